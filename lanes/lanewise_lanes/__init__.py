@@ -1,0 +1,1 @@
+"""What may run in a lane. Internal: programs import `lanewise`."""

@@ -1,0 +1,1 @@
+"""Agents: how they are loaded, what they are given and what they return."""

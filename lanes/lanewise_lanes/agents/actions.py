@@ -1,0 +1,114 @@
+"""Check actions against the action space before they reach an environment.
+
+Floats keep the precision that the agent gave them and are never clipped, so that an episode is
+the one that a plain Gymnasium loop would play.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from lanewise_lanes.causes import Unusable
+from lanewise_lanes.digest import discrete_bytes, wide_dtype
+from lanewise_lanes.wire.messages import Space
+from lanewise_lanes.wire.spaces import STACKED_KINDS
+
+
+def check_quickly(space: Space, actions: Any) -> tuple[list[Any], list[bytes]] | None:
+    """All the actions and their digest bytes, if they are of the usual kinds and all good."""
+    kind = space["kind"]
+    is_array = type(actions) is np.ndarray
+    if kind == "Discrete":
+        values = actions.tolist() if is_array else actions
+        if set(map(type, values)) == {int}:
+            start = space["start"]
+            if start <= min(values) and max(values) < start + space["n"]:
+                return values, list(map(discrete_bytes, values))
+    elif (
+        is_array
+        and kind == "Box"
+        and actions.dtype.kind == "f" == space["dtype"][0]
+        and list(actions.shape[1:]) == space["shape"] != []
+        and not np.isnan(actions).any()
+    ):
+        wide = actions.astype(wide_dtype(actions))
+        return list(actions.copy()), list(map(np.ndarray.tobytes, wide))
+    return None
+
+
+def check(space: Space, action: Any, where: str = "the action") -> Any:
+    """The action as the environment takes it. Raises `Unusable`."""
+    kind = space["kind"]
+    if kind in STACKED_KINDS:
+        return _check_array(space, action, where)
+    if kind == "Dict":
+        parts = space["spaces"]
+        if not isinstance(action, dict) or action.keys() != parts.keys():
+            raise Unusable("action_shape", f"{where} must be a dict with the keys {list(parts)}")
+        return {key: check(part, action[key], f"{where}[{key!r}]") for key, part in parts.items()}
+    if kind == "Tuple":
+        parts = space["spaces"]
+        if _length(action) != len(parts):
+            raise Unusable("action_shape", f"{where} must be a tuple of {len(parts)} parts")
+        return tuple(check(part, action[i], f"{where}[{i}]") for i, part in enumerate(parts))
+    if kind == "Text" and not isinstance(action, str):
+        raise Unusable("action_shape", f"{where} must be a str, not {type(action).__name__}")
+    return action
+
+
+def check_chunk(chunk: Any, horizon: int) -> None:
+    """A chunk has `horizon` actions along its first axis, or is a dict of such."""
+    if isinstance(chunk, dict):
+        for part in chunk.values():
+            check_chunk(part, horizon)
+    elif (length := _length(chunk)) != horizon:
+        raise Unusable(
+            "action_shape",
+            f"agent returned {'a single value' if length is None else f'{length} actions'} for "
+            f"a row, but its horizon is {horizon}; return that many for each row",
+        )
+
+
+def from_chunk(chunk: Any, index: int) -> Any:
+    if isinstance(chunk, dict):
+        return {key: from_chunk(part, index) for key, part in chunk.items()}
+    return chunk[index]
+
+
+def _length(value: Any) -> int | None:
+    sized = isinstance(value, (list, tuple)) or (isinstance(value, np.ndarray) and value.ndim)
+    return len(value) if sized else None
+
+
+def _check_array(space: Space, action: Any, where: str) -> Any:
+    kind, shape = space["kind"], tuple(space["shape"])
+    try:
+        array = np.array(action)
+    except ValueError:
+        array = np.array(None)
+    if array.dtype.kind not in "biuf":
+        found = type(action).__name__
+        raise Unusable("action_shape", f"{where} must be numbers of shape {shape}, not {found}")
+    if array.shape != shape:
+        wanted = "one integer" if kind == "Discrete" else f"shape {shape}"
+        raise Unusable(
+            "action_shape",
+            f"{where} has shape {array.shape}, but the {kind} action space takes {wanted}",
+        )
+    if array.dtype.kind == "f" and np.isnan(array).any():
+        raise Unusable("action_value", f"{where} holds NaN")
+    if space["dtype"].startswith("float"):
+        return array if array.dtype.kind == "f" else array.astype(np.float64)
+    with np.errstate(invalid="ignore"):
+        whole = array.astype(space["dtype"])
+    if (whole != array).any():
+        raise Unusable("action_value", f"{where} must be {space['dtype']}, but is {array.tolist()}")
+    if kind != "Box":
+        offset = whole - space.get("start", 0)
+        if (offset < 0).any() or (offset >= space.get("n", space.get("nvec", 2))).any():
+            raise Unusable(
+                "action_value", f"{where}, {whole.tolist()}, is outside its {kind} space"
+            )
+    return int(whole) if kind == "Discrete" else whole

@@ -1,0 +1,99 @@
+"""What `act` is given."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lanewise_lanes.agents import columns
+from lanewise_lanes.agents.table import Table
+
+
+class AttemptState:
+    """The agent's memory and generator for each attempt, made on first use."""
+
+    def __init__(self) -> None:
+        self.memories: dict[int, dict[Any, Any]] = {}
+        self.generators: dict[int, np.random.Generator] = {}
+
+    def forget(self, ticket: int) -> None:
+        self.memories.pop(ticket, None)
+        self.generators.pop(ticket, None)
+
+
+class Batch:
+    """Exactly `batch_size` rows; episode `k` is always in row `k % batch_size`.
+
+    A row with no episode is padding: it holds a valid observation and mask, and its action is
+    dropped. The agent sees every observation of an episode except the last. A batch is valid until
+    `act` returns, and writing into it harms nothing.
+    """
+
+    task: str
+    """The task's name."""
+    observations: Any
+    """Stacked. A Dict or Tuple keeps its structure; what cannot be stacked is a list."""
+    masks: NDArray[np.bool_] | None
+    """The legal actions of each row, if the environment tells them."""
+
+    def __init__(self, task: str, table: Table, state: AttemptState) -> None:
+        self.task = task
+        self.observations = columns.view(table.observations)
+        self.masks = None if table.masks is None else table.masks.view()
+        self._table = table
+        self._state = state
+
+    def __len__(self) -> int:
+        return self._table.size
+
+    @cached_property
+    def live(self) -> NDArray[np.bool_]:
+        """Whether the row holds an episode."""
+        return np.array(self._table.tickets, bool)
+
+    @cached_property
+    def first(self) -> NDArray[np.bool_]:
+        """Whether this is an attempt's first observation. False in padding."""
+        return np.array(self._table.tickets, bool) & ~np.array(self._table.steps, bool)
+
+    @cached_property
+    def episodes(self) -> NDArray[np.int64]:
+        """The episode's number, from 0; -1 in padding."""
+        return np.array(self._table.episodes, np.int64)
+
+    @cached_property
+    def seeds(self) -> NDArray[np.int64]:
+        return np.array(self._table.seeds, np.int64)
+
+    @cached_property
+    def steps(self) -> NDArray[np.int64]:
+        """Steps taken so far."""
+        return np.array(self._table.steps, np.int64)
+
+    @cached_property
+    def rewards(self) -> NDArray[np.float64]:
+        """The reward that came with this observation; 0 with the first."""
+        return np.array(self._table.rewards, np.float64)
+
+    @cached_property
+    def infos(self) -> list[dict[str, Any]]:
+        """The keys named by `--info` that came with this observation."""
+        return [self._table.infos.get(row, {}) for row in range(len(self))]
+
+    @cached_property
+    def memory(self) -> list[dict[Any, Any]]:
+        """A dict that is empty when an attempt starts and dropped when it ends."""
+        memories = self._state.memories
+        return [memories.setdefault(t, {}) if t else {} for t in self._table.tickets]
+
+    @cached_property
+    def rngs(self) -> list[np.random.Generator]:
+        """The attempt's own generator, `default_rng([seed, 1])`. Padding shares a spare one."""
+        generators = self._state.generators
+        for ticket, seed in zip(self._table.tickets, self._table.seeds):
+            if ticket not in generators:
+                generators[ticket] = np.random.default_rng([seed, 1])
+        return [generators[ticket] for ticket in self._table.tickets]

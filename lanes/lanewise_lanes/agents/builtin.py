@@ -1,0 +1,98 @@
+"""The agents that need no file: `random` and `first-legal`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from lanewise_lanes.agents.batch import Batch
+from lanewise_lanes.causes import Unusable
+from lanewise_lanes.errors import InputError
+from lanewise_lanes.wire.messages import Space
+from lanewise_lanes.wire.spaces import describe, rebuild
+
+
+class FirstLegal:
+    """The lowest legal action; in a Box, the point nearest to zero."""
+
+    placement = "lane"
+
+    def setup(self, observation_space: Any, action_space: Any) -> None:
+        self.space = describe(action_space)
+        self.choose(self.space, None, np.random.default_rng(0))
+
+    def act(self, batch: Batch) -> list[Any]:
+        masks: Any = [None] * len(batch) if batch.masks is None else batch.masks
+        return [
+            self.choose(self.space, mask, rng) if live else None
+            for live, mask, rng in zip(batch.live, masks, batch.rngs)
+        ]
+
+    def choose(self, space: Space, mask: Any, rng: np.random.Generator) -> Any:
+        kind = space["kind"]
+        if kind == "Discrete":
+            return space["start"] + self._legal(space["n"], mask, rng)
+        if kind in ("MultiDiscrete", "MultiBinary"):
+            sizes = np.broadcast_to(space.get("nvec", 2), space["shape"]).ravel()
+            masks = [None] * len(sizes) if mask is None else np.split(mask, sizes.cumsum()[:-1])
+            chosen = [self._legal(size, part, rng) for size, part in zip(sizes, masks)]
+            return np.reshape(chosen, space["shape"]) + space.get("start", 0)
+        if kind == "Box":
+            return np.asarray(self.point(space, rng), space["dtype"])
+        if kind == "Dict":
+            return {key: self.choose(part, None, rng) for key, part in space["spaces"].items()}
+        if kind == "Tuple":
+            return tuple(self.choose(part, None, rng) for part in space["spaces"])
+        if kind == "Text":
+            length = space["min_length"] + self.pick(
+                space["max_length"] - space["min_length"] + 1, rng
+            )
+            letters = space["charset"]
+            return "".join(letters[self.pick(len(letters), rng)] for _ in range(length))
+        if kind == "Other":
+            raise InputError("built-in agents need one of Gymnasium's own action spaces")
+        sampler = rebuild(space)
+        sampler.seed(self.pick(2**31, rng))
+        return sampler.sample()
+
+    def pick(self, count: int, rng: np.random.Generator) -> int:
+        return 0
+
+    def point(self, space: Space, rng: np.random.Generator) -> Any:
+        return np.clip(0, space["low"], space["high"])
+
+    def _legal(self, count: int, mask: Any, rng: np.random.Generator) -> int:
+        if mask is None:
+            return self.pick(count, rng)
+        legal = np.flatnonzero(mask)
+        if mask.size != count or not len(legal):
+            problem = f"allows {len(legal)} of its {mask.size} entries, for {count} actions"
+            raise Unusable("agent_error", f"no action can be chosen: the action mask {problem}")
+        return int(legal[self.pick(len(legal), rng)])
+
+
+class Random(FirstLegal):
+    """Uniform over legal actions, from the episode's generator."""
+
+    def pick(self, count: int, rng: np.random.Generator) -> int:
+        return int(rng.integers(count))
+
+    def point(self, space: Space, rng: np.random.Generator) -> Any:
+        low, high = space["low"], space["high"]
+        if not space["dtype"].startswith("float"):
+            return rng.integers(low, high, endpoint=True, dtype=space["dtype"])
+        low, high = low.astype(float), high.astype(float)
+        if np.isfinite(high - low).all():
+            return rng.uniform(low, high)
+        # No uniform distribution covers an open end, so it gets a normal one.
+        below, above = np.isfinite(low), np.isfinite(high)
+        low, high = np.where(below, low, 0), np.where(above, high, 0)
+        share, normal = rng.random(low.shape), rng.standard_normal(low.shape)
+        between = low * (1 - share) + high * share
+        return np.select(
+            [below & above, below, above], [between, low + abs(normal), high - abs(normal)], normal
+        )
+
+
+BUILT_IN = {"random": Random, "first-legal": FirstLegal}

@@ -1,0 +1,121 @@
+"""Observations of many rows, in the structure of their space.
+
+A column is an array with a row axis, a list with an item for each row, or a dict or tuple of
+columns.
+"""
+
+from __future__ import annotations
+
+import copy
+import math
+from typing import Any, Callable
+
+import numpy as np
+
+from lanewise_lanes.causes import Unusable
+from lanewise_lanes.wire.messages import Space
+from lanewise_lanes.wire.spaces import STACKED_KINDS
+from lanewise_lanes.wire.values import plain
+
+UNSTACKED: Space = {"kind": "Other"}
+_ALIGNMENT = 64
+
+
+def allocate(space: Space, size: int) -> Any:
+    kind = space["kind"]
+    if kind == "Dict":
+        return {key: allocate(part, size) for key, part in space["spaces"].items()}
+    if kind == "Tuple":
+        return tuple(allocate(part, size) for part in space["spaces"])
+    if kind not in STACKED_KINDS:
+        return [None] * size
+    # Some BLAS kernels sum in another order when their input is aligned otherwise.
+    shape, dtype = (size, *space["shape"]), np.dtype(space["dtype"])
+    length = math.prod(shape) * dtype.itemsize
+    memory = np.zeros(length + _ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % _ALIGNMENT
+    return memory[start : start + length].view(dtype).reshape(shape)
+
+
+def writer(column: Any) -> Callable[[int, Any], None]:
+    """A function that copies one observation into a row."""
+    if isinstance(column, np.ndarray):
+        return column.__setitem__
+    if isinstance(column, list):
+        return lambda row, value: column.__setitem__(row, plain(value, copy.deepcopy))
+    parts = [(key, writer(part)) for key, part in _parts(column)]
+
+    def write_parts(row: int, value: Any) -> None:
+        for key, write in parts:
+            write(row, value[key])
+
+    return write_parts
+
+
+def check_fit(column: Any, value: Any, where: str = "the observation") -> None:
+    """Refuse an observation that writing would broadcast or round without a word."""
+    if isinstance(column, np.ndarray):
+        given = np.asarray(value)
+        if given.shape != column.shape[1:]:
+            found = f"has shape {given.shape}, but its space says {column.shape[1:]}"
+        elif given.dtype.kind not in "biuf" or (
+            column.dtype.kind != "f" and (given.astype(column.dtype) != given).any()
+        ):
+            found = f"holds {given.dtype}, but its space says {column.dtype}"
+        else:
+            return
+        raise Unusable("bad_observation", f"{where} {found}; correct observation_space")
+    if not isinstance(column, list):
+        for key, part in _parts(column):
+            try:
+                item = value[key]
+            except (LookupError, TypeError):
+                problem = f"{where} has no part {key!r}, but its space has"
+                raise Unusable("bad_observation", problem) from None
+            check_fit(part, item, f"{where}[{key!r}]")
+
+
+def take(column: Any, rows: list[int]) -> Any:
+    return _map(column, lambda array: array[rows], lambda items: [items[row] for row in rows])
+
+
+def view(column: Any) -> Any:
+    """The same data in new containers, which an agent may rearrange as it likes."""
+    return _map(column, np.ndarray.view, list.copy)
+
+
+def put(column: Any, rows: list[int], values: Any) -> None:
+    """The reverse of `take`."""
+    if isinstance(column, np.ndarray):
+        column[rows] = values
+    elif isinstance(column, list):
+        for row, value in zip(rows, values):
+            column[row] = value
+    else:
+        for key, part in _parts(column):
+            put(part, rows, values[key])
+
+
+def repeat(column: Any, source: int, rows: list[int]) -> None:
+    """Copy one row into others."""
+    if isinstance(column, np.ndarray):
+        column[rows] = column[source]
+    elif isinstance(column, list):
+        put(column, rows, [plain(column[source], copy.deepcopy)] * len(rows))
+    else:
+        for _, part in _parts(column):
+            repeat(part, source, rows)
+
+
+def _parts(column: Any) -> Any:
+    return column.items() if isinstance(column, dict) else enumerate(column)
+
+
+def _map(column: Any, on_array: Callable[[Any], Any], on_list: Callable[[Any], Any]) -> Any:
+    if isinstance(column, np.ndarray):
+        return on_array(column)
+    if isinstance(column, list):
+        return on_list(column)
+    if isinstance(column, dict):
+        return {key: _map(part, on_array, on_list) for key, part in column.items()}
+    return tuple(_map(part, on_array, on_list) for part in column)

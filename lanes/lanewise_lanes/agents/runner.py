@@ -1,0 +1,144 @@
+"""Call an agent on a table and turn whatever happens into a reply, wherever the agent runs."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Mapping
+from typing import Any, NoReturn
+
+import numpy as np
+
+from lanewise_lanes.agents.batch import AttemptState, Batch
+from lanewise_lanes.agents.table import Table
+from lanewise_lanes.causes import USER_ERRORS, Unusable, as_input_error, cause, cause_of
+from lanewise_lanes.wire.messages import Cause, Refused, Reply, Space
+from lanewise_lanes.wire.spaces import describe
+from lanewise_lanes.wire.values import NUMERIC_KINDS, plain, to_numpy
+
+
+def is_per_observation(agent: Any) -> bool:
+    return not callable(getattr(agent, "act", None))
+
+
+def refuse(rows: list[int], why: Cause) -> Refused:
+    """A failed call is charged to an episode only if that episode was alone in it."""
+    return {"rows": list(rows), "cause": why, "blame": "batch" if len(rows) > 1 else "episode"}
+
+
+def timeout_cause(seconds: float, detail: str = "") -> Cause:
+    message = f"the agent gave no answer within {seconds:g} s (see --agent-timeout)"
+    return cause("agent_timeout", "agent", message, detail=detail)
+
+
+class AgentRunner:
+    """One agent on one task. For an async agent, `setup` and `act` return awaitables."""
+
+    def __init__(self, agent: Any, task: str) -> None:
+        self.state = AttemptState()
+        self.per_observation = is_per_observation(agent)
+        self._agent = agent
+        self._task = task
+        self._action_space: Space = {"kind": "Other"}
+
+    def setup(self, observation_space: Any, action_space: Any) -> Awaitable[None] | None:
+        self._action_space = describe(action_space)
+        setup = getattr(self._agent, "setup", None)
+        if not callable(setup):
+            return None
+        with as_input_error("the agent's setup"):
+            pending = setup(observation_space, action_space)
+        return self._finish_setup(pending) if inspect.isawaitable(pending) else None
+
+    async def _finish_setup(self, pending: Awaitable[Any]) -> None:
+        with as_input_error("the agent's setup"):
+            await pending
+
+    def act(self, table: Table) -> Reply | Awaitable[Reply]:
+        rows = table.rows.copy()
+        if self.per_observation:
+            return self._act_on_each(rows, table.observations)
+        table.pad()
+        try:
+            result = self._agent.act(Batch(self._task, table, self.state))
+            if type(result) is not np.ndarray and inspect.isawaitable(result):
+                return self._finish_batch(rows, table.size, result)
+            return [{"rows": rows, "actions": _split(result, rows, table.size, self._action_space)}]
+        except USER_ERRORS as error:
+            return [refuse(rows, cause_of(error, "agent_error", "agent"))]
+
+    async def _finish_batch(self, rows: list[int], size: int, pending: Awaitable[Any]) -> Reply:
+        try:
+            return [
+                {"rows": rows, "actions": _split(await pending, rows, size, self._action_space)}
+            ]
+        except USER_ERRORS as error:
+            return [refuse(rows, cause_of(error, "agent_error", "agent"))]
+
+    def _act_on_each(self, rows: list[int], observations: Any) -> Reply | Awaitable[Reply]:
+        actions: dict[int, Any] = {}
+        pending: dict[int, Awaitable[Any]] = {}
+        refused: Reply = []
+        for row in rows:
+            try:
+                action = self._agent(observations[row])
+                if type(action) is int and abs(action) < 2**63:
+                    actions[row] = action
+                elif inspect.isawaitable(action):
+                    pending[row] = action
+                else:
+                    actions[row] = plain(action, _not_an_action)
+            except USER_ERRORS as error:
+                refused.append(refuse([row], cause_of(error, "agent_error", "agent")))
+
+        def reply() -> Reply:
+            return [{"rows": list(actions), "actions": list(actions.values())}, *refused]
+
+        async def finish(row: int) -> None:
+            try:
+                actions[row] = plain(await pending[row], _not_an_action)
+            except USER_ERRORS as error:
+                refused.append(refuse([row], cause_of(error, "agent_error", "agent")))
+
+        async def finish_all() -> Reply:
+            await asyncio.gather(*map(finish, pending))
+            return reply()
+
+        return finish_all() if pending else reply()
+
+
+def _split(result: Any, rows: list[int], size: int, space: Space) -> Any:
+    """A copy of the actions for `rows`: an array with a row axis, or a list."""
+    parts = space.get("spaces")
+    if isinstance(result, Mapping):
+        known = parts if isinstance(parts, dict) else {}
+        by_key = [
+            _split(column, rows, size, known.get(key, {"kind": "Other"}))
+            for key, column in result.items()
+        ]
+        return [dict(zip(result, action)) for action in zip(*by_key)] or [{}] * len(rows)
+    if isinstance(result, tuple) and space["kind"] == "Tuple" and len(result) == len(parts or ()):
+        return list(zip(*(_split(c, rows, size, p) for c, p in zip(result, parts or ()))))
+    if type(result) is not np.ndarray and hasattr(result, "__array__"):
+        result = to_numpy(result)
+    is_array = isinstance(result, np.ndarray) and result.ndim > 0
+    count = len(result) if is_array or isinstance(result, (list, tuple)) else None
+    if count != size:
+        found = f"{count} actions" if count is not None else f"one {type(result).__name__}"
+        raise Unusable(
+            "action_shape",
+            f"agent returned {found} for a batch of {size} rows; "
+            "return one per row, padding included",
+        )
+    if is_array and result.dtype.kind in NUMERIC_KINDS:
+        return result.copy() if len(rows) == size else result[rows]
+    # Row by row, so that one row's dtype never depends on its neighbours'.
+    return [plain(result[row], _not_an_action) for row in rows]
+
+
+def _not_an_action(value: Any) -> NoReturn:
+    raise Unusable(
+        "action_shape",
+        f"agent returned a {type(value).__name__} as an action; "
+        "return numbers, lists, or NumPy, torch or JAX arrays",
+    )

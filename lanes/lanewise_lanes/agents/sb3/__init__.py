@@ -1,0 +1,1 @@
+"""Stable-Baselines3 checkpoints. Only `files` may be imported without torch."""

@@ -1,0 +1,110 @@
+"""The rows of one batch while it is being filled."""
+
+from __future__ import annotations
+
+from bisect import insort
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from lanewise_lanes.agents import columns
+from lanewise_lanes.causes import Unusable
+from lanewise_lanes.wire.messages import Rows, Space
+
+
+class Table:
+    """A lane's slots write straight into one. A driver or a server merges `Rows` into one."""
+
+    def __init__(self, size: int, space: Space) -> None:
+        self.size = size
+        self.lay_out(space)
+        self.masks: Any = None
+        self.rows: list[int] = []  # those that are live, in order
+        self.tickets = [0] * size
+        self.episodes = [-1] * size
+        self.seeds = [0] * size
+        self.steps = [0] * size
+        self.rewards = [0.0] * size
+        self.infos: dict[int, dict[str, Any]] = {}
+
+    def lay_out(self, space: Space) -> None:
+        self.observations = columns.allocate(space, self.size)
+        self.write = columns.writer(self.observations)
+
+    def occupy(self, row: int, ticket: int, episode: int, seed: int) -> None:
+        insort(self.rows, row)
+        self.tickets[row], self.episodes[row], self.seeds[row] = ticket, episode, seed
+
+    def vacate(self, row: int) -> None:
+        self.rows.remove(row)
+        self.tickets[row] = self.seeds[row] = self.steps[row] = 0
+        self.episodes[row], self.rewards[row] = -1, 0.0
+        self.infos.pop(row, None)
+
+    def write_mask(self, row: int, mask: Any) -> None:
+        """`None` allows every action. The masks of a MultiDiscrete are joined end to end."""
+        if mask is None:
+            if self.masks is not None:
+                self.masks[row] = True
+            return
+        if isinstance(mask, (tuple, list)) and mask and np.ndim(mask[0]):
+            mask = np.concatenate([np.ravel(part) for part in mask])
+        shape = np.shape(mask)
+        if self.masks is None:
+            self.masks = np.ones((self.size, *shape), bool)
+        if shape != self.masks.shape[1:]:
+            problem = f"an action mask has shape {shape}, after others of {self.masks.shape[1:]}"
+            raise Unusable("bad_observation", problem)
+        self.masks[row] = mask
+
+    def pad(self) -> None:
+        """Give rows with no episode a valid observation and mask, whatever an agent wrote there."""
+        if len(self.rows) < self.size:
+            empty = [row for row, ticket in enumerate(self.tickets) if not ticket]
+            columns.repeat(self.observations, self.rows[0], empty)
+            if self.masks is not None:
+                columns.repeat(self.masks, self.rows[0], empty)
+
+    def extract(self) -> Rows:
+        """The live rows. If all are live they share this table's memory."""
+        whole: Rows = {
+            "rows": list(range(self.size)),
+            "tickets": self.tickets,
+            "episodes": self.episodes,
+            "seeds": self.seeds,
+            "steps": self.steps,
+            "rewards": self.rewards,
+            "observations": self.observations,
+            "masks": self.masks,
+            "infos": [self.infos.get(row, {}) for row in range(self.size)] if self.infos else None,
+        }
+        return select(whole, self.rows)
+
+    def load(self, parts: Iterable[Rows]) -> None:
+        """Hold exactly `parts`, which have no row in common."""
+        self.rows, self.infos, self.masks = [], {}, None
+        self.tickets, self.seeds, self.steps = ([0] * self.size for _ in range(3))
+        self.episodes, self.rewards = [-1] * self.size, [0.0] * self.size
+        for part in parts:
+            rows = part["rows"]
+            self.rows += rows
+            for name in ("tickets", "episodes", "seeds", "steps", "rewards", "observations"):
+                columns.put(getattr(self, name), rows, part[name])
+            if part["masks"] is not None:
+                if self.masks is None:
+                    self.masks = np.ones((self.size, *part["masks"].shape[1:]), bool)
+                self.masks[rows] = part["masks"]
+            self.infos.update(zip(rows, part["infos"] or ()))
+        self.rows.sort()
+
+
+def select(rows: Rows, places: list[int]) -> Rows:
+    """The entries at `places`, which are in order."""
+    if len(places) == len(rows["rows"]):
+        return rows
+    chosen: Any = {
+        name: None if column is None else columns.take(column, places)
+        for name, column in rows.items()
+    }
+    return chosen  # type: ignore[no-any-return]

@@ -1,0 +1,96 @@
+"""One try at an episode, as its lane sees it."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from lanewise_lanes.adapting import AdapterContext
+from lanewise_lanes.causes import Unusable, without_addresses
+from lanewise_lanes.digest import start_digest, value_bytes
+from lanewise_lanes.wire.messages import Blame, Cause, Ending, Failure, Grant, Outcome
+from lanewise_lanes.wire.values import plain
+
+SUCCESS_KEYS = ("is_success", "success")
+
+
+class Attempt:
+    def __init__(self, grant: Grant, task: str, row: int, slot: int, slot_was_used: bool) -> None:
+        self.grant = grant
+        self.row = row
+        self.slot = slot
+        self.context = AdapterContext(task, grant["seed"])
+        self.metrics: dict[str, Any] = {}
+        self._slot_was_used = slot_was_used
+        self._success: bool | None = None
+        self._steps_to_success: int | None = None
+        self._started = time.perf_counter()
+
+    def begin(self, first_observation: Any) -> None:
+        self._digest = start_digest(first_observation)
+        self.add_to_digest = self._digest.update
+
+    def note_success(self, info: Mapping[str, Any], steps: int) -> None:
+        for key in SUCCESS_KEYS:
+            if key in info and not self._success and (flag := _as_flag(info[key])) is not None:
+                self._success = flag
+                self._steps_to_success = steps if flag else None
+
+    def outcome(
+        self, steps: int, total_reward: float, observation: Any, terminated: bool, truncated: bool
+    ) -> Outcome:
+        self._digest.update(value_bytes(observation))
+        return {
+            **self._ending(steps, total_reward),
+            "terminated": terminated,
+            "truncated": truncated,
+            "success": self._success,
+            "steps_to_success": self._steps_to_success,
+            "metrics": self.metrics,
+            "digest": self._digest.hexdigest(),
+        }
+
+    def failure(self, steps: int, total_reward: float, cause: Cause, blame: Blame) -> Failure:
+        return {**self._ending(steps, total_reward), "cause": cause, "blame": blame}
+
+    def _ending(self, steps: int, total_reward: float) -> Ending:
+        return {
+            "ticket": self.grant["ticket"],
+            "steps": steps,
+            "total_reward": total_reward,
+            "env_index": self.slot,
+            "started_from_auto_reset": self._slot_was_used,
+            "seconds": time.perf_counter() - self._started,
+        }
+
+
+def pick(info: Mapping[str, Any], keys: tuple[str, ...]) -> dict[str, Any]:
+    """Copies of the values of `keys`. An object that is not plain data becomes its repr."""
+    return {key: plain(info[key], _shown) for key in keys if key in info}
+
+
+def as_reward(value: Any) -> float:
+    try:
+        return float(value.item() if hasattr(value, "item") else value + 0)
+    except (TypeError, ValueError, OverflowError, RuntimeError):
+        found = type(value).__name__
+        raise Unusable("bad_reward", f"the reward must be one number, not this {found}") from None
+
+
+def not_finite(reward: float) -> Unusable:
+    what = "the total reward overflowed" if math.isfinite(reward) else f"the reward is {reward}"
+    return Unusable("bad_reward", what)
+
+
+def _shown(value: Any) -> str:
+    return without_addresses(repr(value))
+
+
+def _as_flag(value: Any) -> bool | None:
+    if hasattr(value, "item") and math.prod(np.shape(value)) == 1:
+        value = value.item()
+    return bool(value) and not math.isnan(value) if isinstance(value, (int, float)) else None

@@ -1,0 +1,92 @@
+"""A small memory-mapped file in which a lane notes what it is about to do.
+
+Its supervisor reads the file from outside, so deadlines and blame hold when the lane has crashed,
+is stopped, or spins in native code.
+"""
+
+from __future__ import annotations
+
+import mmap
+import os
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any
+
+PHASE, PLACE, TICK, _SLOTS = range(4)
+_HEADER_BYTES = 4 * 8
+
+
+class Phase(IntEnum):
+    LOADING = 0
+    WAITING = 1
+    BUILDING = 2
+    RESETTING = 3
+    STEPPING = 4
+    ACTING = 5
+    CLOSING = 6
+
+
+def _columns(memory: Any, slots: int) -> tuple[Any, Any, Any, Any]:
+    body = memoryview(memory)[_HEADER_BYTES:]
+    tickets, groups, steps, totals = (body[i * 8 * slots :][: 8 * slots] for i in range(4))
+    return tickets.cast("q"), groups.cast("q"), steps.cast("q"), totals.cast("d")
+
+
+class Beacon:
+    """The lane's side. `header[PLACE]` is a slot, or a group while the agent acts."""
+
+    def __init__(self, path: str, slots: int = 0) -> None:
+        # Written out in full, since a store to a sparse page of a full disk is a SIGBUS.
+        with open(path + ".new", "w+b") as file:
+            file.write(bytes(_HEADER_BYTES + 4 * 8 * slots))
+            file.flush()
+            memory = mmap.mmap(file.fileno(), 0)
+        self.header = memoryview(memory)[:_HEADER_BYTES].cast("q")
+        self.header[_SLOTS] = slots
+        self.tickets, self.groups, self.steps, self.totals = _columns(memory, slots)
+        os.replace(path + ".new", path)
+
+    def note(self, phase: Phase, place: int = 0) -> None:
+        header = self.header
+        header[PLACE] = place
+        header[PHASE] = phase
+        header[TICK] += 1
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """An attempt that was in the call which the lane was making."""
+
+    ticket: int
+    slot: int
+    steps: int
+    total_reward: float
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The supervisor's side. Two readings are equal if the lane made no progress between them."""
+
+    raw: bytes
+
+    @classmethod
+    def take(cls, path: str) -> Reading:
+        try:
+            with open(path, "rb", buffering=0) as file:
+                return cls(file.read())
+        except FileNotFoundError:
+            return cls(bytes(_HEADER_BYTES))
+
+    @property
+    def phase(self) -> Phase:
+        return Phase(memoryview(self.raw).cast("q")[PHASE])
+
+    def suspects(self) -> list[Suspect]:
+        header = memoryview(self.raw).cast("q")
+        tickets, groups, steps, totals = _columns(self.raw, header[_SLOTS])
+        slots = []
+        if self.phase == Phase.ACTING:
+            slots = [slot for slot, group in enumerate(groups) if group == header[PLACE]]
+        elif self.phase in (Phase.RESETTING, Phase.STEPPING):
+            slots = [header[PLACE]]
+        return [Suspect(tickets[s], s, steps[s], totals[s]) for s in slots if tickets[s]]

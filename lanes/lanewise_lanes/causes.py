@@ -1,0 +1,102 @@
+"""Describe why an attempt failed, in words that are the same on every run."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from lanewise_lanes.errors import InputError
+from lanewise_lanes.wire.messages import Cause
+
+MESSAGE_CHARACTERS = 2_000
+DETAIL_CHARACTERS = 16_000
+
+# A call to sys.exit() in a simulator or an agent is a fault like any other.
+USER_ERRORS = (Exception, SystemExit)
+
+_OUR_FOLDER = os.path.dirname(__file__) + os.sep
+_ADDRESS = re.compile(r"(?<= at )0x[0-9a-fA-F]+")
+
+
+class Unusable(Exception):
+    """An environment or an agent gave a value that cannot be used."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class Caused(Exception):
+    """Carries a cause that is already described."""
+
+    def __init__(self, cause: Cause) -> None:
+        super().__init__(cause["message"])
+        self.cause = cause
+
+
+def without_addresses(text: str) -> str:
+    return _ADDRESS.sub("0x...", text)
+
+
+def cause(code: str, source: str, message: str, *, origin: str = "", detail: str = "") -> Cause:
+    """`origin` tells apart two causes with one code. It must not depend on the episode."""
+    return {
+        "code": code,
+        "source": source,
+        "message": without_addresses(message)[:MESSAGE_CHARACTERS],
+        "fingerprint": hashlib.sha256(ascii((code, source, origin)).encode()).hexdigest()[:12],
+        "detail": detail[-DETAIL_CHARACTERS:],
+    }
+
+
+def cause_of(error: BaseException, code: str, source: str) -> Cause:
+    if isinstance(error, Caused):
+        return error.cause
+    if isinstance(error, Unusable):
+        return cause(error.code, source, str(error))
+    frames = _user_frames(error)
+    # Only the innermost frame: the path to it differs between a new environment and a used one.
+    origin = type(error).__name__ + "".join(
+        f" {os.path.basename(frame.filename)} {frame.name} {frame.lineno}" for frame in frames[-1:]
+    )
+    return cause(code, source, _last_line(error), origin=origin, detail=user_traceback(error))
+
+
+def user_traceback(error: BaseException) -> str:
+    """The traceback as Python prints it, less Lanewise's own frames."""
+    whole = traceback.TracebackException.from_exception(error)
+    link: traceback.TracebackException | None = whole
+    while link is not None:
+        link.stack[:] = filter(_is_users, link.stack)
+        link = link.__cause__ or link.__context__
+    return "".join(whole.format()).rstrip()
+
+
+@contextmanager
+def as_input_error(doing: str) -> Iterator[None]:
+    """Report an exception in the user's set-up code as bad input, with their traceback."""
+    try:
+        yield
+    except InputError:
+        raise
+    except USER_ERRORS as error:
+        raise InputError(f"{doing} failed:\n{user_traceback(error)}") from None
+
+
+def _last_line(error: BaseException) -> str:
+    return "".join(traceback.format_exception_only(type(error), error)).strip()
+
+
+def _user_frames(error: BaseException) -> list[traceback.FrameSummary]:
+    return list(filter(_is_users, traceback.extract_tb(error.__traceback__)))
+
+
+def _is_users(frame: traceback.FrameSummary) -> bool:
+    if frame.filename.startswith((_OUR_FOLDER, "<frozen importlib")):
+        return False
+    folder, file = os.path.split(frame.filename)
+    return file != "contextlib.py" and os.path.basename(folder) not in ("asyncio", "importlib")

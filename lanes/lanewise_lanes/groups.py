@@ -1,0 +1,45 @@
+"""Seat leased episodes in groups. A group is the slots whose rows go to the agent together."""
+
+from __future__ import annotations
+
+from lanewise_lanes.agents.columns import UNSTACKED
+from lanewise_lanes.agents.table import Table
+from lanewise_lanes.attempt import Attempt
+from lanewise_lanes.job import groups_for
+from lanewise_lanes.wire.messages import Grant
+
+
+class Group:
+    def __init__(self, number: int, batch_size: int, capacity: int, alone: bool) -> None:
+        self.number = number
+        self.capacity = capacity
+        self.alone = alone
+        self.table = Table(batch_size, UNSTACKED)
+        self.laid_out = False
+        self.attempts: dict[int, Attempt] = {}  # by row
+        self.asked = False  # while true, the table is the agent's
+
+
+class Groups:
+    def __init__(self, slots: int, batch_size: int, overlap: bool) -> None:
+        """With `overlap` there are at least two, so that one steps while the other waits."""
+        count = max(groups_for(slots, batch_size), 2 if overlap and slots > 1 else 1)
+        capacity = -(-slots // count) if overlap else batch_size
+        self.all = [Group(number, batch_size, capacity, False) for number in range(count)]
+        self._batch_size = batch_size
+
+    def seat(self, grant: Grant) -> tuple[Group, int] | None:
+        """A group that can take the episode now, and its row there."""
+        row = grant["episode"] % self._batch_size
+        for group in self.all:
+            if (
+                not group.asked
+                and group.alone == grant["alone"]
+                and row not in group.attempts
+                and len(group.attempts) < group.capacity
+            ):
+                return group, row
+        if not grant["alone"]:
+            return None
+        self.all.append(Group(len(self.all), self._batch_size, 1, True))
+        return self.all[-1], row

@@ -1,0 +1,63 @@
+"""What a lane needs to play one task. It travels in a private file, never over a socket."""
+
+from __future__ import annotations
+
+import pickle
+from dataclasses import dataclass, field
+from typing import Any
+
+from lanewise_lanes.causes import as_input_error
+
+DEFAULT_BATCH_SIZE = 16
+
+
+@dataclass(frozen=True)
+class EnvRecipe:
+    """`env` is a name, a factory, a Gymnasium `EnvSpec` or, in process, an instance."""
+
+    env: Any
+    arguments: dict[str, Any] = field(default_factory=dict)
+    wrappers: tuple[Any, ...] = ()
+    fresh: bool | None = None
+    adapter: Any = None
+
+
+@dataclass(frozen=True)
+class AgentRecipe:
+    """`agent` is a name, a function, a class or an object."""
+
+    agent: Any
+    arguments: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Job:
+    """Recipes stay pickled until the lane has the driver's import path."""
+
+    task: str
+    env: EnvRecipe | bytes
+    agent: bytes | None  # None: the lane asks the driver for actions
+    per_observation: bool  # of the driver's agent, as is the horizon
+    horizon: int | None
+    execute: int | None
+    batch_size: int | None
+    slots: int | None
+    max_steps: int | None
+    info: tuple[str, ...]
+    metrics: tuple[str, ...]
+    files: dict[str, str]  # the SHA-256 that each source file and checkpoint must still have
+    import_path: list[str]
+    folder: str
+    torch_grad: bool
+
+
+def unpickle(recipe: Any, what: str) -> Any:
+    if not isinstance(recipe, bytes):
+        return recipe
+    with as_input_error(f"copying the {what} into a lane"):
+        return pickle.loads(recipe)
+
+
+def groups_for(slots: int, batch_size: int) -> int:
+    """How many episodes of one row a lane with `slots` can play at once."""
+    return -(-slots // batch_size)

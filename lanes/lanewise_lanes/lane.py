@@ -1,0 +1,224 @@
+"""A lane's main loop: take a job, play the episodes that the driver leases, and report them."""
+
+from __future__ import annotations
+
+import asyncio
+import dataclasses
+import inspect
+from collections import deque
+from contextlib import closing
+from functools import partial
+from typing import Any, Callable
+
+from lanewise_lanes import names
+from lanewise_lanes.adapting import AdapterChain
+from lanewise_lanes.agents import loading
+from lanewise_lanes.agents.runner import AgentRunner
+from lanewise_lanes.beacon import Beacon, Phase
+from lanewise_lanes.causes import USER_ERRORS, cause, cause_of
+from lanewise_lanes.errors import InputError
+from lanewise_lanes.groups import Group
+from lanewise_lanes.job import DEFAULT_BATCH_SIZE, Job, unpickle
+from lanewise_lanes.link import Link
+from lanewise_lanes.stepper import Stepper
+from lanewise_lanes.threads import set_torch_grad
+from lanewise_lanes.wire.codec import WireError
+from lanewise_lanes.wire.messages import Reply
+from lanewise_lanes.wire.spaces import rebuild
+
+
+class _Stop(BaseException):
+    """The driver ended the job."""
+
+
+def serve(link: Link, beacon_path: str, read_job: Callable[[int], Job]) -> None:
+    """Play one job after another, until the driver says to exit."""
+    with closing(link):
+        while True:
+            message = link.receive(partial(Beacon(beacon_path).note, Phase.WAITING))
+            if message["type"] == "exit":
+                return
+            if message["type"] == "start":
+                Lane(link, beacon_path).play(read_job(message["job"]))
+                link.send({"type": "stopped"})
+
+
+class Lane:
+    """A lane during one job."""
+
+    def __init__(self, link: Link, beacon_path: str) -> None:
+        self._link = link
+        self._beacon_path = beacon_path
+        self._beacon = Beacon(beacon_path)
+        self._runner: AgentRunner | None = None
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._answers: deque[tuple[Group, Reply]] = deque()
+        self._warnings: set[str] = set()
+        self._told_built = self._introduced = False
+        self._calls = self._live_rows = 0
+
+    def play(self, job: Job) -> None:
+        try:
+            self._load(job)
+            try:
+                self._run()
+            finally:
+                self._stepper.slots.close_all()
+        except _Stop:
+            pass
+        except USER_ERRORS as error:
+            self._give_up(error)
+        finally:
+            if self._loop is not None:
+                self._loop.close()
+
+    def _run(self) -> None:
+        stepper = self._stepper
+        while True:
+            self._start_episodes()
+            # A failed reset frees a slot, so there may be more to start without waiting.
+            may_wait = not self._report()
+            for group in stepper.groups.all:
+                if group.attempts and not group.asked:
+                    self._ask(group)
+            if may_wait and not self._answers:
+                self._receive()
+            while self._link.has_message():
+                self._receive()
+            if self._answers:
+                stepper.advance(*self._answers.popleft())
+                self._report()
+
+    def _load(self, job: Job) -> None:
+        from lanewise_lanes.slices.gymnasium import GymnasiumSlice
+
+        for path, sha256 in job.files.items():
+            if names.file_sha256(names.existing_file(path, "the run")) != sha256:
+                raise InputError(f"{path} changed while the run was using it")
+        recipe = unpickle(job.env, "environment")
+        self._slice = GymnasiumSlice(recipe)
+        adapter = None if recipe.adapter is None else AdapterChain(recipe.adapter)
+        if job.agent is not None:
+            agent = loading.load(unpickle(job.agent, "agent"))
+            set_torch_grad(job.torch_grad)
+            self._runner = AgentRunner(agent, job.task)
+            job = dataclasses.replace(
+                job,
+                per_observation=self._runner.per_observation,
+                horizon=loading.declared(agent, "horizon"),
+                batch_size=job.batch_size or loading.declared(agent, "batch_size"),
+            )
+        if job.execute and job.execute > (job.horizon or 1):
+            has = f"a horizon of {job.horizon}" if job.horizon else "no horizon"
+            raise InputError(f"--execute is {job.execute}, but the agent has {has}; lower it")
+        batch_size = job.batch_size or DEFAULT_BATCH_SIZE
+        slots = job.slots or batch_size * (1 if self._runner else 2)
+        job = dataclasses.replace(job, batch_size=batch_size, slots=slots)
+        self._adapted = adapter is not None
+        self._beacon = Beacon(self._beacon_path, slots)
+        self._stepper = Stepper(job, self._slice, adapter, self._beacon, self._warn)
+        self._link.send({"type": "ready", "batch_size": batch_size, "slots": slots})
+
+    def _start_episodes(self) -> None:
+        stepper = self._stepper
+        if not (stepper.lease and stepper.slots.free):
+            return
+        seated = stepper.seat()
+        if seated and not self._told_built:
+            self._told_built = True
+            self._link.send({"type": "built"})
+        for group, attempt in seated:
+            stepper.reset(group, attempt)
+
+    def _ask(self, group: Group) -> None:
+        if not self._introduced:
+            self._introduce()
+        group.asked = True
+        if self._runner is not None:
+            self._beacon.note(Phase.ACTING, group.number)
+            self._calls += 1
+            self._live_rows += len(group.attempts)
+            reply = self._runner.act(group.table)
+            self._answers.append((group, reply if type(reply) is list else self._wait_for(reply)))
+            return
+        rows = group.table.extract()
+        try:
+            self._link.send(
+                {"type": "ask", "group": group.number, "alone": group.alone, "rows": rows}
+            )
+        except WireError as error:
+            raise InputError(
+                f"observations cannot reach the agent: {error}. Use --placement lane, or turn "
+                "them into arrays with a wrapper or an adapter."
+            ) from None
+
+    def _introduce(self) -> None:
+        """Tell the agent the task's spaces, before its first batch."""
+        self._introduced = True
+        seen, actions = self._stepper.observation_space, self._stepper.action_space
+        if self._runner is None:
+            self._link.send({"type": "spaces", "observation_space": seen, "action_space": actions})
+            return
+        self._beacon.note(Phase.LOADING)
+        observation_space = rebuild(seen) if self._adapted else self._slice.observation_space
+        pending = self._runner.setup(observation_space, self._slice.action_space)
+        if inspect.isawaitable(pending):
+            self._wait_for(pending)
+
+    def _wait_for(self, pending: Any) -> Any:
+        self._loop = self._loop or asyncio.new_event_loop()
+        return self._loop.run_until_complete(pending)
+
+    def _report(self) -> bool:
+        stepper = self._stepper
+        outcomes, failures = stepper.outcomes, stepper.failures
+        if not (outcomes or failures):
+            return False
+        stepper.outcomes, stepper.failures = [], []
+        if self._runner is not None:
+            for ending in (*outcomes, *failures):
+                self._runner.state.forget(ending["ticket"])
+        # If `close` crashed with the report still queued, the same attempts would be made forever.
+        sync = bool(stepper.slots.spent)
+        self._link.send(
+            {
+                "type": "report",
+                "outcomes": outcomes,
+                "failures": failures,
+                "sync": sync,
+                "calls": self._calls,
+                "live_rows": self._live_rows,
+            }
+        )
+        self._calls = self._live_rows = 0
+        while sync and self._receive() != "synced":
+            pass
+        stepper.slots.close_spent()
+        return True
+
+    def _receive(self) -> str:
+        message = self._link.receive(self._tick)
+        if message["type"] == "stop":
+            raise _Stop
+        if message["type"] == "grants":
+            self._stepper.lease += message["grants"]
+        elif message["type"] == "answer":
+            self._answers.append((self._stepper.groups.all[message["group"]], message["reply"]))
+        return message["type"]
+
+    def _tick(self) -> None:
+        self._beacon.note(Phase.WAITING)
+
+    def _warn(self, text: str) -> None:
+        if text not in self._warnings:
+            self._warnings.add(text)
+            self._link.send({"type": "notice", "text": text})
+
+    def _give_up(self, error: BaseException) -> None:
+        certain = isinstance(error, InputError)
+        why = cause_of(error, "build_error", "env")
+        if certain:
+            why = cause("build_error", "env", str(error).splitlines()[-1], detail=str(error))
+        self._link.send({"type": "broken", "cause": why, "certain": certain})
+        while self._link.receive(self._tick)["type"] != "stop":
+            pass

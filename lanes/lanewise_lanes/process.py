@@ -1,0 +1,55 @@
+"""Where a lane process starts, and the private files that it shares with its driver."""
+
+from __future__ import annotations
+
+import faulthandler
+import os
+import pickle
+import signal
+import sys
+from dataclasses import dataclass
+
+from lanewise_lanes.job import Job
+from lanewise_lanes.lane import serve
+from lanewise_lanes.link import Link
+
+STACK_SIGNAL = signal.SIGUSR2
+INTERRUPTED = 130
+
+
+@dataclass(frozen=True)
+class LaneFiles:
+    folder: str
+    name: str
+
+    def path(self, suffix: str) -> str:
+        return os.path.join(self.folder, f"{self.name}.{suffix}")
+
+    @property
+    def address(self) -> str:
+        return f"ipc://{self.path('sock')}"
+
+
+def job_path(folder: str, job: int) -> str:
+    return os.path.join(folder, f"job-{job}.pickle")
+
+
+def main(folder: str, name: str, driver: int) -> None:
+    files = LaneFiles(folder, name)
+
+    def read_job(number: int) -> Job:
+        with open(job_path(folder, number), "rb") as file:
+            job: Job = pickle.load(file)
+        os.chdir(job.folder)
+        sys.path[:] = job.import_path
+        return job
+
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    stack = os.open(files.path("stack"), os.O_WRONLY | os.O_CREAT, 0o600)
+    faulthandler.enable(stack, all_threads=False)
+    faulthandler.register(STACK_SIGNAL, stack, all_threads=False)
+    try:
+        serve(Link(files.address, lambda: os.getppid() == driver), files.path("beacon"), read_job)
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)

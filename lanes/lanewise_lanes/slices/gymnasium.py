@@ -1,0 +1,118 @@
+"""A slice of Gymnasium environments, stepped one after another."""
+
+from __future__ import annotations
+
+import math
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Callable
+
+import numpy as np
+
+from lanewise_lanes.causes import Unusable
+from lanewise_lanes.job import EnvRecipe
+from lanewise_lanes.slices.gymnasium_names import builder, is_instance
+from lanewise_lanes.slices.interface import MASK_KEY, Info, Step
+
+# With the same seed and actions, a used one of these plays differently from a new one.
+LEAKS_STATE = frozenset({"BipedalWalker"})
+
+_MONITORS = frozenset({"RecordEpisodeStatistics", "Monitor"})
+
+
+class GymnasiumSlice:
+    observation_space: Any = None
+    action_space: Any = None
+    has_step_limit = False
+    fresh = False
+
+    def __init__(self, recipe: EnvRecipe) -> None:
+        self._recipe = recipe
+        self._build = builder(recipe)
+        self._borrowed = is_instance(recipe.env)
+        self._envs: dict[int, Any] = {}
+        self._steps: dict[int, Callable[[Any], Step]] = {}
+        self._monitor: str | None = None
+
+    def build(self, slot: int) -> None:
+        env = self._envs[slot] = self._build()
+        if self.action_space is not None:
+            return
+        self.observation_space, self.action_space = env.observation_space, env.action_space
+        classes = {base.__name__ for layer in _layers(env) for base in type(layer).__mro__}
+        self.has_step_limit = bool(classes & {"TimeLimit", "AtariEnv"})
+        leaks = bool(classes & LEAKS_STATE) and not self._borrowed
+        self.fresh = leaks if self._recipe.fresh is None else self._recipe.fresh
+        self._monitor = min(classes & _MONITORS, default=None)
+
+    def reset(self, slot: int, seed: int) -> tuple[Any, Info]:
+        env = self._envs[slot]
+        random.seed(seed)
+        np.random.seed(seed)  # noqa: NPY002
+        result = env.reset(seed=seed, options=None)
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
+            raise Unusable("reset_error", "reset must return an observation and an info dict")
+        observation, info = result
+        self._steps[slot] = env.step
+        read_mask = None if MASK_KEY in info else _mask_reader(env, observation)
+        if read_mask is not None:
+            self._steps[slot] = _with_mask(env.step, read_mask)
+            info = {**info, MASK_KEY: read_mask(observation)}
+        return observation, info
+
+    def step(self, slots: Sequence[int], actions: Sequence[Any]) -> Iterator[Step]:
+        steps = self._steps
+        # Unlike a generator, `map` goes on after an exception.
+        return map(lambda slot, action: steps[slot](action), slots, actions)  # noqa: C417
+
+    def remark(self, slot: int, total_reward: float, steps: int, last: Step) -> str | None:
+        if self._monitor is None:
+            return None
+        _, _, terminated, _, info = last
+        inner = info.get("episode")
+        if isinstance(inner, Mapping) and "r" in inner and "l" in inner:
+            same = math.isclose(inner["r"], total_reward, rel_tol=1e-4, abs_tol=1e-4)
+            differs = not same or inner["l"] != steps
+        else:
+            differs = bool(terminated)
+        if not differs:
+            return None
+        return (
+            f"the rewards or episode ends that {self._monitor} sees differ from those of the "
+            "wrappers around it. Records hold what the outermost wrapper gave; remove wrappers "
+            "that clip rewards or end episodes early to score the inner figures."
+        )
+
+    def close(self, slot: int) -> None:
+        env = self._envs.pop(slot)
+        self._steps.pop(slot, None)
+        if not self._borrowed and hasattr(env, "close"):
+            env.close()
+
+
+def _layers(env: Any) -> Iterator[Any]:
+    """The outermost wrapper first, the bare environment last."""
+    yield env
+    while any(base.__name__ == "Wrapper" for base in type(env).__mro__):
+        env = env.env
+        yield env
+
+
+def _mask_reader(env: Any, observation: Any) -> Callable[[Any], Any] | None:
+    if isinstance(observation, Mapping) and MASK_KEY in observation:
+        return lambda observation: observation[MASK_KEY]
+    for layer in _layers(env):
+        method = getattr(layer, "action_masks", None)
+        if callable(method):
+            return lambda _: method()  # noqa: B023
+    return None
+
+
+def _with_mask(step: Callable[[Any], Step], read: Callable[[Any], Any]) -> Callable[[Any], Step]:
+    def step_with_mask(action: Any) -> Step:
+        observation, reward, terminated, truncated, info = step(action)
+        if not (terminated or truncated):
+            info = {MASK_KEY: read(observation), **info}
+        return observation, reward, terminated, truncated, info
+
+    return step_with_mask

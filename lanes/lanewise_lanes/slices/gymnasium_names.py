@@ -1,0 +1,121 @@
+"""Turn what the user called an environment into a function that builds it."""
+
+from __future__ import annotations
+
+import importlib.util
+from functools import partial
+from typing import Any, Callable
+
+import gymnasium
+
+from lanewise_lanes import names
+from lanewise_lanes.causes import as_input_error
+from lanewise_lanes.errors import InputError, suggest
+from lanewise_lanes.job import EnvRecipe
+
+# The start of an id, the module that registers it, and the package that holds the module.
+_PROVIDERS = [
+    (("ALE/", "Pong", "Breakout", "SpaceInvaders", "Seaquest", "Qbert"), "ale_py", "ale-py"),
+    (("MiniGrid-", "BabyAI-"), "minigrid", "minigrid"),
+    (("Fetch", "Hand", "AntMaze", "PointMaze", "Adroit", "FrankaKitchen"),
+     "gymnasium_robotics", "gymnasium-robotics"),
+    (("highway-", "merge-", "roundabout-", "parking-"), "highway_env", "highway-env"),
+    (("Panda",), "panda_gym", "panda-gym"),
+    (("gym_pusht/",), "gym_pusht", "gym-pusht"),
+    (("gym_aloha/",), "gym_aloha", "gym-aloha"),
+]  # fmt: skip
+
+
+def builder(recipe: EnvRecipe) -> Callable[[], Any]:
+    """Checks every name, and builds nothing yet."""
+    make = _maker(recipe.env)
+    wrappers = [_wrapper(wrapper) for wrapper in recipe.wrappers]
+
+    def build() -> Any:
+        try:
+            env = make(**recipe.arguments)
+        except (gymnasium.error.Error, ImportError) as error:
+            raise InputError(f"the environment cannot be built: {error}") from None
+        except TypeError as error:
+            if "argument" not in str(error):
+                raise
+            reason = str(error).partition(" was raised from")[0]
+            raise InputError(
+                f"the environment cannot be built: {reason}. Check --env-arg."
+            ) from None
+        _check_is_env(env, "the environment factory")
+        for wrap in wrappers:
+            env = wrap(env)
+            _check_is_env(env, "a wrapper")
+        return env
+
+    return build
+
+
+def is_instance(env: Any) -> bool:
+    return not isinstance(env, type) and hasattr(env, "step") and hasattr(env, "reset")
+
+
+def _check_is_env(env: Any, what: str) -> None:
+    missing = [
+        name for name in ("reset", "step", "observation_space", "action_space")
+        if not hasattr(env, name)
+    ]  # fmt: skip
+    if missing or hasattr(env, "num_envs") and hasattr(env, "single_action_space"):
+        lack = f"has no {missing[0]}" if missing else "is a vector of environments"
+        raise InputError(
+            f"{what} returned a {type(env).__name__}, which {lack}; "
+            "return one Gymnasium environment"
+        )
+
+
+def _maker(env: Any) -> Callable[..., Any]:
+    if isinstance(env, gymnasium.envs.registration.EnvSpec):
+        return partial(gymnasium.make, env)
+    if is_instance(env):
+        return lambda: env
+    if not isinstance(env, str):
+        return env  # type: ignore[no-any-return]
+    place, name = names.split(env)
+    if place:
+        module = names.load_module(place, "environment")
+        if hasattr(module, name.partition(".")[0]) or (name.isidentifier() and not _known(name)):
+            factory = names.find_in(module, name, f"environment {env!r}")
+            if not callable(factory):
+                raise InputError(f"environment {env!r} must be a function or class that builds one")
+            return factory  # type: ignore[no-any-return]
+    _find_id(name)
+    return partial(gymnasium.make, name)
+
+
+def _known(env_id: str) -> bool:
+    return any(env_id in (known, known.rpartition("-v")[0]) for known in gymnasium.registry)
+
+
+def _find_id(env_id: str) -> None:
+    if _known(env_id):
+        return
+    for prefixes, module, package in _PROVIDERS:
+        if env_id.startswith(prefixes) or (module == "ale_py" and "NoFrameskip" in env_id):
+            if importlib.util.find_spec(module) is None:
+                raise InputError(f"environment {env_id!r} needs a package: pip install {package}")
+            with as_input_error(f"importing {module}"):
+                importlib.import_module(module)
+    if not _known(env_id):
+        hint = suggest(env_id, gymnasium.registry) or (
+            " If a package registers it, install that and write module:EnvId."
+        )
+        raise InputError(f"there is no environment {env_id!r}.{hint}")
+
+
+def _wrapper(wrapper: Any) -> Callable[[Any], Any]:
+    if isinstance(wrapper, str):
+        if ":" not in wrapper and not wrapper.endswith(".py"):
+            module, _, name = wrapper.rpartition(".")
+            wrapper = f"{module or 'gymnasium.wrappers'}:{name}"
+        wrapper = names.find(wrapper, "wrapper")
+    if not callable(wrapper):
+        raise InputError(
+            f"wrapper {wrapper!r} must be a function or class that takes an environment"
+        )
+    return wrapper  # type: ignore[no-any-return]

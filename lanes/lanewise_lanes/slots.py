@@ -1,0 +1,69 @@
+"""Which of a lane's slots are free, and when their environments are built and closed."""
+
+from __future__ import annotations
+
+from typing import Callable
+
+from lanewise_lanes.beacon import Beacon, Phase
+from lanewise_lanes.causes import USER_ERRORS, cause_of
+from lanewise_lanes.slices.interface import Slice
+
+
+class Slots:
+    def __init__(
+        self, count: int, slice_: Slice, beacon: Beacon, warn: Callable[[str], None]
+    ) -> None:
+        self.free = list(reversed(range(count)))  # taken from the end, where the built ones are
+        self.spent: list[int] = []
+        self.used: set[int] = set()
+        self.built: set[int] = set()
+        self._slice = slice_
+        self._beacon = beacon
+        self._warn = warn
+
+    def take(self) -> int | None:
+        """A slot with an environment in it.
+
+        A slot that cannot be built is given up, so that it fails no episode. If it was the last
+        one with hope, the error is raised.
+        """
+        while self.free:
+            slot = self.free.pop()
+            if slot in self.built or self._build(slot):
+                return slot
+        return None
+
+    def release(self, slot: int, spoiled: bool) -> None:
+        self.used.add(slot)
+        (self.spent if spoiled or self._slice.fresh else self.free).append(slot)
+
+    def close_spent(self) -> None:
+        while self.spent:
+            slot = self.spent.pop()
+            self._close(slot)
+            self.free.insert(0, slot)
+
+    def close_all(self) -> None:
+        for slot in sorted(self.built):
+            self._close(slot)
+
+    def _build(self, slot: int) -> bool:
+        self._beacon.note(Phase.BUILDING, slot)
+        try:
+            self._slice.build(slot)
+        except USER_ERRORS as error:
+            if not self.built:
+                raise
+            reason = cause_of(error, "build_error", "env")["message"]
+            self._warn(f"a lane goes on with fewer slots, as building one failed: {reason}")
+            return False
+        self.built.add(slot)
+        return True
+
+    def _close(self, slot: int) -> None:
+        self._beacon.note(Phase.CLOSING, slot)
+        self.built.remove(slot)
+        try:
+            self._slice.close(slot)
+        except USER_ERRORS as error:
+            self._warn(f"closing an environment failed: {cause_of(error, '', 'env')['message']}")

@@ -1,0 +1,227 @@
+"""The one stepping path: start leased episodes, apply the agent's replies, and end attempts.
+
+It neither calls the agent nor touches a socket. A fault ends its own attempt and no other.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, Callable
+
+from lanewise_lanes.adapting import AdapterChain, infer_space
+from lanewise_lanes.agents import columns
+from lanewise_lanes.agents.actions import check, check_chunk, check_quickly, from_chunk
+from lanewise_lanes.agents.table import Table
+from lanewise_lanes.attempt import Attempt, as_reward, not_finite, pick
+from lanewise_lanes.beacon import PLACE, Beacon, Phase
+from lanewise_lanes.causes import USER_ERRORS, Caused, Unusable, cause_of
+from lanewise_lanes.digest import reward_bytes, value_bytes
+from lanewise_lanes.groups import Group, Groups
+from lanewise_lanes.job import Job
+from lanewise_lanes.slices.interface import MASK_KEY, Slice, Step
+from lanewise_lanes.slots import Slots
+from lanewise_lanes.wire.messages import Blame, Cause, Failure, Grant, Outcome, Reply, Space
+from lanewise_lanes.wire.spaces import describe
+
+DEFAULT_STEP_LIMIT = 100_000
+
+
+class Stepper:
+    """`job` has its batch size, slots and agent's traits settled."""
+
+    def __init__(
+        self,
+        job: Job,
+        slice_: Slice,
+        adapter: AdapterChain | None,
+        beacon: Beacon,
+        warn: Callable[[str], None],
+    ) -> None:
+        assert job.slots and job.batch_size
+        self.slots = Slots(job.slots, slice_, beacon, warn)
+        self.groups = Groups(job.slots, job.batch_size, overlap=job.agent is None)
+        self.lease: list[Grant] = []
+        self.outcomes: list[Outcome] = []
+        self.failures: list[Failure] = []
+        self.observation_space: Space = {}  # as the agent sees it; known after the first reset
+        self.action_space: Space = {}
+        self._job = job
+        self._slice = slice_
+        self._adapter = adapter
+        self._beacon = beacon
+        self._warn = warn
+        self._step_limit = sys.maxsize
+        self._reads_empty_info = bool(job.info or adapter)
+
+    def seat(self) -> list[tuple[Group, Attempt]]:
+        """Give leased episodes a row and a slot, building environments as needed."""
+        seated, waiting = [], []
+        for grant in self.lease:
+            place = self.groups.seat(grant) if self.slots.free else None
+            if place is None or (slot := self.slots.take()) is None:
+                waiting.append(grant)
+                continue
+            group, row = place
+            attempt = Attempt(grant, self._job.task, row, slot, slot in self.slots.used)
+            group.attempts[row] = attempt
+            group.table.occupy(row, grant["ticket"], grant["episode"], grant["seed"])
+            seated.append((group, attempt))
+        self.lease = waiting
+        return seated
+
+    def reset(self, group: Group, attempt: Attempt) -> None:
+        beacon, slot = self._beacon, attempt.slot
+        beacon.tickets[slot], beacon.groups[slot] = attempt.grant["ticket"], group.number
+        beacon.steps[slot], beacon.totals[slot] = 0, 0.0
+        beacon.note(Phase.RESETTING, slot)
+        code = "reset_error"
+        try:
+            observation, info = self._slice.reset(slot, attempt.grant["seed"])
+            code = "bad_observation"
+            attempt.begin(observation)
+            self._read_info(group.table, attempt, info, 0)
+            self._write_checked(group, attempt.row, observation)
+        except USER_ERRORS as error:
+            self._fail(group, attempt, cause_of(error, code, "env"))
+
+    def advance(self, group: Group, reply: Reply) -> None:
+        group.asked = False
+        for part in reply:
+            attempts = [group.attempts[row] for row in part["rows"]]
+            if "cause" in part:
+                for attempt in attempts:
+                    self._fail(group, attempt, part["cause"], part["blame"])
+            elif self._job.horizon is None:
+                self._step(group, attempts, part["actions"])
+            else:
+                self._play_chunks(group, attempts, part["actions"], self._job.horizon)
+
+    def _play_chunks(
+        self, group: Group, attempts: list[Attempt], chunks: Any, horizon: int
+    ) -> None:
+        for attempt, chunk in zip(attempts, chunks):
+            try:
+                check_chunk(chunk, horizon)
+            except Unusable as error:
+                self._fail(group, attempt, cause_of(error, "", "agent"))
+        for index in range(self._job.execute or horizon):
+            going = [(a, chunk) for a, chunk in zip(attempts, chunks) if a.row in group.attempts]
+            self._step(group, [a for a, _ in going], [from_chunk(c, index) for _, c in going])
+
+    def _step(self, group: Group, attempts: list[Attempt], actions: Any) -> None:
+        attempts, actions, action_bytes = self._check(group, attempts, actions)
+        if not attempts:
+            return
+        table, beacon = group.table, self._beacon
+        header, noted_steps, totals = beacon.header, beacon.steps, beacon.totals
+        step_counts, rewards, limit = table.steps, table.rewards, self._step_limit
+        write = table.write if self._adapter is None else partial(self._write_checked, group)
+        results = self._slice.step([attempt.slot for attempt in attempts], actions)
+        beacon.note(Phase.STEPPING, attempts[0].slot)
+        for attempt, action in zip(attempts, action_bytes):
+            header[PLACE] = slot = attempt.slot
+            row = attempt.row
+            code = "step_error"
+            try:
+                observation, reward, terminated, truncated, info = result = next(results)
+                code = "bad_observation"
+                if not isinstance(reward, float):
+                    reward = as_reward(reward)
+                total = totals[slot] + float(reward)
+                if total - total:  # true of NaN and the infinities
+                    raise not_finite(reward)
+                attempt.add_to_digest(action + reward_bytes(reward))
+                steps = step_counts[row] + 1
+                if info or self._reads_empty_info:
+                    self._read_info(table, attempt, info, steps, terminated or truncated)
+                if terminated or truncated or steps >= limit:
+                    self._finish(group, attempt, steps, total, result)
+                    continue
+                write(row, observation)
+                step_counts[row] = noted_steps[slot] = steps
+                rewards[row] = float(reward)
+                totals[slot] = total
+            except USER_ERRORS as error:
+                self._fail(group, attempt, cause_of(error, code, "env"))
+
+    def _check(
+        self, group: Group, attempts: list[Attempt], actions: Any
+    ) -> tuple[list[Attempt], list[Any], list[bytes]]:
+        """The attempts whose actions are good, those actions, and their digest bytes."""
+        adapter = self._adapter if self._adapter and self._adapter.maps_actions else None
+        if adapter is None and (checked := check_quickly(self.action_space, actions)):
+            return (attempts, *checked)
+        kept, good = [], []
+        for attempt, action in zip(attempts, actions):
+            self._beacon.note(Phase.STEPPING, attempt.slot)
+            try:
+                mapped = action if adapter is None else adapter.action(action, attempt.context)
+                good.append(check(self.action_space, mapped))
+                kept.append(attempt)
+            except (Unusable, Caused) as error:
+                self._fail(group, attempt, cause_of(error, "", "agent"))
+        return kept, good, [value_bytes(action, widen=True) for action in good]
+
+    def _read_info(
+        self, table: Table, attempt: Attempt, info: Mapping[str, Any], steps: int, last: Any = False
+    ) -> None:
+        attempt.context.info = info
+        attempt.note_success(info, steps)
+        if self._job.metrics:
+            attempt.metrics.update(pick(info, self._job.metrics))
+        if last:
+            return
+        if self._job.info:
+            table.infos[attempt.row] = pick(info, self._job.info)
+        if MASK_KEY in info or table.masks is not None:
+            table.write_mask(attempt.row, info.get(MASK_KEY))
+            self._reads_empty_info = True
+
+    def _write_checked(self, group: Group, row: int, observation: Any) -> None:
+        if self._adapter is not None:
+            observation = self._adapter.observation(observation, group.attempts[row].context)
+        if not self.action_space:
+            self._learn_task(observation)
+        if not group.laid_out and not self._job.per_observation:
+            group.table.lay_out(self.observation_space)
+            group.laid_out = True
+        columns.check_fit(group.table.observations, observation)
+        group.table.write(row, observation)
+
+    def _learn_task(self, observation: Any) -> None:
+        slice_ = self._slice
+        adapted = self._adapter is not None
+        self.observation_space = (
+            infer_space(observation) if adapted else describe(slice_.observation_space)
+        )
+        self.action_space = describe(slice_.action_space)
+        if self._job.max_steps or not slice_.has_step_limit:
+            self._step_limit = self._job.max_steps or DEFAULT_STEP_LIMIT
+
+    def _finish(self, group: Group, attempt: Attempt, steps: int, total: float, last: Step) -> None:
+        observation, _, terminated, truncated, _ = last
+        if not (terminated or truncated or self._job.max_steps):
+            self._warn(
+                f"an episode was truncated after {DEFAULT_STEP_LIMIT:,} steps, the default for an "
+                "environment with no limit of its own; set --max-steps to choose another"
+            )
+        if remark := self._slice.remark(attempt.slot, total, steps, last):
+            self._warn(remark)
+        truncated = bool(truncated) or steps >= self._step_limit
+        self.outcomes.append(
+            attempt.outcome(steps, total, observation, bool(terminated), truncated)
+        )
+        self._release(group, attempt, spoiled=False)
+
+    def _fail(self, group: Group, attempt: Attempt, cause: Cause, blame: Blame = "episode") -> None:
+        steps, total = self._beacon.steps[attempt.slot], self._beacon.totals[attempt.slot]
+        self.failures.append(attempt.failure(steps, total, cause, blame))
+        self._release(group, attempt, spoiled=cause["source"] == "env")
+
+    def _release(self, group: Group, attempt: Attempt, spoiled: bool) -> None:
+        self._beacon.tickets[attempt.slot] = 0
+        del group.attempts[attempt.row]
+        group.table.vacate(attempt.row)
+        self.slots.release(attempt.slot, spoiled)

@@ -1,0 +1,29 @@
+"""Settings of numerical libraries that belong to a process or a thread."""
+
+from __future__ import annotations
+
+import sys
+
+_THREAD_VARIABLES = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "BLIS_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+)
+
+
+def thread_variables(threads: int) -> dict[str, str]:
+    """The environment under which BLAS, OpenMP and torch start with `threads` threads."""
+    return dict.fromkeys(_THREAD_VARIABLES, str(threads))
+
+
+def torch_grad() -> bool:
+    return "torch" not in sys.modules or bool(sys.modules["torch"].is_grad_enabled())
+
+
+def set_torch_grad(enabled: bool) -> None:
+    """Carry the caller's `torch.no_grad()` to the agent's thread, which does not inherit it."""
+    if "torch" in sys.modules:
+        sys.modules["torch"].set_grad_enabled(enabled)

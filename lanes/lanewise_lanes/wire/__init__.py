@@ -1,0 +1,1 @@
+"""What crosses a socket: the codec, spaces and message types."""

@@ -1,0 +1,148 @@
+"""A message as frames: a msgpack header, then the raw bytes of each array.
+
+docs/protocol.md specifies the format. Nothing here unpickles, and every limit is checked before
+the memory that it guards is allocated.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import msgpack
+import numpy as np
+
+from lanewise_lanes.errors import LanewiseError
+from lanewise_lanes.wire.values import is_graph, make_graph
+
+MESSAGE_BYTES = 1 << 30
+HEADER_BYTES = 16 << 20
+NESTING = 32
+
+_ARRAY, _SCALAR, _TUPLE, _GRAPH = 1, 2, 3, 4
+_TUPLE_MARK = msgpack.ExtType(_TUPLE, b"")
+_GRAPH_MARK = msgpack.ExtType(_GRAPH, b"")
+_DTYPES = {np.dtype(code).str: np.dtype(code) for code in "?bhiqBHIQefdFD"}
+
+# msgpack's parser has a fixed stack of 1,024 levels and no setting for it. With all but NESTING
+# of them used up by one-element arrays, it finds a deeper header without building anything.
+_USE_UP_STACK = b"\x91" * (1024 - NESTING)
+
+
+class WireError(LanewiseError):
+    """A value cannot be sent, or a message is malformed."""
+
+
+def encode(message: Any) -> list[Any]:
+    """The frames of `message`. They share memory with its contiguous arrays."""
+    frames: list[Any] = [b""]
+
+    def extend(value: Any) -> Any:
+        if isinstance(value, (np.ndarray, np.generic)):
+            array = np.asarray(value, value.dtype.newbyteorder("="), order="C")
+            if array.dtype.str not in _DTYPES:
+                raise WireError(f"an array of dtype {array.dtype} cannot be sent")
+            if isinstance(value, np.generic):
+                return msgpack.ExtType(_SCALAR, msgpack.packb([array.dtype.str, array.tobytes()]))
+            frames.append(array.reshape(-1).view(np.uint8).data)
+            layout = [array.dtype.str, array.shape, len(frames) - 1]
+            return msgpack.ExtType(_ARRAY, msgpack.packb(layout))
+        if isinstance(value, tuple):
+            return [_GRAPH_MARK if is_graph(value) else _TUPLE_MARK, *value]
+        raise WireError(f"a value of type {type(value).__name__} cannot be sent")
+
+    try:
+        frames[0] = msgpack.packb(
+            message, default=extend, strict_types=True, unicode_errors="surrogatepass"
+        )
+    except (ValueError, OverflowError) as error:
+        raise WireError(f"a value cannot be sent: {error}") from None
+    _check_limits(frames)
+    return frames
+
+
+def decode(frames: Sequence[Any]) -> Any:
+    """The message in `frames`. Its arrays share memory with them."""
+    _check_limits(frames)
+    unused = set(range(1, len(frames)))
+
+    def extension(code: int, data: bytes) -> Any:
+        if code == _ARRAY:
+            dtype, shape, frame = _unpack_small(data)
+            if frame not in unused:
+                raise WireError("an array names a frame that is missing or already used")
+            unused.remove(frame)
+            return _array(dtype, shape, frames[frame])
+        if code == _SCALAR:
+            dtype, raw = _unpack_small(data)
+            return _array(dtype, [], raw)[()]
+        if code in (_TUPLE, _GRAPH):
+            return _TUPLE_MARK if code == _TUPLE else _GRAPH_MARK
+        raise WireError(f"unknown extension type {code}")
+
+    try:
+        return msgpack.unpackb(
+            memoryview(frames[0]),
+            ext_hook=extension,
+            list_hook=_restore_tuple,
+            strict_map_key=False,
+            unicode_errors="surrogatepass",
+        )
+    except (ValueError, TypeError, OverflowError) as error:
+        raise WireError(f"malformed message: {error}") from None
+
+
+def check_header(header: Any) -> None:
+    """Refuse msgpack that is too large, too deep or cut short, without decoding it."""
+    if len(header) > HEADER_BYTES:
+        raise WireError(f"a message may hold {HEADER_BYTES >> 20} MiB of msgpack at most")
+    check_nesting(header)
+
+
+def check_nesting(packed: Any) -> None:
+    size = len(_USE_UP_STACK) + len(packed)
+    parser = msgpack.Unpacker(max_buffer_size=size, read_size=size)
+    parser.feed(_USE_UP_STACK)
+    parser.feed(memoryview(packed))
+    try:
+        parser.skip()
+    except msgpack.StackError:
+        raise WireError(f"a message may nest {NESTING} levels deep at most") from None
+    except (ValueError, msgpack.OutOfData):
+        raise WireError("malformed message: it is not msgpack") from None
+
+
+def _check_limits(frames: Sequence[Any]) -> None:
+    if not frames:
+        raise WireError("malformed message: it is empty")
+    if sum(map(len, frames)) > MESSAGE_BYTES:
+        raise WireError(f"a message may hold {MESSAGE_BYTES >> 30} GiB at most")
+    check_header(frames[0])
+
+
+def _unpack_small(data: bytes) -> Any:
+    if len(data) > 512:
+        raise WireError("malformed message: an array's description is too long")
+    return msgpack.unpackb(data)
+
+
+def _array(dtype_name: Any, shape: Any, buffer: Any) -> Any:
+    """An array over `buffer`, once its dtype is known to be numeric and its shape to fit."""
+    dtype = _DTYPES.get(dtype_name)
+    if dtype is None:
+        raise WireError(f"dtype {dtype_name!r:.40} is refused; arrays are numeric, little-endian")
+    if not all(type(size) is int and size >= 0 for size in shape):
+        raise WireError("an array's shape must be a list of sizes")
+    if math.prod(shape) * dtype.itemsize != len(buffer):
+        raise WireError(f"an array of shape {shape} and dtype {dtype} has {len(buffer)} bytes")
+    return np.frombuffer(buffer, dtype).reshape(shape)
+
+
+def _restore_tuple(items: list[Any]) -> Any:
+    if items:
+        if items[0] is _TUPLE_MARK:
+            return tuple(items[1:])
+        if items[0] is _GRAPH_MARK:
+            return make_graph(*items[1:])
+    return items

@@ -1,0 +1,180 @@
+"""The messages between a driver and a lane.
+
+    driver                          lane
+    Start       ->                          load the job
+                <-  Ready
+    Grants      ->                          build, reset and step
+                <-  Built, Spaces           once each
+                <-  Ask                     driver placement only
+    Answer      ->
+                <-  Report                  attempts that ended
+    Synced      ->                          if the report asked for it
+    Stop        ->                          close the environments
+                <-  Stopped                 the lane can take another job
+    Exit        ->
+
+A lane may send a Notice at any time. After Broken it only waits for Stop.
+
+A ticket is a number that the scheduler gives to one attempt and never gives again.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Literal, TypedDict, Union
+
+Space = dict[str, Any]
+
+# Who pays for a failed attempt: its episode; one of the episodes in a call, not known which;
+# something outside, such as `kill`; nobody.
+Blame = Literal["episode", "batch", "outside", "nobody"]
+
+
+class Cause(TypedDict):
+    code: str
+    source: str
+    message: str
+    fingerprint: str
+    detail: str
+
+
+class Grant(TypedDict):
+    ticket: int
+    episode: int
+    seed: int
+    alone: bool
+
+
+class Ending(TypedDict):
+    ticket: int
+    steps: int
+    total_reward: float
+    env_index: int
+    started_from_auto_reset: bool
+    seconds: float
+
+
+class Outcome(Ending):
+    terminated: bool
+    truncated: bool
+    success: bool | None
+    steps_to_success: int | None
+    metrics: dict[str, Any]
+    digest: str
+
+
+class Failure(Ending):
+    cause: Cause
+    blame: Blame
+
+
+class Rows(TypedDict):
+    """Some live rows of a batch. Every column has one entry for each of `rows`."""
+
+    rows: list[int]
+    tickets: list[int]
+    episodes: list[int]
+    seeds: list[int]
+    steps: list[int]
+    rewards: list[float]
+    observations: Any
+    masks: Any
+    infos: list[dict[str, Any]] | None
+
+
+class Acted(TypedDict):
+    """One action for each of `rows`, as an array or a list."""
+
+    rows: list[int]
+    actions: Any
+
+
+class Refused(TypedDict):
+    """The agent has no action for `rows`."""
+
+    rows: list[int]
+    cause: Cause
+    blame: Blame
+
+
+Reply = list[Union[Acted, Refused]]
+
+
+class Start(TypedDict):
+    type: Literal["start"]
+    job: int
+
+
+class Grants(TypedDict):
+    type: Literal["grants"]
+    grants: list[Grant]
+
+
+class Answer(TypedDict):
+    type: Literal["answer"]
+    group: int
+    reply: Reply
+
+
+class Synced(TypedDict):
+    type: Literal["synced"]
+
+
+class Stop(TypedDict):
+    type: Literal["stop"]
+
+
+class Exit(TypedDict):
+    type: Literal["exit"]
+
+
+class Ready(TypedDict):
+    type: Literal["ready"]
+    batch_size: int
+    slots: int
+
+
+class Built(TypedDict):
+    type: Literal["built"]
+
+
+class Spaces(TypedDict):
+    type: Literal["spaces"]
+    observation_space: Space
+    action_space: Space
+
+
+class Ask(TypedDict):
+    type: Literal["ask"]
+    group: int
+    alone: bool
+    rows: Rows
+
+
+class Report(TypedDict):
+    type: Literal["report"]
+    outcomes: list[Outcome]
+    failures: list[Failure]
+    sync: bool
+    calls: int  # to the lane's own agent since the last report, and the live rows in them
+    live_rows: int
+
+
+class Notice(TypedDict):
+    type: Literal["notice"]
+    text: str
+
+
+class Broken(TypedDict):
+    """The lane cannot play the job. `certain` means that another try would not help."""
+
+    type: Literal["broken"]
+    cause: Cause
+    certain: bool
+
+
+class Stopped(TypedDict):
+    type: Literal["stopped"]
+
+
+ToLane = Union[Start, Grants, Answer, Synced, Stop, Exit]
+FromLane = Union[Ready, Built, Spaces, Ask, Report, Notice, Broken, Stopped]
