@@ -1,0 +1,64 @@
+"""Flags made from the settings' one definition."""
+
+from __future__ import annotations
+
+import ast
+import dataclasses
+import json
+from collections.abc import Callable, Collection
+from typing import Any, TypeVar
+
+import click
+
+from lanewise.plan.options import flag
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def flags_of(settings: type, only: Collection[str] = ()) -> Callable[[F], F]:
+    """A flag that is not given arrives as None."""
+
+    def decorate(command: F) -> F:
+        for field in reversed(dataclasses.fields(settings)):
+            if not only or field.name in only:
+                command = _option(field)(command)
+        return command
+
+    return decorate
+
+
+def _option(field: dataclasses.Field[Any]) -> Callable[[F], F]:
+    kind, name = field.metadata["kind"], flag(field.name)
+    keywords: dict[str, Any] = {"help": field.metadata["help"], "default": None}
+    if kind.typed_as is bool:
+        name += f"/--no-{name[2:]}" if field.default is None else ""
+        return click.option(name, is_flag=True, **keywords)
+    if kind.typed_as in (list, dict):
+        keywords.update(multiple=True, callback=_pairs if kind.typed_as is dict else None)
+    else:
+        keywords.update(type=kind.typed_as)
+        if field.default is not None:
+            keywords["help"] += f" [default: {field.default}]"
+    return click.option(name, metavar=kind.metavar, **keywords)
+
+
+def _pairs(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, Any] | None:
+    pairs = {}
+    for pair in given:
+        key, equals, text = pair.partition("=")
+        if not equals or not key.strip():
+            raise click.BadParameter(f"{pair!r} is not KEY=VALUE")
+        if key.strip() in pairs:
+            raise click.BadParameter(f"{key.strip()} is given twice")
+        pairs[key.strip()] = _value(text)
+    return pairs or None
+
+
+def _value(text: str) -> Any:
+    """JSON or a Python literal; anything else is text."""
+    for read in (json.loads, ast.literal_eval):
+        try:
+            return read(text.lower() if text.lower() in ("true", "false") else text)
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            continue
+    return text

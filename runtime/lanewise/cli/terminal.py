@@ -1,0 +1,84 @@
+"""Make this process the command line's own: its streams, signals, threads and exit status."""
+
+from __future__ import annotations
+
+import logging
+import os
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from types import FrameType
+from typing import TextIO
+
+from threadpoolctl import threadpool_limits
+
+from lanewise_lanes.errors import InputError, LanewiseError
+from lanewise_lanes.threads import thread_variables
+
+SOME_ERRORS, BAD_INPUT, CHECK_FAILED, UNFINISHED = 1, 2, 3, 4
+
+
+class Interrupted(KeyboardInterrupt):
+    def __init__(self, signal_number: int) -> None:
+        self.status = 128 + signal_number
+
+
+class _ToStderr(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage())
+
+
+def say(text: str) -> None:
+    # sys.stderr is looked up each time, since a progress bar replaces it.
+    print(f"lanewise: {text}", file=sys.stderr, flush=True)
+
+
+def status_of(error: LanewiseError | Interrupted) -> int:
+    if isinstance(error, Interrupted):
+        return error.status
+    say(f"error: {error}")
+    return BAD_INPUT if isinstance(error, InputError) else UNFINISHED
+
+
+@contextmanager
+def command() -> Iterator[TextIO]:
+    """Yields the stream for results. Everything else that is printed goes to stderr."""
+    results = os.fdopen(os.dup(1), "w", errors="backslashreplace")
+    os.dup2(2, 1)
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    log = logging.getLogger("lanewise")
+    log.addHandler(_ToStderr())
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    _on_signals(_interrupt)
+    try:
+        yield results
+    except (LanewiseError, Interrupted) as error:
+        sys.exit(status_of(error))
+    finally:
+        with suppress(BrokenPipeError):
+            results.close()
+
+
+def use_threads(threads: int) -> None:
+    """For the libraries that are already loaded, and those that the agent will load."""
+    os.environ.update(thread_variables(threads))
+    threadpool_limits(threads)
+
+
+def _on_signals(handler: object) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, handler)  # type: ignore[arg-type]
+
+
+def _interrupt(number: int, _: FrameType | None) -> None:
+    _on_signals(_exit_at_once)
+    raise Interrupted(number)
+
+
+def _exit_at_once(number: int, _: FrameType | None) -> None:
+    """The watchdog ends the lanes."""
+    if os.isatty(2):
+        os.write(2, b"\x1b[?25h\n")  # the progress bar hides the cursor
+    os._exit(128 + number)

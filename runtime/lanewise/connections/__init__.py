@@ -1,0 +1,1 @@
+"""Ways to reach an agent outside a lane, and the server that offers one."""

@@ -1,0 +1,2 @@
+def connector_for(address, settings):
+    raise NotImplementedError

@@ -1,0 +1,66 @@
+"""How the driver reaches an agent, whether it is an object here or a server elsewhere."""
+
+from __future__ import annotations
+
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from typing import Protocol
+
+from lanewise_lanes.wire.messages import Reply, Rows, Space
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What the driver must know of an agent before it plans. Replicas have equal traits."""
+
+    name: str
+    identity: str | None
+    batch_size: int | None
+    horizon: int | None
+    per_observation: bool
+
+
+@dataclass(frozen=True)
+class Introduction:
+    """What an agent is told of a task before its first batch."""
+
+    task: str
+    batch_size: int
+    observation_space: Space
+    action_space: Space
+    timeout: float
+
+
+class ConnectionLost(Exception):
+    """The connection is of no more use, and the state that it held for attempts is gone.
+
+    `reply` answers the call that raised it.
+    """
+
+    def __init__(self, reply: Reply) -> None:
+        super().__init__()
+        self.reply = reply
+
+
+class Connection(Protocol):
+    """One task's line to one copy of the agent, which keeps the state of its attempts."""
+
+    depth: int  # how many calls may be on their way at once
+
+    async def act(self, parts: list[Rows]) -> Reply:
+        """One call, on parts that have no row in common. The reply covers every row once."""
+
+    def forget(self, tickets: list[int]) -> None:
+        """These attempts have ended."""
+
+
+class Connector(Protocol):
+    """Both methods wait for as long as the agent is not there."""
+
+    is_remote: bool
+
+    async def traits(self) -> Traits: ...
+
+    def connect(
+        self, introduction: Introduction, expected: Traits
+    ) -> AbstractAsyncContextManager[Connection]: ...

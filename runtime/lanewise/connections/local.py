@@ -1,0 +1,154 @@
+"""An agent in this process: the driver's, or the one that a server offers."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from functools import partial
+from typing import Any
+
+import anyio
+
+from lanewise.connections.agent_thread import AgentThread
+from lanewise.connections.interface import Connection, Introduction, Traits
+from lanewise.plan.identity import short_name
+from lanewise_lanes.agents import loading
+from lanewise_lanes.agents.columns import UNSTACKED
+from lanewise_lanes.agents.runner import AgentRunner, is_per_observation, refuse, timeout_cause
+from lanewise_lanes.agents.table import Table
+from lanewise_lanes.digest import value_bytes
+from lanewise_lanes.errors import InputError
+from lanewise_lanes.job import AgentRecipe
+from lanewise_lanes.threads import set_torch_grad
+from lanewise_lanes.wire.messages import Reply, Rows
+from lanewise_lanes.wire.spaces import rebuild
+
+
+class LocalAgent:
+    """Tasks that share it take turns, a call at a time."""
+
+    is_remote = False
+
+    def __init__(self, torch_grad: bool) -> None:
+        self.agent: Any = None
+        self.turn = anyio.Lock(fast_acquire=True)
+        self.set_up_for: bytes | None = None
+        self.users = 0
+        self._torch_grad = torch_grad
+        self._thread = AgentThread()
+
+    async def load(self, recipe: AgentRecipe) -> None:
+        self.agent = await self.call(partial(loading.load, recipe))
+
+    async def call(self, function: Callable[[], Any]) -> Any:
+        def call_as_caller_would() -> Any:
+            set_torch_grad(self._torch_grad)
+            return function()
+
+        return await self._thread.call(call_as_caller_would)
+
+    def abandon_call(self) -> str:
+        """Leave a hung call to itself and go on in a new thread. Returns the call's stack."""
+        stack = self._thread.stack()
+        self.close()
+        self._thread = AgentThread()
+        return stack
+
+    def close(self) -> None:
+        self._thread.close()
+
+    async def traits(self) -> Traits:
+        return Traits(
+            name=short_name(self.agent),
+            identity=None,
+            batch_size=loading.declared(self.agent, "batch_size"),
+            horizon=loading.declared(self.agent, "horizon"),
+            per_observation=is_per_observation(self.agent),
+        )
+
+    @asynccontextmanager
+    async def connect(
+        self, introduction: Introduction, expected: Traits
+    ) -> AsyncIterator[Connection]:
+        connection = LocalConnection(self, introduction)
+        await connection.open()
+        yield connection
+
+
+@contextmanager
+def shared_agent(
+    in_use: dict[int, LocalAgent], agent: Any, torch_grad: bool
+) -> Iterator[LocalAgent]:
+    """Evaluations of one live `act` object get one `LocalAgent`, as it may not be thread-safe."""
+    is_live = not isinstance(agent, type) and not is_per_observation(agent)
+    local = (in_use.get(id(agent)) if is_live else None) or LocalAgent(torch_grad)
+    if is_live:
+        in_use[id(agent)] = local
+    local.users += 1
+    try:
+        yield local
+    finally:
+        local.users -= 1
+        if not local.users:
+            in_use.pop(id(agent), None)
+            local.close()
+
+
+class LocalConnection:
+    depth = 1
+
+    def __init__(self, local: LocalAgent, introduction: Introduction) -> None:
+        self._local = local
+        self._introduction = introduction
+        self._runner = AgentRunner(local.agent, introduction.task)
+        self._spaces = (introduction.observation_space, introduction.action_space)
+        self._spaces_key = value_bytes(self._spaces)
+        self._ended: list[int] = []
+        self._acting = False
+        self._is_async = inspect.iscoroutinefunction(getattr(local.agent, "act", local.agent))
+        self.table = self._new_table()
+
+    async def open(self) -> None:
+        async with self._local.turn:
+            with anyio.move_on_after(max(self._introduction.timeout, 30)):
+                return await self._set_up()
+            stack = self._local.abandon_call()
+        raise InputError(f"the agent's setup did not return (see --agent-timeout):\n{stack}")
+
+    async def act(self, parts: list[Rows]) -> Reply:
+        self._acting = True
+        try:
+            async with self._local.turn:
+                self.table.load(parts)
+                with anyio.move_on_after(self._introduction.timeout):
+                    return await self._call()
+                stack = "" if self._is_async else self._local.abandon_call()
+                rows, self.table = self.table.rows, self._new_table()  # the hung call keeps the old
+                return [refuse(rows, timeout_cause(self._introduction.timeout, stack))]
+        finally:
+            self._acting = False
+            self.forget([])
+
+    def forget(self, tickets: list[int]) -> None:
+        self._ended += tickets
+        while self._ended and not self._acting:
+            self._runner.state.forget(self._ended.pop())
+
+    async def _call(self) -> Reply:
+        if self._local.set_up_for != self._spaces_key:
+            await self._set_up()
+        act = partial(self._runner.act, self.table)
+        reply = act() if self._is_async else await self._local.call(act)
+        return reply if isinstance(reply, list) else await reply
+
+    async def _set_up(self) -> None:
+        self._local.set_up_for = None
+        pending = await self._local.call(lambda: self._runner.setup(*map(rebuild, self._spaces)))
+        if pending is not None:
+            await pending
+        self._local.set_up_for = self._spaces_key
+
+    def _new_table(self) -> Table:
+        space = UNSTACKED if self._runner.per_observation else self._spaces[0]
+        return Table(self._introduction.batch_size, space)

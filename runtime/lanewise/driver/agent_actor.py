@@ -1,0 +1,162 @@
+"""Feed one agent, or its replicas, with the observations of all lanes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import anyio
+
+from lanewise.connections.interface import (
+    Connection,
+    ConnectionLost,
+    Connector,
+    Introduction,
+    Traits,
+)
+from lanewise.driver.batching import CallQueue, Piece, Question, share_out
+from lanewise.driver.wakeup import Wakeup
+from lanewise.results.tally import BatchCount
+from lanewise_lanes.causes import cause
+from lanewise_lanes.errors import RunError
+from lanewise_lanes.wire.messages import Ask, ToLane
+
+# An idle agent waits this share of a call's length for rows that would fill the call.
+_LINGER = 0.25
+_LEAST_LINGER_SECONDS = 0.0005
+_STATE_LOST = cause("agent_lost", "agent", "the server that held this attempt's state is gone")
+
+
+class _Line:
+    """One connection for as long as it lasts. An attempt stays on the line that it started on."""
+
+    def __init__(self, connection: Connection, batches: BatchCount) -> None:
+        self.connection = connection
+        self.queue = CallQueue()
+        self.changed = Wakeup()
+        self.lost = False
+        self._batches = batches
+        self._calls_out = 0
+        self._call_seconds = 0.0
+
+    async def run(self) -> None:
+        """Returns when the connection is lost."""
+        async with anyio.create_task_group() as callers:
+            for _ in range(self.connection.depth):
+                callers.start_soon(self._make_calls)
+
+    async def _make_calls(self) -> None:
+        while call := await self._next_call():
+            self._calls_out += 1
+            self._batches.calls += 1
+            self._batches.live_rows += sum(len(piece.rows["rows"]) for piece in call)
+            started = anyio.current_time()
+            try:
+                reply = await self.connection.act([piece.rows for piece in call])
+            except ConnectionLost as loss:
+                self.lost, reply = True, loss.reply
+            self._call_seconds = anyio.current_time() - started
+            self._calls_out -= 1
+            share_out(call, reply)
+            self.changed.wake()
+
+    async def _next_call(self) -> list[Piece]:
+        """A call leaves when nothing more could join it, or when an idle agent has lingered."""
+        deadline = None
+        while not self.lost:
+            if self.queue.is_complete():
+                return self.queue.take_call()
+            if not self.queue.pieces or self._calls_out:
+                deadline = None
+                await self.changed.wait()
+                continue
+            linger = self._call_seconds * _LINGER
+            deadline = deadline or anyio.current_time() + linger
+            if linger < _LEAST_LINGER_SECONDS or anyio.current_time() >= deadline:
+                return self.queue.take_call()
+            with anyio.CancelScope(deadline=deadline):
+                await self.changed.wait()
+        return []
+
+
+class AgentActor:
+    def __init__(
+        self, connectors: Sequence[Connector], traits: Traits, batches: BatchCount
+    ) -> None:
+        self.traits = traits
+        self._connectors = connectors
+        self._batches = batches
+        self._lines: list[_Line] = []
+        self._lines_changed = Wakeup()
+        self._homeless: list[Piece] = []  # while there is no line
+        self._group_order: dict[tuple[int, int], int] = {}
+
+    async def run(self, introduction: Introduction) -> None:
+        """Serves until it is cancelled."""
+        async with anyio.create_task_group() as replicas:
+            for connector in self._connectors:
+                replicas.start_soon(self._keep_connected, connector, introduction)
+            while True:
+                limit = float("inf") if self._lines else introduction.timeout
+                with anyio.move_on_after(limit) as waited:
+                    await self._lines_changed.wait()
+                if waited.cancelled_caught and any(c.is_remote for c in self._connectors):
+                    raise RunError(
+                        f"no agent server answered for {limit:g} s (see --agent-timeout)"
+                    )
+
+    def ask(self, ask: Ask, lane: int, send: Callable[[ToLane], None]) -> None:
+        self._route(Piece(Question(ask, lane, send), ask["rows"]))
+
+    def end(self, tickets: list[int]) -> None:
+        for line in self._lines:
+            if known := line.queue.end(tickets):
+                line.connection.forget(known)
+                line.changed.wake()
+
+    def drop_lane(self, lane: int, tickets: list[int]) -> None:
+        for pieces in (self._homeless, *(line.queue.pieces for line in self._lines)):
+            pieces[:] = [piece for piece in pieces if piece.question.lane != lane]
+        self.end(tickets)
+
+    async def _keep_connected(self, connector: Connector, introduction: Introduction) -> None:
+        while True:
+            async with connector.connect(introduction, self.traits) as connection:
+                line = _Line(connection, self._batches)
+                self._lines.append(line)
+                self._reroute([])
+                await line.run()
+                self._lines.remove(line)
+                self._reroute(line.queue.pieces)
+
+    def _reroute(self, pieces: list[Piece]) -> None:
+        pieces, self._homeless = [*self._homeless, *pieces], []
+        for piece in pieces:
+            self._route(piece)
+        self._lines_changed.wake()
+
+    def _route(self, piece: Piece) -> None:
+        if not self._lines:
+            self._homeless.append(piece)
+            return
+        # A group's new attempts all go one way, which keeps calls full.
+        group = piece.question.lane, piece.question.ask["group"]
+        order = self._group_order.setdefault(group, len(self._group_order))
+        usual = self._lines[order % len(self._lines)]
+        homes: dict[_Line | None, list[int]] = {}
+        tickets, steps = piece.rows["tickets"], piece.rows["steps"]
+        for place, ticket in enumerate(tickets):
+            home: _Line | None = usual
+            if ticket not in usual.queue.tickets:
+                fallback = None if steps[place] else usual
+                home = next(
+                    (each for each in self._lines if ticket in each.queue.tickets), fallback
+                )
+            homes.setdefault(home, []).append(place)
+        for line, places in homes.items():
+            part = piece.part(places)
+            if line is None:
+                rows = part.rows["rows"]
+                part.question.answer([{"rows": rows, "cause": _STATE_LOST, "blame": "nobody"}])
+            else:
+                line.queue.add(part)
+                line.changed.wake()

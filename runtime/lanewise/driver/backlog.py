@@ -1,0 +1,47 @@
+"""Episodes that wait for a lane, by row."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Callable, Iterable
+
+
+class Backlog:
+    """Episodes below `count`, which are never listed, and `extra` ones.
+
+    An episode that `is_waiting` no longer holds for is passed over, so it may be taken elsewhere.
+    """
+
+    def __init__(
+        self,
+        batch_size: int,
+        is_waiting: Callable[[int], bool],
+        count: int = 0,
+        extra: Iterable[int] = (),
+    ) -> None:
+        self._batch_size = batch_size
+        self._is_waiting = is_waiting
+        self._count = count
+        self._cursors = list(range(batch_size))
+        self._extra: list[list[int]] = [[] for _ in range(batch_size)]
+        self.rows = set(range(min(count, batch_size)))  # no other row has anything waiting
+        for episode in extra:
+            self.add(episode)
+
+    def add(self, episode: int) -> None:
+        heapq.heappush(self._extra[episode % self._batch_size], episode)
+        self.rows.add(episode % self._batch_size)
+
+    def first(self, row: int) -> int | None:
+        """The next episode of `row`, which stays in the backlog while it is waiting."""
+        extra = self._extra[row]
+        while extra:
+            if self._is_waiting(extra[0]):
+                return extra[0]
+            heapq.heappop(extra)
+        while self._cursors[row] < self._count:
+            if self._is_waiting(self._cursors[row]):
+                return self._cursors[row]
+            self._cursors[row] += self._batch_size
+        self.rows.discard(row)
+        return None

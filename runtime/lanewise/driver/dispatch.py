@@ -1,0 +1,169 @@
+"""One task under way: what its lanes say goes to the scheduler, the agent and the ledger."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from itertools import islice
+
+import anyio
+
+from lanewise.driver.agent_actor import AgentActor
+from lanewise.driver.ledger import Ledger, is_misshapen
+from lanewise.driver.scheduler import Scheduler
+from lanewise.driver.wakeup import Wakeup
+from lanewise.plan.task import Task
+from lanewise_lanes.errors import InputError, RunError
+from lanewise_lanes.wire.messages import (
+    Cause,
+    Failure,
+    FromLane,
+    Outcome,
+    Ready,
+    Spaces,
+    ToLane,
+)
+
+
+class Dispatch:
+    """Lanes may join and leave before `begin`. No method waits, unless it says so."""
+
+    def __init__(self, task: Task, ledger: Ledger, lanes: int) -> None:
+        self.task = task
+        self.ledger = ledger
+        self.agent: AgentActor | None = None
+        self.job: int | None = None
+        self.ready: Ready | None = None  # from the first lane to load the job
+        self.spaces: Spaces | None = None
+        self.changed = Wakeup()  # any of the above, or the end of the task
+        self._scheduler: Scheduler | None = None
+        self._senders: dict[int, Callable[[ToLane], None]] = {}
+        self._lanes_left = lanes
+        self._misshapen: set[int] = set()
+        self._last_cause: Cause | None = None
+
+    def begin(self, scheduler: Scheduler) -> None:
+        assert self.ready is not None
+        self._scheduler = scheduler
+        for lane in self._senders:
+            scheduler.join(lane, self.ready["slots"])
+        self._deal()
+
+    async def finish(self) -> None:
+        """Waits until every episode has its record."""
+        scheduler = self._scheduler
+        assert scheduler is not None
+        while scheduler.unfinished and self._lanes_left and not scheduler.is_hopeless:
+            await self.changed.wait()
+        if not scheduler.unfinished:
+            return
+        assert self._last_cause is not None
+        self.ledger.warn(
+            f"{self.task.name} is abandoned, since "
+            + ("every attempt fails" if self._lanes_left else "no lane can play it")
+            + f"; {scheduler.unfinished} episodes become errors without being played"
+        )
+        self._senders.clear()
+        self._scheduler = None
+        records = scheduler.abandon(self._last_cause)
+        while some := list(islice(records, 1000)):
+            self.ledger.add(some)
+            await anyio.lowlevel.checkpoint()
+
+    def join(self, lane: int, send: Callable[[ToLane], None]) -> None:
+        self._senders[lane] = send
+        if self._scheduler is not None and self.ready is not None:
+            self._scheduler.join(lane, self.ready["slots"])
+            self._deal()
+
+    def leave(self, lane: int, failures: Sequence[Failure] = ()) -> None:
+        self._senders.pop(lane, None)
+        if self._scheduler is None:
+            return
+        self._settle([], failures)
+        tickets = self._scheduler.leave(lane)
+        if self.agent is not None:
+            self.agent.drop_lane(lane, tickets)
+        self._deal()
+
+    def is_spent(self, lane: int) -> bool:
+        return self._scheduler is not None and self._scheduler.is_spent(lane)
+
+    @property
+    def has_built(self) -> bool:
+        return self.ledger.first_reset is not None
+
+    def note_built(self) -> None:
+        self.ledger.first_reset = self.ledger.first_reset or time.monotonic()
+
+    def retire(self, lane: int, why: Cause) -> None:
+        """The lane cannot be got to work, however often it is replaced."""
+        described = (
+            why["detail"]
+            if why["detail"].endswith(why["message"])
+            else (f"{why['message']}\n{why['detail']}".rstrip())
+        )
+        if not self.has_built:
+            raise InputError(f"{self.task.name} cannot be started:\n{described}")
+        self._lanes_left -= 1
+        self._last_cause = why
+        self.ledger.warn(f"a lane is given up, since it keeps failing to start:\n{described}")
+        if not self._lanes_left and self.task.settings.on_error == "stop":
+            raise RunError(f"--on-error stop: no lane can play {self.task.name}")
+        self.changed.wake()
+
+    def handle(self, lane: int, message: FromLane) -> None:
+        if message["type"] == "ask":
+            if self.agent is not None and lane in self._senders:
+                self.agent.ask(message, lane, self._senders[lane])
+        elif message["type"] == "report":
+            self.ledger.batches.calls += message["calls"]
+            self.ledger.batches.live_rows += message["live_rows"]
+            self._settle(message["outcomes"], message["failures"])
+            self._deal()
+            if message["sync"] and lane in self._senders:
+                self._senders[lane]({"type": "synced"})
+        elif message["type"] == "notice":
+            self.ledger.warn(message["text"])
+        elif message["type"] == "built":
+            self.note_built()
+        elif message["type"] == "ready":
+            self.ready = self.ready or message
+            self.changed.wake()
+        elif message["type"] == "spaces":
+            self.spaces = self.spaces or message
+            self.changed.wake()
+
+    def _settle(self, outcomes: Sequence[Outcome], failures: Sequence[Failure]) -> None:
+        scheduler = self._scheduler
+        if scheduler is None:
+            return
+        records = [scheduler.finish(outcome) for outcome in outcomes]
+        for failure in failures:
+            self._check_first_action(scheduler, failure)
+            records.append(record := scheduler.fail(failure))
+            if record is not None:
+                self._last_cause = failure["cause"]
+        if self.agent is not None:
+            self.agent.end([ending["ticket"] for ending in (*outcomes, *failures)])
+        self.ledger.add([record for record in records if record is not None])
+
+    def _check_first_action(self, scheduler: Scheduler, failure: Failure) -> None:
+        """It is bad input if the first two episodes agree, and else one episode's fault."""
+        why = failure["cause"]
+        episode = scheduler.episode_of(failure["ticket"])
+        if episode in (0, 1) and failure["blame"] == "episode" and not scheduler.any_done:
+            if is_misshapen(why["code"], failure["steps"]):
+                self._misshapen.add(episode)
+            if len(self._misshapen) == min(2, self.task.settings.episode_count):
+                raise InputError(why["message"])
+
+    def _deal(self) -> None:
+        scheduler = self._scheduler
+        if scheduler is None:
+            return
+        for lane, grants in scheduler.deal().items():
+            if lane in self._senders:
+                self._senders[lane]({"type": "grants", "grants": grants})
+        if not scheduler.unfinished or scheduler.is_hopeless:
+            self.changed.wake()

@@ -1,0 +1,95 @@
+"""Keep one lane at work on a task, replacing it whenever it dies, hangs or is spent."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+
+import anyio
+
+from lanewise.driver.dispatch import Dispatch
+from lanewise.driver.fleet import Fleet
+from lanewise.driver.launchers import LaneHandle
+from lanewise.driver.supervision import Death, watch
+from lanewise_lanes.errors import InputError
+from lanewise_lanes.wire.messages import Broken, Cause, FromLane
+
+_FRUITLESS_KILLS = 20
+
+
+class LaneActor:
+    def __init__(
+        self, number: int, fleet: Fleet, dispatch: Dispatch, room: Callable[[], Awaitable[None]]
+    ) -> None:
+        """`room` returns when whoever takes the records can take more."""
+        self._number = number
+        self._fleet = fleet
+        self._dispatch = dispatch
+        self._room = room
+        self._settings = dispatch.task.settings
+        self._broken: Broken | None = None
+        self._death: Death | None = None
+        # Lanes lost in a row with no attempt to show for it, by their own fault and from outside.
+        self._failures = self._kills = 0
+
+    async def run(self) -> None:
+        """Serves until it is cancelled, or gives up."""
+        async with self._fleet.place(at_once=self._number == 0):
+            while True:
+                why = await self._use(await self._fleet.take(self._settings))
+                if why and (
+                    self._failures > self._settings.retries or self._kills > _FRUITLESS_KILLS
+                ):
+                    return self._dispatch.retire(self._number, why)
+
+    async def _use(self, lane: LaneHandle) -> Cause | None:
+        """Returns what ended the lane, if something went wrong."""
+        dispatch, has_job, keep = self._dispatch, False, True
+        self._broken = self._death = None
+        try:
+            while dispatch.job is None:
+                await dispatch.changed.wait()
+            lane.send({"type": "start", "job": dispatch.job})
+            has_job = True
+            dispatch.join(self._number, lane.send)
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self._watch, lane, tasks.cancel_scope)
+                while not (self._broken or dispatch.is_spent(self._number)):
+                    self._handle(await lane.receive())
+                    await self._room()
+                tasks.cancel_scope.cancel()
+            keep = False
+            return await self._account_for(lane)
+        finally:
+            await self._fleet.give_back(lane, has_job, keep)
+
+    async def _watch(self, lane: LaneHandle, reading: anyio.CancelScope) -> None:
+        self._death = await watch(lane, self._settings)
+        reading.cancel()
+
+    def _handle(self, message: FromLane) -> None:
+        if message["type"] == "broken":
+            self._broken = message
+        elif message["type"] == "report":
+            self._failures = self._kills = 0
+        self._dispatch.handle(self._number, message)
+
+    async def _account_for(self, lane: LaneHandle) -> Cause | None:
+        dispatch, death = self._dispatch, self._death
+        while death and await lane.has_message():
+            if (message := await lane.receive())["type"] != "ask":
+                self._handle(message)
+        if death and death.suspects:
+            dispatch.note_built()
+            self._failures = self._kills = 0
+        dispatch.leave(self._number, death.failures() if death else ())
+        if self._broken:
+            if self._broken["certain"] and not dispatch.ledger.tally.done - dispatch.ledger.kept:
+                raise InputError(self._broken["cause"]["detail"])
+            self._failures += 1
+            return self._broken["cause"]
+        if death and death.from_outside:
+            dispatch.ledger.say(f"{death.cause['message']}; a new one takes its place")
+        if death and not death.suspects:
+            self._kills += death.from_outside
+            self._failures += not death.from_outside
+        return death.cause if death else None

@@ -1,0 +1,188 @@
+"""Start a lane, as a fresh interpreter or as a thread, and hold the driver's end of it."""
+
+from __future__ import annotations
+
+import codecs
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any
+
+import anyio
+import zmq
+import zmq.asyncio
+
+import lanewise_lanes
+from lanewise_lanes.beacon import Reading
+from lanewise_lanes.job import Job
+from lanewise_lanes.lane import serve
+from lanewise_lanes.link import Link
+from lanewise_lanes.process import STACK_SIGNAL, LaneFiles
+from lanewise_lanes.threads import thread_variables
+from lanewise_lanes.watchdog import MARK, kill_marked
+from lanewise_lanes.wire.codec import decode, encode
+from lanewise_lanes.wire.messages import FromLane, ToLane
+
+_TAIL_CHARACTERS, _TAIL_LINES = 4_000, 20
+
+
+def start_python(module: str, *arguments: Any, **popen: Any) -> subprocess.Popen[bytes]:
+    """Call `module.main(*arguments)` in a new interpreter, out of reach of the terminal's Ctrl-C."""
+    root = str(Path(lanewise_lanes.__file__).parent.parent)
+    # The working folder is left off the path until a job needs it, lest it shadow our imports.
+    code = (
+        f"import sys; sys.path[:] = [*filter(None, sys.path), {root!r}]; "
+        f"from lanewise_lanes.{module} import main; main(*{arguments!r})"
+    )
+    return subprocess.Popen([sys.executable, "-c", code], start_new_session=True, **popen)
+
+
+class LaneHandle:
+    """The socket to a lane. The lane binds, so that messages queue here while it starts."""
+
+    def __init__(self, context: zmq.asyncio.Context, files: LaneFiles) -> None:
+        self.files = files
+        self._socket = context.socket(zmq.DEALER)
+        self._socket.sndhwm = self._socket.rcvhwm = self._socket.linger = 0
+        self._socket.reconnect_ivl = 5
+        self._socket.connect(files.address)
+
+    def send(self, message: ToLane) -> None:
+        if not self._socket.closed:
+            self._socket.send_multipart(encode(message), zmq.DONTWAIT, copy=False)
+
+    async def receive(self) -> FromLane:
+        # A receive that is ready never yields, and a busy lane would starve every other task.
+        await anyio.lowlevel.checkpoint()
+        return decode(await self._socket.recv_multipart(copy=False))  # type: ignore[no-any-return]
+
+    async def has_message(self) -> bool:
+        return bool(await self._socket.poll(20))
+
+    def is_alive(self) -> bool:
+        raise NotImplementedError
+
+    async def wait(self, seconds: float) -> None:
+        with anyio.move_on_after(seconds):
+            while self.is_alive():  # noqa: ASYNC110
+                await anyio.sleep(0.005)
+
+    async def close(self) -> None:
+        self._socket.close()
+        for suffix in ("sock", "beacon", "stack"):
+            with suppress(OSError):
+                os.unlink(self.files.path(suffix))
+
+
+class ThreadLane(LaneHandle):
+    """For debuggers. It has no deadlines, and cannot be killed."""
+
+    def __init__(
+        self, context: zmq.asyncio.Context, files: LaneFiles, read_job: Callable[[int], Job]
+    ) -> None:
+        self._wanted = True
+        link = Link(files.address, lambda: self._wanted)
+        super().__init__(context, files)
+
+        def run() -> None:
+            with suppress(KeyboardInterrupt):
+                serve(link, files.path("beacon"), read_job)
+
+        self._thread = threading.Thread(target=run, name="lanewise-lane", daemon=True)
+        self._thread.start()
+
+    def is_alive(self) -> bool:
+        return self._thread.is_alive()
+
+    async def close(self) -> None:
+        self._wanted = False
+        await super().close()
+
+
+class ProcessLane(LaneHandle):
+    def __init__(self, context: zmq.asyncio.Context, files: LaneFiles, threads: int) -> None:
+        self.threads = threads
+        self._mark = files.path("")
+        self._tail = ""
+        # With one hash seed, sets of strings have one order in every lane.
+        variables = {"PYTHONHASHSEED": "0", **os.environ, **thread_variables(threads)}
+        self.process = start_python(
+            "process",
+            files.folder,
+            files.name,
+            os.getpid(),
+            env={**variables, MARK: self._mark},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            bufsize=0,
+        )
+        super().__init__(context, files)
+        # A thread, so that a slow terminal holds up the lane that floods it and not the driver.
+        self._forwarder = threading.Thread(
+            target=self._forward, args=[self.process.stdout], name="lanewise-output", daemon=True
+        )
+        self._forwarder.start()
+        self._killed = False
+
+    def is_alive(self) -> bool:
+        return self.process.poll() is None
+
+    def read_beacon(self) -> Reading:
+        return Reading.take(self.files.path("beacon"))
+
+    async def dump_stack(self) -> None:
+        self.process.send_signal(STACK_SIGNAL)
+        self.process.send_signal(signal.SIGCONT)
+        with anyio.move_on_after(0.5):
+            while "File" not in self._stack():  # noqa: ASYNC110
+                await anyio.sleep(0.01)
+            await anyio.sleep(0.01)
+
+    def last_words(self) -> str:
+        """Its Python stack and last output. Whole once the lane has been killed."""
+        output = "\n".join(self._tail.splitlines()[-_TAIL_LINES:])
+        stack = "".join(
+            line
+            for line in self._stack().partition("\nExtension modules")[0].splitlines(keepends=True)
+            if f"{os.sep}lanewise_lanes{os.sep}" not in line and '"<string>"' not in line
+        )
+        return "\n".join(filter(None, [stack.strip(), output and f"Last output:\n{output}"]))
+
+    async def kill(self) -> None:
+        """End the lane and everything that it started."""
+        if not self._killed:
+            self._killed = True
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.process.pid, signal.SIGKILL)
+            with anyio.CancelScope(shield=True):
+                await anyio.to_thread.run_sync(self._reap)
+
+    async def close(self) -> None:
+        await self.kill()
+        await super().close()
+
+    def _reap(self) -> None:
+        kill_marked(self._mark)
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(5)
+        self._forwarder.join(1)
+
+    def _stack(self) -> str:
+        with suppress(FileNotFoundError):
+            return Path(self.files.path("stack")).read_text(errors="replace")
+        return ""
+
+    def _forward(self, pipe: IO[bytes]) -> None:
+        with pipe:
+            chunks = iter(lambda: pipe.read(1 << 16), b"")
+            for text in codecs.iterdecode(chunks, "utf-8", "replace"):
+                self._tail = (self._tail + text)[-_TAIL_CHARACTERS:]
+                with suppress(OSError, ValueError):  # stderr was closed
+                    sys.stderr.write(text)
+                    sys.stderr.flush()

@@ -1,0 +1,77 @@
+"""Make a record from what a lane reported."""
+
+from __future__ import annotations
+
+from lanewise.results.record import Fault, Record, json_safe
+from lanewise.results.tally import ABANDONED
+from lanewise_lanes.causes import cause
+from lanewise_lanes.wire.messages import Cause, Ending, Failure, Outcome
+
+Naming = tuple[str, int, int, str]  # task, episode, seed, record id
+
+
+def done_record(naming: Naming, outcome: Outcome, attempts: int, lane: int) -> Record:
+    task, episode, seed, record_id = naming
+    return Record(
+        task=task,
+        episode=episode,
+        seed=seed,
+        seat=None,
+        record_id=record_id,
+        status="done",
+        total_reward=outcome["total_reward"],
+        steps=outcome["steps"],
+        terminated=outcome["terminated"],
+        truncated=outcome["truncated"],
+        success=outcome["success"],
+        steps_to_success=outcome["steps_to_success"],
+        metrics=json_safe(outcome["metrics"]),
+        digest=outcome["digest"],
+        fault=None,
+        attempts=attempts,
+        lane=lane,
+        env_index=outcome["env_index"],
+        started_from_auto_reset=outcome["started_from_auto_reset"],
+        seconds=round(outcome["seconds"], 6),
+    )
+
+
+def error_record(naming: Naming, failure: Failure, attempts: int, lane: int) -> Record:
+    return _error(naming, failure["cause"], failure, attempts, lane)
+
+
+def abandoned_record(naming: Naming, why: Cause) -> Record:
+    message = (
+        f"not played, as the task was abandoned over fault {why['fingerprint']} ({why['code']})"
+    )
+    given_up = cause(ABANDONED, why["source"], message, detail=why["message"])
+    return _error(naming, given_up, None, 0, None)
+
+
+def _error(
+    naming: Naming, why: Cause, ending: Ending | None, attempts: int, lane: int | None
+) -> Record:
+    task, episode, seed, record_id = naming
+    steps, reward = (ending["steps"], ending["total_reward"]) if ending else (0, 0.0)
+    return Record(
+        task=task,
+        episode=episode,
+        seed=seed,
+        seat=None,
+        record_id=record_id,
+        status="error",
+        total_reward=None,
+        steps=steps,
+        terminated=False,
+        truncated=True,
+        success=None,
+        steps_to_success=None,
+        metrics={},
+        digest=None,
+        fault=Fault(step=steps, reward_so_far=reward, **why),
+        attempts=attempts,
+        lane=lane,
+        env_index=ending["env_index"] if ending else None,
+        started_from_auto_reset=bool(ending and ending["started_from_auto_reset"]),
+        seconds=round(ending["seconds"], 6) if ending else 0.0,
+    )

@@ -1,0 +1,1 @@
+"""What to play: settings, seeds and the experiment. Nothing here starts anything."""

@@ -1,0 +1,92 @@
+"""The experiment as `run.json` stores it, its hash, and how two experiments differ."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from lanewise.plan.identity import holds_object, sha256_of, short_name, stored
+from lanewise.plan.seeds import SeedList
+from lanewise.plan.task import Task
+from lanewise_lanes.agents.loading import is_checkpoint
+
+Entry = dict[str, Any]
+
+# Settings that can change an episode's result.
+EXPERIMENT_SETTINGS = (
+    "env_arg", "wrapper", "adapter", "info", "metrics", "fresh_env", "max_steps",
+    "agent_arg", "execute", "seed", "seeds", "batch_size", "threads",
+)  # fmt: skip
+
+
+def task_entry(
+    task: Task, batch_size: int, served_id: str | None, sha256: Mapping[str, str]
+) -> Entry:
+    """`sha256` is by role, and `served_id` is what a server says its agent is."""
+    settings = task.settings
+    values = {name: getattr(settings, name) for name in EXPERIMENT_SETTINGS}
+    values.update(
+        seed=None if settings.seeds else settings.seed or 0,
+        seeds=settings.seeds and str(settings.seeds),
+        batch_size=batch_size,
+    )
+    return {
+        "name": task.name,
+        "episodes": settings.episode_count,
+        "env": stored(task.env),
+        "agent": stored(task.agent),
+        "agent_id": settings.agent_id or served_id,
+        **stored(values),
+        "sha256": dict(sha256),
+    }
+
+
+def config_hash(entries: list[Entry]) -> str:
+    return sha256_of([_identity(entry) for entry in entries])
+
+
+def is_identified(entry: Entry) -> bool:
+    """A live object or a silent server may have changed in ways that nothing stored would show."""
+    return bool(entry["agent_id"]) or isinstance(entry["agent"], str)
+
+
+def is_replayable(entry: Entry) -> bool:
+    return not holds_object(entry)
+
+
+def differences(old: Entry, new: Entry) -> dict[str, tuple[Any, Any]]:
+    """The fields that keep `new` from continuing `old`, with the value of each in both."""
+    before, after = _identity(old), _identity(new)
+    if old["seeds"] and new["seeds"] and SeedList(new["seeds"]).extends(SeedList(old["seeds"])):
+        after["seeds"] = before["seeds"]
+    return {
+        field: (before.get(field), after.get(field))
+        for field in {**before, **after}
+        if before.get(field) != after.get(field)
+    }
+
+
+def is_source_file(field: str) -> bool:
+    return field in ("env file", "agent file", "adapter file") or field.startswith("wrapper ")
+
+
+def _identity(entry: Entry) -> Entry:
+    """What is hashed. Unset fields are left out, so that new settings change no old hash."""
+    identity = {name: entry.get(name) for name in ("env", "agent", *EXPERIMENT_SETTINGS)}
+    files = dict(entry["sha256"])
+    if is_checkpoint(entry["agent"]):
+        identity["agent"] = "checkpoint"
+        arguments = entry["agent_arg"] or {}
+        identity["agent_arg"] = {k: v for k, v in arguments.items() if k != "vecnormalize"}
+    if entry["agent_id"]:
+        identity["agent"] = {"agent_id": entry["agent_id"]}
+        files = {k: v for k, v in files.items() if k not in ("agent", "checkpoint")}
+    for name in ("env", "agent", "adapter"):
+        identity[name] = _without_folder(identity[name])
+    identity["wrapper"] = [_without_folder(each) for each in entry["wrapper"]]
+    identity.update({f"{role} file": digest for role, digest in files.items()})
+    return {name: value for name, value in identity.items() if value not in (None, [], {})}
+
+
+def _without_folder(name: Any) -> Any:
+    return short_name(name) if isinstance(name, str) else name

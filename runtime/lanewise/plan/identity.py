@@ -1,0 +1,99 @@
+"""Say what an environment, wrapper, adapter or agent is, in a form that can be stored."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import inspect
+import json
+import math
+import os
+from typing import Any
+
+from lanewise_lanes import names
+from lanewise_lanes.agents.loading import check_name, is_checkpoint
+from lanewise_lanes.agents.sb3.files import find_statistics
+from lanewise_lanes.causes import without_addresses
+from lanewise_lanes.wire.values import plain
+
+OBJECT_KEY = "python_object"
+
+
+def is_address(agent: Any) -> bool:
+    return isinstance(agent, str) and "://" in agent
+
+
+def short_name(thing: Any) -> str:
+    """The same wherever its file lies."""
+    if isinstance(thing, str):
+        place, name = names.split(thing)
+        return f"{os.path.basename(place)}:{name}" if place else thing
+    if isinstance(thing, functools.partial):
+        return short_name(thing.func)
+    name = getattr(getattr(thing, "spec", thing), "id", None) or getattr(thing, "__name__", None)
+    return name.strip("<>") if isinstance(name, str) else type(thing).__name__
+
+
+def stored(value: Any) -> Any:
+    """`value` as strict JSON. What JSON cannot hold is described under `OBJECT_KEY`."""
+    if value is None or isinstance(value, (str, int)):
+        return value
+    if isinstance(value, float) and math.isfinite(value):
+        return value
+    if isinstance(value, (list, tuple)):
+        return list(map(stored, value))
+    if isinstance(value, dict) and all(isinstance(key, str) for key in value):
+        return {key: stored(item) for key, item in value.items()}
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return {OBJECT_KEY: _description(value)}
+
+
+def holds_object(stored_value: Any) -> bool:
+    return f'"{OBJECT_KEY}":' in json.dumps(stored_value)
+
+
+def agent_files(agent: Any, arguments: dict[str, Any]) -> dict[str, str]:
+    """The files that make the agent what it is, by role."""
+    if not isinstance(agent, str) or is_address(agent):
+        return {}
+    check_name(agent)
+    if not is_checkpoint(agent):
+        files = {"agent": names.source_file(agent, "agent")}
+        # Such as weights=model.pt, which can change under the same name.
+        for name, value in arguments.items():
+            if isinstance(value, (str, os.PathLike)) and _looks_like_weights(os.fspath(value)):
+                files[f"agent_arg {name}"] = os.path.abspath(value)
+    else:
+        files = {"checkpoint": names.existing_file(agent, "agent")}
+        if agent.lower().endswith(".zip"):
+            files["vecnormalize"] = find_statistics(agent, arguments.get("vecnormalize"))
+    return {role: path for role, path in files.items() if path}
+
+
+def sha256_of(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def _looks_like_weights(path: str) -> bool:
+    suffixes = (".pt", ".pth", ".ckpt", ".safetensors", ".npy", ".npz", ".pkl", ".zip", ".onnx")
+    return path.endswith(suffixes) and os.path.isfile(path)
+
+
+def _description(value: Any) -> Any:
+    if isinstance(value, functools.partial):
+        return stored([value.func, value.args, value.keywords])
+    if hasattr(value, "__array__"):
+        return sha256_of(repr(plain(value, repr).tolist())) if value.shape else repr(value.item())
+    if not (inspect.isfunction(value) or inspect.isclass(value)):
+        own_repr = type(value).__repr__ is not object.__repr__
+        return without_addresses(repr(value))[:200] if own_repr else short_name(value)
+    # Two lambdas have one name, so the constants in a function and around it count too.
+    constants: list[Any] = []
+    if inspect.isfunction(value):
+        around = inspect.getclosurevars(value)
+        constants = [*value.__code__.co_consts, *(value.__defaults__ or ())]
+        constants += [*around.nonlocals.values()]
+        constants += [around.globals[name] for name in sorted(around.globals)]
+    simple = [repr(each) for each in constants if isinstance(each, (str, int, float))]
+    return f"{value.__qualname__} {sha256_of(simple)[:12]}" if simple else value.__qualname__

@@ -1,0 +1,38 @@
+"""A set of whole numbers that is small when they come in runs."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections import defaultdict
+
+
+class NumberSet:
+    """Numbers `stride` apart count as neighbours.
+
+    Each row of a plan advances at its own pace, so with the batch size as stride a run's finished
+    episodes are about one interval a row, however far the rows drift apart.
+    """
+
+    def __init__(self, stride: int = 1) -> None:
+        self._stride = stride
+        # For each remainder: start, stop, start, stop... of its intervals, in order.
+        self._edges: defaultdict[int, list[int]] = defaultdict(list)
+
+    def __contains__(self, number: int) -> bool:
+        place, remainder = divmod(number, self._stride)
+        return bisect_right(self._edges[remainder], place) % 2 == 1
+
+    def add(self, number: int) -> None:
+        place, remainder = divmod(number, self._stride)
+        edges = self._edges[remainder]
+        index = bisect_right(edges, place)
+        if index % 2 == 1:
+            return
+        joins_left = index > 0 and edges[index - 1] == place
+        joins_right = index < len(edges) and edges[index] == place + 1
+        new_edges = [place] * (not joins_left) + [place + 1] * (not joins_right)
+        edges[index - joins_left : index + joins_right] = new_edges
+
+    @property
+    def intervals(self) -> int:
+        return sum(map(len, self._edges.values())) // 2

@@ -1,0 +1,118 @@
+"""The kinds of value that a setting can have, and how each is checked.
+
+A setting is defined once, as a dataclass field made by `option`. Its flag and its keyword argument
+both come from that.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import numbers
+import os
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from lanewise_lanes.errors import InputError, suggest
+
+T = TypeVar("T")
+
+
+@dataclasses.dataclass(frozen=True)
+class Kind:
+    """`check` returns the value in its usual form, or raises ValueError with what it must be."""
+
+    check: Callable[[Any], Any]
+    typed_as: type  # on the command line: int, float, str, bool, list (repeats) or dict (K=V)
+    metavar: str = ""
+
+
+def option(default: Any, kind: Kind, help: str) -> Any:
+    return dataclasses.field(default=default, metadata={"kind": kind, "help": help})
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def checked(cls: type[T], given: Mapping[str, Any]) -> T:
+    """An instance of the dataclass `cls`. `None` stands for a setting's default."""
+    fields = {field.name: field for field in dataclasses.fields(cls)}  # type: ignore[arg-type]
+    values = {}
+    for name, value in given.items():
+        if name not in fields:
+            raise InputError(f"there is no setting {name!r}.{suggest(name, fields)}")
+        if value is not None:
+            try:
+                values[name] = fields[name].metadata["kind"].check(value)
+            except InputError:
+                raise
+            except ValueError as wanted:
+                raise InputError(f"{flag(name)} is {value!r:.80}; it must be {wanted}") from None
+    return cls(**values)
+
+
+def whole(least: int, most: int) -> Kind:
+    def check(value: Any) -> int:
+        if isinstance(value, numbers.Integral) and not isinstance(value, bool):
+            if least <= int(value) <= most:
+                return int(value)
+            raise ValueError(f"from {least} to {most:,}")
+        raise ValueError("a whole number")
+
+    return Kind(check, int, "N")
+
+
+def one_of(*choices: str) -> Kind:
+    return _that(lambda value: value in choices, " or ".join(choices), str, "|".join(choices))
+
+
+def several(metavar: str, accepts: Callable[[Any], bool], wanted: str) -> Kind:
+    def check(value: Any) -> tuple[Any, ...]:
+        items = tuple(value) if isinstance(value, (list, tuple)) else (value,)
+        if not all(map(accepts, items)):
+            raise ValueError(f"a list of {wanted}")
+        return items
+
+    return Kind(check, list, metavar)
+
+
+def _that(
+    accepts: Callable[[Any], Any],
+    wanted: str,
+    typed_as: type,
+    metavar: str = "",
+    convert: Callable[[Any], Any] = lambda value: value,
+) -> Kind:
+    def check(value: Any) -> Any:
+        if not accepts(value):
+            raise ValueError(wanted)
+        return convert(value)
+
+    return Kind(check, typed_as, metavar)
+
+
+def is_path(value: Any) -> bool:
+    return isinstance(value, (str, os.PathLike)) and bool(os.fspath(value))
+
+
+def path(metavar: str) -> Kind:
+    return _that(is_path, "a path", str, metavar, lambda p: os.path.expanduser(os.fspath(p)))
+
+
+SWITCH = _that(lambda value: isinstance(value, bool), "True or False", bool)
+TEXT = _that(lambda value: isinstance(value, str) and value, "some text", str, "TEXT")
+SECONDS = _that(
+    lambda value: isinstance(value, numbers.Real) and float(value) > 0,
+    "a number of seconds above 0",
+    float,
+    "SECONDS",
+    float,
+)
+PAIRS = _that(
+    lambda value: isinstance(value, Mapping) and all(isinstance(key, str) for key in value),
+    "a dict with names as keys",
+    dict,
+    "K=V",
+    dict,
+)
+KEYS = several("KEY", lambda value: isinstance(value, str), "info keys")

@@ -1,0 +1,126 @@
+"""A task as the user gave it: checked, and copied as it was at the call."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import cloudpickle
+
+from lanewise.plan.identity import agent_files, is_address, short_name
+from lanewise.plan.options import checked
+from lanewise.plan.settings import Settings
+from lanewise_lanes import names
+from lanewise_lanes.agents.builtin import BUILT_IN
+from lanewise_lanes.agents.loading import is_checkpoint
+from lanewise_lanes.errors import InputError
+from lanewise_lanes.job import AgentRecipe, EnvRecipe
+from lanewise_lanes.threads import torch_grad
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    env: Any
+    agent: Any  # replicas are a tuple of addresses, even if there is only one
+    settings: Settings
+    env_recipe: EnvRecipe | bytes
+    lane_agent: bytes | None  # the lanes' copy, if it is already known that they run the agent
+    files: dict[str, str]  # by role
+    torch_grad: bool
+
+    @property
+    def agent_recipe(self) -> AgentRecipe:
+        return AgentRecipe(self.agent, self.settings.agent_arg or {})
+
+
+def make_task(env: Any, agent: Any, options: Mapping[str, Any]) -> Task:
+    settings = checked(Settings, options)
+    agent = _addresses(agent, settings) or (
+        os.fspath(agent) if isinstance(agent, os.PathLike) else agent
+    )
+    if not isinstance(env, type) and hasattr(env, "step") and hasattr(env, "reset"):
+        settings = _for_instance(settings)
+    elif not (isinstance(env, str) and env.strip()) and not callable(env):
+        raise InputError(f"env is {env!r:.80}; give a Gymnasium id, or a function that builds one")
+    files = agent_files(agent, settings.agent_arg or {})
+    wrappers = {f"wrapper {place}": each for place, each in enumerate(settings.wrapper, 1)}
+    for role, name in {"env": env, "adapter": settings.adapter, **wrappers}.items():
+        if isinstance(name, str) and (path := names.source_file(name, role)):
+            files[role] = path
+    recipe = EnvRecipe(
+        _registered_here(env) or env,
+        settings.env_arg or {},
+        settings.wrapper,
+        settings.fresh_env,
+        settings.adapter,
+    )
+    in_lanes = placement_of(agent, settings) == "lane"
+    return Task(
+        short_name(env),
+        env,
+        agent,
+        settings,
+        recipe if settings.in_process else _pickled(recipe, "environment", "in_process=True"),
+        copy_for_lanes(AgentRecipe(agent, settings.agent_arg or {})) if in_lanes else None,
+        files,
+        torch_grad(),
+    )
+
+
+def placement_of(agent: Any, settings: Settings) -> str:
+    """A name's class or object may still ask for `lane` once it is loaded."""
+    ours = isinstance(agent, str) and (agent in BUILT_IN or is_checkpoint(agent))
+    wish = getattr(agent, "placement", None)
+    return settings.placement or (
+        "lane" if ours or (isinstance(wish, str) and wish == "lane") else "driver"
+    )
+
+
+def copy_for_lanes(recipe: AgentRecipe) -> bytes:
+    return _pickled(recipe, "agent", 'placement="driver"')
+
+
+def _pickled(recipe: Any, what: str, way_out: str) -> bytes:
+    try:
+        return cloudpickle.dumps(recipe)  # type: ignore[no-any-return]
+    except Exception as error:  # whatever the user's __reduce__ raises
+        raise InputError(
+            f"the {what} cannot be copied into a lane ({error}); "
+            f"pass a class or function that builds it there, or use {way_out}"
+        ) from None
+
+
+def _addresses(agent: Any, settings: Settings) -> tuple[str, ...]:
+    several = isinstance(agent, (list, tuple))
+    given = tuple(agent) if several else (agent,)
+    if not given or not all(map(is_address, given)):
+        if several:
+            raise InputError("several agents must all be addresses, of replicas of one agent")
+        return ()
+    if settings.placement == "lane":
+        raise InputError(
+            "an agent behind a socket cannot be placed in lanes; leave --placement out"
+        )
+    return given
+
+
+def _for_instance(settings: Settings) -> Settings:
+    if not settings.in_process:
+        raise InputError(
+            "an environment instance needs in_process=True, since copying one can lose its "
+            "settings; to use every core, pass a function that builds it"
+        )
+    if settings.env_arg or settings.fresh_env:
+        raise InputError("env_arg and fresh_env need an id or a factory, not an instance")
+    return replace(settings, slots=1)
+
+
+def _registered_here(env: Any) -> Any:
+    """The spec of an id that this program registered, which a lane would not know."""
+    gymnasium = sys.modules.get("gymnasium")
+    spec = getattr(gymnasium, "registry", {}).get(env) if isinstance(env, str) else None
+    return spec

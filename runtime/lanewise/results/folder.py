@@ -1,0 +1,174 @@
+"""Write a run folder, so that whatever stops the run leaves it fit to resume."""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+import platform
+import re
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
+from importlib import metadata
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from lanewise.plan.experiment import Entry, config_hash
+from lanewise.plan.settings import Settings
+from lanewise.results.reading import EPISODES, FORMAT, RUN, SUMMARY, read_records, read_run
+from lanewise.results.record import Record, to_line
+from lanewise.results.resuming import continuation_notes
+from lanewise_lanes.errors import InputError, RunError
+
+_PACKAGES = (
+    "lanewise", "numpy", "gymnasium", "mujoco", "ale-py", "box2d", "minigrid",
+    "torch", "jax", "stable-baselines3", "sb3-contrib", "onnxruntime",
+)  # fmt: skip
+
+
+@cache
+def package_versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for package in _PACKAGES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
+    return versions
+
+
+def new_folder(task: str) -> Path:
+    """Makes `runs/<time>-<task>`, with a number after it if that is taken."""
+    stem = f"{time.strftime('%Y%m%d-%H%M%S')}-{re.sub(r'[^A-Za-z0-9_.-]+', '_', task)[:80]}"
+    paths = (Path("runs", stem if n == 1 else f"{stem}-{n}") for n in count(1))
+    with _as_input_error(Path("runs")):
+        Path("runs").mkdir(exist_ok=True)
+    while True:
+        path = next(paths)
+        with _as_input_error(path), suppress(FileExistsError):
+            path.mkdir()
+            return path
+
+
+class RunFolder:
+    """The one writer of a folder. Use `resume`, then `append`, and `close` at the end."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.notes: list[dict[str, Any]] = []  # changes accepted in resuming
+        self._root = path.absolute()
+        self._files = ExitStack()
+        self._episodes: int | None = None
+        self._size = 0
+        with _as_input_error(path):
+            path.mkdir(parents=True, exist_ok=True)
+            lock = self._files.enter_context((path / ".lock").open("ab"))
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                self.close()
+                raise InputError(
+                    f"another run is writing to {path}; wait for it, or give another --out"
+                ) from None
+
+    def resume(self, entry: Entry, settings: Settings) -> Iterator[Record]:
+        """Yields the records to keep. Only when all are read and sound is anything written."""
+        run = {
+            "format": FORMAT,
+            "config_hash": config_hash([entry]),
+            "tasks": [entry],
+            "on_error": settings.on_error,
+            "folder": os.getcwd(),
+            "versions": package_versions(),
+            "notes": [],
+        }
+        episodes = self._root / EPISODES
+        size = episodes.stat().st_size if episodes.exists() else 0
+        old = read_run(self.path) if size and not settings.overwrite else None
+        kept, ends_whole = 0, True
+        for record, line in read_records(self.path, old) if old else ():
+            if record.fault is not None:
+                continue
+            if old and not kept:
+                self.notes = continuation_notes(self.path, old, run, settings.resume)
+                run = {**old, **run, "notes": [*old["notes"], *self.notes]}
+            if record.episode >= entry["episodes"]:
+                raise InputError(
+                    f"{self.path} already holds episode {record.episode}, and --episodes is "
+                    f"{entry['episodes']}; ask for as many as before, or give another --out"
+                )
+            kept += len(line)
+            ends_whole = line.endswith(b"\n")
+            yield record
+        with self._writing():
+            (self._root / SUMMARY).unlink(missing_ok=True)
+            if kept != size or not ends_whole:
+                lines = read_records(self.path, old) if old else ()
+                self._replace(EPISODES, (text.rstrip() + b"\n" for r, text in lines if not r.fault))
+            self._replace(RUN, [_pretty(run)])
+            self._episodes = os.open(episodes, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+            self._files.callback(os.close, self._episodes)
+            self._size = os.fstat(self._episodes).st_size
+
+    def append(self, records: list[Record]) -> None:
+        """All of them reach the operating system, or none."""
+        assert self._episodes is not None
+        lines = "".join(map(to_line, records)).encode()
+        with self._writing():
+            try:
+                written = 0
+                while written < len(lines):
+                    written += os.write(self._episodes, lines[written:])
+            except OSError:
+                os.ftruncate(self._episodes, self._size)
+                raise
+        self._size += len(lines)
+
+    def sync(self) -> None:
+        if self._episodes is not None:
+            with self._writing():
+                os.fsync(self._episodes)
+
+    def write_summary(self, summary: dict[str, Any]) -> None:
+        self.sync()
+        with self._writing():
+            self._replace(SUMMARY, [_pretty(summary)])
+
+    def close(self) -> None:
+        self._files.close()
+
+    def _replace(self, name: str, chunks: Iterable[bytes]) -> None:
+        draft = self._root / f".{name}.new"
+        try:
+            with draft.open("wb") as file:
+                file.writelines(chunks)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(self._root / name)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise RunError(
+                f"cannot write to {self.path}: {error.strerror}. The records there are whole; "
+                "make room, and run again with the same --out to resume."
+            ) from None
+
+
+@contextmanager
+def _as_input_error(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(
+            f"cannot use {path} as a run folder: {error.strerror}; give another --out"
+        ) from None
+
+
+def _pretty(value: Any) -> bytes:
+    return (json.dumps(value, indent=2, allow_nan=False) + "\n").encode()

@@ -1,0 +1,128 @@
+"""Read a run folder, finished or not, and change nothing in it."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from lanewise.plan.numbers import NumberSet
+from lanewise.results.record import Record, from_line
+from lanewise.results.tally import Tally, summarise
+from lanewise_lanes.errors import InputError
+
+FORMAT = 1
+RUN, EPISODES, SUMMARY = "run.json", "episodes.jsonl", "summary.json"
+
+
+@dataclass(frozen=True)
+class Result:
+    episodes: list[Record] = field(repr=False)
+    """The records, in plan order."""
+    summary: dict[str, Any]
+    """The content of `summary.json`."""
+    folder: Path | None
+    """The run folder, if there is one."""
+
+
+def load(folder: str | os.PathLike[str]) -> Result:
+    """The result stored in a run folder. The run need not have finished."""
+    records: list[Record] = []
+    summary = read_summary(Path(folder), records.append)
+    return Result(in_plan_order(records), summary, Path(folder))
+
+
+def in_plan_order(records: list[Record]) -> list[Record]:
+    return sorted(records, key=lambda record: record.episode)
+
+
+def read_summary(folder: Path, on_record: Callable[[Record], None] | None = None) -> dict[str, Any]:
+    """The summary, worked out again from the records."""
+    run = read_run(folder)
+    tallies = {
+        task["name"]: Tally(task["episodes"], run["on_error"] == "score") for task in run["tasks"]
+    }
+    for record, _ in read_records(folder, run):
+        tallies[record.task].add(record)
+        if on_record is not None:
+            on_record(record)
+    try:
+        stored = _read_json(folder / SUMMARY)
+    except InputError:
+        stored = {}  # it is derived, and absent while a run goes on
+    return summarise(tallies, stored)
+
+
+def read_run(folder: Path) -> dict[str, Any]:
+    if not (folder / RUN).is_file():
+        found = f"has no {RUN}" if folder.is_dir() else "is not a folder"
+        raise InputError(f"{folder} {found}; give a folder that `lanewise run` wrote")
+    run = _read_json(folder / RUN)
+    version = run.get("format")
+    if isinstance(version, int) and version > FORMAT:
+        raise InputError(f"{folder} has format {version}; upgrade Lanewise to read it")
+    tasks = run.get("tasks")
+    needed = {"name": str, "episodes": int, "batch_size": int, "sha256": dict, "wrapper": list}
+    if not (
+        version == FORMAT
+        and {"on_error", "notes", "versions", "folder"} <= run.keys()
+        and isinstance(tasks, list)
+        and tasks
+        and all(isinstance(task, dict) for task in tasks)
+        and all(isinstance(task.get(key), kind) for task in tasks for key, kind in needed.items())
+    ):
+        raise InputError(f"{folder / RUN} does not describe a run; restore it from a copy")
+    return run
+
+
+def read_records(folder: Path, run: dict[str, Any]) -> Iterator[tuple[Record, bytes]]:
+    """Each record with its line. A last line that was cut off in the writing is passed over."""
+    path = folder / EPISODES
+    planned = {
+        task["name"]: (task["episodes"], NumberSet(task["batch_size"])) for task in run["tasks"]
+    }
+    if not path.exists():
+        return
+    with _open(path) as file:
+        for number, line in enumerate(file, 1):
+            if line.isspace():
+                continue
+            try:
+                record = from_line(line.decode("utf-8-sig"))
+            except ValueError as error:
+                if not line.endswith(b"\n"):
+                    return
+                raise _damaged(path, number, str(error)) from None
+            count, seen = planned.get(record.task, (0, NumberSet()))
+            if not 0 <= record.episode < count:
+                raise _damaged(path, number, f"episode {record.episode} is not in the run's plan")
+            if record.episode in seen:
+                raise _damaged(path, number, f"it repeats episode {record.episode}")
+            seen.add(record.episode)
+            yield record, line
+
+
+def _damaged(path: Path, line: int, why: str) -> InputError:
+    return InputError(
+        f"{path}, line {line}, is damaged: {why}. Nothing was changed. "
+        "Mend or delete that line; a resumed run plays whatever is missing."
+    )
+
+
+def _open(path: Path) -> Any:
+    try:
+        return path.open("rb")
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    with _open(path) as file:
+        try:
+            value = json.load(file)
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{path} is not JSON ({error}); restore it from a copy") from None
+    return value if isinstance(value, dict) else {}

@@ -1,0 +1,96 @@
+"""The one outcome of a planned episode, and its line in `episodes.jsonl`."""
+
+from __future__ import annotations
+
+import json
+import math
+from dataclasses import dataclass, fields
+from typing import Any, NoReturn
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Why an episode's last attempt failed. `step` counts the steps that it had completed."""
+
+    code: str
+    source: str
+    message: str
+    step: int
+    reward_so_far: float
+    fingerprint: str
+    detail: str
+
+
+@dataclass(frozen=True)
+class Record:
+    """docs/run-folder.md explains each field."""
+
+    task: str
+    episode: int
+    seed: int
+    seat: int | None
+    record_id: str
+    status: str
+    total_reward: float | None
+    steps: int
+    terminated: bool
+    truncated: bool
+    success: bool | None
+    steps_to_success: int | None
+    metrics: dict[str, Any]
+    digest: str | None
+    fault: Fault | None
+    attempts: int
+    lane: int | None
+    env_index: int | None
+    started_from_auto_reset: bool
+    seconds: float
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not JSON")
+
+
+_RECORD_FIELDS = [field.name for field in fields(Record)]
+_FAULT_FIELDS = [field.name for field in fields(Fault)]
+_encode = json.JSONEncoder(allow_nan=False, default=vars).encode
+_decode = json.JSONDecoder(parse_constant=_refuse_constant).decode
+
+
+def to_line(record: Record) -> str:
+    return _encode(vars(record)) + "\n"
+
+
+def from_line(line: str) -> Record:
+    """Fields of later releases are ignored. Raises ValueError, saying what is wrong."""
+    try:
+        values = _decode(line)
+        if values["fault"] is not None:
+            values["fault"] = Fault(*[values["fault"][name] for name in _FAULT_FIELDS])
+        record = Record(*[values[name] for name in _RECORD_FIELDS])
+    except KeyError as missing:
+        raise ValueError(f"it has no field {missing}") from None
+    except (TypeError, ValueError, RecursionError):
+        raise ValueError("it is not a JSON object") from None
+    score = record.total_reward if record.fault is None else record.fault.reward_so_far
+    if (
+        record.status != ("done" if record.fault is None else "error")
+        or not isinstance(score, (int, float))
+        or not (type(record.episode) is type(record.steps) is int and type(record.task) is str)
+        or record.success not in (None, True, False)
+    ):
+        raise ValueError("its fields do not make a record")
+    return record
+
+
+def json_safe(value: Any) -> Any:
+    """A metric as strict JSON holds it: arrays are lists, and what is not finite is null."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, (list, tuple)):
+        return list(map(json_safe, value))
+    if isinstance(value, dict):
+        return {str(key): json_safe(item) for key, item in value.items()}
+    return value if value is None or isinstance(value, (str, int)) else repr(value)

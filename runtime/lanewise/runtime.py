@@ -1,0 +1,179 @@
+"""The ways into Lanewise from Python."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from concurrent.futures import wait
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from functools import partial
+from typing import Any, TypeVar
+
+import anyio
+from anyio.from_thread import start_blocking_portal
+
+from lanewise.connections.local import LocalAgent
+from lanewise.driver.cores import usable_cores
+from lanewise.driver.evaluation import Evaluation
+from lanewise.driver.fleet import Fleet
+from lanewise.driver.ledger import Ledger
+from lanewise.driver.wakeup import Wakeup
+from lanewise.plan.options import checked
+from lanewise.plan.settings import Settings
+from lanewise.plan.task import Task, make_task
+from lanewise.results.reading import Result, in_plan_order
+from lanewise.results.record import Record
+from lanewise.task_groups import unwrapped
+from lanewise_lanes.errors import InputError, LanewiseError, RunError
+
+T = TypeVar("T")
+
+_STREAM_RECORDS = 1024
+
+
+class Runtime:
+    """Lanes that stay warm between evaluations. Use it with `async with`.
+
+    Evaluations that run at once share the lanes; one that finds none free gets one more.
+    """
+
+    def __init__(self, lanes: int | None = None, *, in_process: bool = False) -> None:
+        self._defaults = {"lanes": lanes, "in_process": in_process}
+        self._lanes = checked(Settings, self._defaults).lanes
+        self._fleet: Fleet | None = None
+        self._agents: dict[int, LocalAgent] = {}
+        self._running: set[anyio.CancelScope] = set()
+        self._one_ended = Wakeup()
+
+    async def __aenter__(self) -> Runtime:
+        if self._fleet is not None:
+            raise InputError("this Runtime is already open; share it without entering it again")
+        self._fleet = Fleet(self._lanes or usable_cores())
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        fleet, self._fleet = self._fleet, None
+        assert fleet is not None
+        with anyio.CancelScope(shield=True):
+            for scope in self._running:
+                scope.cancel()
+            while self._running:
+                await self._one_ended.wait()
+            await fleet.close()
+
+    def evaluate(self, env: Any, agent: Any, **settings: Any) -> Coroutine[Any, Any, Result]:
+        """As `lanewise.evaluate`, on this runtime's lanes."""
+        return _result_of(self._task(env, agent, settings), self._run)
+
+    def stream(
+        self, env: Any, agent: Any, **settings: Any
+    ) -> AbstractAsyncContextManager[AsyncIterator[Record]]:
+        """Each record as its episode ends. Leaving the block early stops the work."""
+        return self._stream(self._task(env, agent, settings))
+
+    def _task(self, env: Any, agent: Any, settings: dict[str, Any]) -> Task:
+        return make_task(env, agent, {**self._defaults, **settings})
+
+    async def _run(self, evaluation: Evaluation) -> None:
+        if self._fleet is None:
+            raise InputError("this Runtime is not open; use it inside `async with`")
+        settings = evaluation.task.settings
+        lanes = settings.lanes or max(1, usable_cores() // settings.threads)
+        lanes = 1 if settings.in_process else min(lanes, self._fleet.size)
+        with anyio.CancelScope() as scope:
+            self._running.add(scope)
+            try:
+                return await evaluation.run(self._fleet, lanes, self._agents)
+            finally:
+                self._running.remove(scope)
+                self._one_ended.wake()
+        raise RunError("the Runtime was closed before this evaluation finished")
+
+    @asynccontextmanager
+    async def _stream(self, task: Task) -> AsyncIterator[AsyncIterator[Record]]:
+        records = _RecordStream()
+        evaluation = Evaluation(task, Ledger(task, records.put), records.room)
+        with unwrapped():
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(records.fill, partial(self._run, evaluation))
+                yield records
+                tasks.cancel_scope.cancel()
+
+
+class _RecordStream:
+    """An evaluation's error is raised to the reader, after the records that came before it."""
+
+    def __init__(self) -> None:
+        self._records: deque[Record] = deque()
+        self._changed = Wakeup()
+        self._end: Exception | None = None
+
+    async def fill(self, run: Callable[[], Awaitable[None]]) -> None:
+        try:
+            await run()
+            self._end = StopAsyncIteration()
+        except LanewiseError as error:
+            self._end = error
+        finally:
+            self._end = self._end or StopAsyncIteration()
+            self._changed.wake()
+
+    def put(self, record: Record) -> None:
+        self._records.append(record)
+        self._changed.wake()
+
+    async def room(self) -> None:
+        while len(self._records) >= _STREAM_RECORDS:
+            await self._changed.wait()
+
+    def __aiter__(self) -> _RecordStream:
+        return self
+
+    async def __anext__(self) -> Record:
+        await anyio.lowlevel.checkpoint()
+        while not self._records:
+            if self._end is not None:
+                raise self._end
+            await self._changed.wait()
+        self._changed.wake()
+        return self._records.popleft()
+
+
+def evaluate(env: Any, agent: Any, **settings: Any) -> Coroutine[Any, Any, Result]:
+    """Play every planned episode of `env` with `agent`, and return the records and their summary.
+
+    `env` is a Gymnasium id, `module:EnvId`, `module:factory`, `file.py:factory` or a function that
+    builds an environment. `agent` is a function of an observation, an object or class with
+    `act(batch)`, or anything that `--agent` takes. `settings` have the names of `lanewise run`'s
+    flags. An agent that runs in lanes is copied now, not when the result is awaited.
+
+    Raises `InputError` for bad input, and `RunError` if the run cannot finish.
+    """
+    return _result_of(make_task(env, agent, settings), run_on_new_lanes)
+
+
+def run(env: Any, agent: Any, **settings: Any) -> Result:
+    """As `evaluate`, but blocks. It also works where an event loop runs, as in a notebook."""
+    return block_on(partial(_result_of, make_task(env, agent, settings), run_on_new_lanes))
+
+
+async def run_on_new_lanes(evaluation: Evaluation) -> None:
+    async with Runtime(evaluation.task.settings.lanes) as runtime:
+        await runtime._run(evaluation)
+
+
+def block_on(work: Callable[[], Awaitable[T]], tick: Callable[[], None] = lambda: None) -> T:
+    """Run `work` on an event loop in another thread. Ctrl-C cancels it and lets it clean up."""
+    with start_blocking_portal() as portal:
+        future = portal.start_task_soon(work)
+        while not wait([future], timeout=0.2).done:
+            tick()
+        return future.result()
+
+
+async def _result_of(task: Task, run: Callable[[Evaluation], Awaitable[None]]) -> Result:
+    records: list[Record] = []
+    ledger = Ledger(task, records.append)
+    await run(Evaluation(task, ledger))
+    assert ledger.summary is not None
+    return Result(in_plan_order(records), ledger.summary, ledger.path)
