@@ -9,6 +9,7 @@ from typing import Any
 from lanewise_lanes.causes import as_input_error
 
 DEFAULT_BATCH_SIZE = 16
+ANY_HORIZON = -1  # of a server that sends chunks without saying how long they are
 
 
 @dataclass(frozen=True)

@@ -11,14 +11,14 @@ from functools import partial
 from typing import Any, Callable
 
 from lanewise_lanes import names
-from lanewise_lanes.adapting import AdapterChain
+from lanewise_lanes.adapters.chain import AdapterChain
 from lanewise_lanes.agents import loading
 from lanewise_lanes.agents.runner import AgentRunner
 from lanewise_lanes.beacon import Beacon, Phase
 from lanewise_lanes.causes import USER_ERRORS, cause, cause_of
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.groups import Group
-from lanewise_lanes.job import DEFAULT_BATCH_SIZE, Job, unpickle
+from lanewise_lanes.job import ANY_HORIZON, DEFAULT_BATCH_SIZE, Job, unpickle
 from lanewise_lanes.link import Link
 from lanewise_lanes.stepper import Stepper
 from lanewise_lanes.threads import set_torch_grad
@@ -108,7 +108,7 @@ class Lane:
                 horizon=loading.declared(agent, "horizon"),
                 batch_size=job.batch_size or loading.declared(agent, "batch_size"),
             )
-        if job.execute and job.execute > (job.horizon or 1):
+        if job.execute and job.horizon != ANY_HORIZON and job.execute > (job.horizon or 1):
             has = f"a horizon of {job.horizon}" if job.horizon else "no horizon"
             raise InputError(f"--execute is {job.execute}, but the agent has {has}; lower it")
         batch_size = job.batch_size or DEFAULT_BATCH_SIZE

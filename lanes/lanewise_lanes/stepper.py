@@ -10,9 +10,9 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any, Callable
 
-from lanewise_lanes.adapting import AdapterChain, infer_space
+from lanewise_lanes.adapters.chain import AdapterChain, infer_space
 from lanewise_lanes.agents import columns
-from lanewise_lanes.agents.actions import check, check_chunk, check_quickly, from_chunk
+from lanewise_lanes.agents.actions import check, check_quickly, chunk_length, from_chunk
 from lanewise_lanes.agents.table import Table
 from lanewise_lanes.attempt import Attempt, as_reward, not_finite, pick
 from lanewise_lanes.beacon import PLACE, Beacon, Phase
@@ -39,7 +39,8 @@ class Stepper:
         beacon: Beacon,
         warn: Callable[[str], None],
     ) -> None:
-        assert job.slots and job.batch_size
+        assert job.slots
+        assert job.batch_size
         self.slots = Slots(job.slots, slice_, beacon, warn)
         self.groups = Groups(job.slots, job.batch_size, overlap=job.agent is None)
         self.lease: list[Grant] = []
@@ -101,14 +102,17 @@ class Stepper:
     def _play_chunks(
         self, group: Group, attempts: list[Attempt], chunks: Any, horizon: int
     ) -> None:
+        going = []
         for attempt, chunk in zip(attempts, chunks):
             try:
-                check_chunk(chunk, horizon)
+                going.append((attempt, chunk, chunk_length(chunk, horizon)))
             except Unusable as error:
                 self._fail(group, attempt, cause_of(error, "", "agent"))
-        for index in range(self._job.execute or horizon):
-            going = [(a, chunk) for a, chunk in zip(attempts, chunks) if a.row in group.attempts]
-            self._step(group, [a for a, _ in going], [from_chunk(c, index) for _, c in going])
+        index = 0
+        while going and index != self._job.execute:
+            self._step(group, [a for a, _, _ in going], [from_chunk(c, index) for _, c, _ in going])
+            index += 1
+            going = [(a, c, n) for a, c, n in going if index < n and a.row in group.attempts]
 
     def _step(self, group: Group, attempts: list[Attempt], actions: Any) -> None:
         attempts, actions, action_bytes = self._check(group, attempts, actions)

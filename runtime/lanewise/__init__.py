@@ -3,6 +3,7 @@
 These names, and those of `lanewise.adapters`, are the whole public interface.
 """
 
+from lanewise.connections.server import serve
 from lanewise.driver.registry import EpisodeRegistry
 from lanewise.results.reading import Result, load
 from lanewise.results.record import Record
@@ -22,4 +23,5 @@ __all__ = [
     "evaluate",
     "load",
     "run",
+    "serve",
 ]

@@ -128,7 +128,7 @@ class StoredRun:
         return sorted(records, key=lambda record: record.episode)
 
     async def _diagnose(self, runtime: Runtime, alone: list[Record], wrong: list[Record]) -> str:
-        """Change one thing at a time: first under an agent that is beyond doubt, then the user's."""
+        """Change one thing at a time: first under an agent beyond doubt, then the user's."""
         episodes = [record.episode for record in alone]
 
         async def differs(
@@ -141,8 +141,9 @@ class StoredRun:
             both = [record for record in baseline if record.episode in again]
             return bool(_differing(both, [again[record.episode] for record in both]))
 
-        blind = {"agent": "random", "agent_arg": None, "adapter": None, "execute": None}
-        blind["max_steps"] = max(record.steps for record in [*alone, *wrong]) or 1
+        longest = max(record.steps for record in [*alone, *wrong]) or 1
+        blind = {"agent": "random", "max_steps": longest}
+        blind.update(dict.fromkeys(["agent_arg", "adapter", "execute"]))
         blind_alone = await self._play(runtime, episodes, {**blind, **_ALONE_FRESH})
         if await differs(blind_alone, {**blind, **_ALONE_FRESH}):
             return IGNORES_SEED

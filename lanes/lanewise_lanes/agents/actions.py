@@ -12,6 +12,7 @@ import numpy as np
 
 from lanewise_lanes.causes import Unusable
 from lanewise_lanes.digest import discrete_bytes, wide_dtype
+from lanewise_lanes.job import ANY_HORIZON
 from lanewise_lanes.wire.messages import Space
 from lanewise_lanes.wire.spaces import STACKED_KINDS
 
@@ -58,17 +59,16 @@ def check(space: Space, action: Any, where: str = "the action") -> Any:
     return action
 
 
-def check_chunk(chunk: Any, horizon: int) -> None:
+def chunk_length(chunk: Any, horizon: int) -> int:
     """A chunk has `horizon` actions along its first axis, or is a dict of such."""
     if isinstance(chunk, dict):
-        for part in chunk.values():
-            check_chunk(part, horizon)
-    elif (length := _length(chunk)) != horizon:
-        raise Unusable(
-            "action_shape",
-            f"agent returned {'a single value' if length is None else f'{length} actions'} for "
-            f"a row, but its horizon is {horizon}; return that many for each row",
-        )
+        return min((chunk_length(part, horizon) for part in chunk.values()), default=1)
+    length = _length(chunk)
+    if not length or horizon not in (length, ANY_HORIZON):
+        found = "a single value" if length is None else f"{length} actions"
+        wanted = "a chunk of actions" if horizon == ANY_HORIZON else f"its horizon of {horizon}"
+        raise Unusable("action_shape", f"agent returned {found} for a row; return {wanted}")
+    return length
 
 
 def from_chunk(chunk: Any, index: int) -> Any:

@@ -57,7 +57,7 @@ class Batch:
     @cached_property
     def first(self) -> NDArray[np.bool_]:
         """Whether this is an attempt's first observation. False in padding."""
-        return np.array(self._table.tickets, bool) & ~np.array(self._table.steps, bool)
+        return np.array([t and not s for t, s in zip(self._table.tickets, self._table.steps)], bool)
 
     @cached_property
     def episodes(self) -> NDArray[np.int64]:

@@ -96,6 +96,29 @@ def put(column: Any, rows: list[int], values: Any) -> None:
             put(part, rows, values[key])
 
 
+def join(parts: list[Any]) -> Any:
+    """Columns of one structure, end to end."""
+    first = parts[0]
+    if isinstance(first, np.ndarray):
+        return np.concatenate(parts)
+    if isinstance(first, list):
+        return [item for part in parts for item in part]
+    joined = {key: join([part[key] for part in parts]) for key, _ in _parts(first)}
+    return joined if isinstance(first, dict) else tuple(joined.values())
+
+
+def is_like(column: Any, values: Any, count: int) -> bool:
+    """Whether `values` could have been taken from `count` rows of `column`."""
+    if type(values) is not type(column):
+        return False
+    if isinstance(column, np.ndarray):
+        return bool(values.shape == (count, *column.shape[1:]) and values.dtype == column.dtype)
+    if isinstance(column, list):
+        return len(values) == count
+    own, given = dict(_parts(column)), dict(_parts(values))
+    return own.keys() == given.keys() and all(is_like(own[k], given[k], count) for k in own)
+
+
 def repeat(column: Any, source: int, rows: list[int]) -> None:
     """Copy one row into others."""
     if isinstance(column, np.ndarray):

@@ -63,17 +63,18 @@ class AgentRunner:
             result = self._agent.act(Batch(self._task, table, self.state))
             if type(result) is not np.ndarray and inspect.isawaitable(result):
                 return self._finish_batch(rows, table.size, result)
-            return [{"rows": rows, "actions": _split(result, rows, table.size, self._action_space)}]
+            return self._reply(result, rows, table.size)
         except USER_ERRORS as error:
             return [refuse(rows, cause_of(error, "agent_error", "agent"))]
 
     async def _finish_batch(self, rows: list[int], size: int, pending: Awaitable[Any]) -> Reply:
         try:
-            return [
-                {"rows": rows, "actions": _split(await pending, rows, size, self._action_space)}
-            ]
+            return self._reply(await pending, rows, size)
         except USER_ERRORS as error:
             return [refuse(rows, cause_of(error, "agent_error", "agent"))]
+
+    def _reply(self, result: Any, rows: list[int], size: int) -> Reply:
+        return [{"rows": rows, "actions": split_actions(result, rows, size, self._action_space)}]
 
     def _act_on_each(self, rows: list[int], observations: Any) -> Reply | Awaitable[Reply]:
         actions: dict[int, Any] = {}
@@ -107,18 +108,18 @@ class AgentRunner:
         return finish_all() if pending else reply()
 
 
-def _split(result: Any, rows: list[int], size: int, space: Space) -> Any:
+def split_actions(result: Any, rows: list[int], size: int, space: Space) -> Any:
     """A copy of the actions for `rows`: an array with a row axis, or a list."""
     parts = space.get("spaces")
     if isinstance(result, Mapping):
         known = parts if isinstance(parts, dict) else {}
         by_key = [
-            _split(column, rows, size, known.get(key, {"kind": "Other"}))
+            split_actions(column, rows, size, known.get(key, {"kind": "Other"}))
             for key, column in result.items()
         ]
         return [dict(zip(result, action)) for action in zip(*by_key)] or [{}] * len(rows)
     if isinstance(result, tuple) and space["kind"] == "Tuple" and len(result) == len(parts or ()):
-        return list(zip(*(_split(c, rows, size, p) for c, p in zip(result, parts or ()))))
+        return list(zip(*(split_actions(c, rows, size, p) for c, p in zip(result, parts or ()))))
     if type(result) is not np.ndarray and hasattr(result, "__array__"):
         result = to_numpy(result)
     is_array = isinstance(result, np.ndarray) and result.ndim > 0

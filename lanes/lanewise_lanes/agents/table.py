@@ -4,13 +4,18 @@ from __future__ import annotations
 
 from bisect import insort
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from lanewise_lanes.agents import columns
 from lanewise_lanes.causes import Unusable
 from lanewise_lanes.wire.messages import Rows, Space
+
+_ALWAYS_THERE: tuple[
+    Literal["tickets", "episodes", "seeds", "steps", "rewards", "observations"], ...
+]
+_ALWAYS_THERE = ("tickets", "episodes", "seeds", "steps", "rewards", "observations")
 
 
 class Table:
@@ -89,7 +94,7 @@ class Table:
         for part in parts:
             rows = part["rows"]
             self.rows += rows
-            for name in ("tickets", "episodes", "seeds", "steps", "rewards", "observations"):
+            for name in _ALWAYS_THERE:
                 columns.put(getattr(self, name), rows, part[name])
             if part["masks"] is not None:
                 if self.masks is None:
@@ -97,6 +102,24 @@ class Table:
                 self.masks[rows] = part["masks"]
             self.infos.update(zip(rows, part["infos"] or ()))
         self.rows.sort()
+
+
+def merge(parts: list[Rows]) -> Rows:
+    """The parts, end to end."""
+    if len(parts) == 1:
+        return parts[0]
+    merged: Any = {name: columns.join([part[name] for part in parts]) for name in _ALWAYS_THERE}
+    mask = next((part["masks"][0] for part in parts if part["masks"] is not None), None)
+    merged["masks"] = merged["infos"] = None
+    if mask is not None:
+        all_legal = [np.ones((len(part["rows"]), *mask.shape), bool) for part in parts]
+        merged["masks"] = np.concatenate(
+            [ones if p["masks"] is None else p["masks"] for p, ones in zip(parts, all_legal)]
+        )
+    if any(part["infos"] for part in parts):
+        merged["infos"] = [info for p in parts for info in p["infos"] or [{}] * len(p["rows"])]
+    merged["rows"] = [row for part in parts for row in part["rows"]]
+    return merged  # type: ignore[no-any-return]
 
 
 def select(rows: Rows, places: list[int]) -> Rows:

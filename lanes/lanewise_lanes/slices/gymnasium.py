@@ -63,7 +63,7 @@ class GymnasiumSlice:
     def step(self, slots: Sequence[int], actions: Sequence[Any]) -> Iterator[Step]:
         steps = self._steps
         # Unlike a generator, `map` goes on after an exception.
-        return map(lambda slot, action: steps[slot](action), slots, actions)  # noqa: C417
+        return map(lambda slot, action: steps[slot](action), slots, actions)
 
     def remark(self, slot: int, total_reward: float, steps: int, last: Step) -> str | None:
         if self._monitor is None:
@@ -104,7 +104,7 @@ def _mask_reader(env: Any, observation: Any) -> Callable[[Any], Any] | None:
     for layer in _layers(env):
         method = getattr(layer, "action_masks", None)
         if callable(method):
-            return lambda _: method()  # noqa: B023
+            return lambda _: method()
     return None
 
 

@@ -61,7 +61,7 @@ def _check_is_env(env: Any, what: str) -> None:
         name for name in ("reset", "step", "observation_space", "action_space")
         if not hasattr(env, name)
     ]  # fmt: skip
-    if missing or hasattr(env, "num_envs") and hasattr(env, "single_action_space"):
+    if missing or (hasattr(env, "num_envs") and hasattr(env, "single_action_space")):
         lack = f"has no {missing[0]}" if missing else "is a vector of environments"
         raise InputError(
             f"{what} returned a {type(env).__name__}, which {lack}; "

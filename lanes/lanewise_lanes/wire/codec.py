@@ -73,10 +73,10 @@ def decode(frames: Sequence[Any]) -> Any:
             if frame not in unused:
                 raise WireError("an array names a frame that is missing or already used")
             unused.remove(frame)
-            return _array(dtype, shape, frames[frame])
+            return array_over(dtype, shape, frames[frame])
         if code == _SCALAR:
             dtype, raw = _unpack_small(data)
-            return _array(dtype, [], raw)[()]
+            return array_over(dtype, [], raw)[()]
         if code in (_TUPLE, _GRAPH):
             return _TUPLE_MARK if code == _TUPLE else _GRAPH_MARK
         raise WireError(f"unknown extension type {code}")
@@ -93,14 +93,10 @@ def decode(frames: Sequence[Any]) -> Any:
         raise WireError(f"malformed message: {error}") from None
 
 
-def check_header(header: Any) -> None:
+def check_msgpack(packed: Any) -> None:
     """Refuse msgpack that is too large, too deep or cut short, without decoding it."""
-    if len(header) > HEADER_BYTES:
+    if len(packed) > HEADER_BYTES:
         raise WireError(f"a message may hold {HEADER_BYTES >> 20} MiB of msgpack at most")
-    check_nesting(header)
-
-
-def check_nesting(packed: Any) -> None:
     size = len(_USE_UP_STACK) + len(packed)
     parser = msgpack.Unpacker(max_buffer_size=size, read_size=size)
     parser.feed(_USE_UP_STACK)
@@ -118,7 +114,7 @@ def _check_limits(frames: Sequence[Any]) -> None:
         raise WireError("malformed message: it is empty")
     if sum(map(len, frames)) > MESSAGE_BYTES:
         raise WireError(f"a message may hold {MESSAGE_BYTES >> 30} GiB at most")
-    check_header(frames[0])
+    check_msgpack(frames[0])
 
 
 def _unpack_small(data: bytes) -> Any:
@@ -127,7 +123,7 @@ def _unpack_small(data: bytes) -> Any:
     return msgpack.unpackb(data)
 
 
-def _array(dtype_name: Any, shape: Any, buffer: Any) -> Any:
+def array_over(dtype_name: Any, shape: Any, buffer: Any) -> Any:
     """An array over `buffer`, once its dtype is known to be numeric and its shape to fit."""
     dtype = _DTYPES.get(dtype_name)
     if dtype is None:

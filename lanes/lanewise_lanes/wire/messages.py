@@ -20,7 +20,7 @@ A ticket is a number that the scheduler gives to one attempt and never gives aga
 
 from __future__ import annotations
 
-from typing import Any, Literal, TypedDict, Union
+from typing import Any, Literal, TypedDict, Union, final
 
 Space = dict[str, Any]
 
@@ -81,6 +81,7 @@ class Rows(TypedDict):
     infos: list[dict[str, Any]] | None
 
 
+@final
 class Acted(TypedDict):
     """One action for each of `rows`, as an array or a list."""
 
@@ -88,6 +89,7 @@ class Acted(TypedDict):
     actions: Any
 
 
+@final
 class Refused(TypedDict):
     """The agent has no action for `rows`."""
 

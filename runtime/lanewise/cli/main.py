@@ -16,9 +16,12 @@ from lanewise.cli import terminal
 from lanewise.cli.flags import flags_of
 from lanewise.cli.progress import progress
 from lanewise.cli.tables import print_summary
+from lanewise.connections import server
+from lanewise.connections.keys import make_keys
 from lanewise.driver.evaluation import Evaluation
 from lanewise.driver.ledger import Ledger, describe_fault
-from lanewise.plan.settings import Settings
+from lanewise.plan.options import checked
+from lanewise.plan.settings import ServerSettings, Settings
 from lanewise.plan.task import make_task
 from lanewise.results.reading import read_summary
 from lanewise.results.record import Record
@@ -134,6 +137,32 @@ def verify(folder: Path, sample: int, **options: Any) -> None:
             file=results,
         )
         sys.exit(terminal.CHECK_FAILED)
+
+
+@main.command()
+@click.argument("agent")
+@click.option(
+    "--bind",
+    default=server.DEFAULT_ADDRESS,
+    show_default=True,
+    metavar="ADDRESS",
+    help="tcp://HOST:PORT or ipc://PATH. A port of 0 picks a free one.",
+)
+@flags_of(ServerSettings)
+def serve(agent: str, bind: str, **options: Any) -> None:
+    """Offer an agent to `lanewise run --agent ADDRESS`, until stopped."""
+    with terminal.command():
+        terminal.use_threads(checked(ServerSettings, options).threads)
+        block_on(partial(server.serve, agent, bind, **options))
+
+
+@main.command()
+@click.argument("name", default="lanewise", type=click.Path(path_type=Path))
+def keygen(name: Path) -> None:
+    """Write a key pair: NAME.key to hand out, and NAME.key_secret to keep."""
+    with terminal.command() as results:
+        public, secret = make_keys(name)
+        print(f"Public key: {public}\nSecret key: {secret}", file=results)
 
 
 def _open(folder: Path, options: dict[str, Any]) -> StoredRun:

@@ -96,8 +96,10 @@ def _for_rows(reply: Reply, wanted: set[int]) -> Reply:
     for part in reply:
         places = [place for place, row in enumerate(part["rows"]) if row in wanted]
         rows = take(part["rows"], places)
-        if rows and "cause" in part:
+        if not rows:
+            continue
+        if "cause" in part:
             own.append({"rows": rows, "cause": part["cause"], "blame": part["blame"]})
-        elif rows:
+        else:
             own.append({"rows": rows, "actions": take(part["actions"], places)})
     return own

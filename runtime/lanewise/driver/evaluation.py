@@ -19,8 +19,8 @@ from lanewise.driver.placement import Reached, placed_agent
 from lanewise.driver.scheduler import Scheduler
 from lanewise.plan.experiment import task_entry
 from lanewise.plan.task import Task
-from lanewise_lanes.errors import InputError, RunError
 from lanewise.task_groups import unwrapped
+from lanewise_lanes.errors import InputError, RunError
 from lanewise_lanes.job import DEFAULT_BATCH_SIZE, Job
 from lanewise_lanes.names import file_sha256
 

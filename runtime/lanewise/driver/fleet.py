@@ -56,7 +56,7 @@ class Fleet:
 
     @asynccontextmanager
     async def place(self, at_once: bool) -> AsyncIterator[None]:
-        """The right to one lane. Each evaluation takes its first `at_once`, so that none starves."""
+        """The right to one lane. Each evaluation takes its first `at_once`, so none starves."""
         while not at_once and self._places_taken >= self.size:
             await self._place_freed.wait()
         self._places_taken += 1

@@ -32,7 +32,7 @@ _TAIL_CHARACTERS, _TAIL_LINES = 4_000, 20
 
 
 def start_python(module: str, *arguments: Any, **popen: Any) -> subprocess.Popen[bytes]:
-    """Call `module.main(*arguments)` in a new interpreter, out of reach of the terminal's Ctrl-C."""
+    """Call `module.main(*arguments)` in a new interpreter, which the terminal's Ctrl-C misses."""
     root = str(Path(lanewise_lanes.__file__).parent.parent)
     # The working folder is left off the path until a job needs it, lest it shadow our imports.
     code = (

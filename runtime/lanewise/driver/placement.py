@@ -10,9 +10,9 @@ from typing import Any
 
 import anyio
 
-from lanewise.connections.addresses import connector_for
 from lanewise.connections.interface import Connector, Traits
 from lanewise.connections.local import LocalAgent, shared_agent
+from lanewise.connections.schemes import connector_for
 from lanewise.plan.task import Task, copy_for_lanes, placement_of
 from lanewise_lanes.agents import loading
 from lanewise_lanes.errors import RunError

@@ -7,8 +7,10 @@ from typing import Any
 
 from lanewise.plan.identity import holds_object, sha256_of, short_name, stored
 from lanewise.plan.seeds import SeedList
+from lanewise.plan.settings import AgentSettings
 from lanewise.plan.task import Task
 from lanewise_lanes.agents.loading import is_checkpoint
+from lanewise_lanes.names import file_sha256
 
 Entry = dict[str, Any]
 
@@ -90,3 +92,18 @@ def _identity(entry: Entry) -> Entry:
 
 def _without_folder(name: Any) -> Any:
     return short_name(name) if isinstance(name, str) else name
+
+
+def agent_identity(agent: Any, settings: AgentSettings, files: Mapping[str, str]) -> str | None:
+    """What a server says its agent is. A live object has nothing to show, but an `agent_id`."""
+    if settings.agent_id or not isinstance(agent, str):
+        return settings.agent_id
+    entry = {
+        "agent": agent,
+        "agent_id": None,
+        "agent_arg": stored(settings.agent_arg),
+        "threads": settings.threads,
+        "wrapper": [],
+        "sha256": {role: file_sha256(path) for role, path in files.items()},
+    }
+    return config_hash([entry])

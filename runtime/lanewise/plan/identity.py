@@ -30,8 +30,8 @@ def short_name(thing: Any) -> str:
         return f"{os.path.basename(place)}:{name}" if place else thing
     if isinstance(thing, functools.partial):
         return short_name(thing.func)
-    name = getattr(getattr(thing, "spec", thing), "id", None) or getattr(thing, "__name__", None)
-    return name.strip("<>") if isinstance(name, str) else type(thing).__name__
+    own = getattr(getattr(thing, "spec", thing), "id", None) or getattr(thing, "__name__", None)
+    return own.strip("<>") if isinstance(own, str) else type(thing).__name__
 
 
 def stored(value: Any) -> Any:
@@ -86,7 +86,7 @@ def _description(value: Any) -> Any:
     if hasattr(value, "__array__"):
         return sha256_of(repr(plain(value, repr).tolist())) if value.shape else repr(value.item())
     if not (inspect.isfunction(value) or inspect.isclass(value)):
-        own_repr = type(value).__repr__ is not object.__repr__
+        own_repr = repr(value) != object.__repr__(value)
         return without_addresses(repr(value))[:200] if own_repr else short_name(value)
     # Two lambdas have one name, so the constants in a function and around it count too.
     constants: list[Any] = []

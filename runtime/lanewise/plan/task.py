@@ -101,6 +101,8 @@ def _addresses(agent: Any, settings: Settings) -> tuple[str, ...]:
         if several:
             raise InputError("several agents must all be addresses, of replicas of one agent")
         return ()
+    if settings.agent_arg:
+        raise InputError("--agent-arg cannot reach a served agent; give it to the server")
     if settings.placement == "lane":
         raise InputError(
             "an agent behind a socket cannot be placed in lanes; leave --placement out"

@@ -19,13 +19,38 @@ def mean_with_interval(values: NDArray[np.float64]) -> dict[str, Any]:
     count = len(values)
     if count < 2:
         return {"mean": float(values[0]) if count else None, "std": None, "ci95": None}
-    from scipy.special import stdtrit  # slow to import, so not before it is needed
-
     with np.errstate(over="ignore", invalid="ignore"):
         mean, std = float(values.mean()), float(values.std(ddof=1))
-    half = float(stdtrit(count - 1, 0.975)) * std / math.sqrt(count)
+    half = t_quantile(count - 1) * std / math.sqrt(count)
     interval = [mean - half, mean + half] if math.isfinite(half) else None
     return {"mean": json_safe(mean), "std": json_safe(std), "ci95": interval}
+
+
+def t_quantile(freedom: int) -> float:
+    """The 97.5% point of Student's t. SciPy has it, but takes a third of a short run to import."""
+    if freedom > 1000:  # the Cornish-Fisher expansion, good to 1e-11 from here
+        terms = [
+            (_Z**3 + _Z) / 4,
+            (5 * _Z**5 + 16 * _Z**3 + 3 * _Z) / 96,
+            (3 * _Z**7 + 19 * _Z**5 + 17 * _Z**3 - 15 * _Z) / 384,
+        ]
+        return _Z + sum(term / freedom**power for power, term in enumerate(terms, 1))
+    # With t = sqrt(freedom) * tan(angle), the angle's density is a power of its cosine.
+    low, high = 0.0, math.pi / 2
+    for _ in range(60):
+        angle = (low + high) / 2
+        low, high = (angle, high) if _share_within(angle, freedom - 1) < 0.95 else (low, angle)
+    return math.sqrt(freedom) * math.tan(low)
+
+
+def _share_within(angle: float, power: int) -> float:
+    """The integral of cos**power up to `angle`, over that up to a right angle."""
+    sine, cosine = math.sin(angle), math.cos(angle)
+    part, whole = (sine, 1.0) if power % 2 else (angle, math.pi / 2)
+    for n in range(2 + power % 2, power + 1, 2):
+        part = (cosine ** (n - 1) * sine + (n - 1) * part) / n
+        whole *= (n - 1) / n
+    return part / whole
 
 
 def wilson_interval(successes: int, count: int) -> list[float]:

@@ -43,14 +43,15 @@ class Checkpoint:
             if not _fits(own, given):
                 raise InputError(
                     f"{self._name} was trained for {what} of {_outline(own)}, but the environment "
-                    f"has {_outline(given)}; use the environment and wrappers that it was trained on"
+                    f"has {_outline(given)}; use the environment and wrappers of its training"
                 )
         for key, moments in self._moments().items():
             space = observation_space if key is None else observation_space[key]
             if moments.mean.shape != space.shape:
                 raise InputError(
-                    f"the VecNormalize statistics have shape {moments.mean.shape}, but observations "
-                    f"have {space.shape}; give --agent-arg vecnormalize=PATH, or =false for none"
+                    f"the VecNormalize statistics have shape {moments.mean.shape}, but "
+                    f"observations have {space.shape}; give --agent-arg vecnormalize=PATH, or "
+                    "=false for none"
                 )
 
     def act(self, batch: Batch) -> Any:

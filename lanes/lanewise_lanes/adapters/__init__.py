@@ -1,0 +1,1 @@
+"""Map observations to what a policy expects, and its actions back."""
