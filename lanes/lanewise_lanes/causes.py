@@ -8,6 +8,7 @@ import re
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import FrameType
 
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.wire.messages import Cause
@@ -74,6 +75,13 @@ def user_traceback(error: BaseException) -> str:
         link.stack[:] = filter(_is_users, link.stack)
         link = link.__cause__ or link.__context__
     return "".join(whole.format()).rstrip()
+
+
+def user_stack(frame: FrameType | None) -> str:
+    """Where a thread is in the user's code, which Lanewise's `agents` called."""
+    frames = traceback.extract_stack(frame) if frame else []
+    ours = [place for place, each in enumerate(frames) if each.filename.startswith(_OUR_FOLDER)]
+    return "".join(traceback.format_list(frames[ours[-1] + 1 :] if ours else []))
 
 
 @contextmanager

@@ -20,6 +20,7 @@ class RunError(LanewiseError):
 
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence that names the nearest known names, or nothing."""
-    by_lower = {each.lower(): each for each in known}
-    near = difflib.get_close_matches(name.lower(), by_lower, n=3)
-    return f" Did you mean {' or '.join(by_lower[each] for each in near)}?" if near else ""
+    names = sorted(known)
+    closest = difflib.get_close_matches(name.lower(), {each.lower() for each in names}, n=3)
+    near = [each for lower in closest for each in names if each.lower() == lower]
+    return f" Did you mean {' or '.join(near)}?" if near else ""

@@ -23,7 +23,7 @@ NESTING = 32
 _ARRAY, _SCALAR, _TUPLE, _GRAPH = 1, 2, 3, 4
 _TUPLE_MARK = msgpack.ExtType(_TUPLE, b"")
 _GRAPH_MARK = msgpack.ExtType(_GRAPH, b"")
-_DTYPES = {np.dtype(code).str: np.dtype(code) for code in "?bhiqBHIQefdFD"}
+_DTYPES = {np.dtype(code).str: np.dtype(np.dtype(code).name) for code in "?bhiqBHIQefdFD"}
 
 # msgpack's parser has a fixed stack of 1,024 levels and no setting for it. With all but NESTING
 # of them used up by one-element arrays, it finds a deeper header without building anything.

@@ -5,11 +5,12 @@ from __future__ import annotations
 import asyncio
 import sys
 import threading
-import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any, TypeVar
+
+from lanewise_lanes.causes import user_stack
 
 T = TypeVar("T")
 
@@ -30,8 +31,7 @@ class AgentThread:
         return await future
 
     def stack(self) -> str:
-        frame = sys._current_frames().get(self._thread.ident or 0)
-        return "".join(traceback.format_stack(frame)) if frame else ""
+        return user_stack(sys._current_frames().get(self._thread.ident or 0))
 
     def close(self) -> None:
         """The thread ends when its call does."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, closing, contextmanager
 from functools import partial
 from typing import Any
 
@@ -14,6 +14,7 @@ from lanewise.connections.agent_thread import AgentThread
 from lanewise.connections.interface import Connection, Introduction, Traits
 from lanewise.plan.identity import short_name
 from lanewise_lanes.agents import loading
+from lanewise_lanes.agents.batch import AttemptState
 from lanewise_lanes.agents.columns import UNSTACKED
 from lanewise_lanes.agents.runner import AgentRunner, is_per_observation, refuse, timeout_cause
 from lanewise_lanes.agents.table import Table
@@ -72,8 +73,9 @@ class LocalAgent:
         self, introduction: Introduction, expected: Traits
     ) -> AsyncIterator[Connection]:
         connection = LocalConnection(self, introduction)
-        await connection.open()
-        yield connection
+        with closing(connection):
+            await connection.open()
+            yield connection
 
 
 @contextmanager
@@ -134,6 +136,10 @@ class LocalConnection:
         self._ended += tickets
         while self._ended and not self._acting:
             self._runner.state.forget(self._ended.pop())
+
+    def close(self) -> None:
+        """Free all attempts' state now. It may be large, and the collector slow to come."""
+        self._runner.state = AttemptState()
 
     async def _call(self) -> Reply:
         if self._local.set_up_for != self._spaces_key:

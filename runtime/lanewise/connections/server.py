@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import uuid
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
@@ -135,7 +136,7 @@ class _Server:
 
     async def _serve_session(self, client: bytes, session: _Session, hello: Message) -> None:
         connection = session.connection
-        with session.scope, session.put, session.calls:
+        with session.scope, session.put, session.calls, closing(connection):
             try:
                 await connection.open()
             except Exception as error:  # the agent's, or Gymnasium's about a senseless space

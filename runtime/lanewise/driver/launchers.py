@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import os
+import selectors
 import signal
 import subprocess
 import sys
@@ -29,6 +30,7 @@ from lanewise_lanes.wire.codec import decode, encode
 from lanewise_lanes.wire.messages import FromLane, ToLane
 
 _TAIL_CHARACTERS, _TAIL_LINES = 4_000, 20
+_CHUNK_BYTES = 1 << 16
 
 
 def start_python(module: str, *arguments: Any, **popen: Any) -> subprocess.Popen[bytes]:
@@ -180,9 +182,20 @@ class ProcessLane(LaneHandle):
 
     def _forward(self, pipe: IO[bytes]) -> None:
         with pipe:
-            chunks = iter(lambda: pipe.read(1 << 16), b"")
+            chunks = iter(lambda: _read_lines(pipe), b"")
             for text in codecs.iterdecode(chunks, "utf-8", "replace"):
                 self._tail = (self._tail + text)[-_TAIL_CHARACTERS:]
                 with suppress(OSError, ValueError):  # stderr was closed
                     sys.stderr.write(text)
                     sys.stderr.flush()
+
+
+def _read_lines(pipe: IO[bytes]) -> bytes:
+    """Up to a line's end if that comes soon, so that two lanes' lines are not mixed."""
+    chunk = more = pipe.read(_CHUNK_BYTES)
+    while more and len(chunk) < _CHUNK_BYTES and not chunk.endswith((b"\n", b"\r")):
+        with selectors.PollSelector() as selector:
+            selector.register(pipe, selectors.EVENT_READ)
+            more = pipe.read(_CHUNK_BYTES) if selector.select(0.1) else b""
+        chunk += more
+    return chunk

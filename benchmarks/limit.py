@@ -1,0 +1,57 @@
+"""What the cores can do with no runtime: on each, a plain loop over 16 environments."""
+
+import multiprocessing
+import time
+from concurrent.futures import ProcessPoolExecutor
+
+from gymnasium import spaces
+from gymnasium.vector.utils import create_empty_array
+
+from benchmarks.workloads import Accelerator
+from lanewise.driver.cores import usable_cores
+from lanewise.plan.seeds import derived_seed
+
+ENVIRONMENTS = 16
+
+
+def limit(workload):
+    """Steps a second. An accelerator's wait is taken out."""
+    cores, context = usable_cores(), multiprocessing.get_context("spawn")
+    policy = Accelerator(0) if isinstance(workload.policy, Accelerator) else workload.policy
+    seeds = [derived_seed(0, episode) for episode in range(workload.episodes)]
+    with context.Manager() as shared, ProcessPoolExecutor(cores, context) as pool:
+        built = shared.Barrier(cores)
+        loops = [
+            pool.submit(_loop, workload.make, policy, seeds[core::cores], built)
+            for core in range(cores)
+        ]
+        steps, seconds = zip(*[loop.result() for loop in loops], strict=True)
+    return sum(steps) / max(seconds)
+
+
+def _loop(make, policy, seeds, built):
+    envs = dict(enumerate(make() for _ in seeds[:ENVIRONMENTS]))
+    batch = create_empty_array(envs[0].observation_space, ENVIRONMENTS)
+
+    def write_parts(row, observation):
+        for name, column in batch.items():
+            column[row] = observation[name]
+
+    write = write_parts if isinstance(envs[0].observation_space, spaces.Dict) else batch.__setitem__
+    built.wait()
+    started, steps = time.perf_counter(), 0
+    for row, env in envs.items():
+        write(row, env.reset(seed=seeds.pop())[0])
+    while envs:
+        actions = policy.actions(batch)
+        actions = actions.tolist() if actions.ndim == 1 else actions  # ints step faster
+        steps += len(envs)
+        for row, env in list(envs.items()):
+            observation, _, terminated, truncated, _ = env.step(actions[row])
+            if terminated or truncated:
+                if not seeds:
+                    del envs[row]
+                    continue
+                observation, _ = env.reset(seed=seeds.pop())
+            write(row, observation)
+    return steps, time.perf_counter() - started

@@ -1,0 +1,1 @@
+"""Environments, agents and tools that the tests share."""

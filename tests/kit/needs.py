@@ -1,0 +1,18 @@
+"""Skip a test that needs what is not there. With LANEWISE_ALL_EXTRAS set, no extra may be absent."""
+
+import importlib.util
+import os
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+ZOO = ROOT.parent / "shared" / "zoo"
+
+needs_zoo = pytest.mark.skipif(not ZOO.is_dir(), reason="the zoo is not in ../shared")
+
+
+def needs(*modules):
+    missing = [name for name in modules if importlib.util.find_spec(name) is None]
+    may_skip = not os.environ.get("LANEWISE_ALL_EXTRAS")
+    return pytest.mark.skipif(bool(missing) and may_skip, reason=f"needs {', '.join(missing)}")

@@ -1,0 +1,99 @@
+"""Run the real command, and wait on what its processes do."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack
+
+import psutil
+
+import lanewise
+import lanewise_lanes
+from tests.kit.needs import ROOT
+
+
+class Doorbell(ExitStack):
+    """A pipe that an environment or agent in any process can `ring`."""
+
+    def __init__(self, path):
+        super().__init__()
+        self.path = str(path)
+        os.mkfifo(path)
+        self._pipe = self.enter_context(os.fdopen(os.open(path, os.O_RDWR)))
+
+    def wait(self):
+        """The process ids that came with the next ring."""
+        return [int(word) for word in self._pipe.readline().split()]
+
+
+class Commands(ExitStack):
+    """Runs commands in `folder`, with a TMPDIR of their own. `words` is split as a shell would."""
+
+    def __init__(self, folder):
+        super().__init__()
+        self.folder = folder
+        self.temporary = self.enter_context(tempfile.TemporaryDirectory())
+        self.variables = {**os.environ, "PYTHONPATH": str(ROOT), "TMPDIR": self.temporary}
+
+    def python(self, *arguments, before=(), **popen):
+        process = subprocess.Popen(
+            [*before, sys.executable, *map(str, arguments)],
+            **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **popen},
+            cwd=self.folder,
+            env=self.variables,
+            text=True,
+        )
+        self.enter_context(process)
+        self.callback(process.kill)
+        return process
+
+    def start(self, words, **popen):
+        return self.python("-m", "lanewise", *shlex.split(words), **popen)
+
+    def __call__(self, words, status=0, **popen):
+        return finish(self.start(words, **popen), status)
+
+    def serve(self, words, **popen):
+        """The server's process and its address, once it has loaded its agent."""
+        process = self.start(f"serve {words}", **popen)
+        return process, read_until(process.stderr, r"serving .* at (\S+)")[1]
+
+
+def finish(process, status=0):
+    stdout, stderr = process.communicate()
+    assert process.returncode == status, stderr
+    assert not shows_our_frames(stderr), stderr
+    return subprocess.CompletedProcess(process.args, status, stdout, stderr)
+
+
+def shows_our_frames(text):
+    return any(f'File "{package.__path__[0]}' in text for package in (lanewise, lanewise_lanes))
+
+
+def read_until(stream, pattern):
+    lines = []
+    for line in stream:
+        lines.append(line)
+        if found := re.search(pattern, line):
+            return found
+    raise AssertionError(f"no {pattern!r} in:\n{''.join(lines)}")
+
+
+def survivors(pids, seconds=5):
+    """Those that still run after `seconds`. A zombie has ended, whenever init may reap it."""
+    processes = [psutil.Process(pid) for pid in pids if psutil.pid_exists(pid)]
+    for _ in range(seconds * 20):
+        processes = [each for each in psutil.wait_procs(processes, 0.05)[1] if _runs(each)]
+        if not processes:
+            break
+    return processes
+
+
+def _runs(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

@@ -1,0 +1,55 @@
+import gymnasium
+import numpy as np
+import pytest
+
+import lanewise
+from tests.kit.needs import needs
+from tests.kit.oracle import answers, outcome, plain_loop
+
+pytestmark = needs("onnx", "onnxruntime")
+
+SCORES = np.array([[0, 0], [0, 0], [-1, 1], [0, 0]], np.float32)
+
+
+def linear_model(path, weights, rows):
+    from onnx import TensorProto, helper, numpy_helper, save
+
+    inputs, outputs = weights.shape
+    graph = helper.make_graph(
+        [helper.make_node("MatMul", ["observation", "weights"], ["action"])],
+        "linear",
+        [helper.make_tensor_value_info("observation", TensorProto.FLOAT, [rows, inputs])],
+        [helper.make_tensor_value_info("action", TensorProto.FLOAT, [rows, outputs])],
+        [numpy_helper.from_array(weights, "weights")],
+    )
+    save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8), path)
+    return path
+
+
+@pytest.mark.parametrize(("rows", "batch_size"), [("free", 16), (1, 16), (6, 6)])
+async def test_the_batch_axis_may_be_free_or_fixed(runtime, tmp_path, rows, batch_size):
+    path = linear_model(tmp_path / "model.onnx", SCORES, rows)
+    result = await runtime.evaluate("CartPole-v1", path, episodes=20)
+    env = gymnasium.make("CartPole-v1")
+    assert list(map(outcome, result.episodes)) == [
+        plain_loop(env, lambda seen: int(seen[2] > 0), record.seed) for record in result.episodes
+    ]
+    assert result.summary["batches"]["size"] == batch_size
+
+
+async def test_continuous_actions_are_clipped_to_their_box(runtime, tmp_path):
+    path = linear_model(tmp_path / "model.onnx", np.array([[0], [0], [8]], np.float32), "free")
+    model, function = [
+        await runtime.evaluate("Pendulum-v1", agent, episodes=3, max_steps=30)
+        for agent in (path, lambda seen: np.clip(seen[2:] * 8, -2, 2))
+    ]
+    assert answers(model) == answers(function)
+
+
+async def test_a_model_that_does_not_fit_is_bad_input(runtime, tmp_path):
+    path = linear_model(tmp_path / "model.onnx", SCORES, "free")
+    with pytest.raises(lanewise.InputError, match=r"observations have shape \[6\]"):
+        await runtime.evaluate("Acrobot-v1", path)
+    path.write_text("version https://git-lfs.github.com/spec/v1\n")
+    with pytest.raises(lanewise.InputError, match="cannot be read as an ONNX model"):
+        await runtime.evaluate("Acrobot-v1", path)

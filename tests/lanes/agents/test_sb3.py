@@ -1,0 +1,112 @@
+import importlib
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import spaces
+from scipy import stats
+
+import lanewise
+from tests.kit import envs
+from tests.kit.needs import needs
+from tests.kit.oracle import answers, outcome, plain_loop
+
+pytestmark = needs("stable_baselines3", "sb3_contrib")
+
+
+def pendulum():
+    return gymnasium.make("Pendulum-v1", max_episode_steps=20)
+
+
+def cartpole():
+    return gymnasium.make("CartPole-v1")
+
+
+def untrained(name, env, path, policy="MlpPolicy", **keywords):
+    package, _, algorithm = name.rpartition(".")
+    cls = getattr(importlib.import_module(package or "stable_baselines3"), algorithm)
+    model = cls(policy, env, seed=0, device="cpu", **keywords)
+    model.save(path)
+    return model
+
+
+def own_policy(model, env):
+    """One episode's policy, through the model's own `predict`."""
+    state = None
+
+    def policy(observation):
+        nonlocal state
+        masks = {"action_masks": env.action_masks()} if hasattr(env, "action_masks") else {}
+        action, state = model.predict(observation, state, deterministic=True, **masks)
+        return action
+
+    return policy
+
+
+@pytest.mark.parametrize(
+    ("name", "make", "keywords"),
+    [
+        ("PPO", cartpole, {}),
+        ("PPO", pendulum, {"use_sde": True}),
+        ("A2C", lambda: envs.Masked("key"), {"policy": "MultiInputPolicy"}),
+        ("DQN", cartpole, {"buffer_size": 1}),
+        ("SAC", pendulum, {"buffer_size": 1}),
+        ("TD3", pendulum, {"buffer_size": 1}),
+        ("DDPG", pendulum, {"buffer_size": 1}),
+        ("sb3_contrib.TQC", pendulum, {"buffer_size": 1}),
+        ("sb3_contrib.QRDQN", cartpole, {"buffer_size": 1}),
+        ("sb3_contrib.MaskablePPO", envs.Masked, {}),
+        ("sb3_contrib.RecurrentPPO", pendulum, {"policy": "MlpLstmPolicy"}),
+    ],
+)
+async def test_a_checkpoint_plays_as_its_own_model_does(runtime, tmp_path, name, make, keywords):
+    path, env = tmp_path / "model.zip", make()
+    model = untrained(name, make(), path, **keywords)
+    alone = await runtime.evaluate(make, path, episodes=4, batch_size=1)
+    expected = [plain_loop(env, own_policy(model, env), r.seed) for r in alone.episodes]
+    assert list(map(outcome, alone.episodes)) == expected
+    sampled = {"episodes": 12, "batch_size": 4, "agent_arg": {"deterministic": False}}
+    one = await runtime.evaluate(make, path, **sampled)
+    other = await runtime.evaluate(make, path, slots=3, placement="driver", **sampled)
+    assert answers(one) == answers(other)
+    assert {record.status for record in one.episodes} == {"done"}
+
+
+async def test_samples_follow_the_policys_distribution(runtime, tmp_path):
+    def make():
+        return envs.Sampled(spaces.Discrete(1), spaces.Box(-9, 9, (1,)))
+
+    untrained("PPO", make(), tmp_path / "model.zip", policy_kwargs={"log_std_init": np.log(0.5)})
+    result = await runtime.evaluate(
+        make, tmp_path / "model.zip", agent_arg={"deterministic": False}, metrics=["action"]
+    )
+    actions = [record.metrics["action"][0] for record in result.episodes]
+    assert stats.kstest(actions, stats.norm(0, 0.5).cdf).pvalue > 0.01
+
+
+async def test_statistics_are_applied_as_vecnormalize_applies_them(runtime, tmp_path):
+    from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+
+    normalised = VecNormalize(DummyVecEnv([pendulum]), clip_obs=1.5)
+    normalised.obs_rms.update(np.random.default_rng(0).normal(0.3, 0.5, (50, 3)))
+    normalised.save(tmp_path / "elsewhere.pkl")
+    model = untrained("PPO", normalised, tmp_path / "model.zip")
+    arguments = {"vecnormalize": tmp_path / "elsewhere.pkl"}
+    result = await runtime.evaluate(
+        pendulum, tmp_path / "model.zip", agent_arg=arguments, episodes=3, batch_size=1
+    )
+
+    def policy(observation):
+        return model.predict(normalised.normalize_obs(observation), deterministic=True)[0]
+
+    assert [outcome(r) for r in result.episodes] == [
+        plain_loop(pendulum(), policy, r.seed) for r in result.episodes
+    ]
+
+
+async def test_a_cut_off_checkpoint_is_bad_input(runtime, tmp_path):
+    path = tmp_path / "model.zip"
+    untrained("PPO", cartpole(), path)
+    path.write_bytes(path.read_bytes()[:5000])
+    with pytest.raises(lanewise.InputError, match="not a whole Stable-Baselines3 checkpoint"):
+        await runtime.evaluate(cartpole, path)

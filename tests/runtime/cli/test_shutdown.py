@@ -1,0 +1,97 @@
+import json
+import os
+import signal
+
+import psutil
+import pytest
+
+import lanewise
+from tests.kit import envs
+from tests.kit.oracle import answers
+from tests.kit.processes import finish, survivors
+
+
+def hang_at_60(cli, doorbell):
+    return (
+        "run --env tests.kit.envs:Faulty --env-arg kind=spin --env-arg bad=[60] --env-arg folder=. "
+        f"--env-arg doorbell={doorbell.path} --agent tests.kit.agents:Samples --seeds 0-99 "
+        "--lanes 1 --slots 1"
+    )
+
+
+def family(process):
+    return [child.pid for child in psutil.Process(process.pid).children(recursive=True)]
+
+
+async def test_a_killed_driver_leaves_no_process_and_its_run_resumes(runtime, cli, doorbell):
+    command = hang_at_60(cli, doorbell) + " --out run"
+    driver = cli.start(command)
+    pids = doorbell.wait() + family(driver)
+    driver.kill()
+    assert not survivors(pids)
+    assert os.listdir(cli.temporary) == []
+    before = lanewise.load(cli.folder / "run").episodes
+    assert len(before) == 60
+    assert "60 of 100 are done" in cli(command).stderr
+    resumed = lanewise.load(cli.folder / "run")
+    assert resumed.episodes[:60] == before
+    clean = await runtime.evaluate(envs.Walk, "tests.kit.agents:Samples", seeds="0-99")
+    assert answers(resumed) == answers(clean)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_writes_a_partial_summary_and_says_how_to_resume(cli, doorbell, number):
+    driver = cli.start(hang_at_60(cli, doorbell))
+    pids = doorbell.wait() + family(driver)
+    driver.send_signal(number)
+    run = finish(driver, 128 + number)
+    assert not survivors(pids, seconds=1)
+    assert "Traceback" not in run.stderr
+    assert "Partial: 60 of 100" in run.stdout
+    (folder,) = (cli.folder / "runs").iterdir()
+    assert json.loads((folder / "summary.json").read_text())["partial"]
+    cli(run.stderr.partition("to resume, run: lanewise ")[2])
+    assert len(lanewise.load(folder).episodes) == 100
+
+
+def test_a_second_ctrl_c_ends_at_once(cli, doorbell):
+    os.mkfifo(cli.folder / "go")
+    (cli.folder / "sim.py").write_text(f"""
+from tests.kit.envs import HangsInClose, Held
+class Both(Held):
+    close = HangsInClose.close
+def make():
+    return Both([0], ".", {doorbell.path!r})
+""")
+    driver = cli.start("run --env sim.py:make --agent random --seeds 0 --out run")
+    doorbell.wait()
+    driver.send_signal(signal.SIGINT)
+    pids = doorbell.wait()  # from close()
+    driver.send_signal(signal.SIGINT)
+    assert finish(driver, 130).stdout == ""
+    assert not survivors(pids)
+
+
+def test_a_hanging_close_does_not_hold_up_the_exit(cli, doorbell):
+    run = cli(
+        f"run --env tests.kit.envs:HangsInClose --env-arg doorbell={doorbell.path} --agent random "
+        "--episodes 1"
+    )
+    assert "Mean reward" in run.stdout
+    assert not survivors(doorbell.wait(), seconds=1)
+
+
+def test_a_script_that_closes_nothing_exits_quietly(cli):
+    script = cli.folder / "script.py"
+    script.write_text("""
+import asyncio, lanewise, psutil
+async def main():
+    runtime = await lanewise.Runtime(lanes=1).__aenter__()
+    await runtime.evaluate("CartPole-v1", "random", episodes=2)
+    print(*[child.pid for child in psutil.Process().children()])
+asyncio.run(main())
+""")
+    run = finish(cli.python(script))
+    assert run.stderr == ""
+    assert not survivors(map(int, run.stdout.split()))
+    assert os.listdir(cli.temporary) == []

@@ -1,0 +1,54 @@
+import json
+
+import pytest
+
+from tests.kit.needs import needs
+
+ENVS, AGENTS = "tests.kit.envs", "tests.kit.agents"
+
+
+async def test_a_sound_run_verifies_and_replays(runtime, cli):
+    await runtime.evaluate("Pendulum-v1", f"{AGENTS}:NumpyNetwork", max_steps=9, out=cli.folder)
+    assert "All 8 episodes played again match" in cli("verify .").stdout
+    assert "The digest matches" in cli("replay . --episode 37").stdout
+    assert "episodes 0 to 99" in cli("replay . --episode 100", status=2).stderr
+    path = cli.folder / "episodes.jsonl"
+    records = [{**json.loads(line), "digest": "0"} for line in path.read_text().splitlines()]
+    path.write_text("".join(json.dumps(record) + "\n" for record in records))
+    assert "differs from the record" in cli("replay . --episode 37", status=3).stdout
+
+
+async def test_a_debugger_works_in_a_replay(runtime, cli):
+    source = cli.folder / "sim.py"
+    text = f"import os\nfrom {ENVS} import Walk\nclass Sim(Walk):\n    def close(self): PAUSE\n"
+    source.write_text(text.replace("PAUSE", "pass"))
+    await runtime.evaluate(f"{source}:Sim", "random", seeds=[77], out=cli.folder / "run")
+    source.write_text(text.replace("close(self): PAUSE", "observe(self): breakpoint(); 1 / 0"))
+    (cli.folder / "keys").write_text("p os.getpid(), self.seed\nc\n")
+    with (cli.folder / "keys").open() as keys:
+        process = cli.start("replay run --episode 0", stdin=keys)
+    _, stderr = process.communicate()
+    assert f"({process.pid}, 77)" in stderr
+    assert "the env file has changed" in stderr
+
+
+@pytest.mark.parametrize(
+    ("env", "agent", "settings", "finding"),
+    [
+        (f"{ENVS}:IgnoresSeed", "random", {}, "ignores its seed"),
+        (f"{ENVS}:Remembers", "random", {}, "keeps state across resets"),
+        (f"{ENVS}:UsesGlobalGenerator", "random", {}, "--slots 1"),
+        (f"{ENVS}:Walk", f"{AGENTS}:Unseeded", {}, "the agent is random"),
+        (f"{ENVS}:Walk", f"{AGENTS}:MixesRows", {}, "the agent mixes rows"),
+        pytest.param(
+            "BipedalWalker-v3",
+            "random",
+            {"fresh_env": False, "max_steps": 150, "slots": 2, "episodes": 24},
+            "--fresh-env",
+            marks=needs("Box2D"),
+        ),
+    ],
+)
+async def test_verify_names_the_cause(runtime, cli, env, agent, settings, finding):
+    await runtime.evaluate(env, agent, out=cli.folder, **settings)
+    assert finding in cli("verify .", status=3).stdout

@@ -1,0 +1,45 @@
+import json
+
+import gymnasium
+
+from tests.kit.needs import ROOT
+from tests.kit.oracle import outcome, plain_loop
+from tests.kit.processes import finish, read_until
+
+EXAMPLES = ROOT / "examples"
+
+
+def test_every_example_is_run_here():
+    names = {path.name for path in EXAMPLES.glob("*.py")}
+    assert names == {"adapter.py", "embedded.py", "swing_up.py", "tiny_server.py"}
+
+
+def mean_reward(cli, words):
+    summary = json.loads(cli(f"run --env Pendulum-v1 --episodes 20 --json {words}").stdout)
+    return summary["tasks"]["Pendulum-v1"]["total_reward"]["mean"]
+
+
+def test_swing_up_swings_up(cli):
+    assert mean_reward(cli, f"--agent {EXAMPLES}/swing_up.py:SwingUp") > -250  # random: -1,200
+
+
+def test_the_adapted_policy_swings_up(cli):
+    source = EXAMPLES / "adapter.py"
+    assert mean_reward(cli, f"--agent {source}:policy --adapter {source}:ADAPTER") > -250
+
+
+def test_embedded_tunes_and_streams(cli):
+    printed = finish(cli.python(EXAMPLES / "embedded.py")).stdout
+    assert (printed.count("damping"), printed.count("is a hard one")) == (3, 1)
+
+
+async def test_the_tiny_server_gives_a_plain_loops_outcomes(runtime, cli):
+    server = cli.python(EXAMPLES / "tiny_server.py", "tcp://127.0.0.1:*")
+    address = read_until(server.stderr, r"at (\S+)")[1]
+    result = await runtime.evaluate("CartPole-v1", address, episodes=4, max_steps=100)
+    env = gymnasium.make("CartPole-v1", max_episode_steps=100)
+    for record in result.episodes:
+        expected = plain_loop(env, lambda seen: int(seen @ [0.1, 0.5, 10, 2] > 0), record.seed)
+        assert outcome(record) == expected == (100, 100, False, True)
+    (failed,) = (await runtime.evaluate("Pendulum-v1", address, episodes=1)).episodes
+    assert "in act" in failed.fault.detail
