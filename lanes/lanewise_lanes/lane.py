@@ -20,6 +20,7 @@ from lanewise_lanes.errors import InputError
 from lanewise_lanes.groups import Group
 from lanewise_lanes.job import ANY_HORIZON, DEFAULT_BATCH_SIZE, Job, unpickle
 from lanewise_lanes.link import Link
+from lanewise_lanes.shared import Lender
 from lanewise_lanes.stepper import Stepper
 from lanewise_lanes.threads import set_torch_grad
 from lanewise_lanes.wire.codec import WireError
@@ -31,23 +32,28 @@ class _Stop(BaseException):
     """The driver ended the job."""
 
 
-def serve(link: Link, beacon_path: str, read_job: Callable[[int], Job]) -> None:
-    """Play one job after another, until the driver says to exit."""
+def serve(
+    link: Link, beacon_path: str, read_job: Callable[[int], Job], shared: int | None = None
+) -> None:
+    """Play one job after another, until the driver says to exit. `shared` is for a `Lender`."""
     with closing(link):
         while True:
             message = link.receive(partial(Beacon(beacon_path).note, Phase.WAITING))
             if message["type"] == "exit":
                 return
             if message["type"] == "start":
-                Lane(link, beacon_path).play(read_job(message["job"]))
+                job = read_job(message["job"])
+                with closing(Lender(shared if job.agent is None else None)) as lender:
+                    Lane(link, beacon_path, lender).play(job)
                 link.send({"type": "stopped"})
 
 
 class Lane:
     """A lane during one job."""
 
-    def __init__(self, link: Link, beacon_path: str) -> None:
+    def __init__(self, link: Link, beacon_path: str, lender: Lender) -> None:
         self._link = link
+        self._lender = lender
         self._beacon_path = beacon_path
         self._beacon = Beacon(beacon_path)
         self._runner: AgentRunner | None = None
@@ -116,7 +122,9 @@ class Lane:
         job = dataclasses.replace(job, batch_size=batch_size, slots=slots)
         self._adapted = adapter is not None
         self._beacon = Beacon(self._beacon_path, slots)
-        self._stepper = Stepper(job, self._slice, adapter, self._beacon, self._warn)
+        self._stepper = Stepper(
+            job, self._slice, adapter, self._beacon, self._warn, self._lender.allocate
+        )
         self._link.send({"type": "ready", "batch_size": batch_size, "slots": slots})
 
     def _start_episodes(self) -> None:
@@ -141,7 +149,7 @@ class Lane:
             reply = self._runner.act(group.table)
             self._answers.append((group, reply if type(reply) is list else self._wait_for(reply)))
             return
-        rows = group.table.extract()
+        rows = group.table.extract(self._lender.lend)
         try:
             self._link.send(
                 {"type": "ask", "group": group.number, "alone": group.alone, "rows": rows}

@@ -34,7 +34,7 @@ def job_path(folder: str, job: int) -> str:
     return os.path.join(folder, f"job-{job}.pickle")
 
 
-def main(folder: str, name: str, driver: int) -> None:
+def main(folder: str, name: str, driver: int, shared: int | None) -> None:
     files = LaneFiles(folder, name)
 
     def read_job(number: int) -> Job:
@@ -49,7 +49,10 @@ def main(folder: str, name: str, driver: int) -> None:
     stack = os.open(files.path("stack"), os.O_WRONLY | os.O_CREAT, 0o600)
     faulthandler.enable(stack, all_threads=False)
     faulthandler.register(STACK_SIGNAL, stack, all_threads=False)
+    if shared is not None:
+        os.set_inheritable(shared, False)
     try:
-        serve(Link(files.address, lambda: os.getppid() == driver), files.path("beacon"), read_job)
+        link = Link(files.address, lambda: os.getppid() == driver)
+        serve(link, files.path("beacon"), read_job, shared)
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)

@@ -38,6 +38,7 @@ class Stepper:
         adapter: AdapterChain | None,
         beacon: Beacon,
         warn: Callable[[str], None],
+        new_array: columns.NewArray,
     ) -> None:
         assert job.slots
         assert job.batch_size
@@ -53,6 +54,7 @@ class Stepper:
         self._adapter = adapter
         self._beacon = beacon
         self._warn = warn
+        self._new_array = new_array
         self._step_limit = sys.maxsize
         self._reads_empty_info = bool(job.info or adapter)
 
@@ -189,7 +191,7 @@ class Stepper:
         if not self.action_space:
             self._learn_task(observation)
         if not group.laid_out and not self._job.per_observation:
-            group.table.lay_out(self.observation_space)
+            group.table.lay_out(self.observation_space, self._new_array)
             group.laid_out = True
         columns.check_fit(group.table.observations, observation)
         group.table.write(row, observation)

@@ -1,4 +1,4 @@
-"""Skip a test that needs what is not there. With LANEWISE_ALL_EXTRAS set, no extra may be absent."""
+"""Skip a test that needs what is not there. With LANEWISE_ALL_EXTRAS set, it fails instead."""
 
 import importlib.util
 import os

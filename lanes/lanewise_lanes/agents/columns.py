@@ -1,13 +1,15 @@
 """Observations of many rows, in the structure of their space.
 
 A column is an array with a row axis, a list with an item for each row, or a dict or tuple of
-columns.
+columns. Rows on their way from one table to another may also be `Picked`.
 """
 
 from __future__ import annotations
 
 import copy
 import math
+import operator
+from dataclasses import dataclass
 from typing import Any, Callable
 
 import numpy as np
@@ -19,22 +21,39 @@ from lanewise_lanes.wire.values import plain
 
 UNSTACKED: Space = {"kind": "Other"}
 _ALIGNMENT = 64
+_WHOLE = operator.itemgetter(slice(None))
+
+NewArray = Callable[[tuple[int, ...], Any], Any]
 
 
-def allocate(space: Space, size: int) -> Any:
-    kind = space["kind"]
-    if kind == "Dict":
-        return {key: allocate(part, size) for key, part in space["spaces"].items()}
-    if kind == "Tuple":
-        return tuple(allocate(part, size) for part in space["spaces"])
-    if kind not in STACKED_KINDS:
-        return [None] * size
-    # Some BLAS kernels sum in another order when their input is aligned otherwise.
-    shape, dtype = (size, *space["shape"]), np.dtype(space["dtype"])
+@dataclass(frozen=True)
+class Picked:
+    """Some rows of a large array, which are not copied until they reach their place."""
+
+    array: Any
+    rows: list[int]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Any:
+    """Some BLAS kernels sum in another order when their input is aligned otherwise."""
     length = math.prod(shape) * dtype.itemsize
     memory = np.zeros(length + _ALIGNMENT, np.uint8)
     start = -memory.ctypes.data % _ALIGNMENT
     return memory[start : start + length].view(dtype).reshape(shape)
+
+
+def allocate(space: Space, size: int, new_array: NewArray = aligned_zeros) -> Any:
+    kind = space["kind"]
+    if kind == "Dict":
+        return {key: allocate(part, size, new_array) for key, part in space["spaces"].items()}
+    if kind == "Tuple":
+        return tuple(allocate(part, size, new_array) for part in space["spaces"])
+    if kind not in STACKED_KINDS:
+        return [None] * size
+    return new_array((size, *space["shape"]), np.dtype(space["dtype"]))
 
 
 def writer(column: Any) -> Callable[[int, Any], None]:
@@ -76,17 +95,26 @@ def check_fit(column: Any, value: Any, where: str = "the observation") -> None:
 
 
 def take(column: Any, rows: list[int]) -> Any:
-    return _map(column, lambda array: array[rows], lambda items: [items[row] for row in rows])
+    if isinstance(column, list):
+        return [column[row] for row in rows]
+    if isinstance(column, np.ndarray):
+        return column[rows]
+    if isinstance(column, Picked):
+        return Picked(column.array, take(column.rows, rows))
+    return map_leaves(column, lambda leaf: take(leaf, rows))
 
 
 def view(column: Any) -> Any:
     """The same data in new containers, which an agent may rearrange as it likes."""
-    return _map(column, np.ndarray.view, list.copy)
+    return map_leaves(column, _WHOLE)
 
 
 def put(column: Any, rows: list[int], values: Any) -> None:
     """The reverse of `take`."""
-    if isinstance(column, np.ndarray):
+    if isinstance(values, Picked):
+        for row, source in zip(rows, values.rows):
+            column[row] = values.array[source]
+    elif isinstance(column, np.ndarray):
         column[rows] = values
     elif isinstance(column, list):
         for row, value in zip(rows, values):
@@ -96,15 +124,21 @@ def put(column: Any, rows: list[int], values: Any) -> None:
             put(part, rows, values[key])
 
 
-def join(parts: list[Any]) -> Any:
-    """Columns of one structure, end to end."""
+def join(parts: list[Any], room: Any) -> Any:
+    """Columns end to end, in the first rows of `room` unless they already lie so."""
     first = parts[0]
-    if isinstance(first, np.ndarray):
-        return np.concatenate(parts)
-    if isinstance(first, list):
-        return [item for part in parts for item in part]
-    joined = {key: join([part[key] for part in parts]) for key, _ in _parts(first)}
-    return joined if isinstance(first, dict) else tuple(joined.values())
+    if isinstance(room, (dict, tuple)):
+        joined = {key: join([part[key] for part in parts], own) for key, own in _parts(room)}
+        return joined if isinstance(room, dict) else tuple(joined.values())
+    if len(parts) == 1 and not isinstance(first, Picked):
+        return first
+    if len(parts) == 1 and len(first) == len(first.array):
+        return first.array
+    end = 0
+    for part in parts:
+        start, end = end, end + len(part)
+        put(room, list(range(start, end)), part)
+    return room[:end]
 
 
 def is_like(column: Any, values: Any, count: int) -> bool:
@@ -130,15 +164,13 @@ def repeat(column: Any, source: int, rows: list[int]) -> None:
             repeat(part, source, rows)
 
 
+def map_leaves(column: Any, change: Callable[[Any], Any]) -> Any:
+    if isinstance(column, dict):
+        return {key: map_leaves(part, change) for key, part in column.items()}
+    if isinstance(column, tuple):
+        return tuple(map_leaves(part, change) for part in column)
+    return change(column)
+
+
 def _parts(column: Any) -> Any:
     return column.items() if isinstance(column, dict) else enumerate(column)
-
-
-def _map(column: Any, on_array: Callable[[Any], Any], on_list: Callable[[Any], Any]) -> Any:
-    if isinstance(column, np.ndarray):
-        return on_array(column)
-    if isinstance(column, list):
-        return on_list(column)
-    if isinstance(column, dict):
-        return {key: _map(part, on_array, on_list) for key, part in column.items()}
-    return tuple(_map(part, on_array, on_list) for part in column)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import insort
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Any, Callable, Final
 
 import numpy as np
 
@@ -12,10 +12,7 @@ from lanewise_lanes.agents import columns
 from lanewise_lanes.causes import Unusable
 from lanewise_lanes.wire.messages import Rows, Space
 
-_ALWAYS_THERE: tuple[
-    Literal["tickets", "episodes", "seeds", "steps", "rewards", "observations"], ...
-]
-_ALWAYS_THERE = ("tickets", "episodes", "seeds", "steps", "rewards", "observations")
+_LISTS: Final = ("tickets", "episodes", "seeds", "steps", "rewards")
 
 
 class Table:
@@ -33,8 +30,8 @@ class Table:
         self.rewards = [0.0] * size
         self.infos: dict[int, dict[str, Any]] = {}
 
-    def lay_out(self, space: Space) -> None:
-        self.observations = columns.allocate(space, self.size)
+    def lay_out(self, space: Space, new_array: columns.NewArray = columns.aligned_zeros) -> None:
+        self.observations = columns.allocate(space, self.size, new_array)
         self.write = columns.writer(self.observations)
 
     def occupy(self, row: int, ticket: int, episode: int, seed: int) -> None:
@@ -71,8 +68,8 @@ class Table:
             if self.masks is not None:
                 columns.repeat(self.masks, self.rows[0], empty)
 
-    def extract(self) -> Rows:
-        """The live rows. If all are live they share this table's memory."""
+    def extract(self, take: Callable[[Any, list[int]], Any]) -> Rows:
+        """The live rows, with the observations that `take` picks."""
         whole: Rows = {
             "rows": list(range(self.size)),
             "tickets": self.tickets,
@@ -80,11 +77,11 @@ class Table:
             "seeds": self.seeds,
             "steps": self.steps,
             "rewards": self.rewards,
-            "observations": self.observations,
+            "observations": None,
             "masks": self.masks,
             "infos": [self.infos.get(row, {}) for row in range(self.size)] if self.infos else None,
         }
-        return select(whole, self.rows)
+        return {**select(whole, self.rows), "observations": take(self.observations, self.rows)}
 
     def load(self, parts: Iterable[Rows]) -> None:
         """Hold exactly `parts`, which have no row in common."""
@@ -94,7 +91,8 @@ class Table:
         for part in parts:
             rows = part["rows"]
             self.rows += rows
-            for name in _ALWAYS_THERE:
+            columns.put(self.observations, rows, part["observations"])
+            for name in _LISTS:
                 columns.put(getattr(self, name), rows, part[name])
             if part["masks"] is not None:
                 if self.masks is None:
@@ -104,11 +102,10 @@ class Table:
         self.rows.sort()
 
 
-def merge(parts: list[Rows]) -> Rows:
-    """The parts, end to end."""
-    if len(parts) == 1:
-        return parts[0]
-    merged: Any = {name: columns.join([part[name] for part in parts]) for name in _ALWAYS_THERE}
+def merge(parts: list[Rows], room: Any) -> Rows:
+    """The parts, end to end. `room` is a batch's worth of columns for the observations."""
+    merged: Any = {name: [each for part in parts for each in part[name]] for name in _LISTS}
+    merged["observations"] = columns.join([part["observations"] for part in parts], room)
     mask = next((part["masks"][0] for part in parts if part["masks"] is not None), None)
     merged["masks"] = merged["infos"] = None
     if mask is not None:

@@ -13,6 +13,7 @@ from lanewise.connections.interface import Introduction, Traits
 from lanewise.connections.protocol import Message
 from lanewise.connections.remote import SERVER_GONE, Dropped, RemoteServer, unreadable
 from lanewise.plan.settings import Settings
+from lanewise_lanes.agents.columns import UNSTACKED, allocate
 from lanewise_lanes.agents.runner import refuse
 from lanewise_lanes.agents.table import merge
 from lanewise_lanes.errors import InputError
@@ -40,18 +41,25 @@ class LanewiseServer(RemoteServer):
                 traits, _ = protocol.read_hello_reply(reply)
             except WireError as error:
                 raise Dropped(unreadable(error)) from None
-            yield traits, introduction and _Session(dealer, introduction.timeout)
+            yield traits, introduction and _Session(dealer, introduction, traits)
 
 
 class _Session:
     depth = 2  # the next call travels while the agent works
 
-    def __init__(self, dealer: Dealer, timeout: float) -> None:
+    def __init__(self, dealer: Dealer, introduction: Introduction, traits: Traits) -> None:
         self._dealer = dealer
-        self._timeout = timeout
+        self._timeout = introduction.timeout
+        space = UNSTACKED if traits.per_observation else introduction.observation_space
+        self._rooms = [allocate(space, introduction.batch_size) for _ in range(self.depth)]
 
     async def act(self, parts: list[Rows]) -> Reply:
-        rows = merge(parts)
+        room = self._rooms.pop()  # ZeroMQ reads from it until the server has answered
+        reply = await self._call(merge(parts, room))
+        self._rooms.append(room)
+        return reply
+
+    async def _call(self, rows: Rows) -> Reply:
         try:
             reply = await _request(self._dealer, protocol.act_request(rows), self._timeout)
         except Dropped as dropped:

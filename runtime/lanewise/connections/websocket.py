@@ -171,7 +171,7 @@ class _Session:
         self._closing = closing
 
     async def act(self, parts: list[Rows]) -> Reply:
-        rows, reply = merge(parts), Reply()
+        rows, reply = merge(parts, [None] * self._introduction.batch_size), Reply()
         async with anyio.create_task_group() as tasks:
             for place in range(len(rows["rows"])):
                 tasks.start_soon(self._act_on, rows, place, reply)

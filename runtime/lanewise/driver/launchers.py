@@ -24,6 +24,7 @@ from lanewise_lanes.job import Job
 from lanewise_lanes.lane import serve
 from lanewise_lanes.link import Link
 from lanewise_lanes.process import STACK_SIGNAL, LaneFiles
+from lanewise_lanes.shared import Borrower
 from lanewise_lanes.threads import thread_variables
 from lanewise_lanes.watchdog import MARK, kill_marked
 from lanewise_lanes.wire.codec import decode, encode
@@ -113,11 +114,15 @@ class ProcessLane(LaneHandle):
         self._tail = ""
         # With one hash seed, sets of strings have one order in every lane.
         variables = {"PYTHONHASHSEED": "0", **os.environ, **thread_variables(threads)}
+        self._borrower = Borrower()
+        shared = self._borrower.descriptor
         self.process = start_python(
             "process",
             files.folder,
             files.name,
             os.getpid(),
+            shared,
+            pass_fds=[] if shared is None else [shared],
             env={**variables, MARK: self._mark},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
@@ -131,6 +136,13 @@ class ProcessLane(LaneHandle):
         )
         self._forwarder.start()
         self._killed = False
+
+    async def receive(self) -> FromLane:
+        message = await super().receive()
+        if message["type"] == "ask":
+            rows = message["rows"]
+            rows["observations"] = self._borrower.borrow(rows["observations"], rows["rows"])
+        return message
 
     def is_alive(self) -> bool:
         return self.process.poll() is None
@@ -167,6 +179,7 @@ class ProcessLane(LaneHandle):
 
     async def close(self) -> None:
         await self.kill()
+        self._borrower.close()
         await super().close()
 
     def _reap(self) -> None:

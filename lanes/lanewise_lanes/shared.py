@@ -1,0 +1,84 @@
+"""Large observations, in memory that a lane shares with the driver that started it.
+
+In a lane's question, a handle stands in for each such column, and the driver reads the rows from
+the lane's own table. That table stays as it is until the question is answered.
+"""
+
+from __future__ import annotations
+
+import math
+import mmap
+import os
+from typing import Any
+
+import msgpack
+import numpy as np
+
+from lanewise_lanes.agents import columns
+from lanewise_lanes.wire.codec import array_over
+
+_LEAST_ROW_BYTES = 4096  # smaller rows cross the socket as quickly
+
+
+class Lender:
+    """The lane's side, for one job. `descriptor` is that of the driver's `Borrower`, if any."""
+
+    def __init__(self, descriptor: int | None) -> None:
+        self._descriptor = descriptor
+        self._used = 0
+        self._handles: dict[int, bytes] = {}  # by the id of a table's array
+        self._mappings: list[mmap.mmap] = []
+
+    def allocate(self, shape: tuple[int, ...], dtype: Any) -> Any:
+        length = math.prod(shape) * dtype.itemsize
+        if self._descriptor is None or length < shape[0] * _LEAST_ROW_BYTES:
+            return columns.aligned_zeros(shape, dtype)
+        try:
+            # It never shrinks, as the driver may still be reading for a job that was cancelled.
+            size = max(self._used + length, os.fstat(self._descriptor).st_size)
+            os.ftruncate(self._descriptor, size)
+            self._mappings.append(mmap.mmap(self._descriptor, length, offset=self._used))
+        except OSError:  # a limit on the size or number of files
+            return columns.aligned_zeros(shape, dtype)
+        array = np.frombuffer(self._mappings[-1], dtype).reshape(shape)
+        self._handles[id(array)] = msgpack.packb([self._used, length, dtype.str, shape])
+        self._used += length + -length % mmap.ALLOCATIONGRANULARITY
+        return array
+
+    def lend(self, observations: Any, rows: list[int]) -> Any:
+        """The rows, with handles in place of shared columns."""
+        return columns.map_leaves(
+            observations, lambda leaf: self._handles.get(id(leaf)) or columns.take(leaf, rows)
+        )
+
+    def close(self) -> None:
+        """Give the memory back, so that a warm lane does not hold it."""
+        for mapping in self._mappings:
+            mapping.madvise(mmap.MADV_REMOVE)
+
+
+class Borrower:
+    """The driver's side, for one lane process. Without memfd, as on macOS, nothing is shared."""
+
+    def __init__(self) -> None:
+        self.descriptor = os.memfd_create("lanewise") if hasattr(os, "memfd_create") else None
+        self._memory = memoryview(b"")
+
+    def borrow(self, observations: Any, rows: list[int]) -> Any:
+        """The reverse of `lend`."""
+        return columns.map_leaves(
+            observations,
+            lambda leaf: columns.Picked(self._array(leaf), rows) if type(leaf) is bytes else leaf,
+        )
+
+    def close(self) -> None:
+        if self.descriptor is not None:
+            os.close(self.descriptor)
+            self.descriptor = None
+
+    def _array(self, handle: bytes) -> Any:
+        start, length, dtype, shape = msgpack.unpackb(handle)
+        if start + length > len(self._memory):
+            assert self.descriptor is not None
+            self._memory = memoryview(mmap.mmap(self.descriptor, 0, access=mmap.ACCESS_READ))
+        return array_over(dtype, shape, self._memory[start : start + length])

@@ -1,0 +1,55 @@
+"""Large observations, which reach the driver through shared memory."""
+
+import zlib
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+from tests.kit import envs
+from tests.kit.oracle import answers, outcome, plain_loop
+from tests.kit.serving import served
+
+
+class Filmed(gymnasium.ObservationWrapper):
+    def __init__(self, env):
+        super().__init__(env)
+        image = spaces.Box(0, 255, (50, 50, 3), np.uint8)
+        self.observation_space = spaces.Dict(image=image, state=env.observation_space)
+
+    def observation(self, state):
+        rng = np.random.default_rng(zlib.crc32(state))
+        return {"image": rng.integers(256, size=(50, 50, 3), dtype=np.uint8), "state": state}
+
+
+def glance(image):
+    return zlib.crc32(image) % 3
+
+
+class Looks:
+    def act(self, batch):
+        actions = [glance(image) for image in batch.observations["image"]]
+        batch.observations["image"][:] = 0
+        return actions
+
+
+@pytest.mark.parametrize("slots", [3, 8])
+async def test_every_pixel_reaches_the_agent_even_when_a_lane_is_killed(runtime, tmp_path, slots):
+    def play(agent, **settings):
+        arguments = {"kind": "SIGKILL", "folder": tmp_path / str(len(results))}
+        arguments["folder"].mkdir()
+        settings.update(env_arg=arguments, wrapper=[Filmed], slots=slots, batch_size=4)
+        return runtime.evaluate(envs.Faulty, agent, seeds="0-29", **settings)
+
+    results = []
+    results.append(await play(Looks, placement="driver"))
+    async with served(Looks) as address:
+        results.append(await play(address))
+    expected = [
+        plain_loop(Filmed(envs.Walk()), lambda seen: glance(seen["image"]), seed)
+        for seed in range(30)
+    ]
+    assert list(map(outcome, results[0].episodes)) == expected
+    assert answers(results[0]) == answers(results[1])
+    assert len(list(tmp_path.glob("*/3-0"))) == 2
