@@ -1,0 +1,35 @@
+import re
+
+import pytest
+
+from lanewise.cli.main import main
+from tests.kit.needs import ROOT
+from tests.kit.processes import finish
+
+PAGES = {path: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PROGRAMS = [
+    pytest.param(program, id=path.name)
+    for path, text in PAGES.items()
+    for program in re.findall(r"(?s)```python\n(.*?)```", text)
+]
+
+
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_each_program_runs(cli, program):
+    (cli.folder / "program.py").write_text(program)
+    assert "failed" not in finish(cli.python("program.py")).stderr
+
+
+def test_the_flags_described_are_those_that_exist():
+    options = [option for command in main.commands.values() for option in command.params]
+    flags = {name for each in options for name in each.opts + each.secondary_opts if "--" in name}
+    manual = "".join(text for path, text in PAGES.items() if path.name != "benchmarks.md")
+    assert set(re.findall(r"--[a-z][a-z-]+", manual)) == flags
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
+def test_each_link_leads_somewhere(page):
+    for name, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", PAGES[page]):
+        target = (page.parent / name).resolve() if name else page
+        headings = re.findall(r"(?m)^#+ (.*)", target.read_text())
+        assert anchor in ["", *(each.lower().replace(" ", "-") for each in headings)], name
