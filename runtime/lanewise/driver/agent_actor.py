@@ -14,15 +14,13 @@ from lanewise.connections.interface import (
     Traits,
 )
 from lanewise.driver.batching import CallQueue, Piece, Question, share_out
+from lanewise.driver.forecast import Forecast
 from lanewise.driver.wakeup import Wakeup
 from lanewise.results.tally import BatchCount
 from lanewise_lanes.causes import cause
 from lanewise_lanes.errors import RunError
 from lanewise_lanes.wire.messages import Ask, ToLane
 
-# An idle agent waits this share of a call's length for rows that would fill the call.
-_LINGER = 0.25
-_LEAST_LINGER_SECONDS = 0.0005
 _STATE_LOST = cause("agent_lost", "agent", "the server that held this attempt's state is gone")
 
 
@@ -35,8 +33,12 @@ class _Line:
         self.changed = Wakeup()
         self.lost = False
         self._batches = batches
-        self._calls_out = 0
-        self._call_seconds = 0.0
+        self._forecast = Forecast()
+
+    def add(self, piece: Piece) -> None:
+        self._forecast.asked(piece.question.group, anyio.current_time())
+        self.queue.add(piece)
+        self.changed.wake()
 
     async def run(self) -> None:
         """Returns when the connection is lost."""
@@ -46,32 +48,31 @@ class _Line:
 
     async def _make_calls(self) -> None:
         while call := await self._next_call():
-            self._calls_out += 1
             self._batches.calls += 1
             self._batches.live_rows += sum(len(piece.rows["rows"]) for piece in call)
-            started = anyio.current_time()
+            groups = [piece.question.group for piece in call]
+            self._forecast.call_left(groups, anyio.current_time())
             try:
                 reply = await self.connection.act([piece.rows for piece in call])
             except ConnectionLost as loss:
                 self.lost, reply = True, loss.reply
-            self._call_seconds = anyio.current_time() - started
-            self._calls_out -= 1
+            self._forecast.call_returned(groups, anyio.current_time())
             share_out(call, reply)
             self.changed.wake()
 
     async def _next_call(self) -> list[Piece]:
-        """A call leaves when nothing more could join it, or when an idle agent has lingered."""
-        deadline = None
+        """A call leaves when it is full, or nothing more can join it soon."""
+        ready_since = None
         while not self.lost:
             if self.queue.is_complete():
                 return self.queue.take_call()
-            if not self.queue.pieces or self._calls_out:
-                deadline = None
+            if not self.queue.pieces:
+                ready_since = None
                 await self.changed.wait()
                 continue
-            linger = self._call_seconds * _LINGER
-            deadline = deadline or anyio.current_time() + linger
-            if linger < _LEAST_LINGER_SECONDS or anyio.current_time() >= deadline:
+            now = anyio.current_time()
+            ready_since = ready_since or now
+            if (deadline := self._forecast.leave_at(ready_since, now)) <= now:
                 return self.queue.take_call()
             with anyio.CancelScope(deadline=deadline):
                 await self.changed.wait()
@@ -139,8 +140,7 @@ class AgentActor:
             self._homeless.append(piece)
             return
         # A group's new attempts all go one way, which keeps calls full.
-        group = piece.question.lane, piece.question.ask["group"]
-        order = self._group_order.setdefault(group, len(self._group_order))
+        order = self._group_order.setdefault(piece.question.group, len(self._group_order))
         usual = self._lines[order % len(self._lines)]
         homes: dict[_Line | None, list[int]] = {}
         tickets, steps = piece.rows["tickets"], piece.rows["steps"]
@@ -158,5 +158,4 @@ class AgentActor:
                 rows = part.rows["rows"]
                 part.question.answer([{"rows": rows, "cause": _STATE_LOST, "blame": "nobody"}])
             else:
-                line.queue.add(part)
-                line.changed.wake()
+                line.add(part)

@@ -20,6 +20,10 @@ class Question:
     send: Callable[[ToLane], None]
     reply: Reply = field(default_factory=list)
 
+    @property
+    def group(self) -> tuple[int, int]:
+        return self.lane, self.ask["group"]
+
     def answer(self, reply: Reply) -> None:
         self.reply += reply
         if sum(len(part["rows"]) for part in self.reply) == len(self.ask["rows"]["rows"]):
