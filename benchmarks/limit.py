@@ -1,10 +1,11 @@
 """What the cores can do with no runtime: on each, a plain loop over 16 environments."""
 
 import multiprocessing
+import operator
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
-from gymnasium import spaces
 from gymnasium.vector.utils import create_empty_array
 
 from benchmarks.workloads import Accelerator
@@ -37,7 +38,7 @@ def _loop(make, policy, seeds, built):
         for name, column in batch.items():
             column[row] = observation[name]
 
-    write = write_parts if isinstance(envs[0].observation_space, spaces.Dict) else batch.__setitem__
+    write = write_parts if isinstance(batch, dict) else partial(operator.setitem, batch)
     built.wait()
     started, steps = time.perf_counter(), 0
     for row, env in envs.items():

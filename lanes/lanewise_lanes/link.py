@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from typing import Callable
 
 import zmq
@@ -10,12 +11,14 @@ from lanewise_lanes.wire.codec import decode, encode
 from lanewise_lanes.wire.messages import FromLane, ToLane
 
 _TICK_MS = 200
+_LOOK_SECONDS = 0.001  # a look is a system call, and costs as much as a cheap step
 _EVENTS, _READABLE = int(zmq.EVENTS), int(zmq.POLLIN)
 
 
 class Link:
     def __init__(self, address: str, driver_lives: Callable[[], bool]) -> None:
         self._driver_lives = driver_lives
+        self._next_look = 0.0
         self._context = zmq.Context()
         self._socket = self._context.socket(zmq.DEALER)
         # The protocol bounds the queues: a lease, and one question for each group.
@@ -27,7 +30,13 @@ class Link:
         self._socket.send_multipart(encode(message), copy=False)
 
     def has_message(self) -> bool:
-        return bool(self._socket.get(_EVENTS) & _READABLE)  # type: ignore[operator]
+        """It may be up to a millisecond late in saying so."""
+        if (now := time.monotonic()) < self._next_look:
+            return False
+        if self._socket.get(_EVENTS) & _READABLE:  # type: ignore[operator]
+            return True
+        self._next_look = now + _LOOK_SECONDS
+        return False
 
     def receive(self, tick: Callable[[], None]) -> ToLane:
         """Waits, calling `tick` now and then to show that the lane is alive."""

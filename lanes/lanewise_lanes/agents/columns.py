@@ -10,6 +10,7 @@ import copy
 import math
 import operator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Callable
 
 import numpy as np
@@ -59,7 +60,7 @@ def allocate(space: Space, size: int, new_array: NewArray = aligned_zeros) -> An
 def writer(column: Any) -> Callable[[int, Any], None]:
     """A function that copies one observation into a row."""
     if isinstance(column, np.ndarray):
-        return column.__setitem__
+        return partial(operator.setitem, column)  # quicker than the bound method
     if isinstance(column, list):
         return lambda row, value: column.__setitem__(row, plain(value, copy.deepcopy))
     parts = [(key, writer(part)) for key, part in _parts(column)]
