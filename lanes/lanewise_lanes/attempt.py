@@ -12,10 +12,11 @@ import numpy as np
 from lanewise_lanes.adapters.chain import AdapterContext
 from lanewise_lanes.causes import Unusable, without_addresses
 from lanewise_lanes.digest import start_digest, value_bytes
-from lanewise_lanes.wire.messages import Blame, Cause, Ending, Failure, Grant, Outcome
+from lanewise_lanes.wire.messages import Blame, Cause, Ending, Failure, Grant, Outcome, Score
 from lanewise_lanes.wire.values import plain
 
 SUCCESS_KEYS = ("is_success", "success")
+GAME_KEY = "game"  # in the `info` of a game, its score so far
 
 
 class Attempt:
@@ -25,6 +26,9 @@ class Attempt:
         self.slot = slot
         self.context = AdapterContext(task, grant["seed"])
         self.metrics: dict[str, Any] = {}
+        self.score: Score | None = None
+        self.last: Any = None  # the step that finished it, and how many it took
+        self.steps = 0
         self._slot_was_used = slot_was_used
         self._success: bool | None = None
         self._steps_to_success: int | None = None
@@ -33,6 +37,9 @@ class Attempt:
     def begin(self, first_observation: Any) -> None:
         self._digest = start_digest(first_observation)
         self.add_to_digest = self._digest.update
+
+    def digest_so_far(self) -> bytes:
+        return self._digest.digest() if hasattr(self, "_digest") else b""
 
     def note_success(self, info: Mapping[str, Any], steps: int) -> None:
         for key in SUCCESS_KEYS:
@@ -52,6 +59,7 @@ class Attempt:
             "steps_to_success": self._steps_to_success,
             "metrics": self.metrics,
             "digest": self._digest.hexdigest(),
+            "score": self.score,
         }
 
     def failure(self, steps: int, total_reward: float, cause: Cause, blame: Blame) -> Failure:
@@ -68,9 +76,18 @@ class Attempt:
         }
 
 
+def unplayed(grant: Grant, slot: int, cause: Cause) -> Failure:
+    """The failure of an attempt that took no step."""
+    return Attempt(grant, "", slot, slot, False).failure(0, 0.0, cause, "episode")
+
+
 def pick(info: Mapping[str, Any], keys: tuple[str, ...]) -> dict[str, Any]:
-    """Copies of the values of `keys`. An object that is not plain data becomes its repr."""
-    return {key: plain(info[key], _shown) for key in keys if key in info}
+    return {key: plain_info(info[key]) for key in keys if key in info}
+
+
+def plain_info(value: Any) -> Any:
+    """A copy. An object that is not plain data becomes its repr."""
+    return plain(value, _shown)
 
 
 def as_reward(value: Any) -> float:

@@ -24,6 +24,7 @@ class Phase(IntEnum):
     STEPPING = 4
     ACTING = 5
     CLOSING = 6
+    STEPPING_TOGETHER = 7
 
 
 def _columns(memory: Any, slots: int) -> tuple[Any, Any, Any, Any]:
@@ -33,7 +34,7 @@ def _columns(memory: Any, slots: int) -> tuple[Any, Any, Any, Any]:
 
 
 class Beacon:
-    """The lane's side. `header[PLACE]` is a slot, or a group while the agent acts."""
+    """The lane's side. `header[PLACE]` is a slot, or a group in a call for all its slots."""
 
     def __init__(self, path: str, slots: int = 0) -> None:
         # Written out in full, since a store to a sparse page of a full disk is a SIGBUS.
@@ -81,12 +82,17 @@ class Reading:
     def phase(self) -> Phase:
         return Phase(memoryview(self.raw).cast("q")[PHASE])
 
+    def attempts(self) -> list[Suspect]:
+        """All that were under way."""
+        tickets, _, steps, totals = _columns(self.raw, memoryview(self.raw).cast("q")[_SLOTS])
+        return [Suspect(t, slot, steps[slot], totals[slot]) for slot, t in enumerate(tickets) if t]
+
     def suspects(self) -> list[Suspect]:
         header = memoryview(self.raw).cast("q")
-        tickets, groups, steps, totals = _columns(self.raw, header[_SLOTS])
+        groups = _columns(self.raw, header[_SLOTS])[1]
         slots = []
-        if self.phase == Phase.ACTING:
+        if self.phase in (Phase.ACTING, Phase.STEPPING_TOGETHER):
             slots = [slot for slot, group in enumerate(groups) if group == header[PLACE]]
         elif self.phase in (Phase.RESETTING, Phase.STEPPING):
             slots = [header[PLACE]]
-        return [Suspect(tickets[s], s, steps[s], totals[s]) for s in slots if tickets[s]]
+        return [attempt for attempt in self.attempts() if attempt.slot in slots]

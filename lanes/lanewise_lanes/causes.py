@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from types import FrameType
 
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.wire.messages import Cause
+from lanewise_lanes.wire.messages import Blame, Broken, Cause
 
 MESSAGE_CHARACTERS = 2_000
 DETAIL_CHARACTERS = 16_000
@@ -34,9 +34,10 @@ class Unusable(Exception):
 class Caused(Exception):
     """Carries a cause that is already described."""
 
-    def __init__(self, cause: Cause) -> None:
+    def __init__(self, cause: Cause, blame: Blame = "episode") -> None:
         super().__init__(cause["message"])
         self.cause = cause
+        self.blame = blame
 
 
 def without_addresses(text: str) -> str:
@@ -65,6 +66,14 @@ def cause_of(error: BaseException, code: str, source: str) -> Cause:
         f" {os.path.basename(frame.filename)} {frame.name} {frame.lineno}" for frame in frames[-1:]
     )
     return cause(code, source, _last_line(error), origin=origin, detail=user_traceback(error))
+
+
+def broken(error: BaseException) -> Broken:
+    """What a lane says when it cannot play its job."""
+    why = cause_of(error, "build_error", "env")
+    if isinstance(error, InputError):
+        why = cause("build_error", "env", str(error).splitlines()[-1], detail=str(error))
+    return {"type": "broken", "cause": why, "certain": isinstance(error, InputError)}
 
 
 def user_traceback(error: BaseException) -> str:

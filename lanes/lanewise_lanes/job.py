@@ -21,6 +21,7 @@ class EnvRecipe:
     wrappers: tuple[Any, ...] = ()
     fresh: bool | None = None
     adapter: Any = None
+    masks: bool = True  # whether to look for them beyond `info`
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,21 @@ class AgentRecipe:
 
     agent: Any
     arguments: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class DriversOpponent:
+    per_observation: bool
+
+
+@dataclass(frozen=True)
+class PoolRules:
+    size: int
+    seed: int | None  # None: an episode is seeded only if its reset names a seed
+    auto_reset: str  # off, same_step or next_step
+    check_masks: bool
+    replay_share: float
+    replay_folder: str | None
 
 
 @dataclass(frozen=True)
@@ -50,6 +66,9 @@ class Job:
     import_path: list[str]
     folder: str
     torch_grad: bool
+    opponent: bytes | DriversOpponent | None
+    record_trajectories: bool
+    pool: PoolRules | None = None
 
 
 def unpickle(recipe: Any, what: str) -> Any:

@@ -2,30 +2,33 @@
 
 from __future__ import annotations
 
-import asyncio
 import dataclasses
 import inspect
 from collections import deque
 from contextlib import closing
 from functools import partial
-from typing import Any, Callable
+from typing import Callable, cast
 
-from lanewise_lanes import names
 from lanewise_lanes.adapters.chain import AdapterChain
 from lanewise_lanes.agents import loading
+from lanewise_lanes.agents.opponents import OPPONENTS_GROUP
 from lanewise_lanes.agents.runner import AgentRunner
-from lanewise_lanes.beacon import Beacon, Phase
-from lanewise_lanes.causes import USER_ERRORS, cause, cause_of
+from lanewise_lanes.assembly import Waiter, assemble, read_recipe
+from lanewise_lanes.beacon import PHASE, PLACE, Beacon, Phase
+from lanewise_lanes.causes import USER_ERRORS, broken
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.groups import Group
-from lanewise_lanes.job import ANY_HORIZON, DEFAULT_BATCH_SIZE, Job, unpickle
+from lanewise_lanes.job import ANY_HORIZON, DEFAULT_BATCH_SIZE, DriversOpponent, Job, unpickle
 from lanewise_lanes.link import Link
+from lanewise_lanes.pool.lane import PoolLane
 from lanewise_lanes.shared import Lender
+from lanewise_lanes.slices.interface import BaseSlice
+from lanewise_lanes.slices.recorded import CannotRecord, Recorded
 from lanewise_lanes.stepper import Stepper
 from lanewise_lanes.threads import set_torch_grad
 from lanewise_lanes.wire.codec import WireError
-from lanewise_lanes.wire.messages import Reply
-from lanewise_lanes.wire.spaces import rebuild
+from lanewise_lanes.wire.messages import Ask, FromLane, Reply, Space, ToLane
+from lanewise_lanes.wire.spaces import describe, rebuild
 
 
 class _Stop(BaseException):
@@ -33,7 +36,10 @@ class _Stop(BaseException):
 
 
 def serve(
-    link: Link, beacon_path: str, read_job: Callable[[int], Job], shared: int | None = None
+    link: Link[ToLane, FromLane],
+    beacon_path: str,
+    read_job: Callable[[int], Job],
+    shared: int | None = None,
 ) -> None:
     """Play one job after another, until the driver says to exit. `shared` is for a `Lender`."""
     with closing(link):
@@ -43,21 +49,27 @@ def serve(
                 return
             if message["type"] == "start":
                 job = read_job(message["job"])
-                with closing(Lender(shared if job.agent is None else None)) as lender:
-                    Lane(link, beacon_path, lender).play(job)
+                lender = Lender(shared if job.agent is None else None, everything=bool(job.pool))
+                with closing(lender):
+                    if job.pool:
+                        PoolLane(link, message["job"], beacon_path, lender).play(job)
+                    else:
+                        Lane(link, beacon_path, lender).play(job)
                 link.send({"type": "stopped"})
 
 
 class Lane:
     """A lane during one job."""
 
-    def __init__(self, link: Link, beacon_path: str, lender: Lender) -> None:
+    def __init__(self, link: Link[ToLane, FromLane], beacon_path: str, lender: Lender) -> None:
         self._link = link
         self._lender = lender
         self._beacon_path = beacon_path
         self._beacon = Beacon(beacon_path)
         self._runner: AgentRunner | None = None
-        self._loop: asyncio.AbstractEventLoop | None = None
+        self._recorded: Recorded | None = None
+        self._wait_for = Waiter()
+        self._opponents_reply: Reply | None = None
         self._answers: deque[tuple[Group, Reply]] = deque()
         self._warnings: set[str] = set()
         self._told_built = self._introduced = False
@@ -73,10 +85,11 @@ class Lane:
         except _Stop:
             pass
         except USER_ERRORS as error:
-            self._give_up(error)
+            self._give_up(broken(error))
+        except CannotRecord as error:
+            self._give_up({"type": "halt", "text": str(error)})
         finally:
-            if self._loop is not None:
-                self._loop.close()
+            self._wait_for.close()
 
     def _run(self) -> None:
         stepper = self._stepper
@@ -96,13 +109,7 @@ class Lane:
                 self._report()
 
     def _load(self, job: Job) -> None:
-        from lanewise_lanes.slices.gymnasium import GymnasiumSlice
-
-        for path, sha256 in job.files.items():
-            if names.file_sha256(names.existing_file(path, "the run")) != sha256:
-                raise InputError(f"{path} changed while the run was using it")
-        recipe = unpickle(job.env, "environment")
-        self._slice = GymnasiumSlice(recipe)
+        recipe = read_recipe(job)
         adapter = None if recipe.adapter is None else AdapterChain(recipe.adapter)
         if job.agent is not None:
             agent = loading.load(unpickle(job.agent, "agent"))
@@ -120,12 +127,27 @@ class Lane:
         batch_size = job.batch_size or DEFAULT_BATCH_SIZE
         slots = job.slots or batch_size * (1 if self._runner else 2)
         job = dataclasses.replace(job, batch_size=batch_size, slots=slots)
+        self._slice = slice_ = assemble(job, recipe, self._wait_for, self._ask_opponent)
+        if isinstance(job.opponent, DriversOpponent):
+            spaces = describe(slice_.observation_space), describe(slice_.action_space)
+            self._send_spaces(*spaces, for_opponent=True)
+        if job.record_trajectories:
+            self._recorded = Recorded(slice_)
+            self._slice = cast(BaseSlice, self._recorded)
         self._adapted = adapter is not None
         self._beacon = Beacon(self._beacon_path, slots)
         self._stepper = Stepper(
             job, self._slice, adapter, self._beacon, self._warn, self._lender.allocate
         )
-        self._link.send({"type": "ready", "batch_size": batch_size, "slots": slots})
+        self._link.send(
+            {
+                "type": "ready",
+                "batch_size": batch_size,
+                "slots": slots,
+                "seats": slice_.seats,
+                "facts": dict(slice_.facts),
+            }
+        )
 
     def _start_episodes(self) -> None:
         stepper = self._stepper
@@ -135,8 +157,7 @@ class Lane:
         if seated and not self._told_built:
             self._told_built = True
             self._link.send({"type": "built"})
-        for group, attempt in seated:
-            stepper.reset(group, attempt)
+        stepper.reset(seated, {})
 
     def _ask(self, group: Group) -> None:
         if not self._introduced:
@@ -150,10 +171,22 @@ class Lane:
             self._answers.append((group, reply if type(reply) is list else self._wait_for(reply)))
             return
         rows = group.table.extract(self._lender.lend)
+        self._send_ask({"type": "ask", "group": group.number, "alone": group.alone, "rows": rows})
+
+    def _ask_opponent(self, ask: Ask) -> Reply:
+        """In the middle of a step or a reset, which waits for the answer."""
+        header = self._beacon.header
+        doing = Phase(header[PHASE]), header[PLACE]
+        self._opponents_reply = None
+        self._send_ask(ask)
+        while self._opponents_reply is None:
+            self._receive()
+        self._beacon.note(*doing)
+        return self._opponents_reply
+
+    def _send_ask(self, ask: Ask) -> None:
         try:
-            self._link.send(
-                {"type": "ask", "group": group.number, "alone": group.alone, "rows": rows}
-            )
+            self._link.send(ask)
         except WireError as error:
             raise InputError(
                 f"observations cannot reach the agent: {error}. Use --placement lane, or turn "
@@ -165,17 +198,22 @@ class Lane:
         self._introduced = True
         seen, actions = self._stepper.observation_space, self._stepper.action_space
         if self._runner is None:
-            self._link.send({"type": "spaces", "observation_space": seen, "action_space": actions})
-            return
+            return self._send_spaces(seen, actions, for_opponent=False)
         self._beacon.note(Phase.LOADING)
         observation_space = rebuild(seen) if self._adapted else self._slice.observation_space
         pending = self._runner.setup(observation_space, self._slice.action_space)
         if inspect.isawaitable(pending):
             self._wait_for(pending)
 
-    def _wait_for(self, pending: Any) -> Any:
-        self._loop = self._loop or asyncio.new_event_loop()
-        return self._loop.run_until_complete(pending)
+    def _send_spaces(self, seen: Space, actions: Space, for_opponent: bool) -> None:
+        self._link.send(
+            {
+                "type": "spaces",
+                "observation_space": seen,
+                "action_space": actions,
+                "for_opponent": for_opponent,
+            }
+        )
 
     def _report(self) -> bool:
         stepper = self._stepper
@@ -186,6 +224,9 @@ class Lane:
         if self._runner is not None:
             for ending in (*outcomes, *failures):
                 self._runner.state.forget(ending["ticket"])
+        if self._recorded is not None:
+            for ending in (*outcomes, *failures):
+                self._recorded.finish(ending["env_index"], keep="cause" not in ending)
         # If `close` crashed with the report still queued, the same attempts would be made forever.
         sync = bool(stepper.slots.spent)
         self._link.send(
@@ -210,6 +251,10 @@ class Lane:
             raise _Stop
         if message["type"] == "grants":
             self._stepper.lease += message["grants"]
+            if self._recorded is not None:
+                self._recorded.folder = message["trajectories"] or ""
+        elif message["type"] == "answer" and message["group"] == OPPONENTS_GROUP:
+            self._opponents_reply = message["reply"]
         elif message["type"] == "answer":
             self._answers.append((self._stepper.groups.all[message["group"]], message["reply"]))
         return message["type"]
@@ -222,11 +267,7 @@ class Lane:
             self._warnings.add(text)
             self._link.send({"type": "notice", "text": text})
 
-    def _give_up(self, error: BaseException) -> None:
-        certain = isinstance(error, InputError)
-        why = cause_of(error, "build_error", "env")
-        if certain:
-            why = cause("build_error", "env", str(error).splitlines()[-1], detail=str(error))
-        self._link.send({"type": "broken", "cause": why, "certain": certain})
+    def _give_up(self, last_word: FromLane) -> None:
+        self._link.send(last_word)
         while self._link.receive(self._tick)["type"] != "stop":
             pass

@@ -3,31 +3,59 @@
 from __future__ import annotations
 
 import time
-from typing import Callable
+from collections.abc import Mapping
+from typing import Any, Callable, Generic, TypeVar
 
 import zmq
 
 from lanewise_lanes.wire.codec import decode, encode
-from lanewise_lanes.wire.messages import FromLane, ToLane
+
+In = TypeVar("In")
+Out = TypeVar("Out", bound=Mapping[str, Any])
 
 _TICK_MS = 200
 _LOOK_SECONDS = 0.001  # a look is a system call, and costs as much as a cheap step
-_EVENTS, _READABLE = int(zmq.EVENTS), int(zmq.POLLIN)
+_EVENTS, _READABLE, _MORE = int(zmq.EVENTS), int(zmq.POLLIN), int(zmq.RCVMORE)
 
 
-class Link:
+def open_socket(context: zmq.Context[Any], wait_ms: int) -> zmq.Socket[bytes]:
+    socket: zmq.Socket[bytes] = context.socket(zmq.DEALER)
+    # The protocol bounds the queues: a lease, and one question for each group.
+    socket.sndhwm = socket.rcvhwm = socket.linger = 0
+    socket.rcvtimeo = wait_ms
+    return socket
+
+
+def send_on(socket: zmq.Socket[bytes], frames: list[Any]) -> None:
+    """Large arrays are not copied, so they must stay as they are until the other side answers."""
+    if len(frames) == 1:
+        socket.send(frames[0])
+    else:
+        socket.send_multipart(frames, copy=False)
+
+
+def receive_on(socket: zmq.Socket[bytes]) -> Any:
+    """The next message, or None if the socket's time to wait is up."""
+    try:
+        frames = [socket.recv()]
+    except zmq.Again:
+        return None
+    while socket.get(_MORE):
+        frames.append(socket.recv())
+    return decode(frames)
+
+
+class Link(Generic[In, Out]):
     def __init__(self, address: str, driver_lives: Callable[[], bool]) -> None:
-        self._driver_lives = driver_lives
+        self.address = address
+        self.driver_lives = driver_lives
         self._next_look = 0.0
         self._context = zmq.Context()
-        self._socket = self._context.socket(zmq.DEALER)
-        # The protocol bounds the queues: a lease, and one question for each group.
-        self._socket.sndhwm = self._socket.rcvhwm = self._socket.linger = 0
+        self._socket = open_socket(self._context, _TICK_MS)
         self._socket.bind(address)
 
-    def send(self, message: FromLane) -> None:
-        """Large arrays are not copied, so they must stay as they are until the driver answers."""
-        self._socket.send_multipart(encode(message), copy=False)
+    def send(self, message: Out) -> None:
+        send_on(self._socket, encode(message))
 
     def has_message(self) -> bool:
         """It may be up to a millisecond late in saying so."""
@@ -38,14 +66,14 @@ class Link:
         self._next_look = now + _LOOK_SECONDS
         return False
 
-    def receive(self, tick: Callable[[], None]) -> ToLane:
+    def receive(self, tick: Callable[[], None]) -> In:
         """Waits, calling `tick` now and then to show that the lane is alive."""
         tick()
-        while not self._socket.poll(_TICK_MS):
-            if not self._driver_lives():
+        while (message := receive_on(self._socket)) is None:
+            if not self.driver_lives():
                 raise KeyboardInterrupt
             tick()
-        return decode(self._socket.recv_multipart())  # type: ignore[no-any-return]
+        return message  # type: ignore[no-any-return]
 
     def close(self) -> None:
         self._context.destroy()

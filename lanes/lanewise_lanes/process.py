@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from lanewise_lanes.job import Job
 from lanewise_lanes.lane import serve
 from lanewise_lanes.link import Link
+from lanewise_lanes.wire.messages import FromLane, ToLane
 
 STACK_SIGNAL = signal.SIGUSR2
 INTERRUPTED = 130
@@ -52,7 +53,7 @@ def main(folder: str, name: str, driver: int, shared: int | None) -> None:
     if shared is not None:
         os.set_inheritable(shared, False)
     try:
-        link = Link(files.address, lambda: os.getppid() == driver)
+        link: Link[ToLane, FromLane] = Link(files.address, lambda: os.getppid() == driver)
         serve(link, files.path("beacon"), read_job, shared)
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)

@@ -9,6 +9,8 @@ from __future__ import annotations
 import math
 import mmap
 import os
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import msgpack
@@ -23,15 +25,16 @@ _LEAST_ROW_BYTES = 4096  # smaller rows cross the socket as quickly
 class Lender:
     """The lane's side, for one job. `descriptor` is that of the driver's `Borrower`, if any."""
 
-    def __init__(self, descriptor: int | None) -> None:
+    def __init__(self, descriptor: int | None, everything: bool) -> None:
         self._descriptor = descriptor
+        self._least_row_bytes = 1 if everything else _LEAST_ROW_BYTES
         self._used = 0
         self._handles: dict[int, bytes] = {}  # by the id of a table's array
         self._mappings: list[mmap.mmap] = []
 
     def allocate(self, shape: tuple[int, ...], dtype: Any) -> Any:
         length = math.prod(shape) * dtype.itemsize
-        if self._descriptor is None or length < shape[0] * _LEAST_ROW_BYTES:
+        if self._descriptor is None or length < shape[0] * self._least_row_bytes:
             return columns.aligned_zeros(shape, dtype)
         try:
             # It never shrinks, as the driver may still be reading for a job that was cancelled.
@@ -63,8 +66,9 @@ class Borrower:
     def __init__(self) -> None:
         self.descriptor = os.memfd_create("lanewise") if hasattr(os, "memfd_create") else None
         self._memory = memoryview(b"")
+        self._array = lru_cache(1024)(self._map)
 
-    def borrow(self, observations: Any, rows: list[int]) -> Any:
+    def borrow(self, observations: Any, rows: Sequence[int]) -> Any:
         """The reverse of `lend`."""
         return columns.map_leaves(
             observations,
@@ -76,7 +80,7 @@ class Borrower:
             os.close(self.descriptor)
             self.descriptor = None
 
-    def _array(self, handle: bytes) -> Any:
+    def _map(self, handle: bytes) -> Any:
         start, length, dtype, shape = msgpack.unpackb(handle)
         if start + length > len(self._memory):
             assert self.descriptor is not None

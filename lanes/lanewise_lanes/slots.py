@@ -6,17 +6,18 @@ from typing import Callable
 
 from lanewise_lanes.beacon import Beacon, Phase
 from lanewise_lanes.causes import USER_ERRORS, cause_of
-from lanewise_lanes.slices.interface import Slice
+from lanewise_lanes.slices.interface import BaseSlice
 
 
 class Slots:
     def __init__(
-        self, count: int, slice_: Slice, beacon: Beacon, warn: Callable[[str], None]
+        self, count: int, slice_: BaseSlice, beacon: Beacon, warn: Callable[[str], None]
     ) -> None:
         self.free = list(reversed(range(count)))  # taken from the end, where the built ones are
         self.spent: list[int] = []
         self.used: set[int] = set()
         self.built: set[int] = set()
+        self.on_build: Callable[[int], None] = lambda slot: None
         self._slice = slice_
         self._beacon = beacon
         self._warn = warn
@@ -29,9 +30,25 @@ class Slots:
         """
         while self.free:
             slot = self.free.pop()
-            if slot in self.built or self._build(slot):
+            if self._try_to_build(slot):
                 return slot
         return None
+
+    def claim(self, slot: int) -> None:
+        """Take this free slot. If it cannot be built the error is raised, and it stays free."""
+        self.build(slot)
+        self.free.remove(slot)
+
+    def build(self, slot: int) -> None:
+        if slot not in self.built:
+            self._beacon.note(Phase.BUILDING, slot)
+            self._slice.build(slot)
+            self.built.add(slot)
+            try:
+                self.on_build(slot)
+            except USER_ERRORS:
+                self._close(slot)
+                raise
 
     def release(self, slot: int, spoiled: bool) -> None:
         self.used.add(slot)
@@ -47,17 +64,15 @@ class Slots:
         for slot in sorted(self.built):
             self._close(slot)
 
-    def _build(self, slot: int) -> bool:
-        self._beacon.note(Phase.BUILDING, slot)
+    def _try_to_build(self, slot: int) -> bool:
         try:
-            self._slice.build(slot)
+            self.build(slot)
         except USER_ERRORS as error:
             if not self.built:
                 raise
             reason = cause_of(error, "build_error", "env")["message"]
             self._warn(f"a lane goes on with fewer slots, as building one failed: {reason}")
             return False
-        self.built.add(slot)
         return True
 
     def _close(self, slot: int) -> None:

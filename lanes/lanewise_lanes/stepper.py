@@ -12,15 +12,21 @@ from typing import Any, Callable
 
 from lanewise_lanes.adapters.chain import AdapterChain, infer_space
 from lanewise_lanes.agents import columns
-from lanewise_lanes.agents.actions import check, check_quickly, chunk_length, from_chunk
+from lanewise_lanes.agents.actions import (
+    check,
+    check_legal,
+    check_quickly,
+    chunk_length,
+    from_chunk,
+)
 from lanewise_lanes.agents.table import Table
-from lanewise_lanes.attempt import Attempt, as_reward, not_finite, pick
+from lanewise_lanes.attempt import GAME_KEY, Attempt, as_reward, not_finite, pick
 from lanewise_lanes.beacon import PLACE, Beacon, Phase
 from lanewise_lanes.causes import USER_ERRORS, Caused, Unusable, cause_of
 from lanewise_lanes.digest import reward_bytes, value_bytes
 from lanewise_lanes.groups import Group, Groups
 from lanewise_lanes.job import Job
-from lanewise_lanes.slices.interface import MASK_KEY, Slice, Step
+from lanewise_lanes.slices.interface import MASK_KEY, OVER_KEY, BaseSlice, Step
 from lanewise_lanes.slots import Slots
 from lanewise_lanes.wire.messages import Blame, Cause, Failure, Grant, Outcome, Reply, Space
 from lanewise_lanes.wire.spaces import describe
@@ -34,7 +40,7 @@ class Stepper:
     def __init__(
         self,
         job: Job,
-        slice_: Slice,
+        slice_: BaseSlice,
         adapter: AdapterChain | None,
         beacon: Beacon,
         warn: Callable[[str], None],
@@ -42,8 +48,9 @@ class Stepper:
     ) -> None:
         assert job.slots
         assert job.batch_size
+        rows = job.slots if job.pool else job.batch_size
         self.slots = Slots(job.slots, slice_, beacon, warn)
-        self.groups = Groups(job.slots, job.batch_size, overlap=job.agent is None)
+        self.groups = Groups(job.slots, rows, overlap=job.agent is None and not job.pool)
         self.lease: list[Grant] = []
         self.outcomes: list[Outcome] = []
         self.failures: list[Failure] = []
@@ -57,9 +64,15 @@ class Stepper:
         self._new_array = new_array
         self._step_limit = sys.maxsize
         self._reads_empty_info = bool(job.info or adapter)
+        self._steps_together = slice_.steps_together
+        self._checks_masks = job.pool.check_masks if job.pool else slice_.masks_are_rules
 
     def seat(self) -> list[tuple[Group, Attempt]]:
         """Give leased episodes a row and a slot, building environments as needed."""
+        if self._slice.resets_in_waves:
+            playing = sum(len(group.attempts) for group in self.groups.all)
+            if len(self.slots.free) < playing:
+                return []
         seated, waiting = [], []
         for grant in self.lease:
             place = self.groups.seat(grant) if self.slots.free else None
@@ -67,27 +80,39 @@ class Stepper:
                 waiting.append(grant)
                 continue
             group, row = place
-            attempt = Attempt(grant, self._job.task, row, slot, slot in self.slots.used)
-            group.attempts[row] = attempt
-            group.table.occupy(row, grant["ticket"], grant["episode"], grant["seed"])
-            seated.append((group, attempt))
+            seated.append((group, self.occupy(group, row, slot, grant)))
         self.lease = waiting
         return seated
 
-    def reset(self, group: Group, attempt: Attempt) -> None:
+    def occupy(self, group: Group, row: int, slot: int, grant: Grant) -> Attempt:
+        attempt = Attempt(grant, self._job.task, row, slot, slot in self.slots.used)
+        group.attempts[row] = attempt
+        group.table.occupy(row, grant)
+        return attempt
+
+    def reset(self, seated: list[tuple[Group, Attempt]], options: Mapping[int, Any]) -> None:
+        """`options` are by slot."""
+        self._slice.prepare({attempt.slot: attempt.grant for _, attempt in seated})
+        for group, attempt in seated:
+            self._reset(group, attempt, options.get(attempt.slot))
+
+    def _reset(self, group: Group, attempt: Attempt, options: Any) -> None:
         beacon, slot = self._beacon, attempt.slot
         beacon.tickets[slot], beacon.groups[slot] = attempt.grant["ticket"], group.number
         beacon.steps[slot], beacon.totals[slot] = 0, 0.0
         beacon.note(Phase.RESETTING, slot)
         code = "reset_error"
         try:
-            observation, info = self._slice.reset(slot, attempt.grant["seed"])
+            observation, info = self._slice.reset(slot, attempt.grant["seed"], options)
             code = "bad_observation"
             attempt.begin(observation)
+            attempt.score = info[GAME_KEY] if self._slice.seats > 1 else None
             self._read_info(group.table, attempt, info, 0)
             self._write_checked(group, attempt.row, observation)
+            if attempt.score and (last := info.get(OVER_KEY)):
+                self._finish(group, attempt, 0, last[1], last)
         except USER_ERRORS as error:
-            self._fail(group, attempt, cause_of(error, code, "env"))
+            self._fail(group, attempt, cause_of(error, code, "env"), _blame(error))
 
     def advance(self, group: Group, reply: Reply) -> None:
         group.asked = False
@@ -118,13 +143,23 @@ class Stepper:
 
     def _step(self, group: Group, attempts: list[Attempt], actions: Any) -> None:
         attempts, actions, action_bytes = self._check(group, attempts, actions)
+        if self._checks_masks and group.table.masks is not None:
+            attempts, actions, action_bytes = self._legal(group, attempts, actions, action_bytes)
         if not attempts:
             return
         table, beacon = group.table, self._beacon
         header, noted_steps, totals = beacon.header, beacon.steps, beacon.totals
         step_counts, rewards, limit = table.steps, table.rewards, self._step_limit
         write = table.write if self._adapter is None else partial(self._write_checked, group)
-        results = self._slice.step([attempt.slot for attempt in attempts], actions)
+        if self._steps_together:
+            beacon.note(Phase.STEPPING_TOGETHER, group.number)
+        try:
+            results = self._slice.step([attempt.slot for attempt in attempts], actions)
+        except USER_ERRORS as error:
+            why = cause_of(error, "step_error", "env")
+            for attempt in attempts:
+                self._fail(group, attempt, why, "batch" if len(attempts) > 1 else "episode")
+            return
         beacon.note(Phase.STEPPING, attempts[0].slot)
         for attempt, action in zip(attempts, action_bytes):
             header[PLACE] = slot = attempt.slot
@@ -150,7 +185,18 @@ class Stepper:
                 rewards[row] = float(reward)
                 totals[slot] = total
             except USER_ERRORS as error:
-                self._fail(group, attempt, cause_of(error, code, "env"))
+                self._fail(group, attempt, cause_of(error, code, "env"), _blame(error))
+
+    def _legal(self, group: Group, *checked: list[Any]) -> tuple[list[Any], ...]:
+        """`_check`'s three lists, less the attempts whose actions their masks forbid."""
+        kept = []
+        for place, (attempt, action) in enumerate(zip(*checked[:2])):
+            try:
+                check_legal(self.action_space, action, group.table.masks[attempt.row])
+                kept.append(place)
+            except Unusable as error:
+                self._fail(group, attempt, cause_of(error, "", "agent"))
+        return tuple(columns.take(each, kept) for each in checked)
 
     def _check(
         self, group: Group, attempts: list[Attempt], actions: Any
@@ -188,13 +234,17 @@ class Stepper:
     def _write_checked(self, group: Group, row: int, observation: Any) -> None:
         if self._adapter is not None:
             observation = self._adapter.observation(observation, group.attempts[row].context)
-        if not self.action_space:
-            self._learn_task(observation)
-        if not group.laid_out and not self._job.per_observation:
-            group.table.lay_out(self.observation_space, self._new_array)
-            group.laid_out = True
+        if not group.laid_out:
+            self.lay_out(group, observation)
         columns.check_fit(group.table.observations, observation)
         group.table.write(row, observation)
+
+    def lay_out(self, group: Group, adapted_observation: Any = None) -> None:
+        if not self.action_space:
+            self._learn_task(adapted_observation)
+        if not self._job.per_observation:
+            group.table.lay_out(self.observation_space, self._new_array)
+        group.laid_out = True
 
     def _learn_task(self, observation: Any) -> None:
         slice_ = self._slice
@@ -203,11 +253,12 @@ class Stepper:
             infer_space(observation) if adapted else describe(slice_.observation_space)
         )
         self.action_space = describe(slice_.action_space)
-        if self._job.max_steps or not slice_.has_step_limit:
+        if self._job.max_steps or not (slice_.has_step_limit or self._job.pool):
             self._step_limit = self._job.max_steps or DEFAULT_STEP_LIMIT
 
     def _finish(self, group: Group, attempt: Attempt, steps: int, total: float, last: Step) -> None:
         observation, _, terminated, truncated, _ = last
+        attempt.last, attempt.steps = last, steps
         if not (terminated or truncated or self._job.max_steps):
             self._warn(
                 f"an episode was truncated after {DEFAULT_STEP_LIMIT:,} steps, the default for an "
@@ -219,15 +270,19 @@ class Stepper:
         self.outcomes.append(
             attempt.outcome(steps, total, observation, bool(terminated), truncated)
         )
-        self._release(group, attempt, spoiled=False)
+        self.release(group, attempt, spoiled=False)
 
     def _fail(self, group: Group, attempt: Attempt, cause: Cause, blame: Blame = "episode") -> None:
         steps, total = self._beacon.steps[attempt.slot], self._beacon.totals[attempt.slot]
         self.failures.append(attempt.failure(steps, total, cause, blame))
-        self._release(group, attempt, spoiled=cause["source"] == "env")
+        self.release(group, attempt, spoiled=cause["source"] == "env")
 
-    def _release(self, group: Group, attempt: Attempt, spoiled: bool) -> None:
+    def release(self, group: Group, attempt: Attempt, spoiled: bool) -> None:
         self._beacon.tickets[attempt.slot] = 0
         del group.attempts[attempt.row]
         group.table.vacate(attempt.row)
         self.slots.release(attempt.slot, spoiled)
+
+
+def _blame(error: BaseException) -> Blame:
+    return error.blame if isinstance(error, Caused) else "episode"

@@ -143,7 +143,7 @@ class StoredRun:
 
         longest = max(record.steps for record in [*alone, *wrong]) or 1
         blind = {"agent": "random", "max_steps": longest}
-        blind.update(dict.fromkeys(["agent_arg", "adapter", "execute"]))
+        blind.update(dict.fromkeys(["agent_arg", "adapter", "execute", "opponent", "opponent_arg"]))
         blind_alone = await self._play(runtime, episodes, {**blind, **_ALONE_FRESH})
         if await differs(blind_alone, {**blind, **_ALONE_FRESH}):
             return IGNORES_SEED
@@ -171,6 +171,8 @@ class StoredRun:
         options = {
             name: self._entry.get(name) for name in ("agent", "episodes", *EXPERIMENT_SETTINGS)
         }
+        if options["seeds"]:
+            del options["episodes"]
         # In the driver, an agent that uses the global generators is not seeded by the resets.
         options.update({"retries": 0, "placement": "driver", **self._overrides, **changes})
         return make_task(self._entry["env"], options.pop("agent"), options)

@@ -21,6 +21,7 @@ from lanewise.driver.wakeup import Wakeup
 from lanewise.plan.options import checked
 from lanewise.plan.settings import Settings
 from lanewise.plan.task import Task, make_task
+from lanewise.pool.asynchronous import AsyncPool
 from lanewise.results.reading import Result, in_plan_order
 from lanewise.results.record import Record
 from lanewise.task_groups import unwrapped
@@ -71,19 +72,26 @@ class Runtime:
         """Each record as its episode ends. Leaving the block early stops the work."""
         return self._stream(self._task(env, agent, settings))
 
+    def pool(self, env: Any, **settings: Any) -> AbstractAsyncContextManager[AsyncPool]:
+        """As `lanewise.Pool`, with methods to await. It starts from this runtime's warm lanes."""
+        return AsyncPool(env, {**self._defaults, **settings})._opened(self._open_fleet())
+
+    def _open_fleet(self) -> Fleet:
+        if self._fleet is None:
+            raise InputError("this Runtime is not open; use it inside `async with`")
+        return self._fleet
+
     def _task(self, env: Any, agent: Any, settings: dict[str, Any]) -> Task:
         return make_task(env, agent, {**self._defaults, **settings})
 
     async def _run(self, evaluation: Evaluation) -> None:
-        if self._fleet is None:
-            raise InputError("this Runtime is not open; use it inside `async with`")
-        settings = evaluation.task.settings
+        fleet, settings = self._open_fleet(), evaluation.task.settings
         lanes = settings.lanes or max(1, usable_cores() // settings.threads)
-        lanes = 1 if settings.in_process else min(lanes, self._fleet.size)
+        lanes = 1 if settings.in_process else min(lanes, fleet.size)
         with anyio.CancelScope() as scope:
             self._running.add(scope)
             try:
-                return await evaluation.run(self._fleet, lanes, self._agents)
+                return await evaluation.run(fleet, lanes, self._agents)
             finally:
                 self._running.remove(scope)
                 self._one_ended.wake()

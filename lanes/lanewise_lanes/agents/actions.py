@@ -59,6 +59,23 @@ def check(space: Space, action: Any, where: str = "the action") -> Any:
     return action
 
 
+def check_legal(space: Space, action: Any, mask: Any) -> None:
+    """`action` has passed `check`. Raises `Unusable`."""
+    if mask is None or space["kind"] not in ("Discrete", "MultiDiscrete"):
+        return
+    places = action - space["start"]
+    if space["kind"] == "MultiDiscrete":  # its masks lie end to end
+        sizes = np.ravel(space["nvec"])
+        places = places.ravel() + sizes.cumsum() - sizes
+    try:
+        legal = np.ravel(mask)[places]
+    except IndexError:
+        raise Unusable("bad_observation", "the action mask is too short for its space") from None
+    if not legal.all():
+        shown = np.asarray(action).tolist()
+        raise Unusable("illegal_action", f"the action, {shown}, is forbidden by its mask")
+
+
 def chunk_length(chunk: Any, horizon: int) -> int:
     """A chunk has `horizon` actions along its first axis, or is a dict of such."""
     if isinstance(chunk, dict):

@@ -42,7 +42,7 @@ class Batch:
     def __init__(self, task: str, table: Table, state: AttemptState) -> None:
         self.task = task
         self.observations = columns.view(table.observations)
-        self.masks = None if table.masks is None else table.masks.view()
+        self.masks = None if table.masks is None else table.masks.copy()
         self._table = table
         self._state = state
 
@@ -69,6 +69,11 @@ class Batch:
         return np.array(self._table.seeds, np.int64)
 
     @cached_property
+    def seats(self) -> NDArray[np.int64]:
+        """The seat that is to act; 0 with one player."""
+        return np.array(self._table.seats, np.int64)
+
+    @cached_property
     def steps(self) -> NDArray[np.int64]:
         """Steps taken so far."""
         return np.array(self._table.steps, np.int64)
@@ -91,9 +96,9 @@ class Batch:
 
     @cached_property
     def rngs(self) -> list[np.random.Generator]:
-        """The attempt's own generator, `default_rng([seed, 1])`. Padding shares a spare one."""
+        """The attempt's own `default_rng([seed, 1 + seat])`. Padding shares a spare one."""
         generators = self._state.generators
-        for ticket, seed in zip(self._table.tickets, self._table.seeds):
+        for ticket, seed, seat in zip(self._table.tickets, self._table.seeds, self._table.seats):
             if ticket not in generators:
-                generators[ticket] = np.random.default_rng([seed, 1])
+                generators[ticket] = np.random.default_rng([seed, 1 + seat])
         return [generators[ticket] for ticket in self._table.tickets]

@@ -9,6 +9,7 @@ from __future__ import annotations
 import copy
 import math
 import operator
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Callable
@@ -32,7 +33,7 @@ class Picked:
     """Some rows of a large array, which are not copied until they reach their place."""
 
     array: Any
-    rows: list[int]
+    rows: Sequence[int]
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -101,8 +102,12 @@ def take(column: Any, rows: list[int]) -> Any:
     if isinstance(column, np.ndarray):
         return column[rows]
     if isinstance(column, Picked):
-        return Picked(column.array, take(column.rows, rows))
+        return Picked(column.array, [column.rows[row] for row in rows])
     return map_leaves(column, lambda leaf: take(leaf, rows))
+
+
+def row_of(column: Any, row: int) -> Any:
+    return map_leaves(column, operator.itemgetter(row))
 
 
 def view(column: Any) -> Any:
@@ -110,13 +115,16 @@ def view(column: Any) -> Any:
     return map_leaves(column, _WHOLE)
 
 
-def put(column: Any, rows: list[int], values: Any) -> None:
+def put(column: Any, rows: Sequence[int], values: Any) -> None:
     """The reverse of `take`."""
     if isinstance(values, Picked):
+        if type(rows) is range and values.rows == range(len(values.array)):
+            column[rows.start : rows.stop] = values.array
+            return
         for row, source in zip(rows, values.rows):
             column[row] = values.array[source]
     elif isinstance(column, np.ndarray):
-        column[rows] = values
+        column[slice(rows.start, rows.stop) if type(rows) is range else rows] = values
     elif isinstance(column, list):
         for row, value in zip(rows, values):
             column[row] = value

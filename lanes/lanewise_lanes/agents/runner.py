@@ -10,8 +10,10 @@ from typing import Any, NoReturn
 import numpy as np
 
 from lanewise_lanes.agents.batch import AttemptState, Batch
+from lanewise_lanes.agents.choices import Choice, choose, parts_of
 from lanewise_lanes.agents.table import Table
 from lanewise_lanes.causes import USER_ERRORS, Unusable, as_input_error, cause, cause_of
+from lanewise_lanes.errors import InputError
 from lanewise_lanes.wire.messages import Cause, Refused, Reply, Space
 from lanewise_lanes.wire.spaces import describe
 from lanewise_lanes.wire.values import NUMERIC_KINDS, plain, to_numpy
@@ -57,26 +59,44 @@ class AgentRunner:
     def act(self, table: Table) -> Reply | Awaitable[Reply]:
         rows = table.rows.copy()
         if self.per_observation:
-            return self._act_on_each(rows, table.observations)
+            return self._act_on_each(rows, table)
         table.pad()
         try:
             result = self._agent.act(Batch(self._task, table, self.state))
             if type(result) is not np.ndarray and inspect.isawaitable(result):
-                return self._finish_batch(rows, table.size, result)
-            return self._reply(result, rows, table.size)
+                return self._finish_batch(rows, table, result)
+            return self._reply(result, rows, table)
         except USER_ERRORS as error:
             return [refuse(rows, cause_of(error, "agent_error", "agent"))]
 
-    async def _finish_batch(self, rows: list[int], size: int, pending: Awaitable[Any]) -> Reply:
+    async def _finish_batch(self, rows: list[int], table: Table, pending: Awaitable[Any]) -> Reply:
         try:
-            return self._reply(await pending, rows, size)
+            return self._reply(await pending, rows, table)
         except USER_ERRORS as error:
             return [refuse(rows, cause_of(error, "agent_error", "agent"))]
 
-    def _reply(self, result: Any, rows: list[int], size: int) -> Reply:
-        return [{"rows": rows, "actions": split_actions(result, rows, size, self._action_space)}]
+    def _reply(self, result: Any, rows: list[int], table: Table) -> Reply:
+        if type(result) is Choice:
+            result = self._choose(result, table, slice(None), table.size)
+        actions = split_actions(result, rows, table.size, self._action_space)
+        return [{"rows": rows, "actions": actions}]
 
-    def _act_on_each(self, rows: list[int], observations: Any) -> Reply | Awaitable[Reply]:
+    def _choose(self, choice: Choice, table: Table, rows: slice, count: int | None) -> list[Any]:
+        try:
+            parts = parts_of(choice, self._action_space, count)
+        except InputError as error:
+            raise Unusable("action_shape", str(error)) from None
+        keys = table.seeds[rows], table.seats[rows], table.steps[rows]
+        masks = None if table.masks is None else table.masks[rows]
+        return choose(self._action_space, parts, masks, keys)[0]
+
+    def _one_action(self, result: Any, table: Table, row: int) -> Any:
+        if type(result) is Choice:
+            return self._choose(result, table, slice(row, row + 1), None)[0]
+        return plain(result, _not_an_action)
+
+    def _act_on_each(self, rows: list[int], table: Table) -> Reply | Awaitable[Reply]:
+        observations = table.observations
         actions: dict[int, Any] = {}
         pending: dict[int, Awaitable[Any]] = {}
         refused: Reply = []
@@ -88,7 +108,7 @@ class AgentRunner:
                 elif inspect.isawaitable(action):
                     pending[row] = action
                 else:
-                    actions[row] = plain(action, _not_an_action)
+                    actions[row] = self._one_action(action, table, row)
             except USER_ERRORS as error:
                 refused.append(refuse([row], cause_of(error, "agent_error", "agent")))
 
@@ -97,7 +117,7 @@ class AgentRunner:
 
         async def finish(row: int) -> None:
             try:
-                actions[row] = plain(await pending[row], _not_an_action)
+                actions[row] = self._one_action(await pending[row], table, row)
             except USER_ERRORS as error:
                 refused.append(refuse([row], cause_of(error, "agent_error", "agent")))
 

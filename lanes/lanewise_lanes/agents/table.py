@@ -10,9 +10,9 @@ import numpy as np
 
 from lanewise_lanes.agents import columns
 from lanewise_lanes.causes import Unusable
-from lanewise_lanes.wire.messages import Rows, Space
+from lanewise_lanes.wire.messages import Grant, Rows, Space
 
-_LISTS: Final = ("tickets", "episodes", "seeds", "steps", "rewards")
+_LISTS: Final = ("tickets", "episodes", "seeds", "seats", "steps", "rewards")
 
 
 class Table:
@@ -26,21 +26,24 @@ class Table:
         self.tickets = [0] * size
         self.episodes = [-1] * size
         self.seeds = [0] * size
+        self.seats = [0] * size
         self.steps = [0] * size
         self.rewards = [0.0] * size
         self.infos: dict[int, dict[str, Any]] = {}
 
     def lay_out(self, space: Space, new_array: columns.NewArray = columns.aligned_zeros) -> None:
+        self._new_array = new_array
         self.observations = columns.allocate(space, self.size, new_array)
         self.write = columns.writer(self.observations)
 
-    def occupy(self, row: int, ticket: int, episode: int, seed: int) -> None:
+    def occupy(self, row: int, grant: Grant) -> None:
         insort(self.rows, row)
-        self.tickets[row], self.episodes[row], self.seeds[row] = ticket, episode, seed
+        self.tickets[row], self.episodes[row] = grant["ticket"], grant["episode"]
+        self.seeds[row], self.seats[row] = grant["seed"], grant["seat"]
 
     def vacate(self, row: int) -> None:
         self.rows.remove(row)
-        self.tickets[row] = self.seeds[row] = self.steps[row] = 0
+        self.tickets[row] = self.seeds[row] = self.seats[row] = self.steps[row] = 0
         self.episodes[row], self.rewards[row] = -1, 0.0
         self.infos.pop(row, None)
 
@@ -54,7 +57,8 @@ class Table:
             mask = np.concatenate([np.ravel(part) for part in mask])
         shape = np.shape(mask)
         if self.masks is None:
-            self.masks = np.ones((self.size, *shape), bool)
+            self.masks = self._new_array((self.size, *shape), np.dtype(bool))
+            self.masks[:] = True
         if shape != self.masks.shape[1:]:
             problem = f"an action mask has shape {shape}, after others of {self.masks.shape[1:]}"
             raise Unusable("bad_observation", problem)
@@ -75,6 +79,7 @@ class Table:
             "tickets": self.tickets,
             "episodes": self.episodes,
             "seeds": self.seeds,
+            "seats": self.seats,
             "steps": self.steps,
             "rewards": self.rewards,
             "observations": None,
@@ -86,7 +91,7 @@ class Table:
     def load(self, parts: Iterable[Rows]) -> None:
         """Hold exactly `parts`, which have no row in common."""
         self.rows, self.infos, self.masks = [], {}, None
-        self.tickets, self.seeds, self.steps = ([0] * self.size for _ in range(3))
+        self.tickets, self.seeds, self.seats, self.steps = ([0] * self.size for _ in range(4))
         self.episodes, self.rewards = [-1] * self.size, [0.0] * self.size
         for part in parts:
             rows = part["rows"]

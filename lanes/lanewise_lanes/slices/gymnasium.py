@@ -12,23 +12,29 @@ import numpy as np
 from lanewise_lanes.causes import Unusable
 from lanewise_lanes.job import EnvRecipe
 from lanewise_lanes.slices.gymnasium_names import builder, is_instance
-from lanewise_lanes.slices.interface import MASK_KEY, Info, Step
+from lanewise_lanes.slices.interface import MASK_KEY, BaseSlice, Info, Step
 
 # With the same seed and actions, a used one of these plays differently from a new one.
 LEAKS_STATE = frozenset({"BipedalWalker"})
 
+WRAPPER_CLASSES = "lanewise wrapper classes"  # an attribute that no environment has
+
 _MONITORS = frozenset({"RecordEpisodeStatistics", "Monitor"})
 
 
-class GymnasiumSlice:
-    observation_space: Any = None
-    action_space: Any = None
-    has_step_limit = False
-    fresh = False
+def seed_globals(seed: int | None) -> None:
+    if seed is not None:
+        random.seed(seed)
+        np.random.seed(seed % 2**32)  # noqa: NPY002
 
-    def __init__(self, recipe: EnvRecipe) -> None:
+
+class GymnasiumSlice(BaseSlice):
+    steps_together = False
+    masks_are_rules = False
+
+    def __init__(self, recipe: EnvRecipe, make: Callable[..., Any]) -> None:
         self._recipe = recipe
-        self._build = builder(recipe)
+        self._build = builder(recipe, make)
         self._borrowed = is_instance(recipe.env)
         self._envs: dict[int, Any] = {}
         self._steps: dict[int, Callable[[Any], Step]] = {}
@@ -45,16 +51,16 @@ class GymnasiumSlice:
         self.fresh = leaks if self._recipe.fresh is None else self._recipe.fresh
         self._monitor = min(classes & _MONITORS, default=None)
 
-    def reset(self, slot: int, seed: int) -> tuple[Any, Info]:
+    def reset(self, slot: int, seed: int | None, options: Any) -> tuple[Any, Info]:
         env = self._envs[slot]
-        random.seed(seed)
-        np.random.seed(seed)  # noqa: NPY002
-        result = env.reset(seed=seed, options=None)
+        seed_globals(seed)
+        result = env.reset(seed=seed, options=options)
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
             raise Unusable("reset_error", "reset must return an observation and an info dict")
         observation, info = result
         self._steps[slot] = env.step
-        read_mask = None if MASK_KEY in info else _mask_reader(env, observation)
+        looks = self._recipe.masks and MASK_KEY not in info
+        read_mask = _mask_reader(env, observation) if looks else None
         if read_mask is not None:
             self._steps[slot] = _with_mask(env.step, read_mask)
             info = {**info, MASK_KEY: read_mask(observation)}
@@ -88,6 +94,25 @@ class GymnasiumSlice:
         self._steps.pop(slot, None)
         if not self._borrowed and hasattr(env, "close"):
             env.close()
+
+    def attribute(self, slot: int, name: str) -> Any:
+        if name == WRAPPER_CLASSES:
+            return [
+                class_name(b) for layer in _layers(self._envs[slot]) for b in type(layer).__mro__
+            ]
+        return getattr(self._holder(slot, name), name)
+
+    def set_attribute(self, slot: int, name: str, value: Any) -> None:
+        setattr(self._holder(slot, name), name, value)
+
+    def _holder(self, slot: int, name: str) -> Any:
+        """The outermost layer that has the attribute, else the bare environment."""
+        layers = list(_layers(self._envs[slot]))
+        return next((layer for layer in layers if hasattr(layer, name)), layers[-1])
+
+
+def class_name(cls: type) -> str:
+    return f"{cls.__module__}.{cls.__qualname__}"
 
 
 def _layers(env: Any) -> Iterator[Any]:

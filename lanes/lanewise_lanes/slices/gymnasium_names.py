@@ -26,10 +26,9 @@ _PROVIDERS = [
 ]  # fmt: skip
 
 
-def builder(recipe: EnvRecipe) -> Callable[[], Any]:
+def builder(recipe: EnvRecipe, make: Callable[..., Any]) -> Callable[[], Any]:
     """Checks every name, and builds nothing yet."""
-    make = _maker(recipe.env)
-    wrappers = [_wrapper(wrapper) for wrapper in recipe.wrappers]
+    wrappers = [find_wrapper(wrapper) for wrapper in recipe.wrappers]
 
     def build() -> Any:
         try:
@@ -69,7 +68,7 @@ def _check_is_env(env: Any, what: str) -> None:
         )
 
 
-def _maker(env: Any) -> Callable[..., Any]:
+def maker(env: Any) -> Callable[..., Any]:
     if isinstance(env, gymnasium.envs.registration.EnvSpec):
         return partial(gymnasium.make, env)
     if is_instance(env):
@@ -108,7 +107,7 @@ def _find_id(env_id: str) -> None:
         raise InputError(f"there is no environment {env_id!r}.{hint}")
 
 
-def _wrapper(wrapper: Any) -> Callable[[Any], Any]:
+def find_wrapper(wrapper: Any) -> Callable[[Any], Any]:
     if isinstance(wrapper, str):
         if ":" not in wrapper and not wrapper.endswith(".py"):
             module, _, name = wrapper.rpartition(".")

@@ -2,38 +2,100 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import Any, Protocol
+from collections.abc import Iterator, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any
+
+from lanewise_lanes.wire.messages import Grant
 
 Info = dict[str, Any]
 Step = tuple[Any, Any, Any, Any, Info]
 
-MASK_KEY = "action_mask"
+# In `info`: the legal actions; and in a game the seat to act, each seat's reward, and the winner.
+MASK_KEY, SEAT_KEY, REWARDS_KEY, WINNER_KEY = "action_mask", "seat", "rewards", "winner"
+
+OVER_KEY = "over"  # in the `info` of a game's reset: its last step, if the agent never got a turn
 
 
-class Slice(Protocol):
-    """A lane's environments, one in each slot. The attributes hold after the first `build`."""
+class BaseSlice:
+    """A lane's environments, one in each slot. The spaces hold after the first `build`.
 
-    observation_space: Any
-    action_space: Any
-    has_step_limit: bool
-    fresh: bool  # whether each episode needs a newly built environment
+    In a game, an observation is for the seat that acts next, and a reward for the one that acted.
+    """
+
+    observation_space: Any = None
+    action_space: Any = None
+    seats = 1
+    loss_reward = -1.0
+    has_step_limit = False
+    fresh = False  # each episode needs a newly built environment
+    steps_together = True  # the call to `step` does the work, and not each `next`
+    resets_in_waves = False  # episodes that start together step faster
+    masks_are_rules = True  # and not mere hints, as in Gymnasium
+    facts: Mapping[str, Any] = MappingProxyType({})  # what else a result depends on
 
     def build(self, slot: int) -> None:
         """Make the slot's environment. The slot is new, or was closed."""
 
-    def reset(self, slot: int, seed: int) -> tuple[Any, Info]:
-        """Start an episode. Here and in `step`, a mask of legal actions is `info[MASK_KEY]`."""
+    def prepare(self, grants: Mapping[int, Grant]) -> None:
+        """These slots are about to be reset."""
+
+    def reset(self, slot: int, seed: int | None, options: Any) -> tuple[Any, Info]:
+        raise NotImplementedError
 
     def step(self, slots: Sequence[int], actions: Sequence[Any]) -> Iterator[Step]:
         """Each `next` gives one slot's observation, reward, terminated, truncated and info.
 
-        If it raises, that slot alone has failed, and the next call gives the next slot's step.
-        A slot is never reset by itself, and never stepped after its episode ended.
+        If a `next` raises, that slot alone has failed, and the one after gives the next slot's
+        step. If the call raises, all have. A slot is never stepped after its episode ended.
         """
+        raise NotImplementedError
 
     def remark(self, slot: int, total_reward: float, steps: int, last: Step) -> str | None:
         """A warning for the user about the episode that just ended, if there is one."""
+        return None
 
     def close(self, slot: int) -> None:
         """Release the slot's environment."""
+
+    def attribute(self, slot: int, name: str) -> Any:
+        return getattr(self, name)
+
+    def set_attribute(self, slot: int, name: str, value: Any) -> None:
+        raise AttributeError(f"this simulator has nothing called {name!r} that can be set")
+
+    def inspect(self, slot: int) -> dict[str, Any]:
+        """Any of `fingerprints` (of state and events), `ticks` and `steps_without_progress`."""
+        return {}
+
+    def action_data(self, slot: int) -> Any:
+        """An array with a row for each legal action, if the simulator describes them."""
+        return None
+
+    def want_reward_parts(self, wanted: bool) -> None:
+        """They are the keys of `info` that start with `reward_`."""
+
+    def heuristic(self, slots: Sequence[int]) -> list[Any] | None:
+        """The actions of the simulator's own player, if it has one."""
+        return None
+
+
+class SliceWrapper:
+    """Stands in for a slice, and changes some of what it does."""
+
+    def __init__(self, inner: BaseSlice) -> None:
+        self.inner = inner
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.inner, name)
+
+
+def each_or_raise(results: Sequence[Step | BaseException]) -> Iterator[Step]:
+    # Unlike a generator, `map` goes on after an exception.
+    return map(_unless_failed, results)
+
+
+def _unless_failed(result: Step | BaseException) -> Step:
+    if isinstance(result, BaseException):
+        raise result
+    return result

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import msgpack
@@ -29,6 +30,8 @@ _DTYPES = {np.dtype(code).str: np.dtype(np.dtype(code).name) for code in "?bhiqB
 # of them used up by one-element arrays, it finds a deeper header without building anything.
 _USE_UP_STACK = b"\x91" * (1024 - NESTING)
 
+_pack = partial(msgpack.packb, buf_size=1024)  # it grows; by default each call allocates 256 KiB
+
 
 class WireError(LanewiseError):
     """A value cannot be sent, or a message is malformed."""
@@ -44,16 +47,16 @@ def encode(message: Any) -> list[Any]:
             if array.dtype.str not in _DTYPES:
                 raise WireError(f"an array of dtype {array.dtype} cannot be sent")
             if isinstance(value, np.generic):
-                return msgpack.ExtType(_SCALAR, msgpack.packb([array.dtype.str, array.tobytes()]))
+                return msgpack.ExtType(_SCALAR, _pack([array.dtype.str, array.tobytes()]))
             frames.append(array.reshape(-1).view(np.uint8).data)
             layout = [array.dtype.str, array.shape, len(frames) - 1]
-            return msgpack.ExtType(_ARRAY, msgpack.packb(layout))
+            return msgpack.ExtType(_ARRAY, _pack(layout))
         if isinstance(value, tuple):
             return [_GRAPH_MARK if is_graph(value) else _TUPLE_MARK, *value]
         raise WireError(f"a value of type {type(value).__name__} cannot be sent")
 
     try:
-        frames[0] = msgpack.packb(
+        frames[0] = _pack(
             message, default=extend, strict_types=True, unicode_errors="surrogatepass"
         )
     except (ValueError, OverflowError) as error:

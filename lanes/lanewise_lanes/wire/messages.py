@@ -13,7 +13,7 @@
                 <-  Stopped                 the lane can take another job
     Exit        ->
 
-A lane may send a Notice at any time. After Broken it only waits for Stop.
+A lane may send a Notice at any time. After Broken or Halt it only waits for Stop.
 
 A ticket is a number that the scheduler gives to one attempt and never gives again.
 """
@@ -41,6 +41,7 @@ class Grant(TypedDict):
     ticket: int
     episode: int
     seed: int
+    seat: int  # 0 with one player
     alone: bool
 
 
@@ -53,6 +54,14 @@ class Ending(TypedDict):
     seconds: float
 
 
+class Score(TypedDict):
+    """Of a game. One seat alone in `best` has won, and several have drawn."""
+
+    first: int
+    totals: list[float]
+    best: list[int]
+
+
 class Outcome(Ending):
     terminated: bool
     truncated: bool
@@ -60,6 +69,7 @@ class Outcome(Ending):
     steps_to_success: int | None
     metrics: dict[str, Any]
     digest: str
+    score: Score | None
 
 
 class Failure(Ending):
@@ -74,6 +84,7 @@ class Rows(TypedDict):
     tickets: list[int]
     episodes: list[int]
     seeds: list[int]
+    seats: list[int]
     steps: list[int]
     rewards: list[float]
     observations: Any
@@ -109,6 +120,7 @@ class Start(TypedDict):
 class Grants(TypedDict):
     type: Literal["grants"]
     grants: list[Grant]
+    trajectories: str | None  # the folder for them
 
 
 class Answer(TypedDict):
@@ -133,6 +145,8 @@ class Ready(TypedDict):
     type: Literal["ready"]
     batch_size: int
     slots: int
+    seats: int
+    facts: dict[str, Any]
 
 
 class Built(TypedDict):
@@ -143,6 +157,7 @@ class Spaces(TypedDict):
     type: Literal["spaces"]
     observation_space: Space
     action_space: Space
+    for_opponent: bool
 
 
 class Ask(TypedDict):
@@ -174,9 +189,16 @@ class Broken(TypedDict):
     certain: bool
 
 
+class Halt(TypedDict):
+    """The run cannot go on, and no episode is to blame."""
+
+    type: Literal["halt"]
+    text: str
+
+
 class Stopped(TypedDict):
     type: Literal["stopped"]
 
 
 ToLane = Union[Start, Grants, Answer, Synced, Stop, Exit]
-FromLane = Union[Ready, Built, Spaces, Ask, Report, Notice, Broken, Stopped]
+FromLane = Union[Ready, Built, Spaces, Ask, Report, Notice, Broken, Halt, Stopped]

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import click
 
-from lanewise.plan.options import flag
+from lanewise.plan.options import flag, options_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -19,7 +19,7 @@ def flags_of(settings: type, only: Collection[str] = ()) -> Callable[[F], F]:
     """A flag that is not given arrives as None."""
 
     def decorate(command: F) -> F:
-        for field in reversed(dataclasses.fields(settings)):
+        for field in reversed(options_of(settings)):
             if not only or field.name in only:
                 command = _option(field)(command)
         return command

@@ -18,11 +18,14 @@ from lanewise.cli.progress import progress
 from lanewise.cli.tables import print_summary
 from lanewise.connections import server
 from lanewise.connections.keys import make_keys
+from lanewise.data.export import export as export_dataset
 from lanewise.driver.evaluation import Evaluation
 from lanewise.driver.ledger import Ledger, describe_fault
 from lanewise.plan.options import checked
 from lanewise.plan.settings import ServerSettings, Settings
 from lanewise.plan.task import make_task
+from lanewise.pool.replaying import play_replay
+from lanewise.pool.replays import holds_replays
 from lanewise.results.reading import read_summary
 from lanewise.results.record import Record
 from lanewise.runtime import block_on, run_on_new_lanes
@@ -43,7 +46,8 @@ def main() -> None:
     "--env",
     required=True,
     metavar="ENV",
-    help="A Gymnasium id, module:EnvId, module:factory or file.py:factory.",
+    help="A Gymnasium id, module:EnvId, module:factory, file.py:factory, weiss:[DECK], "
+    "envpool:ID or pettingzoo:MODULE.",
 )
 @click.option(
     "--agent",
@@ -95,11 +99,24 @@ def show(folder: Path, as_json: bool) -> None:
 @click.option("--episode", required=True, type=int, metavar="K", help="Its number, from 0.")
 @flags_of(Settings, only=("key", "server_key", "agent_timeout"))
 def replay(folder: Path, episode: int, **options: Any) -> None:
-    """Play one episode again in this process, where a debugger works."""
+    """Play one episode again in this process, where a debugger works.
+
+    DIR is a run folder, or a pool's folder of replays.
+    """
     with terminal.command() as results:
-        stored_run = _open(folder, options)
-        stored = stored_run.record(episode)
-        played = block_on(partial(stored_run.replay, episode))
+        stored: Record | None
+        if holds_replays(folder):
+            stored, played = play_replay(folder, episode)
+        else:
+            stored_run = _open(folder, options)
+            stored = stored_run.record(episode)
+            played = block_on(partial(stored_run.replay, episode))
+        if played is None:
+            assert stored is not None
+            print(
+                f"Episode {episode} outlasts its actions. It was: {_outcome(stored)}", file=results
+            )
+            sys.exit(terminal.CHECK_FAILED)
         if played.fault:
             terminal.say(describe_fault(played, played.fault))
         print(f"Episode {episode} (seed {played.seed}): {_outcome(played)}", file=results)
@@ -137,6 +154,19 @@ def verify(folder: Path, sample: int, **options: Any) -> None:
             file=results,
         )
         sys.exit(terminal.CHECK_FAILED)
+
+
+@main.command()
+@_folder
+@click.option("--name", metavar="ID", help="The dataset's id. [default: lanewise/DIR-v0]")
+def export(folder: Path, name: str | None) -> None:
+    """Write a run's trajectories as a Minari dataset."""
+    with terminal.command() as results:
+        name, path, count = export_dataset(folder, name)
+        print(
+            f"Wrote {count:,} episodes to {path}.\nLoad it with minari.load_dataset({name!r}).",
+            file=results,
+        )
 
 
 @main.command()

@@ -44,7 +44,11 @@ def progress(task: str, ledger: Ledger) -> Iterator[Callable[[], None]]:
     ) as bar:
         line = bar.add_task(task, total=tally.planned, status="")
         yield lambda: bar.update(
-            line, completed=tally.done + tally.errors, status=_status(ledger), refresh=True
+            line,
+            total=tally.planned,
+            completed=tally.done + tally.errors,
+            status=_status(ledger),
+            refresh=True,
         )
 
 

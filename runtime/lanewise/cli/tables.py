@@ -65,6 +65,8 @@ def _remarks(name: str, task: dict[str, Any]) -> Iterator[str]:
             yield f"{silent:,} more never reported success or failure, and are not in that rate."
     elif errors:
         yield f"{task['done']:,} done, {counted}."
+    for order, counts in task.get("games", {}).items() if task["done"] else ():
+        yield "Moving {}: {wins:,} won, {draws:,} drawn, {losses:,} lost.".format(order, **counts)
     for fault in task["faults"]:
         yield (
             f"  {fault['count']:,} x {fault['code']} [{fault['fingerprint']}], first in episode "

@@ -82,6 +82,7 @@ def read_act_request(message: Message, table: Table) -> Rows:
         "tickets": whole_numbers(message, "attempts", count, least=1),
         "episodes": whole_numbers(message, "episodes", count),
         "seeds": whole_numbers(message, "seeds", count),
+        "seats": whole_numbers({"seats": [0] * count, **message}, "seats", count),
         "steps": whole_numbers(message, "steps", count),
         "rewards": _items(message, "rewards", {int, float}, count),
         "observations": message.get("observations"),

@@ -13,6 +13,7 @@ from lanewise.driver.ledger import Ledger, is_misshapen
 from lanewise.driver.scheduler import Scheduler
 from lanewise.driver.wakeup import Wakeup
 from lanewise.plan.task import Task
+from lanewise_lanes.agents.opponents import OPPONENTS_GROUP, seat_ticket
 from lanewise_lanes.errors import InputError, RunError
 from lanewise_lanes.wire.messages import (
     Cause,
@@ -32,9 +33,10 @@ class Dispatch:
         self.task = task
         self.ledger = ledger
         self.agent: AgentActor | None = None
+        self.opponent: AgentActor | None = None
         self.job: int | None = None
         self.ready: Ready | None = None  # from the first lane to load the job
-        self.spaces: Spaces | None = None
+        self.spaces: dict[bool, Spaces] = {}  # the agent's under False, the opponent's under True
         self.changed = Wakeup()  # any of the above, or the end of the task
         self._scheduler: Scheduler | None = None
         self._senders: dict[int, Callable[[ToLane], None]] = {}
@@ -84,6 +86,8 @@ class Dispatch:
         tickets = self._scheduler.leave(lane)
         if self.agent is not None:
             self.agent.drop_lane(lane, tickets)
+        if self.opponent is not None:
+            self.opponent.drop_lane(lane, self._for_each_seat(tickets))
         self._deal()
 
     def is_spent(self, lane: int) -> bool:
@@ -114,8 +118,9 @@ class Dispatch:
 
     def handle(self, lane: int, message: FromLane) -> None:
         if message["type"] == "ask":
-            if self.agent is not None and lane in self._senders:
-                self.agent.ask(message, lane, self._senders[lane])
+            agent = self.opponent if message["group"] == OPPONENTS_GROUP else self.agent
+            if agent is not None and lane in self._senders:
+                agent.ask(message, lane, self._senders[lane])
         elif message["type"] == "report":
             self.ledger.batches.calls += message["calls"]
             self.ledger.batches.live_rows += message["live_rows"]
@@ -125,13 +130,15 @@ class Dispatch:
                 self._senders[lane]({"type": "synced"})
         elif message["type"] == "notice":
             self.ledger.warn(message["text"])
+        elif message["type"] == "halt":
+            raise RunError(f"{message['text']}. Mend that, and run again to resume.")
         elif message["type"] == "built":
             self.note_built()
         elif message["type"] == "ready":
             self.ready = self.ready or message
             self.changed.wake()
         elif message["type"] == "spaces":
-            self.spaces = self.spaces or message
+            self.spaces.setdefault(message["for_opponent"], message)
             self.changed.wake()
 
     def _settle(self, outcomes: Sequence[Outcome], failures: Sequence[Failure]) -> None:
@@ -144,9 +151,16 @@ class Dispatch:
             records.append(record := scheduler.fail(failure))
             if record is not None:
                 self._last_cause = failure["cause"]
+        tickets = [ending["ticket"] for ending in (*outcomes, *failures)]
         if self.agent is not None:
-            self.agent.end([ending["ticket"] for ending in (*outcomes, *failures)])
+            self.agent.end(tickets)
+        if self.opponent is not None:
+            self.opponent.end(self._for_each_seat(tickets))
         self.ledger.add([record for record in records if record is not None])
+
+    def _for_each_seat(self, tickets: list[int]) -> list[int]:
+        assert self.ready is not None
+        return [seat_ticket(t, seat) for t in tickets for seat in range(self.ready["seats"])]
 
     def _check_first_action(self, scheduler: Scheduler, failure: Failure) -> None:
         """It is bad input if the first two episodes agree, and else one episode's fault."""
@@ -164,6 +178,8 @@ class Dispatch:
             return
         for lane, grants in scheduler.deal().items():
             if lane in self._senders:
-                self._senders[lane]({"type": "grants", "grants": grants})
+                self._senders[lane](
+                    {"type": "grants", "grants": grants, "trajectories": self.ledger.trajectories}
+                )
         if not scheduler.unfinished or scheduler.is_hopeless:
             self.changed.wake()

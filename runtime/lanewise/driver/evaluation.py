@@ -2,26 +2,26 @@
 
 from __future__ import annotations
 
-import os
-import sys
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
 
 import anyio
 
-from lanewise.connections.interface import Introduction, Traits
+from lanewise.connections.interface import Introduction
 from lanewise.connections.local import LocalAgent
 from lanewise.driver.agent_actor import AgentActor
 from lanewise.driver.dispatch import Dispatch
 from lanewise.driver.fleet import Fleet
+from lanewise.driver.jobs import make_job
 from lanewise.driver.lane_actor import LaneActor
 from lanewise.driver.ledger import Ledger
 from lanewise.driver.placement import Reached, placed_agent
 from lanewise.driver.scheduler import Scheduler
 from lanewise.plan.experiment import task_entry
 from lanewise.plan.task import Task
+from lanewise.results.tally import BatchCount
 from lanewise.task_groups import unwrapped
 from lanewise_lanes.errors import InputError, RunError
-from lanewise_lanes.job import DEFAULT_BATCH_SIZE, Job
 from lanewise_lanes.names import file_sha256
 
 
@@ -70,65 +70,44 @@ class Evaluation:
             role: await anyio.to_thread.run_sync(file_sha256, path)
             for role, path in task.files.items()
         }
-        if "vecnormalize" in task.files:
-            ledger.say(f"applying frozen VecNormalize statistics from {task.files['vecnormalize']}")
-        async with placed_agent(task, in_use) as agent, anyio.create_task_group() as tasks:
-            traits = None
+        for role in task.files.keys() & {"vecnormalize", "opponent vecnormalize"}:
+            ledger.say(f"applying frozen VecNormalize statistics from {task.files[role]}")
+        async with (
+            placed_agent(task, task.player, in_use) as agent,
+            placed_agent(task, task.opponent, in_use) as opponent,
+            anyio.create_task_group() as tasks,
+        ):
             if isinstance(agent, Reached):
-                traits = agent.traits
-                dispatch.agent = AgentActor(agent.connectors, traits, ledger.batches)
-                tasks.start_soon(self._serve_agent, dispatch, dispatch.agent)
-            job = self._job(agent if isinstance(agent, bytes) else None, traits, sha256)
+                dispatch.agent = AgentActor(agent.connectors, agent.traits, ledger.batches)
+                tasks.start_soon(self._serve, dispatch, dispatch.agent, False)
+            if isinstance(opponent, Reached):
+                dispatch.opponent = AgentActor(opponent.connectors, opponent.traits, BatchCount())
+                tasks.start_soon(self._serve, dispatch, dispatch.opponent, True)
+            job = make_job(task, agent, opponent, sha256)
             with fleet.posted(job, task.settings.in_process) as dispatch.job:
                 dispatch.changed.wake()
-                while dispatch.ready is None:
+                while (ready := dispatch.ready) is None:
                     await dispatch.changed.wait()
-                batch_size = dispatch.ready["batch_size"]
-                scheduler = Scheduler(task.name, task.settings, batch_size, self._only)
-                entry = task_entry(task, batch_size, traits.identity if traits else None, sha256)
-                await ledger.open(entry, scheduler.keep)
+                task = replace(task, settings=replace(task.settings, seats=ready["seats"]))
+                scheduler = Scheduler(task.name, task.settings, ready["batch_size"], self._only)
+                actors = dispatch.agent, dispatch.opponent
+                served_ids = [actor.traits.identity if actor else None for actor in actors]
+                await ledger.open(task_entry(task, ready, served_ids, sha256), scheduler.keep)
                 tasks.start_soon(ledger.sync_often)
                 dispatch.begin(scheduler)
                 await dispatch.finish()
             tasks.cancel_scope.cancel()
 
-    async def _serve_agent(self, dispatch: Dispatch, agent: AgentActor) -> None:
-        while dispatch.spaces is None or dispatch.ready is None:
+    async def _serve(self, dispatch: Dispatch, agent: AgentActor, is_opponent: bool) -> None:
+        while is_opponent not in dispatch.spaces or dispatch.ready is None:
             await dispatch.changed.wait()
+        spaces = dispatch.spaces[is_opponent]
         await agent.run(
             Introduction(
                 self.task.name,
                 dispatch.ready["batch_size"],
-                dispatch.spaces["observation_space"],
-                dispatch.spaces["action_space"],
+                spaces["observation_space"],
+                spaces["action_space"],
                 self.task.settings.agent_seconds,
             )
-        )
-
-    def _job(self, lane_agent: bytes | None, traits: Traits | None, sha256: dict[str, str]) -> Job:
-        task, settings = self.task, self.task.settings
-        batch_size = settings.batch_size
-        if traits is not None:
-            batch_size = batch_size or traits.batch_size or DEFAULT_BATCH_SIZE
-        lanes_load = {
-            role: path
-            for role, path in task.files.items()
-            if lane_agent or role.startswith(("env", "wrapper", "adapter"))
-        }
-        return Job(
-            task=task.name,
-            env=task.env_recipe,
-            agent=lane_agent,
-            per_observation=bool(traits and traits.per_observation),
-            horizon=traits.horizon if traits else None,
-            execute=settings.execute,
-            batch_size=batch_size,
-            slots=settings.slots,
-            max_steps=settings.max_steps,
-            info=settings.info,
-            metrics=settings.metrics,
-            files={path: sha256[role] for role, path in lanes_load.items()},
-            import_path=list(sys.path),
-            folder=os.getcwd(),
-            torch_grad=task.torch_grad,
         )

@@ -37,10 +37,10 @@ class Fleet:
             )
         self.size = size
         short = len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_FOLDER
-        self._folder = tempfile.mkdtemp(prefix="lanewise-", dir=None if short else "/tmp")
+        self.folder = tempfile.mkdtemp(prefix="lanewise-", dir=None if short else "/tmp")
         self._watchdog = start_python(
             "watchdog",
-            self._folder,
+            self.folder,
             os.getpid(),
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
@@ -70,7 +70,7 @@ class Fleet:
     def posted(self, job: Job, in_process: bool) -> Iterator[int]:
         """The number by which lanes can fetch the job."""
         number = next(self._numbers)
-        path = job_path(self._folder, number)
+        path = job_path(self.folder, number)
         self._jobs[number] = job
         try:
             if not in_process:
@@ -83,7 +83,7 @@ class Fleet:
                 os.unlink(path)
 
     async def take(self, settings: Settings) -> LaneHandle:
-        files = LaneFiles(self._folder, f"lane-{next(self._numbers)}")
+        files = LaneFiles(self.folder, f"lane-{next(self._numbers)}")
         if settings.in_process:
             return ThreadLane(self._context, files, self._jobs.__getitem__)
         while self._idle:
@@ -121,7 +121,7 @@ class Fleet:
                 while self._idle:
                     tasks.start_soon(self.dismiss, self._idle.pop())
         self._context.destroy()
-        shutil.rmtree(self._folder, ignore_errors=True)
+        shutil.rmtree(self.folder, ignore_errors=True)
         with self._watchdog:
             self._watchdog.kill()
 

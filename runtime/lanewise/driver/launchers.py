@@ -89,7 +89,7 @@ class ThreadLane(LaneHandle):
         self, context: zmq.asyncio.Context, files: LaneFiles, read_job: Callable[[int], Job]
     ) -> None:
         self._wanted = True
-        link = Link(files.address, lambda: self._wanted)
+        link: Link[ToLane, FromLane] = Link(files.address, lambda: self._wanted)
         super().__init__(context, files)
 
         def run() -> None:
@@ -114,8 +114,8 @@ class ProcessLane(LaneHandle):
         self._tail = ""
         # With one hash seed, sets of strings have one order in every lane.
         variables = {"PYTHONHASHSEED": "0", **os.environ, **thread_variables(threads)}
-        self._borrower = Borrower()
-        shared = self._borrower.descriptor
+        self.borrower = Borrower()
+        shared = self.borrower.descriptor
         self.process = start_python(
             "process",
             files.folder,
@@ -141,7 +141,7 @@ class ProcessLane(LaneHandle):
         message = await super().receive()
         if message["type"] == "ask":
             rows = message["rows"]
-            rows["observations"] = self._borrower.borrow(rows["observations"], rows["rows"])
+            rows["observations"] = self.borrower.borrow(rows["observations"], rows["rows"])
         return message
 
     def is_alive(self) -> bool:
@@ -179,7 +179,7 @@ class ProcessLane(LaneHandle):
 
     async def close(self) -> None:
         await self.kill()
-        self._borrower.close()
+        self.borrower.close()
         await super().close()
 
     def _reap(self) -> None:

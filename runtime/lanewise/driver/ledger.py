@@ -14,9 +14,10 @@ import anyio
 from lanewise.plan.experiment import Entry
 from lanewise.plan.task import Task
 from lanewise.results.folder import RunFolder, new_folder, package_versions
+from lanewise.results.reading import TRAJECTORIES
 from lanewise.results.record import Fault, Record
 from lanewise.results.tally import ABANDONED, BatchCount, Tally, summarise
-from lanewise_lanes.errors import RunError
+from lanewise_lanes.errors import InputError, RunError
 
 log = logging.getLogger("lanewise")
 
@@ -38,12 +39,15 @@ class Ledger:
         self.batches = BatchCount()
         self.kept = 0  # records from an earlier run
         self.path: Path | None = None  # once the folder holds this run
+        self.trajectories: str | None = None  # their folder
         self.summary: dict[str, Any] | None = None  # once closed, if it was opened
         self.first_reset: float | None = None
         self._task = task
         self._quiet = quiet
         self._on_record = on_record
         self._write = write or settings.out is not None
+        if settings.record_trajectories and not self._write:
+            raise InputError("record_trajectories needs out=, the run folder to save them in")
         self._folder: RunFolder | None = None
         self._batch_size = 0
         self._warnings: list[str] = []
@@ -54,6 +58,7 @@ class Ledger:
     async def open(self, entry: Entry, keep: Callable[[int], None]) -> None:
         """Take the run folder, and call `keep` with each episode that is done there."""
         settings = self._task.settings
+        self.tally.planned, self.tally.seats = entry["episodes"], entry["seats"]
         if self._write:
             await anyio.to_thread.run_sync(package_versions)
             self._folder = RunFolder(Path(settings.out or new_folder(self._task.name)))
@@ -64,6 +69,7 @@ class Ledger:
                 if not self.kept % 1000:
                     await anyio.lowlevel.checkpoint()
             self.path = self._folder.path
+            self.trajectories = str((self.path / TRAJECTORIES).absolute())
             for note in self._folder.notes:
                 self.warn(f"the {note['changed']} changed since this run began; run.json notes it")
             if self.kept:

@@ -13,7 +13,7 @@ import anyio
 from lanewise.connections.interface import Connector, Traits
 from lanewise.connections.local import LocalAgent, shared_agent
 from lanewise.connections.schemes import connector_for
-from lanewise.plan.task import Task, copy_for_lanes, placement_of
+from lanewise.plan.task import Player, Task, copy_for_lanes, placement_of
 from lanewise_lanes.agents import loading
 from lanewise_lanes.errors import RunError
 
@@ -25,29 +25,33 @@ class Reached:
 
 
 @asynccontextmanager
-async def placed_agent(task: Task, in_use: dict[int, LocalAgent]) -> AsyncIterator[bytes | Reached]:
+async def placed_agent(
+    task: Task, player: Player | None, in_use: dict[int, LocalAgent]
+) -> AsyncIterator[bytes | Reached | None]:
     """The lanes' copy of the agent, or the ways to the driver's."""
-    if task.lane_agent is not None:
-        yield task.lane_agent
-    elif isinstance(task.agent, tuple):
-        connectors = [connector_for(address, task.settings) for address in task.agent]
-        yield Reached(connectors, await _first_traits(connectors, task))
+    if player is None or player.lane_copy is not None:
+        yield player.lane_copy if player else None
+    elif isinstance(player.agent, tuple):
+        connectors = [connector_for(address, task.settings) for address in player.agent]
+        yield Reached(
+            connectors, await _first_traits(connectors, player, task.settings.agent_seconds)
+        )
     else:
-        with shared_agent(in_use, task.agent, task.torch_grad) as local:
+        with shared_agent(in_use, player.agent, task.torch_grad) as local:
 
             def asks_for_lanes(agent: Any) -> bool:
                 return placement_of(agent, task.settings) == "lane"
 
             # A class that asks for lanes is not built here.
-            if not asks_for_lanes(await local.call(partial(loading.find, task.agent))):
-                await local.load(task.agent_recipe)
+            if not asks_for_lanes(await local.call(partial(loading.find, player.agent))):
+                await local.load(player.recipe)
                 if not asks_for_lanes(local.agent):
                     yield Reached([local], await local.traits())
                     return
-        yield copy_for_lanes(task.agent_recipe)
+        yield copy_for_lanes(player.recipe)
 
 
-async def _first_traits(connectors: Sequence[Connector], task: Task) -> Traits:
+async def _first_traits(connectors: Sequence[Connector], player: Player, seconds: float) -> Traits:
     """From whichever replica answers first. The others are held to them as they connect."""
     found: list[Traits] = []
 
@@ -55,14 +59,13 @@ async def _first_traits(connectors: Sequence[Connector], task: Task) -> Traits:
         found.append(await connector.traits())
         asking.cancel_scope.cancel()
 
-    seconds = task.settings.agent_seconds
     with anyio.move_on_after(seconds):
         async with anyio.create_task_group() as asking:
             for connector in connectors:
                 asking.start_soon(ask, connector)
     if not found:
         raise RunError(
-            f"no agent server answered at {' or '.join(task.agent)} within {seconds:g} s; "
+            f"no agent server answered at {' or '.join(player.agent)} within {seconds:g} s; "
             "check the address and the keys, or raise --agent-timeout"
         )
     return found[0]

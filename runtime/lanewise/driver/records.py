@@ -7,24 +7,33 @@ from lanewise.results.tally import ABANDONED
 from lanewise_lanes.causes import cause
 from lanewise_lanes.wire.messages import Cause, Ending, Failure, Outcome
 
-Naming = tuple[str, int, int, str]  # task, episode, seed, record id
+Naming = tuple[str, int, int, int | None, str]  # task, episode, seed, seat, record id
 
 
 def done_record(naming: Naming, outcome: Outcome, attempts: int, lane: int) -> Record:
-    task, episode, seed, record_id = naming
+    task, episode, seed, seat, record_id = naming
+    total, success, game = outcome["total_reward"], outcome["success"], None
+    steps_to_success = outcome["steps_to_success"]
+    if (score := outcome["score"]) and seat is not None:
+        result = (
+            "loss" if seat not in score["best"] else "win" if score["best"] == [seat] else "draw"
+        )
+        total, success = score["totals"][seat], result == "win"
+        steps_to_success = outcome["steps"] if success else None
+        game = {"result": result, "moved_first": score["first"] == seat}
     return Record(
         task=task,
         episode=episode,
         seed=seed,
-        seat=None,
+        seat=seat,
         record_id=record_id,
         status="done",
-        total_reward=outcome["total_reward"],
+        total_reward=total,
         steps=outcome["steps"],
         terminated=outcome["terminated"],
         truncated=outcome["truncated"],
-        success=outcome["success"],
-        steps_to_success=outcome["steps_to_success"],
+        success=success,
+        steps_to_success=steps_to_success,
         metrics=json_safe(outcome["metrics"]),
         digest=outcome["digest"],
         fault=None,
@@ -33,6 +42,7 @@ def done_record(naming: Naming, outcome: Outcome, attempts: int, lane: int) -> R
         env_index=outcome["env_index"],
         started_from_auto_reset=outcome["started_from_auto_reset"],
         seconds=round(outcome["seconds"], 6),
+        game=game,
     )
 
 
@@ -51,13 +61,13 @@ def abandoned_record(naming: Naming, why: Cause) -> Record:
 def _error(
     naming: Naming, why: Cause, ending: Ending | None, attempts: int, lane: int | None
 ) -> Record:
-    task, episode, seed, record_id = naming
+    task, episode, seed, seat, record_id = naming
     steps, reward = (ending["steps"], ending["total_reward"]) if ending else (0, 0.0)
     return Record(
         task=task,
         episode=episode,
         seed=seed,
-        seat=None,
+        seat=seat,
         record_id=record_id,
         status="error",
         total_reward=None,

@@ -22,7 +22,7 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from lanewise.driver.backlog import Backlog
-from lanewise.driver.records import abandoned_record, done_record, error_record
+from lanewise.driver.records import Naming, abandoned_record, done_record, error_record
 from lanewise.driver.registry import PlanRegistry
 from lanewise.plan.settings import Settings
 from lanewise.results.record import Record
@@ -190,7 +190,13 @@ class Scheduler:
         lane.quota -= 1
         alone = episode in self._histories and self._histories[episode].alone
         seed = self._settings.seed_of(episode)
-        return {"ticket": ticket, "episode": episode, "seed": seed, "alone": alone}
+        return {
+            "ticket": ticket,
+            "episode": episode,
+            "seed": seed,
+            "seat": episode % self._settings.seats,
+            "alone": alone,
+        }
 
     def _release(self, ticket: int) -> tuple[int, int]:
         episode, number = self._leases.pop(ticket)
@@ -201,9 +207,11 @@ class Scheduler:
         lane.tickets.remove(ticket)
         return episode, number
 
-    def _end(self, episode: int) -> tuple[str, int, int, str]:
+    def _end(self, episode: int) -> Naming:
         """Count the episode. Returns what names it in its record."""
         record_id = self._registry.end(episode)
         self._histories.pop(episode, None)
         self.unfinished -= 1
-        return self._task, episode, self._settings.seed_of(episode), record_id
+        seats = self._settings.seats
+        seat = episode % seats if seats > 1 else None
+        return self._task, episode, self._settings.seed_of(episode), seat, record_id

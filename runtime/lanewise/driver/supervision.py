@@ -27,6 +27,7 @@ _DOING = {
     Phase.BUILDING: "building an environment",
     Phase.RESETTING: "in reset",
     Phase.STEPPING: "in step",
+    Phase.STEPPING_TOGETHER: "in step",
     Phase.ACTING: "in the agent",
     Phase.CLOSING: "closing an environment",
 }

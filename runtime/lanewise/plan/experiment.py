@@ -2,43 +2,47 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from lanewise.plan.identity import holds_object, sha256_of, short_name, stored
+from lanewise.plan.identity import holds_object, is_address, sha256_of, short_name, stored
 from lanewise.plan.seeds import SeedList
 from lanewise.plan.settings import AgentSettings
 from lanewise.plan.task import Task
 from lanewise_lanes.agents.loading import is_checkpoint
 from lanewise_lanes.names import file_sha256
+from lanewise_lanes.wire.messages import Ready
 
 Entry = dict[str, Any]
 
 # Settings that can change an episode's result.
 EXPERIMENT_SETTINGS = (
     "env_arg", "wrapper", "adapter", "info", "metrics", "fresh_env", "max_steps",
-    "agent_arg", "execute", "seed", "seeds", "batch_size", "threads",
+    "agent_arg", "execute", "seed", "seeds", "batch_size", "threads", "opponent", "opponent_arg",
 )  # fmt: skip
 
 
 def task_entry(
-    task: Task, batch_size: int, served_id: str | None, sha256: Mapping[str, str]
+    task: Task, ready: Ready, served_ids: Sequence[str | None], sha256: Mapping[str, str]
 ) -> Entry:
-    """`sha256` is by role, and `served_id` is what a server says its agent is."""
+    """`sha256` is by role. `served_ids` are what servers say the agent and the opponent are."""
     settings = task.settings
     values = {name: getattr(settings, name) for name in EXPERIMENT_SETTINGS}
     values.update(
         seed=None if settings.seeds else settings.seed or 0,
         seeds=settings.seeds and str(settings.seeds),
-        batch_size=batch_size,
+        batch_size=ready["batch_size"],
     )
     return {
         "name": task.name,
         "episodes": settings.episode_count,
         "env": stored(task.env),
-        "agent": stored(task.agent),
-        "agent_id": settings.agent_id or served_id,
+        "agent": stored(task.player.agent),
+        "agent_id": settings.agent_id or served_ids[0],
+        "opponent_id": served_ids[1],
         **stored(values),
+        "seats": ready["seats"],
+        "simulator": ready["facts"],
         "sha256": dict(sha256),
     }
 
@@ -49,7 +53,11 @@ def config_hash(entries: list[Entry]) -> str:
 
 def is_identified(entry: Entry) -> bool:
     """A live object or a silent server may have changed in ways that nothing stored would show."""
-    return bool(entry["agent_id"]) or isinstance(entry["agent"], str)
+    opponent = entry.get("opponent") or "random"
+    if entry["agent_id"]:
+        return True
+    is_named = isinstance(opponent, str) and not is_address(opponent)
+    return isinstance(entry["agent"], str) and bool(is_named or entry.get("opponent_id"))
 
 
 def is_replayable(entry: Entry) -> bool:
@@ -69,12 +77,15 @@ def differences(old: Entry, new: Entry) -> dict[str, tuple[Any, Any]]:
 
 
 def is_source_file(field: str) -> bool:
-    return field in ("env file", "agent file", "adapter file") or field.startswith("wrapper ")
+    sources = ("env file", "agent file", "adapter file", "opponent agent file")
+    return field in sources or field.startswith("wrapper ")
 
 
 def _identity(entry: Entry) -> Entry:
     """What is hashed. Unset fields are left out, so that new settings change no old hash."""
-    identity = {name: entry.get(name) for name in ("env", "agent", *EXPERIMENT_SETTINGS)}
+    identity = {
+        name: entry.get(name) for name in ("env", "agent", "simulator", *EXPERIMENT_SETTINGS)
+    }
     files = dict(entry["sha256"])
     if is_checkpoint(entry["agent"]):
         identity["agent"] = "checkpoint"
@@ -83,7 +94,11 @@ def _identity(entry: Entry) -> Entry:
     if entry["agent_id"]:
         identity["agent"] = {"agent_id": entry["agent_id"]}
         files = {k: v for k, v in files.items() if k not in ("agent", "checkpoint")}
-    for name in ("env", "agent", "adapter"):
+    if entry.get("opponent_id") or is_checkpoint(identity["opponent"]):
+        identity["opponent"] = entry.get("opponent_id") or "checkpoint"
+    elif identity["opponent"] == "random":
+        identity["opponent"] = None
+    for name in ("env", "agent", "adapter", "opponent"):
         identity[name] = _without_folder(identity[name])
     identity["wrapper"] = [_without_folder(each) for each in entry["wrapper"]]
     identity.update({f"{role} file": digest for role, digest in files.items()})

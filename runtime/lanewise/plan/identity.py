@@ -14,6 +14,7 @@ from lanewise_lanes import names
 from lanewise_lanes.agents.loading import check_name, is_checkpoint
 from lanewise_lanes.agents.sb3.files import find_statistics
 from lanewise_lanes.causes import without_addresses
+from lanewise_lanes.slices.loading import split_scheme
 from lanewise_lanes.wire.values import plain
 
 OBJECT_KEY = "python_object"
@@ -25,6 +26,8 @@ def is_address(agent: Any) -> bool:
 
 def short_name(thing: Any) -> str:
     """The same wherever its file lies."""
+    if scheme := split_scheme(thing)[0]:
+        return f"{scheme}:{os.path.basename(split_scheme(thing)[1])}"
     if isinstance(thing, str):
         place, name = names.split(thing)
         return f"{os.path.basename(place)}:{name}" if place else thing
@@ -51,6 +54,16 @@ def stored(value: Any) -> Any:
 
 def holds_object(stored_value: Any) -> bool:
     return f'"{OBJECT_KEY}":' in json.dumps(stored_value)
+
+
+def code_file(name: str, role: str) -> str | None:
+    """The file behind an environment, wrapper or adapter, unless it is a simulator's own."""
+    scheme, rest = split_scheme(name)
+    if not scheme:
+        return names.source_file(name, role)
+    if scheme != "pettingzoo" or rest.startswith(scheme):
+        return None
+    return names.source_file(rest if ":" in rest else f"{rest}:env", role)
 
 
 def agent_files(agent: Any, arguments: dict[str, Any]) -> dict[str, str]:

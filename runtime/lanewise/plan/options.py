@@ -34,9 +34,13 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
+def options_of(cls: Any) -> list[dataclasses.Field[Any]]:
+    return [field for field in dataclasses.fields(cls) if field.metadata]
+
+
 def checked(cls: type[T], given: Mapping[str, Any]) -> T:
     """An instance of the dataclass `cls`. `None` stands for a setting's default."""
-    fields = {field.name: field for field in dataclasses.fields(cls)}  # type: ignore[arg-type]
+    fields = {field.name: field for field in options_of(cls)}
     values = {}
     for name, value in given.items():
         if name not in fields:
@@ -115,4 +119,5 @@ PAIRS = _that(
     "K=V",
     dict,
 )
+ANYTHING = Kind(lambda value: value, str, "NAME")
 KEYS = several("KEY", lambda value: isinstance(value, str), "info keys")

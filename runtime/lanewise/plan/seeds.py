@@ -1,4 +1,4 @@
-"""The seed of each episode."""
+"""Seeds that the user lists."""
 
 from __future__ import annotations
 
@@ -10,14 +10,7 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 from lanewise_lanes.errors import InputError
-
-SEED_LIMIT = 2**31
-_GOLDEN = 0x9E3779B97F4A7C15
-
-
-def derived_seed(seed: int, episode: int) -> int:
-    """Unlike `seed + episode`, neighbouring seeds share no episodes."""
-    return (seed ^ (episode * _GOLDEN)) % SEED_LIMIT
+from lanewise_lanes.seeds import SEED_LIMIT
 
 
 class SeedList:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lanewise.plan.options import (
+    ANYTHING,
     KEYS,
     PAIRS,
     SECONDS,
@@ -19,8 +20,9 @@ from lanewise.plan.options import (
     several,
     whole,
 )
-from lanewise.plan.seeds import SEED_LIMIT, SeedList, derived_seed
+from lanewise.plan.seeds import SeedList
 from lanewise_lanes.errors import InputError
+from lanewise_lanes.seeds import SEED_LIMIT, derived_seed
 
 MOST_EPISODES = 10**9
 MOST_ROWS = 65_536
@@ -65,9 +67,7 @@ class Settings(AgentSettings):
     wrapper: tuple[Any, ...] = option(
         (), _WRAPPERS, "Wrap the environment; the first is innermost."
     )
-    adapter: Any = option(
-        None, Kind(lambda value: value, str, "NAME"), "Map observations and actions, in the lane."
-    )
+    adapter: Any = option(None, ANYTHING, "Map observations and actions, in the lane.")
     info: tuple[str, ...] = option((), KEYS, "An info key that the agent sees.")
     metrics: tuple[str, ...] = option((), KEYS, "An info key whose last value is recorded.")
     fresh_env: bool | None = option(
@@ -75,6 +75,10 @@ class Settings(AgentSettings):
     )
     max_steps: int | None = option(None, whole(1, 2**62), "Truncate episodes at this many steps.")
     execute: int | None = option(None, whole(1, 2**31), "Play the first N actions of each chunk.")
+    opponent: Any = option(
+        None, ANYTHING, "The agent in a game's other seats, or heuristic. [default: random]"
+    )
+    opponent_arg: dict[str, Any] | None = option(None, PAIRS, "An argument for the opponent.")
 
     lanes: int | None = option(None, whole(1, 512), "Lane processes. [default: cores / threads]")
     slots: int | None = option(
@@ -109,6 +113,11 @@ class Settings(AgentSettings):
     )
     overwrite: bool = option(False, SWITCH, "Discard the run in --out and start anew.")
     resume: bool = option(False, SWITCH, "Resume even though a source file has changed.")
+    record_trajectories: bool = option(
+        False, SWITCH, "Save every observation, action and reward in the run folder."
+    )
+
+    seats: int = 1  # not a setting: the simulator tells it
 
     def __post_init__(self) -> None:
         if self.seeds is not None:
@@ -121,6 +130,8 @@ class Settings(AgentSettings):
                 )
             if len(self.seeds) > MOST_EPISODES:
                 raise InputError(f"--seeds may list {MOST_EPISODES:,} seeds at most")
+        if self.opponent_arg and self.opponent is None:
+            raise InputError("--opponent-arg needs --opponent")
         if self.overwrite and self.resume:
             raise InputError("--overwrite and --resume exclude each other; give one")
         if self.resume and self.out is None:
@@ -128,10 +139,12 @@ class Settings(AgentSettings):
 
     @property
     def episode_count(self) -> int:
-        return len(self.seeds) if self.seeds else self.episodes or DEFAULT_EPISODES
+        return len(self.seeds) * self.seats if self.seeds else self.episodes or DEFAULT_EPISODES
 
     def seed_of(self, episode: int) -> int:
-        return self.seeds[episode] if self.seeds else derived_seed(self.seed or 0, episode)
+        """A game plays each seed from every seat."""
+        number = episode // self.seats
+        return self.seeds[number] if self.seeds else derived_seed(self.seed or 0, number)
 
     @property
     def build_seconds(self) -> float:

@@ -10,46 +10,64 @@ from typing import Any
 
 import cloudpickle
 
-from lanewise.plan.identity import agent_files, is_address, short_name
+from lanewise.plan.identity import agent_files, code_file, is_address, short_name
 from lanewise.plan.options import checked
 from lanewise.plan.settings import Settings
-from lanewise_lanes import names
 from lanewise_lanes.agents.builtin import BUILT_IN
 from lanewise_lanes.agents.loading import is_checkpoint
+from lanewise_lanes.agents.opponents import HEURISTIC
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.job import AgentRecipe, EnvRecipe
 from lanewise_lanes.threads import torch_grad
 
 
 @dataclass(frozen=True)
+class Player:
+    """The agent, or its opponent."""
+
+    agent: Any  # replicas are a tuple of addresses, even if there is only one
+    arguments: dict[str, Any]
+    lane_copy: bytes | None  # if it is already known that the lanes run it
+    files: dict[str, str]  # by role
+
+    @property
+    def recipe(self) -> AgentRecipe:
+        return AgentRecipe(self.agent, self.arguments)
+
+
+@dataclass(frozen=True)
 class Task:
     name: str
     env: Any
-    agent: Any  # replicas are a tuple of addresses, even if there is only one
+    player: Player
+    opponent: Player | None
     settings: Settings
     env_recipe: EnvRecipe | bytes
-    lane_agent: bytes | None  # the lanes' copy, if it is already known that they run the agent
-    files: dict[str, str]  # by role
+    files: dict[str, str]  # by role, the players' included
     torch_grad: bool
 
-    @property
-    def agent_recipe(self) -> AgentRecipe:
-        return AgentRecipe(self.agent, self.settings.agent_arg or {})
 
-
-def make_task(env: Any, agent: Any, options: Mapping[str, Any]) -> Task:
+def make_task(env: Any, agent: Any, options: Mapping[str, Any], masks: bool = True) -> Task:
+    """Without `masks`, an environment is not asked for its legal actions."""
     settings = checked(Settings, options)
-    agent = _addresses(agent, settings) or (
-        os.fspath(agent) if isinstance(agent, os.PathLike) else agent
-    )
+    player = _player(agent, settings.agent_arg or {}, settings)
+    if isinstance(player.agent, tuple) and settings.placement == "lane":
+        raise InputError(
+            "an agent behind a socket cannot be placed in lanes; leave --placement out"
+        )
+    opponent = None
+    if isinstance(settings.opponent, str) and settings.opponent == HEURISTIC:
+        opponent = Player(HEURISTIC, {}, copy_for_lanes(AgentRecipe(HEURISTIC)), {})
+    elif settings.opponent is not None:
+        opponent = _player(settings.opponent, settings.opponent_arg or {}, settings, "opponent ")
     if not isinstance(env, type) and hasattr(env, "step") and hasattr(env, "reset"):
         settings = _for_instance(settings)
     elif not (isinstance(env, str) and env.strip()) and not callable(env):
         raise InputError(f"env is {env!r:.80}; give a Gymnasium id, or a function that builds one")
-    files = agent_files(agent, settings.agent_arg or {})
+    files = {**player.files, **(opponent.files if opponent else {})}
     wrappers = {f"wrapper {place}": each for place, each in enumerate(settings.wrapper, 1)}
     for role, name in {"env": env, "adapter": settings.adapter, **wrappers}.items():
-        if isinstance(name, str) and (path := names.source_file(name, role)):
+        if isinstance(name, str) and (path := code_file(name, role)):
             files[role] = path
     recipe = EnvRecipe(
         _registered_here(env) or env,
@@ -57,18 +75,30 @@ def make_task(env: Any, agent: Any, options: Mapping[str, Any]) -> Task:
         settings.wrapper,
         settings.fresh_env,
         settings.adapter,
+        masks,
     )
-    in_lanes = placement_of(agent, settings) == "lane"
     return Task(
         short_name(env),
         env,
-        agent,
+        player,
+        opponent,
         settings,
         recipe if settings.in_process else _pickled(recipe, "environment", "in_process=True"),
-        copy_for_lanes(AgentRecipe(agent, settings.agent_arg or {})) if in_lanes else None,
         files,
         torch_grad(),
     )
+
+
+def _player(agent: Any, arguments: dict[str, Any], settings: Settings, prefix: str = "") -> Player:
+    if addresses := _addresses(agent):
+        if arguments:
+            raise InputError("arguments cannot reach a served agent; give them to the server")
+        return Player(addresses, {}, None, {})
+    agent = os.fspath(agent) if isinstance(agent, os.PathLike) else agent
+    files = {prefix + role: path for role, path in agent_files(agent, arguments).items()}
+    in_lanes = placement_of(agent, settings) == "lane"
+    lane_copy = copy_for_lanes(AgentRecipe(agent, arguments)) if in_lanes else None
+    return Player(agent, arguments, lane_copy, files)
 
 
 def placement_of(agent: Any, settings: Settings) -> str:
@@ -94,19 +124,13 @@ def _pickled(recipe: Any, what: str, way_out: str) -> bytes:
         ) from None
 
 
-def _addresses(agent: Any, settings: Settings) -> tuple[str, ...]:
+def _addresses(agent: Any) -> tuple[str, ...]:
     several = isinstance(agent, (list, tuple))
     given = tuple(agent) if several else (agent,)
     if not given or not all(map(is_address, given)):
         if several:
             raise InputError("several agents must all be addresses, of replicas of one agent")
         return ()
-    if settings.agent_arg:
-        raise InputError("--agent-arg cannot reach a served agent; give it to the server")
-    if settings.placement == "lane":
-        raise InputError(
-            "an agent behind a socket cannot be placed in lanes; leave --placement out"
-        )
     return given
 
 

@@ -18,14 +18,24 @@ from typing import Any
 
 from lanewise.plan.experiment import Entry, config_hash
 from lanewise.plan.settings import Settings
-from lanewise.results.reading import EPISODES, FORMAT, RUN, SUMMARY, read_records, read_run
+from lanewise.results.reading import (
+    EPISODES,
+    FORMAT,
+    RUN,
+    SUMMARY,
+    TRAJECTORIES,
+    read_records,
+    read_run,
+)
 from lanewise.results.record import Record, to_line
 from lanewise.results.resuming import continuation_notes
 from lanewise_lanes.errors import InputError, RunError
+from lanewise_lanes.slices.recorded import DRAFT_SUFFIX, trajectory_name
 
 _PACKAGES = (
     "lanewise", "numpy", "gymnasium", "mujoco", "ale-py", "box2d", "minigrid",
     "torch", "jax", "stable-baselines3", "sb3-contrib", "onnxruntime",
+    "weiss-sim", "envpool", "pettingzoo",
 )  # fmt: skip
 
 
@@ -106,6 +116,7 @@ class RunFolder:
             if kept != size or not ends_whole:
                 lines = read_records(self.path, old) if old else ()
                 self._replace(EPISODES, (text.rstrip() + b"\n" for r, text in lines if not r.fault))
+            self._tidy_trajectories(settings.record_trajectories, keep=bool(kept))
             self._replace(RUN, [_pretty(run)])
             self._episodes = os.open(episodes, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
             self._files.callback(os.close, self._episodes)
@@ -136,7 +147,19 @@ class RunFolder:
             self._replace(SUMMARY, [_pretty(summary)])
 
     def close(self) -> None:
+        if self._episodes is not None:
+            with suppress(OSError):
+                self._tidy_trajectories(wanted=False, keep=True)  # a lost lane leaves drafts
         self._files.close()
+
+    def _tidy_trajectories(self, wanted: bool, keep: bool) -> None:
+        """Those of another experiment must not pass for this one's."""
+        folder = self._root / TRAJECTORIES
+        for pattern in [f"*{DRAFT_SUFFIX}"] if keep else [f"*{DRAFT_SUFFIX}", trajectory_name("*")]:
+            for path in folder.glob(pattern):
+                path.unlink(missing_ok=True)
+        if wanted:
+            folder.mkdir(exist_ok=True)
 
     def _replace(self, name: str, chunks: Iterable[bytes]) -> None:
         draft = self._root / f".{name}.new"

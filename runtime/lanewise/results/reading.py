@@ -16,6 +16,7 @@ from lanewise_lanes.errors import InputError
 
 FORMAT = 1
 RUN, EPISODES, SUMMARY = "run.json", "episodes.jsonl", "summary.json"
+TRAJECTORIES = "trajectories"
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,8 @@ def read_summary(folder: Path, on_record: Callable[[Record], None] | None = None
     """The summary, worked out again from the records."""
     run = read_run(folder)
     tallies = {
-        task["name"]: Tally(task["episodes"], run["on_error"] == "score") for task in run["tasks"]
+        task["name"]: Tally(task["episodes"], run["on_error"] == "score", task.get("seats", 1))
+        for task in run["tasks"]
     }
     for record, _ in read_records(folder, run):
         tallies[record.task].add(record)
@@ -72,6 +74,7 @@ def read_run(folder: Path) -> dict[str, Any]:
         and isinstance(tasks, list)
         and tasks
         and all(isinstance(task, dict) for task in tasks)
+        and all(type(seats := task.get("seats", 1)) is int and seats > 0 for task in tasks)
         and all(isinstance(task.get(key), kind) for task in tasks for key, kind in needed.items())
     ):
         raise InputError(f"{folder / RUN} does not describe a run; restore it from a copy")

@@ -45,20 +45,25 @@ class Record:
     env_index: int | None
     started_from_auto_reset: bool
     seconds: float
+    game: dict[str, Any] | None = None
 
 
 def _refuse_constant(name: str) -> NoReturn:
     raise ValueError(f"{name} is not JSON")
 
 
-_RECORD_FIELDS = [field.name for field in fields(Record)]
+_RECORD_FIELDS = [field.name for field in fields(Record) if field.name != "game"]
 _FAULT_FIELDS = [field.name for field in fields(Fault)]
+_GAMES = [{"result": r, "moved_first": m} for r in ("win", "draw", "loss") for m in (True, False)]
 _encode = json.JSONEncoder(allow_nan=False, default=vars).encode
 _decode = json.JSONDecoder(parse_constant=_refuse_constant).decode
 
 
 def to_line(record: Record) -> str:
-    return _encode(vars(record)) + "\n"
+    values = (
+        vars(record) if record.game else {name: getattr(record, name) for name in _RECORD_FIELDS}
+    )
+    return _encode(values) + "\n"
 
 
 def from_line(line: str) -> Record:
@@ -67,7 +72,7 @@ def from_line(line: str) -> Record:
         values = _decode(line)
         if values["fault"] is not None:
             values["fault"] = Fault(*[values["fault"][name] for name in _FAULT_FIELDS])
-        record = Record(*[values[name] for name in _RECORD_FIELDS])
+        record = Record(*[*map(values.__getitem__, _RECORD_FIELDS), values.get("game")])
     except KeyError as missing:
         raise ValueError(f"it has no field {missing}") from None
     except (TypeError, ValueError, RecursionError):
@@ -78,6 +83,7 @@ def from_line(line: str) -> Record:
         or not isinstance(score, (int, float))
         or not (type(record.episode) is type(record.steps) is int and type(record.task) is str)
         or record.success not in (None, True, False)
+        or not (record.game is None or record.game in _GAMES)
     ):
         raise ValueError("its fields do not make a record")
     return record

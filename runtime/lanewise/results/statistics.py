@@ -14,14 +14,26 @@ from lanewise.results.record import json_safe
 _Z = NormalDist().inv_cdf(0.975)
 
 
-def mean_with_interval(values: NDArray[np.float64]) -> dict[str, Any]:
-    """The mean, the sample standard deviation and a t interval; null where too few to say."""
+def mean_with_interval(
+    values: NDArray[np.float64], samples: NDArray[np.int64] | None = None
+) -> dict[str, Any]:
+    """The mean, the sample standard deviation and a t interval; null where too few to say.
+
+    Values with the same number in `samples` are not independent, and count as one.
+    """
     count = len(values)
     if count < 2:
         return {"mean": float(values[0]) if count else None, "std": None, "ci95": None}
     with np.errstate(over="ignore", invalid="ignore"):
         mean, std = float(values.mean()), float(values.std(ddof=1))
-    half = t_quantile(count - 1) * std / math.sqrt(count)
+    if samples is None:
+        half = t_quantile(count - 1) * std / math.sqrt(count)
+    else:
+        # With samples of equal size, this is the t interval of their means.
+        sums = np.bincount(np.unique(samples, return_inverse=True)[1], values - mean)
+        freedom = len(sums) - 1
+        error = math.sqrt((sums**2).sum() * len(sums) / freedom) / count if freedom else math.inf
+        half = t_quantile(freedom or 1) * error
     interval = [mean - half, mean + half] if math.isfinite(half) else None
     return {"mean": json_safe(mean), "std": json_safe(std), "ci95": interval}
 
@@ -53,7 +65,7 @@ def _share_within(angle: float, power: int) -> float:
     return part / whole
 
 
-def wilson_interval(successes: int, count: int) -> list[float]:
+def wilson_interval(successes: float, count: int) -> list[float]:
     centre = successes + _Z**2 / 2
     half = _Z * math.sqrt(successes * (count - successes) / count + _Z**2 / 4)
     low, high = (centre - half) / (count + _Z**2), (centre + half) / (count + _Z**2)

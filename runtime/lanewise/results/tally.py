@@ -13,17 +13,20 @@ from lanewise.results.statistics import mean_with_interval, wilson_interval
 
 ABANDONED = "abandoned"
 _EPISODES_NAMED = 10
+_RESULTS = {"win": "wins", "draw": "draws", "loss": "losses"}
 
 
 class Tally:
-    def __init__(self, planned: int, score_errors: bool) -> None:
+    def __init__(self, planned: int, score_errors: bool, seats: int = 1) -> None:
         self.planned = planned
+        self.seats = seats
         self.done = self.errors = self.steps = 0
         self.successes = self.measured = 0
         self._score_errors = score_errors
         self._episodes, self._rewards = array("q"), array("d")
         self._reward_sum = 0.0
         self._digests: set[str | None] = set()
+        self._games = {order: dict.fromkeys(_RESULTS.values(), 0) for order in ("first", "second")}
         self._faults: dict[str, dict[str, Any]] = {}
 
     def add(self, record: Record) -> None:
@@ -35,6 +38,10 @@ class Tally:
             self.successes += bool(record.success)
             if len(self._digests) < 2:
                 self._digests.add(record.digest)
+            if game := record.game:
+                self._games["first" if game["moved_first"] else "second"][
+                    _RESULTS[game["result"]]
+                ] += 1
         else:
             self.errors += 1
             self._group(record, record.fault)
@@ -59,12 +66,15 @@ class Tally:
 
     def summary(self) -> dict[str, Any]:
         in_plan_order = np.array(self._rewards)[np.argsort(self._episodes)]
+        seeds = np.sort(self._episodes) // self.seats if self.seats > 1 else None
         success = None
         if self.measured:
             measured = self.measured + len(in_plan_order) - self.done
+            # The games of one seed are one sample, whose variance is at most a single game's.
+            samples = measured if seeds is None else len(np.unique(seeds))
             success = {
                 "rate": self.successes / measured,
-                "ci95": wilson_interval(self.successes, measured),
+                "ci95": wilson_interval(self.successes * samples / measured, samples),
                 "measured": measured,
             }
         return {
@@ -72,8 +82,9 @@ class Tally:
             "done": self.done,
             "errors": self.errors,
             "scored": len(in_plan_order),
-            "total_reward": mean_with_interval(in_plan_order),
+            "total_reward": mean_with_interval(in_plan_order, seeds),
             "success": success,
+            **({"games": self._games} if self.seats > 1 else {}),
             "faults": sorted(self._faults.values(), key=lambda group: group["episodes"]),
         }
 

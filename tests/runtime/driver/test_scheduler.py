@@ -18,7 +18,7 @@ def report(ticket, blame=None):
     ending["started_from_auto_reset"] = False
     if blame:
         return {**ending, "cause": WHY, "blame": blame}
-    unreported = dict.fromkeys(["success", "steps_to_success", "digest"])
+    unreported = dict.fromkeys(["success", "steps_to_success", "digest", "score"])
     return {**ending, **unreported, "terminated": True, "truncated": False, "metrics": {}}
 
 

@@ -1,7 +1,8 @@
 import pytest
 
 import lanewise
-from lanewise.plan.seeds import SeedList, derived_seed
+from lanewise.plan.seeds import SeedList
+from lanewise_lanes.seeds import derived_seed
 
 
 def test_seeds_are_the_published_ones():

@@ -1,0 +1,88 @@
+"""Who plays the other seats: the simulator's own player, or an agent in the lane or the driver."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping
+from typing import Any, Callable
+
+from lanewise_lanes.agents import columns, loading
+from lanewise_lanes.agents.runner import AgentRunner
+from lanewise_lanes.agents.table import Table
+from lanewise_lanes.errors import InputError
+from lanewise_lanes.job import AgentRecipe
+from lanewise_lanes.slices.interface import BaseSlice
+from lanewise_lanes.wire.messages import Ask, Reply, Space
+from lanewise_lanes.wire.spaces import describe
+
+HEURISTIC = "heuristic"
+OPPONENTS_GROUP = -1
+_MOST_SEATS = 1 << 16
+
+
+def seat_ticket(ticket: int, seat: int) -> int:
+    """An opponent keeps its state apart for each seat of each attempt."""
+    return ticket * _MOST_SEATS + seat
+
+
+def refuse_horizon(horizon: int | None) -> None:
+    if horizon is not None:
+        raise InputError("an --opponent takes one turn at a time; give one with no horizon")
+
+
+class Opponent:
+    observation_space: Space = columns.UNSTACKED  # of its table
+
+    def act(self, table: Table, slots: Mapping[int, int], alone: bool) -> Reply:
+        """`slots` is by row."""
+        raise NotImplementedError
+
+    def forget(self, tickets: list[int]) -> None:
+        """These have ended."""
+
+
+class Heuristic(Opponent):
+    def __init__(self, game: BaseSlice) -> None:
+        if game.heuristic([]) is None:
+            raise InputError("this game has no heuristic player; give another --opponent")
+        self._game = game
+
+    def act(self, table: Table, slots: Mapping[int, int], alone: bool) -> Reply:
+        return [{"rows": list(slots), "actions": self._game.heuristic(list(slots.values()))}]
+
+
+class InLane(Opponent):
+    def __init__(
+        self, recipe: AgentRecipe, task: str, game: BaseSlice, wait_for: Callable[[Any], Any]
+    ) -> None:
+        agent = loading.load(recipe)
+        refuse_horizon(loading.declared(agent, "horizon"))
+        self._runner = AgentRunner(agent, task)
+        self._wait_for = wait_for
+        if not self._runner.per_observation:
+            self.observation_space = describe(game.observation_space)
+        if inspect.isawaitable(
+            pending := self._runner.setup(game.observation_space, game.action_space)
+        ):
+            wait_for(pending)
+
+    def act(self, table: Table, slots: Mapping[int, int], alone: bool) -> Reply:
+        reply = self._runner.act(table)
+        return reply if type(reply) is list else self._wait_for(reply)
+
+    def forget(self, tickets: list[int]) -> None:
+        for ticket in tickets:
+            self._runner.state.forget(ticket)
+
+
+class InDriver(Opponent):
+    """The driver learns from the lane's reports when to forget."""
+
+    def __init__(self, game: BaseSlice, per_observation: bool, ask: Callable[[Ask], Reply]) -> None:
+        self._ask = ask
+        if not per_observation:
+            self.observation_space = describe(game.observation_space)
+
+    def act(self, table: Table, slots: Mapping[int, int], alone: bool) -> Reply:
+        rows = table.extract(columns.take)
+        return self._ask({"type": "ask", "group": OPPONENTS_GROUP, "alone": alone, "rows": rows})

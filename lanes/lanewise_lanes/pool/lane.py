@@ -1,0 +1,165 @@
+"""A lane in a pool: carry out one command after another."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import time
+from contextlib import closing, suppress
+from typing import Any
+
+from lanewise_lanes.agents.choices import choose
+from lanewise_lanes.assembly import Waiter, assemble, read_recipe
+from lanewise_lanes.beacon import Beacon, Phase
+from lanewise_lanes.causes import USER_ERRORS, broken
+from lanewise_lanes.job import Job
+from lanewise_lanes.link import Link
+from lanewise_lanes.pool.episodes import Episodes
+from lanewise_lanes.pool.messages import Message, pool_address
+from lanewise_lanes.pool.packing import Packer
+from lanewise_lanes.pool.replays import Drafts
+from lanewise_lanes.pool.steering import Steering
+from lanewise_lanes.shared import Lender
+from lanewise_lanes.stepper import Stepper
+from lanewise_lanes.wire.messages import FromLane, ToLane
+
+
+class _Stop(BaseException):
+    """The pool was closed."""
+
+
+class PoolLane:
+    def __init__(
+        self, driver: Link[ToLane, FromLane], number: int, beacon_path: str, lender: Lender
+    ) -> None:
+        self._number = number
+        self._link: Link[Message, Message] = Link(
+            pool_address(driver.address, number), driver.driver_lives
+        )
+        self._beacon_path = beacon_path
+        self._beacon = Beacon(beacon_path)
+        self._lender = lender
+        self._wait_for = Waiter()
+        self._stepper: Stepper | None = None
+        self._warnings: list[str] = []
+
+    def play(self, job: Job) -> None:
+        with closing(self._link), closing(self._wait_for), suppress(_Stop):
+            try:
+                self._link.send(self._open(job, self._receive()))
+                while True:
+                    self._answer(self._receive())
+            except USER_ERRORS as error:
+                self._link.send(dict(broken(error)))
+                while True:
+                    self._receive()
+            finally:
+                if self._stepper is not None:
+                    self._stepper.slots.close_all()
+
+    def _receive(self) -> Message:
+        command = self._link.receive(self._tick)
+        if command["type"] == "stop":
+            raise _Stop
+        return command
+
+    def _tick(self) -> None:
+        self._beacon.note(Phase.WAITING)
+
+    def _open(self, job: Job, state: Message) -> Message:
+        rules = job.pool
+        assert rules is not None
+        self._beacon.note(Phase.LOADING)
+        slots = range(*state["slots"])
+        job = dataclasses.replace(job, slots=len(slots))
+        self._slice = slice_ = assemble(job, read_recipe(job), self._wait_for)
+        self._beacon = Beacon(self._beacon_path, len(slots))
+        stepper = Stepper(job, slice_, None, self._beacon, self._warn, self._lender.allocate)
+        self._stepper = stepper
+        self._steering = Steering(slice_, os.path.dirname(self._beacon_path), self._number, slots)
+        self._steering.restore(state["orders"])
+        stepper.slots.on_build = self._steering.redo
+        for row in range(len(slots)):
+            stepper.slots.build(row)
+        own_seats = 1 if job.opponent is None else slice_.seats
+        self._episodes = Episodes(stepper, slice_, rules, own_seats, state)
+        stepper.lay_out(self._episodes.group)
+        self._packer = Packer(self._episodes, slice_, self._lender, own_seats == slice_.seats)
+        self._drafts = Drafts(rules, slots) if rules.replay_share else None
+        if drafts := self._drafts:
+            kept = self._steering.kept
+            self._episodes.on_start = lambda row, episode, options: drafts.begin(
+                row, episode, options, kept[row]
+            )
+        self._take_controls(state)
+        return {"type": "opened", "seats": slice_.seats, "facts": dict(slice_.facts)}
+
+    def _take_controls(self, command: Message) -> None:
+        if "controls" in command:
+            self._episodes.controls = command["controls"]
+            self._slice.want_reward_parts(command["controls"]["debug"])
+
+    def _answer(self, command: Message) -> None:
+        self._take_controls(command)
+        if command["type"] == "steer":
+            reply = self._steer(command["number"])
+        elif command["type"] == "inspect":
+            reply = {"type": "inspected", "rows": self._inspect()}
+        else:
+            reply = self._move(command)
+        if self._warnings:
+            reply["warnings"], self._warnings = self._warnings, []
+        self._link.send(reply)
+
+    def _move(self, command: Message) -> Message:
+        episodes, rows = self._episodes, command["rows"]
+        extra: Message = {}
+        actions, started = command.get("actions"), time.perf_counter()
+        if command.get("choice") is not None:
+            actions, extra["log_probs"] = self._choose(rows, command["choice"])
+            extra["actions"] = actions
+        chosen = time.perf_counter()
+        if command["type"] == "reset":
+            done = episodes.reset(command["seeds"], command["options"], rows)
+        else:
+            if self._drafts and actions is not None:
+                for row, action in zip(rows, actions):
+                    if row in episodes.group.attempts:
+                        self._drafts.note(row, {"action": action})
+            done = episodes.step(rows, actions)
+        stepped = time.perf_counter()
+        reply = {**self._packer.pack(rows, done), **extra}
+        if episodes.controls["timing"]:
+            reply["seconds"] = chosen - started, stepped - chosen, time.perf_counter() - stepped
+        return reply
+
+    def _choose(self, rows: list[int], parts: Any) -> tuple[list[Any], Any]:
+        assert self._stepper is not None
+        table = self._episodes.group.table
+        columns = table.seeds, self._packer.seats, table.steps
+        keys = tuple([max(column[row] or 0, 0) for row in rows] for column in columns)
+        masks = None if table.masks is None else table.masks[rows]
+        return choose(self._stepper.action_space, parts, masks, keys)
+
+    def _steer(self, number: int) -> Message:
+        assert self._stepper is not None
+        self._stepper.slots.close_spent()
+        self._beacon.note(Phase.LOADING)
+        order, rows = self._steering.carry_out(number, self._stepper.slots.build)
+        if self._drafts and order:
+            for row in self._episodes.group.attempts.keys() & rows:
+                self._drafts.note_order(row, order)
+        return {"type": "steered"}
+
+    def _inspect(self) -> list[dict[str, Any]]:
+        found: list[dict[str, Any]] = [{} for _ in self._packer.seats]
+        for row, attempt in self._episodes.latest.items():
+            found[row] = {
+                **self._slice.inspect(row),
+                "steps": attempt.steps if attempt.last else self._beacon.steps[row],
+                "starting_seat": attempt.score["first"] if attempt.score else 0,
+            }
+        return found
+
+    def _warn(self, text: str) -> None:
+        self._warnings.append(text)

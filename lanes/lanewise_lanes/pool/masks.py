@@ -1,0 +1,15 @@
+"""The forms in which a pool gives masks."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+
+def pack_masks(masks: Any, form: str) -> Any:
+    """Booleans by row, as `bits`, or as the legal ids of all rows with each row's count."""
+    flat = masks.reshape(len(masks), -1)
+    if form == "bits":
+        return np.packbits(flat, axis=1, bitorder="little")
+    return np.nonzero(flat)[1].astype(np.int32), np.count_nonzero(flat, axis=1)

@@ -1,0 +1,46 @@
+"""Note the actions of a sample of episodes. The pool makes a replay of each when it ends."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from lanewise_lanes.job import PoolRules
+from lanewise_lanes.pool.steering import Order
+from lanewise_lanes.seeds import uniforms
+from lanewise_lanes.wire.journal import entry_bytes
+from lanewise_lanes.wire.values import plain
+
+
+def is_sampled(rules: PoolRules, episode: int) -> bool:
+    return bool(uniforms([rules.seed or 0], [episode])[0] < rules.replay_share)
+
+
+def draft_path(rules: PoolRules, episode: int) -> str:
+    assert rules.replay_folder is not None
+    return os.path.join(rules.replay_folder, f".episode-{episode}.draft")
+
+
+class Drafts:
+    """Each entry reaches the operating system before the step, which may be the lane's last."""
+
+    def __init__(self, rules: PoolRules, slots: range) -> None:
+        self._paths: dict[int, str] = {}  # by row
+        self._rules = rules
+        self._slots = slots
+
+    def begin(self, row: int, episode: int, options: Any, orders: list[Order]) -> None:
+        self._paths.pop(row, None)
+        if is_sampled(self._rules, episode):
+            self._paths[row] = draft_path(self._rules, episode)
+            for order in orders:
+                self.note_order(row, order)
+            self.note(row, {"options": options})
+
+    def note_order(self, row: int, order: Order) -> None:
+        self.note(row, {order.verb: order.name, "value": order.values[self._slots[row]]})
+
+    def note(self, row: int, entry: dict[str, Any]) -> None:
+        if row in self._paths:
+            with open(self._paths[row], "ab") as file:
+                file.write(entry_bytes(plain(entry, repr)))

@@ -1,0 +1,1 @@
+"""Experience, in the forms that learning needs."""

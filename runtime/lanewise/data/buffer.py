@@ -1,0 +1,187 @@
+"""A replay buffer."""
+
+from __future__ import annotations
+
+import json
+import operator
+import os
+import zipfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lanewise.data.structure import Structure, leaves_of, rebuilt, structure_of
+from lanewise.data.trajectories import TrajectoryBatch, Transition
+from lanewise_lanes.errors import InputError
+from lanewise_lanes.wire.values import NUMERIC_KINDS, to_numpy
+
+FORMAT = 1
+
+
+class ReplayBuffer:
+    """The latest `capacity` transitions. Index 0 is the oldest.
+
+    The first transition fixes the shapes, and the arrays are allocated then. One is widened if a
+    later value would not fit its dtype.
+    """
+
+    def __init__(self, capacity: int, seed: int | None = 0) -> None:
+        if not (isinstance(capacity, (int, np.integer)) and capacity > 0):
+            raise InputError(f"capacity is {capacity!r}; give a whole number from 1")
+        self.capacity = int(capacity)
+        self._rng = np.random.default_rng(seed)
+        self._structure: Structure = None
+        self._columns: list[Any] = []
+        self._length = self._next = 0
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, index: int) -> Transition:
+        if not -self._length <= operator.index(index) < self._length:
+            raise IndexError(f"index {index} is outside a buffer that holds {self._length}")
+        return self._gather(np.array([index % self._length]))[0]
+
+    def __iter__(self) -> Iterator[Transition]:
+        return map(self.__getitem__, range(self._length))
+
+    def push(self, transition: Transition) -> None:
+        state, action, reward, next_state, done = transition
+        row = state, next_state, action, float(reward), bool(done), False
+        for column, value in zip(*self._fitted(row, axes=0), strict=True):
+            column[self._next] = value[()]
+        self._advance(1)
+
+    def extend(self, transitions: TrajectoryBatch | Iterable[Transition]) -> None:
+        if not isinstance(transitions, TrajectoryBatch):
+            for transition in transitions:
+                self.push(transition)
+        elif len(transitions):
+            batch = transitions.to_numpy()
+            flags = batch.terminated.astype(bool), batch.truncated.astype(bool)
+            rows = (
+                batch.states,
+                batch.next_states,
+                batch.actions,
+                batch.rewards.astype(float),
+                *flags,
+            )
+            count = min(len(batch), self.capacity)
+            places = (self._next + np.arange(count)) % self.capacity
+            for column, values in zip(*self._fitted(rows, axes=1), strict=True):
+                column[places] = values[-count:]
+            self._advance(count)
+
+    def sample_indices(self, count: int, seed: Any = None) -> NDArray[np.int64]:
+        """With replacement only if `count` is more than it holds. `seed` may be a generator."""
+        if not self._length:
+            raise InputError("the replay buffer is empty; push transitions before sampling")
+        if not (isinstance(count, (int, np.integer)) and count >= 0):
+            raise InputError(f"count is {count!r}; give a whole number")
+        rng = self._rng if seed is None else np.random.default_rng(seed)
+        return rng.choice(self._length, count, replace=count > self._length)
+
+    def sample(self, count: int, seed: Any = None) -> TrajectoryBatch:
+        """A copy of the transitions at `sample_indices`."""
+        return self._gather(self.sample_indices(count, seed))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """As a NumPy archive with no pickle. A file there is replaced whole, or not at all."""
+        header = {
+            "format": FORMAT,
+            "capacity": self.capacity,
+            "next": self._next,
+            "structure": self._structure,
+            "generator": self._rng.bit_generator.state,
+        }
+        held = [column[: self._length] for column in self._columns]
+        arrays = [_text_as_json(each.tolist()) if each.dtype == object else each for each in held]
+        draft = Path(f"{os.fspath(path)}.new")
+        try:
+            with draft.open("wb") as file:
+                np.savez(file, *arrays, header=_text_as_json(header))
+            draft.replace(path)
+        except OSError as error:
+            raise InputError(f"cannot write {path}: {error.strerror}") from None
+        finally:
+            draft.unlink(missing_ok=True)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> ReplayBuffer:
+        try:
+            with open(path, "rb") as file, np.lib.npyio.NpzFile(file) as archive:
+                header = json.loads(archive["header"].item())
+                if header["format"] <= FORMAT:
+                    return cls._from(header, [archive[f"arr_{i}"] for i in range(len(archive) - 1)])
+        except OSError as error:
+            raise InputError(f"cannot read {path}: {error.strerror}") from None
+        except (
+            zipfile.BadZipFile,
+            LookupError,
+            TypeError,
+            ValueError,
+            StopIteration,
+            RecursionError,
+            EOFError,
+        ):
+            raise InputError(f"{path} is damaged, or is not a saved replay buffer") from None
+        raise InputError(f"{path} has format {header['format']}; upgrade Lanewise to read it")
+
+    @classmethod
+    def _from(cls, header: dict[str, Any], arrays: list[Any]) -> ReplayBuffer:
+        buffer = cls(header["capacity"])
+        buffer._rng.bit_generator.state = header["generator"]
+        if arrays:
+            held = (json.loads(a.item()) if a.dtype.kind == "S" else a for a in arrays)
+            buffer.extend(TrajectoryBatch(*rebuilt(header["structure"], held)))
+            buffer._next = operator.index(header["next"]) % buffer.capacity
+        return buffer
+
+    def _advance(self, count: int) -> None:
+        self._next = (self._next + count) % self.capacity
+        self._length = min(self._length + count, self.capacity)
+
+    def _gather(self, indices: Any) -> TrajectoryBatch:
+        places = (indices + self._next - self._length) % self.capacity
+        rows = (c[places].tolist() if c.dtype == object else c[places] for c in self._columns)
+        return TrajectoryBatch(*rebuilt(self._structure, rows))
+
+    def _fitted(self, fields: tuple[Any, ...], axes: int) -> tuple[list[Any], list[Any]]:
+        """The columns, and the values for them. `axes` is 1 if those have a row axis."""
+        structure = self._structure or structure_of(fields)
+        try:
+            values = [_as_array(leaf, axes) for leaf in leaves_of(structure, fields)]
+            for column, value in zip(self._columns, values, strict=False):
+                if (value.shape[axes:], value.dtype == object) != (
+                    column.shape[1:],
+                    column.dtype == object,
+                ):
+                    raise ValueError(
+                        f"it has a {value.dtype} of shape {value.shape[axes:]} where the first had "
+                        f"a {column.dtype} of shape {column.shape[1:]}"
+                    )
+        except ValueError as error:
+            raise InputError(f"this transition does not fit the buffer: {error}") from None
+        if not self._columns:
+            self._columns = [np.zeros((self.capacity, *v.shape[axes:]), v.dtype) for v in values]
+            self._structure = structure
+        for place, (column, value) in enumerate(zip(self._columns, values, strict=True)):
+            if column.dtype != value.dtype and not np.can_cast(value.dtype, column.dtype):
+                self._columns[place] = column.astype(np.result_type(column.dtype, value.dtype))
+        return self._columns, values
+
+
+def _as_array(leaf: Any, axes: int) -> Any:
+    array = leaf if type(leaf) is np.ndarray else to_numpy(leaf)
+    if array.dtype.kind in NUMERIC_KINDS:
+        return array
+    if array.dtype.kind == "U" and array.ndim == axes:
+        return np.array(leaf, object)
+    raise ValueError("it holds something that is neither numbers nor text")
+
+
+def _text_as_json(value: Any) -> Any:
+    return np.array(json.dumps(value).encode())

@@ -1,0 +1,1 @@
+"""Lanes that the caller steps by hand."""

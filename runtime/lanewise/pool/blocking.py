@@ -1,0 +1,86 @@
+"""A pool for programs with no event loop."""
+
+from __future__ import annotations
+
+import weakref
+from contextlib import ExitStack
+from typing import Any
+
+from anyio.from_thread import start_blocking_portal
+
+from lanewise.data.trajectories import TrajectoryBatch
+from lanewise.driver.fleet import Fleet
+from lanewise.pool.collecting import collect
+from lanewise.pool.core import PoolCore
+from lanewise.pool.settings import Quirks
+from lanewise.pool.step import Step
+
+
+class Pool(PoolCore):
+    """`size` environments in lanes, which you step by hand. Use it with `with`, or `close` it.
+
+    `env` is as for `evaluate`. docs/pool.md lists the settings.
+    """
+
+    def __init__(self, env: Any, **settings: Any) -> None:
+        self._plan(env, settings)
+        with ExitStack() as owned:
+            portal = owned.enter_context(start_blocking_portal())
+            fleet = portal.call(Fleet, self.lanes)
+            owned.callback(portal.call, fleet.close)
+            self._open(portal, fleet, owned)
+            self._closer = weakref.finalize(self, owned.pop_all().close)
+
+    def __enter__(self) -> Pool:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._closer()
+
+    def reset(
+        self, slots: Any = None, seeds: Any = None, *, options: Any = None, out: Step | None = None
+    ) -> Step:
+        """Start the next episode of `slots`, or of all. It shows all that are not stepping."""
+        return self._take(self._reset(slots, seeds, options, out), out)
+
+    def step(self, actions: Any, *, out: Step | None = None) -> Step:
+        """Step every slot, with an action for each or with a `Choice`."""
+        return self._take(self._step(actions, out), out)
+
+    def send(self, actions: Any, slots: Any = None) -> None:
+        """Start a step of `slots`, or of all, and do not wait for it."""
+        self._send(actions, slots)
+
+    def recv(self, at_least: int = 1, *, out: Step | None = None) -> Step:
+        """Whichever slots are ready, once that many are."""
+        return self._take(self._ready(at_least, out), out)
+
+    def collect(self, agent: Any, steps: int) -> TrajectoryBatch:
+        """Let `agent`, which runs here, step every slot `steps` times."""
+        return collect(self, agent, steps)
+
+    def call(
+        self, name: str, /, *args: Any, slots: Any = None, keep: bool = True, **kwargs: Any
+    ) -> list[Any]:
+        """Call a method of each environment, or read an attribute.
+
+        With `keep`, the call is made again on any environment that is built in their place.
+        """
+        return self._order("call", name, (args, kwargs), slots, keep)
+
+    def set(self, name: str, value: Any, slots: Any = None) -> None:
+        """Set an attribute of each environment, and of any that is built in its place."""
+        self._order("set", name, value, slots, keep=True)
+
+    def inspect(self) -> dict[str, Any]:
+        """An array by slot under each name; `None` for what the simulator does not count."""
+        return self._inspect()
+
+
+class QuirkyPool(Pool):
+    def __init__(self, quirks: Quirks, env: Any, **settings: Any) -> None:
+        self._quirks = quirks
+        super().__init__(env, **settings)

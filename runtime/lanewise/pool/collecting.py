@@ -1,0 +1,139 @@
+"""Let an agent step a pool, and keep the transitions."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import weakref
+from collections.abc import Awaitable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from lanewise.data.trajectories import TrajectoryBatch
+from lanewise.pool.core import PoolCore
+from lanewise.pool.settings import Layout
+from lanewise.pool.step import Step
+from lanewise_lanes.agents import columns, loading
+from lanewise_lanes.agents.actions import check
+from lanewise_lanes.agents.opponents import seat_ticket
+from lanewise_lanes.agents.runner import AgentRunner
+from lanewise_lanes.agents.table import Table
+from lanewise_lanes.attempt import pick
+from lanewise_lanes.errors import InputError, RunError
+from lanewise_lanes.job import AgentRecipe
+from lanewise_lanes.wire.spaces import describe
+
+
+def collect(pool: PoolCore, agent: Any, steps: int) -> TrajectoryBatch:
+    if not (isinstance(steps, (int, np.integer)) and steps > 0):
+        raise InputError(f"steps is {steps!r}; give a whole number from 1")
+    if pool._collector is None or pool._collector.agent is not agent:
+        pool._collector = _Collector(pool, agent)
+    layout, pool.layout = pool.layout, Layout(infos=bool(pool._task.settings.info))
+    try:
+        return pool._collector.collect(steps)  # type: ignore[no-any-return]
+    finally:
+        pool._in_flight.clear()  # an interrupted step's reply is not in the caller's layout
+        pool.layout = layout
+
+
+async def _finished(pending: Awaitable[Any]) -> Any:
+    return await pending
+
+
+class _Collector:
+    """It lasts while a pool is given the same agent, and so does the agent's `memory`."""
+
+    def __init__(self, pool: PoolCore, agent: Any) -> None:
+        self.agent = agent
+        self._pool: PoolCore = weakref.proxy(pool)  # so that a forgotten pool is closed at once
+        self._wait_for = partial(pool._portal.call, _finished)
+        loaded = loading.load(
+            AgentRecipe(os.fspath(agent) if isinstance(agent, os.PathLike) else agent)
+        )
+        if loading.declared(loaded, "horizon"):
+            raise InputError("collect takes one action at a time; give an agent with no horizon")
+        self._runner = AgentRunner(loaded, pool._task.name)
+        if inspect.isawaitable(
+            pending := self._runner.setup(pool.observation_space, pool.action_space)
+        ):
+            self._wait_for(pending)
+        self._seen, self._actions = describe(pool.observation_space), describe(pool.action_space)
+        self._table = Table(
+            pool.size, columns.UNSTACKED if self._runner.per_observation else self._seen
+        )
+        self._rewards = np.zeros(pool.size)
+
+    def collect(self, steps: int) -> TrajectoryBatch:
+        pool, room, count = self._pool, steps * self._pool.size, 0
+        states, next_states = (columns.allocate(self._seen, room) for _ in range(2))
+        actions = columns.allocate(self._actions, room)
+        rewards, terminated, truncated = np.zeros(room), np.zeros(room, bool), np.zeros(room, bool)
+        write_action, write_last = columns.writer(actions), columns.writer(next_states)
+        now = self._restart(None)
+        played = pool._inspect()["steps"]
+        for _ in range(steps):
+            taken = self._act(now, played)
+            after = pool._take(pool._step(taken, None), None)
+            kept = np.flatnonzero(~after.faults.astype(bool)).tolist()  # a fault is no experience
+            places = list(range(count, count + len(kept)))
+            count += len(kept)
+            columns.put(states, places, columns.take(now.observations, kept))
+            columns.put(next_states, places, columns.take(after.observations, kept))
+            for column, name in [
+                (rewards, "rewards"),
+                (terminated, "terminated"),
+                (truncated, "truncated"),
+            ]:
+                column[places] = getattr(after, name)[kept]
+            for place, slot in zip(places, kept, strict=True):
+                write_action(place, check(self._actions, taken[slot]))
+                if slot in after.final_observations:
+                    write_last(place, after.final_observations[slot])
+            ended = after.terminated | after.truncated
+            played, self._rewards = (
+                np.where(ended, 0, played + 1),
+                np.where(ended, 0, after.rewards),
+            )
+            now = self._restart(after)
+        whole = states, next_states, actions, rewards, terminated, truncated
+        return TrajectoryBatch(*columns.map_leaves(whole, lambda column: column[:count]))
+
+    def _restart(self, step: Step | None) -> Step:
+        """Where every slot stands, once those with no episode under way have one."""
+        pool = self._pool
+        for record in step.records if step else ():
+            for seat in range(pool.seats):
+                self._runner.state.forget(seat_ticket(record.episode + 1, seat))
+        idle = [slot for slot in range(pool.size) if not pool._roster.is_playing(slot)]
+        if step is not None and not idle:
+            return step
+        return pool._take(pool._reset(idle, None, None, None), None)
+
+    def _act(self, now: Step, played: Any) -> list[Any]:
+        pool, table = self._pool, self._table
+        table.load([])
+        for slot, seat in enumerate(np.maximum(now.seats, 0).tolist()):
+            grant = pool._roster.latest[slot]
+            table.occupy(
+                slot, {**grant, "ticket": seat_ticket(grant["ticket"], seat), "seat": seat}
+            )
+            if self._runner.per_observation:
+                table.write(slot, columns.row_of(now.observations, slot))
+        if not self._runner.per_observation:
+            columns.put(table.observations, range(pool.size), now.observations)
+        table.masks, table.steps, table.rewards = now.masks, played.tolist(), self._rewards.tolist()
+        table.infos = {
+            slot: pick(info, pool._task.settings.info) for slot, info in enumerate(now.infos or ())
+        }
+        reply = self._runner.act(table)
+        taken: list[Any] = [None] * pool.size
+        for part in reply if isinstance(reply, list) else self._wait_for(reply):
+            if "cause" in part:
+                raise RunError(
+                    f"the agent failed:\n{part['cause']['detail'] or part['cause']['message']}"
+                )
+            columns.put(taken, part["rows"], part["actions"])
+        return taken

@@ -1,0 +1,281 @@
+"""What the blocking and the async pool share. Their methods differ only in how they wait."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Sequence
+from concurrent.futures import CancelledError
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from anyio.from_thread import BlockingPortal
+
+from lanewise.driver.cores import usable_cores
+from lanewise.driver.fleet import Fleet
+from lanewise.driver.jobs import make_job
+from lanewise.driver.ledger import describe_fault
+from lanewise.plan.experiment import config_hash, task_entry
+from lanewise.plan.options import checked
+from lanewise.plan.task import make_task
+from lanewise.pool.assembly import Assembler
+from lanewise.pool.commands import (
+    Command,
+    read_seeds,
+    read_slots,
+    reset_commands,
+    share_slots,
+    step_commands,
+)
+from lanewise.pool.crew import Crew
+from lanewise.pool.replays import ReplayFolder
+from lanewise.pool.roster import Roster
+from lanewise.pool.settings import PoolSettings, Quirks, split_settings
+from lanewise.pool.step import FaultError, Step
+from lanewise_lanes.errors import InputError, RunError
+from lanewise_lanes.job import PoolRules
+from lanewise_lanes.names import file_sha256
+from lanewise_lanes.pool.steering import Order
+from lanewise_lanes.wire.spaces import describe
+from lanewise_lanes.wire.values import plain
+
+_PARTS = ("choosing", "stepping", "packing")
+
+
+class _Control:
+    """A setting that may be changed between steps."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, pool: PoolCore, owner: type | None = None) -> Any:
+        return self if pool is None else getattr(pool._settings, self._name)
+
+    def __set__(self, pool: PoolCore, value: Any) -> None:
+        if self._name == "layout" and pool._in_flight:
+            raise InputError("the layout cannot change while slots are stepping; recv them first")
+        value = getattr(checked(PoolSettings, {self._name: value}), self._name)
+        pool._settings = replace(pool._settings, **{self._name: value})
+        pool._post_controls()
+
+
+class PoolCore:
+    layout = _Control()
+    on_fault = _Control()
+    fault_reward = _Control()
+    timing = _Control()
+
+    size: int
+    lanes: int
+    threads: int
+    seats: int
+    observation_space: Any
+    action_space: Any
+    """Of one slot."""
+    config_hash: str
+    overflows = 0
+    """Values that did not fit int16. Set it to 0 to count from now."""
+
+    _quirks = Quirks()
+
+    def _plan(self, env: Any, given: dict[str, Any]) -> None:
+        """Check everything that can be checked before a lane starts."""
+        self._settings, shared = split_settings(given)
+        own, quirks = self._settings, self._quirks
+        if not isinstance(env, type) and hasattr(env, "step"):
+            raise InputError("a pool builds its own environments; pass an id or a factory")
+        shared["placement"] = "lane"
+        self._task = task = make_task(env, "random", shared, masks=not quirks.seeds_like_gymnasium)
+        if task.opponent and task.opponent.lane_copy is None:
+            raise InputError("a pool's opponent runs in its lanes, so it cannot be an address")
+        self.size, self.threads = own.size, task.settings.threads
+        lanes = task.settings.lanes or max(1, usable_cores() // self.threads)
+        self.lanes = 1 if task.settings.in_process else min(lanes, own.size)
+        mode = "next_step" if quirks.resets_a_step_later else "same_step"
+        self._rules = PoolRules(
+            size=own.size,
+            seed=None if quirks.seeds_like_gymnasium else own.seed,
+            auto_reset=mode if own.auto_reset else "off",
+            check_masks=own.check_masks,
+            replay_share=own.replay_share,
+            replay_folder=own.replay_folder and os.path.abspath(own.replay_folder),
+        )
+        self._replays = ReplayFolder(task, self._rules) if own.replay_share else None
+        self._roster = Roster(task.name, self._rules, quirks.first_episode, self._replays)
+        self._cancelled = threading.Event()  # of the wait that is under way
+        self._collector: Any = None
+        self._in_flight: list[Command] = []
+        self._timings = {part: {"count": 0, "seconds": 0.0} for part in _PARTS}
+
+    def _open(self, portal: BlockingPortal, fleet: Fleet, owned: ExitStack) -> None:
+        """Closing `owned` closes the pool."""
+        task, self._portal = self._task, portal
+        if self._replays is not None:
+            owned.callback(self._replays.close)
+        sha256 = {role: file_sha256(path) for role, path in task.files.items()}
+        job = make_job(task, None, task.opponent.lane_copy if task.opponent else None, sha256)
+        job, shares = replace(job, pool=self._rules), share_slots(self.size, self.lanes)
+        self._crew = Crew(portal, fleet, task.settings, job, shares, self._roster)
+        owned.callback(self._crew.close)
+        self._post_controls()
+        opened: Any = self._crew.open(self._cancelled)
+        self.seats = self._roster.seats = opened["seats"]
+        self._roster.dealt_seats = self.seats if task.opponent else 1
+        (self.observation_space,), (self.action_space,) = (
+            self._order("get", name, None, [0]) for name in ("observation_space", "action_space")
+        )
+        self._actions = describe(self.action_space)
+        own_seats = 1 if task.opponent else self.seats
+        self._assembler = Assembler(self.size, describe(self.observation_space), own_seats)
+        opened["batch_size"] = self.size
+        entry = task_entry(task, opened, [None, None], sha256)
+        self.config_hash = config_hash([{**entry, "seed": self._settings.seed}])
+
+    @property
+    def rebuilds(self) -> int:
+        """Environments built anew after a fault. Set it to 0 to count from now."""
+        return self._crew.rebuilds
+
+    @rebuilds.setter
+    def rebuilds(self, count: int) -> None:
+        self._crew.rebuilds = count
+
+    def timings(self, reset: bool = False) -> dict[str, dict[str, float]]:
+        """For `choosing`, `stepping` and `packing`, slots and seconds while `timing` was on."""
+        so_far = {part: dict(figures) for part, figures in self._timings.items()}
+        if reset:
+            self._timings = {part: {"count": 0, "seconds": 0.0} for part in _PARTS}
+        return so_far
+
+    def _post_controls(self) -> None:
+        own = self._settings
+        self._crew.controls = {
+            "masks": own.layout.masks,
+            "observations": own.layout.observations,
+            "infos": own.layout.infos,
+            "debug": own.layout.debug,
+            "timing": own.timing,
+            "replace": own.on_fault == "replace",
+            "fault_reward": own.fault_reward,
+        }
+
+    def _reset(self, slots: Any, seeds: Any, options: Any, out: Step | None) -> list[Command]:
+        chosen = list(range(self.size)) if slots is None else read_slots(slots, self.size)
+        seeds = dict(zip(chosen, read_seeds(seeds, len(chosen)), strict=True))
+        each = options if isinstance(options, list) else [options] * len(chosen)
+        if len(each) != len(chosen):
+            raise InputError(f"options must be one dict, or a list of {len(chosen)}")
+        options = {
+            s: plain(o, _not_plain) for s, o in zip(chosen, each, strict=True) if o is not None
+        }
+        busy = self._refuse_busy(chosen)
+        self._check_out(out)
+        shown = [slot for slot in range(self.size) if slot not in busy]
+        return self._wait_for(
+            self._send_off(reset_commands(self._crew.shares, seeds, options, shown))
+        )
+
+    def _send(self, actions: Any, slots: Any, out: Step | None = None) -> list[Command]:
+        chosen = None if slots is None else read_slots(slots, self.size)
+        wanted = range(self.size) if chosen is None else chosen
+        if self._in_flight:
+            self._refuse_busy(wanted)
+        if len(self._roster.latest) < self.size:
+            for slot in set(wanted) - self._roster.latest.keys():
+                raise InputError(f"slot {slot} has no episode yet; call reset first")
+        self._check_out(out)
+        return self._send_off(step_commands(self._crew.shares, chosen, actions, self._actions))
+
+    def _step(self, actions: Any, out: Step | None) -> list[Command]:
+        return self._wait_for(self._send(actions, None, out))
+
+    def _ready(self, at_least: int, out: Step | None) -> list[Command]:
+        stepping = sum(len(command.slots) for command in self._in_flight)
+        if not 1 <= at_least <= stepping:
+            raise InputError(f"recv is to wait for {at_least} slots, and {stepping} have been sent")
+        self._check_out(out)
+        self._crew.wait_for_more(0)
+        while sum(len(command.slots) for command in self._in_flight if command.reply) < at_least:
+            if self._cancelled.is_set():
+                raise CancelledError
+            self._crew.wait_for_more()
+        return [command for command in self._in_flight if command.reply]
+
+    def _take(self, commands: list[Command], out: Step | None) -> Step:
+        self._in_flight = [command for command in self._in_flight if command not in commands]
+        step = self._assembler.assemble(commands, self._settings.layout, out)
+        self.overflows += step.overflows
+        for command in commands:
+            for part, seconds in zip(_PARTS, command.reply.get("seconds", ()), strict=False):
+                if part != "choosing" or "choice" in command.message:
+                    self._timings[part]["count"] += len(command.slots)
+                    self._timings[part]["seconds"] += seconds
+        for record in step.records if self._settings.on_fault == "raise" else ():
+            if record.fault:
+                raise FaultError(
+                    f"slot {record.env_index}: {describe_fault(record, record.fault)}", step
+                )
+        return step
+
+    def _order(self, verb: str, name: str, value: Any, slots: Any, keep: bool = False) -> list[Any]:
+        chosen = range(self.size) if slots is None else read_slots(slots, self.size)
+        return self._carry_out(Order(verb, name, dict.fromkeys(chosen, value), keep))
+
+    def _carry_out(self, order: Order) -> list[Any]:
+        if not order.values:
+            return []
+        self._crew.check()
+        commands = self._crew.orders.post(order)
+        self._crew.send(commands)
+        self._crew.wait_for(commands, threading.Event())  # to the end, or a rebuild would lose it
+        return self._crew.orders.results(order, commands)
+
+    def _inspect(self) -> dict[str, Any]:
+        commands = [Command(lane, {"type": "inspect"}) for lane in range(self.lanes)]
+        self._crew.send(commands)
+        if any(command.reply["type"] == "lost" for command in self._wait_for(commands)):
+            raise RunError("a lane was lost twice while it was inspected")
+        rows = [row for command in commands for row in command.reply["rows"]]
+        for slot, grant in self._roster.latest.items():
+            rows[slot].update(episode=grant["episode"], seed=grant["seed"])
+        return {
+            plural: np.array([-1 if row.get(name) is None else row[name] for row in rows])
+            if name not in ("ticks", "steps_without_progress") or any(name in row for row in rows)
+            else None
+            for plural, name in _INSPECTED.items()
+        }
+
+    def _send_off(self, commands: list[Command]) -> list[Command]:
+        self._crew.send(commands)
+        self._in_flight += commands
+        return commands
+
+    def _wait_for(self, commands: list[Command]) -> list[Command]:
+        self._crew.wait_for(commands, self._cancelled)
+        return commands
+
+    def _check_out(self, out: Step | None) -> None:
+        if out is not None:
+            self._assembler.check(out, self._settings.layout)
+
+    def _refuse_busy(self, slots: Sequence[int]) -> set[int]:
+        busy = {slot for command in self._in_flight for slot in command.slots}
+        for slot in busy.intersection(slots):
+            raise InputError(f"slot {slot} is still stepping; recv it first")
+        return busy
+
+
+_INSPECTED = {
+    "episodes": "episode",
+    "seeds": "seed",
+    "starting_seats": "starting_seat",
+    "steps": "steps",
+    "ticks": "ticks",
+    "steps_without_progress": "steps_without_progress",
+}
+
+
+def _not_plain(value: Any) -> Any:
+    raise InputError(f"options hold a {type(value).__name__}; give numbers, text, lists and arrays")

@@ -1,0 +1,35 @@
+"""Play a pool's replay again."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from lanewise.pool.blocking import QuirkyPool
+from lanewise.pool.replays import read_replay
+from lanewise.pool.settings import Quirks
+from lanewise.results.record import Record
+
+
+def play_replay(folder: Path, episode: int) -> tuple[Record, Record | None]:
+    """The stored record, and the new one unless the actions ran out. It runs in this process."""
+    header, stored, entries = read_replay(folder, episode)
+    if os.path.isdir(header["folder"]):
+        os.chdir(header["folder"])
+    settings = {"size": 1, "in_process": True, "auto_reset": False, "on_fault": "truncate"}
+    with QuirkyPool(
+        Quirks(first_episode=episode), header["env"], **header["settings"], **settings
+    ) as pool:
+        for entry in entries:
+            step = None
+            if "set" in entry:
+                pool.set(entry["set"], entry["value"])
+            elif "call" in entry:
+                pool.call(entry["call"], *entry["value"][0], **entry["value"][1])
+            elif "options" in entry:
+                step = pool.reset(seeds=[stored.seed], options=entry["options"])
+            else:
+                step = pool.step([entry["action"]])
+            if step is not None and step.records:
+                return stored, step.records[0]
+    return stored, None

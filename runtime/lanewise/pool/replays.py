@@ -1,0 +1,102 @@
+"""Replays of a pool's episodes: their seeds and actions. docs/pool.md has the format."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from lanewise.plan.identity import holds_object, stored
+from lanewise.plan.task import Task
+from lanewise.results.record import Record, from_line, to_line
+from lanewise_lanes.errors import InputError, RunError
+from lanewise_lanes.job import PoolRules
+from lanewise_lanes.pool.replays import draft_path, is_sampled
+from lanewise_lanes.wire.codec import WireError
+from lanewise_lanes.wire.journal import entry_bytes, read_entries
+
+FORMAT = 1
+_SETTINGS = (
+    "env_arg", "wrapper", "max_steps", "metrics", "info", "opponent", "opponent_arg", "batch_size",
+    "threads",
+)  # fmt: skip
+
+
+def replay_path(folder: str | Path, episode: int | str) -> Path:
+    return Path(folder, f"episode-{episode}.replay")
+
+
+def holds_replays(folder: str | Path) -> bool:
+    return any(Path(folder).glob(replay_path("", "*").name))
+
+
+class ReplayFolder:
+    def __init__(self, task: Task, rules: PoolRules) -> None:
+        assert rules.replay_folder is not None
+        self._folder = rules.replay_folder
+        self._rules = rules
+        settings = {name: getattr(task.settings, name) for name in _SETTINGS}
+        settings["check_masks"] = rules.check_masks
+        self._header = {
+            "format": FORMAT,
+            "folder": os.getcwd(),
+            **stored({"env": task.env, "settings": settings}),
+        }
+        if holds_object(self._header):
+            raise InputError(
+                "a replay cannot rebuild Python objects; name the environment, its wrappers and "
+                "the opponent as file.py:name"
+            )
+        if holds_replays(self._folder):
+            raise InputError(f"{self._folder} already holds replays; give another replay_folder")
+        with self._writing():
+            os.makedirs(self._folder, exist_ok=True)
+        self.close()
+
+    def finish(self, record: Record) -> None:
+        if not is_sampled(self._rules, record.episode):
+            return
+        draft = Path(draft_path(self._rules, record.episode))
+        whole = draft.with_suffix(".whole.draft")
+        with self._writing():
+            with whole.open("wb") as file:
+                file.write(entry_bytes({**self._header, "record": to_line(record)}))
+                file.writelines(map(entry_bytes, read_entries(draft) if draft.exists() else ()))
+            whole.replace(replay_path(self._folder, record.episode))
+        self.discard(record.episode)
+
+    def discard(self, episode: int) -> None:
+        Path(draft_path(self._rules, episode)).unlink(missing_ok=True)
+
+    def close(self) -> None:
+        for draft in Path(self._folder).glob(".episode-*.draft"):
+            with suppress(OSError):
+                draft.unlink()
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise RunError(f"cannot save replays in {self._folder}: {error.strerror}") from None
+
+
+def read_replay(folder: Path, episode: int) -> tuple[dict[str, Any], Record, list[dict[str, Any]]]:
+    """Its header, its record, and what was done to its slot."""
+    path = replay_path(folder, episode)
+    try:
+        header, *entries = read_entries(path)
+        if header["format"] > FORMAT:
+            raise InputError(f"{path} has format {header['format']}; upgrade Lanewise to read it")
+        needed = {name: header[name] for name in ("env", "settings", "folder")}
+        return needed, from_line(header["record"]), entries
+    except InputError:
+        raise
+    except OSError as error:
+        raise InputError(
+            f"cannot read {path}: {error.strerror}; only a sample of episodes has replays"
+        ) from None
+    except (WireError, ValueError, KeyError, TypeError):
+        raise InputError(f"{path} is damaged, or is not a replay") from None

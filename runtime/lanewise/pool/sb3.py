@@ -1,0 +1,76 @@
+"""A pool as a Stable-Baselines3 `VecEnv`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AutoresetMode
+from stable_baselines3.common import vec_env
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices
+
+from lanewise.pool.vector import gymnasium_pool
+from lanewise_lanes.slices.gymnasium import WRAPPER_CLASSES, class_name
+
+
+class VecEnv(vec_env.VecEnv):
+    """It steps as `DummyVecEnv` does, on all cores. `settings` are a pool's."""
+
+    def __init__(self, env: Any, num_envs: int, **settings: Any) -> None:
+        self._pool = pool = gymnasium_pool(env, num_envs, AutoresetMode.SAME_STEP, settings)
+        super().__init__(num_envs, pool.observation_space, pool.action_space)
+
+    def reset(self) -> Any:
+        step = self._pool.reset(None, self._seeds, options=[each or None for each in self._options])
+        self._reset_seeds()
+        self._reset_options()
+        self.reset_infos = step.infos or []
+        return step.observations
+
+    def step_async(self, actions: Any) -> None:
+        self._sent = self._pool._send(actions, None)
+
+    def step_wait(self) -> tuple[Any, Any, Any, list[dict[str, Any]]]:
+        step = self._pool._take(self._pool._wait_for(self._sent), None)
+        infos = step.infos or []
+        for slot, observation in step.final_observations.items():
+            self.reset_infos[slot] = infos[slot]
+            infos[slot] = {**step.final_infos.get(slot, {}), "terminal_observation": observation}
+        for info, timed_out in zip(
+            infos, (step.truncated & ~step.terminated).tolist(), strict=True
+        ):
+            info["TimeLimit.truncated"] = timed_out
+        dones = step.terminated | step.truncated
+        return step.observations, step.rewards.astype(np.float32), dones, infos
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
+        return self._pool._order("get", attr_name, None, self._slots(indices))
+
+    def has_attr(self, attr_name: str) -> bool:
+        try:
+            return bool(self._pool._order("has", attr_name, None, [0]))
+        except AttributeError:
+            return False
+
+    def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
+        self._pool.set(attr_name, value, self._slots(indices))
+
+    def env_method(
+        self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any
+    ) -> list[Any]:
+        """A call with arguments is made again on an environment that is rebuilt after a fault."""
+        keep = bool(args or kwargs)
+        return self._pool._order("call", method_name, (args, kwargs), self._slots(indices), keep)
+
+    def env_is_wrapped(self, wrapper_class: type, indices: VecEnvIndices = None) -> list[bool]:
+        return [class_name(wrapper_class) in own for own in self.get_attr(WRAPPER_CLASSES, indices)]
+
+    def get_images(self) -> Sequence[Any]:
+        return self.env_method("render")
+
+    def _slots(self, indices: VecEnvIndices) -> list[int]:
+        return list(self._get_indices(indices))

@@ -1,0 +1,113 @@
+"""A pool's settings. Those about the environment and the lanes are an evaluation's."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from lanewise.plan.options import SWITCH, Kind, checked, one_of, option, options_of, path, whole
+from lanewise.plan.settings import MOST_ROWS
+from lanewise_lanes.errors import InputError, suggest
+from lanewise_lanes.seeds import SEED_LIMIT
+
+AS_IN_EVALUATION = (
+    "env_arg", "wrapper", "fresh_env", "max_steps", "metrics", "info", "opponent", "opponent_arg",
+    "batch_size", "lanes", "threads", "in_process", "step_timeout",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What a pool's steps hold, and in which form."""
+
+    masks: str = "bool"
+    """`bool`, `bits`, `ids`, `ids+data` or `off`."""
+    observations: str = "raw"
+    """`raw`, `int16` or `off`."""
+    infos: bool = False
+    debug: bool = False
+    """Adds `fingerprints` and `reward_parts`."""
+
+    def __post_init__(self) -> None:
+        for name, forms in [
+            ("masks", ("bool", "bits", "ids", "ids+data", "off")),
+            ("observations", ("raw", "int16", "off")),
+            ("infos", (True, False)),
+            ("debug", (True, False)),
+        ]:
+            if (value := getattr(self, name)) not in forms:
+                listed = ", ".join(map(repr, forms))
+                raise InputError(f"a Layout's {name} is {value!r}; give one of {listed}")
+
+
+_PRESETS: dict[str, dict[str, Any]] = {
+    "train": {"on_fault": "replace"},
+    "eval": {"on_fault": "raise"},
+    "debug": {"on_fault": "raise", "layout": Layout(debug=True), "timing": True},
+}
+
+
+def _number(least: float, most: float, wanted: str) -> Kind:
+    def check(value: Any) -> float:
+        if (
+            isinstance(value, numbers.Real)
+            and math.isfinite(value)
+            and least <= float(value) <= most
+        ):
+            return float(value)
+        raise ValueError(wanted)
+
+    return Kind(check, float)
+
+
+def _layout(value: Any) -> Layout:
+    if isinstance(value, Layout):
+        return value
+    raise ValueError("a lanewise.Layout")
+
+
+@dataclass(frozen=True)
+class PoolSettings:
+    size: int = option(16, whole(1, MOST_ROWS), "Slots.")
+    seed: int = option(0, whole(0, SEED_LIMIT - 1), "The seed that episodes' seeds derive from.")
+    auto_reset: bool = option(
+        True, SWITCH, "Start a slot's next episode in the step that ends one."
+    )
+    check_masks: bool = option(True, SWITCH, "An action that its mask forbids is a fault.")
+    preset: str = option("eval", one_of(*_PRESETS), "Defaults for what follows.")
+    on_fault: str = option("raise", one_of("raise", "truncate", "replace"), "After a fault.")
+    fault_reward: float | None = option(
+        None, _number(-math.inf, math.inf, "a finite number"), "Paid once for a fault."
+    )
+    layout: Layout = option(Layout(), Kind(_layout, str), "What steps hold.")
+    timing: bool = option(False, SWITCH, "Count the time for choosing, stepping and packing.")
+    replay_share: float = option(0.0, _number(0, 1, "from 0 to 1"), "Of episodes to save.")
+    replay_folder: str | None = option(None, path("DIR"), "Where to save them.")
+
+    def __post_init__(self) -> None:
+        if self.replay_share and self.replay_folder is None:
+            raise InputError("replay_share needs replay_folder, where the replays are saved")
+
+
+@dataclass(frozen=True)
+class Quirks:
+    """What Lanewise's own users of a pool need, and no setting offers."""
+
+    seeds_like_gymnasium: bool = False  # and environments are not asked for masks
+    resets_a_step_later: bool = False
+    first_episode: int = 0
+
+
+def split_settings(given: Mapping[str, Any]) -> tuple[PoolSettings, dict[str, Any]]:
+    """The pool's own, and those that are as in an evaluation."""
+    own_names = [field.name for field in options_of(PoolSettings)]
+    for name in given.keys() - {*own_names, *AS_IN_EVALUATION}:
+        hint = suggest(name, [*own_names, *AS_IN_EVALUATION])
+        raise InputError(f"a pool has no setting {name!r}.{hint}")
+    own = {name: given[name] for name in own_names if given.get(name) is not None}
+    preset = _PRESETS[checked(PoolSettings, own).preset]
+    shared = {name: given[name] for name in AS_IN_EVALUATION if name in given}
+    return checked(PoolSettings, {**preset, **own}), shared

@@ -1,0 +1,71 @@
+"""What a pool gives back."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from lanewise.results.record import Record
+from lanewise_lanes.errors import RunError
+from lanewise_lanes.pool.infos import Block, unpack_infos
+
+
+@dataclass(eq=False, kw_only=True)
+class Step:
+    """Arrays have a row for each of `slots`. What the layout leaves out is `None`.
+
+    To have your own arrays filled, put them in a `Step` and give that as `out`.
+    """
+
+    slots: Any = None
+    observations: Any = None
+    """After an auto-reset, the new episode's first."""
+    rewards: Any = None
+    """In a game, that of the seat which has just acted."""
+    terminated: Any = None
+    truncated: Any = None
+    faults: Any = None
+    """The fault's code, or None."""
+    seats: Any = None
+    """The seat to act: 0 with one player, -1 when a game is over."""
+    seat_rewards: Any = None
+    """Every seat's reward, when the caller plays them all."""
+    masks: Any = None
+    legal_ids: Any = None
+    legal_offsets: Any = None
+    """Row `i`'s are `legal_ids[legal_offsets[i] : legal_offsets[i + 1]]`."""
+    action_data: Any = None
+    """The simulator's description of each of `legal_ids`."""
+    actions: Any = None
+    log_probs: Any = None
+    """Of the `actions` that a `Choice` took."""
+    fingerprints: Any = None
+    """Two columns: of the state, and of the events so far."""
+    reward_parts: list[dict[str, float]] | None = None
+    overflows: int = 0
+    """Values that did not fit int16."""
+    final_observations: dict[int, Any] = field(default_factory=dict)
+    final_infos: dict[int, dict[str, Any]] = field(default_factory=dict)
+    """By slot, where an episode ended and the next has begun."""
+    records: list[Record] = field(default_factory=list)
+    """Of the episodes that ended. `env_index` is the slot."""
+    _info_blocks: list[tuple[int, list[Block]]] | None = field(default=None, repr=False)
+
+    @property
+    def infos(self) -> list[dict[str, Any]] | None:
+        """The `info` that came with each observation. It is unpacked at each use."""
+        if self._info_blocks is None:
+            return None
+        infos: list[dict[str, Any]] = [{} for _ in self.slots]
+        for start, blocks in self._info_blocks:
+            for place, info in unpack_infos(blocks):
+                infos[start + place] = info
+        return infos
+
+
+class FaultError(RunError):
+    """A slot had a fault, and `on_fault` is `raise`. The other slots' results are in `step`."""
+
+    def __init__(self, message: str, step: Step | None = None) -> None:
+        super().__init__(message)
+        self.step = step

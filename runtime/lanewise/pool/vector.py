@@ -1,0 +1,146 @@
+"""A pool as a Gymnasium vector environment."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.vector import AutoresetMode
+from gymnasium.vector.utils import batch_space
+
+from lanewise.pool.blocking import QuirkyPool
+from lanewise.pool.commands import read_slots
+from lanewise.pool.settings import Layout, Quirks
+from lanewise.pool.step import Step
+from lanewise_lanes.agents import columns
+from lanewise_lanes.errors import InputError
+from lanewise_lanes.pool.infos import columns_of
+from lanewise_lanes.pool.steering import Order
+
+_NOT_FOR_VECTORS = ("size", "seed", "auto_reset", "layout", "replay_share")
+
+
+def gymnasium_pool(
+    env: Any, size: int, mode: AutoresetMode, settings: dict[str, Any]
+) -> QuirkyPool:
+    """Environments are seeded, reused and stepped as Gymnasium's own vectors would."""
+    for name in settings.keys() & _NOT_FOR_VECTORS:
+        raise InputError(f"a vector environment takes no {name}; use lanewise.Pool for that")
+    return QuirkyPool(
+        Quirks(seeds_like_gymnasium=True, resets_a_step_later=mode == AutoresetMode.NEXT_STEP),
+        env,
+        size=size,
+        auto_reset=mode != AutoresetMode.DISABLED,
+        layout=Layout(masks="off", infos=True),
+        **{"fresh_env": False, "check_masks": False, **settings},
+    )
+
+
+def slice_attribute(pool: QuirkyPool, name: str, default: Any) -> Any:
+    try:
+        return pool._order("get", name, None, [0])[0]
+    except AttributeError:
+        return default
+
+
+class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
+    """It steps as `SyncVectorEnv` does, on all cores. `settings` are a pool's."""
+
+    def __init__(
+        self,
+        env: Any,
+        num_envs: int,
+        *,
+        autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+        **settings: Any,
+    ) -> None:
+        self.autoreset_mode = AutoresetMode(autoreset_mode)
+        self._pool = pool = gymnasium_pool(env, num_envs, self.autoreset_mode, settings)
+        self.num_envs = num_envs
+        self.single_observation_space = pool.observation_space
+        self.single_action_space = pool.action_space
+        self.observation_space = batch_space(pool.observation_space, num_envs)
+        self.action_space = batch_space(pool.action_space, num_envs)
+        metadata = slice_attribute(pool, "metadata", {})
+        self.metadata = {**metadata, "autoreset_mode": self.autoreset_mode}
+        self.render_mode = slice_attribute(pool, "render_mode", None)
+
+    def reset(
+        self,
+        *,
+        seed: int | Sequence[int | None] | None = None,
+        options: dict[str, Any] | None = None,
+    ) -> tuple[Any, dict[str, Any]]:
+        slots = list(range(self.num_envs))
+        seeds = [int(seed) + s for s in slots] if isinstance(seed, (int, np.integer)) else seed
+        if seeds is not None and len(seeds) != self.num_envs:
+            raise InputError(f"{len(seeds)} seeds were given for {self.num_envs} environments")
+        if options is not None and "reset_mask" in options:
+            options = dict(options)
+            slots = read_slots(options.pop("reset_mask"), self.num_envs)
+        step = self._pool.reset(slots, seeds and [seeds[slot] for slot in slots], options=options)
+        return _with_tuples(step.observations), self._infos(step)
+
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        step = self._pool.step(actions)
+        observations = _with_tuples(step.observations)
+        return observations, step.rewards, step.terminated, step.truncated, self._infos(step)
+
+    def render(self) -> tuple[Any, ...]:
+        return self.call("render")
+
+    def call(self, name: str, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        """A call with arguments is made again on an environment that is rebuilt after a fault."""
+        return tuple(self._pool._order("call", name, (args, kwargs), None, bool(args or kwargs)))
+
+    def get_attr(self, name: str) -> tuple[Any, ...]:
+        return self.call(name)
+
+    def set_attr(self, name: str, values: Any) -> None:
+        values = values if isinstance(values, (list, tuple)) else [values] * self.num_envs
+        if len(values) != self.num_envs:
+            raise InputError(f"{len(values)} values were given for {self.num_envs} environments")
+        self._pool._carry_out(Order("set", name, dict(enumerate(values)), keep=True))
+
+    @property
+    def np_random_seed(self) -> Any:
+        return self.get_attr("np_random_seed")
+
+    @property  # type: ignore[misc]
+    def np_random(self) -> Any:
+        return self.get_attr("np_random")
+
+    def close_extras(self, **kwargs: Any) -> None:
+        if hasattr(self, "_pool"):
+            self._pool.close()
+
+    def _infos(self, step: Step) -> dict[str, Any]:
+        infos: dict[str, Any] = {}
+        for slot, observation in step.final_observations.items():
+            last = {"final_obs": observation, "final_info": step.final_infos.get(slot, {})}
+            self._add_info(infos, last, slot)
+        for start, blocks in step._info_blocks or ():
+            for block in blocks:
+                slots = np.add(block[0], start)
+                for key, values, _ in columns_of(block):
+                    if isinstance(values, np.ndarray):
+                        self._add_column(infos, key, slots, values)
+                    else:
+                        for slot, value in zip(slots.tolist(), values, strict=True):
+                            self._add_info(infos, {key: value}, slot)
+        return infos
+
+    def _add_column(self, infos: dict[str, Any], key: str, slots: Any, values: Any) -> None:
+        """What `_add_info` does with numbers, for many environments at once."""
+        if key not in infos:
+            infos[key] = np.zeros(self.num_envs, values.dtype)
+            infos[f"_{key}"] = np.zeros(self.num_envs, bool)
+        infos[key][slots], infos[f"_{key}"][slots] = values, True
+
+
+def _with_tuples(observations: Any) -> Any:
+    return columns.map_leaves(
+        observations, lambda leaf: tuple(leaf) if type(leaf) is list else leaf
+    )
