@@ -1,8 +1,10 @@
 import json
+import re
 
 import gymnasium
+import pytest
 
-from tests.kit.needs import ROOT
+from tests.kit.needs import ROOT, needs
 from tests.kit.oracle import outcome, plain_loop
 from tests.kit.processes import finish, read_until
 
@@ -11,7 +13,15 @@ EXAMPLES = ROOT / "examples"
 
 def test_every_example_is_run_here():
     names = {path.name for path in EXAMPLES.glob("*.py")}
-    assert names == {"adapter.py", "embedded.py", "swing_up.py", "tiny_server.py"}
+    assert names == {
+        "adapter.py",
+        "batched_slice.py",
+        "dqn.py",
+        "embedded.py",
+        "ppo.py",
+        "swing_up.py",
+        "tiny_server.py",
+    }
 
 
 def mean_reward(cli, words):
@@ -31,6 +41,21 @@ def test_the_adapted_policy_swings_up(cli):
 def test_embedded_tunes_and_streams(cli):
     printed = finish(cli.python(EXAMPLES / "embedded.py")).stdout
     assert (printed.count("damping"), printed.count("is a hard one")) == (3, 1)
+
+
+def test_the_pilot_docks(cli):
+    source = EXAMPLES / "batched_slice.py"
+    assert (
+        "100 of 100 succeeded" in cli(f"run --env {source}:Docking --agent {source}:pilot").stdout
+    )
+
+
+@needs("torch", "stable_baselines3")
+@pytest.mark.parametrize(("name", "length"), [("dqn.py", 40), ("ppo.py", 12_000)])
+def test_the_training_examples_learn(cli, name, length):
+    printed = finish(cli.python(EXAMPLES / name, length)).stdout
+    before, *after = map(float, re.findall(r": (\S+)", printed))
+    assert max(after) > 100 > 2 * before
 
 
 async def test_the_tiny_server_gives_a_plain_loops_outcomes(runtime, cli):

@@ -12,7 +12,7 @@ import zmq.asyncio
 import lanewise
 from lanewise_lanes.wire.codec import decode
 from tests.kit import agents, envs
-from tests.kit.needs import ROOT
+from tests.kit.needs import ROOT, needs
 from tests.kit.serving import by_hand, served
 
 SAMPLES = ROOT / "tests" / "samples"
@@ -46,6 +46,38 @@ def test_a_format_1_folder_resumes_and_verifies(cli):
     run = cli("run --env sim.py:Sim --agent first-legal --seeds 1-4 --metrics left --out .", 1)
     assert "3 of 4 are done" in run.stderr
     assert json.loads((cli.folder / "run.json").read_text())["config_hash"] == before["config_hash"]
+
+
+def test_a_format_1_game_opens_whole():
+    result = lanewise.load(SAMPLES / "game-format-1")
+    assert [(r.seat, r.game["result"]) for r in result.episodes] == [(0, "win"), (1, "loss")]
+    assert result.summary == json.loads((SAMPLES / "game-format-1/summary.json").read_text())
+
+
+@needs("minari", "h5py")
+def test_format_1_trajectories_export(cli):
+    import minari
+
+    cli.variables["MINARI_DATASETS_PATH"] = str(cli.folder)
+    cli(f"export {SAMPLES}/game-format-1 --name nim-v0")
+    first = minari.MinariDataset(cli.folder / "nim-v0/data")[0]
+    assert (first.observations.tolist(), first.rewards.tolist()) == ([5, 3, 1, 0], [0, 0, 1])
+
+
+def test_a_format_1_replay_plays(cli):
+    played = cli(f"replay {SAMPLES}/replay-format-1 --episode 0").stdout
+    assert ("reward 1.0 in 6 steps" in played, "matches" in played) == (True, True)
+
+
+def test_a_format_1_buffer_opens_whole():
+    buffer = lanewise.ReplayBuffer.load(SAMPLES / "buffer-format-1.npz")
+    assert [
+        (t.state["word"], t.next_state["x"][0], t.action, t.reward, t.done) for t in buffer
+    ] == [
+        ("n1", 2, 1, 0.5, False),
+        ("n2", 3, 2, 1.0, False),
+        ("n3", 4, 3, 1.5, True),
+    ]
 
 
 def test_a_later_format_asks_for_an_upgrade(tmp_path):

@@ -1,0 +1,122 @@
+from contextlib import closing
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import spaces
+from gymnasium.utils.env_checker import data_equivalence
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from gymnasium.wrappers import vector as wrappers
+
+import lanewise
+from tests.kit import envs
+from tests.kit.needs import needs
+
+
+class Chatty(envs.Masked):
+    """Its infos come and go, and are of many kinds."""
+
+    def reset(self, *, seed=None, options=None):
+        seen, _ = super().reset(seed=seed)
+        return seen, {"options": repr(options), "count": 0}
+
+    def step(self, action):
+        seen, reward, _, _, _ = super().step(action)
+        draw = self.np_random.random()
+        info = {"count": self.steps, "gain": np.float32(draw), "nested": {"flag": draw > 0.5}}
+        info.update(
+            {"word": "x", "pair": np.full(2, draw), "np_flag": np.True_} if draw > 0.6 else {}
+        )
+        return seen, reward, draw < 0.15, self.steps == 6, info
+
+
+def nested():
+    seen = spaces.Dict(
+        text=spaces.Text(4), pair=spaces.Tuple([spaces.Discrete(3), spaces.Box(0, 1)])
+    )
+    return envs.Sampled(seen, spaces.Dict(push=spaces.Box(0, 1, (2,)), gear=spaces.MultiBinary(2)))
+
+
+class Reseeds(gymnasium.Wrapper):
+    def reset(self, *, seed=None, options=None):
+        return super().reset(seed=5 if seed is None else seed)
+
+
+def assert_same(ours, theirs):
+    assert data_equivalence(ours, theirs, exact=True), f"\n{ours}\n{theirs}"
+
+
+@pytest.mark.parametrize("mode", list(AutoresetMode))
+@pytest.mark.parametrize(
+    "make",
+    [
+        Chatty,
+        lambda: Reseeds(nested()),
+        lambda: gymnasium.make("Taxi-v4", max_episode_steps=9),
+        pytest.param(lambda: gymnasium.make("Hopper-v5"), marks=needs("mujoco")),
+    ],
+)
+def test_it_matches_sync_vector_env_step_for_step(make, mode):
+    theirs = SyncVectorEnv([make] * 5, autoreset_mode=mode)
+    with closing(lanewise.VectorEnv(make, 5, autoreset_mode=mode)) as ours:
+        assert (ours.observation_space, ours.action_space) == (
+            theirs.observation_space,
+            theirs.action_space,
+        )
+        assert ours.metadata == theirs.metadata
+        assert_same(*(each.reset(seed=3, options={"a": (1, 2)}) for each in (ours, theirs)))
+        theirs.action_space.seed(0)
+        endings = 0
+        for _ in range(50):
+            actions = theirs.action_space.sample()
+            assert_same(ours.step(actions), expected := theirs.step(actions))
+            endings += (ended := expected[2] | expected[3]).sum()
+            if mode == AutoresetMode.DISABLED and ended.any():
+                assert_same(*(each.reset(options={"reset_mask": ended}) for each in (ours, theirs)))
+        assert endings > 4
+        assert_same(ours.reset(), theirs.reset())
+
+
+def test_it_works_under_gymnasiums_wrappers_and_reaches_attributes():
+    def wrapped(vector):
+        vector.set_attr("gravity", [5.0, 9.8, 20.0])
+        statistics = wrappers.RecordEpisodeStatistics(vector)
+        return wrappers.DictInfoToList(
+            wrappers.NormalizeReward(wrappers.NormalizeObservation(statistics))
+        )
+
+    theirs = wrapped(gymnasium.make_vec("CartPole-v1", 3, "sync"))
+    with closing(wrapped(lanewise.VectorEnv("CartPole-v1", 3))) as ours:
+        assert_same(ours.reset(seed=[4, 5, 6]), theirs.reset(seed=[4, 5, 6]))
+        for _ in range(40):
+            one, other = ours.step(np.ones(3, int)), theirs.step(np.ones(3, int))
+            assert_same(one[:4], other[:4])
+            assert [i.get("episode", {}).get("r") for i in one[4]] == [
+                i.get("episode", {}).get("r") for i in other[4]
+            ]
+        assert ours.unwrapped.get_attr("gravity") == (5.0, 9.8, 20.0)
+        assert ours.unwrapped.np_random_seed == (4, 5, 6)
+
+
+@needs("stable_baselines3")
+def test_vec_env_matches_dummy_vec_env():
+    from stable_baselines3.common.monitor import Monitor
+    from stable_baselines3.common.vec_env import DummyVecEnv
+
+    from lanewise.sb3 import VecEnv
+
+    def make():
+        return gymnasium.wrappers.TimeLimit(Chatty(), 99)
+
+    theirs = DummyVecEnv([make] * 3)
+    with closing(VecEnv(make, 3)) as ours:
+        assert ours.seed(7) == theirs.seed(7)
+        assert_same(ours.reset(), theirs.reset())
+        for turn in range(40):
+            assert_same(ours.env_method("action_masks"), theirs.env_method("action_masks"))
+            actions = np.arange(3) + turn % 3
+            assert_same(ours.step(actions), theirs.step(actions))
+            assert_same(ours.reset_infos, theirs.reset_infos)
+        assert (ours.has_attr("action_masks"), ours.has_attr("nothing")) == (True, False)
+        assert ours.env_is_wrapped(gymnasium.wrappers.TimeLimit, 1) == [True]
+        assert ours.env_is_wrapped(Monitor) == [False] * 3
