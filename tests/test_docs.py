@@ -32,4 +32,7 @@ def test_each_link_leads_somewhere(page):
     for name, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", PAGES[page]):
         target = (page.parent / name).resolve() if name else page
         headings = re.findall(r"(?m)^#+ (.*)", target.read_text())
-        assert anchor in ["", *(each.lower().replace(" ", "-") for each in headings)], name
+        assert anchor in [
+            "",
+            *(each.lower().replace(" ", "-").replace(".", "") for each in headings),
+        ], name

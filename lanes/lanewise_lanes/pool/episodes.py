@@ -156,7 +156,8 @@ class Episodes:
         stepper, table = self._stepper, self.group.table
         while stepper.outcomes or stepper.failures:
             ending: Any = (stepper.outcomes or stepper.failures).pop()
-            attempt = self.latest[row := ending["env_index"]]
+            row = ending["env_index"]
+            attempt = self.latest[row]
             event = self._unreported[row] = {"row": row, "grant": attempt.grant}
             if "cause" in ending:
                 event["failure"] = ending

@@ -59,7 +59,7 @@ class Steering:
                 self.kept[slot - self._slots.start].append(order)
 
     def redo(self, row: int) -> None:
-        for order in self.kept[row]:
+        for order in () if self._slice.remembers(row) else self.kept[row]:
             self._apply(order, row)
 
     def carry_out(

@@ -45,6 +45,7 @@ class CustomSlice(BaseSlice):
     def __init__(self, cls: Any, count: int, arguments: Mapping[str, Any]) -> None:
         self._make = partial(cls, count, **arguments)
         self._built: set[int] = set()
+        self._closed: set[int] = set()  # while the simulator lived on for the others
         with as_input_error(f"building the slice {cls.__name__}"):
             self._own: Any = self._make()
         for name in ("observation_space", "action_space", "seats"):
@@ -57,6 +58,9 @@ class CustomSlice(BaseSlice):
             self._own = self._make()
         self._built.add(slot)
 
+    def remembers(self, slot: int) -> bool:
+        return slot in self._closed
+
     def reset(self, slot: int, seed: int | None, options: Any) -> tuple[Any, Info]:
         return self._own.reset(slot, seed, options)  # type: ignore[no-any-return]
 
@@ -68,7 +72,9 @@ class CustomSlice(BaseSlice):
 
     def close(self, slot: int) -> None:
         self._built.remove(slot)
+        self._closed.add(slot)
         if not self._built:
+            self._closed.clear()
             own, self._own = self._own, None
             own.close()
 

@@ -37,6 +37,10 @@ class BaseSlice:
     def build(self, slot: int) -> None:
         """Make the slot's environment. The slot is new, or was closed."""
 
+    def remembers(self, slot: int) -> bool:
+        """Whether the slot that was just built still has what `call` and `set` did to it."""
+        return False
+
     def prepare(self, grants: Mapping[int, Grant]) -> None:
         """These slots are about to be reset."""
 

@@ -68,8 +68,9 @@ class PettingZooSlice(BaseSlice):
             truncated = any(game.truncations[each] for each in game.agents)
             shown = player if player in game.agents else game.agent_selection
         else:
-            while game.terminations[shown := game.agent_selection] or game.truncations[shown]:
+            while game.terminations[game.agent_selection] or game.truncations[game.agent_selection]:
                 game.step(None)  # takes a player who is out off the table
+            shown = game.agent_selection
         observation, info = self._turn(game, shown)
         info[REWARDS_KEY] = rewards
         return observation, rewards[self._players.index(player)], terminated, truncated, info

@@ -127,7 +127,8 @@ class Versus(SliceWrapper):
         alone = any(self._matches[slot].grant["alone"] for slot in by_row.values())
         for part in self._opponent.act(table, by_row, alone):
             for place, row in enumerate(part["rows"]):
-                match = self._matches[slot := by_row[row]]
+                slot = by_row[row]
+                match = self._matches[slot]
                 if "cause" in part:
                     match.failure = Caused(_opponents(part["cause"]), part["blame"])
                     continue

@@ -29,6 +29,7 @@ _DTYPES = {np.dtype(code).str: np.dtype(np.dtype(code).name) for code in "?bhiqB
 # msgpack's parser has a fixed stack of 1,024 levels and no setting for it. With all but NESTING
 # of them used up by one-element arrays, it finds a deeper header without building anything.
 _USE_UP_STACK = b"\x91" * (1024 - NESTING)
+_NOT_CONTAINERS = bytes(b for b in range(256) if not (0x80 <= b <= 0x9F or 0xDC <= b <= 0xDF))
 
 _pack = partial(msgpack.packb, buf_size=1024)  # it grows; by default each call allocates 256 KiB
 
@@ -100,6 +101,8 @@ def check_msgpack(packed: Any) -> None:
     """Refuse msgpack that is too large, too deep or cut short, without decoding it."""
     if len(packed) > HEADER_BYTES:
         raise WireError(f"a message may hold {HEADER_BYTES >> 20} MiB of msgpack at most")
+    if len(packed) < 4096 and len(bytes(packed).translate(None, _NOT_CONTAINERS)) <= NESTING:
+        return  # too few bytes could open a list or a map; decoding finds any other flaw
     size = len(_USE_UP_STACK) + len(packed)
     parser = msgpack.Unpacker(max_buffer_size=size, read_size=size)
     parser.feed(_USE_UP_STACK)

@@ -106,7 +106,7 @@ def replay(folder: Path, episode: int, **options: Any) -> None:
     with terminal.command() as results:
         stored: Record | None
         if holds_replays(folder):
-            stored, played = play_replay(folder, episode)
+            stored, played = play_replay(folder, episode, terminal.use_threads)
         else:
             stored_run = _open(folder, options)
             stored = stored_run.record(episode)

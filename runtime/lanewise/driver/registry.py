@@ -20,6 +20,10 @@ class EpisodeRecord:
     started_from_auto_reset: bool
 
 
+def _record_id(number: int) -> str:
+    return f"ep-{number:06d}"
+
+
 class EpisodeRegistry:
     """Gives each episode id one record id, `ep-000001` on, however often it is seen."""
 
@@ -56,7 +60,7 @@ class EpisodeRegistry:
         for episode_id, slot in new_slots.items():
             self._count += 1
             number = pins[slot] if slot in pins else self._counted_number()
-            record = EpisodeRecord(f"ep-{number:06d}", number, slot, started_from_auto_reset)
+            record = EpisodeRecord(_record_id(number), number, slot, started_from_auto_reset)
             self._records[episode_id] = record
             started.append(record)
         return [self._records[each].record_id if each else "" for each in episode_ids], started
@@ -96,9 +100,9 @@ class PlanRegistry(EpisodeRegistry):
 
     def end(self, episode: int) -> str:
         """The episode's record id. Ending an episode twice is an error."""
-        if str(episode) not in self._records:
-            self.start(episode)
-        return self._records.pop(str(episode)).record_id
+        if self._records.pop(str(episode), None) is None:
+            self._reserve([episode + 1])
+        return _record_id(episode + 1)
 
     def has_ended(self, episode: int) -> bool:
         return episode + 1 in self._taken and str(episode) not in self._records

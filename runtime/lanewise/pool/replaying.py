@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from lanewise.pool.blocking import QuirkyPool
@@ -11,9 +12,12 @@ from lanewise.pool.settings import Quirks
 from lanewise.results.record import Record
 
 
-def play_replay(folder: Path, episode: int) -> tuple[Record, Record | None]:
+def play_replay(
+    folder: Path, episode: int, use_threads: Callable[[int], None]
+) -> tuple[Record, Record | None]:
     """The stored record, and the new one unless the actions ran out. It runs in this process."""
     header, stored, entries = read_replay(folder, episode)
+    use_threads(header["settings"].get("threads", 1))
     if os.path.isdir(header["folder"]):
         os.chdir(header["folder"])
     settings = {"size": 1, "in_process": True, "auto_reset": False, "on_fault": "truncate"}

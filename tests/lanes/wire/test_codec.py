@@ -76,7 +76,7 @@ def test_nesting_is_allowed_to_its_limit():
         (array_message("<f8", [-1]), "list of sizes"),
         (array_message("<f8", [1], frame=0), "missing or already used"),
         ([b"\x91" * 33 + b"\x00"], "32 levels"),
-        ([b"\xdd\x00\xff\xff\xff"], "not msgpack"),
+        ([b"\xdd\x00\xff\xff\xff"], "malformed"),
         ([b"\xdd\x01\x00\x00\x00" + b"\x90" * 2**24], "16 MiB"),
         ([b"\x00", *[memoryview(bytes(2**20))] * 1024], "1 GiB"),
         ([b"\x80\x04\x95pickle"], "malformed"),

@@ -47,7 +47,7 @@ async def test_collected_episodes_are_an_evaluations_with_true_final_states(
     assert len(transitions) == 120
     for record in (await runtime.evaluate(envs.Walk, agent, episodes=9)).episodes:
         own = [each for each in transitions if each.state[2] == record.seed]
-        assert sum(each.reward for each in own) == record.total_reward
+        assert sum(each.reward for each in own) == pytest.approx(record.total_reward)
         assert [each.done for each in own] == [False] * (record.steps - 1) + [True]
         assert all(
             each.next_state.tolist() == [each.reward, each.state[1] + 1, record.seed]

@@ -140,6 +140,22 @@ async def test_call_and_set_are_still_in_force_after_a_rebuild(runtime, kind):
             await pool.call("add_bonus", "x")
 
 
+class Tallies(games.Nim):
+    calls = 0
+
+    def count(self):
+        self.calls += 1
+
+
+async def test_a_batched_simulator_that_outlives_a_fault_is_not_steered_twice(runtime):
+    settings = {"size": 2, "lanes": 1, "preset": "train", "env_arg": {"bad": 3, "kind": "alone"}}
+    async with runtime.pool(Tallies, **settings) as pool:
+        await pool.reset(seeds=[2, 3])
+        await pool.call("count", slots=[1])
+        assert (await pool.step([1, 1])).faults.tolist() == [None, "step_error"]
+        assert await pool.call("calls") == [1, 1]
+
+
 async def test_a_lane_killed_between_steps_is_replaced(runtime):
     async with runtime.pool(Levelled, size=4, on_fault="truncate", env_arg={"kind": None}) as pool:
         await pool.reset()
