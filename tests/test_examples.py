@@ -18,6 +18,8 @@ def test_every_example_is_run_here():
         "batched_slice.py",
         "dqn.py",
         "embedded.py",
+        "log_to_tensorboard.py",
+        "log_to_wandb.py",
         "ppo.py",
         "swing_up.py",
         "tiny_server.py",
@@ -56,6 +58,21 @@ def test_the_training_examples_learn(cli, name, length):
     printed = finish(cli.python(EXAMPLES / name, length)).stdout
     before, *after = map(float, re.findall(r": (\S+)", printed))
     assert max(after) > 100 > 2 * before
+
+
+@needs("tensorboardX")
+def test_tensorboard_gets_every_episode(cli):
+    finish(cli.python(EXAMPLES / "log_to_tensorboard.py"))
+    (events,) = (cli.folder / "runs/tensorboard").iterdir()
+    assert events.read_bytes().count(b"Pendulum-v1/total_reward") == 100
+
+
+@needs("wandb")
+def test_wandb_gets_every_episode_offline(cli):
+    cli.variables.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
+    finish(cli.python(EXAMPLES / "log_to_wandb.py"))
+    (log,) = cli.folder.glob("wandb/offline-run-*/*.wandb")
+    assert log.read_bytes().count(b"total_reward") >= 100
 
 
 async def test_the_tiny_server_gives_a_plain_loops_outcomes(runtime, cli):

@@ -8,9 +8,13 @@ from typing import Any, Callable, cast
 from lanewise_lanes import names
 from lanewise_lanes.agents.opponents import HEURISTIC, Heuristic, InDriver, InLane, Opponent
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.job import AgentRecipe, DriversOpponent, EnvRecipe, Job, unpickle
+from lanewise_lanes.job import AgentRecipe, DriversOpponent, EnvRecipe, Job, SuccessRule, unpickle
+from lanewise_lanes.slices.filmed import Filmed
 from lanewise_lanes.slices.interface import BaseSlice
+from lanewise_lanes.slices.judged import Judged
+from lanewise_lanes.slices.keepers import Keeper
 from lanewise_lanes.slices.loading import load_slice
+from lanewise_lanes.slices.recorded import Recorded
 from lanewise_lanes.slices.scored import Scored
 from lanewise_lanes.slices.versus import Versus
 from lanewise_lanes.wire.messages import Ask, Reply
@@ -40,16 +44,30 @@ def read_recipe(job: Job) -> EnvRecipe:
 
 def assemble(
     job: Job, recipe: EnvRecipe, wait_for: Waiter, ask: Callable[[Ask], Reply] | None = None
-) -> BaseSlice:
+) -> tuple[BaseSlice, list[Keeper]]:
     """Without `ask`, which reaches the driver's opponent, a game has an opponent only if given."""
     assert job.slots
+    slice_: Any = load_slice(recipe, job.slots)
+    keepers: list[Keeper] = []
+    if recipe.video:
+        keepers.append(slice_ := Filmed(slice_, job.subfolder, recipe.video))
+    if slice_.seats > 1:
+        slice_ = _as_game(job, cast(BaseSlice, Scored(slice_)), wait_for, ask)
+    elif job.opponent is not None:
+        raise InputError(f"{job.task} has one player; leave --opponent out")
+    elif job.success != SuccessRule():
+        slice_ = Judged(slice_, job.success)
+    if job.record_trajectories:
+        keepers.append(slice_ := Recorded(slice_, job.subfolder))
+    return slice_, keepers
+
+
+def _as_game(
+    job: Job, game: BaseSlice, wait_for: Waiter, ask: Callable[[Ask], Reply] | None
+) -> BaseSlice:
     assert job.batch_size
-    slice_ = load_slice(recipe, job.slots)
-    if slice_.seats == 1:
-        if job.opponent is not None:
-            raise InputError(f"{job.task} has one player; leave --opponent out")
-        return slice_
-    game = cast(BaseSlice, Scored(slice_))
+    if job.success != SuccessRule():
+        raise InputError("in a game, success is a win; leave the settings for success out")
     opponent: Opponent
     if job.opponent is None and ask is None:
         return game

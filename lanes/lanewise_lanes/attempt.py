@@ -41,11 +41,12 @@ class Attempt:
     def digest_so_far(self) -> bytes:
         return self._digest.digest() if hasattr(self, "_digest") else b""
 
-    def note_success(self, info: Mapping[str, Any], steps: int) -> None:
+    def note_success(self, info: Mapping[str, Any], steps: int, may_lapse: bool) -> None:
         for key in SUCCESS_KEYS:
-            if key in info and not self._success and (flag := _as_flag(info[key])) is not None:
-                self._success = flag
-                self._steps_to_success = steps if flag else None
+            if key in info and (may_lapse or not self._success):
+                flag = as_flag(info[key])
+                if flag is not None and flag != self._success:
+                    self._success, self._steps_to_success = flag, steps if flag else None
 
     def outcome(
         self, steps: int, total_reward: float, observation: Any, terminated: bool, truncated: bool
@@ -107,7 +108,7 @@ def _shown(value: Any) -> str:
     return without_addresses(repr(value))
 
 
-def _as_flag(value: Any) -> bool | None:
+def as_flag(value: Any) -> bool | None:
     if hasattr(value, "item") and math.prod(np.shape(value)) == 1:
         value = value.item()
     return bool(value) and not math.isnan(value) if isinstance(value, (int, float)) else None

@@ -21,6 +21,9 @@ class EnvRecipe:
     wrappers: tuple[Any, ...] = ()
     fresh: bool | None = None
     adapter: Any = None
+    reset: Any = None
+    options: tuple[Any, ...] = ()  # episodes take them in turn
+    video: int | str | None = None
     masks: bool = True  # whether to look for them beyond `info`
 
 
@@ -30,6 +33,14 @@ class AgentRecipe:
 
     agent: Any
     arguments: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class SuccessRule:
+    key: str | None = None
+    reward: float | None = None
+    at_last: bool = False
+    stops: bool = False
 
 
 @dataclass(frozen=True)
@@ -68,6 +79,8 @@ class Job:
     torch_grad: bool
     opponent: bytes | DriversOpponent | None
     record_trajectories: bool
+    subfolder: str  # for this task's trajectories and videos
+    success: SuccessRule
     pool: PoolRules | None = None
 
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import inspect
 from collections import deque
 from contextlib import closing
 from functools import partial
-from typing import Callable, cast
+from typing import Callable
 
 from lanewise_lanes.adapters.chain import AdapterChain
 from lanewise_lanes.agents import loading
@@ -22,12 +23,11 @@ from lanewise_lanes.job import ANY_HORIZON, DEFAULT_BATCH_SIZE, DriversOpponent,
 from lanewise_lanes.link import Link
 from lanewise_lanes.pool.lane import PoolLane
 from lanewise_lanes.shared import Lender
-from lanewise_lanes.slices.interface import BaseSlice
-from lanewise_lanes.slices.recorded import CannotRecord, Recorded
+from lanewise_lanes.slices.keepers import CannotRecord, Keeper
 from lanewise_lanes.stepper import Stepper
 from lanewise_lanes.threads import set_torch_grad
 from lanewise_lanes.wire.codec import WireError
-from lanewise_lanes.wire.messages import Ask, FromLane, Reply, Space, ToLane
+from lanewise_lanes.wire.messages import Ask, Failure, FromLane, Outcome, Reply, Space, ToLane
 from lanewise_lanes.wire.spaces import describe, rebuild
 
 
@@ -67,7 +67,7 @@ class Lane:
         self._beacon_path = beacon_path
         self._beacon = Beacon(beacon_path)
         self._runner: AgentRunner | None = None
-        self._recorded: Recorded | None = None
+        self._keepers: list[Keeper] = []
         self._wait_for = Waiter()
         self._opponents_reply: Reply | None = None
         self._answers: deque[tuple[Group, Reply]] = deque()
@@ -127,13 +127,11 @@ class Lane:
         batch_size = job.batch_size or DEFAULT_BATCH_SIZE
         slots = job.slots or batch_size * (1 if self._runner else 2)
         job = dataclasses.replace(job, batch_size=batch_size, slots=slots)
-        self._slice = slice_ = assemble(job, recipe, self._wait_for, self._ask_opponent)
+        slice_, self._keepers = assemble(job, recipe, self._wait_for, self._ask_opponent)
+        self._slice, self._options = slice_, recipe.options
         if isinstance(job.opponent, DriversOpponent):
             spaces = describe(slice_.observation_space), describe(slice_.action_space)
             self._send_spaces(*spaces, for_opponent=True)
-        if job.record_trajectories:
-            self._recorded = Recorded(slice_)
-            self._slice = cast(BaseSlice, self._recorded)
         self._adapted = adapter is not None
         self._beacon = Beacon(self._beacon_path, slots)
         self._stepper = Stepper(
@@ -157,7 +155,11 @@ class Lane:
         if seated and not self._told_built:
             self._told_built = True
             self._link.send({"type": "built"})
-        stepper.reset(seated, {})
+        options = {}
+        for _, attempt in seated if self._options else ():
+            turn = attempt.grant["episode"] // self._slice.seats % len(self._options)
+            options[attempt.slot] = copy.deepcopy(self._options[turn])
+        stepper.reset(seated, options)
 
     def _ask(self, group: Group) -> None:
         if not self._introduced:
@@ -224,9 +226,11 @@ class Lane:
         if self._runner is not None:
             for ending in (*outcomes, *failures):
                 self._runner.state.forget(ending["ticket"])
-        if self._recorded is not None:
-            for ending in (*outcomes, *failures):
-                self._recorded.finish(ending["env_index"], keep="cause" not in ending)
+        for keeper in self._keepers:
+            endings: list[Outcome | Failure] = [*outcomes, *failures]
+            for each in endings:
+                self._beacon.note(Phase.CLOSING, each["env_index"])
+                keeper.finish(each["env_index"], each)
         # If `close` crashed with the report still queued, the same attempts would be made forever.
         sync = bool(stepper.slots.spent)
         self._link.send(
@@ -251,8 +255,8 @@ class Lane:
             raise _Stop
         if message["type"] == "grants":
             self._stepper.lease += message["grants"]
-            if self._recorded is not None:
-                self._recorded.folder = message["trajectories"] or ""
+            for keeper in self._keepers:
+                keeper.run_folder = message["folder"] or ""
         elif message["type"] == "answer" and message["group"] == OPPONENTS_GROUP:
             self._opponents_reply = message["reply"]
         elif message["type"] == "answer":

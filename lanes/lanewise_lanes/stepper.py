@@ -220,7 +220,7 @@ class Stepper:
         self, table: Table, attempt: Attempt, info: Mapping[str, Any], steps: int, last: Any = False
     ) -> None:
         attempt.context.info = info
-        attempt.note_success(info, steps)
+        attempt.note_success(info, steps, self._job.success.at_last)
         if self._job.metrics:
             attempt.metrics.update(pick(info, self._job.metrics))
         if last:

@@ -12,6 +12,7 @@ from lanewise.driver.registry import EpisodeRegistry
 from lanewise.pool.blocking import Pool
 from lanewise.pool.settings import Layout
 from lanewise.pool.step import FaultError, Step
+from lanewise.results.comparison import Comparison, compare
 from lanewise.results.reading import Result, load
 from lanewise.results.record import Record
 from lanewise.runtime import Runtime, evaluate, run
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Batch",
     "Choice",
+    "Comparison",
     "EpisodeRegistry",
     "FaultError",
     "InputError",
@@ -42,6 +44,7 @@ __all__ = [
     "TrajectoryBatch",
     "Transition",
     "VectorEnv",
+    "compare",
     "evaluate",
     "load",
     "run",

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from lanewise.driver.evaluation import Evaluation
 from lanewise.driver.ledger import Ledger
+from lanewise.driver.run import Run
 from lanewise.plan.experiment import EXPERIMENT_SETTINGS, is_replayable
+from lanewise.plan.identity import task_subfolder
 from lanewise.plan.task import Task, make_task
 from lanewise.results.folder import package_versions
-from lanewise.results.reading import read_records, read_run
+from lanewise.results.reading import read_records, read_run, task_named
 from lanewise.results.record import Record
 from lanewise.runtime import Runtime
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.names import file_sha256
+from lanewise_lanes.slices.keepers import VIDEOS, kept_path
 
 _ALONE_FRESH = {"slots": 1, "fresh_env": True}
 _ALONE_REUSED = {"slots": 1, "fresh_env": False}
@@ -66,10 +68,10 @@ def same_outcome(one: Record, other: Record) -> bool:
 class StoredRun:
     """Opening one enters the folder that its command ran in, where its relative paths hold."""
 
-    def __init__(self, folder: Path, overrides: dict[str, Any]) -> None:
+    def __init__(self, folder: Path, task: str | None, overrides: dict[str, Any]) -> None:
         self._folder = folder.absolute()
         self._run = read_run(folder)
-        self._entry = self._run["tasks"][0]
+        self._entry = task_named(self._run, task)
         self.threads: int = self._entry.get("threads", 1)
         self._overrides = {
             name: os.path.abspath(value) if name.endswith("key") else value
@@ -101,12 +103,16 @@ class StoredRun:
         if not 0 <= episode < self._entry["episodes"]:
             last = self._entry["episodes"] - 1
             raise InputError(f"--episode is {episode}; this run has episodes 0 to {last}")
-        records = read_records(self._folder, self._run)
-        return next((record for record, _ in records if record.episode == episode), None)
+        return next((record for record in self._records() if record.episode == episode), None)
 
-    async def replay(self, episode: int) -> Record:
+    def video(self, episode: int) -> Path:
+        subfolder = task_subfolder(self._entry["name"], self._entry.get("place"))
+        return self._folder / kept_path(VIDEOS, subfolder, episode)
+
+    async def replay(self, episode: int, video: bool) -> Record:
+        changes = {"in_process": True, "slots": 1, "video": "all" if video else None}
         async with Runtime(1) as runtime:
-            (record,) = await self._play(runtime, [episode], {"in_process": True, "slots": 1})
+            (record,) = await self._play(runtime, [episode], changes)
         return record
 
     async def verify(self, sample_size: int) -> Verdict:
@@ -118,13 +124,17 @@ class StoredRun:
             finding = await self._diagnose(runtime, alone, mismatched) if mismatched else None
         return Verdict(len(stored), mismatched, finding)
 
+    def _records(self) -> Iterator[Record]:
+        records = read_records(self._folder, self._run)
+        return (record for record, _ in records if record.task == self._entry["name"])
+
     def _sample(self, size: int) -> list[Record]:
         """Done episodes spread over the plan. The last is among them, as leaks show late."""
-        done = sorted(r.episode for r, _ in read_records(self._folder, self._run) if not r.fault)
+        done = sorted(r.episode for r in self._records() if not r.fault)
         if not done:
             raise InputError(f"No episodes are done in {self._folder}, so there is none to verify")
         chosen = {done[-1 - place * len(done) // size] for place in range(size)}
-        records = (r for r, _ in read_records(self._folder, self._run) if r.episode in chosen)
+        records = (r for r in self._records() if r.episode in chosen)
         return sorted(records, key=lambda record: record.episode)
 
     async def _diagnose(self, runtime: Runtime, alone: list[Record], wrong: list[Record]) -> str:
@@ -163,8 +173,9 @@ class StoredRun:
     ) -> list[Record]:
         task = self._task(changes)
         records: list[Record] = []
-        ledger = Ledger(task, records.append, quiet=True)
-        await runtime._run(Evaluation(task, ledger, only=episodes))
+        ledger = Ledger([task], records.append, quiet=True)
+        ledger.lanes_folder = str(self._folder)
+        await runtime._run(Run(ledger, only=episodes))
         return sorted(records, key=lambda record: record.episode)
 
     def _task(self, changes: dict[str, Any]) -> Task:
@@ -175,7 +186,8 @@ class StoredRun:
             del options["episodes"]
         # In the driver, an agent that uses the global generators is not seeded by the resets.
         options.update({"retries": 0, "placement": "driver", **self._overrides, **changes})
-        return make_task(self._entry["env"], options.pop("agent"), options)
+        task = make_task(self._entry["env"], options.pop("agent"), options)
+        return replace(task, name=self._entry["name"], place=self._entry.get("place"))
 
 
 def _differing(these: list[Record], those: list[Record]) -> list[Record]:

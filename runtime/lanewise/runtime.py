@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from concurrent.futures import wait
@@ -14,13 +15,14 @@ from anyio.from_thread import start_blocking_portal
 
 from lanewise.connections.local import LocalAgent
 from lanewise.driver.cores import usable_cores
-from lanewise.driver.evaluation import Evaluation
 from lanewise.driver.fleet import Fleet
 from lanewise.driver.ledger import Ledger
+from lanewise.driver.run import Run
 from lanewise.driver.wakeup import Wakeup
 from lanewise.plan.options import checked
 from lanewise.plan.settings import Settings
-from lanewise.plan.task import Task, make_task
+from lanewise.plan.suite import make_tasks
+from lanewise.plan.task import Task
 from lanewise.pool.asynchronous import AsyncPool
 from lanewise.results.reading import Result, in_plan_order
 from lanewise.results.record import Record
@@ -28,6 +30,7 @@ from lanewise.task_groups import unwrapped
 from lanewise_lanes.errors import InputError, LanewiseError, RunError
 
 T = TypeVar("T")
+OnRecord = Callable[[Record], object]
 
 _STREAM_RECORDS = 1024
 
@@ -39,7 +42,7 @@ class Runtime:
     """
 
     def __init__(self, lanes: int | None = None, *, in_process: bool = False) -> None:
-        self._defaults = {"lanes": lanes, "in_process": in_process}
+        self._defaults = {"lanes": lanes, "in_process": in_process or None}
         self._lanes = checked(Settings, self._defaults).lanes
         self._fleet: Fleet | None = None
         self._agents: dict[int, LocalAgent] = {}
@@ -62,15 +65,17 @@ class Runtime:
                 await self._one_ended.wait()
             await fleet.close()
 
-    def evaluate(self, env: Any, agent: Any, **settings: Any) -> Coroutine[Any, Any, Result]:
+    def evaluate(
+        self, env: Any, agent: Any = None, *, on_record: OnRecord | None = None, **settings: Any
+    ) -> Coroutine[Any, Any, Result]:
         """As `lanewise.evaluate`, on this runtime's lanes."""
-        return _result_of(self._task(env, agent, settings), self._run)
+        return _result_of(self._tasks(env, agent, settings), _checked(on_record), self._run)
 
     def stream(
-        self, env: Any, agent: Any, **settings: Any
+        self, env: Any, agent: Any = None, **settings: Any
     ) -> AbstractAsyncContextManager[AsyncIterator[Record]]:
         """Each record as its episode ends. Leaving the block early stops the work."""
-        return self._stream(self._task(env, agent, settings))
+        return self._stream(self._tasks(env, agent, settings))
 
     def pool(self, env: Any, **settings: Any) -> AbstractAsyncContextManager[AsyncPool]:
         """As `lanewise.Pool`, with methods to await. It starts from this runtime's warm lanes."""
@@ -81,29 +86,29 @@ class Runtime:
             raise InputError("this Runtime is not open; use it inside `async with`")
         return self._fleet
 
-    def _task(self, env: Any, agent: Any, settings: dict[str, Any]) -> Task:
-        return make_task(env, agent, {**self._defaults, **settings})
+    def _tasks(self, env: Any, agent: Any, settings: dict[str, Any]) -> list[Task]:
+        return make_tasks(env, agent, {**self._defaults, **settings})
 
-    async def _run(self, evaluation: Evaluation) -> None:
-        fleet, settings = self._open_fleet(), evaluation.task.settings
+    async def _run(self, run: Run) -> None:
+        fleet, settings = self._open_fleet(), run.settings
         lanes = settings.lanes or max(1, usable_cores() // settings.threads)
         lanes = 1 if settings.in_process else min(lanes, fleet.size)
         with anyio.CancelScope() as scope:
             self._running.add(scope)
             try:
-                return await evaluation.run(fleet, lanes, self._agents)
+                return await run.play(fleet, lanes, self._agents)
             finally:
                 self._running.remove(scope)
                 self._one_ended.wake()
         raise RunError("the Runtime was closed before this evaluation finished")
 
     @asynccontextmanager
-    async def _stream(self, task: Task) -> AsyncIterator[AsyncIterator[Record]]:
+    async def _stream(self, planned: list[Task]) -> AsyncIterator[AsyncIterator[Record]]:
         records = _RecordStream()
-        evaluation = Evaluation(task, Ledger(task, records.put), records.room)
+        run = Run(Ledger(planned, records.put), records.room)
         with unwrapped():
             async with anyio.create_task_group() as tasks:
-                tasks.start_soon(records.fill, partial(self._run, evaluation))
+                tasks.start_soon(records.fill, partial(self._run, run))
                 yield records
                 tasks.cancel_scope.cancel()
 
@@ -147,7 +152,9 @@ class _RecordStream:
         return self._records.popleft()
 
 
-def evaluate(env: Any, agent: Any, **settings: Any) -> Coroutine[Any, Any, Result]:
+def evaluate(
+    env: Any, agent: Any = None, *, on_record: OnRecord | None = None, **settings: Any
+) -> Coroutine[Any, Any, Result]:
     """Play every planned episode of `env` with `agent`, and return the records and their summary.
 
     `env` is a Gymnasium id, `module:EnvId`, `module:factory`, `file.py:factory` or a function that
@@ -155,19 +162,26 @@ def evaluate(env: Any, agent: Any, **settings: Any) -> Coroutine[Any, Any, Resul
     `act(batch)`, or anything that `--agent` takes. `settings` have the names of `lanewise run`'s
     flags. An agent that runs in lanes is copied now, not when the result is awaited.
 
+    `env` may also be a suite's `.toml` file, which `agent` and `settings` override. `on_record` is
+    called with each new record; if it raises, the run goes on.
+
     Raises `InputError` for bad input, and `RunError` if the run cannot finish.
     """
-    return _result_of(make_task(env, agent, settings), run_on_new_lanes)
+    return _result_of(make_tasks(env, agent, settings), _checked(on_record), run_on_new_lanes)
 
 
-def run(env: Any, agent: Any, **settings: Any) -> Result:
+def run(
+    env: Any, agent: Any = None, *, on_record: OnRecord | None = None, **settings: Any
+) -> Result:
     """As `evaluate`, but blocks. It also works where an event loop runs, as in a notebook."""
-    return block_on(partial(_result_of, make_task(env, agent, settings), run_on_new_lanes))
+    return block_on(
+        partial(_result_of, make_tasks(env, agent, settings), _checked(on_record), run_on_new_lanes)
+    )
 
 
-async def run_on_new_lanes(evaluation: Evaluation) -> None:
-    async with Runtime(evaluation.task.settings.lanes) as runtime:
-        await runtime._run(evaluation)
+async def run_on_new_lanes(run: Run) -> None:
+    async with Runtime(run.settings.lanes) as runtime:
+        await runtime._run(run)
 
 
 def block_on(work: Callable[[], Awaitable[T]], tick: Callable[[], None] = lambda: None) -> T:
@@ -179,9 +193,19 @@ def block_on(work: Callable[[], Awaitable[T]], tick: Callable[[], None] = lambda
         return future.result()
 
 
-async def _result_of(task: Task, run: Callable[[Evaluation], Awaitable[None]]) -> Result:
+def _checked(on_record: OnRecord | None) -> OnRecord | None:
+    if on_record is not None and (
+        not callable(on_record) or inspect.iscoroutinefunction(on_record)
+    ):
+        raise InputError("on_record must be a plain function of a record; to await, use stream")
+    return on_record
+
+
+async def _result_of(
+    tasks: list[Task], on_record: OnRecord | None, play: Callable[[Run], Awaitable[None]]
+) -> Result:
     records: list[Record] = []
-    ledger = Ledger(task, records.append)
-    await run(Evaluation(task, ledger))
+    ledger = Ledger(tasks, records.append, on_record=on_record)
+    await play(Run(ledger))
     assert ledger.summary is not None
     return Result(in_plan_order(records), ledger.summary, ledger.path)

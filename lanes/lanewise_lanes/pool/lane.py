@@ -72,7 +72,8 @@ class PoolLane:
         self._beacon.note(Phase.LOADING)
         slots = range(*state["slots"])
         job = dataclasses.replace(job, slots=len(slots))
-        self._slice = slice_ = assemble(job, read_recipe(job), self._wait_for)
+        slice_, _ = assemble(job, read_recipe(job), self._wait_for)
+        self._slice = slice_
         self._beacon = Beacon(self._beacon_path, len(slots))
         stepper = Stepper(job, slice_, None, self._beacon, self._warn, self._lender.allocate)
         self._stepper = stepper

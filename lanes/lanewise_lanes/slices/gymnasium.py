@@ -11,8 +11,10 @@ import numpy as np
 
 from lanewise_lanes.causes import Unusable
 from lanewise_lanes.job import EnvRecipe
-from lanewise_lanes.slices.gymnasium_names import builder, is_instance
+from lanewise_lanes.slices.gymnasium_names import builder, find_function, is_instance
 from lanewise_lanes.slices.interface import MASK_KEY, BaseSlice, Info, Step
+from lanewise_lanes.slices.rendering import focus, focused, prefer_headless_gl
+from lanewise_lanes.wire.messages import Grant
 
 # With the same seed and actions, a used one of these plays differently from a new one.
 LEAKS_STATE = frozenset({"BipedalWalker"})
@@ -31,9 +33,14 @@ def seed_globals(seed: int | None) -> None:
 class GymnasiumSlice(BaseSlice):
     steps_together = False
     masks_are_rules = False
+    renders = True
 
     def __init__(self, recipe: EnvRecipe, make: Callable[..., Any]) -> None:
         self._recipe = recipe
+        if recipe.video or recipe.arguments.get("render_mode"):
+            prefer_headless_gl()
+        self._reset = recipe.reset and find_function(recipe.reset)
+        self._episodes: dict[int, int] = {}
         self._build = builder(recipe, make)
         self._borrowed = is_instance(recipe.env)
         self._envs: dict[int, Any] = {}
@@ -51,18 +58,25 @@ class GymnasiumSlice(BaseSlice):
         self.fresh = leaks if self._recipe.fresh is None else self._recipe.fresh
         self._monitor = min(classes & _MONITORS, default=None)
 
+    def prepare(self, grants: Mapping[int, Grant]) -> None:
+        self._episodes.update({slot: grant["episode"] for slot, grant in grants.items()})
+
     def reset(self, slot: int, seed: int | None, options: Any) -> tuple[Any, Info]:
         env = self._envs[slot]
         seed_globals(seed)
-        result = env.reset(seed=seed, options=options)
+        focus(env)
+        if self._reset:
+            result = self._reset(env, self._episodes[slot], seed)
+        else:
+            result = env.reset(seed=seed, options=options)
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
             raise Unusable("reset_error", "reset must return an observation and an info dict")
         observation, info = result
-        self._steps[slot] = env.step
+        self._steps[slot] = focused(env, env.step)
         looks = self._recipe.masks and MASK_KEY not in info
         read_mask = _mask_reader(env, observation) if looks else None
         if read_mask is not None:
-            self._steps[slot] = _with_mask(env.step, read_mask)
+            self._steps[slot] = _with_mask(self._steps[slot], read_mask)
             info = {**info, MASK_KEY: read_mask(observation)}
         return observation, info
 
@@ -93,13 +107,22 @@ class GymnasiumSlice(BaseSlice):
         env = self._envs.pop(slot)
         self._steps.pop(slot, None)
         if not self._borrowed and hasattr(env, "close"):
+            focus(env)
             env.close()
+
+    def frame(self, slot: int) -> Any:
+        focus(self._envs[slot])
+        return self._envs[slot].render()
+
+    def fps(self, slot: int) -> float:
+        return super().fps(slot) if hasattr(self._envs[slot], "metadata") else 30.0
 
     def attribute(self, slot: int, name: str) -> Any:
         if name == WRAPPER_CLASSES:
             return [
                 class_name(b) for layer in _layers(self._envs[slot]) for b in type(layer).__mro__
             ]
+        focus(self._envs[slot])
         return getattr(self._holder(slot, name), name)
 
     def set_attribute(self, slot: int, name: str, value: Any) -> None:

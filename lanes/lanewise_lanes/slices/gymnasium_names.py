@@ -12,6 +12,7 @@ from lanewise_lanes import names
 from lanewise_lanes.causes import as_input_error
 from lanewise_lanes.errors import InputError, suggest
 from lanewise_lanes.job import EnvRecipe
+from lanewise_lanes.slices import atari
 
 # The start of an id, the module that registers it, and the package that holds the module.
 _PROVIDERS = [
@@ -30,14 +31,22 @@ def builder(recipe: EnvRecipe, make: Callable[..., Any]) -> Callable[[], Any]:
     """Checks every name, and builds nothing yet."""
     wrappers = [find_wrapper(wrapper) for wrapper in recipe.wrappers]
 
+    arguments = (
+        {**recipe.arguments, "render_mode": "rgb_array"} if recipe.video else recipe.arguments
+    )
+    if atari.preprocess in wrappers and isinstance(make, partial) and make.func is gymnasium.make:
+        arguments = {"frameskip": 1, **arguments} if _is_atari(make.args[0]) else arguments
+
     def build() -> Any:
         try:
-            env = make(**recipe.arguments)
+            env = make(**arguments)
         except (gymnasium.error.Error, ImportError) as error:
             raise InputError(f"the environment cannot be built: {error}") from None
         except TypeError as error:
             if "argument" not in str(error):
                 raise
+            if recipe.video and "render_mode" in str(error):
+                raise InputError("to be filmed, the environment must take render_mode") from None
             reason = str(error).partition(" was raised from")[0]
             raise InputError(
                 f"the environment cannot be built: {reason}. Check --env-arg."
@@ -49,6 +58,20 @@ def builder(recipe: EnvRecipe, make: Callable[..., Any]) -> Callable[[], Any]:
         return env
 
     return build
+
+
+def _is_atari(env: Any) -> bool:
+    spec = gymnasium.registry.get(env) if isinstance(env, str) else env
+    return "ale_py" in str(getattr(spec, "entry_point", ""))
+
+
+def find_function(reset: Any) -> Any:
+    if isinstance(reset, str) and not names.split(reset)[0]:
+        raise InputError(f"--reset {reset!r} must be file.py:name or module:name")
+    found = names.find(reset, "--reset") if isinstance(reset, str) else reset
+    if not callable(found):
+        raise InputError("--reset must be a function of the environment, episode number and seed")
+    return found
 
 
 def is_instance(env: Any) -> bool:
@@ -108,6 +131,8 @@ def _find_id(env_id: str) -> None:
 
 
 def find_wrapper(wrapper: Any) -> Callable[[Any], Any]:
+    if wrapper == atari.NAME:
+        return atari.preprocess
     if isinstance(wrapper, str):
         if ":" not in wrapper and not wrapper.endswith(".py"):
             module, _, name = wrapper.rpartition(".")

@@ -32,6 +32,7 @@ class BaseSlice:
     steps_together = True  # the call to `step` does the work, and not each `next`
     resets_in_waves = False  # episodes that start together step faster
     masks_are_rules = True  # and not mere hints, as in Gymnasium
+    renders = False
     facts: Mapping[str, Any] = MappingProxyType({})  # what else a result depends on
 
     def build(self, slot: int) -> None:
@@ -61,6 +62,13 @@ class BaseSlice:
 
     def close(self, slot: int) -> None:
         """Release the slot's environment."""
+
+    def frame(self, slot: int) -> Any:
+        """An RGB image, if it `renders`."""
+        raise NotImplementedError
+
+    def fps(self, slot: int) -> float:
+        return float((self.attribute(slot, "metadata") or {}).get("render_fps") or 30)
 
     def attribute(self, slot: int, name: str) -> Any:
         return getattr(self, name)

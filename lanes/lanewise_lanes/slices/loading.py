@@ -31,6 +31,8 @@ def load_slice(recipe: EnvRecipe, slots: int) -> BaseSlice:
     elif importlib.util.find_spec(_MODULES[scheme]) is None:
         package = _MODULES[scheme].replace("_", "-")
         raise InputError(f"environment {recipe.env!r} needs a package: pip install {package}")
+    if recipe.reset is not None:
+        raise InputError("--reset needs a Gymnasium environment")
     if scheme == "pettingzoo":
         from lanewise_lanes.slices.pettingzoo import PettingZooSlice
 

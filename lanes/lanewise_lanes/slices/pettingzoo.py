@@ -23,10 +23,14 @@ class PettingZooSlice(BaseSlice):
     """Seats are the places in `possible_agents`. A parallel game's choose in turn, unseen."""
 
     steps_together = False
+    renders = True
 
     def __init__(self, name: str, recipe: EnvRecipe) -> None:
         self._factory = _factory(name)
-        self._arguments = recipe.arguments
+        self._arguments = {
+            **recipe.arguments,
+            **({"render_mode": "rgb_array"} if recipe.video else {}),
+        }
         self._wrappers = [find_wrapper(wrapper) for wrapper in recipe.wrappers]
         self._games: dict[int, Any] = {}
         self.fresh = bool(recipe.fresh)
@@ -84,6 +88,9 @@ class PettingZooSlice(BaseSlice):
 
     def close(self, slot: int) -> None:
         self._games.pop(slot).close()
+
+    def frame(self, slot: int) -> Any:
+        return self._games[slot].render()
 
     def attribute(self, slot: int, name: str) -> Any:
         is_space = name in ("observation_space", "action_space")

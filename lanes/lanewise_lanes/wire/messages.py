@@ -120,7 +120,7 @@ class Start(TypedDict):
 class Grants(TypedDict):
     type: Literal["grants"]
     grants: list[Grant]
-    trajectories: str | None  # the folder for them
+    folder: str | None  # the run's
 
 
 class Answer(TypedDict):

@@ -6,6 +6,7 @@ import ast
 import dataclasses
 import json
 from collections.abc import Callable, Collection
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
@@ -13,6 +14,16 @@ import click
 from lanewise.plan.options import flag, options_of
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+folder_argument = click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
+task_flag = click.option("--task", metavar="NAME", help="Which, in a suite's run.")
+json_flag = click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
+junit_flag = click.option(
+    "--junit",
+    metavar="FILE",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Write JUnit XML.",
+)
 
 
 def flags_of(settings: type, only: Collection[str] = ()) -> Callable[[F], F]:
@@ -35,6 +46,8 @@ def _option(field: dataclasses.Field[Any]) -> Callable[[F], F]:
         return click.option(name, is_flag=True, **keywords)
     if kind.typed_as in (list, dict):
         keywords.update(multiple=True, callback=_pairs if kind.typed_as is dict else None)
+    elif kind.typed_as is object:
+        keywords.update(callback=lambda _, __, text: text and _value(text))
     else:
         keywords.update(type=kind.typed_as)
         if field.default is not None:

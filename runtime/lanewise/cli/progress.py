@@ -8,25 +8,24 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 
-from lanewise.cli.tables import number
 from lanewise.cli.terminal import say
 from lanewise.driver.ledger import Ledger
+from lanewise.results.wording import number, printable
 
 _FIRST_LINE_SECONDS, _LINE_SECONDS = 5, 30
 
 
 @contextmanager
-def progress(task: str, ledger: Ledger) -> Iterator[Callable[[], None]]:
-    """Yields a function to call a few times a second."""
-    tally = ledger.tally
+def progress(current: Callable[[], tuple[str, Ledger] | None]) -> Iterator[Callable[[], None]]:
+    """Yields a function to call a few times a second. `current` names the run under way."""
     if not sys.stderr.isatty():
         due = time.monotonic() + _FIRST_LINE_SECONDS
 
         def print_line() -> None:
             nonlocal due
-            if time.monotonic() >= due:
+            if time.monotonic() >= due and (run := current()):
                 due = time.monotonic() + _LINE_SECONDS
-                say(f"{task} {_status(ledger)}")
+                say(f"{printable(run[0])} {_status(run[1])}")
 
         yield print_line
         return
@@ -42,25 +41,39 @@ def progress(task: str, ledger: Ledger) -> Iterator[Callable[[], None]]:
     with Progress(
         *columns, console=Console(stderr=True), transient=True, auto_refresh=False
     ) as bar:
-        line = bar.add_task(task, total=tally.planned, status="")
-        yield lambda: bar.update(
-            line,
-            total=tally.planned,
-            completed=tally.done + tally.errors,
-            status=_status(ledger),
-            refresh=True,
-        )
+        line = bar.add_task("", total=None, status="")
+
+        def redraw() -> None:
+            if run := current():
+                (ended, wanted), name, status = _counts(run[1]), printable(run[0]), _status(run[1])
+                bar.update(
+                    line,
+                    description=name,
+                    total=wanted,
+                    completed=ended,
+                    status=status,
+                    refresh=True,
+                )
+
+        yield redraw
+
+
+def _counts(ledger: Ledger) -> tuple[int, int]:
+    tallies = [page.tally for page in ledger.pages.values()]
+    return sum(t.done + t.errors for t in tallies), sum(t.wanted for t in tallies)
 
 
 def _status(ledger: Ledger) -> str:
-    tally = ledger.tally
-    ended = tally.done + tally.errors
-    parts = [f"{ended:,}/{tally.planned:,}"]
+    (ended, wanted), pages = _counts(ledger), list(ledger.pages.values())
+    kept = sum(len(page.kept) for page in pages)
+    latest = next((page for page in reversed(pages) if page.has_built), pages[0])
+    tally = latest.tally
+    parts = [f"{ended:,}/{wanted:,}"]
     if ledger.first_reset is None:
         parts.append("starting")
-    elif ended > ledger.kept:
-        rate = (ended - ledger.kept) / (time.monotonic() - ledger.first_reset)
-        left = timedelta(seconds=round((tally.planned - ended) / rate))
+    elif ended > kept:
+        rate = (ended - kept) / (time.monotonic() - ledger.first_reset)
+        left = timedelta(seconds=round((wanted - ended) / rate))
         parts += [f"{rate:,.1f}/s" if rate >= 1 else f"{1 / rate:,.1f} s each", f"{left} left"]
     if (mean := tally.running_mean) is not None:
         parts.append(f"reward {number(mean)}")

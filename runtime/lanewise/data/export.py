@@ -10,21 +10,26 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.results.reading import TRAJECTORIES, load, read_run
+from lanewise.plan.identity import task_subfolder
+from lanewise.results.reading import load, read_run, task_named
 from lanewise.results.record import Record
 from lanewise_lanes.agents import columns
 from lanewise_lanes.errors import InputError, RunError
-from lanewise_lanes.slices.recorded import FORMAT, trajectory_name
+from lanewise_lanes.slices.keepers import TRAJECTORIES, kept_path
+from lanewise_lanes.slices.recorded import FORMAT
 from lanewise_lanes.wire.codec import WireError
 from lanewise_lanes.wire.journal import read_entries
 from lanewise_lanes.wire.messages import Space
 from lanewise_lanes.wire.spaces import rebuild
 
 
-def export(folder: Path, name: str | None) -> tuple[str, Path, int]:
+def export(folder: Path, task: str | None, name: str | None) -> tuple[str, Path, int]:
     """The dataset's id, folder and episode count. One episode is in memory at a time."""
-    records = [record for record in load(folder).episodes if record.steps and not record.fault]
-    paths = [folder / TRAJECTORIES / trajectory_name(record.episode) for record in records]
+    entry = task_named(read_run(folder), task)
+    own = [record for record in load(folder).episodes if record.task == entry["name"]]
+    records = [record for record in own if record.steps and not record.fault]
+    subfolder = task_subfolder(entry["name"], entry.get("place"))
+    paths = [folder / kept_path(TRAJECTORIES, subfolder, record.episode) for record in records]
     if not records:
         raise InputError(f"No episodes are done in {folder}, so there is nothing to export")
     if missing := sum(not path.exists() for path in paths):
@@ -38,7 +43,8 @@ def export(folder: Path, name: str | None) -> tuple[str, Path, int]:
         from minari.storage import get_dataset_path
     except ModuleNotFoundError as error:
         raise InputError(f"export needs {error.name}: pip install 'minari[hdf5]' pillow") from None
-    name = name or f"lanewise/{re.sub(r'[^A-Za-z0-9_-]+', '_', folder.resolve().name)}-v0"
+    stem = "-".join(filter(None, [folder.resolve().name, subfolder]))
+    name = name or f"lanewise/{re.sub(r'[^A-Za-z0-9_-]+', '_', stem)}-v0"
     if not re.fullmatch(r"([\w-]{2,}/)*[\w-]+-v\d+", name, re.ASCII):
         raise InputError(f"--name is {name!r}; a dataset's id is like cartpole/random-v0")
     if (target := Path(get_dataset_path(name))).exists():
@@ -46,7 +52,7 @@ def export(folder: Path, name: str | None) -> tuple[str, Path, int]:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Minari's, about authors and links that we cannot know
-            _write(minari, name, read_run(folder)["tasks"][0], records, paths)
+            _write(minari, name, entry, records, paths)
     except BaseException as error:
         shutil.rmtree(target, ignore_errors=True)
         if isinstance(error, OSError):

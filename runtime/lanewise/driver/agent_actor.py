@@ -16,7 +16,7 @@ from lanewise.connections.interface import (
 from lanewise.driver.batching import CallQueue, Piece, Question, share_out
 from lanewise.driver.forecast import Forecast
 from lanewise.driver.wakeup import Wakeup
-from lanewise.results.tally import BatchCount
+from lanewise.results.summary import BatchCount
 from lanewise_lanes.causes import cause
 from lanewise_lanes.errors import RunError
 from lanewise_lanes.wire.messages import Ask, ToLane
@@ -27,12 +27,13 @@ _STATE_LOST = cause("agent_lost", "agent", "the server that held this attempt's 
 class _Line:
     """One connection for as long as it lasts. An attempt stays on the line that it started on."""
 
-    def __init__(self, connection: Connection, batches: BatchCount) -> None:
+    def __init__(self, connection: Connection, batches: BatchCount, size: int) -> None:
         self.connection = connection
         self.queue = CallQueue()
         self.changed = Wakeup()
         self.lost = False
         self._batches = batches
+        self._size = size
         self._forecast = Forecast()
 
     def add(self, piece: Piece) -> None:
@@ -48,8 +49,7 @@ class _Line:
 
     async def _make_calls(self) -> None:
         while call := await self._next_call():
-            self._batches.calls += 1
-            self._batches.live_rows += sum(len(piece.rows["rows"]) for piece in call)
+            self._batches.add(1, sum(len(piece.rows["rows"]) for piece in call), self._size)
             groups = [piece.question.group for piece in call]
             self._forecast.call_left(groups, anyio.current_time())
             try:
@@ -122,7 +122,7 @@ class AgentActor:
     async def _keep_connected(self, connector: Connector, introduction: Introduction) -> None:
         while True:
             async with connector.connect(introduction, self.traits) as connection:
-                line = _Line(connection, self._batches)
+                line = _Line(connection, self._batches, introduction.batch_size)
                 self._lines.append(line)
                 self._reroute([])
                 await line.run()

@@ -10,9 +10,9 @@ import anyio
 
 from lanewise.driver.agent_actor import AgentActor
 from lanewise.driver.ledger import Ledger, is_misshapen
+from lanewise.driver.page import Page
 from lanewise.driver.scheduler import Scheduler
 from lanewise.driver.wakeup import Wakeup
-from lanewise.plan.task import Task
 from lanewise_lanes.agents.opponents import OPPONENTS_GROUP, seat_ticket
 from lanewise_lanes.errors import InputError, RunError
 from lanewise_lanes.wire.messages import (
@@ -29,8 +29,9 @@ from lanewise_lanes.wire.messages import (
 class Dispatch:
     """Lanes may join and leave before `begin`. No method waits, unless it says so."""
 
-    def __init__(self, task: Task, ledger: Ledger, lanes: int) -> None:
-        self.task = task
+    def __init__(self, page: Page, ledger: Ledger, lanes: int) -> None:
+        self.task = page.task
+        self.page = page
         self.ledger = ledger
         self.agent: AgentActor | None = None
         self.opponent: AgentActor | None = None
@@ -52,12 +53,14 @@ class Dispatch:
         self._deal()
 
     async def finish(self) -> None:
-        """Waits until every episode has its record."""
+        """Waits until every episode has its record, or the task can stop early."""
         scheduler = self._scheduler
         assert scheduler is not None
         while scheduler.unfinished and self._lanes_left and not scheduler.is_hopeless:
+            if self.page.stop:
+                return
             await self.changed.wait()
-        if not scheduler.unfinished:
+        if self.page.stop or not scheduler.unfinished:
             return
         assert self._last_cause is not None
         self.ledger.warn(
@@ -69,7 +72,7 @@ class Dispatch:
         self._scheduler = None
         records = scheduler.abandon(self._last_cause)
         while some := list(islice(records, 1000)):
-            self.ledger.add(some)
+            self.ledger.add(self.page, some)
             await anyio.lowlevel.checkpoint()
 
     def join(self, lane: int, send: Callable[[ToLane], None]) -> None:
@@ -93,11 +96,16 @@ class Dispatch:
     def is_spent(self, lane: int) -> bool:
         return self._scheduler is not None and self._scheduler.is_spent(lane)
 
-    @property
-    def has_built(self) -> bool:
-        return self.ledger.first_reset is not None
+    def spares(self, lane: int) -> bool:
+        """Whether the lane leaves for good, to go on to the suite's next task."""
+        if len(self.ledger.pages) == 1 or not (self._scheduler and self._scheduler.can_spare(lane)):
+            return False
+        self.leave(lane)
+        self._lanes_left -= 1
+        return True
 
     def note_built(self) -> None:
+        self.page.has_built = True
         self.ledger.first_reset = self.ledger.first_reset or time.monotonic()
 
     def retire(self, lane: int, why: Cause) -> None:
@@ -107,7 +115,7 @@ class Dispatch:
             if why["detail"].endswith(why["message"])
             else (f"{why['message']}\n{why['detail']}".rstrip())
         )
-        if not self.has_built:
+        if not self.page.has_built:
             raise InputError(f"{self.task.name} cannot be started:\n{described}")
         self._lanes_left -= 1
         self._last_cause = why
@@ -122,8 +130,10 @@ class Dispatch:
             if agent is not None and lane in self._senders:
                 agent.ask(message, lane, self._senders[lane])
         elif message["type"] == "report":
-            self.ledger.batches.calls += message["calls"]
-            self.ledger.batches.live_rows += message["live_rows"]
+            assert self.ready is not None
+            self.ledger.batches.add(
+                message["calls"], message["live_rows"], self.ready["batch_size"]
+            )
             self._settle(message["outcomes"], message["failures"])
             self._deal()
             if message["sync"] and lane in self._senders:
@@ -156,7 +166,7 @@ class Dispatch:
             self.agent.end(tickets)
         if self.opponent is not None:
             self.opponent.end(self._for_each_seat(tickets))
-        self.ledger.add([record for record in records if record is not None])
+        self.ledger.add(self.page, [record for record in records if record is not None])
 
     def _for_each_seat(self, tickets: list[int]) -> list[int]:
         assert self.ready is not None
@@ -179,7 +189,7 @@ class Dispatch:
         for lane, grants in scheduler.deal().items():
             if lane in self._senders:
                 self._senders[lane](
-                    {"type": "grants", "grants": grants, "trajectories": self.ledger.trajectories}
+                    {"type": "grants", "grants": grants, "folder": self.ledger.lanes_folder}
                 )
-        if not scheduler.unfinished or scheduler.is_hopeless:
+        if not scheduler.unfinished or scheduler.is_hopeless or self.page.stop:
             self.changed.wake()

@@ -1,101 +1,123 @@
-"""One evaluation from start to end: place the agent, start the lanes, plan, play, close."""
+"""One task of a run: place the agent, start the lanes, plan and play."""
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import replace
 
 import anyio
 
 from lanewise.connections.interface import Introduction
-from lanewise.connections.local import LocalAgent
 from lanewise.driver.agent_actor import AgentActor
 from lanewise.driver.dispatch import Dispatch
 from lanewise.driver.fleet import Fleet
 from lanewise.driver.jobs import make_job
 from lanewise.driver.lane_actor import LaneActor
 from lanewise.driver.ledger import Ledger
-from lanewise.driver.placement import Reached, placed_agent
+from lanewise.driver.page import Page
+from lanewise.driver.placement import DriversAgents, Reached, placed_agent
 from lanewise.driver.scheduler import Scheduler
-from lanewise.plan.experiment import task_entry
-from lanewise.plan.task import Task
-from lanewise.results.tally import BatchCount
+from lanewise.plan.experiment import Entry, task_entry
+from lanewise.results.summary import BatchCount
 from lanewise.task_groups import unwrapped
-from lanewise_lanes.errors import InputError, RunError
+from lanewise_lanes.errors import InputError
 from lanewise_lanes.names import file_sha256
-
-
-async def _always_room() -> None:
-    pass
 
 
 class Evaluation:
     def __init__(
         self,
-        task: Task,
+        page: Page,
         ledger: Ledger,
-        room: Callable[[], Awaitable[None]] = _always_room,
-        only: Sequence[int] | None = None,
+        fleet: Fleet,
+        agents: DriversAgents,
+        room: Callable[[], Awaitable[None]],
+        only: Sequence[int] | None,
     ) -> None:
-        """`room` holds lanes back while records pile up. `only` picks episodes of the plan."""
-        self.task = task
-        self.ledger = ledger
+        self.page = page
+        self.has_freed_a_lane = anyio.Event()
+        self._task = page.task
+        self._ledger = ledger
+        self._fleet = fleet
+        self._agents = agents
         self._room = room
         self._only = only
+        self._sha256: dict[str, str] | None = None
 
-    async def run(self, fleet: Fleet, lanes: int, agents_in_use: dict[int, LocalAgent]) -> None:
-        settings, ledger = self.task.settings, self.ledger
-        lanes = min(lanes, len(self._only or ()) or settings.episode_count)
-        dispatch = Dispatch(self.task, ledger, lanes)
-        finished = False
+    async def describe(self) -> Entry:
+        """The task's entry in `run.json`, part of which only a lane can tell."""
+        async with self._loaded(1) as (_, entry):
+            return entry
+
+    async def play(self, lanes: int) -> None:
+        task, page, ledger = self._task, self.page, self._ledger
+        for role in task.files.keys() & {"vecnormalize", "opponent vecnormalize"}:
+            ledger.say(f"applying frozen VecNormalize statistics from {task.files[role]}")
+        lanes = min(lanes, len(self._only or ()) or task.settings.episode_count)
+        async with self._loaded(lanes) as (dispatch, entry):
+            if not ledger.is_open:
+                await ledger.open([entry])
+            settings = replace(task.settings, seats=entry["seats"])
+            scheduler = Scheduler(task.name, settings, entry["batch_size"], self._only, task.place)
+            for count, episode in enumerate(page.kept, 1):
+                scheduler.keep(episode)
+                if not count % 10_000:
+                    await anyio.lowlevel.checkpoint()
+            if not page.stop:
+                dispatch.begin(scheduler)
+                await dispatch.finish()
+        self.has_freed_a_lane.set()
+
+    @asynccontextmanager
+    async def _loaded(self, lanes: int) -> AsyncIterator[tuple[Dispatch, Entry]]:
+        dispatch = Dispatch(self.page, self._ledger, lanes)
         try:
             with unwrapped():
                 async with anyio.create_task_group() as tasks:
                     # Lanes start while the agent loads.
                     for number in range(lanes):
-                        tasks.start_soon(LaneActor(number, fleet, dispatch, self._room).run)
-                    await self._play(dispatch, fleet, agents_in_use)
+                        tasks.start_soon(self._use_lane, number, dispatch)
+                    async with self._posted(dispatch) as entry:
+                        yield dispatch, entry
                     tasks.cancel_scope.cancel()
-            finished = True
         except InputError as error:
-            if ledger.tally.done > ledger.kept and ledger.first_reset:
-                raise RunError(str(error)) from None  # too late to be bad input
-            raise
-        finally:
-            await ledger.close(finished)
+            if self._task.place is None:
+                raise
+            raise InputError(f"task {self._task.name!r}: {error}") from None
 
-    async def _play(self, dispatch: Dispatch, fleet: Fleet, in_use: dict[int, LocalAgent]) -> None:
-        task, ledger = self.task, self.ledger
-        sha256 = {
+    async def _use_lane(self, number: int, dispatch: Dispatch) -> None:
+        await LaneActor(number, self._fleet, dispatch, self._room).run()
+        if self._ledger.is_open:
+            self.has_freed_a_lane.set()
+
+    @asynccontextmanager
+    async def _posted(self, dispatch: Dispatch) -> AsyncIterator[Entry]:
+        task = self._task
+        self._sha256 = self._sha256 or {
             role: await anyio.to_thread.run_sync(file_sha256, path)
             for role, path in task.files.items()
         }
-        for role in task.files.keys() & {"vecnormalize", "opponent vecnormalize"}:
-            ledger.say(f"applying frozen VecNormalize statistics from {task.files[role]}")
         async with (
-            placed_agent(task, task.player, in_use) as agent,
-            placed_agent(task, task.opponent, in_use) as opponent,
+            placed_agent(task, task.player, self._agents) as agent,
+            placed_agent(task, task.opponent, self._agents) as opponent,
             anyio.create_task_group() as tasks,
         ):
             if isinstance(agent, Reached):
-                dispatch.agent = AgentActor(agent.connectors, agent.traits, ledger.batches)
+                dispatch.agent = AgentActor(agent.connectors, agent.traits, self._ledger.batches)
                 tasks.start_soon(self._serve, dispatch, dispatch.agent, False)
             if isinstance(opponent, Reached):
                 dispatch.opponent = AgentActor(opponent.connectors, opponent.traits, BatchCount())
                 tasks.start_soon(self._serve, dispatch, dispatch.opponent, True)
-            job = make_job(task, agent, opponent, sha256)
-            with fleet.posted(job, task.settings.in_process) as dispatch.job:
+            job = make_job(task, agent, opponent, self._sha256)
+            with self._fleet.posted(job, task.settings.in_process) as dispatch.job:
                 dispatch.changed.wake()
                 while (ready := dispatch.ready) is None:
                     await dispatch.changed.wait()
-                task = replace(task, settings=replace(task.settings, seats=ready["seats"]))
-                scheduler = Scheduler(task.name, task.settings, ready["batch_size"], self._only)
+                seated = replace(task, settings=replace(task.settings, seats=ready["seats"]))
                 actors = dispatch.agent, dispatch.opponent
                 served_ids = [actor.traits.identity if actor else None for actor in actors]
-                await ledger.open(task_entry(task, ready, served_ids, sha256), scheduler.keep)
-                tasks.start_soon(ledger.sync_often)
-                dispatch.begin(scheduler)
-                await dispatch.finish()
+                yield task_entry(seated, ready, served_ids, self._sha256)
             tasks.cancel_scope.cancel()
 
     async def _serve(self, dispatch: Dispatch, agent: AgentActor, is_opponent: bool) -> None:
@@ -104,10 +126,10 @@ class Evaluation:
         spaces = dispatch.spaces[is_opponent]
         await agent.run(
             Introduction(
-                self.task.name,
+                self._task.name,
                 dispatch.ready["batch_size"],
                 spaces["observation_space"],
                 spaces["action_space"],
-                self.task.settings.agent_seconds,
+                self._task.settings.agent_seconds,
             )
         )

@@ -6,6 +6,7 @@ import os
 import sys
 
 from lanewise.driver.placement import Reached
+from lanewise.plan.identity import task_subfolder
 from lanewise.plan.task import Task
 from lanewise_lanes.agents.opponents import refuse_horizon
 from lanewise_lanes.job import DEFAULT_BATCH_SIZE, DriversOpponent, Job
@@ -45,4 +46,6 @@ def make_job(task: Task, agent: Placed, opponent: Placed, sha256: dict[str, str]
         if isinstance(opponent, Reached)
         else opponent,
         record_trajectories=settings.record_trajectories,
+        subfolder=task_subfolder(task.name, task.place),
+        success=settings.success_rule,
     )

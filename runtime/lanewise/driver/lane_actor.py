@@ -26,15 +26,16 @@ class LaneActor:
         self._dispatch = dispatch
         self._room = room
         self._settings = dispatch.task.settings
+        self._spared = False
         self._broken: Broken | None = None
         self._death: Death | None = None
         # Lanes lost in a row with no attempt to show for it, by their own fault and from outside.
         self._failures = self._kills = 0
 
     async def run(self) -> None:
-        """Serves until it is cancelled, or gives up."""
+        """Serves until it is cancelled, can be spared, or gives up."""
         async with self._fleet.place(at_once=self._number == 0):
-            while True:
+            while not (self._spared or self._dispatch.spares(self._number)):
                 why = await self._use(await self._fleet.take(self._settings))
                 if why and (
                     self._failures > self._settings.retries or self._kills > _FRUITLESS_KILLS
@@ -53,11 +54,12 @@ class LaneActor:
             dispatch.join(self._number, lane.send)
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(self._watch, lane, tasks.cancel_scope)
-                while not (self._broken or dispatch.is_spent(self._number)):
+                while not (self._broken or self._spared or dispatch.is_spent(self._number)):
                     self._handle(await lane.receive())
+                    self._spared = not self._broken and dispatch.spares(self._number)
                     await self._room()
                 tasks.cancel_scope.cancel()
-            keep = False
+            keep = self._spared
             return await self._account_for(lane)
         finally:
             await self._fleet.give_back(lane, has_job, keep)
@@ -83,7 +85,7 @@ class LaneActor:
             self._failures = self._kills = 0
         dispatch.leave(self._number, death.failures() if death else ())
         if self._broken:
-            if self._broken["certain"] and not dispatch.ledger.tally.done - dispatch.ledger.kept:
+            if self._broken["certain"] and not dispatch.page.played:
                 raise InputError(self._broken["cause"]["detail"])
             self._failures += 1
             return self._broken["cause"]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -24,9 +24,30 @@ class Reached:
     traits: Traits
 
 
+class DriversAgents(ExitStack):
+    """A run's agents in this process. One that several tasks name is built once."""
+
+    def __init__(self, in_use: dict[int, LocalAgent]) -> None:
+        super().__init__()
+        self._in_use = in_use
+        self._by_key: dict[Any, LocalAgent] = {}
+
+    def local(self, player: Player, torch_grad: bool) -> LocalAgent:
+        arguments = {
+            name: repr(v) if isinstance(v, (str, int, float)) else id(v)
+            for name, v in player.arguments.items()
+        }
+        key = player.agent if isinstance(player.agent, str) else id(player.agent), repr(arguments)
+        if key not in self._by_key:
+            self._by_key[key] = self.enter_context(
+                shared_agent(self._in_use, player.agent, torch_grad)
+            )
+        return self._by_key[key]
+
+
 @asynccontextmanager
 async def placed_agent(
-    task: Task, player: Player | None, in_use: dict[int, LocalAgent]
+    task: Task, player: Player | None, agents: DriversAgents
 ) -> AsyncIterator[bytes | Reached | None]:
     """The lanes' copy of the agent, or the ways to the driver's."""
     if player is None or player.lane_copy is not None:
@@ -37,17 +58,18 @@ async def placed_agent(
             connectors, await _first_traits(connectors, player, task.settings.agent_seconds)
         )
     else:
-        with shared_agent(in_use, player.agent, task.torch_grad) as local:
+        local = agents.local(player, task.torch_grad)
 
-            def asks_for_lanes(agent: Any) -> bool:
-                return placement_of(agent, task.settings) == "lane"
+        def asks_for_lanes(agent: Any) -> bool:
+            return placement_of(agent, task.settings) == "lane"
 
-            # A class that asks for lanes is not built here.
-            if not asks_for_lanes(await local.call(partial(loading.find, player.agent))):
+        # A class that asks for lanes is not built here.
+        if not asks_for_lanes(await local.call(partial(loading.find, player.agent))):
+            if local.agent is None:
                 await local.load(player.recipe)
-                if not asks_for_lanes(local.agent):
-                    yield Reached([local], await local.traits())
-                    return
+            if not asks_for_lanes(local.agent):
+                yield Reached([local], await local.traits())
+                return
         yield copy_for_lanes(player.recipe)
 
 

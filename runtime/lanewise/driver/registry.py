@@ -88,21 +88,26 @@ class EpisodeRegistry:
 
 
 class PlanRegistry(EpisodeRegistry):
-    """A run's registry. Of an episode that has ended it keeps only that its number is taken."""
+    """A task's registry. Of an episode that has ended it keeps only that its number is taken."""
 
-    def __init__(self, batch_size: int) -> None:
+    def __init__(self, batch_size: int, place: tuple[int, int] | None = None) -> None:
+        """`place` is the task's in its suite, and how many tasks that has."""
         super().__init__()
-        self._taken = NumberSet(batch_size)
+        self._first, self._tasks = (place[0] + 1, place[1]) if place else (1, 1)
+        self._taken = NumberSet(batch_size * self._tasks)
 
     def start(self, episode: int) -> None:
         """Starting again, as a second attempt does, changes nothing."""
-        self.ensure_for_slots([str(episode)], indices=[episode + 1])
+        self.ensure_for_slots([str(episode)], indices=[self._number(episode)])
 
     def end(self, episode: int) -> str:
         """The episode's record id. Ending an episode twice is an error."""
         if self._records.pop(str(episode), None) is None:
-            self._reserve([episode + 1])
-        return _record_id(episode + 1)
+            self._reserve([self._number(episode)])
+        return _record_id(self._number(episode))
 
     def has_ended(self, episode: int) -> bool:
-        return episode + 1 in self._taken and str(episode) not in self._records
+        return self._number(episode) in self._taken and str(episode) not in self._records
+
+    def _number(self, episode: int) -> int:
+        return episode * self._tasks + self._first

@@ -54,7 +54,12 @@ class _Lane:
 
 class Scheduler:
     def __init__(
-        self, task: str, settings: Settings, batch_size: int, only: Sequence[int] | None = None
+        self,
+        task: str,
+        settings: Settings,
+        batch_size: int,
+        only: Sequence[int] | None = None,
+        place: tuple[int, int] | None = None,
     ) -> None:
         """With `only`, just those episodes of the plan are played, and all of them."""
         self.unfinished = settings.episode_count if only is None else len(only)
@@ -62,7 +67,7 @@ class Scheduler:
         self._task = task
         self._settings = settings
         self._batch_size = batch_size
-        self._registry = PlanRegistry(batch_size)
+        self._registry = PlanRegistry(batch_size, place)
         self._planned = settings.episode_count if only is None else 0
         self._backlog = Backlog(batch_size, self._is_waiting, self._planned, only or ())
         self._probes: set[int] = set()
@@ -93,6 +98,14 @@ class Scheduler:
     def is_spent(self, lane: int) -> bool:
         """The lane has played as many episodes as one may, and is to be replaced."""
         return lane in self._lanes and not (self._lanes[lane].quota or self._lanes[lane].tickets)
+
+    def can_spare(self, lane: int) -> bool:
+        """It has no episode and none waits, while another lane is there for any that fails."""
+        return (
+            not (lane in self._lanes and self._lanes[lane].tickets)
+            and bool(self._leases)
+            and all(self._backlog.first(row) is None for row in list(self._backlog.rows))
+        )
 
     def episode_of(self, ticket: int) -> int | None:
         return self._leases[ticket][0] if ticket in self._leases else None

@@ -19,6 +19,7 @@ Entry = dict[str, Any]
 EXPERIMENT_SETTINGS = (
     "env_arg", "wrapper", "adapter", "info", "metrics", "fresh_env", "max_steps",
     "agent_arg", "execute", "seed", "seeds", "batch_size", "threads", "opponent", "opponent_arg",
+    "options", "reset", "success_key", "success_reward", "success_at", "stop_on_success",
 )  # fmt: skip
 
 
@@ -32,6 +33,17 @@ def task_entry(
         seed=None if settings.seeds else settings.seed or 0,
         seeds=settings.seeds and str(settings.seeds),
         batch_size=ready["batch_size"],
+        stop_on_success=settings.stop_on_success or None,
+        success_at="last"
+        if settings.success_rule.at_last
+        else "any"
+        if settings.success_reward is not None
+        else None,
+        **{
+            name: getattr(settings, name)
+            for name in ("reference", "require", "until_width", "against")
+        },
+        **({"place": task.place} if task.place else {}),
     )
     return {
         "name": task.name,
@@ -77,7 +89,7 @@ def differences(old: Entry, new: Entry) -> dict[str, tuple[Any, Any]]:
 
 
 def is_source_file(field: str) -> bool:
-    sources = ("env file", "agent file", "adapter file", "opponent agent file")
+    sources = ("env file", "agent file", "adapter file", "reset file", "opponent agent file")
     return field in sources or field.startswith("wrapper ")
 
 
@@ -98,7 +110,7 @@ def _identity(entry: Entry) -> Entry:
         identity["opponent"] = entry.get("opponent_id") or "checkpoint"
     elif identity["opponent"] == "random":
         identity["opponent"] = None
-    for name in ("env", "agent", "adapter", "opponent"):
+    for name in ("env", "agent", "adapter", "opponent", "reset"):
         identity[name] = _without_folder(identity[name])
     identity["wrapper"] = [_without_folder(each) for each in entry["wrapper"]]
     identity.update({f"{role} file": digest for role, digest in files.items()})

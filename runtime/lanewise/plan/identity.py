@@ -8,6 +8,7 @@ import inspect
 import json
 import math
 import os
+import re
 from typing import Any
 
 from lanewise_lanes import names
@@ -35,6 +36,16 @@ def short_name(thing: Any) -> str:
         return short_name(thing.func)
     own = getattr(getattr(thing, "spec", thing), "id", None) or getattr(thing, "__name__", None)
     return own.strip("<>") if isinstance(own, str) else type(thing).__name__
+
+
+def file_name(text: str) -> str:
+    """Safe in a path, whatever the text."""
+    return re.sub(r"^[.-]|[^A-Za-z0-9_.-]+", "_", text)[:80]
+
+
+def task_subfolder(name: str, place: Any) -> str:
+    """For a task's trajectories and videos. A run that is no suite needs none."""
+    return "" if place is None else f"{place[0]}-{file_name(name)}"
 
 
 def stored(value: Any) -> Any:

@@ -7,6 +7,7 @@ both come from that.
 from __future__ import annotations
 
 import dataclasses
+import math
 import numbers
 import os
 from collections.abc import Callable, Mapping
@@ -22,7 +23,7 @@ class Kind:
     """`check` returns the value in its usual form, or raises ValueError with what it must be."""
 
     check: Callable[[Any], Any]
-    typed_as: type  # on the command line: int, float, str, bool, list (repeats) or dict (K=V)
+    typed_as: type  # as a flag: int, float, str, bool, list (repeats), dict (K=V), object (JSON)
     metavar: str = ""
 
 
@@ -103,6 +104,18 @@ def path(metavar: str) -> Kind:
     return _that(is_path, "a path", str, metavar, lambda p: os.path.expanduser(os.fspath(p)))
 
 
+def number(least: float = -math.inf, most: float = math.inf) -> Kind:
+    def accepts(value: Any) -> bool:
+        return is_number(value) and least <= value <= most
+
+    wanted = f"from {least:g} to {most:g}" if math.isfinite(least) else "a finite number"
+    return _that(accepts, wanted, float, "X", float)
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
+
+
 SWITCH = _that(lambda value: isinstance(value, bool), "True or False", bool)
 TEXT = _that(lambda value: isinstance(value, str) and value, "some text", str, "TEXT")
 SECONDS = _that(
@@ -118,6 +131,24 @@ PAIRS = _that(
     dict,
     "K=V",
     dict,
+)
+SCORES = _that(
+    lambda value: (
+        isinstance(value, (list, tuple))
+        and len(value) == 2
+        and all(map(is_number, value))
+        and value[0] != value[1]
+    ),
+    "two different scores, those that count as 0 and as 1",
+    object,
+    "LOW,HIGH",
+    lambda value: list(map(float, value)),
+)
+VIDEO = _that(
+    lambda value: value in ("all", "failures") or (type(value) is int and value >= 0),
+    "a number of episodes, failures or all",
+    object,
+    "N|failures|all",
 )
 ANYTHING = Kind(lambda value: value, str, "NAME")
 KEYS = several("KEY", lambda value: isinstance(value, str), "info keys")

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
+from lanewise.plan import gates
 from lanewise.plan.options import (
     ANYTHING,
     KEYS,
     PAIRS,
+    SCORES,
     SECONDS,
     SWITCH,
     TEXT,
+    VIDEO,
     Kind,
     is_path,
+    number,
     one_of,
     option,
     path,
@@ -22,6 +27,7 @@ from lanewise.plan.options import (
 )
 from lanewise.plan.seeds import SeedList
 from lanewise_lanes.errors import InputError
+from lanewise_lanes.job import SuccessRule
 from lanewise_lanes.seeds import SEED_LIMIT, derived_seed
 
 MOST_EPISODES = 10**9
@@ -29,6 +35,9 @@ MOST_ROWS = 65_536
 DEFAULT_EPISODES = 100
 
 _WRAPPERS = several("NAME", lambda each: isinstance(each, str) or callable(each), "wrappers")
+_OPTIONS = replace(
+    several("JSON", lambda each: isinstance(each, Mapping), "tables"), typed_as=object
+)
 
 
 @dataclass(frozen=True)
@@ -75,10 +84,31 @@ class Settings(AgentSettings):
     )
     max_steps: int | None = option(None, whole(1, 2**62), "Truncate episodes at this many steps.")
     execute: int | None = option(None, whole(1, 2**31), "Play the first N actions of each chunk.")
+    options: tuple[Any, ...] = option((), _OPTIONS, "Reset options, or a list to take in turn.")
+    reset: Any = option(None, ANYTHING, "A function (env, episode, seed) that starts an episode.")
+    success_key: str | None = option(None, TEXT, "The info key that means success.")
+    success_reward: float | None = option(None, number(), "The total reward that means success.")
+    success_at: str | None = option(
+        None,
+        one_of("any", "last"),
+        "The step at which success counts. [default: last for a reward, else any]",
+    )
+    stop_on_success: bool = option(False, SWITCH, "End an episode when it succeeds.")
     opponent: Any = option(
         None, ANYTHING, "The agent in a game's other seats, or heuristic. [default: random]"
     )
     opponent_arg: dict[str, Any] | None = option(None, PAIRS, "An argument for the opponent.")
+
+    reference: list[float] | None = option(None, SCORES, "Scores that normalise to 0 and 1.")
+    require: tuple[str, ...] = option(
+        (), several("RULE", gates.is_rule, gates.WANTED), "Exit with 3 unless, say, success>=0.9."
+    )
+    until_width: float | None = option(
+        None, number(0.001, 1), "Stop when the success interval is this narrow."
+    )
+    against: str | None = option(
+        None, path("DIR"), "Stop when success is better or worse than there."
+    )
 
     lanes: int | None = option(None, whole(1, 512), "Lane processes. [default: cores / threads]")
     slots: int | None = option(
@@ -116,6 +146,9 @@ class Settings(AgentSettings):
     record_trajectories: bool = option(
         False, SWITCH, "Save every observation, action and reward in the run folder."
     )
+    video: int | str | None = option(
+        None, VIDEO, "Film the first N episodes, the failures, or all."
+    )
 
     seats: int = 1  # not a setting: the simulator tells it
 
@@ -130,6 +163,12 @@ class Settings(AgentSettings):
                 )
             if len(self.seeds) > MOST_EPISODES:
                 raise InputError(f"--seeds may list {MOST_EPISODES:,} seeds at most")
+        if self.options and self.reset is not None:
+            raise InputError("--options and --reset exclude each other; give one")
+        if self.success_key and self.success_reward is not None:
+            raise InputError("--success-key and --success-reward exclude each other; give one")
+        if self.stop_on_success and self.success_at == "last":
+            raise InputError("--stop-on-success and --success-at last exclude each other; give one")
         if self.opponent_arg and self.opponent is None:
             raise InputError("--opponent-arg needs --opponent")
         if self.overwrite and self.resume:
@@ -140,6 +179,13 @@ class Settings(AgentSettings):
     @property
     def episode_count(self) -> int:
         return len(self.seeds) * self.seats if self.seeds else self.episodes or DEFAULT_EPISODES
+
+    @property
+    def success_rule(self) -> SuccessRule:
+        # A running total can pass a threshold on its way down.
+        by_total = self.success_reward is not None and not self.stop_on_success
+        at_last = self.success_at == "last" or (self.success_at is None and by_total)
+        return SuccessRule(self.success_key, self.success_reward, at_last, self.stop_on_success)
 
     def seed_of(self, episode: int) -> int:
         """A game plays each seed from every seat."""

@@ -45,6 +45,7 @@ class Task:
     env_recipe: EnvRecipe | bytes
     files: dict[str, str]  # by role, the players' included
     torch_grad: bool
+    place: tuple[int, int] | None = None  # in its suite, and of how many
 
 
 def make_task(env: Any, agent: Any, options: Mapping[str, Any], masks: bool = True) -> Task:
@@ -66,7 +67,12 @@ def make_task(env: Any, agent: Any, options: Mapping[str, Any], masks: bool = Tr
         raise InputError(f"env is {env!r:.80}; give a Gymnasium id, or a function that builds one")
     files = {**player.files, **(opponent.files if opponent else {})}
     wrappers = {f"wrapper {place}": each for place, each in enumerate(settings.wrapper, 1)}
-    for role, name in {"env": env, "adapter": settings.adapter, **wrappers}.items():
+    for role, name in {
+        "env": env,
+        "adapter": settings.adapter,
+        "reset": settings.reset,
+        **wrappers,
+    }.items():
         if isinstance(name, str) and (path := code_file(name, role)):
             files[role] = path
     recipe = EnvRecipe(
@@ -75,6 +81,9 @@ def make_task(env: Any, agent: Any, options: Mapping[str, Any], masks: bool = Tr
         settings.wrapper,
         settings.fresh_env,
         settings.adapter,
+        settings.reset,
+        settings.options,
+        settings.video,
         masks,
     )
     return Task(

@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
-import math
-import numbers
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from lanewise.plan.options import SWITCH, Kind, checked, one_of, option, options_of, path, whole
+from lanewise.plan.options import (
+    SWITCH,
+    Kind,
+    checked,
+    number,
+    one_of,
+    option,
+    options_of,
+    path,
+    whole,
+)
 from lanewise.plan.settings import MOST_ROWS
 from lanewise_lanes.errors import InputError, suggest
 from lanewise_lanes.seeds import SEED_LIMIT
@@ -50,19 +58,6 @@ _PRESETS: dict[str, dict[str, Any]] = {
 }
 
 
-def _number(least: float, most: float, wanted: str) -> Kind:
-    def check(value: Any) -> float:
-        if (
-            isinstance(value, numbers.Real)
-            and math.isfinite(value)
-            and least <= float(value) <= most
-        ):
-            return float(value)
-        raise ValueError(wanted)
-
-    return Kind(check, float)
-
-
 def _layout(value: Any) -> Layout:
     if isinstance(value, Layout):
         return value
@@ -79,12 +74,10 @@ class PoolSettings:
     check_masks: bool = option(True, SWITCH, "An action that its mask forbids is a fault.")
     preset: str = option("eval", one_of(*_PRESETS), "Defaults for what follows.")
     on_fault: str = option("raise", one_of("raise", "truncate", "replace"), "After a fault.")
-    fault_reward: float | None = option(
-        None, _number(-math.inf, math.inf, "a finite number"), "Paid once for a fault."
-    )
+    fault_reward: float | None = option(None, number(), "Paid once for a fault.")
     layout: Layout = option(Layout(), Kind(_layout, str), "What steps hold.")
     timing: bool = option(False, SWITCH, "Count the time for choosing, stepping and packing.")
-    replay_share: float = option(0.0, _number(0, 1, "from 0 to 1"), "Of episodes to save.")
+    replay_share: float = option(0.0, number(0, 1), "Of episodes to save.")
     replay_folder: str | None = option(None, path("DIR"), "Where to save them.")
 
     def __post_init__(self) -> None:

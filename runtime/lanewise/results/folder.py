@@ -6,7 +6,6 @@ import fcntl
 import json
 import os
 import platform
-import re
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -17,20 +16,20 @@ from pathlib import Path
 from typing import Any
 
 from lanewise.plan.experiment import Entry, config_hash
+from lanewise.plan.identity import file_name
 from lanewise.plan.settings import Settings
 from lanewise.results.reading import (
     EPISODES,
     FORMAT,
     RUN,
     SUMMARY,
-    TRAJECTORIES,
     read_records,
     read_run,
 )
 from lanewise.results.record import Record, to_line
 from lanewise.results.resuming import continuation_notes
 from lanewise_lanes.errors import InputError, RunError
-from lanewise_lanes.slices.recorded import DRAFT_SUFFIX, trajectory_name
+from lanewise_lanes.slices.keepers import DRAFT_SUFFIX, SUFFIXES
 
 _PACKAGES = (
     "lanewise", "numpy", "gymnasium", "mujoco", "ale-py", "box2d", "minigrid",
@@ -50,7 +49,7 @@ def package_versions() -> dict[str, str]:
 
 def new_folder(task: str) -> Path:
     """Makes `runs/<time>-<task>`, with a number after it if that is taken."""
-    stem = f"{time.strftime('%Y%m%d-%H%M%S')}-{re.sub(r'[^A-Za-z0-9_.-]+', '_', task)[:80]}"
+    stem = f"{time.strftime('%Y%m%d-%H%M%S')}-{file_name(task)}"
     paths = (Path("runs", stem if n == 1 else f"{stem}-{n}") for n in count(1))
     with _as_input_error(Path("runs")):
         Path("runs").mkdir(exist_ok=True)
@@ -82,12 +81,12 @@ class RunFolder:
                     f"another run is writing to {path}; wait for it, or give another --out"
                 ) from None
 
-    def resume(self, entry: Entry, settings: Settings) -> Iterator[Record]:
+    def resume(self, entries: list[Entry], settings: Settings) -> Iterator[Record]:
         """Yields the records to keep. Only when all are read and sound is anything written."""
         run = {
             "format": FORMAT,
-            "config_hash": config_hash([entry]),
-            "tasks": [entry],
+            "config_hash": config_hash(entries),
+            "tasks": entries,
             "on_error": settings.on_error,
             "folder": os.getcwd(),
             "versions": package_versions(),
@@ -96,6 +95,7 @@ class RunFolder:
         episodes = self._root / EPISODES
         size = episodes.stat().st_size if episodes.exists() else 0
         old = read_run(self.path) if size and not settings.overwrite else None
+        planned = {entry["name"]: entry["episodes"] for entry in entries}
         kept, ends_whole = 0, True
         for record, line in read_records(self.path, old) if old else ():
             if record.fault is not None:
@@ -103,10 +103,10 @@ class RunFolder:
             if old and not kept:
                 self.notes = continuation_notes(self.path, old, run, settings.resume)
                 run = {**old, **run, "notes": [*old["notes"], *self.notes]}
-            if record.episode >= entry["episodes"]:
+            if record.episode >= planned[record.task]:
                 raise InputError(
                     f"{self.path} already holds episode {record.episode}, and --episodes is "
-                    f"{entry['episodes']}; ask for as many as before, or give another --out"
+                    f"{planned[record.task]}; ask for as many as before, or give another --out"
                 )
             kept += len(line)
             ends_whole = line.endswith(b"\n")
@@ -116,11 +116,17 @@ class RunFolder:
             if kept != size or not ends_whole:
                 lines = read_records(self.path, old) if old else ()
                 self._replace(EPISODES, (text.rstrip() + b"\n" for r, text in lines if not r.fault))
-            self._tidy_trajectories(settings.record_trajectories, keep=bool(kept))
-            self._replace(RUN, [_pretty(run)])
+            self._tidy(keep=bool(kept) or not (self._root / RUN).exists())
+            self._run = run
+            self.write_run()
             self._episodes = os.open(episodes, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
             self._files.callback(os.close, self._episodes)
             self._size = os.fstat(self._episodes).st_size
+
+    def write_run(self) -> None:
+        """Again, when a task's entry has gained its `stop`."""
+        with self._writing():
+            self._replace(RUN, [_pretty(self._run)])
 
     def append(self, records: list[Record]) -> None:
         """All of them reach the operating system, or none."""
@@ -149,17 +155,15 @@ class RunFolder:
     def close(self) -> None:
         if self._episodes is not None:
             with suppress(OSError):
-                self._tidy_trajectories(wanted=False, keep=True)  # a lost lane leaves drafts
+                self._tidy(keep=True)  # a lost lane leaves drafts
         self._files.close()
 
-    def _tidy_trajectories(self, wanted: bool, keep: bool) -> None:
-        """Those of another experiment must not pass for this one's."""
-        folder = self._root / TRAJECTORIES
-        for pattern in [f"*{DRAFT_SUFFIX}"] if keep else [f"*{DRAFT_SUFFIX}", trajectory_name("*")]:
-            for path in folder.glob(pattern):
-                path.unlink(missing_ok=True)
-        if wanted:
-            folder.mkdir(exist_ok=True)
+    def _tidy(self, keep: bool) -> None:
+        """Another experiment's trajectories and videos must not pass for this one's."""
+        for kind, suffix in SUFFIXES.items():
+            for pattern in [f"*{DRAFT_SUFFIX}", *([] if keep else [f"episode-*{suffix}"])]:
+                for path in (self._root / kind).rglob(pattern):
+                    path.unlink(missing_ok=True)
 
     def _replace(self, name: str, chunks: Iterable[bytes]) -> None:
         draft = self._root / f".{name}.new"

@@ -10,13 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from lanewise.plan.numbers import NumberSet
-from lanewise.results.record import Record, from_line
-from lanewise.results.tally import Tally, summarise
+from lanewise.plan.options import checked
+from lanewise.plan.settings import Settings
+from lanewise.results.record import Record, as_row, from_line
+from lanewise.results.summary import summarise
+from lanewise.results.tally import Tally
 from lanewise_lanes.errors import InputError
 
 FORMAT = 1
 RUN, EPISODES, SUMMARY = "run.json", "episodes.jsonl", "summary.json"
-TRAJECTORIES = "trajectories"
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,14 @@ class Result:
     folder: Path | None
     """The run folder, if there is one."""
 
+    def to_pandas(self) -> Any:
+        """A row for each record. Nested fields are columns such as `fault.code`."""
+        try:
+            import pandas
+        except ModuleNotFoundError:
+            raise InputError("to_pandas needs pandas: pip install pandas") from None
+        return pandas.DataFrame(map(as_row, self.episodes))
+
 
 def load(folder: str | os.PathLike[str]) -> Result:
     """The result stored in a run folder. The run need not have finished."""
@@ -37,20 +47,18 @@ def load(folder: str | os.PathLike[str]) -> Result:
 
 
 def in_plan_order(records: list[Record]) -> list[Record]:
-    return sorted(records, key=lambda record: record.episode)
+    return sorted(records, key=lambda record: (len(record.record_id), record.record_id))
 
 
 def read_summary(folder: Path, on_record: Callable[[Record], None] | None = None) -> dict[str, Any]:
     """The summary, worked out again from the records."""
     run = read_run(folder)
-    tallies = {
-        task["name"]: Tally(task["episodes"], run["on_error"] == "score", task.get("seats", 1))
-        for task in run["tasks"]
-    }
+    tallies = {task["name"]: Tally(task, run["on_error"] == "score") for task in run["tasks"]}
     for record, _ in read_records(folder, run):
-        tallies[record.task].add(record)
-        if on_record is not None:
-            on_record(record)
+        if record.episode < tallies[record.task].wanted:
+            tallies[record.task].add(record)
+            if on_record is not None:
+                on_record(record)
     try:
         stored = _read_json(folder / SUMMARY)
     except InputError:
@@ -74,11 +82,34 @@ def read_run(folder: Path) -> dict[str, Any]:
         and isinstance(tasks, list)
         and tasks
         and all(isinstance(task, dict) for task in tasks)
-        and all(type(seats := task.get("seats", 1)) is int and seats > 0 for task in tasks)
+        and all(map(_is_scorable, tasks))
         and all(isinstance(task.get(key), kind) for task in tasks for key, kind in needed.items())
     ):
         raise InputError(f"{folder / RUN} does not describe a run; restore it from a copy")
     return run
+
+
+def _is_scorable(task: dict[str, Any]) -> bool:
+    seats, stop = task.get("seats", 1), task.get("stop")
+    try:
+        checked(Settings, {name: task.get(name) for name in ("reference", "require")})
+        return (
+            type(seats) is int
+            and seats > 0
+            and (not stop or (stop["at"] > 0 and {"reason", "ci95"} <= stop.keys()))
+        )
+    except (InputError, TypeError, KeyError):
+        return False
+
+
+def task_named(run: dict[str, Any], name: str | None) -> dict[str, Any]:
+    """Without a name, the only one."""
+    tasks = {task["name"]: task for task in run["tasks"]}
+    if name is None and len(tasks) == 1:
+        (name,) = tasks
+    if name not in tasks:
+        raise InputError(f"say which task with --task; this run has {', '.join(tasks):.500}")
+    return tasks[name]  # type: ignore[no-any-return]
 
 
 def read_records(folder: Path, run: dict[str, Any]) -> Iterator[tuple[Record, bytes]]:

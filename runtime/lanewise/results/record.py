@@ -66,6 +66,17 @@ def to_line(record: Record) -> str:
     return _encode(values) + "\n"
 
 
+def as_row(record: Record) -> dict[str, Any]:
+    """With `metrics`, `fault` and `game` spread out, as in `fault.code`."""
+    row = dict(vars(record))
+    nested = {name: row.pop(name) for name in ("metrics", "fault", "game")}
+    nested["fault"] = record.fault and vars(record.fault)
+    return {
+        **row,
+        **{f"{name}.{k}": v for name, part in nested.items() for k, v in (part or {}).items()},
+    }
+
+
 def from_line(line: str) -> Record:
     """Fields of later releases are ignored. Raises ValueError, saying what is wrong."""
     try:
@@ -82,6 +93,7 @@ def from_line(line: str) -> Record:
         record.status != ("done" if record.fault is None else "error")
         or not isinstance(score, (int, float))
         or not (type(record.episode) is type(record.steps) is int and type(record.task) is str)
+        or not (type(record.record_id) is str and type(record.seed) in (int, type(None)))
         or record.success not in (None, True, False)
         or not (record.game is None or record.game in _GAMES)
     ):

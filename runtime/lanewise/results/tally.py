@@ -1,13 +1,13 @@
-"""What a summary needs from a task's records, at 16 bytes each."""
+"""What a summary needs from a task's records, at 17 bytes each."""
 
 from __future__ import annotations
 
 from array import array
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from lanewise.plan.gates import check_gates
 from lanewise.results.record import Fault, Record
 from lanewise.results.statistics import mean_with_interval, wilson_interval
 
@@ -16,18 +16,31 @@ _EPISODES_NAMED = 10
 _RESULTS = {"win": "wins", "draw": "draws", "loss": "losses"}
 
 
+def episodes_wanted(entry: dict[str, Any]) -> int:
+    """Those before the early stop, if there was one."""
+    return int(entry["stop"]["at"] if entry.get("stop") else entry["episodes"])
+
+
 class Tally:
-    def __init__(self, planned: int, score_errors: bool, seats: int = 1) -> None:
-        self.planned = planned
-        self.seats = seats
+    def __init__(self, entry: dict[str, Any], score_errors: bool) -> None:
+        self.entry = entry  # the task's, in run.json
         self.done = self.errors = self.steps = 0
         self.successes = self.measured = 0
         self._score_errors = score_errors
         self._episodes, self._rewards = array("q"), array("d")
+        self._successes = array("b")  # -1 where it is not known
         self._reward_sum = 0.0
         self._digests: set[str | None] = set()
         self._games = {order: dict.fromkeys(_RESULTS.values(), 0) for order in ("first", "second")}
         self._faults: dict[str, dict[str, Any]] = {}
+
+    @property
+    def seats(self) -> int:
+        return int(self.entry.get("seats", 1))
+
+    @property
+    def wanted(self) -> int:
+        return episodes_wanted(self.entry)
 
     def add(self, record: Record) -> None:
         self.steps += record.steps
@@ -50,6 +63,9 @@ class Tally:
         if reward is not None:
             self._episodes.append(record.episode)
             self._rewards.append(reward)
+            self._successes.append(
+                0 if record.fault else -1 if record.success is None else record.success
+            )
             self._reward_sum += reward
 
     @property
@@ -61,12 +77,17 @@ class Tally:
     def has_one_digest(self) -> bool:
         return self.done > 1 and len(self._digests) == 1
 
-    def has_seen(self, fault: Fault) -> bool:
-        return fault.fingerprint in self._faults
+    def in_plan_order(self) -> tuple[Any, Any, Any]:
+        """For each episode that is scored: its seed's number, its reward, and success or NaN."""
+        order = np.argsort(self._episodes)
+        successes = np.array(self._successes, float)[order]
+        successes[successes < 0] = np.nan
+        seeds = np.array(self._episodes)[order] // self.seats
+        return seeds, np.array(self._rewards)[order], successes
 
     def summary(self) -> dict[str, Any]:
-        in_plan_order = np.array(self._rewards)[np.argsort(self._episodes)]
-        seeds = np.sort(self._episodes) // self.seats if self.seats > 1 else None
+        seeds, in_plan_order, _ = self.in_plan_order()
+        seeds = seeds if self.seats > 1 else None
         success = None
         if self.measured:
             measured = self.measured + len(in_plan_order) - self.done
@@ -77,8 +98,8 @@ class Tally:
                 "ci95": wilson_interval(self.successes * samples / measured, samples),
                 "measured": measured,
             }
-        return {
-            "planned": self.planned,
+        summary = {
+            "planned": self.entry["episodes"],
             "done": self.done,
             "errors": self.errors,
             "scored": len(in_plan_order),
@@ -87,6 +108,14 @@ class Tally:
             **({"games": self._games} if self.seats > 1 else {}),
             "faults": sorted(self._faults.values(), key=lambda group: group["episodes"]),
         }
+        if stop := self.entry.get("stop"):
+            summary.update(stopped_at=stop["at"], stopped_by=stop["reason"])
+            summary["success"] = success and {**success, "ci95": stop["ci95"]}
+        if reference := self.entry.get("reference"):
+            summary["reference"] = reference
+        if rules := self.entry.get("require"):
+            summary["gates"] = check_gates(rules, summary)
+        return summary
 
     def _group(self, record: Record, fault: Fault) -> None:
         group = self._faults.setdefault(
@@ -97,29 +126,3 @@ class Tally:
         if group["episodes"][0] == record.episode:
             group.update(code=fault.code, source=fault.source, message=fault.message)
             group.update(seed=record.seed, step=fault.step)
-
-
-@dataclass
-class BatchCount:
-    """Calls to the agent, and the live rows in them."""
-
-    calls: int = 0
-    live_rows: int = 0
-
-    def summary(self, size: int) -> dict[str, Any] | None:
-        if not self.calls:
-            return None
-        return {"size": size, "calls": self.calls, "fill": self.live_rows / (self.calls * size)}
-
-
-def summarise(tallies: dict[str, Tally], how_it_ran: dict[str, Any]) -> dict[str, Any]:
-    """`summary.json`'s content. `how_it_ran` has what records cannot tell."""
-    return {
-        "format": 1,
-        "tasks": {name: tally.summary() for name, tally in tallies.items()},
-        "partial": any(t.done + t.errors < t.planned for t in tallies.values()),
-        "steps": sum(tally.steps for tally in tallies.values()),
-        "seconds": how_it_ran.get("seconds", {"startup": None, "stepping": None}),
-        "batches": how_it_ran.get("batches"),
-        "warnings": how_it_ran.get("warnings", []),
-    }

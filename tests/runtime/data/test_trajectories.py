@@ -82,10 +82,10 @@ async def test_a_trajectory_that_cannot_be_written_stops_the_run_and_blames_nobo
     runtime, tmp_path
 ):
     def make():
-        (tmp_path / "trajectories").rmdir()
+        (tmp_path / "trajectories").touch()
         return envs.Walk()
 
-    with pytest.raises(lanewise.RunError, match="cannot record a trajectory"):
+    with pytest.raises(lanewise.RunError, match="cannot save trajectories"):
         await runtime.evaluate(make, "random", episodes=1, record_trajectories=True, out=tmp_path)
     assert lanewise.load(tmp_path).episodes == []
 

@@ -1,0 +1,35 @@
+"""Let several MuJoCo environments render in one process, with or without a display."""
+
+from __future__ import annotations
+
+import ctypes.util
+import os
+from typing import Any, Callable
+
+
+def prefer_headless_gl() -> None:
+    if not os.environ.keys() & {"MUJOCO_GL", "DISPLAY", "WAYLAND_DISPLAY"}:
+        for backend, library in [("egl", "EGL"), ("osmesa", "OSMesa")]:
+            if ctypes.util.find_library(library):
+                os.environ["MUJOCO_GL"] = backend
+                return
+
+
+def focus(env: Any) -> None:
+    """Each has a GL context of its own, but draws in, and frees from, whichever is current."""
+    renderer = getattr(getattr(env, "unwrapped", env), "mujoco_renderer", None)
+    if (viewer := getattr(renderer, "viewer", None)) is not None:
+        viewer.make_context_current()
+
+
+def focused(env: Any, step: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """`step` itself, unless the environment is one that renders with MuJoCo."""
+    bare = getattr(env, "unwrapped", env)
+    if not (hasattr(bare, "mujoco_renderer") and getattr(bare, "render_mode", None)):
+        return step
+
+    def step_in_focus(action: Any) -> Any:
+        focus(env)
+        return step(action)
+
+    return step_in_focus

@@ -1,0 +1,112 @@
+"""The commands that read run folders: `show`, `compare`, `report` and `export`."""
+
+from __future__ import annotations
+
+import json
+import sys
+from pathlib import Path
+
+import click
+
+from lanewise.cli import terminal
+from lanewise.cli.flags import folder_argument, json_flag, junit_flag, task_flag
+from lanewise.cli.tables import print_comparison, print_summary
+from lanewise.data.export import export as export_dataset
+from lanewise.results import comparison, formats
+from lanewise.results.reading import load, read_summary
+from lanewise.results.report.page import render_report
+
+
+@click.command()
+@folder_argument
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["csv", "markdown", "json"]),
+    help="Every record as CSV, or the summary as Markdown or JSON.",
+)
+@json_flag
+def show(folder: Path, form: str | None, as_json: bool) -> None:
+    """Print the summary of a run folder, finished or not."""
+    with terminal.command() as results:
+        if form == "csv":
+            return formats.write_csv(load(folder).episodes, results)
+        summary = read_summary(folder)
+        for warning in summary["warnings"]:
+            terminal.say(warning)
+        if as_json or form:
+            text = (
+                formats.markdown(summary) if form == "markdown" else json.dumps(summary, indent=2)
+            )
+            print(text, file=results)
+        else:
+            print_summary(summary, results)
+
+
+@click.command()
+@click.argument("baseline", metavar="A")
+@click.argument("others", metavar="B...", nargs=-1, required=True)
+@click.option(
+    "--metric",
+    type=click.Choice(comparison.METRICS),
+    help="What decides. [default: success where it is reported]",
+)
+@click.option(
+    "--fail-if-worse", is_flag=True, help="Exit with 3 if a B is shown to be worse on a task."
+)
+@junit_flag
+@json_flag
+def compare(
+    baseline: str,
+    others: tuple[str, ...],
+    metric: str | None,
+    fail_if_worse: bool,
+    junit: Path | None,
+    as_json: bool,
+) -> None:
+    """Say whether each B is better than A.
+
+    Each is a run folder, or a folder or quoted pattern of one method's training seeds.
+    """
+    with terminal.command() as results:
+        found = [comparison.compare(baseline, other, metric=metric).summary for other in others]
+        if as_json:
+            print(json.dumps({"comparisons": found}, indent=2), file=results)
+        for place, compared in enumerate(() if as_json else found):
+            results.write("\n" * bool(place))
+            print_comparison(compared, results)
+        if junit is not None:
+            formats.write_junit(
+                [c for each in found for c in formats.comparison_cases(each)], junit
+            )
+        if fail_if_worse and any(each["verdict"] in ("worse", "mixed") for each in found):
+            sys.exit(terminal.CHECK_FAILED)
+
+
+@click.command()
+@click.argument("folders", metavar="DIR...", nargs=-1, required=True)
+@click.option(
+    "--out",
+    metavar="FILE",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="[default: report.html, in DIR if there is one only]",
+)
+def report(folders: tuple[str, ...], out: Path | None) -> None:
+    """Write one HTML page about some runs. The others are compared with the first."""
+    with terminal.command() as results:
+        inside = len(folders) == 1 and Path(folders[0]).is_dir()
+        out = out or Path(folders[0] if inside else "", "report.html")
+        formats.write_file(out, render_report(folders, out))
+        print(out, file=results)
+
+
+@click.command()
+@folder_argument
+@task_flag
+@click.option("--name", metavar="ID", help="The dataset's id. [default: lanewise/DIR-v0]")
+def export(folder: Path, task: str | None, name: str | None) -> None:
+    """Write a run's trajectories as a Minari dataset."""
+    with terminal.command() as results:
+        name, path, count = export_dataset(folder, task, name)
+        print(f"Wrote {count:,} episodes to {path}.", file=results)
+        print(f"Load it with minari.load_dataset({name!r}).", file=results)

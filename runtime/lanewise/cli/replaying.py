@@ -1,0 +1,118 @@
+"""The commands that play stored episodes again: `replay` and `verify`."""
+
+from __future__ import annotations
+
+import os
+import sys
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+
+from lanewise.checking import StoredRun, same_outcome
+from lanewise.cli import terminal
+from lanewise.cli.flags import flags_of, folder_argument, task_flag
+from lanewise.driver.ledger import describe_fault
+from lanewise.plan.settings import Settings
+from lanewise.pool.replaying import play_replay
+from lanewise.pool.replays import holds_replays
+from lanewise.results.reading import read_summary
+from lanewise.results.record import Record
+from lanewise.results.wording import printable
+from lanewise.runtime import block_on
+from lanewise_lanes.errors import InputError
+
+
+@click.command()
+@folder_argument
+@task_flag
+@click.option("--episode", required=True, type=int, metavar="K", help="Its number, from 0.")
+@click.option("--video", is_flag=True, help="Film it, into the run folder.")
+@flags_of(Settings, only=("key", "server_key", "agent_timeout"))
+def replay(folder: Path, task: str | None, episode: int, video: bool, **options: Any) -> None:
+    """Play one episode again in this process, where a debugger works.
+
+    DIR is a run folder, or a pool's folder of replays.
+    """
+    with terminal.command() as results:
+        stored: Record | None
+        if holds_replays(folder):
+            if video:
+                raise InputError("--video needs a run folder; a pool's replays cannot be filmed")
+            stored, played = play_replay(folder, episode, terminal.use_threads)
+        else:
+            stored_run = _open(folder, task, options)
+            stored = stored_run.record(episode)
+            played = block_on(partial(stored_run.replay, episode, video))
+            if video and stored_run.video(episode).exists():
+                terminal.say(f"the video is {stored_run.video(episode)}")
+        if played is None:
+            assert stored is not None
+            print(
+                f"Episode {episode} outlasts its actions. It was: {_outcome(stored)}", file=results
+            )
+            sys.exit(terminal.CHECK_FAILED)
+        if played.fault:
+            terminal.say(describe_fault(played, played.fault))
+        print(f"Episode {episode} (seed {played.seed}): {_outcome(played)}", file=results)
+        if stored is None:
+            print("The run has no record of it to compare with.", file=results)
+        elif same_outcome(stored, played):
+            print(f"The {'fault' if played.fault else 'digest'} matches the record.", file=results)
+        else:
+            print(f"This differs from the record: {_outcome(stored)}", file=results)
+            sys.exit(terminal.CHECK_FAILED)
+        sys.exit(terminal.SOME_ERRORS if played.fault else 0)
+
+
+@click.command()
+@folder_argument
+@task_flag
+@click.option(
+    "--sample",
+    default=8,
+    type=click.IntRange(1, 10**6),
+    metavar="N",
+    help="Episodes to play again.",
+)
+@flags_of(Settings, only=("key", "server_key", "agent_timeout", "step_timeout"))
+def verify(folder: Path, task: str | None, sample: int, **options: Any) -> None:
+    """Play some episodes again, alone and in new environments, and explain any difference."""
+    with terminal.command() as results:
+        done = [name for name, own in read_summary(folder)["tasks"].items() if own["done"]]
+        names: list[Any] = done if task is None and done else [task]
+        here, status = Path.cwd(), 0
+        for name in names:
+            os.chdir(here)  # which the run before has left
+            verdict = block_on(partial(_open(folder, name, options).verify, sample))
+            results.write(f"{printable(name)}: " if len(names) > 1 else "")
+            if verdict.finding is None:
+                print(
+                    f"All {verdict.played} episodes played again match their records.", file=results
+                )
+                continue
+            episodes = ", ".join(str(record.episode) for record in verdict.mismatched)
+            print(
+                f"{len(verdict.mismatched)} of {verdict.played} episodes played again differ from "
+                f"their records ({episodes}).\nFinding: {verdict.finding}",
+                file=results,
+            )
+            status = terminal.CHECK_FAILED
+        sys.exit(status)
+
+
+def _open(folder: Path, task: str | None, options: dict[str, Any]) -> StoredRun:
+    stored_run = StoredRun(folder, task, options)
+    terminal.use_threads(stored_run.threads)
+    for change in stored_run.changes():
+        terminal.say(f"since the run, {change}")
+    return stored_run
+
+
+def _outcome(record: Record) -> str:
+    if record.fault:
+        return (
+            f"{record.fault.code} at step {record.steps}, fingerprint {record.fault.fingerprint}."
+        )
+    return f"total reward {record.total_reward} in {record.steps} steps, digest {record.digest}."

@@ -1,0 +1,181 @@
+"""`lanewise run`."""
+
+from __future__ import annotations
+
+import json
+import os
+import shlex
+import sys
+from pathlib import Path
+from typing import Any, TextIO
+
+import click
+
+from lanewise.cli import terminal
+from lanewise.cli.flags import flags_of, json_flag, junit_flag
+from lanewise.cli.progress import progress
+from lanewise.cli.tables import print_summary, print_table
+from lanewise.driver.ledger import Ledger
+from lanewise.driver.run import Run
+from lanewise.plan.identity import short_name
+from lanewise.plan.settings import Settings
+from lanewise.plan.suite import is_suite, make_tasks
+from lanewise.plan.sweep import sweep_of
+from lanewise.plan.task import Task
+from lanewise.results import formats, wording
+from lanewise.results.folder import new_folder
+from lanewise.runtime import Runtime, block_on
+from lanewise_lanes.errors import InputError, LanewiseError
+
+
+@click.command()
+@click.argument("suite", required=False, metavar="[SUITE.toml]")
+@click.option(
+    "--env",
+    metavar="ENV",
+    help="A Gymnasium id, module:EnvId, module:factory, file.py:factory, weiss:[DECK], "
+    "envpool:ID or pettingzoo:MODULE.",
+)
+@click.option(
+    "--agent",
+    "agents",
+    multiple=True,
+    metavar="AGENT",
+    help="random, first-legal, module:name, file.py:name, a .zip or .onnx checkpoint, or a "
+    "server's address. Several addresses are replicas; other agents, or a pattern, are a sweep.",
+)
+@click.option("--task", multiple=True, metavar="GLOB", help="Play only these tasks of the suite.")
+@click.option("--dry-run", is_flag=True, help="Print the plan, and play nothing.")
+@flags_of(Settings)
+@junit_flag
+@json_flag
+def run(
+    suite: str | None,
+    env: str | None,
+    agents: tuple[str, ...],
+    dry_run: bool,
+    junit: Path | None,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Score an agent on an environment or a suite, and write a run folder."""
+    with terminal.command() as results:
+        if (suite is None) == (env is None) or (suite and not is_suite(suite)):
+            raise InputError(
+                "give either a suite's .toml file or --env; quote a pattern for --agent, so that "
+                "the shell does not expand it"
+            )
+        source, sweep = str(suite or env), sweep_of(agents)
+        name = Path(source).stem if is_suite(source) else short_name(source)
+        players: dict[str, Any] = sweep or {
+            "": agents if len(agents) > 1 else next(iter(agents), None)
+        }
+        plans = {key: make_tasks(source, agent, options) for key, agent in players.items()}
+        if dry_run:
+            return _print_plan([task for tasks in plans.values() for task in tasks], results)
+        settings = next(iter(plans.values()))[0].settings
+        terminal.use_threads(settings.threads)
+        out = Path(settings.out or new_folder(name)) if sweep else None
+        for key in sweep:
+            plans[key] = make_tasks(
+                source, sweep[key], {**options, "out": os.path.join(out or "", key)}
+            )
+        ledgers: dict[str, Ledger] = {}
+        status = _play(name, plans, ledgers, bool(sweep))
+        summaries = {key: ledger.summary for key, ledger in ledgers.items() if ledger.summary}
+        if summaries:
+            _print(summaries, bool(sweep), as_json, results)
+            out = out or ledgers[""].path
+            terminal.say(f"the run folder{'s are in' if sweep else ' is'} {out}")
+            if len(summaries) < len(plans) or any(each["partial"] for each in summaries.values()):
+                terminal.say(f"to resume, run: {_resume_command(None if settings.out else out)}")
+            if junit is not None:
+                cases = [
+                    c
+                    for key, each in summaries.items()
+                    for c in formats.run_cases(each, key and f"{key}: ")
+                ]
+                formats.write_junit(cases, junit)
+        sys.exit(max([status, *map(_status_of, summaries.values())]))
+
+
+def _play(
+    name: str, plans: dict[str, list[Task]], ledgers: dict[str, Ledger], is_sweep: bool
+) -> int:
+    """One after another, on the same lanes. A sweep goes on past a checkpoint that is bad input."""
+    statuses = [0]
+
+    async def play_all() -> None:
+        async with Runtime(next(iter(plans.values()))[0].settings.lanes) as runtime:
+            for key, tasks in plans.items():
+                ledgers[key] = Ledger(tasks, new_name=name)
+                try:
+                    await runtime._run(Run(ledgers[key]))
+                except InputError as error:
+                    if not is_sweep:
+                        raise
+                    statuses.append(terminal.status_of(InputError(f"{key}: {error}")))
+
+    def current() -> tuple[str, Ledger] | None:
+        return next(
+            ((key or name, ledger) for key, ledger in reversed(ledgers.copy().items())), None
+        )
+
+    try:
+        with progress(current) as tick:
+            block_on(play_all, tick)
+    except InputError:
+        raise
+    except (LanewiseError, terminal.Interrupted) as error:
+        statuses.append(terminal.status_of(error))
+    return max(statuses)
+
+
+def _status_of(summary: dict[str, Any]) -> int:
+    tasks = summary["tasks"].values()
+    if not all(gate["passed"] for task in tasks for gate in task.get("gates", ())):
+        return terminal.CHECK_FAILED
+    return terminal.SOME_ERRORS if any(task["errors"] for task in tasks) else 0
+
+
+def _print(summaries: dict[str, Any], is_sweep: bool, as_json: bool, results: TextIO) -> None:
+    if is_sweep:
+        rows, order = wording.ranking(summaries)
+        summaries = {key: summaries[key] for key in order}
+    if as_json:
+        print(json.dumps(summaries if is_sweep else summaries[""], indent=2), file=results)
+    elif is_sweep:
+        print_table(
+            rows,
+            ["The best of many is flattered by luck; confirm it with another --seed."],
+            results,
+        )
+    else:
+        print_summary(summaries[""], results)
+    results.flush()
+
+
+def _print_plan(tasks: list[Task], results: TextIO) -> None:
+    rows = [["Task", "Environment", "Agent", "Episodes", "First seeds", "Step limit"]]
+    for task in tasks:
+        settings, agent = task.settings, task.player.agent
+        count = settings.episode_count
+        seeds = ", ".join(str(settings.seed_of(episode)) for episode in range(min(count, 3)))
+        texts = task.name, task.env, agent if isinstance(agent, str) else " ".join(agent)
+        rows.append(
+            [
+                *map(wording.printable, texts),
+                f"{count:,}",
+                seeds,
+                str(settings.max_steps or "its own"),
+            ]
+        )
+    total = sum(task.settings.episode_count for task in tasks)
+    print_table(
+        rows, [f"{total:,} episodes in all. A game plays each seed from every seat."], results
+    )
+
+
+def _resume_command(out: Path | None) -> str:
+    arguments = [each for each in sys.argv[1:] if each != "--overwrite"]
+    return shlex.join(["lanewise", *arguments, *(["--out", str(out)] if out else [])])

@@ -1,0 +1,188 @@
+"""Read a suite file: several tasks, with defaults above them."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from lanewise.plan.identity import is_address, short_name
+from lanewise.plan.options import checked, options_of
+from lanewise.plan.settings import Settings
+from lanewise.plan.task import Task, make_task
+from lanewise_lanes.agents.loading import is_checkpoint
+from lanewise_lanes.errors import InputError, suggest
+from lanewise_lanes.slices.loading import split_scheme
+from lanewise_lanes.wire.codec import NESTING
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+MOST_BYTES = 16 << 20
+_SETTINGS = {field.name for field in options_of(Settings)}
+_OF_THE_WHOLE_RUN = {"out", "overwrite", "resume", "lanes", "in_process", "on_error", "threads"}
+_CODE = ("env", "agent", "opponent", "adapter", "reset", "wrapper")
+_PATHS = ("out", "against", "key", "server_key")
+
+
+def is_suite(env: Any) -> bool:
+    return isinstance(env, (str, os.PathLike)) and os.fspath(env).lower().endswith(".toml")
+
+
+def make_tasks(env: Any, agent: Any, given: Mapping[str, Any]) -> list[Task]:
+    """The one task of `env`, or those of the suite that it names. `given` overrides a suite."""
+    given = {name: value for name, value in given.items() if not _is_unset(value)}
+    patterns = given.pop("task", ())
+    if is_suite(env):
+        return _read_suite(
+            Path(env), agent, given, [patterns] if isinstance(patterns, str) else patterns
+        )
+    if patterns:
+        raise InputError("--task picks among a suite's tasks; give a suite, or leave it out")
+    if agent is None:
+        raise InputError("no agent is given; give --agent")
+    return [make_task(env, agent, given)]
+
+
+def _is_unset(value: Any) -> bool:
+    return value is None or (isinstance(value, tuple) and not value)
+
+
+def _read_suite(
+    path: Path, agent: Any, given: dict[str, Any], patterns: Sequence[str]
+) -> list[Task]:
+    checked(Settings, given)
+    defaults = _load(path)
+    tables = defaults.pop("task", None)
+    with _in(f"{path}"):
+        _check_keys(defaults, {"agent", "task", *_SETTINGS})
+        if not (isinstance(tables, list) and tables and all(isinstance(t, dict) for t in tables)):
+            raise InputError("it has no tasks; start each with a line [[task]]")
+        defaults = _beside(path, defaults)
+    named: dict[str, dict[str, Any]] = {}
+    for place, table in enumerate(tables, 1):
+        name = table.get("name", short_name(table["env"]) if "env" in table else None)
+        with _in(f"{path}, task {place}" + (f" ({name!r})" if name else "")):
+            for key in table.keys() & _OF_THE_WHOLE_RUN:
+                raise InputError(f"{key} holds for the whole run; move it above the first [[task]]")
+            _check_keys(table, {"name", "env", "agent", *_SETTINGS} - _OF_THE_WHOLE_RUN)
+            if not (isinstance(table.get("env"), str) and isinstance(name, str) and name):
+                raise InputError('it needs an env, as in env = "CartPole-v1", and any name is text')
+            if name in named:
+                raise InputError("an earlier task has this name; give each a name of its own")
+            named[name] = _beside(path, {key: table[key] for key in table.keys() - {"name"}})
+    for pattern in patterns:
+        if not any(_matches(name, pattern) for name in named):
+            raise InputError(
+                f"no task of {path} matches {pattern!r}; it has {', '.join(named):.500}"
+            )
+    tasks = []
+    for place, (name, table) in enumerate(named.items()):
+        if not patterns or any(_matches(name, pattern) for pattern in patterns):
+            with _in(f"{path}, task {place + 1} ({name!r})"):
+                values = _merged(defaults, table, given)
+                own_agent = values.pop("agent", None)
+                if agent is None and own_agent is None:
+                    raise InputError("it has no agent; give one there, or with --agent")
+                task = make_task(values.pop("env"), own_agent if agent is None else agent, values)
+                tasks.append(replace(task, name=name, place=(place, len(named))))
+    return tasks
+
+
+def _matches(name: str, pattern: str) -> bool:
+    return name == pattern or fnmatchcase(name, pattern)
+
+
+def _load(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MOST_BYTES + 1)
+        if len(content) > MOST_BYTES:
+            raise InputError(f"{path} is larger than a suite may be, {MOST_BYTES >> 20} MiB")
+        suite = tomllib.loads(content.decode("utf-8-sig"))
+        level: list[Any] = [suite]
+        for _ in range(NESTING):
+            nested = [each.values() if isinstance(each, dict) else each for each in level]
+            level = [item for each in nested for item in each if isinstance(item, (dict, list))]
+        if not level:
+            return suite
+    except OSError as error:
+        raise InputError(f"cannot read the suite {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text; save it as that") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}") from None
+    except RecursionError:
+        pass
+    raise InputError(f"{path} nests deeper than a suite may, {NESTING} levels")
+
+
+def _check_keys(table: dict[str, Any], valid: set[str]) -> None:
+    for key in table:
+        if key not in valid:
+            hint = suggest(key, valid) or " Keys are named as the flags are, as in max_steps."
+            raise InputError(f"there is no key {key!r}.{hint}")
+
+
+def _merged(*levels: dict[str, Any]) -> dict[str, Any]:
+    """A later level wins. Arguments merge by name, and one way to give seeds ends the other."""
+    values: dict[str, Any] = {}
+    for level in levels:
+        if "seeds" in level:
+            values = {key: values[key] for key in values.keys() - {"seed", "episodes"}}
+        elif level.keys() & {"seed", "episodes"}:
+            values.pop("seeds", None)
+        for key, value in level.items():
+            both = (
+                key.endswith("_arg")
+                and isinstance(value, dict)
+                and isinstance(values.get(key), dict)
+            )
+            values[key] = {**values[key], **value} if both else value
+    return values
+
+
+def _beside(path: Path, table: dict[str, Any]) -> dict[str, Any]:
+    """With its paths taken as relative to the suite."""
+
+    def file(name: Any) -> Any:
+        return (
+            os.path.join(path.parent, os.path.expanduser(name)) if isinstance(name, str) else name
+        )
+
+    def code(name: Any) -> Any:
+        if isinstance(name, list):
+            return list(map(code, name))
+        if not isinstance(name, str) or is_address(name):
+            return name
+        scheme, rest = split_scheme(name)
+        if scheme:
+            return f"{scheme}:{file(rest) if rest.endswith('.json') else code(rest)}"
+        return file(name) if is_checkpoint(name) or ".py:" in f"{name}:" else name
+
+    def argument(value: Any) -> Any:
+        names_a_file = isinstance(value, str) and "." in value and os.path.isfile(file(value))
+        return file(value) if names_a_file else value
+
+    moved = dict(table)
+    for key, value in table.items():
+        if key in _CODE or key in _PATHS:
+            moved[key] = code(value) if key in _CODE else file(value)
+        elif key.endswith("_arg") and isinstance(value, dict):
+            moved[key] = {name: argument(each) for name, each in value.items()}
+    return moved
+
+
+@contextmanager
+def _in(where: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from None

@@ -1,0 +1,103 @@
+"""Results for other programs: CSV, Markdown and JUnit XML. Users' text stays text in each."""
+
+from __future__ import annotations
+
+import csv
+import json
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import Any, TextIO
+from xml.etree import ElementTree
+
+from lanewise.results import wording
+from lanewise.results.record import Record, as_row
+from lanewise_lanes.errors import InputError
+
+# A test's group, its name, and how it went wrong if it did: failure or error, and a message.
+Case = tuple[str, str, tuple[str, str] | None]
+
+
+def write_csv(records: Sequence[Record], file: TextIO) -> None:
+    names = {
+        each.name: None for each in fields(Record) if each.name not in ("metrics", "fault", "game")
+    }
+    for record in records:
+        names.update(dict.fromkeys(as_row(record)))
+    writer = csv.DictWriter(file, names, lineterminator="\n")
+    writer.writeheader()
+    writer.writerows({name: _cell(v) for name, v in as_row(record).items()} for record in records)
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, (list, dict)):
+        return json.dumps(value)
+    if not isinstance(value, str):
+        return value
+    text = value.replace("\0", " ").replace("\r", " ")
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text  # not a formula
+
+
+def markdown(summary: dict[str, Any]) -> str:
+    headings, *rows = wording.score_rows(summary)
+    table = [headings, ["---", *["---:"] * (len(headings) - 1)]]
+    table += [[_escaped(name), *figures] for name, *figures in rows]
+    lines = [*(f"| {' | '.join(row)} |" for row in table), ""] if rows else []
+    return "\n".join(
+        [*lines, *(f"- {_escaped(line.strip())}" for line in wording.remarks(summary))]
+    ).strip()
+
+
+def _escaped(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|&~$]|^[#+-]", r"\\\g<0>", text)
+
+
+def run_cases(summary: dict[str, Any], prefix: str = "") -> Iterable[Case]:
+    for name, task in summary["tasks"].items():
+        missing = task.get("stopped_at", task["planned"]) - task["done"] - task["errors"]
+        problems = [
+            *map(wording.fault_line, task["faults"]),
+            *[f"{missing:,} are missing."] * bool(missing),
+        ]
+        yield prefix + name, "episodes", ("error", " ".join(problems)) if problems else None
+        for gate in task.get("gates", ()):
+            yield (
+                prefix + name,
+                gate["rule"],
+                None if gate["passed"] else ("failure", wording.gate_line(gate)),
+            )
+
+
+def comparison_cases(compared: dict[str, Any]) -> Iterable[Case]:
+    for name, part in compared.get("tasks", {"all tasks": compared}).items():
+        failure = ("failure", compared["sentence"]) if part["verdict"] == "worse" else None
+        yield name, f"{compared['b']} is no worse than {compared['a']}", failure
+
+
+def write_junit(cases: Sequence[Case], path: Path) -> None:
+    kinds = [problem[0] for _, _, problem in cases if problem]
+    counts = {
+        "tests": len(cases),
+        "failures": kinds.count("failure"),
+        "errors": kinds.count("error"),
+    }
+    root = ElementTree.Element("testsuites")
+    suite = ElementTree.SubElement(
+        root, "testsuite", {k: str(v) for k, v in counts.items()}, name="lanewise"
+    )
+    for group, name, problem in cases:
+        case = ElementTree.SubElement(
+            suite, "testcase", classname=wording.printable(group), name=wording.printable(name)
+        )
+        if problem:
+            ElementTree.SubElement(case, problem[0], message=wording.printable(problem[1]))
+    write_file(path, ElementTree.tostring(root, "unicode", xml_declaration=True))
+
+
+def write_file(path: Path, text: str) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, "utf-8", "backslashreplace")
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}; give another path") from None

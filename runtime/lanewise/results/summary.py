@@ -1,0 +1,68 @@
+"""The content of `summary.json`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from lanewise.results.bootstrap import mean_across_tasks
+from lanewise.results.tally import Tally
+
+
+@dataclass
+class BatchCount:
+    """Calls to the agent, and the live rows in them."""
+
+    calls: int = 0
+    live_rows: int = 0
+    rows: int = 0
+    sizes: set[int] = field(default_factory=set)
+
+    def add(self, calls: int, live_rows: int, size: int) -> None:
+        self.calls += calls
+        self.live_rows += live_rows
+        self.rows += calls * size
+        self.sizes.add(size)
+
+    def summary(self) -> dict[str, Any] | None:
+        if not self.calls:
+            return None
+        return {"size": max(self.sizes), "calls": self.calls, "fill": self.live_rows / self.rows}
+
+
+def summarise(tallies: dict[str, Tally], how_it_ran: dict[str, Any]) -> dict[str, Any]:
+    """`how_it_ran` has what records cannot tell."""
+    tasks = {name: tally.summary() for name, tally in tallies.items()}
+    return {
+        "format": 1,
+        "tasks": tasks,
+        **({"overall": _overall(list(tallies.values()))} if len(tasks) > 1 else {}),
+        "partial": any(t.done + t.errors < t.wanted for t in tallies.values()),
+        "steps": sum(tally.steps for tally in tallies.values()),
+        "seconds": how_it_ran.get("seconds", {"startup": None, "stepping": None}),
+        "batches": how_it_ran.get("batches"),
+        "warnings": how_it_ran.get("warnings", []),
+    }
+
+
+def normalised(score: Any, reference: list[float] | None) -> Any:
+    return score if reference is None else (score - reference[0]) / (reference[1] - reference[0])
+
+
+def _overall(tallies: list[Tally]) -> dict[str, Any]:
+    """Each task weighs the same. With one unscored there is no mean, as it would be of others."""
+    references = [tally.entry.get("reference") for tally in tallies]
+    is_normalised = all(references)
+    rewards, successes = [], []
+    for tally, reference in zip(tallies, references, strict=True):
+        seeds, own_rewards, own_successes = tally.in_plan_order()
+        rewards.append((seeds, normalised(own_rewards, reference if is_normalised else None)))
+        known = ~np.isnan(own_successes) & bool(tally.measured)
+        successes.append((seeds[known], own_successes[known]))
+    return {
+        "normalised": is_normalised,
+        "total_reward": mean_across_tasks(rewards),
+        "success": mean_across_tasks(successes),
+    }

@@ -1,0 +1,140 @@
+import json
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import lanewise
+from benchmarks import statistics as simulated
+from lanewise.results import bootstrap, differences
+from tests.kit.coins import Coin, Skilled, luck
+from tests.kit.needs import needs
+
+RNG = np.random.default_rng(0)
+REWARDS = RNG.normal(size=(2, 30)).round(1) + np.array([[0], [0.4]])
+SUCCESSES = (RNG.random((2, 40)) < [[0.5], [0.8]]) * 1.0
+
+
+def test_reward_tests_match_scipy():
+    a, b = REWARDS
+    for ours, theirs in [
+        (differences.paired(a, b, False), stats.ttest_rel(b, a)),
+        (differences.unpaired(a, b[:20], False), stats.ttest_ind(b[:20], a, equal_var=False)),
+    ]:
+        assert [ours["p"], *ours["ci95"]] == pytest.approx(
+            [theirs.pvalue, *theirs.confidence_interval()]
+        )
+    assert differences.probability_of_improvement(a, b) == pytest.approx(
+        stats.mannwhitneyu(b, a).statistic / 900
+    )
+
+
+def test_the_mean_across_tasks_matches_scipys_bootstrap():
+    ours = bootstrap.mean_across_tasks([(np.arange(30), each) for each in REWARDS])
+    theirs = stats.bootstrap(
+        REWARDS,
+        lambda a, b, axis: (a.mean(axis) + b.mean(axis)) / 2,
+        method="percentile",
+        random_state=1,
+    )
+    assert ours["ci95"] == pytest.approx(theirs.confidence_interval, abs=0.015)
+
+
+@needs("statsmodels")
+def test_success_tests_and_holm_match_statsmodels():
+    from statsmodels.stats import contingency_tables, multitest, proportion
+
+    a, b = SUCCESSES
+    table = [[np.sum((a == i) & (b == j)) for j in (0, 1)] for i in (0, 1)]
+    assert differences.paired(a, b, True)["p"] == pytest.approx(
+        contingency_tables.mcnemar(table, exact=True).pvalue
+    )
+    expected = proportion.confint_proportions_2indep(b.sum(), 40, a.sum(), 40, method="newcomb")
+    assert differences.unpaired(a, b, True)["ci95"] == pytest.approx(expected)
+    values = [0.04, 0.001, 0.5, 0.03, 0.012]
+    assert differences.holm(values) == pytest.approx(
+        multitest.multipletests(values, method="holm")[1]
+    )
+
+
+@needs("rliable")
+@pytest.mark.filterwarnings("ignore")
+def test_the_interquartile_mean_matches_rliable():
+    from rliable import library, metrics
+
+    a, b = REWARDS.reshape(2, 6, 5)
+    np.random.seed(0)  # noqa: NPY002
+    point, interval = library.get_interval_estimates(
+        {"a": a}, lambda x: np.array([metrics.aggregate_iqm(x)]), reps=4000
+    )
+    assert bootstrap.interquartile_mean(a) == pytest.approx(point["a"][0])
+    draws = bootstrap.resampled_interquartile_means(a, np.random.default_rng(0))
+    assert bootstrap.interval(draws) == pytest.approx(interval["a"].ravel(), abs=0.03)
+    chance = np.mean(list(map(differences.probability_of_improvement, a.T, b.T)))
+    assert chance == pytest.approx(metrics.probability_of_improvement(b, a))
+
+
+@pytest.mark.parametrize("name", simulated.SOUND)
+def test_intervals_cover_as_they_claim(name):
+    assert simulated.coverage(*simulated.SOUND[name], trials=700) >= 0.93
+
+
+async def test_nine_of_ten_against_eight_is_not_shown(runtime):
+    lucks = sorted(map(luck, range(10)))
+    eight, nine = [
+        await runtime.evaluate(Coin, Skilled(lucks[n] - 1e-9), seeds="0-9") for n in (8, 9)
+    ]
+    assert nine.summary["tasks"]["Coin"]["success"]["ci95"] == pytest.approx(
+        [0.596, 0.982], abs=5e-4
+    )
+    compared = lanewise.compare(eight, nine)
+    assert (compared.verdict, "more episodes" in compared.sentence) == ("not shown", True)
+    # One pair in ten differs: (1.96 + 0.84)^2 * 0.1 / 0.1^2 pairs, less the ten that there are.
+    assert compared.summary["more_episodes"] == 69
+    assert luck(compared.summary["tasks"]["Coin"]["changed_most"][0]["seed"]) == lucks[8]
+    assert "equal" in lanewise.compare(nine, nine).sentence
+
+
+async def test_compare_from_the_command_line(runtime, cli):
+    for name, skill, settings in [
+        ("old", 0.8, {}),
+        ("new", 0.4, {"env_arg": {"bad": 0}}),
+        ("other", 0.4, {"seed": 1}),
+    ]:
+        await runtime.evaluate(Coin, Skilled(skill), out=cli.folder / name, **settings)
+    printed = cli("compare old new other --fail-if-worse --junit j.xml", 3).stdout
+    for words in [
+        "1 errors and 0 missing",
+        "1 episodes have no partner",
+        "compared unpaired",
+        "env_arg differ",
+    ]:
+        assert words in printed
+    assert printed.endswith("other is worse than old on Coin.\n")
+    assert len(ElementTree.parse(cli.folder / "j.xml").findall(".//failure")) == 2
+    (compared,) = json.loads(cli("compare new old --fail-if-worse --json").stdout)["comparisons"]
+    assert (compared["verdict"], compared["tasks"]["Coin"]["episodes"]) == ("better", [99, 99])
+
+
+async def test_methods_are_compared_by_run_and_never_by_episode(runtime, tmp_path):
+    rates = {}
+    for method, skills in {
+        "a": [0.1, 0.2, 0.3, 0.9],
+        "b": [0.15, 0.25, 0.35, 0.6],
+        "c": [0.9, 0.95, 1, 1],
+    }.items():
+        results = [
+            await runtime.evaluate(Coin, Skilled(s), out=tmp_path / method / str(n))
+            for n, s in enumerate(skills)
+        ]
+        rates[method] = [each.summary["tasks"]["Coin"]["success"]["rate"] for each in results]
+    compared = lanewise.compare(tmp_path / "a", f"{tmp_path}/b/*")
+    assert compared.summary["methods"]["a"]["iqm"] == pytest.approx(
+        stats.trim_mean(rates["a"], 0.25)
+    )
+    assert (compared.verdict, lanewise.compare(tmp_path / "b", results).verdict) == (
+        "not shown",
+        "better",
+    )
+    assert "at least 3" in lanewise.compare(tmp_path / "b", results[:2]).sentence
