@@ -1,5 +1,6 @@
 """How often intervals hold the truth, and what early stopping risks and saves, in simulation."""
 
+import itertools
 from types import SimpleNamespace
 
 import numpy as np
@@ -90,14 +91,21 @@ def stops(a, b, planned, trials):
     return found
 
 
+def size_for_power(a, b, power):
+    """The fewest independent pairs, in tens, with which `compare` shows the gap this often."""
+    for size in itertools.count(10, 10):
+        trials = (np.random.default_rng(0).random((2000, 2, size)) < [[a], [b]]) * 1.0
+        if np.mean([differences.paired(*each, True)["p"] <= 0.05 for each in trials]) >= power:
+            return size
+
+
 if __name__ == "__main__":
     print("| 95% interval | Covers |\n|---|---|")
     for name, (truth, experiment) in {**SOUND, **OTHERS}.items():
         print(f"| {name} | {coverage(truth, experiment, 2000):.1%} |", flush=True)
-    print(
-        f"False alarms at 70% and 70%: {np.mean([bool(each) for each in stops(0.7, 0.7, 1000, 2000)]):.1%}"
-    )
+    alarms = np.mean([bool(stop) for stop in stops(0.7, 0.7, 1000, 2000)])
+    print(f"False alarms at 70% and 70%: {alarms:.1%}")
     lengths = [stop["at"] if stop else 1000 for stop in stops(0.7, 0.9, 1000, 2000)]
-    print(
-        f"70% and 90%: the median stop is at {np.median(lengths):.0f} of 1,000; 9 in 10 by {np.percentile(lengths, 90):.0f}"
-    )
+    median, most = np.percentile(lengths, [50, 90])
+    print(f"70% and 90%: the median stop is at {median:.0f} of 1,000; 9 in 10 by {most:.0f}")
+    print(f"A McNemar test of fixed size needs {size_for_power(0.7, 0.9, 0.9)} to show 9 in 10")

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from types import FrameType
 
 from lanewise_lanes.errors import InputError
+from lanewise_lanes.rendering import advice
 from lanewise_lanes.wire.messages import Blame, Broken, Cause
 
 MESSAGE_CHARACTERS = 2_000
@@ -65,7 +66,8 @@ def cause_of(error: BaseException, code: str, source: str) -> Cause:
     origin = type(error).__name__ + "".join(
         f" {os.path.basename(frame.filename)} {frame.name} {frame.lineno}" for frame in frames[-1:]
     )
-    return cause(code, source, _last_line(error), origin=origin, detail=user_traceback(error))
+    detail = user_traceback(error)
+    return cause(code, source, _last_line(error), origin=origin, detail=detail + advice(detail))
 
 
 def broken(error: BaseException) -> Broken:

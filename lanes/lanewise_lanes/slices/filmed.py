@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import subprocess
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -11,6 +10,7 @@ import numpy as np
 
 from lanewise_lanes.causes import USER_ERRORS, cause_of
 from lanewise_lanes.errors import InputError
+from lanewise_lanes.rendering import advice
 from lanewise_lanes.slices.interface import BaseSlice, Info, Step
 from lanewise_lanes.slices.keepers import VIDEOS, CannotRecord, Keeper
 from lanewise_lanes.wire.messages import Failure, Outcome
@@ -19,10 +19,6 @@ from lanewise_lanes.wire.messages import Failure, Outcome
 _ENCODING = (
     "-vf pad=ceil(iw/2)*2:ceil(ih/2)*2 -c:v libx264 -preset veryfast -tune zerolatency -threads 1 "
     "-pix_fmt yuv420p -f mp4"
-)
-_HEADLESS = (
-    " With no display, MuJoCo needs MUJOCO_GL=egl and EGL's libraries (on Debian: libegl1, "
-    "libegl-mesa0 and libgl1-mesa-dri), or MUJOCO_GL=osmesa and libosmesa6"
 )
 
 
@@ -100,8 +96,7 @@ class Filmed(Keeper):
             frame = self.inner.frame(slot)
         except USER_ERRORS as error:
             why = cause_of(error, "", "env")
-            hint = _HEADLESS if "mujoco" in why["detail"] and not os.environ.get("DISPLAY") else ""
-            raise CannotRecord(f"cannot film: {why['message']}.{hint}") from None
+            raise CannotRecord(f"cannot film: {why['message']}{advice(why['detail'])}") from None
         if np.ndim(frame) != 3 or np.shape(frame)[2] not in (3, 4):
             raise CannotRecord(
                 'cannot film: with render_mode="rgb_array", render must give an image'

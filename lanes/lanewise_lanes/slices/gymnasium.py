@@ -11,9 +11,9 @@ import numpy as np
 
 from lanewise_lanes.causes import Unusable
 from lanewise_lanes.job import EnvRecipe
+from lanewise_lanes.rendering import focus, focused, prefer_headless_gl
 from lanewise_lanes.slices.gymnasium_names import builder, find_function, is_instance
 from lanewise_lanes.slices.interface import MASK_KEY, BaseSlice, Info, Step
-from lanewise_lanes.slices.rendering import focus, focused, prefer_headless_gl
 from lanewise_lanes.wire.messages import Grant
 
 # With the same seed and actions, a used one of these plays differently from a new one.

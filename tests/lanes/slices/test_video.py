@@ -101,13 +101,21 @@ def test_replay_films_after_the_fact(cli):
     )
 
 
+def pixels(render_mode="rgb_array"):
+    camera = {"lookat": [0, 0, 0], "distance": 2}  # else it is aimed at a state that has no seed
+    env = gymnasium.make(
+        "InvertedPendulum-v5",
+        render_mode=render_mode,
+        width=32,
+        height=32,
+        default_camera_config=camera,
+    )
+    return gymnasium.wrappers.AddRenderObservation(env)
+
+
 @needs_gl
 @needs("mujoco")
 async def test_closing_one_mujoco_environment_spoils_no_neighbours_pixels(tmp_path):
-    def pixels(render_mode="rgb_array"):
-        env = gymnasium.make("InvertedPendulum-v5", render_mode=render_mode, width=32, height=32)
-        return gymnasium.wrappers.AddRenderObservation(env)
-
     settings = {
         "seeds": "0-5",
         "lanes": 1,
@@ -131,3 +139,4 @@ def test_mujoco_with_no_way_to_render_says_what_to_set(cli):
     cli.variables = {**cli.variables, "MUJOCO_GL": "glfw", "DISPLAY": "", "WAYLAND_DISPLAY": ""}
     failed = cli("run --env InvertedPendulum-v5 --agent random --episodes 1 --video 1", 4)
     assert "MUJOCO_GL=egl" in failed.stderr
+    assert "MUJOCO_GL=egl" in cli(f"run --env {__file__}:pixels --agent random", 2).stderr

@@ -77,7 +77,7 @@ def test_the_interquartile_mean_matches_rliable():
 
 @pytest.mark.parametrize("name", simulated.SOUND)
 def test_intervals_cover_as_they_claim(name):
-    assert simulated.coverage(*simulated.SOUND[name], trials=700) >= 0.93
+    assert simulated.coverage(*simulated.SOUND[name], trials=2000) >= 0.93
 
 
 async def test_nine_of_ten_against_eight_is_not_shown(runtime):

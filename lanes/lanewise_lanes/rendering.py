@@ -2,13 +2,25 @@
 
 from __future__ import annotations
 
-import ctypes.util
 import os
 from typing import Any, Callable
+
+_HEADLESS = (
+    "\nWith no display, MuJoCo needs MUJOCO_GL=egl and EGL's libraries (on Debian: libegl1, "
+    "libegl-mesa0 and libgl1-mesa-dri), or MUJOCO_GL=osmesa and libosmesa6."
+)
+
+
+def advice(traceback: str) -> str:
+    """What to set, if this is MuJoCo failing to render with no display."""
+    is_gl = "mujoco" in traceback and any(word in traceback for word in ("GL", "_rendering.py"))
+    return _HEADLESS if is_gl and not os.environ.get("DISPLAY") else ""
 
 
 def prefer_headless_gl() -> None:
     if not os.environ.keys() & {"MUJOCO_GL", "DISPLAY", "WAYLAND_DISPLAY"}:
+        import ctypes.util
+
         for backend, library in [("egl", "EGL"), ("osmesa", "OSMesa")]:
             if ctypes.util.find_library(library):
                 os.environ["MUJOCO_GL"] = backend
