@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from typing import Any, Callable
 
 _HEADLESS = (
@@ -18,20 +19,32 @@ def advice(traceback: str) -> str:
 
 
 def prefer_headless_gl() -> None:
-    if not os.environ.keys() & {"MUJOCO_GL", "DISPLAY", "WAYLAND_DISPLAY"}:
-        import ctypes.util
+    import ctypes.util
 
-        for backend, library in [("egl", "EGL"), ("osmesa", "OSMesa")]:
-            if ctypes.util.find_library(library):
-                os.environ["MUJOCO_GL"] = backend
-                return
+    if os.environ.keys() & {"DISPLAY", "WAYLAND_DISPLAY"} or sys.platform != "linux":
+        return
+    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # else pygame prints errors as it searches
+    for backend, library in [("egl", "EGL"), ("osmesa", "OSMesa")]:
+        if "MUJOCO_GL" not in os.environ and ctypes.util.find_library(library):
+            os.environ["MUJOCO_GL"] = backend
 
 
 def focus(env: Any) -> None:
     """Each has a GL context of its own, but draws in, and frees from, whichever is current."""
-    renderer = getattr(getattr(env, "unwrapped", env), "mujoco_renderer", None)
-    if (viewer := getattr(renderer, "viewer", None)) is not None:
+    if (viewer := _viewer(env)) is not None:
         viewer.make_context_current()
+
+
+def release(env: Any) -> None:
+    """Before closing. Left to the garbage collector, this would free a neighbour's buffers."""
+    focus(env)
+    if hasattr(viewer := _viewer(env), "con"):
+        viewer.con.free()
+
+
+def _viewer(env: Any) -> Any:
+    renderer = getattr(getattr(env, "unwrapped", env), "mujoco_renderer", None)
+    return getattr(renderer, "viewer", None)
 
 
 def focused(env: Any, step: Callable[[Any], Any]) -> Callable[[Any], Any]:

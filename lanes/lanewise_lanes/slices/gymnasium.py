@@ -11,7 +11,7 @@ import numpy as np
 
 from lanewise_lanes.causes import Unusable
 from lanewise_lanes.job import EnvRecipe
-from lanewise_lanes.rendering import focus, focused, prefer_headless_gl
+from lanewise_lanes.rendering import focus, focused, prefer_headless_gl, release
 from lanewise_lanes.slices.gymnasium_names import builder, find_function, is_instance
 from lanewise_lanes.slices.interface import MASK_KEY, BaseSlice, Info, Step
 from lanewise_lanes.wire.messages import Grant
@@ -107,7 +107,7 @@ class GymnasiumSlice(BaseSlice):
         env = self._envs.pop(slot)
         self._steps.pop(slot, None)
         if not self._borrowed and hasattr(env, "close"):
-            focus(env)
+            release(env)
             env.close()
 
     def frame(self, slot: int) -> Any:

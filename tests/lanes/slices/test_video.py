@@ -116,22 +116,15 @@ def pixels(render_mode="rgb_array"):
 @needs_gl
 @needs("mujoco")
 async def test_closing_one_mujoco_environment_spoils_no_neighbours_pixels(tmp_path):
-    settings = {
-        "seeds": "0-5",
-        "lanes": 1,
-        "fresh_env": True,
-        "env_arg": {"render_mode": "rgb_array"},
-    }
-    together = await lanewise.evaluate(
-        pixels, "random", video="all", out=tmp_path, slots=3, **settings
-    )
-    assert answers(together) == answers(
-        await lanewise.evaluate(pixels, "random", slots=1, **settings)
-    )
+    settings = {"seeds": "0-29", "lanes": 1, "fresh_env": True, "video": 6}
+    together = await lanewise.evaluate(pixels, "random", out=tmp_path / "a", slots=3, **settings)
+    alone = await lanewise.evaluate(pixels, "random", out=tmp_path / "b", slots=1, **settings)
+    assert answers(together) == answers(alone)
     assert len({record.steps for record in together.episodes[:3]}) > 1
-    assert all(
-        frame.mean() > 3 for path in (tmp_path / "videos").iterdir() for frame in frames(path)
-    )
+    for episode in range(6):
+        films = [frames(tmp_path / run / f"videos/episode-{episode}.mp4") for run in "ab"]
+        assert np.array_equal(*films)
+        assert min(frame.max() for frame in films[0]) > 50
 
 
 @needs("mujoco")
