@@ -1,3 +1,4 @@
+import json
 import re
 
 import pytest
@@ -20,19 +21,24 @@ def test_each_program_runs(cli, program):
     assert "failed" not in finish(cli.python("program.py")).stderr
 
 
+def test_the_suite_in_the_manual_runs(cli):
+    (suite,) = re.findall(r"(?s)```toml\n(.*?)```", PAGES[ROOT / "docs/suites.md"])
+    (cli.folder / "suite.toml").write_text(suite)
+    assert json.loads(cli("run suite.toml --json").stdout)["overall"]["normalised"]
+
+
 def test_the_flags_described_are_those_that_exist():
     options = [option for command in main.commands.values() for option in command.params]
     flags = {name for each in options for name in each.opts + each.secondary_opts if "--" in name}
     manual = "".join(text for path, text in PAGES.items() if path.name != "benchmarks.md")
-    assert set(re.findall(r"--[a-z][a-z-]+", manual)) == flags
+    assert set(re.findall(r"--[a-z][a-z-]+", re.sub(r"\$ git .*", "", manual))) == flags
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
 def test_each_link_leads_somewhere(page):
     for name, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", PAGES[page]):
         target = (page.parent / name).resolve() if name else page
-        headings = re.findall(r"(?m)^#+ (.*)", target.read_text())
-        assert anchor in [
-            "",
-            *(each.lower().replace(" ", "-").replace(".", "") for each in headings),
-        ], name
+        assert target.is_file() or name.startswith("https:"), name
+        headings = re.findall(r"(?m)^#+ (.*)", PAGES.get(target, ""))
+        anchors = [each.lower().replace(" ", "-").replace(".", "") for each in headings]
+        assert anchor in ["", *anchors], name
