@@ -58,7 +58,7 @@ def test_a_format_1_suite_opens_with_its_stop_and_gates_and_resumes(cli):
     shutil.copytree(SAMPLES / "suite-format-1", cli.folder, dirs_exist_ok=True)
     stored = json.loads((cli.folder / "summary.json").read_text())
     result = lanewise.load(cli.folder)
-    assert [int(record.record_id[3:]) for record in result.episodes] == [1, 3, 5, 7, 2, 4]
+    assert [int(record.record_id[3:]) for record in result.episodes] == [1, 2, 3, 4, 5, 7]
     assert stored.items() <= result.summary.items()
     resumed = json.loads(cli("run suite.toml --out . --json", 3).stdout)
     assert (resumed["tasks"], resumed["batches"]) == (stored["tasks"], None)
