@@ -152,6 +152,7 @@ class Scheduler:
             # Odd and even ones, in case what fails depends on that.
             gap = self._planned // _PROBES
             self._probes = {(self._planned - 1) - i * (gap - 1 + gap % 2) for i in range(_PROBES)}
+            self._probes |= {0, 1}  # which decide whether a misshapen action is bad input
         return error_record(self._end(episode), failure, history.charged + history.kills, lane)
 
     @property

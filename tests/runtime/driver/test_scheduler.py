@@ -139,3 +139,15 @@ def test_kills_from_outside_have_a_larger_budget():
         attempts += 1
         record = scheduler.fail(report(scheduler.deal()[0][0]["ticket"], "outside"))
     assert (record.status, record.attempts, attempts) == ("error", 11, 11)
+
+
+def test_the_first_two_episodes_are_played_out_before_a_task_is_abandoned():
+    scheduler = scheduler_for(100, lanes=[8], batch_size=8, retries=0)
+    for grant in scheduler.deal()[0]:
+        scheduler.fail(report(grant["ticket"], "batch" if grant["episode"] < 2 else "episode"))
+    ended = set()
+    while not scheduler.is_hopeless:
+        ended |= {
+            scheduler.fail(report(g["ticket"], "episode")).episode for g in scheduler.deal()[0]
+        }
+    assert {0, 1} <= ended
