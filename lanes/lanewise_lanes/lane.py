@@ -38,24 +38,29 @@ class _Stop(BaseException):
 def serve(
     link: Link[ToLane, FromLane],
     beacon_path: str,
-    read_job: Callable[[int], Job],
+    read_job: Callable[[int], Job | None],
     shared: int | None = None,
 ) -> None:
     """Play one job after another, until the driver says to exit. `shared` is for a `Lender`."""
     with closing(link):
         while True:
-            message = link.receive(partial(Beacon(beacon_path).note, Phase.WAITING))
+            tick = partial(Beacon(beacon_path).note, Phase.WAITING)
+            message = link.receive(tick)
             if message["type"] == "exit":
                 return
-            if message["type"] == "start":
-                job = read_job(message["job"])
+            if message["type"] != "start":
+                continue
+            if (job := read_job(message["job"])) is None:  # the other lanes have finished it
+                while link.receive(tick)["type"] != "stop":
+                    pass
+            else:
                 lender = Lender(shared if job.agent is None else None, everything=bool(job.pool))
                 with closing(lender):
                     if job.pool:
                         PoolLane(link, message["job"], beacon_path, lender).play(job)
                     else:
                         Lane(link, beacon_path, lender).play(job)
-                link.send({"type": "stopped"})
+            link.send({"type": "stopped"})
 
 
 class Lane:

@@ -38,9 +38,12 @@ def job_path(folder: str, job: int) -> str:
 def main(folder: str, name: str, driver: int, shared: int | None) -> None:
     files = LaneFiles(folder, name)
 
-    def read_job(number: int) -> Job:
-        with open(job_path(folder, number), "rb") as file:
-            job: Job = pickle.load(file)
+    def read_job(number: int) -> Job | None:
+        try:
+            with open(job_path(folder, number), "rb") as file:
+                job: Job = pickle.load(file)
+        except FileNotFoundError:
+            return None
         os.chdir(job.folder)
         sys.path[:] = job.import_path
         return job

@@ -85,7 +85,7 @@ class Fleet:
     async def take(self, settings: Settings) -> LaneHandle:
         files = LaneFiles(self.folder, f"lane-{next(self._numbers)}")
         if settings.in_process:
-            return ThreadLane(self._context, files, self._jobs.__getitem__)
+            return ThreadLane(self._context, files, self._jobs.get)
         while self._idle:
             lane = self._idle.pop()
             if (

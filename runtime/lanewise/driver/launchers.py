@@ -86,7 +86,7 @@ class ThreadLane(LaneHandle):
     """For debuggers. It has no deadlines, and cannot be killed."""
 
     def __init__(
-        self, context: zmq.asyncio.Context, files: LaneFiles, read_job: Callable[[int], Job]
+        self, context: zmq.asyncio.Context, files: LaneFiles, read_job: Callable[[int], Job | None]
     ) -> None:
         self._wanted = True
         link: Link[ToLane, FromLane] = Link(files.address, lambda: self._wanted)
