@@ -7,8 +7,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from lanewise_lanes.causes import as_input_error
+from lanewise_lanes.wire.codec import decode
 
 DEFAULT_BATCH_SIZE = 16
+PICKLE_PROTOCOL = 5  # the newest that Python 3.9 reads
 ANY_HORIZON = -1  # of a server that sends chunks without saying how long they are
 
 
@@ -74,7 +76,7 @@ class Job:
     info: tuple[str, ...]
     metrics: tuple[str, ...]
     files: dict[str, str]  # the SHA-256 that each source file and checkpoint must still have
-    import_path: list[str]
+    import_path: list[str] | None  # None: the lane's interpreter is another, and keeps its own
     folder: str
     torch_grad: bool
     opponent: bytes | DriversOpponent | None
@@ -89,6 +91,10 @@ def unpickle(recipe: Any, what: str) -> Any:
         return recipe
     with as_input_error(f"copying the {what} into a lane"):
         return pickle.loads(recipe)
+
+
+def from_frames(kind: type, frames: list[bytes]) -> Any:
+    return kind(**decode(list(map(bytearray, frames))))
 
 
 def groups_for(slots: int, batch_size: int) -> int:

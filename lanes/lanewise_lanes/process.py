@@ -36,7 +36,7 @@ def job_path(folder: str, job: int) -> str:
 
 
 def main(folder: str, name: str, driver: int, shared: int | None) -> None:
-    files = LaneFiles(folder, name)
+    files, own_path = LaneFiles(folder, name), list(sys.path)
 
     def read_job(number: int) -> Job | None:
         try:
@@ -45,7 +45,7 @@ def main(folder: str, name: str, driver: int, shared: int | None) -> None:
         except FileNotFoundError:
             return None
         os.chdir(job.folder)
-        sys.path[:] = job.import_path
+        sys.path[:] = job.import_path or own_path
         return job
 
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]

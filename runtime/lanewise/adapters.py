@@ -5,8 +5,8 @@ reverse. A step has `observation(value, context)`, `action(value, context)` or b
 function maps observations. docs/agents.md has an example.
 """
 
-from lanewise_lanes.adapters.chain import AdapterContext
-from lanewise_lanes.adapters.steps import (
+from lanewise_lanes.adapters import (
+    AdapterContext,
     AddText,
     ChannelsFirst,
     ClipActions,

@@ -74,7 +74,7 @@ class StoredRun:
         self._entry = task_named(self._run, task)
         self.threads: int = self._entry.get("threads", 1)
         self._overrides = {
-            name: os.path.abspath(value) if name.endswith("key") else value
+            name: os.path.abspath(value) if name.endswith(("key", "python")) else value
             for name, value in overrides.items()
             if value is not None
         }
@@ -110,7 +110,8 @@ class StoredRun:
         return self._folder / kept_path(VIDEOS, subfolder, episode)
 
     async def replay(self, episode: int, video: bool) -> Record:
-        changes = {"in_process": True, "slots": 1, "video": "all" if video else None}
+        needs_process = self._entry.get("lane_python") or self._entry.get("env_var")
+        changes = {"in_process": not needs_process, "slots": 1, "video": "all" if video else None}
         async with Runtime(1) as runtime:
             (record,) = await self._play(runtime, [episode], changes)
         return record
@@ -185,7 +186,9 @@ class StoredRun:
         if options["seeds"]:
             del options["episodes"]
         # In the driver, an agent that uses the global generators is not seeded by the resets.
-        options.update({"retries": 0, "placement": "driver", **self._overrides, **changes})
+        options["placement"] = self._entry.get("placement") or "driver"
+        options["lane_python"] = self._entry.get("lane_python")
+        options.update({"retries": 0, **self._overrides, **changes})
         task = make_task(self._entry["env"], options.pop("agent"), options)
         return replace(task, name=self._entry["name"], place=self._entry.get("place"))
 

@@ -16,3 +16,9 @@ def needs(*modules):
     missing = [name for name in modules if importlib.util.find_spec(name) is None]
     may_skip = not os.environ.get("LANEWISE_ALL_EXTRAS")
     return pytest.mark.skipif(bool(missing) and may_skip, reason=f"needs {', '.join(missing)}")
+
+
+def needs_python(variable):
+    """One of the simulators' own virtual environments, which .ci/run builds."""
+    may_skip = not (os.environ.get(variable) or os.environ.get("LANEWISE_ALL_EXTRAS"))
+    return pytest.mark.skipif(may_skip, reason=f"needs {variable}, the path of a Python")

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from gymnasium import wrappers
-
 from lanewise_lanes.errors import InputError
 
 NAME = "atari"
@@ -13,6 +11,8 @@ NAME = "atari"
 
 def preprocess(env: Any) -> Any:
     """Up to 30 no-ops, 4 frames an action, 4 grey 84x84 frames stacked; whole games, raw scores."""
+    from gymnasium import wrappers
+
     if not hasattr(env.unwrapped, "ale"):
         raise InputError("--wrapper atari needs an Atari game, such as ALE/Pong-v5")
     skips_itself = env.unwrapped._frameskip != 1

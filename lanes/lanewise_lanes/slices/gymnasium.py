@@ -14,6 +14,7 @@ from lanewise_lanes.job import EnvRecipe
 from lanewise_lanes.rendering import focus, focused, prefer_headless_gl, release
 from lanewise_lanes.slices.gymnasium_names import builder, find_function, is_instance
 from lanewise_lanes.slices.interface import MASK_KEY, BaseSlice, Info, Step
+from lanewise_lanes.slices.old_gym import OldEnv, layers
 from lanewise_lanes.wire.messages import Grant
 
 # With the same seed and actions, a used one of these plays differently from a new one.
@@ -52,7 +53,7 @@ class GymnasiumSlice(BaseSlice):
         if self.action_space is not None:
             return
         self.observation_space, self.action_space = env.observation_space, env.action_space
-        classes = {base.__name__ for layer in _layers(env) for base in type(layer).__mro__}
+        classes = {base.__name__ for layer in layers(env) for base in type(layer).__mro__}
         self.has_step_limit = bool(classes & {"TimeLimit", "AtariEnv"})
         leaks = bool(classes & LEAKS_STATE) and not self._borrowed
         self.fresh = leaks if self._recipe.fresh is None else self._recipe.fresh
@@ -120,7 +121,7 @@ class GymnasiumSlice(BaseSlice):
     def attribute(self, slot: int, name: str) -> Any:
         if name == WRAPPER_CLASSES:
             return [
-                class_name(b) for layer in _layers(self._envs[slot]) for b in type(layer).__mro__
+                class_name(b) for layer in layers(self._envs[slot]) for b in type(layer).__mro__
             ]
         focus(self._envs[slot])
         return getattr(self._holder(slot, name), name)
@@ -130,26 +131,18 @@ class GymnasiumSlice(BaseSlice):
 
     def _holder(self, slot: int, name: str) -> Any:
         """The outermost layer that has the attribute, else the bare environment."""
-        layers = list(_layers(self._envs[slot]))
-        return next((layer for layer in layers if hasattr(layer, name)), layers[-1])
+        own = [layer for layer in layers(self._envs[slot]) if not isinstance(layer, OldEnv)]
+        return next((layer for layer in own if hasattr(layer, name)), own[-1])
 
 
 def class_name(cls: type) -> str:
     return f"{cls.__module__}.{cls.__qualname__}"
 
 
-def _layers(env: Any) -> Iterator[Any]:
-    """The outermost wrapper first, the bare environment last."""
-    yield env
-    while any(base.__name__ == "Wrapper" for base in type(env).__mro__):
-        env = env.env
-        yield env
-
-
 def _mask_reader(env: Any, observation: Any) -> Callable[[Any], Any] | None:
     if isinstance(observation, Mapping) and MASK_KEY in observation:
         return lambda observation: observation[MASK_KEY]
-    for layer in _layers(env):
+    for layer in layers(env):
         method = getattr(layer, "action_masks", None)
         if callable(method):
             return lambda _: method()

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import importlib.util
+import sys
 from functools import partial
 from typing import Any, Callable
-
-import gymnasium
 
 from lanewise_lanes import names
 from lanewise_lanes.causes import as_input_error
 from lanewise_lanes.errors import InputError, suggest
 from lanewise_lanes.job import EnvRecipe
 from lanewise_lanes.slices import atari
+from lanewise_lanes.slices.old_gym import has_old_gym, modernised
+from lanewise_lanes.wire.spaces import spaces_library
 
 # The start of an id, the module that registers it, and the package that holds the module.
 _PROVIDERS = [
@@ -31,16 +32,16 @@ def builder(recipe: EnvRecipe, make: Callable[..., Any]) -> Callable[[], Any]:
     """Checks every name, and builds nothing yet."""
     wrappers = [find_wrapper(wrapper) for wrapper in recipe.wrappers]
 
-    arguments = (
-        {**recipe.arguments, "render_mode": "rgb_array"} if recipe.video else recipe.arguments
-    )
-    if atari.preprocess in wrappers and isinstance(make, partial) and make.func is gymnasium.make:
-        arguments = {"frameskip": 1, **arguments} if _is_atari(make.args[0]) else arguments
+    arguments = recipe.arguments
+    if recipe.video and not (has_old_gym() and _library_of(make) != "gymnasium"):
+        arguments = {**arguments, "render_mode": "rgb_array"}
+    if atari.preprocess in wrappers and _is_atari(make):
+        arguments = {"frameskip": 1, **arguments}
 
     def build() -> Any:
         try:
             env = make(**arguments)
-        except (gymnasium.error.Error, ImportError) as error:
+        except _lacks() as error:
             raise InputError(f"the environment cannot be built: {error}") from None
         except TypeError as error:
             if "argument" not in str(error):
@@ -55,13 +56,31 @@ def builder(recipe: EnvRecipe, make: Callable[..., Any]) -> Callable[[], Any]:
         for wrap in wrappers:
             env = wrap(env)
             _check_is_env(env, "a wrapper")
-        return env
+        return modernised(env)
 
     return build
 
 
-def _is_atari(env: Any) -> bool:
-    spec = gymnasium.registry.get(env) if isinstance(env, str) else env
+def _libraries() -> list[Any]:
+    """Gymnasium and `gym`, as far as they are imported."""
+    return [sys.modules[name] for name in ("gymnasium", "gym") if name in sys.modules]
+
+
+def _lacks() -> tuple[type[Exception], ...]:
+    return ImportError, *(library.error.Error for library in _libraries())
+
+
+def _library_of(make: Any) -> str | None:
+    """The one whose `make` this is."""
+    function = make.func if isinstance(make, partial) else None
+    return next((each.__name__ for each in _libraries() if each.make is function), None)
+
+
+def _is_atari(make: Any) -> bool:
+    if _library_of(make) != "gymnasium":
+        return False
+    env = make.args[0]
+    spec = sys.modules["gymnasium"].registry.get(env) if isinstance(env, str) else env
     return "ale_py" in str(getattr(spec, "entry_point", ""))
 
 
@@ -92,8 +111,8 @@ def _check_is_env(env: Any, what: str) -> None:
 
 
 def maker(env: Any) -> Callable[..., Any]:
-    if isinstance(env, gymnasium.envs.registration.EnvSpec):
-        return partial(gymnasium.make, env)
+    if type(env).__name__ == "EnvSpec":
+        return partial(spaces_library().make, env)
     if is_instance(env):
         return lambda: env
     if not isinstance(env, str):
@@ -101,33 +120,45 @@ def maker(env: Any) -> Callable[..., Any]:
     place, name = names.split(env)
     if place:
         module = names.load_module(place, "environment")
-        if hasattr(module, name.partition(".")[0]) or (name.isidentifier() and not _known(name)):
+        if hasattr(module, name.partition(".")[0]) or (
+            name.isidentifier() and not _registrar(name)
+        ):
             factory = names.find_in(module, name, f"environment {env!r}")
             if not callable(factory):
                 raise InputError(f"environment {env!r} must be a function or class that builds one")
             return factory  # type: ignore[no-any-return]
-    _find_id(name)
-    return partial(gymnasium.make, name)
+    return partial((module if place == "gym" else _find_id(name)).make, name)
 
 
-def _known(env_id: str) -> bool:
-    return any(env_id in (known, known.rpartition("-v")[0]) for known in gymnasium.registry)
+def _ids(library: Any) -> list[str]:
+    registry = library.envs.registry
+    return list(getattr(registry, "env_specs", registry))
 
 
-def _find_id(env_id: str) -> None:
-    if _known(env_id):
-        return
+def _registrar(env_id: str) -> Any:
+    """The library that knows the id, if any."""
+    for library in _libraries():
+        if any(env_id in (known, known.rpartition("-v")[0]) for known in _ids(library)):
+            return library
+    return None
+
+
+def _find_id(env_id: str) -> Any:
+    usual = spaces_library()
+    if library := _registrar(env_id):
+        return library
     for prefixes, module, package in _PROVIDERS:
         if env_id.startswith(prefixes) or (module == "ale_py" and "NoFrameskip" in env_id):
             if importlib.util.find_spec(module) is None:
                 raise InputError(f"environment {env_id!r} needs a package: pip install {package}")
             with as_input_error(f"importing {module}"):
                 importlib.import_module(module)
-    if not _known(env_id):
-        hint = suggest(env_id, gymnasium.registry) or (
-            " If a package registers it, install that and write module:EnvId."
-        )
-        raise InputError(f"there is no environment {env_id!r}.{hint}")
+    if library := _registrar(env_id):
+        return library
+    hint = suggest(env_id, _ids(usual)) or (
+        " If a package registers it, install that and write module:EnvId."
+    )
+    raise InputError(f"there is no environment {env_id!r}.{hint}")
 
 
 def find_wrapper(wrapper: Any) -> Callable[[Any], Any]:
@@ -136,7 +167,7 @@ def find_wrapper(wrapper: Any) -> Callable[[Any], Any]:
     if isinstance(wrapper, str):
         if ":" not in wrapper and not wrapper.endswith(".py"):
             module, _, name = wrapper.rpartition(".")
-            wrapper = f"{module or 'gymnasium.wrappers'}:{name}"
+            wrapper = f"{module or spaces_library().__name__ + '.wrappers'}:{name}"
         wrapper = names.find(wrapper, "wrapper")
     if not callable(wrapper):
         raise InputError(

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import importlib.util
 from collections import OrderedDict
 from typing import Any
 
 import numpy as np
 
+from lanewise_lanes.errors import InputError
 from lanewise_lanes.wire.messages import Space
 
 STACKED_KINDS = frozenset({"Box", "Discrete", "MultiDiscrete", "MultiBinary"})
@@ -42,18 +44,25 @@ def describe(space: Any) -> Space:
     return described
 
 
+def spaces_library() -> Any:
+    """Gymnasium, or `gym` in an interpreter that has only that."""
+    for name in ("gymnasium", "gym"):
+        if importlib.util.find_spec(name):
+            return importlib.import_module(name)
+    raise InputError("the lanes' Python has neither Gymnasium nor gym; install one there")
+
+
 def rebuild(described: Space) -> Any:
     """The Gymnasium space that was described."""
-    from gymnasium import spaces
-
-    kind = described["kind"]
+    spaces, kind = spaces_library().spaces, described["kind"]
     dtype: Any = np.dtype(described["dtype"]) if kind in STACKED_KINDS else None
     if kind == "Box":
         return spaces.Box(described["low"], described["high"], tuple(described["shape"]), dtype)
     if kind == "Discrete":
         return spaces.Discrete(described["n"], start=described["start"])
     if kind == "MultiDiscrete":
-        return spaces.MultiDiscrete(described["nvec"], dtype, start=described["start"])
+        start = {"start": described["start"]} if np.any(described["start"]) else {}  # gym has none
+        return spaces.MultiDiscrete(described["nvec"], dtype, **start)
     if kind == "MultiBinary":
         shape = described["shape"]
         return spaces.MultiBinary(shape[0] if len(shape) == 1 else shape)

@@ -6,12 +6,13 @@ import ast
 import dataclasses
 import json
 from collections.abc import Callable, Collection
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
-from lanewise.plan.options import flag, options_of
+from lanewise.plan.options import VARIABLES, flag, options_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -45,7 +46,8 @@ def _option(field: dataclasses.Field[Any]) -> Callable[[F], F]:
         name += f"/--no-{name[2:]}" if field.default is None else ""
         return click.option(name, is_flag=True, **keywords)
     if kind.typed_as in (list, dict):
-        keywords.update(multiple=True, callback=_pairs if kind.typed_as is dict else None)
+        pairs = partial(_pairs, str if kind is VARIABLES else _value)
+        keywords.update(multiple=True, callback=pairs if kind.typed_as is dict else None)
     elif kind.typed_as is object:
         keywords.update(callback=lambda _, __, text: text and _value(text))
     else:
@@ -55,7 +57,9 @@ def _option(field: dataclasses.Field[Any]) -> Callable[[F], F]:
     return click.option(name, metavar=kind.metavar, **keywords)
 
 
-def _pairs(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, Any] | None:
+def _pairs(
+    read: Callable[[str], Any], _: click.Context, __: click.Parameter, given: tuple[str, ...]
+) -> dict[str, Any] | None:
     pairs = {}
     for pair in given:
         key, equals, text = pair.partition("=")
@@ -63,7 +67,7 @@ def _pairs(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dic
             raise click.BadParameter(f"{pair!r} is not KEY=VALUE")
         if key.strip() in pairs:
             raise click.BadParameter(f"{key.strip()} is given twice")
-        pairs[key.strip()] = _value(text)
+        pairs[key.strip()] = read(text)
     return pairs or None
 
 

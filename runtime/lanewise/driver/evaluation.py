@@ -117,7 +117,10 @@ class Evaluation:
                 seated = replace(task, settings=replace(task.settings, seats=ready["seats"]))
                 actors = dispatch.agent, dispatch.opponent
                 served_ids = [actor.traits.identity if actor else None for actor in actors]
-                yield task_entry(seated, ready, served_ids, self._sha256)
+                entry = task_entry(seated, ready, served_ids, self._sha256)
+                if task.settings.lane_python:
+                    entry["versions"] = await self._fleet.versions(task.settings)
+                yield entry
             tasks.cancel_scope.cancel()
 
     async def _serve(self, dispatch: Dispatch, agent: AgentActor, is_opponent: bool) -> None:

@@ -8,6 +8,7 @@ import shutil
 import signal
 import subprocess
 import tempfile
+from collections import Counter
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from itertools import count
@@ -15,12 +16,13 @@ from itertools import count
 import anyio
 import zmq.asyncio
 
-from lanewise.driver.launchers import LaneHandle, ProcessLane, ThreadLane, start_python
+from lanewise.driver.interpreters import Launch, lane_versions, start_python
+from lanewise.driver.launchers import LaneHandle, ProcessLane, ThreadLane
 from lanewise.driver.wakeup import Wakeup
 from lanewise.plan.settings import Settings
 from lanewise_lanes.beacon import Phase
 from lanewise_lanes.errors import InputError, RunError
-from lanewise_lanes.job import Job
+from lanewise_lanes.job import PICKLE_PROTOCOL, Job
 from lanewise_lanes.process import LaneFiles, job_path
 from lanewise_lanes.watchdog import MARK
 
@@ -29,13 +31,15 @@ _SECONDS_TO_NOTICE_STOP, _SECONDS_TO_CLOSE, _SECONDS_TO_EXIT = 0.5, 2.5, 1.0
 
 
 class Fleet:
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, shares_memory: bool = True) -> None:
+        """Without `shares_memory`, all that lanes say is fit to be sent on."""
         if MARK in os.environ:
             raise InputError(
                 "a lane imported a file that itself starts an evaluation; put that call under "
                 'if __name__ == "__main__", or pass the object and not its file\'s name'
             )
         self.size = size
+        self._shares_memory = shares_memory
         short = len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_FOLDER
         self.folder = tempfile.mkdtemp(prefix="lanewise-", dir=None if short else "/tmp")
         self._watchdog = start_python(
@@ -50,7 +54,9 @@ class Fleet:
         self._context.max_sockets = 4096
         self._numbers = count()
         self._jobs: dict[int, Job] = {}
-        self._idle: list[LaneHandle] = []
+        self._idle: list[ProcessLane] = []
+        self._gpus_taken: Counter[str | None] = Counter()
+        self._versions: dict[str | None, dict[str, str]] = {}  # by interpreter
         self._places_taken = 0
         self._place_freed = Wakeup()
 
@@ -75,7 +81,7 @@ class Fleet:
         try:
             if not in_process:
                 with _starting_lanes(), open(path, "wb") as file:
-                    pickle.dump(job, file)
+                    pickle.dump(job, file, PICKLE_PROTOCOL)
             yield number
         finally:
             del self._jobs[number]
@@ -86,20 +92,35 @@ class Fleet:
         files = LaneFiles(self.folder, f"lane-{next(self._numbers)}")
         if settings.in_process:
             return ThreadLane(self._context, files, self._jobs.get)
-        while self._idle:
-            lane = self._idle.pop()
-            if (
-                isinstance(lane, ProcessLane)
-                and lane.threads == settings.threads
-                and lane.is_alive()
-            ):
+        if settings.lane_python:
+            await self.versions(settings)  # and so it is known to work
+        gpu = min(settings.gpus, key=self._gpus_taken.__getitem__, default=None)
+        launch = Launch.of(settings, gpu)
+        self._gpus_taken[gpu] += 1
+        try:
+            lane = next((w for w in self._idle if w.launch == launch and w.is_alive()), None)
+            if lane is not None:
+                self._idle.remove(lane)
                 return lane
-            await self.dismiss(lane)
-        with _starting_lanes():
-            return ProcessLane(self._context, files, settings.threads)
+            if self._idle:
+                await self.dismiss(self._idle.pop(0))
+            with _starting_lanes():
+                return ProcessLane(self._context, files, launch, self._shares_memory)
+        except BaseException:
+            self._gpus_taken[gpu] -= 1
+            raise
+
+    async def versions(self, settings: Settings) -> dict[str, str]:
+        """Of the packages in such lanes."""
+        launch = Launch.of(settings)
+        if launch.python not in self._versions:
+            self._versions[launch.python] = await anyio.to_thread.run_sync(lane_versions, launch)
+        return self._versions[launch.python]
 
     async def give_back(self, lane: LaneHandle, has_job: bool, keep: bool) -> None:
         """Let the lane close its environments. One that is slow about it is killed."""
+        if isinstance(lane, ProcessLane):
+            self._gpus_taken[lane.launch.gpu] -= 1
         with anyio.CancelScope(shield=True):
             if has_job and not await _stop(lane):
                 await lane.close()

@@ -39,7 +39,7 @@ def make_job(task: Task, agent: Placed, opponent: Placed, sha256: dict[str, str]
         info=settings.info,
         metrics=settings.metrics,
         files={path: sha256[role] for role, path in task.files.items() if role not in in_driver},
-        import_path=list(sys.path),
+        import_path=None if settings.lane_python else list(sys.path),
         folder=os.getcwd(),
         torch_grad=task.torch_grad,
         opponent=DriversOpponent(opponent.traits.per_observation)

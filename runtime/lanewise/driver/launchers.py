@@ -12,37 +12,25 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import anyio
 import zmq
 import zmq.asyncio
 
-import lanewise_lanes
+from lanewise.driver.interpreters import Launch, start_python
 from lanewise_lanes.beacon import Reading
 from lanewise_lanes.job import Job
 from lanewise_lanes.lane import serve
 from lanewise_lanes.link import Link
 from lanewise_lanes.process import STACK_SIGNAL, LaneFiles
 from lanewise_lanes.shared import Borrower
-from lanewise_lanes.threads import thread_variables
 from lanewise_lanes.watchdog import MARK, kill_marked
 from lanewise_lanes.wire.codec import decode, encode
 from lanewise_lanes.wire.messages import FromLane, ToLane
 
 _TAIL_CHARACTERS, _TAIL_LINES = 4_000, 20
 _CHUNK_BYTES = 1 << 16
-
-
-def start_python(module: str, *arguments: Any, **popen: Any) -> subprocess.Popen[bytes]:
-    """Call `module.main(*arguments)` in a new interpreter, which the terminal's Ctrl-C misses."""
-    root = str(Path(lanewise_lanes.__file__).parent.parent)
-    # The working folder is left off the path until a job needs it, lest it shadow our imports.
-    code = (
-        f"import sys; sys.path[:] = [*filter(None, sys.path), {root!r}]; "
-        f"from lanewise_lanes.{module} import main; main(*{arguments!r})"
-    )
-    return subprocess.Popen([sys.executable, "-c", code], start_new_session=True, **popen)
 
 
 class LaneHandle:
@@ -108,22 +96,23 @@ class ThreadLane(LaneHandle):
 
 
 class ProcessLane(LaneHandle):
-    def __init__(self, context: zmq.asyncio.Context, files: LaneFiles, threads: int) -> None:
-        self.threads = threads
+    def __init__(
+        self, context: zmq.asyncio.Context, files: LaneFiles, launch: Launch, shares_memory: bool
+    ) -> None:
+        self.launch = launch
         self._mark = files.path("")
         self._tail = ""
-        # With one hash seed, sets of strings have one order in every lane.
-        variables = {"PYTHONHASHSEED": "0", **os.environ, **thread_variables(threads)}
         self.borrower = Borrower()
-        shared = self.borrower.descriptor
+        shared = self.borrower.descriptor if shares_memory else None
         self.process = start_python(
             "process",
             files.folder,
             files.name,
             os.getpid(),
             shared,
+            python=launch.python,
             pass_fds=[] if shared is None else [shared],
-            env={**variables, MARK: self._mark},
+            env={**launch.environment(), MARK: self._mark},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

@@ -13,7 +13,8 @@ import anyio
 from lanewise.connections.interface import Connector, Traits
 from lanewise.connections.local import LocalAgent, shared_agent
 from lanewise.connections.schemes import connector_for
-from lanewise.plan.task import Player, Task, copy_for_lanes, placement_of
+from lanewise.plan.copies import copy_for_lanes
+from lanewise.plan.task import Player, Task, placement_of
 from lanewise_lanes.agents import loading
 from lanewise_lanes.errors import RunError
 
@@ -70,7 +71,7 @@ async def placed_agent(
             if not asks_for_lanes(local.agent):
                 yield Reached([local], await local.traits())
                 return
-        yield copy_for_lanes(player.recipe)
+        yield copy_for_lanes(player.recipe, task.settings)
 
 
 async def _first_traits(connectors: Sequence[Connector], player: Player, seconds: float) -> Traits:

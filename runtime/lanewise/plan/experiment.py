@@ -20,6 +20,7 @@ EXPERIMENT_SETTINGS = (
     "env_arg", "wrapper", "adapter", "info", "metrics", "fresh_env", "max_steps",
     "agent_arg", "execute", "seed", "seeds", "batch_size", "threads", "opponent", "opponent_arg",
     "options", "reset", "success_key", "success_reward", "success_at", "stop_on_success",
+    "env_var",
 )  # fmt: skip
 
 
@@ -45,6 +46,8 @@ def task_entry(
         },
         **({"place": task.place} if task.place else {}),
     )
+    if settings.lane_python:  # to play an episode again
+        values.update(lane_python=settings.lane_python, placement=settings.placement)
     return {
         "name": task.name,
         "episodes": settings.episode_count,

@@ -10,6 +10,7 @@ import dataclasses
 import math
 import numbers
 import os
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
@@ -116,6 +117,11 @@ def is_number(value: Any) -> bool:
     return isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
 
 
+def _listed(value: Any) -> tuple[str, ...]:
+    text = ",".join(map(str, value)) if isinstance(value, (list, tuple)) else str(value)
+    return tuple(each.strip() for each in text.split(","))
+
+
 SWITCH = _that(lambda value: isinstance(value, bool), "True or False", bool)
 TEXT = _that(lambda value: isinstance(value, str) and value, "some text", str, "TEXT")
 SECONDS = _that(
@@ -131,6 +137,27 @@ PAIRS = _that(
     dict,
     "K=V",
     dict,
+)
+VARIABLES = _that(
+    lambda value: (
+        isinstance(value, Mapping)
+        and all(isinstance(each, (str, int, float, os.PathLike)) for each in value.values())
+        and all(re.fullmatch(r"[^=\0]+\0[^\0]*", f"{key}\0{value[key]}") for key in value)
+    ),
+    "a dict of variables' names and their text",
+    dict,
+    "NAME=TEXT",
+    lambda value: {
+        str(key): str(each).lower() if isinstance(each, bool) else str(each)
+        for key, each in value.items()
+    },
+)
+DEVICES = _that(
+    lambda value: all(re.fullmatch(r"[\w/-]+", each) for each in _listed(value)),
+    "devices with commas between, as in 0,1",
+    str,
+    "0,1",
+    _listed,
 )
 SCORES = _that(
     lambda value: (

@@ -9,12 +9,14 @@ from typing import Any
 from lanewise.plan import gates
 from lanewise.plan.options import (
     ANYTHING,
+    DEVICES,
     KEYS,
     PAIRS,
     SCORES,
     SECONDS,
     SWITCH,
     TEXT,
+    VARIABLES,
     VIDEO,
     Kind,
     is_path,
@@ -73,6 +75,7 @@ class Settings(AgentSettings):
         None, Kind(SeedList, str, "0-9,20"), "Play exactly these seeds, one episode each."
     )
     env_arg: dict[str, Any] | None = option(None, PAIRS, "An argument for the environment.")
+    env_var: dict[str, str] | None = option(None, VARIABLES, "An environment variable for lanes.")
     wrapper: tuple[Any, ...] = option(
         (), _WRAPPERS, "Wrap the environment; the first is innermost."
     )
@@ -122,6 +125,8 @@ class Settings(AgentSettings):
         "Where the agent runs. [default: lane for built-in agents and checkpoints, else driver]",
     )
     in_process: bool = option(False, SWITCH, "Run one lane in a thread, with no timeouts.")
+    lane_python: str | None = option(None, path("PATH"), "The lanes' own virtual environment.")
+    gpus: tuple[str, ...] = option((), DEVICES, "Devices to deal to the lanes.")
     server_key: str | None = option(None, path("FILE"), "The agent server's public key.")
 
     step_timeout: float = option(180.0, SECONDS, "The longest that a step or reset may take.")
@@ -169,6 +174,10 @@ class Settings(AgentSettings):
             raise InputError("--success-key and --success-reward exclude each other; give one")
         if self.stop_on_success and self.success_at == "last":
             raise InputError("--stop-on-success and --success-at last exclude each other; give one")
+        if self.in_process and (self.lane_python or self.env_var or self.gpus):
+            raise InputError(
+                "--lane-python, --env-var and --gpus need lane processes; leave --in-process out"
+            )
         if self.opponent_arg and self.opponent is None:
             raise InputError("--opponent-arg needs --opponent")
         if self.overwrite and self.resume:

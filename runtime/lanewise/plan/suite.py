@@ -62,7 +62,7 @@ def _read_suite(
     defaults = _load(path)
     tables = defaults.pop("task", None)
     with _in(f"{path}"):
-        _check_keys(defaults, {"agent", "task", *_SETTINGS})
+        _check_keys(defaults, {"agent", "task", "python", *_SETTINGS})
         if not (isinstance(tables, list) and tables and all(isinstance(t, dict) for t in tables)):
             raise InputError("it has no tasks; start each with a line [[task]]")
         defaults = _beside(path, defaults)
@@ -72,7 +72,7 @@ def _read_suite(
         with _in(f"{path}, task {place}" + (f" ({name!r})" if name else "")):
             for key in table.keys() & _OF_THE_WHOLE_RUN:
                 raise InputError(f"{key} holds for the whole run; move it above the first [[task]]")
-            _check_keys(table, {"name", "env", "agent", *_SETTINGS} - _OF_THE_WHOLE_RUN)
+            _check_keys(table, {"name", "env", "agent", "python", *_SETTINGS} - _OF_THE_WHOLE_RUN)
             if not (isinstance(table.get("env"), str) and isinstance(name, str) and name):
                 raise InputError('it needs an env, as in env = "CartPole-v1", and any name is text')
             if name in named:
@@ -141,7 +141,7 @@ def _merged(*levels: dict[str, Any]) -> dict[str, Any]:
             values.pop("seeds", None)
         for key, value in level.items():
             both = (
-                key.endswith("_arg")
+                key.endswith(("_arg", "_var"))
                 and isinstance(value, dict)
                 and isinstance(values.get(key), dict)
             )
@@ -172,6 +172,12 @@ def _beside(path: Path, table: dict[str, Any]) -> dict[str, Any]:
         return file(value) if names_a_file else value
 
     moved = dict(table)
+    if {"python", "lane_python"} <= table.keys():
+        raise InputError("python and lane_python are one setting; give one")
+    if (python := moved.pop("python", table.get("lane_python"))) is not None:
+        is_program = isinstance(python, str) and os.sep not in python
+        on_the_path = is_program and not os.path.exists(file(python))
+        moved["lane_python"] = python if on_the_path else file(python)
     for key, value in table.items():
         if key in _CODE or key in _PATHS:
             moved[key] = code(value) if key in _CODE else file(value)

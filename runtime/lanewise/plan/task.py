@@ -8,8 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-import cloudpickle
-
+from lanewise.plan.copies import copy_for_lanes
 from lanewise.plan.identity import agent_files, code_file, is_address, short_name
 from lanewise.plan.options import checked
 from lanewise.plan.settings import Settings
@@ -58,7 +57,7 @@ def make_task(env: Any, agent: Any, options: Mapping[str, Any], masks: bool = Tr
         )
     opponent = None
     if isinstance(settings.opponent, str) and settings.opponent == HEURISTIC:
-        opponent = Player(HEURISTIC, {}, copy_for_lanes(AgentRecipe(HEURISTIC)), {})
+        opponent = Player(HEURISTIC, {}, copy_for_lanes(AgentRecipe(HEURISTIC), settings), {})
     elif settings.opponent is not None:
         opponent = _player(settings.opponent, settings.opponent_arg or {}, settings, "opponent ")
     if not isinstance(env, type) and hasattr(env, "step") and hasattr(env, "reset"):
@@ -76,7 +75,7 @@ def make_task(env: Any, agent: Any, options: Mapping[str, Any], masks: bool = Tr
         if isinstance(name, str) and (path := code_file(name, role)):
             files[role] = path
     recipe = EnvRecipe(
-        _registered_here(env) or env,
+        env if settings.lane_python else _registered_here(env) or env,
         settings.env_arg or {},
         settings.wrapper,
         settings.fresh_env,
@@ -92,7 +91,7 @@ def make_task(env: Any, agent: Any, options: Mapping[str, Any], masks: bool = Tr
         player,
         opponent,
         settings,
-        recipe if settings.in_process else _pickled(recipe, "environment", "in_process=True"),
+        recipe if settings.in_process else copy_for_lanes(recipe, settings),
         files,
         torch_grad(),
     )
@@ -106,31 +105,21 @@ def _player(agent: Any, arguments: dict[str, Any], settings: Settings, prefix: s
     agent = os.fspath(agent) if isinstance(agent, os.PathLike) else agent
     files = {prefix + role: path for role, path in agent_files(agent, arguments).items()}
     in_lanes = placement_of(agent, settings) == "lane"
-    lane_copy = copy_for_lanes(AgentRecipe(agent, arguments)) if in_lanes else None
+    lane_copy = copy_for_lanes(AgentRecipe(agent, arguments), settings) if in_lanes else None
     return Player(agent, arguments, lane_copy, files)
 
 
 def placement_of(agent: Any, settings: Settings) -> str:
     """A name's class or object may still ask for `lane` once it is loaded."""
+    if settings.lane_python:  # which is the simulator's, and may have nothing that a policy needs
+        return settings.placement or (
+            "lane" if isinstance(agent, str) and agent in BUILT_IN else "driver"
+        )
     ours = isinstance(agent, str) and (agent in BUILT_IN or is_checkpoint(agent))
     wish = getattr(agent, "placement", None)
     return settings.placement or (
         "lane" if ours or (isinstance(wish, str) and wish == "lane") else "driver"
     )
-
-
-def copy_for_lanes(recipe: AgentRecipe) -> bytes:
-    return _pickled(recipe, "agent", 'placement="driver"')
-
-
-def _pickled(recipe: Any, what: str, way_out: str) -> bytes:
-    try:
-        return cloudpickle.dumps(recipe)  # type: ignore[no-any-return]
-    except Exception as error:  # whatever the user's __reduce__ raises
-        raise InputError(
-            f"the {what} cannot be copied into a lane ({error}); "
-            f"pass a class or function that builds it there, or use {way_out}"
-        ) from None
 
 
 def _addresses(agent: Any) -> tuple[str, ...]:

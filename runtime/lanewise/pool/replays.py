@@ -39,6 +39,8 @@ class ReplayFolder:
         self._rules = rules
         settings = {name: getattr(task.settings, name) for name in _SETTINGS}
         settings["check_masks"] = rules.check_masks
+        if task.settings.env_var:
+            raise InputError("a replay runs in process, without env_var; export the variables")
         self._header = {
             "format": FORMAT,
             "folder": os.getcwd(),

@@ -23,7 +23,7 @@ from lanewise_lanes.seeds import SEED_LIMIT
 
 AS_IN_EVALUATION = (
     "env_arg", "wrapper", "fresh_env", "max_steps", "metrics", "info", "opponent", "opponent_arg",
-    "batch_size", "lanes", "threads", "in_process", "step_timeout",
+    "batch_size", "lanes", "threads", "in_process", "step_timeout", "env_var", "gpus",
 )  # fmt: skip
 
 

@@ -31,17 +31,18 @@ from lanewise.results.resuming import continuation_notes
 from lanewise_lanes.errors import InputError, RunError
 from lanewise_lanes.slices.keepers import DRAFT_SUFFIX, SUFFIXES
 
-_PACKAGES = (
+PACKAGES = (
     "lanewise", "numpy", "gymnasium", "mujoco", "ale-py", "box2d", "minigrid",
     "torch", "jax", "stable-baselines3", "sb3-contrib", "onnxruntime",
-    "weiss-sim", "envpool", "pettingzoo",
+    "weiss-sim", "envpool", "pettingzoo", "gym", "mujoco-py", "metaworld", "dm-control",
+    "robosuite", "pybullet", "gymnasium-robotics",
 )  # fmt: skip
 
 
 @cache
 def package_versions() -> dict[str, str]:
     versions = {"python": platform.python_version()}
-    for package in _PACKAGES:
+    for package in PACKAGES:
         with suppress(metadata.PackageNotFoundError):
             versions[package] = metadata.version(package)
     return versions

@@ -33,14 +33,22 @@ def continuation_notes(
                 for field in own
             }
         )
-    for package, version in old["versions"].items():
-        if new["versions"].get(package, version) != version:
-            changed[f"{package} version"] = (version, new["versions"][package])
+        was, now = (each.get("versions", {}) for each in (before, tasks[before["name"]]))
+        changed.update(_upgrades(was, now, f" in the lanes of {before['name']}"))
+    changed.update(_upgrades(old["versions"], new["versions"]))
     time = datetime.now(timezone.utc).isoformat(timespec="seconds")
     return [
         {"time": time, "changed": field, "from": was, "to": now}
         for field, (was, now) in changed.items()
     ]
+
+
+def _upgrades(old: dict[str, str], new: dict[str, str], where: str = "") -> dict[str, Any]:
+    return {
+        f"{package} version{where}": (version, new[package])
+        for package, version in old.items()
+        if new.get(package, version) != version
+    }
 
 
 def _accepted(
