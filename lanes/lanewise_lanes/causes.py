@@ -70,6 +70,12 @@ def cause_of(error: BaseException, code: str, source: str) -> Cause:
     return cause(code, source, _last_line(error), origin=origin, detail=detail + advice(detail))
 
 
+def in_full(why: Cause) -> str:
+    if why["detail"].endswith(why["message"]):
+        return why["detail"]
+    return f"{why['message']}\n{why['detail']}".rstrip()
+
+
 def broken(error: BaseException) -> Broken:
     """What a lane says when it cannot play its job."""
     why = cause_of(error, "build_error", "env")

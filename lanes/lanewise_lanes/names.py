@@ -15,6 +15,8 @@ from typing import Any
 from lanewise_lanes.causes import as_input_error
 from lanewise_lanes.errors import InputError, suggest
 
+MIRROR = "LANEWISE_MIRROR"  # names a folder that stands for the root of the driver's machine
+
 _loaded_files: dict[str, tuple[str, ModuleType]] = {}
 
 
@@ -58,6 +60,8 @@ def load_module(place: str, what: str) -> ModuleType:
 
 def existing_file(path: str, what: str) -> str:
     whole = os.path.abspath(os.path.expanduser(path))
+    if MIRROR in os.environ and os.path.isfile(copy := os.environ[MIRROR] + whole):
+        return copy
     if not os.path.isfile(whole):
         folder, name = os.path.split(whole)
         hint = suggest(name, os.listdir(folder)) if os.path.isdir(folder) else ""

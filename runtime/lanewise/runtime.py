@@ -6,9 +6,9 @@ import inspect
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from concurrent.futures import wait
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from functools import partial
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import anyio
 from anyio.from_thread import start_blocking_portal
@@ -17,17 +17,22 @@ from lanewise.connections.local import LocalAgent
 from lanewise.driver.cores import usable_cores
 from lanewise.driver.fleet import Fleet
 from lanewise.driver.ledger import Ledger
+from lanewise.driver.places import Lanes
 from lanewise.driver.run import Run
 from lanewise.driver.wakeup import Wakeup
 from lanewise.plan.options import checked
-from lanewise.plan.settings import Settings
+from lanewise.plan.settings import RUNTIME_SETTINGS, Settings
 from lanewise.plan.suite import make_tasks
 from lanewise.plan.task import Task
 from lanewise.pool.asynchronous import AsyncPool
 from lanewise.results.reading import Result, in_plan_order
 from lanewise.results.record import Record
 from lanewise.task_groups import unwrapped
-from lanewise_lanes.errors import InputError, LanewiseError, RunError
+from lanewise_lanes.errors import InputError, LanewiseError, RunError, suggest
+
+if TYPE_CHECKING:
+    from lanewise.remote.cluster import RayCluster
+    from lanewise.remote.lobby import Lobby
 
 T = TypeVar("T")
 OnRecord = Callable[[Record], object]
@@ -39,11 +44,22 @@ class Runtime:
     """Lanes that stay warm between evaluations. Use it with `async with`.
 
     Evaluations that run at once share the lanes; one that finds none free gets one more.
+    `remote` may be `listen`, `key`, `allow`, `insecure`, `lease` and `ray`, as the flags.
     """
 
-    def __init__(self, lanes: int | None = None, *, in_process: bool = False) -> None:
-        self._defaults = {"lanes": lanes, "in_process": in_process or None}
-        self._lanes = checked(Settings, self._defaults).lanes
+    def __init__(
+        self, lanes: int | None = None, *, in_process: bool = False, **remote: Any
+    ) -> None:
+        for name in remote.keys() - RUNTIME_SETTINGS:
+            hint = suggest(name, RUNTIME_SETTINGS) or " Give it to evaluate."
+            raise InputError(f"a Runtime has no setting {name!r}.{hint}")
+        self._defaults = {"lanes": lanes, "in_process": in_process or None, **remote}
+        self._settings = checked(Settings, self._defaults)
+        self._remote = AsyncExitStack()
+        self._cluster: RayCluster | None = None
+        self._lobby: Lobby | None = None
+        self.address: str | None = None
+        """Where it listens for lanes while it is open, with the port that was picked."""
         self._fleet: Fleet | None = None
         self._agents: dict[int, LocalAgent] = {}
         self._running: set[anyio.CancelScope] = set()
@@ -52,18 +68,31 @@ class Runtime:
     async def __aenter__(self) -> Runtime:
         if self._fleet is not None:
             raise InputError("this Runtime is already open; share it without entering it again")
-        self._fleet = Fleet(self._lanes or usable_cores())
+        settings = self._settings
+        async with AsyncExitStack() as remote:
+            if settings.listen:
+                from lanewise.remote.lobby import open_lobby
+
+                self._lobby, self.address = await remote.enter_async_context(open_lobby(settings))
+            elif settings.ray:
+                from lanewise.remote.cluster import open_cluster
+
+                self._cluster = await remote.enter_async_context(open_cluster(settings))
+            cores = self._cluster.cores if self._cluster else usable_cores()
+            self._fleet = Fleet(cores if settings.lanes is None else settings.lanes)
+            self._remote = remote.pop_all()
         return self
 
     async def __aexit__(self, *exception: object) -> None:
         fleet, self._fleet = self._fleet, None
         assert fleet is not None
-        with anyio.CancelScope(shield=True):
-            for scope in self._running:
-                scope.cancel()
-            while self._running:
-                await self._one_ended.wait()
-            await fleet.close()
+        async with self._remote:
+            with anyio.CancelScope(shield=True):
+                for scope in self._running:
+                    scope.cancel()
+                while self._running:
+                    await self._one_ended.wait()
+                await fleet.close()
 
     def evaluate(
         self, env: Any, agent: Any = None, *, on_record: OnRecord | None = None, **settings: Any
@@ -79,7 +108,9 @@ class Runtime:
 
     def pool(self, env: Any, **settings: Any) -> AbstractAsyncContextManager[AsyncPool]:
         """As `lanewise.Pool`, with methods to await. It starts from this runtime's warm lanes."""
-        return AsyncPool(env, {**self._defaults, **settings})._opened(self._open_fleet())
+        own = self._settings
+        defaults = {"lanes": None if own.ray else own.lanes or None, "in_process": own.in_process}
+        return AsyncPool(env, {**defaults, **settings})._opened(self._open_fleet())
 
     def _open_fleet(self) -> Fleet:
         if self._fleet is None:
@@ -89,14 +120,24 @@ class Runtime:
     def _tasks(self, env: Any, agent: Any, settings: dict[str, Any]) -> list[Task]:
         return make_tasks(env, agent, {**self._defaults, **settings})
 
+    def _lanes_for(self, settings: Settings) -> Lanes:
+        fleet, count = self._open_fleet(), settings.lanes
+        for name in ("listen", "allow", "insecure", "lease", "ray"):
+            if getattr(settings, name) != getattr(self._settings, name):
+                raise InputError(f"{name} belongs to the Runtime; give it as Runtime({name}=...)")
+        if count is None and self._cluster:
+            count = self._cluster.room_for(settings)
+        elif count is None:
+            count = max(1, usable_cores() // settings.threads)
+        count = 1 if settings.in_process else min(count, fleet.size)
+        return Lanes(fleet, count, self._cluster, self._lobby)
+
     async def _run(self, run: Run) -> None:
-        fleet, settings = self._open_fleet(), run.settings
-        lanes = settings.lanes or max(1, usable_cores() // settings.threads)
-        lanes = 1 if settings.in_process else min(lanes, fleet.size)
+        lanes = self._lanes_for(run.settings)
         with anyio.CancelScope() as scope:
             self._running.add(scope)
             try:
-                return await run.play(fleet, lanes, self._agents)
+                return await run.play(lanes, self._agents)
             finally:
                 self._running.remove(scope)
                 self._one_ended.wake()
@@ -180,7 +221,7 @@ def run(
 
 
 async def run_on_new_lanes(run: Run) -> None:
-    async with Runtime(run.settings.lanes) as runtime:
+    async with Runtime(**run.settings.of_the_runtime) as runtime:
         await runtime._run(run)
 
 

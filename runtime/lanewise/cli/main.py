@@ -10,6 +10,7 @@ import click
 
 from lanewise.cli import terminal
 from lanewise.cli.flags import flags_of
+from lanewise.cli.joining import lane
 from lanewise.cli.reading import compare, export, report, show
 from lanewise.cli.replaying import replay, verify
 from lanewise.cli.running import run
@@ -21,7 +22,7 @@ from lanewise.runtime import block_on
 
 
 @click.group(
-    commands=[run, show, compare, report, replay, verify, export],
+    commands=[run, lane, show, compare, report, replay, verify, export],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="lanewise", prog_name="lanewise")

@@ -106,7 +106,7 @@ def _play(
     statuses = [0]
 
     async def play_all() -> None:
-        async with Runtime(next(iter(plans.values()))[0].settings.lanes) as runtime:
+        async with Runtime(**next(iter(plans.values()))[0].settings.of_the_runtime) as runtime:
             for key, tasks in plans.items():
                 ledgers[key] = Ledger(tasks, new_name=name)
                 try:

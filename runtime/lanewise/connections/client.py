@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 from lanewise.connections import keys, protocol
-from lanewise.connections.dealer import CurveKeys, Dealer, dial
+from lanewise.connections.dealer import Dealer, dial
 from lanewise.connections.interface import Introduction, Traits
 from lanewise.connections.protocol import Message
 from lanewise.connections.remote import SERVER_GONE, Dropped, RemoteServer, unreadable
@@ -24,11 +24,8 @@ from lanewise_lanes.wire.messages import Reply, Rows
 class LanewiseServer(RemoteServer):
     def __init__(self, address: str, settings: Settings) -> None:
         super().__init__(address)
-        self._keys: CurveKeys | None = None
-        if settings.key and settings.server_key:
-            self._keys = (*keys.read_pair(settings.key), keys.read_public(settings.server_key))
-        elif settings.key or settings.server_key:
-            raise InputError("give both --key, your secret key, and --server-key, its public one")
+        is_for_lanes = settings.listen and not settings.server_key
+        self._keys = keys.read_clients(None if is_for_lanes else settings.key, settings.server_key)
 
     @asynccontextmanager
     async def _try(self, introduction: Introduction | None) -> AsyncIterator[tuple[Traits, Any]]:

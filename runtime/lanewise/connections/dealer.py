@@ -6,8 +6,8 @@ It is never reused after it breaks, so nothing meant for a server can reach its 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from itertools import count
 from typing import Any
 
@@ -16,6 +16,7 @@ import zmq
 import zmq.asyncio
 from zmq.utils.monitor import parse_monitor_message
 
+from lanewise.connections.keys import CurveKeys
 from lanewise.connections.remote import SERVER_GONE, Dropped, unreadable
 from lanewise.task_groups import unwrapped
 from lanewise_lanes.agents.runner import timeout_cause
@@ -25,8 +26,6 @@ from lanewise_lanes.wire.messages import Cause
 
 # ZeroMQ's own thread answers heartbeats, so a call that takes minutes misses none.
 _HEARTBEAT_MS, _SILENCE_MS = 2_000, 30_000
-
-CurveKeys = tuple[bytes, bytes, bytes]  # our public and secret, the server's public
 
 
 def set_limits(socket: zmq.Socket[Any], address: str) -> None:
@@ -87,27 +86,31 @@ class Dealer:
                 reply.set_result(message)
 
     async def watch(self, monitor: zmq.asyncio.Socket, address: str) -> None:
-        event = parse_monitor_message(await monitor.recv_multipart())["event"]
-        if event == zmq.EVENT_HANDSHAKE_FAILED_AUTH:
-            raise InputError(
-                f"{address} refused this key; give its public half to the server's --allow"
-            )
-        if event == zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL:
-            raise InputError(
-                f"the handshake with {address} failed; give --key and --server-key if the server "
-                "has keys, and neither if it has none"
-            )
+        await disconnection(monitor, address)
         self.drop(SERVER_GONE)
 
 
-@asynccontextmanager
-async def dial(
-    address: str, parse: Callable[[list[Any]], tuple[Any, Any]], keys: CurveKeys | None = None
-) -> AsyncIterator[Dealer]:
-    """`parse` gives a reply's id and content. Requests wait in line until the server is there."""
-    with zmq.asyncio.Context() as context, context.socket(zmq.DEALER) as socket:
+async def disconnection(monitor: zmq.asyncio.Socket, address: str) -> None:
+    """Waits for one. Raises `InputError` if the keys are why."""
+    event = parse_monitor_message(await monitor.recv_multipart())["event"]
+    if event == zmq.EVENT_HANDSHAKE_FAILED_AUTH:
+        raise InputError(f"{address} refused this key; give its public half to --allow there")
+    if event == zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL:
+        raise InputError(
+            f"the handshake with {address} failed; give --key and --server-key if the other side "
+            "has keys, and neither if it has none"
+        )
+
+
+@contextmanager
+def connected(
+    context: zmq.asyncio.Context, address: str, keys: CurveKeys | None, **options: int
+) -> Iterator[tuple[zmq.asyncio.Socket, zmq.asyncio.Socket]]:
+    """A DEALER with these options, and its monitor."""
+    with context.socket(zmq.DEALER) as socket:
         set_limits(socket, address)
-        socket.sndhwm = 0  # the calls in flight and the attempts alive bound it
+        for name, value in options.items():
+            setattr(socket, name, value)
         if keys:
             socket.curve_publickey, socket.curve_secretkey, socket.curve_serverkey = keys
         events = zmq.EVENT_DISCONNECTED | zmq.EVENT_HANDSHAKE_FAILED_AUTH
@@ -116,13 +119,26 @@ async def dial(
                 socket.connect(address)
             except zmq.ZMQError as error:
                 raise InputError(f"cannot connect to {address}: {error.strerror}") from None
-            dealer = Dealer(socket)
             try:
-                with unwrapped():
-                    async with anyio.create_task_group() as tasks:
-                        tasks.start_soon(dealer.read, parse)
-                        tasks.start_soon(dealer.watch, monitor, address)
-                        yield dealer
-                        tasks.cancel_scope.cancel()
+                yield socket, monitor
             finally:
                 socket.disable_monitor()
+
+
+@asynccontextmanager
+async def dial(
+    address: str, parse: Callable[[list[Any]], tuple[Any, Any]], keys: CurveKeys | None = None
+) -> AsyncIterator[Dealer]:
+    """`parse` gives a reply's id and content. Requests wait in line until the server is there."""
+    with (
+        zmq.asyncio.Context() as context,
+        # The calls in flight and the attempts alive bound its queue.
+        connected(context, address, keys, sndhwm=0) as (socket, monitor),
+        unwrapped(),
+    ):
+        dealer = Dealer(socket)
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(dealer.read, parse)
+            tasks.start_soon(dealer.watch, monitor, address)
+            yield dealer
+            tasks.cancel_scope.cancel()

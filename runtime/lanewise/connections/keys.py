@@ -12,6 +12,8 @@ from zmq.utils import z85
 
 from lanewise_lanes.errors import InputError
 
+CurveKeys = tuple[bytes, bytes, bytes]  # our public and secret, the server's public
+
 
 def make_keys(name: Path) -> tuple[Path, Path]:
     """Writes `name`.key and `name`.key_secret, and never replaces one."""
@@ -32,6 +34,14 @@ def read_pair(path: str) -> tuple[bytes, bytes]:
     if secret is None:
         raise InputError(f"{path} is a public key; --key takes your own .key_secret file")
     return public, secret
+
+
+def read_clients(key: str | None, server_key: str | None) -> CurveKeys | None:
+    if key and server_key:
+        return (*read_pair(key), read_public(server_key))
+    if key or server_key:
+        raise InputError("give both --key, your secret key, and --server-key, its public one")
+    return None
 
 
 def read_public(path: str | os.PathLike[str]) -> bytes:

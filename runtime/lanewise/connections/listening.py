@@ -6,7 +6,8 @@ import os
 import socket as plain_socket
 import stat
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import zmq
@@ -22,16 +23,19 @@ from lanewise_lanes.errors import InputError
 _MESSAGES_PER_CLIENT = 16
 
 
-class _AllowedKeys:
-    def __init__(self, allowed: set[bytes]) -> None:
-        self._allowed = allowed
+@dataclass(frozen=True)
+class Lock:
+    pair: tuple[bytes, bytes]  # our public key and our secret one
+    allowed: set[bytes]
 
     def callback(self, domain: str, key: bytes) -> bool:
-        return key in self._allowed
+        return key in self.allowed
 
 
-@contextmanager
-def listen(address: str, settings: ServerSettings) -> Iterator[zmq.asyncio.Socket]:
+def listen(
+    address: str, settings: ServerSettings, harm: str, **options: int
+) -> AbstractContextManager[zmq.asyncio.Socket]:
+    """`harm` is what a stranger could do there without keys. `options` are the socket's."""
     if not address.startswith(("tcp://", "ipc://")):
         raise InputError(f"cannot bind to {address!r}; write tcp://HOST:PORT or ipc://PATH")
     address = zmq_address(address, binding=True)
@@ -41,23 +45,32 @@ def listen(address: str, settings: ServerSettings) -> Iterator[zmq.asyncio.Socke
         )
     if not (settings.key or settings.insecure or is_local(address)):
         raise InputError(
-            f"anyone who can reach {address} could use the agent and read its traffic; "
+            f"anyone who can reach {address} could {harm}; "
             "give --key and --allow (see `lanewise keygen`), or --insecure"
         )
+    lock = None
+    if settings.key:
+        lock = Lock(keys.read_pair(settings.key), keys.read_allowed(settings.allow))
+    return bound(address, lock, **options)
+
+
+@contextmanager
+def bound(address: str, lock: Lock | None, **options: int) -> Iterator[zmq.asyncio.Socket]:
     with ExitStack() as stack:
         context = stack.enter_context(zmq.asyncio.Context())
         socket = stack.enter_context(context.socket(zmq.ROUTER))
         set_limits(socket, address)
         socket.router_mandatory = True
         socket.rcvhwm = socket.sndhwm = _MESSAGES_PER_CLIENT
-        if settings.key:
-            socket.curve_publickey, socket.curve_secretkey = keys.read_pair(settings.key)
+        for name, value in options.items():
+            setattr(socket, name, value)
+        if lock:
+            socket.curve_publickey, socket.curve_secretkey = lock.pair
             socket.curve_server = True
-            allowed = _AllowedKeys(keys.read_allowed(settings.allow))
             authenticator = AsyncioAuthenticator(context)
             authenticator.start()
             stack.callback(authenticator.stop)
-            authenticator.configure_curve_callback(credentials_provider=allowed)
+            authenticator.configure_curve_callback(credentials_provider=lock)
         path = Path(address[len("ipc://") :]).absolute() if address.startswith("ipc://") else None
         if path is not None:
             _check_free(path)

@@ -56,7 +56,10 @@ async def serve(
             f"{agent} is an address; give the agent to serve, and the address in --bind"
         )
     files = agent_files(agent, options.agent_arg or {})
-    with listen(address, options) as socket, shared_agent({}, agent, torch_grad()) as local:
+    with (
+        listen(address, options, "use the agent and read its traffic") as socket,
+        shared_agent({}, agent, torch_grad()) as local,
+    ):
         identity = await anyio.to_thread.run_sync(agent_identity, agent, options, files)
         await local.load(AgentRecipe(agent, options.agent_arg or {}))
         traits = await local.traits()

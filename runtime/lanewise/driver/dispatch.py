@@ -14,7 +14,9 @@ from lanewise.driver.page import Page
 from lanewise.driver.scheduler import Scheduler
 from lanewise.driver.wakeup import Wakeup
 from lanewise_lanes.agents.opponents import OPPONENTS_GROUP, seat_ticket
+from lanewise_lanes.causes import in_full
 from lanewise_lanes.errors import InputError, RunError
+from lanewise_lanes.job import Job
 from lanewise_lanes.wire.messages import (
     Cause,
     Failure,
@@ -29,19 +31,23 @@ from lanewise_lanes.wire.messages import (
 class Dispatch:
     """Lanes may join and leave before `begin`. No method waits, unless it says so."""
 
-    def __init__(self, page: Page, ledger: Ledger, lanes: int) -> None:
+    def __init__(self, page: Page, ledger: Ledger, lanes: int, has_visitors: bool) -> None:
+        """The run's own `lanes` are numbered from 0, and visitors after them."""
         self.task = page.task
         self.page = page
         self.ledger = ledger
         self.agent: AgentActor | None = None
         self.opponent: AgentActor | None = None
-        self.job: int | None = None
+        self.job: Job | None = None
+        self.job_number = 0  # in the fleet
         self.ready: Ready | None = None  # from the first lane to load the job
+        self.versions: dict[str, str] | None = None  # of that lane, if it is a remote one
         self.spaces: dict[bool, Spaces] = {}  # the agent's under False, the opponent's under True
         self.changed = Wakeup()  # any of the above, or the end of the task
         self._scheduler: Scheduler | None = None
         self._senders: dict[int, Callable[[ToLane], None]] = {}
-        self._lanes_left = lanes
+        self._own_lanes = self._lanes_left = lanes
+        self._has_visitors = has_visitors
         self._misshapen: set[int] = set()
         self._last_cause: Cause | None = None
 
@@ -56,7 +62,7 @@ class Dispatch:
         """Waits until every episode has its record, or the task can stop early."""
         scheduler = self._scheduler
         assert scheduler is not None
-        while scheduler.unfinished and self._lanes_left and not scheduler.is_hopeless:
+        while scheduler.unfinished and self._may_have_lanes and not scheduler.is_hopeless:
             if self.page.stop:
                 return
             await self.changed.wait()
@@ -65,7 +71,7 @@ class Dispatch:
         assert self._last_cause is not None
         self.ledger.warn(
             f"{self.task.name} is abandoned, since "
-            + ("every attempt fails" if self._lanes_left else "no lane can play it")
+            + ("every attempt fails" if self._may_have_lanes else "no lane can play it")
             + f"; {scheduler.unfinished} episodes become errors without being played"
         )
         self._senders.clear()
@@ -100,27 +106,38 @@ class Dispatch:
         """Whether the lane leaves for good, to go on to the suite's next task."""
         if len(self.ledger.pages) == 1 or not (self._scheduler and self._scheduler.can_spare(lane)):
             return False
+        if lane < self._own_lanes:
+            if self._lanes_left == 1:  # any other is a visitor, which may go at any time
+                return False
+            self._lanes_left -= 1
         self.leave(lane)
-        self._lanes_left -= 1
         return True
+
+    @property
+    def wants_lanes(self) -> bool:
+        return self._scheduler is None or self._scheduler.any_waits
+
+    @property
+    def has_own_lanes(self) -> bool:
+        return bool(self._lanes_left)
+
+    @property
+    def _may_have_lanes(self) -> bool:
+        return bool(self._lanes_left or self._has_visitors)
 
     def note_built(self) -> None:
         self.page.has_built = True
         self.ledger.first_reset = self.ledger.first_reset or time.monotonic()
 
-    def retire(self, lane: int, why: Cause) -> None:
-        """The lane cannot be got to work, however often it is replaced."""
-        described = (
-            why["detail"]
-            if why["detail"].endswith(why["message"])
-            else (f"{why['message']}\n{why['detail']}".rstrip())
-        )
+    def retire(self, why: Cause) -> None:
+        """One of the run's own lanes cannot be got to work, however often it is replaced."""
+        described = in_full(why)
         if not self.page.has_built:
             raise InputError(f"{self.task.name} cannot be started:\n{described}")
         self._lanes_left -= 1
         self._last_cause = why
         self.ledger.warn(f"a lane is given up, since it keeps failing to start:\n{described}")
-        if not self._lanes_left and self.task.settings.on_error == "stop":
+        if not self._may_have_lanes and self.task.settings.on_error == "stop":
             raise RunError(f"--on-error stop: no lane can play {self.task.name}")
         self.changed.wake()
 

@@ -5,24 +5,27 @@ from __future__ import annotations
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from itertools import count
+from typing import Any
 
 import anyio
 
 from lanewise.connections.interface import Introduction
 from lanewise.driver.agent_actor import AgentActor
 from lanewise.driver.dispatch import Dispatch
-from lanewise.driver.fleet import Fleet
 from lanewise.driver.jobs import make_job
 from lanewise.driver.lane_actor import LaneActor
 from lanewise.driver.ledger import Ledger
 from lanewise.driver.page import Page
 from lanewise.driver.placement import DriversAgents, Reached, placed_agent
+from lanewise.driver.places import Lanes, Place, Visitors
 from lanewise.driver.scheduler import Scheduler
 from lanewise.plan.experiment import Entry, task_entry
 from lanewise.results.summary import BatchCount
 from lanewise.task_groups import unwrapped
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.names import file_sha256
+from lanewise_lanes.wire.messages import Cause
 
 
 class Evaluation:
@@ -30,7 +33,7 @@ class Evaluation:
         self,
         page: Page,
         ledger: Ledger,
-        fleet: Fleet,
+        lanes: Lanes,
         agents: DriversAgents,
         room: Callable[[], Awaitable[None]],
         only: Sequence[int] | None,
@@ -39,30 +42,34 @@ class Evaluation:
         self.has_freed_a_lane = anyio.Event()
         self._task = page.task
         self._ledger = ledger
-        self._fleet = fleet
+        self._lanes = lanes
         self._agents = agents
         self._room = room
         self._only = only
         self._sha256: dict[str, str] | None = None
+        self._described: Dispatch | None = None
 
     async def describe(self) -> Entry:
         """The task's entry in `run.json`, part of which only a lane can tell."""
-        async with self._loaded(1) as (_, entry):
+        async with self._loaded(1) as (self._described, entry):
             return entry
 
-    async def play(self, lanes: int) -> None:
+    async def play(self) -> None:
         task, page, ledger = self._task, self.page, self._ledger
         for role in task.files.keys() & {"vecnormalize", "opponent vecnormalize"}:
             ledger.say(f"applying frozen VecNormalize statistics from {task.files[role]}")
-        lanes = min(lanes, len(self._only or ()) or task.settings.episode_count)
-        async with self._loaded(lanes) as (dispatch, entry):
+        most = len(self._only or ()) or task.settings.episode_count
+        async with self._loaded(most) as (dispatch, entry):
             if not ledger.is_open:
                 await ledger.open([entry])
             settings = replace(task.settings, seats=entry["seats"])
-            scheduler = Scheduler(task.name, settings, entry["batch_size"], self._only, task.place)
-            for count, episode in enumerate(page.kept, 1):
+            expected = min(self._lanes.count, most) if self._lanes.cluster else 0
+            scheduler = Scheduler(
+                task.name, settings, entry["batch_size"], self._only, task.place, expected
+            )
+            for kept, episode in enumerate(page.kept, 1):
                 scheduler.keep(episode)
-                if not count % 10_000:
+                if not kept % 10_000:
                     await anyio.lowlevel.checkpoint()
             if not page.stop:
                 dispatch.begin(scheduler)
@@ -70,14 +77,19 @@ class Evaluation:
         self.has_freed_a_lane.set()
 
     @asynccontextmanager
-    async def _loaded(self, lanes: int) -> AsyncIterator[tuple[Dispatch, Entry]]:
-        dispatch = Dispatch(self.page, self._ledger, lanes)
+    async def _loaded(self, most: int) -> AsyncIterator[tuple[Dispatch, Entry]]:
+        own, visitors = min(self._lanes.count, most), self._lanes.visitors
+        dispatch = Dispatch(self.page, self._ledger, own, visitors is not None)
+        if visitors and self._described:  # so that visitors need not wait for one of our own
+            dispatch.ready, dispatch.versions = self._described.ready, self._described.versions
         try:
             with unwrapped():
                 async with anyio.create_task_group() as tasks:
                     # Lanes start while the agent loads.
-                    for number in range(lanes):
-                        tasks.start_soon(self._use_lane, number, dispatch)
+                    for number in range(own):
+                        tasks.start_soon(self._use_own_lane, number, dispatch)
+                    if visitors:
+                        tasks.start_soon(self._use_visitors, visitors, dispatch, own, most)
                     async with self._posted(dispatch) as entry:
                         yield dispatch, entry
                     tasks.cancel_scope.cancel()
@@ -86,8 +98,26 @@ class Evaluation:
                 raise
             raise InputError(f"task {self._task.name!r}: {error}") from None
 
-    async def _use_lane(self, number: int, dispatch: Dispatch) -> None:
-        await LaneActor(number, self._fleet, dispatch, self._room).run()
+    async def _use_own_lane(self, number: int, dispatch: Dispatch) -> None:
+        async with self._lanes.place(dispatch, not (number or dispatch.ready)) as place:
+            if why := await LaneActor(number, place, dispatch, self._room).run():
+                dispatch.retire(why)
+        self._note_free_lane()
+
+    async def _use_visitors(
+        self, visitors: Visitors, dispatch: Dispatch, own: int, most: int
+    ) -> None:
+        numbers = count(own)
+
+        async def use(place: Place[Any]) -> Cause | None:
+            return await LaneActor(next(numbers), place, dispatch, self._room).run()
+
+        # If we have lanes of our own, they say what the task is like.
+        while dispatch.job is None or (own and dispatch.ready is None):
+            await dispatch.changed.wait()
+        await visitors.supply(dispatch, most, use, self._note_free_lane)
+
+    def _note_free_lane(self) -> None:
         if self._ledger.is_open:
             self.has_freed_a_lane.set()
 
@@ -109,8 +139,9 @@ class Evaluation:
             if isinstance(opponent, Reached):
                 dispatch.opponent = AgentActor(opponent.connectors, opponent.traits, BatchCount())
                 tasks.start_soon(self._serve, dispatch, dispatch.opponent, True)
-            job = make_job(task, agent, opponent, self._sha256)
-            with self._fleet.posted(job, task.settings.in_process) as dispatch.job:
+            fleet, job = self._lanes.fleet, make_job(task, agent, opponent, self._sha256)
+            with fleet.posted(job, task.settings.in_process) as dispatch.job_number:
+                dispatch.job = job
                 dispatch.changed.wake()
                 while (ready := dispatch.ready) is None:
                     await dispatch.changed.wait()
@@ -118,8 +149,8 @@ class Evaluation:
                 actors = dispatch.agent, dispatch.opponent
                 served_ids = [actor.traits.identity if actor else None for actor in actors]
                 entry = task_entry(seated, ready, served_ids, self._sha256)
-                if task.settings.lane_python:
-                    entry["versions"] = await self._fleet.versions(task.settings)
+                if dispatch.versions or task.settings.lane_python:
+                    entry["versions"] = dispatch.versions or await fleet.versions(task.settings)
                 yield entry
             tasks.cancel_scope.cancel()
 

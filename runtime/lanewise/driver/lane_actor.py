@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
+from typing import Any
 
 import anyio
 
 from lanewise.driver.dispatch import Dispatch
-from lanewise.driver.fleet import Fleet
-from lanewise.driver.launchers import LaneHandle
-from lanewise.driver.supervision import Death, watch
+from lanewise.driver.places import Lane, Place
+from lanewise.driver.supervision import Death
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.wire.messages import Broken, Cause, FromLane
 
@@ -18,11 +18,15 @@ _FRUITLESS_KILLS = 20
 
 class LaneActor:
     def __init__(
-        self, number: int, fleet: Fleet, dispatch: Dispatch, room: Callable[[], Awaitable[None]]
+        self,
+        number: int,
+        place: Place[Any],
+        dispatch: Dispatch,
+        room: Callable[[], Awaitable[None]],
     ) -> None:
         """`room` returns when whoever takes the records can take more."""
         self._number = number
-        self._fleet = fleet
+        self._place = place
         self._dispatch = dispatch
         self._room = room
         self._settings = dispatch.task.settings
@@ -32,24 +36,24 @@ class LaneActor:
         # Lanes lost in a row with no attempt to show for it, by their own fault and from outside.
         self._failures = self._kills = 0
 
-    async def run(self) -> None:
-        """Serves until it is cancelled, can be spared, or gives up."""
-        async with self._fleet.place(at_once=self._number == 0):
-            while not (self._spared or self._dispatch.spares(self._number)):
-                why = await self._use(await self._fleet.take(self._settings))
-                if why and (
-                    self._failures > self._settings.retries or self._kills > _FRUITLESS_KILLS
-                ):
-                    return self._dispatch.retire(self._number, why)
+    async def run(self) -> Cause | None:
+        """Serves until it can be spared or its place is lost. Returns why, if it gives up."""
+        while not (self._spared or self._dispatch.spares(self._number)):
+            if (lane := await self._place.take()) is None:
+                break
+            why = await self._use(lane)
+            if why and (self._failures > self._settings.retries or self._kills > _FRUITLESS_KILLS):
+                return why
+        return None
 
-    async def _use(self, lane: LaneHandle) -> Cause | None:
+    async def _use(self, lane: Lane) -> Cause | None:
         """Returns what ended the lane, if something went wrong."""
         dispatch, has_job, keep = self._dispatch, False, True
         self._broken = self._death = None
         try:
             while dispatch.job is None:
                 await dispatch.changed.wait()
-            lane.send({"type": "start", "job": dispatch.job})
+            lane.send({"type": "start", "job": dispatch.job_number})
             has_job = True
             dispatch.join(self._number, lane.send)
             async with anyio.create_task_group() as tasks:
@@ -62,10 +66,10 @@ class LaneActor:
             keep = self._spared
             return await self._account_for(lane)
         finally:
-            await self._fleet.give_back(lane, has_job, keep)
+            await self._place.give_back(lane, has_job, keep)
 
-    async def _watch(self, lane: LaneHandle, reading: anyio.CancelScope) -> None:
-        self._death = await watch(lane, self._settings)
+    async def _watch(self, lane: Lane, reading: anyio.CancelScope) -> None:
+        self._death = await self._place.watch(lane)
         reading.cancel()
 
     def _handle(self, message: FromLane) -> None:
@@ -75,7 +79,7 @@ class LaneActor:
             self._failures = self._kills = 0
         self._dispatch.handle(self._number, message)
 
-    async def _account_for(self, lane: LaneHandle) -> Cause | None:
+    async def _account_for(self, lane: Lane) -> Cause | None:
         dispatch, death = self._dispatch, self._death
         while death and await lane.has_message():
             if (message := await lane.receive())["type"] != "ask":
@@ -89,7 +93,7 @@ class LaneActor:
                 raise InputError(self._broken["cause"]["detail"])
             self._failures += 1
             return self._broken["cause"]
-        if death and death.from_outside:
+        if death and death.cause["code"] == "killed":
             dispatch.ledger.say(f"{death.cause['message']}; a new one takes its place")
         if death and not death.suspects:
             self._kills += death.from_outside

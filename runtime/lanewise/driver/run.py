@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import closing
+from contextlib import closing, nullcontext
 
 import anyio
 
 from lanewise.connections.local import LocalAgent
 from lanewise.driver.evaluation import Evaluation
-from lanewise.driver.fleet import Fleet
 from lanewise.driver.ledger import Ledger
 from lanewise.driver.placement import DriversAgents
+from lanewise.driver.places import Lanes
 from lanewise.task_groups import unwrapped
 from lanewise_lanes.errors import InputError, RunError
 
@@ -33,13 +33,16 @@ class Run:
         self._room = room
         self._only = only
 
-    async def play(self, fleet: Fleet, lanes: int, agents_in_use: dict[int, LocalAgent]) -> None:
+    async def play(self, lanes: Lanes, agents_in_use: dict[int, LocalAgent]) -> None:
         ledger, finished = self.ledger, False
         try:
             with unwrapped(), closing(DriversAgents(agents_in_use)) as agents:
-                async with anyio.create_task_group() as syncing:
+                async with (
+                    lanes.visitors.expecting(ledger, lanes) if lanes.visitors else nullcontext(),
+                    anyio.create_task_group() as syncing,
+                ):
                     syncing.start_soon(ledger.sync_often)
-                    await self._play_tasks(fleet, lanes, agents)
+                    await self._play_tasks(lanes, agents)
                     syncing.cancel_scope.cancel()
             finished = True
         except InputError as error:
@@ -49,10 +52,10 @@ class Run:
         finally:
             await ledger.close(finished)
 
-    async def _play_tasks(self, fleet: Fleet, lanes: int, agents: DriversAgents) -> None:
+    async def _play_tasks(self, lanes: Lanes, agents: DriversAgents) -> None:
         ledger = self.ledger
         evaluations = [
-            Evaluation(page, ledger, fleet, agents, self._room, self._only)
+            Evaluation(page, ledger, lanes, agents, self._room, self._only)
             for page in ledger.pages.values()
         ]
         if len(evaluations) > 1:
@@ -61,5 +64,5 @@ class Run:
         async with anyio.create_task_group() as tasks:
             for evaluation in evaluations:
                 if not (ledger.is_open and evaluation.page.is_finished):
-                    tasks.start_soon(evaluation.play, lanes)
+                    tasks.start_soon(evaluation.play)
                     await evaluation.has_freed_a_lane.wait()

@@ -47,6 +47,7 @@ class _History:
 @dataclass
 class _Lane:
     slots: int
+    most: int  # leases
     quota: float
     tickets: set[int] = field(default_factory=set)
     rows: Counter[int] = field(default_factory=Counter)
@@ -60,11 +61,16 @@ class Scheduler:
         batch_size: int,
         only: Sequence[int] | None = None,
         place: tuple[int, int] | None = None,
+        expected_lanes: int = 0,
     ) -> None:
-        """With `only`, just those episodes of the plan are played, and all of them."""
+        """With `only`, just those episodes of the plan are played, and all of them.
+
+        A share of the plan is kept back for each of the `expected_lanes` that has not joined.
+        """
         self.unfinished = settings.episode_count if only is None else len(only)
         self.any_done = False
         self._task = task
+        self._expected_lanes = expected_lanes
         self._settings = settings
         self._batch_size = batch_size
         self._registry = PlanRegistry(batch_size, place)
@@ -85,7 +91,7 @@ class Scheduler:
         self.any_done = True
 
     def join(self, lane: int, slots: int) -> None:
-        self._lanes[lane] = _Lane(slots, self._settings.recycle_after or float("inf"))
+        self._lanes[lane] = _Lane(slots, 2 * slots, self._settings.recycle_after or float("inf"))
 
     def leave(self, lane: int) -> list[int]:
         """The lane's episodes wait again, uncharged. Returns the tickets that they had."""
@@ -104,8 +110,12 @@ class Scheduler:
         return (
             not (lane in self._lanes and self._lanes[lane].tickets)
             and bool(self._leases)
-            and all(self._backlog.first(row) is None for row in list(self._backlog.rows))
+            and not self.any_waits
         )
+
+    @property
+    def any_waits(self) -> bool:
+        return any(self._backlog.first(row) is not None for row in list(self._backlog.rows))
 
     def episode_of(self, ticket: int) -> int | None:
         return self._leases[ticket][0] if ticket in self._leases else None
@@ -116,11 +126,12 @@ class Scheduler:
         if self._probes and not self.any_done:
             backlog = Backlog(self._batch_size, self._is_waiting, extra=self._probes)
         grants: dict[int, list[Grant]] = {}
-        if not self._lanes:
+        if not (self._lanes and backlog.rows):
             return grants
-        share, odd = divmod(left, len(self._lanes))
+        share, odd = divmod(left, max(len(self._lanes), self._expected_lanes))
+        with_room = [(n, lane) for n, lane in self._lanes.items() if len(lane.tickets) < lane.most]
         for depth, fair in ((1, max(share, 1)), (1, share + bool(odd)), (2, share + bool(odd))):
-            for number, lane in self._lanes.items():
+            for number, lane in with_room:
                 wanted = min(min(depth * lane.slots, fair) - len(lane.tickets), lane.quota)
                 if wanted > 0 and backlog.rows:
                     for episode in self._choose(backlog, lane, int(wanted), depth):

@@ -18,6 +18,8 @@ from lanewise_lanes.errors import RunError
 from lanewise_lanes.process import INTERRUPTED
 from lanewise_lanes.wire.messages import Blame, Cause, Failure
 
+CUT_OFF = "cut_off"  # of a remote lane. No episode is a suspect, so no record has this code.
+
 _POLL_SECONDS = 0.1
 _LEAST_WAITING_SECONDS = 2.0  # a waiting lane ticks five times a second
 _FROM_OUTSIDE = {-signal.SIGKILL, -signal.SIGTERM, -signal.SIGHUP, -signal.SIGINT, INTERRUPTED}
@@ -40,7 +42,7 @@ class Death:
 
     @property
     def from_outside(self) -> bool:
-        return self.cause["code"] == "killed"
+        return self.cause["code"] in ("killed", CUT_OFF)
 
     def failures(self) -> list[Failure]:
         own: Blame = "batch" if len(self.suspects) > 1 else "episode"

@@ -42,6 +42,11 @@ def options_of(cls: Any) -> list[dataclasses.Field[Any]]:
 
 def checked(cls: type[T], given: Mapping[str, Any]) -> T:
     """An instance of the dataclass `cls`. `None` stands for a setting's default."""
+    return cls(**checked_values(cls, given))
+
+
+def checked_values(cls: type, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Each by itself, whether or not they go together."""
     fields = {field.name: field for field in options_of(cls)}
     values = {}
     for name, value in given.items():
@@ -54,7 +59,7 @@ def checked(cls: type[T], given: Mapping[str, Any]) -> T:
                 raise
             except ValueError as wanted:
                 raise InputError(f"{flag(name)} is {value!r:.80}; it must be {wanted}") from None
-    return cls(**values)
+    return values
 
 
 def whole(least: int, most: int) -> Kind:
@@ -124,6 +129,7 @@ def _listed(value: Any) -> tuple[str, ...]:
 
 SWITCH = _that(lambda value: isinstance(value, bool), "True or False", bool)
 TEXT = _that(lambda value: isinstance(value, str) and value, "some text", str, "TEXT")
+ADDRESS = dataclasses.replace(TEXT, metavar="ADDRESS")
 SECONDS = _that(
     lambda value: isinstance(value, numbers.Real) and float(value) > 0,
     "a number of seconds above 0",

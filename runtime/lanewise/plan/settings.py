@@ -1,4 +1,4 @@
-"""Every setting of an evaluation and of a server."""
+"""Every setting of an evaluation, a server and a remote lane."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Any
 
 from lanewise.plan import gates
 from lanewise.plan.options import (
+    ADDRESS,
     ANYTHING,
     DEVICES,
     KEYS,
@@ -34,7 +35,14 @@ from lanewise_lanes.seeds import SEED_LIMIT, derived_seed
 
 MOST_EPISODES = 10**9
 MOST_ROWS = 65_536
+MOST_LANES = 512
 DEFAULT_EPISODES = 100
+RUNTIME_SETTINGS = ("lanes", "listen", "key", "allow", "insecure", "lease", "ray")
+
+# Each names code, or is handed to code that may take it for a name. A remote lane takes none of
+# them from its driver.
+ENV_SETTINGS = ("env_arg", "env_var", "wrapper", "adapter", "reset", "fresh_env")
+LANES_OWN_SETTINGS = (*ENV_SETTINGS, "agent_arg", "opponent", "opponent_arg", "lane_python", "gpus")
 
 _WRAPPERS = several("NAME", lambda each: isinstance(each, str) or callable(each), "wrappers")
 _OPTIONS = replace(
@@ -58,13 +66,24 @@ class AgentSettings:
 @dataclass(frozen=True)
 class ServerSettings(AgentSettings):
     allow: tuple[Any, ...] = option(
-        (), several("PATH", is_path, "paths"), "A client's public key, or a folder of them."
+        (), several("PATH", is_path, "paths"), "A public key to let in, or a folder of them."
     )
     insecure: bool = option(False, SWITCH, "Bind beyond loopback without keys.")
 
 
 @dataclass(frozen=True)
-class Settings(AgentSettings):
+class JoinSettings:
+    lanes: int | None = option(None, whole(1, MOST_LANES), "Lane processes. [default: cores]")
+    placement: str | None = option(
+        None, one_of("driver", "lane"), "With driver, the suite's agents need not exist here."
+    )
+    wait: float = option(600.0, SECONDS, "The longest wait for a driver.")
+    key: str | None = option(None, path("FILE"), "This side's secret key, from `lanewise keygen`.")
+    server_key: str | None = option(None, path("FILE"), "The driver's public key.")
+
+
+@dataclass(frozen=True)
+class Settings(ServerSettings):
     episodes: int | None = option(
         None, whole(1, MOST_EPISODES), f"Episodes to play. [default: {DEFAULT_EPISODES}]"
     )
@@ -113,7 +132,9 @@ class Settings(AgentSettings):
         None, path("DIR"), "Stop when success is better or worse than there."
     )
 
-    lanes: int | None = option(None, whole(1, 512), "Lane processes. [default: cores / threads]")
+    lanes: int | None = option(
+        None, whole(0, MOST_LANES), "Lane processes. [default: cores / threads]"
+    )
     slots: int | None = option(
         None,
         whole(1, 2 * MOST_ROWS),
@@ -128,6 +149,12 @@ class Settings(AgentSettings):
     lane_python: str | None = option(None, path("PATH"), "The lanes' own virtual environment.")
     gpus: tuple[str, ...] = option((), DEVICES, "Devices to deal to the lanes.")
     server_key: str | None = option(None, path("FILE"), "The agent server's public key.")
+
+    listen: str | None = option(None, ADDRESS, "Let `lanewise lane` join at this address.")
+    lease: float = option(30.0, number(2, 86_400), "Seconds of silence that lose a remote lane.")
+    ray: str | None = option(None, ADDRESS, "Have this Ray cluster, or auto, place the lanes.")
+    ray_cpus: float | None = option(None, number(0, 1024), "For each lane. [default: threads]")
+    ray_gpus: float | None = option(None, number(0, 1024), "For each lane. It may be a fraction.")
 
     step_timeout: float = option(180.0, SECONDS, "The longest that a step or reset may take.")
     agent_timeout: float | None = option(
@@ -174,16 +201,33 @@ class Settings(AgentSettings):
             raise InputError("--success-key and --success-reward exclude each other; give one")
         if self.stop_on_success and self.success_at == "last":
             raise InputError("--stop-on-success and --success-at last exclude each other; give one")
-        if self.in_process and (self.lane_python or self.env_var or self.gpus):
-            raise InputError(
-                "--lane-python, --env-var and --gpus need lane processes; leave --in-process out"
-            )
+        self._check_lanes()
         if self.opponent_arg and self.opponent is None:
             raise InputError("--opponent-arg needs --opponent")
         if self.overwrite and self.resume:
             raise InputError("--overwrite and --resume exclude each other; give one")
         if self.resume and self.out is None:
             raise InputError("--resume needs --out, the folder of the run to resume")
+
+    def _check_lanes(self) -> None:
+        if self.in_process and (self.lane_python or self.env_var or self.gpus):
+            raise InputError(
+                "--lane-python, --env-var and --gpus need lane processes; leave --in-process out"
+            )
+        if sum(map(bool, (self.in_process, self.listen, self.ray))) > 1:
+            raise InputError("--in-process, --listen and --ray exclude each other; give one")
+        if self.lanes == 0 and not self.listen:
+            raise InputError("--lanes is 0; it must be 1 or more, unless lanes join by --listen")
+        if (self.allow or self.insecure) and not self.listen:
+            raise InputError("--allow and --insecure need --listen")
+        if (self.ray_cpus is not None or self.ray_gpus) and not self.ray:
+            raise InputError("--ray-cpus and --ray-gpus need --ray")
+        if self.ray and self.gpus:
+            raise InputError("Ray deals the devices; give --ray-gpus in place of --gpus")
+
+    @property
+    def of_the_runtime(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in RUNTIME_SETTINGS}
 
     @property
     def episode_count(self) -> int:

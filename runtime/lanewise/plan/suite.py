@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from lanewise.plan.identity import is_address, short_name
-from lanewise.plan.options import checked, options_of
+from lanewise.plan.options import checked_values, options_of
 from lanewise.plan.settings import Settings
 from lanewise.plan.task import Task, make_task
 from lanewise_lanes.agents.loading import is_checkpoint
@@ -27,28 +27,33 @@ else:
 
 MOST_BYTES = 16 << 20
 _SETTINGS = {field.name for field in options_of(Settings)}
-_OF_THE_WHOLE_RUN = {"out", "overwrite", "resume", "lanes", "in_process", "on_error", "threads"}
+_OF_THE_WHOLE_RUN = {
+    "out", "overwrite", "resume", "lanes", "in_process", "on_error", "threads",
+    "listen", "allow", "insecure", "lease", "ray",
+}  # fmt: skip
 _CODE = ("env", "agent", "opponent", "adapter", "reset", "wrapper")
-_PATHS = ("out", "against", "key", "server_key")
+_PATHS = ("out", "against", "key", "server_key", "allow")
 
 
 def is_suite(env: Any) -> bool:
     return isinstance(env, (str, os.PathLike)) and os.fspath(env).lower().endswith(".toml")
 
 
-def make_tasks(env: Any, agent: Any, given: Mapping[str, Any]) -> list[Task]:
-    """The one task of `env`, or those of the suite that it names. `given` overrides a suite."""
+def make_tasks(env: Any, agent: Any, given: Mapping[str, Any], fallback: Any = None) -> list[Task]:
+    """The one task of `env`, or those of the suite that it names. `given` overrides a suite.
+
+    `fallback` is the agent of a task that would have none.
+    """
     given = {name: value for name, value in given.items() if not _is_unset(value)}
     patterns = given.pop("task", ())
     if is_suite(env):
-        return _read_suite(
-            Path(env), agent, given, [patterns] if isinstance(patterns, str) else patterns
-        )
+        patterns = [patterns] if isinstance(patterns, str) else patterns
+        return _read_suite(Path(env), agent, given, patterns, fallback)
     if patterns:
         raise InputError("--task picks among a suite's tasks; give a suite, or leave it out")
-    if agent is None:
+    if agent is None and fallback is None:
         raise InputError("no agent is given; give --agent")
-    return [make_task(env, agent, given)]
+    return [make_task(env, fallback if agent is None else agent, given)]
 
 
 def _is_unset(value: Any) -> bool:
@@ -56,9 +61,9 @@ def _is_unset(value: Any) -> bool:
 
 
 def _read_suite(
-    path: Path, agent: Any, given: dict[str, Any], patterns: Sequence[str]
+    path: Path, agent: Any, given: dict[str, Any], patterns: Sequence[str], fallback: Any
 ) -> list[Task]:
-    checked(Settings, given)
+    checked_values(Settings, given)
     defaults = _load(path)
     tables = defaults.pop("task", None)
     with _in(f"{path}"):
@@ -88,7 +93,7 @@ def _read_suite(
         if not patterns or any(_matches(name, pattern) for pattern in patterns):
             with _in(f"{path}, task {place + 1} ({name!r})"):
                 values = _merged(defaults, table, given)
-                own_agent = values.pop("agent", None)
+                own_agent = values.pop("agent", fallback)
                 if agent is None and own_agent is None:
                     raise InputError("it has no agent; give one there, or with --agent")
                 task = make_task(values.pop("env"), own_agent if agent is None else agent, values)
@@ -153,6 +158,8 @@ def _beside(path: Path, table: dict[str, Any]) -> dict[str, Any]:
     """With its paths taken as relative to the suite."""
 
     def file(name: Any) -> Any:
+        if isinstance(name, list):
+            return list(map(file, name))
         return (
             os.path.join(path.parent, os.path.expanduser(name)) if isinstance(name, str) else name
         )

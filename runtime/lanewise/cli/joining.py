@@ -1,0 +1,54 @@
+"""`lanewise lane`."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import click
+
+from lanewise.cli import terminal
+from lanewise.cli.flags import flags_of
+from lanewise.connections.addresses import zmq_address
+from lanewise.connections.keys import read_clients
+from lanewise.driver.cores import usable_cores
+from lanewise.plan.options import checked
+from lanewise.plan.settings import LANES_OWN_SETTINGS, JoinSettings, Settings
+from lanewise.plan.suite import is_suite
+from lanewise.runtime import block_on
+from lanewise_lanes.errors import InputError
+
+
+@click.command()
+@click.argument("suite", required=False, metavar="[SUITE.toml]")
+@click.option("--connect", required=True, metavar="ADDRESS", help="The run's --listen.")
+@click.option("--env", metavar="ENV", help="The run's environment.")
+@click.option(
+    "--agent",
+    "agents",
+    multiple=True,
+    metavar="AGENT",
+    help="The run's agent, or its sweep. It is needed only if it runs in the lanes.",
+)
+@click.option("--task", multiple=True, metavar="GLOB", help="Offer only these tasks of the suite.")
+@flags_of(JoinSettings)
+@flags_of(Settings, only=LANES_OWN_SETTINGS)
+def lane(
+    suite: str | None, connect: str, env: str | None, agents: tuple[str, ...], **options: Any
+) -> None:
+    """Lend this machine's cores to a `lanewise run --listen`, until that ends."""
+    from lanewise.remote.host import host_lanes
+    from lanewise.remote.offers import own_offers
+    from lanewise.remote.uplink import Route
+
+    with terminal.command():
+        if (suite is None) == (env is None) or (suite and not is_suite(suite)):
+            raise InputError("give either a suite's .toml file or --env, as the run has")
+        if not connect.startswith(("tcp://", "ipc://")):
+            raise InputError(f"cannot connect to {connect!r}; write tcp://HOST:PORT or ipc://PATH")
+        given = {name: options.pop(name) for name in (*LANES_OWN_SETTINGS, "task")}
+        own = checked(JoinSettings, options)
+        route = Route(zmq_address(connect), read_clients(own.key, own.server_key))
+        offers = own_offers(str(suite or env), agents, given, own.placement == "driver")
+        lanes = own.lanes or max(1, usable_cores() // offers[0].threads)
+        block_on(partial(host_lanes, route, offers, lanes, own.wait))

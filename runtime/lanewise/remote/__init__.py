@@ -1,0 +1,1 @@
+"""Lanes on other machines: those that connect by themselves, and those that Ray places."""

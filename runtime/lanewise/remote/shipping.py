@@ -1,0 +1,115 @@
+"""Pack a job with the user's files, for a node that may not share the driver's disk."""
+
+from __future__ import annotations
+
+import os
+import site
+import sys
+import sysconfig
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import lanewise_lanes
+from lanewise.driver.interpreters import Launch, lane_versions
+from lanewise.plan.settings import Settings
+from lanewise.plan.task import Task
+from lanewise.remote.messages import Message, Naming
+from lanewise_lanes.errors import InputError
+from lanewise_lanes.job import Job
+from lanewise_lanes.names import MIRROR
+
+MOST_BYTES = 2 << 30
+OUR_PACKAGES = [str(Path(__file__).parents[1]), *lanewise_lanes.__path__]
+_FOR_THE_RELAY = (
+    "threads", "env_var", "lane_python", "step_timeout", "agent_timeout",
+    "record_trajectories", "video",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Parcel:
+    job: Job
+    settings: Settings  # with nothing of the user's code in it
+    files: dict[str, bytes]  # by absolute path
+
+
+def pack(task: Task, job: Job) -> Parcel:
+    """With the files that the task names, and the Python source that is not installed."""
+    settings = task.settings
+    arguments = [
+        settings.env_arg,
+        settings.agent_arg if job.agent else None,
+        settings.opponent_arg if isinstance(job.opponent, bytes) else None,
+    ]
+    values = [value for each in arguments if each for value in each.values()]
+    named = [*job.files, *(each for each in values if isinstance(each, (str, os.PathLike)))]
+    loaded = [getattr(module, "__dict__", {}).get("__file__") for module in [*sys.modules.values()]]
+    folders = _users_own([*(job.import_path or ()), job.folder, *map(os.path.dirname, job.files)])
+    found = [*named, *loaded, *(path for folder in folders for path in _sources(folder))]
+    paths = list(filter(os.path.isfile, _users_own(found)))
+    if sum(map(os.path.getsize, paths)) > MOST_BYTES:
+        raise InputError(
+            f"the task's files are more than the {MOST_BYTES >> 30} GiB that Ray lanes are sent; "
+            "use --placement driver, or serve the agent"
+        )
+    return Parcel(
+        replace(
+            job,
+            import_path=job.import_path and _users_own(job.import_path),
+            files={path: sha256 for path, sha256 in job.files.items() if path in paths},
+        ),
+        Settings(**{name: getattr(settings, name) for name in _FOR_THE_RELAY}),
+        {path: Path(path).read_bytes() for path in paths},
+    )
+
+
+class ShippedOffer:
+    """A parcel on its node. Unless the node has the same files, they are mirrored in `folder`."""
+
+    def __init__(self, parcel: Parcel, name: str, folder: str) -> None:
+        job, settings = parcel.job, parcel.settings
+        root = "" if os.path.isdir(job.folder) and _has_files(parcel) else folder
+        if root:
+            for path, content in parcel.files.items():
+                Path(root + path).parent.mkdir(parents=True, exist_ok=True)
+                Path(root + path).write_bytes(content)
+            os.makedirs(root + job.folder, exist_ok=True)
+            settings = replace(settings, env_var={**(settings.env_var or {}), MIRROR: root})
+        if job.import_path is not None:
+            job = replace(job, import_path=[*(root + each for each in job.import_path), *sys.path])
+        if settings.lane_python and os.sep in settings.lane_python:
+            settings = replace(settings, lane_python=os.path.join(job.folder, settings.lane_python))
+        self._job, self._settings = replace(job, folder=root + job.folder), settings
+        self.naming: Naming = {
+            "name": name,
+            "env": {},
+            "agent": None,
+            "opponent": None,
+            "versions": lane_versions(Launch.of(settings)),
+        }
+
+    def job(self, start: Message) -> tuple[Job, Settings]:
+        return self._job, self._settings
+
+
+def _has_files(parcel: Parcel) -> bool:
+    return all(
+        os.path.isfile(path) and Path(path).read_bytes() == content
+        for path, content in parcel.files.items()
+    )
+
+
+def _users_own(paths: Iterable[object]) -> list[str]:
+    """Absolute, once each, and without what is installed."""
+    roots = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
+    installed = tuple(r + os.sep for r in [*roots, *OUR_PACKAGES])
+    whole = (os.path.abspath(each) for each in paths if isinstance(each, (str, os.PathLike)))
+    return [path for path in dict.fromkeys(whole) if not (path + os.sep).startswith(installed)]
+
+
+def _sources(folder: str) -> Iterator[str]:
+    """Those in the folder, and in the packages below it."""
+    for parent, folders, files in os.walk(folder):
+        folders[:] = [f for f in folders if os.path.isfile(os.path.join(parent, f, "__init__.py"))]
+        yield from (os.path.join(parent, name) for name in files if name.endswith(".py"))
