@@ -4,7 +4,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import lanewise
+from lanewise.connections.keys import make_keys
 from lanewise_lanes.threads import thread_variables
+from tests.kit.network import joined_namespaces
 from tests.kit.processes import Commands, Doorbell
 
 settings.register_profile(
@@ -32,6 +34,19 @@ async def runtime():
 def cli(tmp_path):
     with Commands(tmp_path) as commands:
         yield commands
+
+
+@pytest.fixture
+def keys(tmp_path):
+    for name in ("server", "allowed/friend", "stranger"):
+        make_keys(tmp_path / name)
+    return tmp_path
+
+
+@pytest.fixture
+def two_hosts():
+    with joined_namespaces() as hosts:
+        yield hosts
 
 
 @pytest.fixture

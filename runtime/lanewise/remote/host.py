@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 import socket
 from collections.abc import Sequence
 
@@ -19,17 +20,30 @@ from lanewise_lanes.errors import RunError
 
 log = logging.getLogger("lanewise")
 
+_SECONDS_BETWEEN_REPEATS = 3.0
+
+
+class _Voice:
+    """A host's lanes all meet the same things, which are said once."""
+
+    def __init__(self) -> None:
+        self._quiet_until: dict[str, float] = {}
+
+    def say(self, level: int, text: str) -> None:
+        if anyio.current_time() >= self._quiet_until.get(text, -math.inf):
+            log.log(level, "%s", text)
+        self._quiet_until[text] = anyio.current_time() + _SECONDS_BETWEEN_REPEATS
+
 
 async def host_lanes(route: Route, offers: Sequence[Offer], lanes: int, wait: float) -> None:
     """Raises `RunError` after `wait` seconds with no driver."""
-    fleet = Fleet(lanes, shares_memory=False)
+    fleet, voice = Fleet(lanes, shares_memory=False), _Voice()
     try:
         with zmq.asyncio.Context() as context, unwrapped():
             context.max_sockets = 8 * MOST_LANES
             async with anyio.create_task_group() as tasks:
-                for number in range(lanes):
-                    speaks = number == 0
-                    tasks.start_soon(_keep_joined, context, route, fleet, offers, wait, speaks)
+                for _ in range(lanes):
+                    tasks.start_soon(_keep_joined, context, route, fleet, offers, wait, voice)
     except Dismissed:
         log.info("the driver has no more work")
     finally:
@@ -42,23 +56,23 @@ async def _keep_joined(
     fleet: Fleet,
     offers: Sequence[Offer],
     wait: float,
-    speaks: bool,
+    voice: _Voice,
 ) -> None:
     hello = {"host": socket.gethostname(), "offers": [offer.naming for offer in offers]}
     deadline, has_said_so = anyio.current_time() + wait, False
     while (patience := deadline - anyio.current_time()) > 0:
         try:
             async with open_uplink(context, route, hello, patience) as uplink:
-                if speaks:
-                    log.info("joined the driver at %s", route.address)
+                voice.say(logging.INFO, f"joined the driver at {route.address}")
                 await relay(uplink, fleet, offers)
         except CutOff:
             deadline, has_said_so = anyio.current_time() + wait, False
-            if speaks:
-                log.warning("lost the driver at %s; joining again", route.address)
+            voice.say(logging.WARNING, f"lost the driver at {route.address}; joining again")
         except Unanswered:
-            if speaks and not has_said_so:
-                log.warning("waiting for the driver; if it is up, check the address and keys")
+            if not has_said_so:
+                voice.say(
+                    logging.WARNING, "waiting for the driver (are the address and keys right?)"
+                )
             has_said_so = True
     raise RunError(
         f"no driver answered at {route.address} for {wait:g} s; check the address and the keys, "

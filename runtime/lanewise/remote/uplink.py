@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -79,14 +79,14 @@ class Uplink:
         self._socket = socket
         self._address = address
         self._silent_seconds = 0.0
-        self._put, self._inbox = anyio.create_memory_object_stream[Message](math.inf)
+        self._inbox: asyncio.Queue[Message] = asyncio.Queue()
 
     async def send(self, message: Message) -> None:
         """Waits while the link is slow."""
         await self._socket.send_multipart(encode(message), copy=False)
 
     async def receive(self) -> Message:
-        return await self._inbox.receive()
+        return await self._inbox.get()
 
     async def welcome(self, monitor: zmq.asyncio.Socket, seconds: float) -> float:
         """Returns the lease."""
@@ -105,14 +105,13 @@ class Uplink:
         raise Unanswered
 
     async def read(self) -> None:
-        with self._put, self._inbox:
-            while True:
-                message = await self._next()
-                self._silent_seconds = 0.0
-                if message["type"] == "expired":
-                    raise CutOff
-                if message["type"] != "alive":
-                    self._put.send_nowait(message)
+        while True:
+            message = await self._next()
+            self._silent_seconds = 0.0
+            if message["type"] == "expired":
+                raise CutOff
+            if message["type"] != "alive":
+                self._inbox.put_nowait(message)
 
     async def beat(self) -> None:
         while True:

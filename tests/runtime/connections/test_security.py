@@ -1,24 +1,13 @@
 import asyncio
-import os
-import shutil
-import subprocess
 
 import msgpack
 import numpy as np
 import pytest
 
 import lanewise
-from lanewise.connections.keys import make_keys
 from tests.kit import agents, envs
 from tests.kit.oracle import answers
 from tests.kit.serving import ACT, HELLO, by_hand, served
-
-
-@pytest.fixture
-def keys(tmp_path):
-    for name in ("server", "allowed/friend", "stranger"):
-        make_keys(tmp_path / name)
-    return tmp_path
 
 
 def test_keygen_keeps_the_secret_private_and_replaces_nothing(cli):
@@ -105,30 +94,10 @@ async def test_bad_messages_are_refused_and_other_clients_notice_nothing(runtime
     assert answers(await run) == answers(await runtime.evaluate(envs.Walk, agents.Recalls))
 
 
-@pytest.fixture
-def two_hosts():
-    """Command prefixes for two new network namespaces, joined to each other and nothing else."""
-    one, two = names = [f"lanewise-{os.getpid()}-{side}" for side in "ab"]
-
-    def ip(words, check=True):
-        return subprocess.run(["ip", *words.split()], check=check, capture_output=True).returncode
-
-    if not shutil.which("ip") or ip(f"netns add {one}", check=False):
-        pytest.skip("network namespaces cannot be made here")
-    try:
-        ip(f"netns add {two}")
-        ip(f"-n {one} link add wire type veth peer name wire netns {two}")
-        for number, name in enumerate(names, 1):
-            ip(f"-n {name} address add 192.0.2.{number}/24 dev wire")
-            ip(f"-n {name} link set wire up")
-        yield [["ip", "netns", "exec", name] for name in names]
-    finally:
-        for name in names:
-            ip(f"netns delete {name}", check=False)
-
-
 def test_across_a_network_only_an_allowed_key_is_answered(two_hosts, cli, keys):
-    there, here = two_hosts
+    if two_hosts is None:
+        pytest.skip("network namespaces cannot be made here")
+    there, here = two_hosts.prefixes
     _, address = cli.serve(
         "random --bind tcp://192.0.2.1:5555 --key server.key_secret --allow allowed", before=there
     )

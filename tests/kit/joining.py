@@ -1,0 +1,54 @@
+"""Remote lanes whose relay is in this process. Their lanes and sockets are real."""
+
+import os
+from contextlib import asynccontextmanager
+
+import anyio
+
+import lanewise
+from lanewise.remote.host import host_lanes
+from lanewise.remote.offers import own_offers
+from lanewise.remote.uplink import Route
+from lanewise.task_groups import unwrapped
+from tests.kit.needs import ROOT
+
+ENVS, AGENTS, GAMES = (f"{ROOT}/tests/kit/{name}.py" for name in ("envs", "agents", "games"))
+WALK, RECALLS = f"{ENVS}:Walk", f"{AGENTS}:Recalls"
+
+
+def listening(lanes=0, **settings):
+    return lanewise.Runtime(lanes, listen="tcp://127.0.0.1:0", **settings)
+
+
+async def join(address, env, agent=None, lanes=1, keys=None, wait=60, **given):
+    """As `lanewise lane`."""
+    offers = own_offers(env, [agent] if agent else [], given, False)
+    await host_lanes(Route(address, keys), offers, lanes, wait)
+
+
+@asynccontextmanager
+async def beside(*coroutines):
+    async def run(coroutine):
+        await coroutine
+
+    with unwrapped():
+        async with anyio.create_task_group() as tasks:
+            for coroutine in coroutines:
+                tasks.start_soon(run, coroutine)
+            yield
+            tasks.cancel_scope.cancel()
+
+
+class HeldTask:
+    """Walk, where seed 5 rings and waits, the first time, until it is let go."""
+
+    def __init__(self, folder, doorbell):
+        self._go = folder / "go"
+        os.mkfifo(self._go)
+        self.flags = (
+            f"--env {ENVS}:Held --env-arg at=[5] --env-arg folder={folder} "
+            f"--env-arg doorbell={doorbell.path} --agent {RECALLS}"
+        )
+
+    def let_go(self):
+        self._go.write_text("")
