@@ -147,7 +147,7 @@ def read(frames: list[Any], kinds: Mapping[str, Any]) -> Message:
     try:
         turn = msgspec.convert(message.get("turn", 0), int)
         return {**msgspec.convert(message, kinds[kind]), "type": kind, "turn": turn}
-    except msgspec.ValidationError as error:
+    except (msgspec.ValidationError, IndexError) as error:  # it takes an array for a map
         raise WireError(f"a malformed {kind} message: {error}") from None
 
 
