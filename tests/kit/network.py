@@ -2,8 +2,9 @@
 
 import os
 import shutil
+import signal
 import subprocess
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 
 def _ip(words, check=True):
@@ -16,6 +17,13 @@ class TwoHosts:
     def __init__(self):
         self.names = [f"lanewise-{os.getpid()}-{side}" for side in "ab"]
         self.prefixes = [["ip", "netns", "exec", name] for name in self.names]
+
+    def kill(self, host):
+        """Every process on it, as a power cut would."""
+        while pids := subprocess.check_output(["ip", "netns", "pids", self.names[host]]).split():
+            for pid in pids:
+                with suppress(ProcessLookupError):
+                    os.kill(int(pid), signal.SIGKILL)
 
     def set_link(self, state):
         for name in self.names:
@@ -35,6 +43,7 @@ def joined_namespaces():
         _ip(f"-n {one} link add wire type veth peer name wire netns {two}")
         for number, name in enumerate(hosts.names, 1):
             _ip(f"-n {name} address add 192.0.2.{number}/24 dev wire")
+            _ip(f"-n {name} link set lo up")
         hosts.set_link("up")
         yield hosts
     finally:
