@@ -31,7 +31,8 @@ def test_the_flags_described_are_those_that_exist():
     options = [option for command in main.commands.values() for option in command.params]
     flags = {name for each in options for name in each.opts + each.secondary_opts if "--" in name}
     manual = "".join(text for path, text in PAGES.items() if path.name != "benchmarks.md")
-    assert set(re.findall(r"--[a-z][a-z-]+", re.sub(r"\$ git .*", "", manual))) == flags
+    others = r"\$ git .*|#SBATCH .*|(srun|docker run) --\S+"
+    assert set(re.findall(r"--[a-z][a-z-]+", re.sub(others, "", manual))) == flags
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)

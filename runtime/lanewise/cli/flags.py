@@ -52,7 +52,7 @@ def _option(field: dataclasses.Field[Any]) -> Callable[[F], F]:
         keywords.update(callback=lambda _, __, text: text and _value(text))
     else:
         keywords.update(type=kind.typed_as)
-        if field.default is not None:
+        if field.default not in (None, ()):
             keywords["help"] += f" [default: {field.default}]"
     return click.option(name, metavar=kind.metavar, **keywords)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import resource
 import signal
 import sys
 from collections.abc import Iterator
@@ -52,6 +53,7 @@ def command() -> Iterator[TextIO]:
     log.setLevel(logging.INFO)
     log.propagate = False
     _on_signals(_interrupt)
+    _allow_many_sockets()
     try:
         yield results
     except (LanewiseError, Interrupted) as error:
@@ -65,6 +67,13 @@ def use_threads(threads: int) -> None:
     """For the libraries that are already loaded, and those that the agent will load."""
     os.environ.update(thread_variables(threads))
     threadpool_limits(threads)
+
+
+def _allow_many_sockets() -> None:
+    """The usual 1,024 open files are too few for hundreds of lanes."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 1 << 16)), hard))
 
 
 def _on_signals(handler: object) -> None:

@@ -61,9 +61,7 @@ def _connect(address: str) -> None:
     try:
         if ":" in address and "://" not in address:  # Ray would try for minutes
             socket.create_connection(host_and_port(f"ray://{address}"), timeout=10).close()
-        ray.init(
-            address, runtime_env={"py_modules": [*OUR_PACKAGES]}, logging_level=logging.WARNING
-        )
+        ray.init(address, runtime_env={"py_modules": [*OUR_PACKAGES]}, logging_level=logging.ERROR)
     except (OSError, ValueError, RuntimeError) as error:
         raise InputError(
             f"cannot join the Ray cluster at {address}: {error}\nGive --ray the head node's "

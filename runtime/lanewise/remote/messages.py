@@ -1,4 +1,4 @@
-"""The messages between a driver and a remote lane's relay. docs/protocol.md describes them.
+"""The messages between a driver and a remote lane's relay. See docs/lane-protocol.md.
 
 A connection serves one lane, and is never resumed. A turn is one lane process's work on one task.
 Within a turn, the lane's own messages pass with `turn` added.

@@ -96,7 +96,7 @@ async def test_the_driver_understands_a_version_1_lane_and_counts_its_report_onc
 async def test_a_lane_understands_a_version_1_driver_and_takes_no_code_from_it(tmp_path):
     trap = tmp_path / "trap.py"
     trap.write_text(f"open({str(tmp_path / 'sprung')!r}, 'w')")
-    names = {name: f"{trap}:x" for name in ("env", "adapter", "reset", "opponent", "lane_python")}
+    names = dict.fromkeys(("env", "adapter", "reset", "opponent", "lane_python"), f"{trap}:x")
     script = copy.deepcopy(SAMPLE)
     script[2][1]["settings"].update(names, wrapper=[f"{trap}:x"], env_arg={"unknown": 1})
     with peer(zmq.ROUTER) as driver:
