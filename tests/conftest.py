@@ -46,7 +46,7 @@ def keys(tmp_path):
 @pytest.fixture
 def two_hosts():
     with joined_namespaces() as hosts:
-        yield hosts
+        yield hosts or pytest.skip("network namespaces cannot be made here")
 
 
 @pytest.fixture

@@ -10,6 +10,10 @@ ROOT = Path(__file__).parents[2]
 ZOO = ROOT.parent / "shared" / "zoo"
 
 needs_zoo = pytest.mark.skipif(not ZOO.is_dir(), reason="the zoo is not in ../shared")
+makes_namespaces = pytest.mark.skipif(
+    not os.environ.get("LANEWISE_ALL_EXTRAS"),
+    reason="makes network namespaces; set LANEWISE_ALL_EXTRAS to allow that",
+)
 
 
 def needs(*modules):

@@ -6,6 +6,7 @@ import pytest
 
 import lanewise
 from tests.kit import agents, envs
+from tests.kit.needs import makes_namespaces
 from tests.kit.oracle import answers
 from tests.kit.serving import ACT, HELLO, by_hand, served
 
@@ -94,9 +95,8 @@ async def test_bad_messages_are_refused_and_other_clients_notice_nothing(runtime
     assert answers(await run) == answers(await runtime.evaluate(envs.Walk, agents.Recalls))
 
 
+@makes_namespaces
 def test_across_a_network_only_an_allowed_key_is_answered(two_hosts, cli, keys):
-    if two_hosts is None:
-        pytest.skip("network namespaces cannot be made here")
     there, here = two_hosts.prefixes
     _, address = cli.serve(
         "random --bind tcp://192.0.2.1:5555 --key server.key_secret --allow allowed", before=there

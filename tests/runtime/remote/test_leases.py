@@ -1,10 +1,10 @@
-import shutil
 import signal
 
 import pytest
 
 import lanewise
 from tests.kit.joining import RECALLS, WALK, HeldTask
+from tests.kit.needs import makes_namespaces
 from tests.kit.oracle import answers
 from tests.kit.processes import finish, read_until, survivors
 
@@ -56,13 +56,11 @@ def test_what_a_frozen_host_says_on_its_return_is_dropped(cli, doorbell, held, c
     check_records()
 
 
-@pytest.mark.skipif(not shutil.which("ip"), reason="needs iproute2")
+@makes_namespaces
 @pytest.mark.parametrize("placement", ["lane", "driver"])
 def test_a_link_that_is_cut_and_restored_changes_no_record(
     cli, doorbell, held, check_records, keys, two_hosts, placement
 ):
-    if two_hosts is None:
-        pytest.skip("network namespaces cannot be made here")
     here, there = two_hosts.prefixes
     driver = cli.start(
         f"run {held.flags} {RUN} --lease 2 --placement {placement} --listen tcp://192.0.2.1:5555 "

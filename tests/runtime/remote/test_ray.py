@@ -8,11 +8,11 @@ import pytest
 
 import lanewise
 from tests.kit.joining import RECALLS, WALK
-from tests.kit.needs import needs
+from tests.kit.needs import makes_namespaces, needs
 from tests.kit.oracle import answers
 from tests.kit.processes import finish, read_until
 
-pytestmark = needs("ray")
+pytestmark = [needs("ray"), makes_namespaces]
 
 HEAD = "192.0.2.1:6379"
 TASK = """
@@ -68,8 +68,6 @@ class Cluster:
 
 @pytest.fixture
 def cluster(cli, two_hosts):
-    if two_hosts is None:
-        pytest.skip("network namespaces cannot be made here")
     try:
         yield Cluster(cli, two_hosts)
     finally:
@@ -123,7 +121,5 @@ def test_a_script_sends_its_lambdas_and_hears_of_a_nodes_trouble(cli, cluster):
 
 
 def test_a_cluster_that_is_not_there_is_bad_input(cli, two_hosts):
-    if two_hosts is None:
-        pytest.skip("network namespaces cannot be made here")
     run = f"run --env CartPole-v1 --agent random --ray {HEAD}"
     assert "cannot join the Ray cluster" in cli(run, 2, before=two_hosts.prefixes[0]).stderr
