@@ -14,14 +14,14 @@ import anyio
 from anyio.from_thread import start_blocking_portal
 
 from lanewise.connections.local import LocalAgent
-from lanewise.driver.cores import usable_cores
+from lanewise.driver.cores import default_lanes, usable_cores
 from lanewise.driver.fleet import Fleet
 from lanewise.driver.ledger import Ledger
 from lanewise.driver.places import Lanes
 from lanewise.driver.run import Run
 from lanewise.driver.wakeup import Wakeup
 from lanewise.plan.options import checked
-from lanewise.plan.settings import RUNTIME_SETTINGS, Settings
+from lanewise.plan.settings import REMOTE_SETTINGS, RUNTIME_SETTINGS, Settings
 from lanewise.plan.suite import make_tasks
 from lanewise.plan.task import Task
 from lanewise.pool.asynchronous import AsyncPool
@@ -122,13 +122,13 @@ class Runtime:
 
     def _lanes_for(self, settings: Settings) -> Lanes:
         fleet, count = self._open_fleet(), settings.lanes
-        for name in ("listen", "allow", "insecure", "lease", "ray"):
+        for name in REMOTE_SETTINGS:
             if getattr(settings, name) != getattr(self._settings, name):
                 raise InputError(f"{name} belongs to the Runtime; give it as Runtime({name}=...)")
         if count is None and self._cluster:
             count = self._cluster.room_for(settings)
         elif count is None:
-            count = max(1, usable_cores() // settings.threads)
+            count = default_lanes(settings.threads)
         count = 1 if settings.in_process else min(count, fleet.size)
         return Lanes(fleet, count, self._cluster, self._lobby)
 

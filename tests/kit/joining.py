@@ -1,15 +1,12 @@
 """Remote lanes whose relay is in this process. Their lanes and sockets are real."""
 
 import os
-from contextlib import asynccontextmanager
-
-import anyio
 
 import lanewise
 from lanewise.remote.host import host_lanes
 from lanewise.remote.offers import own_offers
 from lanewise.remote.uplink import Route
-from lanewise.task_groups import unwrapped
+from lanewise.task_groups import in_background
 from tests.kit.needs import ROOT
 
 ENVS, AGENTS, GAMES = (f"{ROOT}/tests/kit/{name}.py" for name in ("envs", "agents", "games"))
@@ -26,17 +23,8 @@ async def join(address, env, agent=None, lanes=1, keys=None, wait=60, **given):
     await host_lanes(Route(address, keys), offers, lanes, wait)
 
 
-@asynccontextmanager
-async def beside(*coroutines):
-    async def run(coroutine):
-        await coroutine
-
-    with unwrapped():
-        async with anyio.create_task_group() as tasks:
-            for coroutine in coroutines:
-                tasks.start_soon(run, coroutine)
-            yield
-            tasks.cancel_scope.cancel()
+def beside(*coroutines):
+    return in_background(*(lambda each=each: each for each in coroutines))
 
 
 class HeldTask:

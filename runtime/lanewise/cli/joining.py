@@ -11,7 +11,7 @@ from lanewise.cli import terminal
 from lanewise.cli.flags import flags_of
 from lanewise.connections.addresses import zmq_address
 from lanewise.connections.keys import read_clients
-from lanewise.driver.cores import usable_cores
+from lanewise.driver.cores import default_lanes
 from lanewise.plan.options import checked
 from lanewise.plan.settings import LANES_OWN_SETTINGS, JoinSettings, Settings
 from lanewise.plan.suite import is_suite
@@ -50,5 +50,5 @@ def lane(
         own = checked(JoinSettings, options)
         route = Route(zmq_address(connect), read_clients(own.key, own.server_key))
         offers = own_offers(str(suite or env), agents, given, own.placement == "driver")
-        lanes = own.lanes or max(1, usable_cores() // offers[0].threads)
+        lanes = own.lanes or default_lanes(offers[0].threads)
         block_on(partial(host_lanes, route, offers, lanes, own.wait))

@@ -24,8 +24,7 @@ from lanewise_lanes.wire.messages import Reply, Rows
 class LanewiseServer(RemoteServer):
     def __init__(self, address: str, settings: Settings) -> None:
         super().__init__(address)
-        is_for_lanes = settings.listen and not settings.server_key
-        self._keys = keys.read_clients(None if is_for_lanes else settings.key, settings.server_key)
+        self._keys = keys.read_clients(settings.client_key, settings.server_key)
 
     @asynccontextmanager
     async def _try(self, introduction: Introduction | None) -> AsyncIterator[tuple[Traits, Any]]:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -18,7 +19,7 @@ from zmq.utils.monitor import parse_monitor_message
 
 from lanewise.connections.keys import CurveKeys
 from lanewise.connections.remote import SERVER_GONE, Dropped, unreadable
-from lanewise.task_groups import unwrapped
+from lanewise.task_groups import in_background
 from lanewise_lanes.agents.runner import timeout_cause
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.wire.codec import MESSAGE_BYTES, WireError
@@ -134,11 +135,9 @@ async def dial(
         zmq.asyncio.Context() as context,
         # The calls in flight and the attempts alive bound its queue.
         connected(context, address, keys, sndhwm=0) as (socket, monitor),
-        unwrapped(),
     ):
         dealer = Dealer(socket)
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(dealer.read, parse)
-            tasks.start_soon(dealer.watch, monitor, address)
+        async with in_background(
+            partial(dealer.read, parse), partial(dealer.watch, monitor, address)
+        ):
             yield dealer
-            tasks.cancel_scope.cancel()

@@ -19,7 +19,7 @@ def connector_for(address: str, settings: Settings) -> Connector:
         raise InputError(f"there is no kind of agent address {scheme}://.{hint}")
     if scheme in ("tcp", "ipc"):
         return LanewiseServer(zmq_address(address), settings)
-    if settings.server_key or (settings.key and not settings.listen):
+    if settings.client_key or settings.server_key:
         raise InputError(
             f"{scheme}:// servers take no CURVE keys; leave --key and --server-key out"
         )

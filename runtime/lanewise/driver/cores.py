@@ -16,6 +16,10 @@ def usable_cores(root: Path = Path("/")) -> int:
     return min([cores, *(math.ceil(quota) for quota in _quotas(root) if quota > 0)])
 
 
+def default_lanes(threads: int) -> int:
+    return max(1, usable_cores() // threads)
+
+
 def _quotas(root: Path) -> Iterator[float]:
     memberships = root / "proc/self/cgroup"
     for line in memberships.read_text().splitlines() if memberships.exists() else ():

@@ -24,7 +24,6 @@ from lanewise.plan.experiment import Entry, task_entry
 from lanewise.results.summary import BatchCount
 from lanewise.task_groups import unwrapped
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.names import file_sha256
 from lanewise_lanes.wire.messages import Cause
 
 
@@ -46,7 +45,6 @@ class Evaluation:
         self._agents = agents
         self._room = room
         self._only = only
-        self._sha256: dict[str, str] | None = None
         self._described: Dispatch | None = None
 
     async def describe(self) -> Entry:
@@ -124,10 +122,7 @@ class Evaluation:
     @asynccontextmanager
     async def _posted(self, dispatch: Dispatch) -> AsyncIterator[Entry]:
         task = self._task
-        self._sha256 = self._sha256 or {
-            role: await anyio.to_thread.run_sync(file_sha256, path)
-            for role, path in task.files.items()
-        }
+        sha256 = await anyio.to_thread.run_sync(lambda: task.sha256) if task.files else {}
         async with (
             placed_agent(task, task.player, self._agents) as agent,
             placed_agent(task, task.opponent, self._agents) as opponent,
@@ -139,7 +134,7 @@ class Evaluation:
             if isinstance(opponent, Reached):
                 dispatch.opponent = AgentActor(opponent.connectors, opponent.traits, BatchCount())
                 tasks.start_soon(self._serve, dispatch, dispatch.opponent, True)
-            fleet, job = self._lanes.fleet, make_job(task, agent, opponent, self._sha256)
+            fleet, job = self._lanes.fleet, make_job(task, agent, opponent, sha256)
             with fleet.posted(job, task.settings.in_process) as dispatch.job_number:
                 dispatch.job = job
                 dispatch.changed.wake()
@@ -148,7 +143,7 @@ class Evaluation:
                 seated = replace(task, settings=replace(task.settings, seats=ready["seats"]))
                 actors = dispatch.agent, dispatch.opponent
                 served_ids = [actor.traits.identity if actor else None for actor in actors]
-                entry = task_entry(seated, ready, served_ids, self._sha256)
+                entry = task_entry(seated, ready, served_ids, sha256)
                 if dispatch.versions or task.settings.lane_python:
                     entry["versions"] = dispatch.versions or await fleet.versions(task.settings)
                 yield entry

@@ -47,7 +47,6 @@ class _History:
 @dataclass
 class _Lane:
     slots: int
-    most: int  # leases
     quota: float
     tickets: set[int] = field(default_factory=set)
     rows: Counter[int] = field(default_factory=Counter)
@@ -91,7 +90,7 @@ class Scheduler:
         self.any_done = True
 
     def join(self, lane: int, slots: int) -> None:
-        self._lanes[lane] = _Lane(slots, 2 * slots, self._settings.recycle_after or float("inf"))
+        self._lanes[lane] = _Lane(slots, self._settings.recycle_after or float("inf"))
 
     def leave(self, lane: int) -> list[int]:
         """The lane's episodes wait again, uncharged. Returns the tickets that they had."""
@@ -129,7 +128,9 @@ class Scheduler:
         if not (self._lanes and backlog.rows):
             return grants
         share, odd = divmod(left, max(len(self._lanes), self._expected_lanes))
-        with_room = [(n, lane) for n, lane in self._lanes.items() if len(lane.tickets) < lane.most]
+        with_room = [
+            (n, lane) for n, lane in self._lanes.items() if len(lane.tickets) < 2 * lane.slots
+        ]
         for depth, fair in ((1, max(share, 1)), (1, share + bool(odd)), (2, share + bool(odd))):
             for number, lane in with_room:
                 wanted = min(min(depth * lane.slots, fair) - len(lane.tickets), lane.quota)

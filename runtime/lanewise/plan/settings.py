@@ -37,12 +37,15 @@ MOST_EPISODES = 10**9
 MOST_ROWS = 65_536
 MOST_LANES = 512
 DEFAULT_EPISODES = 100
-RUNTIME_SETTINGS = ("lanes", "listen", "key", "allow", "insecure", "lease", "ray")
+REMOTE_SETTINGS = ("listen", "allow", "insecure", "lease", "ray")  # fixed when a Runtime opens
+RUNTIME_SETTINGS = ("lanes", "key", *REMOTE_SETTINGS)
 
 # Each names code, or is handed to code that may take it for a name. A remote lane takes none of
 # them from its driver.
-ENV_SETTINGS = ("env_arg", "env_var", "wrapper", "adapter", "reset", "fresh_env")
-LANES_OWN_SETTINGS = (*ENV_SETTINGS, "agent_arg", "opponent", "opponent_arg", "lane_python", "gpus")
+LANES_OWN_SETTINGS = (
+    "env_arg", "env_var", "wrapper", "adapter", "reset", "fresh_env",
+    "agent_arg", "opponent", "opponent_arg", "lane_python", "gpus",
+)  # fmt: skip
 
 _WRAPPERS = several("NAME", lambda each: isinstance(each, str) or callable(each), "wrappers")
 _OPTIONS = replace(
@@ -224,6 +227,11 @@ class Settings(ServerSettings):
             raise InputError("--ray-cpus and --ray-gpus need --ray")
         if self.ray and self.gpus:
             raise InputError("Ray deals the devices; give --ray-gpus in place of --gpus")
+
+    @property
+    def client_key(self) -> str | None:
+        """The key for an agent's server. With `listen` and no `server_key`, it is for lanes."""
+        return None if self.listen and not self.server_key else self.key
 
     @property
     def of_the_runtime(self) -> dict[str, Any]:

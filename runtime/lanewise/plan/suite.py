@@ -13,7 +13,7 @@ from typing import Any
 
 from lanewise.plan.identity import is_address, short_name
 from lanewise.plan.options import checked_values, options_of
-from lanewise.plan.settings import Settings
+from lanewise.plan.settings import REMOTE_SETTINGS, Settings
 from lanewise.plan.task import Task, make_task
 from lanewise_lanes.agents.loading import is_checkpoint
 from lanewise_lanes.errors import InputError, suggest
@@ -28,8 +28,7 @@ else:
 MOST_BYTES = 16 << 20
 _SETTINGS = {field.name for field in options_of(Settings)}
 _OF_THE_WHOLE_RUN = {
-    "out", "overwrite", "resume", "lanes", "in_process", "on_error", "threads",
-    "listen", "allow", "insecure", "lease", "ray",
+    "out", "overwrite", "resume", "lanes", "in_process", "on_error", "threads", *REMOTE_SETTINGS,
 }  # fmt: skip
 _CODE = ("env", "agent", "opponent", "adapter", "reset", "wrapper")
 _PATHS = ("out", "against", "key", "server_key", "allow")

@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from lanewise.plan.copies import copy_for_lanes
@@ -17,6 +18,7 @@ from lanewise_lanes.agents.loading import is_checkpoint
 from lanewise_lanes.agents.opponents import HEURISTIC
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.job import AgentRecipe, EnvRecipe
+from lanewise_lanes.names import file_sha256
 from lanewise_lanes.threads import torch_grad
 
 
@@ -45,6 +47,11 @@ class Task:
     files: dict[str, str]  # by role, the players' included
     torch_grad: bool
     place: tuple[int, int] | None = None  # in its suite, and of how many
+
+    @cached_property
+    def sha256(self) -> dict[str, str]:
+        """Of `files`, as they are when first asked. A large checkpoint makes that slow."""
+        return {role: file_sha256(path) for role, path in self.files.items()}
 
 
 def make_task(env: Any, agent: Any, options: Mapping[str, Any], masks: bool = True) -> Task:

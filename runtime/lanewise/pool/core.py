@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from anyio.from_thread import BlockingPortal
 
-from lanewise.driver.cores import usable_cores
+from lanewise.driver.cores import default_lanes
 from lanewise.driver.fleet import Fleet
 from lanewise.driver.jobs import make_job
 from lanewise.driver.ledger import describe_fault
@@ -36,7 +36,6 @@ from lanewise.pool.settings import PoolSettings, Quirks, split_settings
 from lanewise.pool.step import FaultError, Step
 from lanewise_lanes.errors import InputError, RunError
 from lanewise_lanes.job import PoolRules
-from lanewise_lanes.names import file_sha256
 from lanewise_lanes.pool.steering import Order
 from lanewise_lanes.wire.spaces import describe
 from lanewise_lanes.wire.values import plain
@@ -91,7 +90,7 @@ class PoolCore:
         if task.opponent and task.opponent.lane_copy is None:
             raise InputError("a pool's opponent runs in its lanes, so it cannot be an address")
         self.size, self.threads = own.size, task.settings.threads
-        lanes = task.settings.lanes or max(1, usable_cores() // self.threads)
+        lanes = task.settings.lanes or default_lanes(self.threads)
         self.lanes = 1 if task.settings.in_process else min(lanes, own.size)
         mode = "next_step" if quirks.resets_a_step_later else "same_step"
         self._rules = PoolRules(
@@ -114,7 +113,7 @@ class PoolCore:
         task, self._portal = self._task, portal
         if self._replays is not None:
             owned.callback(self._replays.close)
-        sha256 = {role: file_sha256(path) for role, path in task.files.items()}
+        sha256 = task.sha256
         job = make_job(task, None, task.opponent.lane_copy if task.opponent else None, sha256)
         job, shares = replace(job, pool=self._rules), share_slots(self.size, self.lanes)
         self._crew = Crew(portal, fleet, task.settings, job, shares, self._roster)

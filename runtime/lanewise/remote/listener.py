@@ -23,7 +23,7 @@ from lanewise.remote.messages import (
     require,
 )
 from lanewise.remote.visitor import Visitor
-from lanewise.task_groups import unwrapped
+from lanewise.task_groups import in_background
 from lanewise_lanes.wire.codec import WireError, encode
 
 log = logging.getLogger("lanewise")
@@ -39,12 +39,8 @@ async def listening(
 ) -> AsyncIterator[None]:
     listener = _Listener(socket, lease, arrive)
     try:
-        with unwrapped():
-            async with anyio.create_task_group() as tasks:
-                tasks.start_soon(listener.read)
-                tasks.start_soon(listener.keep_leases)
-                yield
-                tasks.cancel_scope.cancel()
+        async with in_background(listener.read, listener.keep_leases):
+            yield
     finally:
         listener.close()
 

@@ -38,13 +38,13 @@ def naming_of(task: Task, versions: dict[str, str]) -> Naming:
         "fresh_env": settings.fresh_env,
     }
     agent, opponent = _player(task.player, "agent"), _player(task.opponent, "opponent")
-    for role, path in task.files.items():
-        if "-packages" in path:  # installed, so another one is another version
-            versions[f"{role} file"] = file_sha256(path)[:12]
+    for role, sha256 in task.sha256.items():
+        if "-packages" in task.files[role]:  # installed, so another one is another version
+            versions[f"{role} file"] = sha256[:12]
         elif role in task.player.files:
-            agent[f"{role} file"] = file_sha256(path)
+            agent[f"{role} file"] = sha256
         else:
-            (opponent if role.startswith("opponent") else env)[f"{role} file"] = file_sha256(path)
+            (opponent if role.startswith("opponent") else env)[f"{role} file"] = sha256
     return {
         "name": task.name,
         "env": env,

@@ -19,7 +19,6 @@ from lanewise.plan.task import Player, Task, make_task
 from lanewise.remote.messages import InDriver, Message, Naming, require
 from lanewise.remote.naming import naming_of
 from lanewise_lanes.job import DriversOpponent, Job
-from lanewise_lanes.names import file_sha256
 
 _DRIVERS_SETTINGS = (
     "batch_size", "slots", "threads", "max_steps", "execute", "info", "metrics", "options",
@@ -77,7 +76,6 @@ class OwnOffer:
     def __init__(self, task: Task, versions: dict[str, str]) -> None:
         self.threads = task.settings.threads
         self._task = task
-        self._sha256 = {role: file_sha256(path) for role, path in task.files.items()}
         self.naming = naming_of(task, versions)
         if task.opponent is None:
             self.naming["opponent"] = None
@@ -95,7 +93,7 @@ class OwnOffer:
             torch_grad=start["torch_grad"],
         )
         players = _placed(task.player, start["agent"]), _placed(task.opponent, start["opponent"])
-        return make_job(task, *players, self._sha256), task.settings
+        return make_job(task, *players, self._task.sha256), task.settings
 
 
 def _placed(player: Player | None, in_driver: InDriver | None) -> Placed:

@@ -6,6 +6,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 
 import anyio
 import zmq
@@ -21,7 +22,7 @@ from lanewise.remote.messages import (
     Message,
     read,
 )
-from lanewise.task_groups import unwrapped
+from lanewise.task_groups import in_background
 from lanewise_lanes.errors import InputError, LanewiseError
 from lanewise_lanes.wire.codec import WireError, encode
 
@@ -57,16 +58,12 @@ async def open_uplink(
     with connected(context, route.address, route.keys, **options) as (socket, monitor):
         uplink = Uplink(socket, route.address)
         await uplink.send({**hello, "type": "hello", "version": VERSION})
-        with unwrapped():
-            lease = await uplink.welcome(monitor, min(patience, _SECONDS_FOR_WELCOME))
+        lease = await uplink.welcome(monitor, min(patience, _SECONDS_FOR_WELCOME))
         try:
-            with unwrapped():
-                async with anyio.create_task_group() as tasks:
-                    tasks.start_soon(uplink.read)
-                    tasks.start_soon(uplink.beat)
-                    tasks.start_soon(uplink.count_silence, lease)
-                    yield uplink
-                    tasks.cancel_scope.cancel()
+            async with in_background(
+                uplink.read, uplink.beat, partial(uplink.count_silence, lease)
+            ):
+                yield uplink
         except (CutOff, Dismissed):
             raise
         except BaseException as error:
@@ -96,10 +93,8 @@ class Uplink:
                 await disconnection(monitor, self._address)
 
         with anyio.move_on_after(seconds):
-            async with anyio.create_task_group() as tasks:
-                tasks.start_soon(check_keys)
+            async with in_background(check_keys):
                 message = await self._next()
-                tasks.cancel_scope.cancel()
             if message["type"] == "welcome":
                 return float(message["lease"])
         raise Unanswered
