@@ -51,7 +51,8 @@ def test_a_format_1_folder_resumes_and_verifies(cli):
 def test_a_format_1_game_opens_whole():
     result = lanewise.load(SAMPLES / "game-format-1")
     assert [(r.seat, r.game["result"]) for r in result.episodes] == [(0, "win"), (1, "loss")]
-    assert result.summary == json.loads((SAMPLES / "game-format-1/summary.json").read_text())
+    stored = json.loads((SAMPLES / "game-format-1/summary.json").read_text())
+    assert result.summary == {**stored, "time": None, "advice": None}
 
 
 def test_a_format_1_suite_opens_with_its_stop_and_gates_and_resumes(cli):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from typing import Any, Callable, cast
 
 from lanewise_lanes import names
@@ -24,9 +23,11 @@ class Waiter:
     """Runs what async agents return, on one loop that is made when first needed."""
 
     def __init__(self) -> None:
-        self._loop: asyncio.AbstractEventLoop | None = None
+        self._loop: Any = None
 
     def __call__(self, pending: Any) -> Any:
+        import asyncio  # a seventh of a lane's start
+
         self._loop = self._loop or asyncio.new_event_loop()
         return self._loop.run_until_complete(pending)
 

@@ -92,6 +92,8 @@ def plain_info(value: Any) -> Any:
 
 
 def as_reward(value: Any) -> float:
+    if isinstance(value, float):
+        return float(value)
     try:
         return float(value.item() if hasattr(value, "item") else value + 0)
     except (TypeError, ValueError, OverflowError, RuntimeError):

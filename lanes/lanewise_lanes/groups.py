@@ -21,24 +21,25 @@ class Group:
 
 
 class Groups:
-    def __init__(self, slots: int, batch_size: int, overlap: bool) -> None:
+    def __init__(self, slots: int, batch_size: int, overlap: bool, any_row: bool) -> None:
         """With `overlap` there are at least two, so that one steps while the other waits."""
         count = max(groups_for(slots, batch_size), 2 if overlap and slots > 1 else 1)
         capacity = -(-slots // count) if overlap else batch_size
         self.all = [Group(number, batch_size, capacity, False) for number in range(count)]
         self._batch_size = batch_size
+        self._any_row = any_row
 
     def seat(self, grant: Grant) -> tuple[Group, int] | None:
         """A group that can take the episode now, and its row there."""
-        row = grant["episode"] % self._batch_size
+        row = 0 if self._any_row else grant["episode"] % self._batch_size
         for group in self.all:
             if (
                 not group.asked
                 and group.alone == grant["alone"]
-                and row not in group.attempts
+                and (self._any_row or row not in group.attempts)
                 and len(group.attempts) < group.capacity
             ):
-                return group, row
+                return group, group.table.tickets.index(0) if self._any_row else row
         if not grant["alone"]:
             return None
         self.all.append(Group(len(self.all), self._batch_size, 1, True))

@@ -83,6 +83,8 @@ class Job:
     record_trajectories: bool
     subfolder: str  # for this task's trajectories and videos
     success: SuccessRule
+    any_row: bool | None = None  # None: as the lane's agent says
+    trace: bool = False
     pool: PoolRules | None = None
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import copy
 import dataclasses
 import inspect
+import math
+import time
 from collections import deque
 from contextlib import closing
 from functools import partial
@@ -21,14 +23,38 @@ from lanewise_lanes.errors import InputError
 from lanewise_lanes.groups import Group
 from lanewise_lanes.job import ANY_HORIZON, DEFAULT_BATCH_SIZE, DriversOpponent, Job, unpickle
 from lanewise_lanes.link import Link
-from lanewise_lanes.pool.lane import PoolLane
 from lanewise_lanes.shared import Lender
 from lanewise_lanes.slices.keepers import CannotRecord, Keeper
 from lanewise_lanes.stepper import Stepper
+from lanewise_lanes.stopwatch import (
+    AGENT,
+    RESETS,
+    SIMULATOR,
+    TRANSPORT,
+    WAITING,
+    Stopwatch,
+    TracingStopwatch,
+)
 from lanewise_lanes.threads import set_torch_grad
 from lanewise_lanes.wire.codec import WireError
-from lanewise_lanes.wire.messages import Ask, Failure, FromLane, Outcome, Reply, Space, ToLane
+from lanewise_lanes.wire.messages import (
+    Ask,
+    Failure,
+    FromLane,
+    Outcome,
+    Reply,
+    Report,
+    Space,
+    ToLane,
+)
 from lanewise_lanes.wire.spaces import describe, rebuild
+
+# A report costs as much as many cheap steps, so short episodes share one. A crash loses them, and
+# they are played again.
+_SHORT_EPISODE_SECONDS, _HOLD_SECONDS = 1.0, 0.1
+
+# Between looks for a message, each of which is a system call: with a slot free, and with none.
+_LOOK_SECONDS = 0.001, 0.02
 
 
 class _Stop(BaseException):
@@ -57,6 +83,8 @@ def serve(
                 lender = Lender(shared if job.agent is None else None, everything=bool(job.pool))
                 with closing(lender):
                     if job.pool:
+                        from lanewise_lanes.pool.lane import PoolLane
+
                         PoolLane(link, message["job"], beacon_path, lender).play(job)
                     else:
                         Lane(link, beacon_path, lender).play(job)
@@ -79,6 +107,7 @@ class Lane:
         self._warnings: set[str] = set()
         self._told_built = self._introduced = False
         self._calls = self._live_rows = 0
+        self._last_look, self._report_by = 0.0, math.inf
 
     def play(self, job: Job) -> None:
         try:
@@ -97,23 +126,31 @@ class Lane:
             self._wait_for.close()
 
     def _run(self) -> None:
-        stepper = self._stepper
+        stepper, free, switch = self._stepper, self._stepper.slots.free, self._stopwatch.switch
         while True:
-            self._start_episodes()
+            if free and stepper.lease:
+                self._start_episodes()
             # A failed reset frees a slot, so there may be more to start without waiting.
-            may_wait = not self._report()
+            may_wait = not ((free or stepper.slots.spent) and self._report())
             for group in stepper.groups.all:
                 if group.attempts and not group.asked:
                     self._ask(group)
             if may_wait and not self._answers:
                 self._receive()
-            while self._link.has_message():
-                self._receive()
+            elif (now := time.monotonic()) - self._last_look > _LOOK_SECONDS[not free]:
+                self._last_look = now
+                while self._link.has_message():
+                    self._receive()
             if self._answers:
+                switch(SIMULATOR)
                 stepper.advance(*self._answers.popleft())
-                self._report()
+                if self._stopwatch.is_full:
+                    self._send_report()
+                elif stepper.failures or (stepper.outcomes and not self._may_hold()):
+                    self._report()
 
     def _load(self, job: Job) -> None:
+        self._stopwatch = TracingStopwatch() if job.trace else Stopwatch()
         recipe = read_recipe(job)
         adapter = None if recipe.adapter is None else AdapterChain(recipe.adapter)
         if job.agent is not None:
@@ -125,6 +162,7 @@ class Lane:
                 per_observation=self._runner.per_observation,
                 horizon=loading.declared(agent, "horizon"),
                 batch_size=job.batch_size or loading.declared(agent, "batch_size"),
+                any_row=loading.takes_any_row(agent) if job.any_row is None else job.any_row,
             )
         if job.execute and job.horizon != ANY_HORIZON and job.execute > (job.horizon or 1):
             has = f"a horizon of {job.horizon}" if job.horizon else "no horizon"
@@ -137,6 +175,7 @@ class Lane:
         if isinstance(job.opponent, DriversOpponent):
             spaces = describe(slice_.observation_space), describe(slice_.action_space)
             self._send_spaces(*spaces, for_opponent=True)
+        self._slots = slots
         self._adapted = adapter is not None
         self._beacon = Beacon(self._beacon_path, slots)
         self._stepper = Stepper(
@@ -149,17 +188,19 @@ class Lane:
                 "slots": slots,
                 "seats": slice_.seats,
                 "facts": dict(slice_.facts),
+                "any_row": bool(job.any_row),
             }
         )
 
     def _start_episodes(self) -> None:
         stepper = self._stepper
-        if not (stepper.lease and stepper.slots.free):
-            return
+        self._stopwatch.switch(RESETS)
         seated = stepper.seat()
         if seated and not self._told_built:
             self._told_built = True
             self._link.send({"type": "built"})
+            self._stopwatch.restart()
+            self._stopwatch.switch(RESETS)
         options = {}
         for _, attempt in seated if self._options else ():
             turn = attempt.grant["episode"] // self._slice.seats % len(self._options)
@@ -171,12 +212,14 @@ class Lane:
             self._introduce()
         group.asked = True
         if self._runner is not None:
+            self._stopwatch.switch(AGENT)
             self._beacon.note(Phase.ACTING, group.number)
             self._calls += 1
             self._live_rows += len(group.attempts)
             reply = self._runner.act(group.table)
             self._answers.append((group, reply if type(reply) is list else self._wait_for(reply)))
             return
+        self._stopwatch.switch(TRANSPORT)
         rows = group.table.extract(self._lender.lend)
         self._send_ask({"type": "ask", "group": group.number, "alone": group.alone, "rows": rows})
 
@@ -189,6 +232,7 @@ class Lane:
         while self._opponents_reply is None:
             self._receive()
         self._beacon.note(*doing)
+        self._stopwatch.switch(RESETS if doing[0] == Phase.RESETTING else SIMULATOR)
         return self._opponents_reply
 
     def _send_ask(self, ask: Ask) -> None:
@@ -222,11 +266,26 @@ class Lane:
             }
         )
 
+    def _may_hold(self) -> bool:
+        """Whether the outcomes can wait for others, without the lease running out."""
+        stepper, now = self._stepper, time.monotonic()
+        self._report_by = min(self._report_by, now + _HOLD_SECONDS)
+        return (
+            now < self._report_by
+            and 2 * len(stepper.outcomes) < min(self._slots, 2 * len(stepper.lease))
+            and not (self._keepers or stepper.slots.spent)
+            and all(each["seconds"] < _SHORT_EPISODE_SECONDS for each in stepper.outcomes)
+        )
+
     def _report(self) -> bool:
-        stepper = self._stepper
+        if is_due := bool(self._stepper.outcomes or self._stepper.failures):
+            self._send_report()
+        return is_due
+
+    def _send_report(self) -> None:
+        stepper, self._report_by = self._stepper, math.inf
+        self._stopwatch.switch(TRANSPORT)
         outcomes, failures = stepper.outcomes, stepper.failures
-        if not (outcomes or failures):
-            return False
         stepper.outcomes, stepper.failures = [], []
         if self._runner is not None:
             for ending in (*outcomes, *failures):
@@ -238,24 +297,27 @@ class Lane:
                 keeper.finish(each["env_index"], each)
         # If `close` crashed with the report still queued, the same attempts would be made forever.
         sync = bool(stepper.slots.spent)
-        self._link.send(
-            {
-                "type": "report",
-                "outcomes": outcomes,
-                "failures": failures,
-                "sync": sync,
-                "calls": self._calls,
-                "live_rows": self._live_rows,
-            }
-        )
+        report: Report = {
+            "type": "report",
+            "outcomes": outcomes,
+            "failures": failures,
+            "sync": sync,
+            "calls": self._calls,
+            "live_rows": self._live_rows,
+        }
+        self._stopwatch.enter_in(report)
+        self._link.send(report)
         self._calls = self._live_rows = 0
         while sync and self._receive() != "synced":
             pass
-        stepper.slots.close_spent()
-        return True
+        if sync:
+            self._stopwatch.switch(RESETS)
+            stepper.slots.close_spent()
 
     def _receive(self) -> str:
+        self._stopwatch.switch(WAITING)
         message = self._link.receive(self._tick)
+        self._stopwatch.switch(TRANSPORT)
         if message["type"] == "stop":
             raise _Stop
         if message["type"] == "grants":

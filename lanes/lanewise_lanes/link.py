@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Mapping
 from typing import Any, Callable, Generic, TypeVar
 
@@ -14,7 +13,6 @@ In = TypeVar("In")
 Out = TypeVar("Out", bound=Mapping[str, Any])
 
 _TICK_MS = 200
-_LOOK_SECONDS = 0.001  # a look is a system call, and costs as much as a cheap step
 _EVENTS, _READABLE, _MORE = int(zmq.EVENTS), int(zmq.POLLIN), int(zmq.RCVMORE)
 
 
@@ -26,45 +24,42 @@ def open_socket(context: zmq.Context[Any], wait_ms: int) -> zmq.Socket[bytes]:
     return socket
 
 
-def send_on(socket: zmq.Socket[bytes], frames: list[Any]) -> None:
+def is_readable(socket: zmq.Socket[bytes]) -> bool:
+    return bool(socket.get(_EVENTS) & _READABLE)  # type: ignore[operator]
+
+
+def send_on(socket: zmq.Socket[bytes], frames: list[Any], flags: int = 0) -> None:
     """Large arrays are not copied, so they must stay as they are until the other side answers."""
     if len(frames) == 1:
-        socket.send(frames[0])
+        socket.send(frames[0], flags)
     else:
-        socket.send_multipart(frames, copy=False)
+        socket.send_multipart(frames, flags, copy=False)
 
 
 def receive_on(socket: zmq.Socket[bytes]) -> Any:
     """The next message, or None if the socket's time to wait is up."""
     try:
-        frames = [socket.recv()]
+        frames: list[Any] = [socket.recv()]
     except zmq.Again:
         return None
     while socket.get(_MORE):
-        frames.append(socket.recv())
-    return decode(frames)
+        frames.append(socket.recv(copy=False))
+    return decode(frames, local=True)
 
 
 class Link(Generic[In, Out]):
     def __init__(self, address: str, driver_lives: Callable[[], bool]) -> None:
         self.address = address
         self.driver_lives = driver_lives
-        self._next_look = 0.0
         self._context = zmq.Context()
         self._socket = open_socket(self._context, _TICK_MS)
         self._socket.bind(address)
 
     def send(self, message: Out) -> None:
-        send_on(self._socket, encode(message))
+        send_on(self._socket, encode(message, local=True))
 
     def has_message(self) -> bool:
-        """It may be up to a millisecond late in saying so."""
-        if (now := time.monotonic()) < self._next_look:
-            return False
-        if self._socket.get(_EVENTS) & _READABLE:  # type: ignore[operator]
-            return True
-        self._next_look = now + _LOOK_SECONDS
-        return False
+        return is_readable(self._socket)
 
     def receive(self, tick: Callable[[], None]) -> In:
         """Waits, calling `tick` now and then to show that the lane is alive."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import faulthandler
+import gc
 import os
 import pickle
 import signal
@@ -60,3 +61,6 @@ def main(folder: str, name: str, driver: int, shared: int | None) -> None:
         serve(link, files.path("beacon"), read_job, shared)
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
+    # The job's objects are finalised. Passing over all of torch's again would take a second.
+    gc.collect()
+    gc.freeze()

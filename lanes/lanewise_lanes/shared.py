@@ -10,7 +10,7 @@ import math
 import mmap
 import os
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import msgpack
@@ -67,18 +67,35 @@ class Borrower:
         self.descriptor = os.memfd_create("lanewise") if hasattr(os, "memfd_create") else None
         self._memory = memoryview(b"")
         self._array = lru_cache(1024)(self._map)
+        self._private = lru_cache(1024)(self._map_privately)
 
     def borrow(self, observations: Any, rows: Sequence[int]) -> Any:
         """The reverse of `lend`."""
-        return columns.map_leaves(
-            observations,
-            lambda leaf: columns.Picked(self._array(leaf), rows) if type(leaf) is bytes else leaf,
-        )
+
+        def pick(leaf: Any) -> Any:
+            if type(leaf) is not bytes:
+                return leaf
+            return columns.Picked(self._array(leaf), rows, partial(self._copy_on_write, leaf))
+
+        return columns.map_leaves(observations, pick)
 
     def close(self) -> None:
         if self.descriptor is not None:
             os.close(self.descriptor)
             self.descriptor = None
+
+    def _copy_on_write(self, handle: bytes) -> Any:
+        if self.descriptor is None:  # the lane has gone
+            return self._array(handle).copy()
+        mapping, array = self._private(handle)
+        mapping.madvise(mmap.MADV_DONTNEED)  # drops what was written the last time
+        return array
+
+    def _map_privately(self, handle: bytes) -> tuple[mmap.mmap, Any]:
+        start, length, dtype, shape = msgpack.unpackb(handle)
+        assert self.descriptor is not None
+        mapping = mmap.mmap(self.descriptor, length, access=mmap.ACCESS_COPY, offset=start)
+        return mapping, array_over(dtype, shape, mapping)
 
     def _map(self, handle: bytes) -> Any:
         start, length, dtype, shape = msgpack.unpackb(handle)

@@ -13,6 +13,7 @@ from typing import Any, Callable
 from lanewise_lanes.adapters.chain import AdapterChain, infer_space
 from lanewise_lanes.agents import columns
 from lanewise_lanes.agents.actions import (
+    are_legal,
     check,
     check_legal,
     check_quickly,
@@ -50,7 +51,8 @@ class Stepper:
         assert job.batch_size
         rows = job.slots if job.pool else job.batch_size
         self.slots = Slots(job.slots, slice_, beacon, warn)
-        self.groups = Groups(job.slots, rows, overlap=job.agent is None and not job.pool)
+        overlap = job.agent is None and not job.pool
+        self.groups = Groups(job.slots, rows, overlap, bool(job.any_row))
         self.lease: list[Grant] = []
         self.outcomes: list[Outcome] = []
         self.failures: list[Failure] = []
@@ -168,9 +170,9 @@ class Stepper:
             try:
                 observation, reward, terminated, truncated, info = result = next(results)
                 code = "bad_observation"
-                if not isinstance(reward, float):
+                if type(reward) is not float:
                     reward = as_reward(reward)
-                total = totals[slot] + float(reward)
+                total = totals[slot] + reward
                 if total - total:  # true of NaN and the infinities
                     raise not_finite(reward)
                 attempt.add_to_digest(action + reward_bytes(reward))
@@ -182,13 +184,16 @@ class Stepper:
                     continue
                 write(row, observation)
                 step_counts[row] = noted_steps[slot] = steps
-                rewards[row] = float(reward)
+                rewards[row] = reward
                 totals[slot] = total
             except USER_ERRORS as error:
                 self._fail(group, attempt, cause_of(error, code, "env"), _blame(error))
 
     def _legal(self, group: Group, *checked: list[Any]) -> tuple[list[Any], ...]:
         """`_check`'s three lists, less the attempts whose actions their masks forbid."""
+        rows = [attempt.row for attempt in checked[0]]
+        if are_legal(self.action_space, checked[1], group.table.masks, rows):
+            return checked
         kept = []
         for place, (attempt, action) in enumerate(zip(*checked[:2])):
             try:

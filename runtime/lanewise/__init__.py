@@ -3,26 +3,26 @@
 These names, and those of `lanewise.adapters` and `lanewise.sb3`, are the whole public interface.
 """
 
-from typing import TYPE_CHECKING, Any
-
-from lanewise.connections.server import serve
-from lanewise.data.buffer import ReplayBuffer
-from lanewise.data.trajectories import TrajectoryBatch, Transition
-from lanewise.driver.registry import EpisodeRegistry
-from lanewise.pool.blocking import Pool
-from lanewise.pool.settings import Layout
-from lanewise.pool.step import FaultError, Step
-from lanewise.results.comparison import Comparison, compare
-from lanewise.results.reading import Result, load
-from lanewise.results.record import Record
-from lanewise.runtime import Runtime, evaluate, run
-from lanewise_lanes.agents.batch import Batch
-from lanewise_lanes.agents.choices import Choice
-from lanewise_lanes.errors import InputError, LanewiseError, RunError
-from lanewise_lanes.slices.custom import Slice
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from lanewise.connections.server import serve
+    from lanewise.data.buffer import ReplayBuffer
+    from lanewise.data.trajectories import TrajectoryBatch, Transition
+    from lanewise.driver.registry import EpisodeRegistry
+    from lanewise.pool.blocking import Pool
+    from lanewise.pool.settings import Layout
+    from lanewise.pool.step import FaultError, Step
     from lanewise.pool.vector import VectorEnv
+    from lanewise.results.comparison import Comparison, compare
+    from lanewise.results.reading import Result, load
+    from lanewise.results.record import Record
+    from lanewise.runtime import Runtime, evaluate, run
+    from lanewise_lanes.agents.batch import Batch
+    from lanewise_lanes.agents.choices import Choice
+    from lanewise_lanes.errors import InputError, LanewiseError, RunError
+    from lanewise_lanes.slices.custom import Slice
 
 __all__ = [
     "Batch",
@@ -51,11 +51,34 @@ __all__ = [
     "serve",
 ]
 
+# Each is imported on use. A lane that loads a user's file needs only `Batch`, or `Slice`.
+_MODULES = {
+    "lanewise.connections.server": ("serve",),
+    "lanewise.data.buffer": ("ReplayBuffer",),
+    "lanewise.data.trajectories": ("TrajectoryBatch", "Transition"),
+    "lanewise.driver.registry": ("EpisodeRegistry",),
+    "lanewise.pool.blocking": ("Pool",),
+    "lanewise.pool.settings": ("Layout",),
+    "lanewise.pool.step": ("FaultError", "Step"),
+    "lanewise.pool.vector": ("VectorEnv",),
+    "lanewise.results.comparison": ("Comparison", "compare"),
+    "lanewise.results.reading": ("Result", "load"),
+    "lanewise.results.record": ("Record",),
+    "lanewise.runtime": ("Runtime", "evaluate", "run"),
+    "lanewise_lanes.agents.batch": ("Batch",),
+    "lanewise_lanes.agents.choices": ("Choice",),
+    "lanewise_lanes.errors": ("InputError", "LanewiseError", "RunError"),
+    "lanewise_lanes.slices.custom": ("Slice",),
+}
 
-def __getattr__(name: str) -> Any:
-    # It needs Gymnasium, which a driver can otherwise do without importing.
-    if name == "VectorEnv":
-        from lanewise.pool.vector import VectorEnv
+if not TYPE_CHECKING:  # or a misspelt name would pass
 
-        return VectorEnv
-    raise AttributeError(f"module 'lanewise' has no attribute {name!r}")
+    def __getattr__(name):
+        for module, names in _MODULES.items():
+            if name in names:
+                value = globals()[name] = getattr(import_module(module), name)
+                return value
+        raise AttributeError(f"module 'lanewise' has no attribute {name!r}")
+
+    def __dir__():
+        return sorted({*globals(), *__all__})

@@ -23,6 +23,7 @@ from lanewise_lanes.slices.keepers import VIDEOS, kept_path
 
 _ALONE_FRESH = {"slots": 1, "fresh_env": True}
 _ALONE_REUSED = {"slots": 1, "fresh_env": False}
+_IN_FIXED_ROWS = {**_ALONE_FRESH, "any_row": False}  # with any row, one alone is in the first
 _TOGETHER_FRESH = {"slots": None, "fresh_env": True}
 
 IGNORES_SEED = (
@@ -45,6 +46,10 @@ MIXES_ROWS = (
     "the agent mixes rows: its action for one episode depends on the others in the batch. Compute "
     "each row from that row alone (a network in eval mode, state in batch.memory), or run with "
     "--batch-size 1."
+)
+DEPENDS_ON_ROW = (
+    "the agent's output depends on its row in the batch, if only in the last bits, so the claim "
+    "of --any-row is false. Run with --no-any-row."
 )
 UNEXPLAINED = (
     "these episodes play the same every time now, but not as they were recorded. Look for a change "
@@ -122,6 +127,8 @@ class StoredRun:
         async with Runtime(1) as runtime:
             alone = await self._play(runtime, episodes, _ALONE_FRESH)
             mismatched = _differing(stored, alone)
+            if self._entry.get("any_row") and not mismatched:
+                mismatched = _differing(stored, await self._play(runtime, episodes, _IN_FIXED_ROWS))
             finding = await self._diagnose(runtime, alone, mismatched) if mismatched else None
         return Verdict(len(stored), mismatched, finding)
 
@@ -167,6 +174,8 @@ class StoredRun:
             return RANDOM_AGENT
         if not self._entry["fresh_env"] and await differs(alone, _ALONE_REUSED):
             return KEEPS_STATE
+        if self._entry.get("any_row") and await differs(alone, _IN_FIXED_ROWS):
+            return DEPENDS_ON_ROW
         return MIXES_ROWS if await differs(alone, _TOGETHER_FRESH) else UNEXPLAINED
 
     async def _play(
@@ -183,6 +192,7 @@ class StoredRun:
         options = {
             name: self._entry.get(name) for name in ("agent", "episodes", *EXPERIMENT_SETTINGS)
         }
+        options["any_row"] = bool(options["any_row"])
         if options["seeds"]:
             del options["episodes"]
         # In the driver, an agent that uses the global generators is not seeded by the resets.

@@ -24,13 +24,13 @@ from lanewise.plan.options import checked
 from lanewise.plan.settings import REMOTE_SETTINGS, RUNTIME_SETTINGS, Settings
 from lanewise.plan.suite import make_tasks
 from lanewise.plan.task import Task
-from lanewise.pool.asynchronous import AsyncPool
 from lanewise.results.reading import Result, in_plan_order
 from lanewise.results.record import Record
 from lanewise.task_groups import unwrapped
 from lanewise_lanes.errors import InputError, LanewiseError, RunError, suggest
 
 if TYPE_CHECKING:
+    from lanewise.pool.asynchronous import AsyncPool
     from lanewise.remote.cluster import RayCluster
     from lanewise.remote.lobby import Lobby
 
@@ -108,6 +108,8 @@ class Runtime:
 
     def pool(self, env: Any, **settings: Any) -> AbstractAsyncContextManager[AsyncPool]:
         """As `lanewise.Pool`, with methods to await. It starts from this runtime's warm lanes."""
+        from lanewise.pool.asynchronous import AsyncPool
+
         own = self._settings
         defaults = {"lanes": None if own.ray else own.lanes or None, "in_process": own.in_process}
         return AsyncPool(env, {**defaults, **settings})._opened(self._open_fleet())
@@ -227,7 +229,7 @@ async def run_on_new_lanes(run: Run) -> None:
 
 def block_on(work: Callable[[], Awaitable[T]], tick: Callable[[], None] = lambda: None) -> T:
     """Run `work` on an event loop in another thread. Ctrl-C cancels it and lets it clean up."""
-    with start_blocking_portal() as portal:
+    with start_blocking_portal(backend_options={"use_uvloop": True}) as portal:
         future = portal.start_task_soon(work)
         while not wait([future], timeout=0.2).done:
             tick()

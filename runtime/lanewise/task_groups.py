@@ -26,7 +26,9 @@ def unwrapped() -> Iterator[None]:
 
 
 @asynccontextmanager
-async def in_background(*functions: Callable[[], Coroutine[Any, Any, object]]) -> AsyncIterator[None]:
+async def in_background(
+    *functions: Callable[[], Coroutine[Any, Any, object]],
+) -> AsyncIterator[None]:
     """They run for as long as the block does. An error in one ends the block."""
     with unwrapped():
         async with anyio.create_task_group() as tasks:

@@ -103,6 +103,13 @@ class MixesRows:
         return np.where(places > places.mean(), 0, 2)
 
 
+class KnowsItsRow:
+    any_row = True  # which is false
+
+    def act(self, batch):
+        return np.arange(len(batch)) % 3
+
+
 class Faulty(Steer):
     """Goes wrong in any call that holds the third step of seed `bad`."""
 

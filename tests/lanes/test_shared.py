@@ -15,12 +15,12 @@ from tests.kit.serving import served
 class Filmed(gymnasium.ObservationWrapper):
     def __init__(self, env):
         super().__init__(env)
-        image = spaces.Box(0, 255, (50, 50, 3), np.uint8)
+        image = spaces.Box(0, 255, (80, 80, 3), np.uint8)
         self.observation_space = spaces.Dict(image=image, state=env.observation_space)
 
     def observation(self, state):
         rng = np.random.default_rng(zlib.crc32(state))
-        return {"image": rng.integers(256, size=(50, 50, 3), dtype=np.uint8), "state": state}
+        return {"image": rng.integers(256, size=(80, 80, 3), dtype=np.uint8), "state": state}
 
 
 def glance(image):

@@ -40,6 +40,9 @@ async def test_a_debugger_works_in_a_replay(runtime, cli):
         (f"{ENVS}:UsesGlobalGenerator", "random", {}, "--slots 1"),
         (f"{ENVS}:Walk", f"{AGENTS}:Unseeded", {}, "the agent is random"),
         (f"{ENVS}:Walk", f"{AGENTS}:MixesRows", {}, "the agent mixes rows"),
+        (f"{ENVS}:Walk", f"{AGENTS}:KnowsItsRow", {}, "--no-any-row"),
+        # Alone, each was in the first row, and so it is when played again.
+        (f"{ENVS}:Walk", f"{AGENTS}:KnowsItsRow", {"slots": 1, "lanes": 1}, "--no-any-row"),
         pytest.param(
             "BipedalWalker-v3",
             "random",

@@ -59,6 +59,15 @@ def check(space: Space, action: Any, where: str = "the action") -> Any:
     return action
 
 
+def are_legal(space: Space, actions: list[Any], masks: Any, rows: list[int]) -> bool:
+    """Whether it is quickly seen that all are. They have passed `check`."""
+    return (
+        space["kind"] == "Discrete"
+        and masks.shape[1:] == (space["n"],)
+        and all(map(masks.item, rows, [action - space["start"] for action in actions]))
+    )
+
+
 def check_legal(space: Space, action: Any, mask: Any) -> None:
     """`action` has passed `check`. Raises `Unusable`."""
     if mask is None or space["kind"] not in ("Discrete", "MultiDiscrete"):

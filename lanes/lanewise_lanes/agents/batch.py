@@ -25,7 +25,7 @@ class AttemptState:
 
 
 class Batch:
-    """Exactly `batch_size` rows; episode `k` is always in row `k % batch_size`.
+    """Exactly `batch_size` rows; episode `k` is in row `k % batch_size`, unless `any_row` is set.
 
     A row with no episode is padding: it holds a valid observation and mask, and its action is
     dropped. The agent sees every observation of an episode except the last. A batch is valid until

@@ -22,7 +22,17 @@ class FirstLegal:
         self.space = describe(action_space)
         self.choose(self.space, None, np.random.default_rng(0))
 
-    def act(self, batch: Batch) -> list[Any]:
+    def act(self, batch: Batch) -> Any:
+        masks = batch.masks
+        if masks is not None and masks.shape[1:] == (self.space.get("n"),) and masks.any(1).all():
+            return self.space["start"] + self.pick_legal(masks, batch)
+        return self._act_on_each(batch)
+
+    def pick_legal(self, masks: Any, batch: Batch) -> Any:
+        """For a Discrete space, as `choose` would."""
+        return masks.argmax(axis=1)
+
+    def _act_on_each(self, batch: Batch) -> list[Any]:
         masks: Any = [None] * len(batch) if batch.masks is None else batch.masks
         return [
             self.choose(self.space, mask, rng) if live else None
@@ -77,6 +87,12 @@ class Random(FirstLegal):
 
     def pick(self, count: int, rng: np.random.Generator) -> int:
         return int(rng.integers(count))
+
+    def pick_legal(self, masks: Any, batch: Batch) -> Any:
+        counts = masks.sum(axis=1)
+        rows = zip(counts.tolist(), batch.rngs, batch.live.tolist())
+        places = [self.pick(count, rng) if live else 0 for count, rng, live in rows]
+        return masks.nonzero()[1][counts.cumsum() - counts + places]
 
     def point(self, space: Space, rng: np.random.Generator) -> Any:
         low, high = space["low"], space["high"]

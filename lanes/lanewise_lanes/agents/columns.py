@@ -23,6 +23,7 @@ from lanewise_lanes.wire.values import plain
 
 UNSTACKED: Space = {"kind": "Other"}
 _ALIGNMENT = 64
+_LARGE_BYTES = 1 << 16
 _WHOLE = operator.itemgetter(slice(None))
 
 NewArray = Callable[[tuple[int, ...], Any], Any]
@@ -34,6 +35,7 @@ class Picked:
 
     array: Any
     rows: Sequence[int]
+    whole: Callable[[], Any] | None = None  # the array, such that writing to it harms nothing
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -100,7 +102,7 @@ def take(column: Any, rows: list[int]) -> Any:
     if isinstance(column, list):
         return [column[row] for row in rows]
     if isinstance(column, np.ndarray):
-        return column[rows]
+        return column.take(rows, 0)
     if isinstance(column, Picked):
         return Picked(column.array, [column.rows[row] for row in rows])
     return map_leaves(column, lambda leaf: take(leaf, rows))
@@ -117,20 +119,36 @@ def view(column: Any) -> Any:
 
 def put(column: Any, rows: Sequence[int], values: Any) -> None:
     """The reverse of `take`."""
-    if isinstance(values, Picked):
+    if type(values) is Picked:
         if type(rows) is range and values.rows == range(len(values.array)):
             column[rows.start : rows.stop] = values.array
             return
         for row, source in zip(rows, values.rows):
             column[row] = values.array[source]
+    elif type(rows) is range and type(column) in (list, np.ndarray):
+        column[rows.start : rows.stop] = values
     elif isinstance(column, np.ndarray):
-        column[slice(rows.start, rows.stop) if type(rows) is range else rows] = values
+        column[rows] = values
     elif isinstance(column, list):
         for row, value in zip(rows, values):
             column[row] = value
     else:
         for key, part in _parts(column):
             put(part, rows, values[key])
+
+
+def take_over(column: Any, values: Any) -> Any:
+    """As `column` would be with `values` in all its rows. Large arrays are not copied into it."""
+    if isinstance(column, (dict, tuple)):
+        parts = {key: take_over(own, values[key]) for key, own in _parts(column)}
+        return parts if isinstance(column, dict) else tuple(parts.values())
+    if type(values) is Picked and values.whole is not None:
+        return values.whole()
+    is_large = type(values) is np.ndarray and values.nbytes >= _LARGE_BYTES
+    if is_large and values.flags.writeable and values.dtype.kind in "biu":  # floats need aligning
+        return values
+    put(column, range(len(column)), values)
+    return column
 
 
 def join(parts: list[Any], room: Any) -> Any:

@@ -75,6 +75,13 @@ def declared(agent: Any, name: str) -> int | None:
     return None if value is None else int(value)
 
 
+def takes_any_row(agent: Any) -> bool:
+    value = getattr(agent, "any_row", False)
+    if not isinstance(value, bool):
+        raise InputError(f"the agent's any_row is {value!r:.80}; it must be True or False")
+    return value
+
+
 def _checkpoint_class(path: str) -> type:
     onnx = path.lower().endswith(".onnx")
     try:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import inspect
 from collections.abc import Awaitable, Mapping
 from typing import Any, NoReturn
@@ -122,6 +121,8 @@ class AgentRunner:
                 refused.append(refuse([row], cause_of(error, "agent_error", "agent")))
 
         async def finish_all() -> Reply:
+            import asyncio  # a seventh of a lane's start
+
             await asyncio.gather(*map(finish, pending))
             return reply()
 

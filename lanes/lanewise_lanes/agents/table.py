@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import insort
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any, Callable, Final
 
 import numpy as np
@@ -20,8 +20,10 @@ class Table:
 
     def __init__(self, size: int, space: Space) -> None:
         self.size = size
+        self._every_row = list(range(size))
         self.lay_out(space)
         self.masks: Any = None
+        self._mask_shape: tuple[int, ...] | None = None
         self.rows: list[int] = []  # those that are live, in order
         self.tickets = [0] * size
         self.episodes = [-1] * size
@@ -33,7 +35,7 @@ class Table:
 
     def lay_out(self, space: Space, new_array: columns.NewArray = columns.aligned_zeros) -> None:
         self._new_array = new_array
-        self.observations = columns.allocate(space, self.size, new_array)
+        self.observations = self._room = columns.allocate(space, self.size, new_array)
         self.write = columns.writer(self.observations)
 
     def occupy(self, row: int, grant: Grant) -> None:
@@ -49,6 +51,9 @@ class Table:
 
     def write_mask(self, row: int, mask: Any) -> None:
         """`None` allows every action. The masks of a MultiDiscrete are joined end to end."""
+        if type(mask) is np.ndarray and mask.shape == self._mask_shape and self.masks is not None:
+            self.masks[row] = mask
+            return
         if mask is None:
             if self.masks is not None:
                 self.masks[row] = True
@@ -59,6 +64,7 @@ class Table:
         if self.masks is None:
             self.masks = self._new_array((self.size, *shape), np.dtype(bool))
             self.masks[:] = True
+            self._mask_shape = shape
         if shape != self.masks.shape[1:]:
             problem = f"an action mask has shape {shape}, after others of {self.masks.shape[1:]}"
             raise Unusable("bad_observation", problem)
@@ -75,7 +81,7 @@ class Table:
     def extract(self, take: Callable[[Any, list[int]], Any]) -> Rows:
         """The live rows, with the observations that `take` picks."""
         whole: Rows = {
-            "rows": list(range(self.size)),
+            "rows": self._every_row,
             "tickets": self.tickets,
             "episodes": self.episodes,
             "seeds": self.seeds,
@@ -86,24 +92,31 @@ class Table:
             "masks": self.masks,
             "infos": [self.infos.get(row, {}) for row in range(self.size)] if self.infos else None,
         }
-        return {**select(whole, self.rows), "observations": take(self.observations, self.rows)}
+        live = select(whole, self.rows)
+        live["observations"] = take(self.observations, self.rows)
+        return live
 
-    def load(self, parts: Iterable[Rows]) -> None:
-        """Hold exactly `parts`, which have no row in common."""
-        self.rows, self.infos, self.masks = [], {}, None
+    def load(self, parts: Sequence[Rows], copy: bool = False) -> None:
+        """Hold exactly `parts`, which have no row in common. They are this table's from now on."""
+        self.rows, self.infos, self.masks, self.observations = [], {}, None, self._room
         self.tickets, self.seeds, self.seats, self.steps = ([0] * self.size for _ in range(4))
         self.episodes, self.rewards = [-1] * self.size, [0.0] * self.size
         for part in parts:
-            rows = part["rows"]
+            rows: Any = part["rows"]
             self.rows += rows
-            columns.put(self.observations, rows, part["observations"])
+            rows = range(self.size) if rows == self._every_row else rows  # which is copied whole
+            if type(rows) is range and not copy:
+                self.observations = columns.take_over(self._room, part["observations"])
+            else:
+                columns.put(self._room, rows, part["observations"])
             for name in _LISTS:
                 columns.put(getattr(self, name), rows, part[name])
             if part["masks"] is not None:
                 if self.masks is None:
                     self.masks = np.ones((self.size, *part["masks"].shape[1:]), bool)
-                self.masks[rows] = part["masks"]
-            self.infos.update(zip(rows, part["infos"] or ()))
+                columns.put(self.masks, rows, part["masks"])
+            if part["infos"]:
+                self.infos.update(zip(rows, part["infos"]))
         self.rows.sort()
 
 

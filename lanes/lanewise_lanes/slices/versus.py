@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from lanewise_lanes.agents.actions import check, check_legal
+from lanewise_lanes.agents.actions import are_legal, check, check_legal, check_quickly
 from lanewise_lanes.agents.opponents import Opponent, seat_ticket
 from lanewise_lanes.agents.table import Table
 from lanewise_lanes.attempt import pick
@@ -22,7 +22,7 @@ from lanewise_lanes.slices.interface import (
     Step,
     each_or_raise,
 )
-from lanewise_lanes.wire.messages import Cause, Grant
+from lanewise_lanes.wire.messages import Acted, Cause, Grant
 from lanewise_lanes.wire.spaces import describe
 
 OPPONENTS_FAULT = "the opponent: "
@@ -120,12 +120,17 @@ class Versus(SliceWrapper):
             matches[slot].failure = Unusable("step_error", "the agent's turn never comes")
 
     def _choose(self, by_row: dict[int, int]) -> dict[int, Any]:
-        table, actions = self._table, {}
-        table.load([])
+        table = self._table
+        actions: dict[int, Any] = {}
+        for row in table.rows.copy():
+            table.vacate(row)
         for row, slot in by_row.items():
             self._show(row, self._matches[slot])
         alone = any(self._matches[slot].grant["alone"] for slot in by_row.values())
         for part in self._opponent.act(table, by_row, alone):
+            if "actions" in part and (good := self._all_good(part)):
+                actions.update(zip(map(by_row.__getitem__, part["rows"]), good))
+                continue
             for place, row in enumerate(part["rows"]):
                 slot = by_row[row]
                 match = self._matches[slot]
@@ -139,6 +144,15 @@ class Versus(SliceWrapper):
                 except Unusable as error:
                     match.failure = Caused(_opponents(cause(error.code, "agent", str(error))))
         return actions
+
+    def _all_good(self, part: Acted) -> list[Any] | None:
+        space, masks = self._action_space, self._table.masks
+        good, _ = check_quickly(space, part["actions"]) or (None, None)
+        return (
+            good
+            if good and (masks is None or are_legal(space, good, masks, part["rows"]))
+            else None
+        )
 
     def _show(self, row: int, match: _Match) -> None:
         table, grant, seat = self._table, match.grant, match.seat_to_act

@@ -107,16 +107,19 @@ class WeissSlice(BaseSlice):
         return each_or_raise([results[slot] for slot in slots])
 
     def _step_engine(self, engine: _Engine, actions: dict[int, int]) -> dict[int, Step | Caused]:
-        slots = list(actions)
+        slots = np.fromiter(actions, np.intp)
         engine.actions.fill(_NO_ACTION)
         engine.actions[slots] = list(actions.values())
         engine.readings.clear()
         out: Any = engine.debug_out if self._debug else engine.out
         (engine.pool.step_debug_into if self._debug else engine.pool.step_into)(engine.actions, out)
         flags = (out.rewards, out.terminated, out.truncated, out.actor, out.engine_status)
-        columns = (out.obs[slots], out.masks[slots].view(bool), *(f[slots].tolist() for f in flags))
+        columns = [out.obs.take(slots, 0), out.masks.take(slots, 0).view(bool)]
+        columns += [flag.take(slots).tolist() for flag in flags]
         results: dict[int, Step | Caused] = {}
-        for slot, seen, mask, reward, terminated, truncated, actor, status in zip(slots, *columns):
+        for slot, seen, mask, reward, terminated, truncated, actor, status in zip(
+            actions, *columns
+        ):
             acted, self._actors[slot] = self._actors[slot], actor
             info: Info = {MASK_KEY: mask, SEAT_KEY: actor}
             others = 0.0 - reward

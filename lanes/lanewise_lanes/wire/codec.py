@@ -2,13 +2,16 @@
 
 docs/protocol.md specifies the format. Nothing here unpickles, and every limit is checked before
 the memory that it guards is allocated.
+
+Between a driver and the lanes that it started, messages are `local`: a small array lies in the
+header, since a frame costs more than the copy.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import msgpack
@@ -21,7 +24,9 @@ MESSAGE_BYTES = 1 << 30
 HEADER_BYTES = 16 << 20
 NESTING = 32
 
-_ARRAY, _SCALAR, _TUPLE, _GRAPH = 1, 2, 3, 4
+_ARRAY, _SCALAR, _TUPLE, _GRAPH, _SMALL_ARRAY = 1, 2, 3, 4, 5
+_SMALL_BYTES = 8192
+_MARK_START = b"\xc7\x00"  # of an empty extension
 _TUPLE_MARK = msgpack.ExtType(_TUPLE, b"")
 _GRAPH_MARK = msgpack.ExtType(_GRAPH, b"")
 _DTYPES = {np.dtype(code).str: np.dtype(np.dtype(code).name) for code in "?bhiqBHIQefdFD"}
@@ -38,11 +43,17 @@ class WireError(LanewiseError):
     """A value cannot be sent, or a message is malformed."""
 
 
-def encode(message: Any) -> list[Any]:
+def encode(message: Any, local: bool = False) -> list[Any]:
     """The frames of `message`. They share memory with its contiguous arrays."""
     frames: list[Any] = [b""]
+    room = HEADER_BYTES // 16 if local else -1
 
     def extend(value: Any) -> Any:
+        nonlocal room
+        is_small = type(value) is np.ndarray and value.nbytes <= min(room, _SMALL_BYTES)
+        if is_small and (layout := _packed_layout(value.dtype, value.shape)):
+            room -= value.nbytes
+            return msgpack.ExtType(_SMALL_ARRAY, layout + value.tobytes())
         if isinstance(value, (np.ndarray, np.generic)):
             array = np.asarray(value, value.dtype.newbyteorder("="), order="C")
             if array.dtype.str not in _DTYPES:
@@ -50,8 +61,7 @@ def encode(message: Any) -> list[Any]:
             if isinstance(value, np.generic):
                 return msgpack.ExtType(_SCALAR, _pack([array.dtype.str, array.tobytes()]))
             frames.append(array.reshape(-1).view(np.uint8).data)
-            layout = [array.dtype.str, array.shape, len(frames) - 1]
-            return msgpack.ExtType(_ARRAY, _pack(layout))
+            return msgpack.ExtType(_ARRAY, _pack([array.dtype.str, array.shape, len(frames) - 1]))
         if isinstance(value, tuple):
             return [_GRAPH_MARK if is_graph(value) else _TUPLE_MARK, *value]
         raise WireError(f"a value of type {type(value).__name__} cannot be sent")
@@ -62,16 +72,21 @@ def encode(message: Any) -> list[Any]:
         )
     except (ValueError, OverflowError) as error:
         raise WireError(f"a value cannot be sent: {error}") from None
-    _check_limits(frames)
+    if not local or len(frames) > 1 or len(frames[0]) > _SMALL_BYTES:
+        _check_limits(frames)
     return frames
 
 
-def decode(frames: Sequence[Any]) -> Any:
+def decode(frames: Sequence[Any], local: bool = False) -> Any:
     """The message in `frames`. Its arrays share memory with them."""
-    _check_limits(frames)
+    if not local:
+        _check_limits(frames)
     unused = set(range(1, len(frames)))
 
     def extension(code: int, data: bytes) -> Any:
+        if code == _SMALL_ARRAY and local:
+            start = data[0] + 1
+            return np.ndarray(*_layout(data[1:start]), bytearray(data[start:]))
         if code == _ARRAY:
             dtype, shape, frame = _unpack_small(data)
             if frame not in unused:
@@ -89,7 +104,7 @@ def decode(frames: Sequence[Any]) -> Any:
         return msgpack.unpackb(
             memoryview(frames[0]),
             ext_hook=extension,
-            list_hook=_restore_tuple,
+            list_hook=None if local and _MARK_START not in frames[0] else _restore_tuple,
             strict_map_key=False,
             unicode_errors="surrogatepass",
         )
@@ -121,6 +136,18 @@ def _check_limits(frames: Sequence[Any]) -> None:
     if sum(map(len, frames)) > MESSAGE_BYTES:
         raise WireError(f"a message may hold {MESSAGE_BYTES >> 30} GiB at most")
     check_msgpack(frames[0])
+
+
+@lru_cache(1024)
+def _packed_layout(dtype: Any, shape: tuple[int, ...]) -> bytes | None:
+    layout = _pack([dtype.str, shape])
+    return bytes([len(layout)]) + layout if dtype.str in _DTYPES else None
+
+
+@lru_cache(1024)
+def _layout(packed: bytes) -> tuple[tuple[int, ...], Any]:
+    dtype, shape = msgpack.unpackb(packed)
+    return tuple(shape), _DTYPES[dtype]
 
 
 def _unpack_small(data: bytes) -> Any:

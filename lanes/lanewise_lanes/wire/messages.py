@@ -141,7 +141,11 @@ class Exit(TypedDict):
     type: Literal["exit"]
 
 
-class Ready(TypedDict):
+class _ReadyOptions(TypedDict, total=False):
+    any_row: bool
+
+
+class Ready(_ReadyOptions):
     type: Literal["ready"]
     batch_size: int
     slots: int
@@ -167,7 +171,12 @@ class Ask(TypedDict):
     rows: Rows
 
 
-class Report(TypedDict):
+class _ReportOptions(TypedDict, total=False):
+    time: list[float]  # seconds since the last report, for each `Activity`
+    spans: Any  # for a trace: an array with rows of activity, start and end
+
+
+class Report(_ReportOptions):
     type: Literal["report"]
     outcomes: list[Outcome]
     failures: list[Failure]

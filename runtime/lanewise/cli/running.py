@@ -77,9 +77,11 @@ def run(
         terminal.use_threads(settings.threads)
         out = Path(settings.out or new_folder(name)) if sweep else None
         for key in sweep:
-            plans[key] = make_tasks(
-                source, sweep[key], {**options, "out": os.path.join(out or "", key)}
-            )
+            own = {"out": os.path.join(out or "", key)}
+            if settings.trace:
+                stem, suffix = os.path.splitext(settings.trace)
+                own["trace"] = f"{stem}-{key}{suffix}"
+            plans[key] = make_tasks(source, sweep[key], {**options, **own})
         ledgers: dict[str, Ledger] = {}
         status = _play(name, plans, ledgers, bool(sweep))
         summaries = {key: ledger.summary for key, ledger in ledgers.items() if ledger.summary}

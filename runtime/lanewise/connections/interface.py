@@ -18,6 +18,7 @@ class Traits:
     batch_size: int | None
     horizon: int | None
     per_observation: bool
+    any_row: bool = False
 
 
 @dataclass(frozen=True)

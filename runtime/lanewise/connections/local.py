@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import inspect
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, closing, contextmanager
@@ -10,7 +11,7 @@ from typing import Any
 
 import anyio
 
-from lanewise.connections.agent_thread import AgentThread
+from lanewise.connections.agent_thread import AgentThread, Call
 from lanewise.connections.interface import Connection, Introduction, Traits
 from lanewise.plan.identity import short_name
 from lanewise_lanes.agents import loading
@@ -33,7 +34,7 @@ class LocalAgent:
 
     def __init__(self, torch_grad: bool) -> None:
         self.agent: Any = None
-        self.turn = anyio.Lock(fast_acquire=True)
+        self.turn = asyncio.Lock()
         self.set_up_for: bytes | None = None
         self.users = 0
         self._torch_grad = torch_grad
@@ -43,11 +44,14 @@ class LocalAgent:
         self.agent = await self.call(partial(loading.load, recipe))
 
     async def call(self, function: Callable[[], Any]) -> Any:
+        return await self.start(function).result()
+
+    def start(self, function: Callable[[], Any]) -> Call:
         def call_as_caller_would() -> Any:
             set_torch_grad(self._torch_grad)
             return function()
 
-        return await self._thread.call(call_as_caller_would)
+        return self._thread.start(call_as_caller_would)
 
     def abandon_call(self) -> str:
         """Leave a hung call to itself and go on in a new thread. Returns the call's stack."""
@@ -66,6 +70,7 @@ class LocalAgent:
             batch_size=loading.declared(self.agent, "batch_size"),
             horizon=loading.declared(self.agent, "horizon"),
             per_observation=is_per_observation(self.agent),
+            any_row=loading.takes_any_row(self.agent),
         )
 
     @asynccontextmanager
@@ -108,6 +113,7 @@ class LocalConnection:
         self._spaces_key = value_bytes(self._spaces)
         self._ended: list[int] = []
         self._acting = False
+        self._has_hung = False  # and so may yet write into the arrays that it was given
         self._is_async = inspect.iscoroutinefunction(getattr(local.agent, "act", local.agent))
         self.table = self._new_table()
 
@@ -122,10 +128,14 @@ class LocalConnection:
         self._acting = True
         try:
             async with self._local.turn:
-                self.table.load(parts)
+                self.table.load(parts, copy=self._has_hung)
+                call = self._start() if self._local.set_up_for == self._spaces_key else None
+                if call and call.is_done and type(reply := await call.result()) is list:
+                    return reply  # without the cost of a deadline
                 with anyio.move_on_after(self._introduction.timeout):
-                    return await self._call()
+                    return await self._finish(call)
                 stack = "" if self._is_async else self._local.abandon_call()
+                self._has_hung = True
                 rows, self.table = self.table.rows, self._new_table()  # the hung call keeps the old
                 return [refuse(rows, timeout_cause(self._introduction.timeout, stack))]
         finally:
@@ -141,11 +151,14 @@ class LocalConnection:
         """Free all attempts' state now. It may be large, and the collector slow to come."""
         self._runner.state = AttemptState()
 
-    async def _call(self) -> Reply:
+    def _start(self) -> Call | None:
+        return None if self._is_async else self._local.start(partial(self._runner.act, self.table))
+
+    async def _finish(self, call: Call | None) -> Reply:
         if self._local.set_up_for != self._spaces_key:
             await self._set_up()
-        act = partial(self._runner.act, self.table)
-        reply = act() if self._is_async else await self._local.call(act)
+            call = self._start()
+        reply = await call.result() if call else self._runner.act(self.table)
         return reply if isinstance(reply, list) else await reply
 
     async def _set_up(self) -> None:

@@ -61,6 +61,7 @@ def read_hello_reply(message: Message) -> tuple[Traits, str]:
         batch_size=_count(message, "batch_size", MOST_ROWS),
         horizon=_count(message, "horizon", 2**31),
         per_observation=bool(_field(message, "per_observation", (bool, type(None)))),
+        any_row=bool(_field(message, "any_row", (bool, type(None)))),
     )
     return traits, _field(message, "instance", str)
 

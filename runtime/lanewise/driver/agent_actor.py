@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from time import monotonic
 
 import anyio
 
@@ -13,10 +14,10 @@ from lanewise.connections.interface import (
     Introduction,
     Traits,
 )
-from lanewise.driver.batching import CallQueue, Piece, Question, share_out
+from lanewise.driver.batching import AnyRowQueue, CallQueue, Piece, Question, share_out
 from lanewise.driver.forecast import Forecast
+from lanewise.driver.timekeeper import Timekeeper
 from lanewise.driver.wakeup import Wakeup
-from lanewise.results.summary import BatchCount
 from lanewise_lanes.causes import cause
 from lanewise_lanes.errors import RunError
 from lanewise_lanes.wire.messages import Ask, ToLane
@@ -27,17 +28,19 @@ _STATE_LOST = cause("agent_lost", "agent", "the server that held this attempt's 
 class _Line:
     """One connection for as long as it lasts. An attempt stays on the line that it started on."""
 
-    def __init__(self, connection: Connection, batches: BatchCount, size: int) -> None:
+    def __init__(
+        self, connection: Connection, queue: CallQueue, timekeeper: Timekeeper, replica: int
+    ) -> None:
         self.connection = connection
-        self.queue = CallQueue()
+        self.queue = queue
         self.changed = Wakeup()
         self.lost = False
-        self._batches = batches
-        self._size = size
+        self._timekeeper = timekeeper
+        self._replica = replica
         self._forecast = Forecast()
 
     def add(self, piece: Piece) -> None:
-        self._forecast.asked(piece.question.group, anyio.current_time())
+        self._forecast.asked(piece.question.group, monotonic())
         self.queue.add(piece)
         self.changed.wake()
 
@@ -49,14 +52,16 @@ class _Line:
 
     async def _make_calls(self) -> None:
         while call := await self._next_call():
-            self._batches.add(1, sum(len(piece.rows["rows"]) for piece in call), self._size)
+            live_rows = sum([len(piece.rows["rows"]) for piece in call])
+            self._timekeeper.call_left(live_rows)
             groups = [piece.question.group for piece in call]
-            self._forecast.call_left(groups, anyio.current_time())
+            self._forecast.call_left(groups, monotonic())
             try:
                 reply = await self.connection.act([piece.rows for piece in call])
             except ConnectionLost as loss:
                 self.lost, reply = True, loss.reply
-            self._forecast.call_returned(groups, anyio.current_time())
+            self._forecast.call_returned(groups, monotonic())
+            self._timekeeper.agent_was_busy(self._replica, self._forecast.call_seconds, live_rows)
             share_out(call, reply)
             self.changed.wake()
 
@@ -70,32 +75,32 @@ class _Line:
                 ready_since = None
                 await self.changed.wait()
                 continue
-            now = anyio.current_time()
+            now = monotonic()
             ready_since = ready_since or now
             if (deadline := self._forecast.leave_at(ready_since, now)) <= now:
                 return self.queue.take_call()
-            with anyio.CancelScope(deadline=deadline):
+            with anyio.move_on_after(deadline - now):
                 await self.changed.wait()
         return []
 
 
 class AgentActor:
     def __init__(
-        self, connectors: Sequence[Connector], traits: Traits, batches: BatchCount
+        self, connectors: Sequence[Connector], traits: Traits, timekeeper: Timekeeper
     ) -> None:
         self.traits = traits
         self._connectors = connectors
-        self._batches = batches
+        self._timekeeper = timekeeper
         self._lines: list[_Line] = []
         self._lines_changed = Wakeup()
         self._homeless: list[Piece] = []  # while there is no line
         self._group_order: dict[tuple[int, int], int] = {}
 
-    async def run(self, introduction: Introduction) -> None:
+    async def run(self, introduction: Introduction, any_row: bool) -> None:
         """Serves until it is cancelled."""
         async with anyio.create_task_group() as replicas:
-            for connector in self._connectors:
-                replicas.start_soon(self._keep_connected, connector, introduction)
+            for replica in range(len(self._connectors)):
+                replicas.start_soon(self._keep_connected, replica, introduction, any_row)
             while True:
                 limit = float("inf") if self._lines else introduction.timeout
                 with anyio.move_on_after(limit) as waited:
@@ -119,10 +124,13 @@ class AgentActor:
             pieces[:] = [piece for piece in pieces if piece.question.lane != lane]
         self.end(tickets)
 
-    async def _keep_connected(self, connector: Connector, introduction: Introduction) -> None:
+    async def _keep_connected(
+        self, replica: int, introduction: Introduction, any_row: bool
+    ) -> None:
         while True:
-            async with connector.connect(introduction, self.traits) as connection:
-                line = _Line(connection, self._batches, introduction.batch_size)
+            async with self._connectors[replica].connect(introduction, self.traits) as connection:
+                queue = (AnyRowQueue if any_row else CallQueue)(introduction.batch_size)
+                line = _Line(connection, queue, self._timekeeper, replica)
                 self._lines.append(line)
                 self._reroute([])
                 await line.run()
@@ -142,8 +150,10 @@ class AgentActor:
         # A group's new attempts all go one way, which keeps calls full.
         order = self._group_order.setdefault(piece.question.group, len(self._group_order))
         usual = self._lines[order % len(self._lines)]
-        homes: dict[_Line | None, list[int]] = {}
         tickets, steps = piece.rows["tickets"], piece.rows["steps"]
+        if all(map(usual.queue.tickets.__contains__, tickets)):
+            return usual.add(piece)
+        homes: dict[_Line | None, list[int]] = {}
         for place, ticket in enumerate(tickets):
             home: _Line | None = usual
             if ticket not in usual.queue.tickets:

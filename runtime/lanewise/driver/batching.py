@@ -36,15 +36,22 @@ class Piece:
 
     question: Question
     rows: Rows
+    lanes_rows: dict[int, int] | None = None  # by row in the call, if they were moved
 
     def part(self, places: list[int]) -> Piece:
         return Piece(self.question, select(self.rows, places))
+
+    def moved_to(self, start: int) -> Piece:
+        own = self.rows["rows"]
+        rows = list(range(start, start + len(own)))
+        return Piece(self.question, {**self.rows, "rows": rows}, dict(zip(rows, own, strict=True)))
 
 
 class CallQueue:
     """What waits for one connection. Lanes' slots bound it: a group asks once at a time."""
 
-    def __init__(self) -> None:
+    def __init__(self, batch_size: int) -> None:
+        self._batch_size = batch_size
         self.pieces: list[Piece] = []
         self.tickets: dict[int, int | None] = {}  # the attempts that live here, and their rows
         self._rows: Counter[int] = Counter()  # of those that share calls
@@ -56,29 +63,44 @@ class CallQueue:
             for ticket, row in zip(piece.rows["tickets"], piece.rows["rows"], strict=True):
                 if ticket not in self.tickets:
                     self.tickets[ticket] = None if alone else row
-                    self._rows.update(() if alone else (row,))
+                    if not alone:
+                        self._rows[row] += 1
 
     def end(self, tickets: list[int]) -> list[int]:
         """Those of `tickets` that lived here."""
         known = [ticket for ticket in tickets if ticket in self.tickets]
-        self._rows -= Counter(row for t in known if (row := self.tickets.pop(t)) is not None)
+        for row in map(self.tickets.pop, known):
+            if row is not None:
+                self._rows[row] -= 1
+                if not self._rows[row]:
+                    del self._rows[row]
         return known
 
     def is_complete(self) -> bool:
         """Whether the next call has every row in which an attempt could still join it."""
-        if not self.pieces or self.pieces[0].question.ask["alone"]:
+        if not self.pieces or self._goes_by_itself(self.pieces[0]):
             return bool(self.pieces)
-        sharing = (piece for piece in self.pieces if not piece.question.ask["alone"])
-        return len(set().union(*(piece.rows["rows"] for piece in sharing))) >= len(self._rows)
+        return self._fills([p.rows["rows"] for p in self.pieces if not p.question.ask["alone"]])
 
     def take_call(self) -> list[Piece]:
         """The oldest piece, and whatever of the others fits beside it."""
-        first, *others = self.pieces
+        first = self.pieces.pop(0)
+        if not self.pieces or self._goes_by_itself(first):
+            return [first]
+        others, self.pieces = self.pieces, []
+        return self._merge(first, others)
+
+    def _goes_by_itself(self, piece: Piece) -> bool:
+        return len(piece.rows["rows"]) == self._batch_size or piece.question.ask["alone"]
+
+    def _fills(self, rows: list[list[int]]) -> bool:
+        return len(set().union(*rows)) >= len(self._rows)
+
+    def _merge(self, first: Piece, others: list[Piece]) -> list[Piece]:
         call, taken = [first], set(first.rows["rows"])
-        self.pieces = []
         for piece in others:
             rows = piece.rows["rows"]
-            if taken.issuperset(rows) or first.question.ask["alone"] or piece.question.ask["alone"]:
+            if taken.issuperset(rows) or piece.question.ask["alone"]:
                 self.pieces.append(piece)
                 continue
             call.append(piece.part([i for i, row in enumerate(rows) if row not in taken]))
@@ -88,11 +110,32 @@ class CallQueue:
         return call
 
 
+class AnyRowQueue(CallQueue):
+    """Pieces lie end to end in a call, whichever rows they have in their lanes."""
+
+    def _fills(self, rows: list[list[int]]) -> bool:
+        return sum(map(len, rows)) >= min(self._batch_size, self._rows.total())
+
+    def _merge(self, first: Piece, others: list[Piece]) -> list[Piece]:
+        call, used = [], 0
+        for piece in (first, *others):
+            places = list(range(len(piece.rows["rows"])))
+            fits = 0 if piece.question.ask["alone"] else min(len(places), self._batch_size - used)
+            if fits:
+                call.append(piece.part(places[:fits]).moved_to(used))
+                used += fits
+            if places[fits:]:
+                self.pieces.append(piece.part(places[fits:]))
+        return call
+
+
 def share_out(call: list[Piece], reply: Reply) -> None:
     for piece in call:
-        piece.question.answer(
-            reply if len(call) == 1 else _for_rows(reply, set(piece.rows["rows"]))
-        )
+        own = reply if len(call) == 1 else _for_rows(reply, set(piece.rows["rows"]))
+        if piece.lanes_rows is not None:
+            for part in own:
+                part["rows"] = [piece.lanes_rows[row] for row in part["rows"]]
+        piece.question.answer(own)
 
 
 def _for_rows(reply: Reply, wanted: set[int]) -> Reply:

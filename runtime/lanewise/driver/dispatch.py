@@ -12,6 +12,7 @@ from lanewise.driver.agent_actor import AgentActor
 from lanewise.driver.ledger import Ledger, is_misshapen
 from lanewise.driver.page import Page
 from lanewise.driver.scheduler import Scheduler
+from lanewise.driver.timekeeper import Timekeeper
 from lanewise.driver.wakeup import Wakeup
 from lanewise_lanes.agents.opponents import OPPONENTS_GROUP, seat_ticket
 from lanewise_lanes.causes import in_full
@@ -40,10 +41,12 @@ class Dispatch:
         self.opponent: AgentActor | None = None
         self.job: Job | None = None
         self.job_number = 0  # in the fleet
+        self.first_reset: float | None = None
         self.ready: Ready | None = None  # from the first lane to load the job
         self.versions: dict[str, str] | None = None  # of that lane, if it is a remote one
         self.spaces: dict[bool, Spaces] = {}  # the agent's under False, the opponent's under True
         self.changed = Wakeup()  # any of the above, or the end of the task
+        self.timekeeper = Timekeeper(page.task.name, page.timesheet)
         self._scheduler: Scheduler | None = None
         self._senders: dict[int, Callable[[ToLane], None]] = {}
         self._own_lanes = self._lanes_left = lanes
@@ -54,6 +57,7 @@ class Dispatch:
     def begin(self, scheduler: Scheduler) -> None:
         assert self.ready is not None
         self._scheduler = scheduler
+        self.timekeeper.begin(self.ready["batch_size"], self.ledger.trace)
         for lane in self._senders:
             scheduler.join(lane, self.ready["slots"])
         self._deal()
@@ -66,7 +70,9 @@ class Dispatch:
             if self.page.stop:
                 return
             await self.changed.wait()
-        if self.page.stop or not scheduler.unfinished:
+        if not scheduler.unfinished:
+            return self.timekeeper.finish(self._senders)
+        if self.page.stop:
             return
         assert self._last_cause is not None
         self.ledger.warn(
@@ -127,7 +133,8 @@ class Dispatch:
 
     def note_built(self) -> None:
         self.page.has_built = True
-        self.ledger.first_reset = self.ledger.first_reset or time.monotonic()
+        self.first_reset = self.first_reset or time.monotonic()
+        self.ledger.first_reset = self.ledger.first_reset or self.first_reset
 
     def retire(self, why: Cause) -> None:
         """One of the run's own lanes cannot be got to work, however often it is replaced."""
@@ -147,10 +154,7 @@ class Dispatch:
             if agent is not None and lane in self._senders:
                 agent.ask(message, lane, self._senders[lane])
         elif message["type"] == "report":
-            assert self.ready is not None
-            self.ledger.batches.add(
-                message["calls"], message["live_rows"], self.ready["batch_size"]
-            )
+            self.timekeeper.report(lane, message)
             self._settle(message["outcomes"], message["failures"])
             self._deal()
             if message["sync"] and lane in self._senders:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
@@ -12,6 +13,7 @@ import anyio
 
 from lanewise.connections.interface import Introduction
 from lanewise.driver.agent_actor import AgentActor
+from lanewise.driver.cores import default_lanes
 from lanewise.driver.dispatch import Dispatch
 from lanewise.driver.jobs import make_job
 from lanewise.driver.lane_actor import LaneActor
@@ -20,8 +22,10 @@ from lanewise.driver.page import Page
 from lanewise.driver.placement import DriversAgents, Reached, placed_agent
 from lanewise.driver.places import Lanes, Place, Visitors
 from lanewise.driver.scheduler import Scheduler
+from lanewise.driver.timekeeper import Timekeeper
 from lanewise.plan.experiment import Entry, task_entry
-from lanewise.results.summary import BatchCount
+from lanewise.results.advice import Circumstances, advice
+from lanewise.results.timesheet import Timesheet
 from lanewise.task_groups import unwrapped
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.wire.messages import Cause
@@ -62,9 +66,8 @@ class Evaluation:
                 await ledger.open([entry])
             settings = replace(task.settings, seats=entry["seats"])
             expected = min(self._lanes.count, most) if self._lanes.cluster else 0
-            scheduler = Scheduler(
-                task.name, settings, entry["batch_size"], self._only, task.place, expected
-            )
+            rows = 1 if entry["any_row"] else entry["batch_size"]  # all wait in one line
+            scheduler = Scheduler(task.name, settings, rows, self._only, task.place, expected)
             for kept, episode in enumerate(page.kept, 1):
                 scheduler.keep(episode)
                 if not kept % 10_000:
@@ -72,7 +75,23 @@ class Evaluation:
             if not page.stop:
                 dispatch.begin(scheduler)
                 await dispatch.finish()
+                page.advice = advice(page.timesheet, self._circumstances(dispatch))
         self.has_freed_a_lane.set()
+
+    def _circumstances(self, dispatch: Dispatch) -> Circumstances:
+        settings, lanes = self._task.settings, self._lanes
+        assert dispatch.ready is not None
+        is_local = not (lanes.cluster or lanes.visitors or settings.in_process)
+        is_movable = not (isinstance(self._task.player.agent, tuple) or settings.lane_python)
+        return Circumstances(
+            seconds=time.monotonic() - (dispatch.first_reset or time.monotonic()),
+            episodes=self.page.played,
+            lanes=dispatch.timekeeper.lanes,
+            spare_cores=max(default_lanes(settings.threads) - lanes.count, 0) if is_local else 0,
+            slots=dispatch.ready["slots"],
+            any_row=self.page.entry["any_row"],
+            could_run_in_lanes=is_movable and dispatch.agent is not None,
+        )
 
     @asynccontextmanager
     async def _loaded(self, most: int) -> AsyncIterator[tuple[Dispatch, Entry]]:
@@ -129,10 +148,11 @@ class Evaluation:
             anyio.create_task_group() as tasks,
         ):
             if isinstance(agent, Reached):
-                dispatch.agent = AgentActor(agent.connectors, agent.traits, self._ledger.batches)
+                dispatch.agent = AgentActor(agent.connectors, agent.traits, dispatch.timekeeper)
                 tasks.start_soon(self._serve, dispatch, dispatch.agent, False)
             if isinstance(opponent, Reached):
-                dispatch.opponent = AgentActor(opponent.connectors, opponent.traits, BatchCount())
+                unread = Timekeeper(task.name, Timesheet())
+                dispatch.opponent = AgentActor(opponent.connectors, opponent.traits, unread)
                 tasks.start_soon(self._serve, dispatch, dispatch.opponent, True)
             fleet, job = self._lanes.fleet, make_job(task, agent, opponent, sha256)
             with fleet.posted(job, task.settings.in_process) as dispatch.job_number:
@@ -160,5 +180,6 @@ class Evaluation:
                 spaces["observation_space"],
                 spaces["action_space"],
                 self._task.settings.agent_seconds,
-            )
+            ),
+            any_row=dispatch.ready.get("any_row", False) and not is_opponent,
         )

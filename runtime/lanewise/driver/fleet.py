@@ -14,7 +14,7 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from itertools import count
 
 import anyio
-import zmq.asyncio
+import zmq
 
 from lanewise.driver.interpreters import Launch, lane_versions, start_python
 from lanewise.driver.launchers import LaneHandle, ProcessLane, ThreadLane
@@ -50,7 +50,7 @@ class Fleet:
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
         )
-        self._context = zmq.asyncio.Context()
+        self._context = zmq.Context()
         self._context.max_sockets = 4096
         self._numbers = count()
         self._jobs: dict[int, Job] = {}

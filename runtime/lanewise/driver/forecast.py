@@ -18,7 +18,7 @@ class Forecast:
         self._answered: dict[Hashable, float] = {}
         self._turnarounds: dict[Hashable, float] = {}
         self._with_agent: list[Hashable] = []
-        self._call_seconds = 0.0
+        self.call_seconds = 0.0
         self._busy_since = 0.0
 
     def asked(self, group: Hashable, now: float) -> None:
@@ -33,18 +33,18 @@ class Forecast:
     def call_returned(self, groups: Sequence[Hashable], now: float) -> None:
         for group in groups:
             self._with_agent.remove(group)
-        self._call_seconds, self._busy_since = now - self._busy_since, now
+        self.call_seconds, self._busy_since = now - self._busy_since, now
         self._answered.update(dict.fromkeys(groups, now))
 
     def leave_at(self, ready_since: float, now: float) -> float:
         """When to send rows that have waited since `ready_since`. It is `now` if none can join."""
-        linger = self._call_seconds * _LINGER
+        linger = self.call_seconds * _LINGER
         if linger < _LEAST_WAIT_SECONDS:
             return now
         if any(self._turnarounds.get(group, 0.0) < linger for group in self._with_agent):
             return math.inf  # they are back at once, and one call can then serve all
         if self._with_agent:
-            latest = self._busy_since + self._call_seconds * _HOLD
+            latest = self._busy_since + self.call_seconds * _HOLD
         else:
             latest = max(ready_since, self._busy_since) + linger
         # One that is long overdue has most likely run out of episodes.

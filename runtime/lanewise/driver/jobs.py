@@ -48,4 +48,6 @@ def make_job(task: Task, agent: Placed, opponent: Placed, sha256: dict[str, str]
         record_trajectories=settings.record_trajectories,
         subfolder=task_subfolder(task.name, task.place),
         success=settings.success_rule,
+        any_row=traits.any_row if traits and settings.any_row is None else settings.any_row,
+        trace=bool(settings.trace),
     )

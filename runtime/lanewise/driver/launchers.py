@@ -12,48 +12,52 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import anyio
 import zmq
-import zmq.asyncio
 
 from lanewise.driver.interpreters import Launch, start_python
+from lanewise.driver.lane_socket import LaneSocket
 from lanewise_lanes.beacon import Reading
 from lanewise_lanes.job import Job
 from lanewise_lanes.lane import serve
-from lanewise_lanes.link import Link
+from lanewise_lanes.link import Link, is_readable, receive_on, send_on
 from lanewise_lanes.process import STACK_SIGNAL, LaneFiles
 from lanewise_lanes.shared import Borrower
 from lanewise_lanes.watchdog import MARK, kill_marked
-from lanewise_lanes.wire.codec import decode, encode
+from lanewise_lanes.wire.codec import encode
 from lanewise_lanes.wire.messages import FromLane, ToLane
 
 _TAIL_CHARACTERS, _TAIL_LINES = 4_000, 20
 _CHUNK_BYTES = 1 << 16
+_DONT_WAIT = int(zmq.DONTWAIT)
 
 
 class LaneHandle:
     """The socket to a lane. The lane binds, so that messages queue here while it starts."""
 
-    def __init__(self, context: zmq.asyncio.Context, files: LaneFiles) -> None:
+    def __init__(self, context: zmq.Context[Any], files: LaneFiles) -> None:
         self.files = files
-        self._socket = context.socket(zmq.DEALER)
+        self._socket: LaneSocket = context.socket(zmq.DEALER, LaneSocket)
         self._socket.sndhwm = self._socket.rcvhwm = self._socket.linger = 0
         self._socket.reconnect_ivl = 5
         self._socket.connect(files.address)
+        self._socket.watch()
 
     def send(self, message: ToLane) -> None:
         if not self._socket.closed:
-            self._socket.send_multipart(encode(message), zmq.DONTWAIT, copy=False)
+            send_on(self._socket, encode(message, local=True), _DONT_WAIT)
+            self._socket.look()
 
     async def receive(self) -> FromLane:
-        # A receive that is ready never yields, and a busy lane would starve every other task.
-        await anyio.lowlevel.checkpoint()
-        return decode(await self._socket.recv_multipart(copy=False))  # type: ignore[no-any-return]
+        await self._socket.readable()
+        return receive_on(self._socket)  # type: ignore[no-any-return]
 
     async def has_message(self) -> bool:
-        return bool(await self._socket.poll(20))
+        with anyio.move_on_after(0.02):
+            await self._socket.readable()
+        return is_readable(self._socket)
 
     def is_alive(self) -> bool:
         raise NotImplementedError
@@ -74,7 +78,7 @@ class ThreadLane(LaneHandle):
     """For debuggers. It has no deadlines, and cannot be killed."""
 
     def __init__(
-        self, context: zmq.asyncio.Context, files: LaneFiles, read_job: Callable[[int], Job | None]
+        self, context: zmq.Context[Any], files: LaneFiles, read_job: Callable[[int], Job | None]
     ) -> None:
         self._wanted = True
         link: Link[ToLane, FromLane] = Link(files.address, lambda: self._wanted)
@@ -97,7 +101,7 @@ class ThreadLane(LaneHandle):
 
 class ProcessLane(LaneHandle):
     def __init__(
-        self, context: zmq.asyncio.Context, files: LaneFiles, launch: Launch, shares_memory: bool
+        self, context: zmq.Context[Any], files: LaneFiles, launch: Launch, shares_memory: bool
     ) -> None:
         self.launch = launch
         self._mark = files.path("")

@@ -18,8 +18,10 @@ from lanewise.results.folder import RunFolder, new_folder, package_versions
 from lanewise.results.reading import load
 from lanewise.results.record import Fault, Record
 from lanewise.results.sequential import ALPHA, StopRule
-from lanewise.results.summary import BatchCount, summarise
+from lanewise.results.summary import summarise
 from lanewise.results.tally import ABANDONED
+from lanewise.results.timesheet import batch_summary, time_summary
+from lanewise.results.trace import Trace
 from lanewise_lanes.causes import user_traceback
 from lanewise_lanes.errors import InputError, RunError
 
@@ -43,7 +45,7 @@ class Ledger:
         With `new_name` there is a run folder even if the settings name none.
         """
         self.pages = {task.name: Page(task, self._count) for task in tasks}
-        self.batches = BatchCount()
+        self.trace: Trace | None = None
         self.is_open = False
         self.path: Path | None = None  # once the folder holds this run
         self.lanes_folder: str | None = None  # where lanes keep trajectories and videos
@@ -65,6 +67,8 @@ class Ledger:
     async def open(self, entries: list[Entry]) -> None:
         """Take the run folder, and the records that are done there."""
         settings = self._settings
+        if settings.trace:
+            self.trace = Trace(Path(settings.trace), self.warn)
         for entry in entries:
             page = self.pages[entry["name"]]
             page.open(entry, await anyio.to_thread.run_sync(self._stop_rule, page.task, entry))
@@ -136,6 +140,8 @@ class Ledger:
                     with suppress(*() if finished else (RunError,)):
                         await anyio.to_thread.run_sync(self._summarise)
             finally:
+                if self.trace is not None:
+                    self.trace.close()
                 if self._folder is not None:
                     self._folder.close()
 
@@ -165,12 +171,17 @@ class Ledger:
         if self._callback_failures:
             self.warn(f"on_record failed for {self._callback_failures} records")
         first_reset = self.first_reset or time.monotonic()
+        sheets = [page.timesheet for page in self.pages.values()]
+        longest = max(self.pages.values(), key=lambda page: page.timesheet.lane_seconds)
+        task = f"{longest.task.name}: " * (len(self.pages) > 1)
         how_it_ran = {
             "seconds": {
                 "startup": first_reset - self._created,
                 "stepping": max(self._last_record - first_reset, 0.0),
             },
-            "batches": self.batches.summary(),
+            "time": time_summary(sheets),
+            "advice": longest.advice and task + longest.advice,
+            "batches": batch_summary(sheets),
             "warnings": self._warnings,
         }
         self.summary = summarise(

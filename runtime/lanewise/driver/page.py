@@ -11,6 +11,7 @@ from lanewise.plan.task import Task
 from lanewise.results.record import Record
 from lanewise.results.sequential import StopRule
 from lanewise.results.tally import Tally
+from lanewise.results.timesheet import Timesheet
 
 
 class Page:
@@ -24,6 +25,8 @@ class Page:
         self.kept = array("q")  # episodes that an earlier run has done
         self.played = 0  # and how many this one has
         self.has_built = False
+        self.timesheet = Timesheet()
+        self.advice: str | None = None
         self.rule: StopRule | None = None
         self._count = count
         self._early: dict[int, tuple[Record, bool]] = {}

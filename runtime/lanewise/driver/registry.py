@@ -96,6 +96,10 @@ class PlanRegistry(EpisodeRegistry):
         self._first, self._tasks = (place[0] + 1, place[1]) if place else (1, 1)
         self._taken = NumberSet(batch_size * self._tasks)
 
+    def keep(self, episode: int) -> None:
+        """It ended in an earlier run."""
+        self._taken.add(self._number(episode))
+
     def start(self, episode: int) -> None:
         """Starting again, as a second attempt does, changes nothing."""
         self.ensure_for_slots([str(episode)], indices=[self._number(episode)])

@@ -86,7 +86,8 @@ class Scheduler:
 
     def keep(self, episode: int) -> None:
         """An earlier run has done this episode."""
-        self._end(episode)
+        self._registry.keep(episode)
+        self.unfinished -= 1
         self.any_done = True
 
     def join(self, lane: int, slots: int) -> None:

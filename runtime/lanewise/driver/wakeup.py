@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-import anyio
+import asyncio
 
 
 class Wakeup:
     """A waiter checks its condition, waits, and checks again."""
 
     def __init__(self) -> None:
-        self._event: anyio.Event | None = None
+        self._waiters: list[asyncio.Future[None]] = []
 
     async def wait(self) -> None:
-        self._event = self._event or anyio.Event()
-        await self._event.wait()
+        self._waiters.append(woken := asyncio.get_running_loop().create_future())
+        try:
+            await woken
+        finally:
+            self._waiters.remove(woken)
 
     def wake(self) -> None:
-        if self._event is not None:
-            self._event.set()
-            self._event = None
+        for woken in self._waiters:
+            if not woken.done():
+                woken.set_result(None)

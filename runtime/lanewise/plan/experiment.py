@@ -20,7 +20,7 @@ EXPERIMENT_SETTINGS = (
     "env_arg", "wrapper", "adapter", "info", "metrics", "fresh_env", "max_steps",
     "agent_arg", "execute", "seed", "seeds", "batch_size", "threads", "opponent", "opponent_arg",
     "options", "reset", "success_key", "success_reward", "success_at", "stop_on_success",
-    "env_var",
+    "env_var", "any_row",
 )  # fmt: skip
 
 
@@ -34,6 +34,7 @@ def task_entry(
         seed=None if settings.seeds else settings.seed or 0,
         seeds=settings.seeds and str(settings.seeds),
         batch_size=ready["batch_size"],
+        any_row=ready.get("any_row", False),
         stop_on_success=settings.stop_on_success or None,
         success_at="last"
         if settings.success_rule.at_last
@@ -101,6 +102,7 @@ def _identity(entry: Entry) -> Entry:
     identity = {
         name: entry.get(name) for name in ("env", "agent", "simulator", *EXPERIMENT_SETTINGS)
     }
+    identity["any_row"] = identity["any_row"] or None
     files = dict(entry["sha256"])
     if is_checkpoint(entry["agent"]):
         identity["agent"] = "checkpoint"

@@ -22,16 +22,21 @@ class NumberSet:
         place, remainder = divmod(number, self._stride)
         return bisect_right(self._edges[remainder], place) % 2 == 1
 
-    def add(self, number: int) -> None:
+    def add(self, number: int) -> bool:
+        """Whether it is new."""
         place, remainder = divmod(number, self._stride)
         edges = self._edges[remainder]
+        if edges and edges[-1] == place:
+            edges[-1] += 1
+            return True
         index = bisect_right(edges, place)
         if index % 2 == 1:
-            return
+            return False
         joins_left = index > 0 and edges[index - 1] == place
         joins_right = index < len(edges) and edges[index] == place + 1
         new_edges = [place] * (not joins_left) + [place + 1] * (not joins_right)
         edges[index - joins_left : index + joins_right] = new_edges
+        return True
 
     @property
     def intervals(self) -> int:

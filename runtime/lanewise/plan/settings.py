@@ -107,6 +107,9 @@ class Settings(ServerSettings):
     fresh_env: bool | None = option(
         None, SWITCH, "Build an environment for each episode. [default: if known to leak state]"
     )
+    any_row: bool | None = option(
+        None, SWITCH, "An episode takes any free row of a batch. [default: the agent's, else no]"
+    )
     max_steps: int | None = option(None, whole(1, 2**62), "Truncate episodes at this many steps.")
     execute: int | None = option(None, whole(1, 2**31), "Play the first N actions of each chunk.")
     options: tuple[Any, ...] = option((), _OPTIONS, "Reset options, or a list to take in turn.")
@@ -184,6 +187,7 @@ class Settings(ServerSettings):
     video: int | str | None = option(
         None, VIDEO, "Film the first N episodes, the failures, or all."
     )
+    trace: str | None = option(None, path("FILE"), "Write a timeline that Perfetto opens.")
 
     seats: int = 1  # not a setting: the simulator tells it
 

@@ -28,10 +28,11 @@ else:
 MOST_BYTES = 16 << 20
 _SETTINGS = {field.name for field in options_of(Settings)}
 _OF_THE_WHOLE_RUN = {
-    "out", "overwrite", "resume", "lanes", "in_process", "on_error", "threads", *REMOTE_SETTINGS,
+    "out", "overwrite", "resume", "lanes", "in_process", "on_error", "threads", "trace",
+    *REMOTE_SETTINGS,
 }  # fmt: skip
 _CODE = ("env", "agent", "opponent", "adapter", "reset", "wrapper")
-_PATHS = ("out", "against", "key", "server_key", "allow")
+_PATHS = ("out", "against", "key", "server_key", "allow", "trace")
 
 
 def is_suite(env: Any) -> bool:

@@ -54,7 +54,8 @@ class Line:
 
     def frames(self, command: Command, controls: Controls) -> list[Any]:
         is_known = controls is self._controls
-        return encode(command.message if is_known else {**command.message, "controls": controls})
+        message = command.message if is_known else {**command.message, "controls": controls}
+        return encode(message, local=True)
 
     def send(self, command: Command, controls: Controls, frames: list[Any]) -> None:
         send_on(self.socket, frames)

@@ -93,7 +93,7 @@ def read_replay(folder: Path, episode: int) -> tuple[dict[str, Any], Record, lis
         if header["format"] > FORMAT:
             raise InputError(f"{path} has format {header['format']}; upgrade Lanewise to read it")
         needed = {name: header[name] for name in ("env", "settings", "folder")}
-        return needed, from_line(header["record"]), entries
+        return needed, from_line(header["record"].encode()), entries
     except InputError:
         raise
     except OSError as error:

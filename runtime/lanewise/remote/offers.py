@@ -23,7 +23,7 @@ from lanewise_lanes.job import DriversOpponent, Job
 _DRIVERS_SETTINGS = (
     "batch_size", "slots", "threads", "max_steps", "execute", "info", "metrics", "options",
     "success_key", "success_reward", "success_at", "stop_on_success",
-    "record_trajectories", "video", "step_timeout", "agent_timeout",
+    "record_trajectories", "video", "step_timeout", "agent_timeout", "any_row",
 )  # fmt: skip
 
 
@@ -37,10 +37,11 @@ class Offer(Protocol):
 def terms_of(task: Task, job: Job) -> Message:
     """The driver's part of a `Start`."""
     settings = {name: getattr(task.settings, name) for name in _DRIVERS_SETTINGS}
+    settled = {"batch_size": job.batch_size, "any_row": job.any_row, "trace": job.trace}
     opponent = job.opponent
     return {
         "task": task.name,
-        "settings": as_data({**settings, "batch_size": job.batch_size}, "remote lanes"),
+        "settings": as_data({**settings, **settled}, "remote lanes"),
         "agent": None
         if job.agent is not None
         else {"per_observation": job.per_observation, "horizon": job.horizon},
@@ -93,7 +94,8 @@ class OwnOffer:
             torch_grad=start["torch_grad"],
         )
         players = _placed(task.player, start["agent"]), _placed(task.opponent, start["opponent"])
-        return make_job(task, *players, self._task.sha256), task.settings
+        job = make_job(task, *players, self._task.sha256)
+        return replace(job, trace=start["settings"].get("trace") is True), task.settings
 
 
 def _placed(player: Player | None, in_driver: InDriver | None) -> Placed:

@@ -10,6 +10,8 @@ import json
 import math
 from typing import Any
 
+import numpy as np
+
 from lanewise.connections import protocol
 from lanewise.driver.dispatch import Dispatch
 from lanewise.plan.settings import MOST_ROWS
@@ -17,6 +19,7 @@ from lanewise.remote.messages import Message, require
 from lanewise_lanes.agents.columns import UNSTACKED
 from lanewise_lanes.agents.opponents import OPPONENTS_GROUP, seat_ticket
 from lanewise_lanes.agents.table import Table
+from lanewise_lanes.stopwatch import Activity
 from lanewise_lanes.wire.codec import WireError, encode
 from lanewise_lanes.wire.spaces import rebuild
 
@@ -58,8 +61,10 @@ class Vetting:
         sizes = ready["batch_size"], ready["slots"], ready["seats"]
         require(all(0 < size <= 2 * MOST_ROWS for size in sizes), "it has impossible sizes")
         require(dispatch.job.batch_size in (None, sizes[0]), "it has another batch size")
+        any_row = ready.setdefault("any_row", False)
+        require(dispatch.job.any_row in (None, any_row), "it does not follow --any-row")
         first: Any = dispatch.ready or ready
-        for field in ("batch_size", "slots", "seats", "facts"):
+        for field in ("batch_size", "slots", "seats", "facts", "any_row"):
             theirs, ours = _as_json(ready[field]), _as_json(first[field])
             require(theirs == ours, f"its {field} is {theirs:.100}, and other lanes' {ours:.100}")
         self._ready = ready
@@ -105,11 +110,22 @@ class Vetting:
         if self._ready is None:
             raise WireError("it reported out of turn")
         require(min(report["calls"], report["live_rows"]) >= 0, "it has impossible counts")
+        require(all(0 <= each < 1e12 for each in report.get("time", ())), "it has impossible times")
+        require("spans" not in report or _are_spans(report["spans"]), "it has impossible spans")
         report.update(outcomes=self.own(report["outcomes"]), failures=self.own(report["failures"]))
         for score in filter(None, (outcome["score"] for outcome in report["outcomes"])):
             totals = score["totals"]
             is_whole = len(totals) == self._ready["seats"] and all(map(math.isfinite, totals))
             require(is_whole, "a game has an impossible score")
+
+
+def _are_spans(spans: Any) -> bool:
+    return (
+        isinstance(spans, np.ndarray)
+        and (spans.dtype, spans.shape[1:]) == (float, (3,))
+        and len(spans) > 0
+        and bool(((spans >= 0) & (spans < (len(Activity), 1e12, 1e12))).all())
+    )
 
 
 def _as_json(value: Any) -> str:

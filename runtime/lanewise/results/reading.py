@@ -54,8 +54,9 @@ def read_summary(folder: Path, on_record: Callable[[Record], None] | None = None
     """The summary, worked out again from the records."""
     run = read_run(folder)
     tallies = {task["name"]: Tally(task, run["on_error"] == "score") for task in run["tasks"]}
+    wanted = {name: tally.wanted for name, tally in tallies.items()}
     for record, _ in read_records(folder, run):
-        if record.episode < tallies[record.task].wanted:
+        if record.episode < wanted[record.task]:
             tallies[record.task].add(record)
             if on_record is not None:
                 on_record(record)
@@ -118,6 +119,7 @@ def read_records(folder: Path, run: dict[str, Any]) -> Iterator[tuple[Record, by
     planned = {
         task["name"]: (task["episodes"], NumberSet(task["batch_size"])) for task in run["tasks"]
     }
+    unplanned = 0, NumberSet()
     if not path.exists():
         return
     with _open(path) as file:
@@ -125,17 +127,16 @@ def read_records(folder: Path, run: dict[str, Any]) -> Iterator[tuple[Record, by
             if line.isspace():
                 continue
             try:
-                record = from_line(line.decode("utf-8-sig"))
+                record = from_line(line)
             except ValueError as error:
                 if not line.endswith(b"\n"):
                     return
                 raise _damaged(path, number, str(error)) from None
-            count, seen = planned.get(record.task, (0, NumberSet()))
+            count, seen = planned.get(record.task, unplanned)
             if not 0 <= record.episode < count:
                 raise _damaged(path, number, f"episode {record.episode} is not in the run's plan")
-            if record.episode in seen:
+            if not seen.add(record.episode):
                 raise _damaged(path, number, f"it repeats episode {record.episode}")
-            seen.add(record.episode)
             yield record, line
 
 

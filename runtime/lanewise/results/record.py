@@ -7,6 +7,8 @@ import math
 from dataclasses import dataclass, fields
 from typing import Any, NoReturn
 
+import msgspec
+
 
 @dataclass(frozen=True)
 class Fault:
@@ -55,14 +57,16 @@ def _refuse_constant(name: str) -> NoReturn:
 _RECORD_FIELDS = [field.name for field in fields(Record) if field.name != "game"]
 _FAULT_FIELDS = [field.name for field in fields(Fault)]
 _GAMES = [{"result": r, "moved_first": m} for r in ("win", "draw", "loss") for m in (True, False)]
+_NO_RECORD = "its fields do not make a record"
 _encode = json.JSONEncoder(allow_nan=False, default=vars).encode
 _decode = json.JSONDecoder(parse_constant=_refuse_constant).decode
+_decode_exactly = msgspec.json.Decoder(Record).decode
 
 
 def to_line(record: Record) -> str:
-    values = (
-        vars(record) if record.game else {name: getattr(record, name) for name in _RECORD_FIELDS}
-    )
+    values = vars(record).copy()
+    if not record.game:
+        del values["game"]
     return _encode(values) + "\n"
 
 
@@ -77,8 +81,25 @@ def as_row(record: Record) -> dict[str, Any]:
     }
 
 
-def from_line(line: str) -> Record:
+def from_line(line: bytes) -> Record:
     """Fields of later releases are ignored. Raises ValueError, saying what is wrong."""
+    try:
+        record = _decode_exactly(line)
+        vars(record).setdefault("game", None)
+    except (ValueError, RecursionError):
+        record = _decode_loosely(line.decode("utf-8-sig"))
+    is_sound = (
+        record.status == "done" and record.total_reward is not None
+        if record.fault is None
+        else record.status == "error"
+    )
+    if not is_sound or not (record.game is None or record.game in _GAMES):
+        raise ValueError(_NO_RECORD)
+    return record
+
+
+def _decode_loosely(line: str) -> Record:
+    """Slower. It reads the lone surrogates that a message may hold, and edited lines."""
     try:
         values = _decode(line)
         if values["fault"] is not None:
@@ -90,14 +111,12 @@ def from_line(line: str) -> Record:
         raise ValueError("it is not a JSON object") from None
     score = record.total_reward if record.fault is None else record.fault.reward_so_far
     if (
-        record.status != ("done" if record.fault is None else "error")
-        or not isinstance(score, (int, float))
+        not isinstance(score, (int, float))
         or not (type(record.episode) is type(record.steps) is int and type(record.task) is str)
         or not (type(record.record_id) is str and type(record.seed) in (int, type(None)))
         or record.success not in (None, True, False)
-        or not (record.game is None or record.game in _GAMES)
     ):
-        raise ValueError("its fields do not make a record")
+        raise ValueError(_NO_RECORD)
     return record
 
 

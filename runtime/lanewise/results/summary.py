@@ -2,34 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from lanewise.results.bootstrap import mean_across_tasks
 from lanewise.results.tally import Tally
-
-
-@dataclass
-class BatchCount:
-    """Calls to the agent, and the live rows in them."""
-
-    calls: int = 0
-    live_rows: int = 0
-    rows: int = 0
-    sizes: set[int] = field(default_factory=set)
-
-    def add(self, calls: int, live_rows: int, size: int) -> None:
-        self.calls += calls
-        self.live_rows += live_rows
-        self.rows += calls * size
-        self.sizes.add(size)
-
-    def summary(self) -> dict[str, Any] | None:
-        if not self.calls:
-            return None
-        return {"size": max(self.sizes), "calls": self.calls, "fill": self.live_rows / self.rows}
 
 
 def summarise(tallies: dict[str, Tally], how_it_ran: dict[str, Any]) -> dict[str, Any]:
@@ -42,6 +20,8 @@ def summarise(tallies: dict[str, Tally], how_it_ran: dict[str, Any]) -> dict[str
         "partial": any(t.done + t.errors < t.wanted for t in tallies.values()),
         "steps": sum(tally.steps for tally in tallies.values()),
         "seconds": how_it_ran.get("seconds", {"startup": None, "stepping": None}),
+        "time": how_it_ran.get("time"),
+        "advice": how_it_ran.get("advice"),
         "batches": how_it_ran.get("batches"),
         "warnings": how_it_ran.get("warnings", []),
     }

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from lanewise.results.timesheet import ACTIVITIES
+
 Rows = list[list[str]]  # headings first
 
 _STOPPED = {
@@ -64,6 +66,15 @@ def time_taken(summary: dict[str, Any]) -> Iterator[str]:
         if batches := summary["batches"]:
             line += f", with batches of {batches['size']} that were {batches['fill']:.0%} full"
         yield line + "."
+    if spent := summary["time"]:
+        outside = spent["agent_outside_lanes"]
+        in_lanes = {name: spent[name] for name in ACTIVITIES} | {"agent": spent["agent"] - outside}
+        whole = sum(in_lanes.values())
+        shares = [f"{name} {own / whole:.0%}" for name, own in in_lanes.items() if own > 0]
+        beside = f" Beside them, calls to the agent took {outside:,.1f} s." * bool(outside)
+        yield f"The lanes' time: {', '.join(shares)}.{beside}"
+    if summary["advice"]:
+        yield printable(summary["advice"])
 
 
 def gate_line(gate: dict[str, Any]) -> str:

@@ -1,4 +1,5 @@
 from collections import Counter
+from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
@@ -6,6 +7,7 @@ import pytest
 from gymnasium import spaces
 from scipy import stats
 
+from lanewise_lanes.agents.builtin import FirstLegal, Random
 from tests.kit import envs
 
 
@@ -47,3 +49,16 @@ async def test_random_is_uniform_and_draws_from_the_episodes_generator(runtime):
     generators = [np.random.default_rng([record.seed, 1]) for record in result.episodes]
     assert actions == [[rng.integers(4) for _ in range(3)][-1] for rng in generators]
     assert stats.chisquare(list(Counter(actions).values())).pvalue > 0.01
+
+
+@pytest.mark.parametrize("kind", [FirstLegal, Random])
+def test_a_whole_batch_of_masks_gives_the_actions_of_one_row_at_a_time(kind):
+    agent, masks = kind(), np.random.default_rng(0).random((9, 6)) < 0.4
+    masks[:, 5] = True
+    agent.setup(None, spaces.Discrete(6, start=-2))
+    rngs = [np.random.default_rng(row) for row in range(9)]
+    actions = agent.act(SimpleNamespace(masks=masks, rngs=rngs, live=np.ones(9, bool)))
+    assert list(actions) == [
+        agent.choose(agent.space, mask, np.random.default_rng(row))
+        for row, mask in enumerate(masks)
+    ]

@@ -42,14 +42,25 @@ def array_message(dtype, shape, frame=1, data=bytes(8)):
 @given(VALUES)
 def test_a_value_comes_back_with_its_types(value):
     assert data_equivalence(decode(over_the_wire(encode(value))), value, exact=True)
+    local = decode(over_the_wire(encode(value, local=True)), local=True)
+    assert data_equivalence(local, value, exact=True)
+
+
+def test_only_a_local_message_holds_its_small_arrays_in_the_header():
+    frames = encode([np.ones(3), np.ones(3000)], local=True)
+    assert len(frames) == 2
+    assert decode(frames, local=True)[0].flags.writeable
+    with pytest.raises(WireError, match="unknown extension"):
+        decode(frames)
 
 
 @pytest.mark.parametrize(
     "arrange", [np.asfortranarray, np.transpose, lambda a: a[::-1, ::2], lambda a: a.astype(">f4")]
 )
-def test_an_array_keeps_its_values_in_any_memory_order(arrange):
+@pytest.mark.parametrize("local", [False, True])
+def test_an_array_keeps_its_values_in_any_memory_order(arrange, local):
     array = arrange(np.arange(12, dtype="f4").reshape(3, 4))
-    assert decode(over_the_wire(encode(array))).tolist() == array.tolist()
+    assert decode(over_the_wire(encode(array, local)), local).tolist() == array.tolist()
 
 
 def test_a_large_array_is_not_copied():

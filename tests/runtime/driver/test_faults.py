@@ -202,3 +202,10 @@ async def test_a_recycled_lane_plays_no_more_than_its_share(runtime, tmp_path):
     )
     pids = [line.split()[0] for line in log.read_text().splitlines() if "reset" in line]
     assert sorted(map(pids.count, set(pids))) == [1, 3, 3]
+
+
+async def test_short_episodes_that_a_crash_takes_unreported_are_played_again(runtime, tmp_path):
+    arguments = {"kind": "SIGKILL", "bad": (20, 50), "folder": tmp_path}
+    settings = {"seeds": "0-99", "lanes": 1, "placement": "lane"}
+    crashed = await runtime.evaluate(envs.Faulty, agents.Steer, env_arg=arguments, **settings)
+    assert answers(crashed) == answers(await runtime.evaluate(envs.Walk, agents.Steer, **settings))

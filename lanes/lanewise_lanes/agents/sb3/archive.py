@@ -65,9 +65,12 @@ def read_policy(path: str, device: str) -> tuple[Any, dict[str, Any]]:
 
     policy_class = item("policy_class")
     keywords = _current_keywords(item("policy_kwargs") or {})
+    parameters = inspect.signature(policy_class).parameters
+    if "optimizer_class" in parameters:  # a real one takes seconds to import torch's compiler
+        keywords["optimizer_class"] = _StandIn
     if saved.get("use_sde"):
         keywords["use_sde"] = True
-    elif "use_sde" not in inspect.signature(policy_class).parameters:
+    elif "use_sde" not in parameters:
         keywords.pop("use_sde", None)
     observation_space, action_space = (
         _space(item("observation_space")),
@@ -85,6 +88,7 @@ def read_policy(path: str, device: str) -> tuple[Any, dict[str, Any]]:
             "load and save it again with the Stable-Baselines3 version that can read it"
         )
     policy.set_training_mode(False)
+    policy.set_training_mode = lambda _: None  # `predict` would walk every layer on each call
     return policy.to(device), saved
 
 
