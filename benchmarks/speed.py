@@ -1,79 +1,59 @@
-"""Steps a second, as a share of the limit measured in the same round."""
+"""Lanewise, the limit and the peers, taking turns. Each ratio is taken within a round."""
 
-import asyncio
+import itertools
+import multiprocessing
 import os
-import re
-import subprocess
-import sys
-from collections import defaultdict
-from dataclasses import replace
-from functools import partial
+from pathlib import Path
 from statistics import median
 
 import click
+import gymnasium
 from threadpoolctl import threadpool_limits
 
-import lanewise
-from benchmarks import peers
-from benchmarks.limit import limit
-from benchmarks.workloads import WORKLOADS, Accelerator
+from benchmarks.contests import CONTESTS, PAIRS
 from lanewise_lanes.threads import thread_variables
 
 
-def evaluate(workload, agent=None, **settings):
-    async def on_warm_lanes():
-        async with lanewise.Runtime() as runtime:
-            play = partial(runtime.evaluate, workload.make, agent or workload.policy, **settings)
-            await play(episodes=4, max_steps=1)
-            summary = (await play(episodes=workload.episodes)).summary
-        assert [task["done"] for task in summary["tasks"].values()] == [workload.episodes]
-        return summary["steps"] / summary["seconds"]["stepping"]
-
-    return asyncio.run(on_warm_lanes())
+def spread(values):
+    digits = 2 if median(values) >= 0.05 else 3
+    middle, least, most = (f"{pick(values):.{digits}f}" for pick in (median, min, max))
+    return f"{middle} ({least}\N{EN DASH}{most})"
 
 
-def over_tcp(workload):
-    command = ["lanewise", "serve", "benchmarks.workloads:Accelerator", "--bind", "tcp://:0"]
-    with subprocess.Popen([sys.executable, "-m", *command], stderr=subprocess.PIPE) as server:
-        try:
-            return evaluate(workload, re.search(r"tcp://\S+", server.stderr.readline().decode())[0])
-        finally:
-            server.terminate()
-
-
-def contenders(workload, with_peers):
-    yield "Lanewise, `driver` placement", partial(evaluate, placement="driver")
-    if not isinstance(workload.policy, Accelerator):
-        yield "Lanewise, `lane` placement", partial(evaluate, placement="lane")
-        return
-    yield "Lanewise, served over TCP", over_tcp
-    for count in (16, 32) if with_peers else ():
-        for kind in ("SyncVectorEnv", "AsyncVectorEnv"):
-            yield f"Gymnasium `{kind}`, {count}", partial(peers.gymnasium_vector, kind, count)
-        for kind in ("DummyVecEnv", "SubprocVecEnv"):
-            yield f"SB3 `{kind}`, {count}", partial(peers.stable_baselines3, kind, count)
+def print_table(name, unit, rounds):
+    baseline = next(iter(rounds[0]))
+    print(f"\n| {name} | {unit} | Ratio to the first row |\n|---|---|---|")
+    for contender in rounds[0]:
+        figure = median(each[contender] for each in rounds)
+        ratios = [each[contender] / each[baseline] for each in rounds]
+        shown = f"{figure:,.0f}" if figure >= 100 else f"{figure:.3g}"
+        print(f"| {contender} | {shown} | {spread(ratios) * (contender != baseline)} |", flush=True)
+    for contender, peer in itertools.product(rounds[0], repeat=2):
+        if (contender, peer.partition(" (")[0]) in PAIRS:
+            ratios = [each[contender] / each[peer] for each in rounds]
+            print(f"| {contender}, over {peer} | | {spread(ratios)} |", flush=True)
 
 
 @click.command(help=__doc__)
-@click.argument("names", nargs=-1, type=click.Choice(list(WORKLOADS)))
+@click.argument("names", nargs=-1, type=click.Choice(list(CONTESTS)))
 @click.option("--rounds", default=5, show_default=True)
-@click.option("--episodes", type=int, help="For a quick look, in place of each workload's own.")
-@click.option("--peers", "with_peers", is_flag=True, help="Run the peers too, on Camera.")
-def main(names, rounds, episodes, with_peers):
+@click.option("--scale", default=1.0, help="For a quick look: this share of the episodes.")
+@click.option("--peers/--no-peers", "with_peers", default=True)
+@click.option("--chart", type=Path, help="Draw the shares of the limit in this file.")
+def main(names, rounds, scale, with_peers, chart):
     os.environ.update(thread_variables(1))
     threadpool_limits(1)
-    print("| Workload | Contender | Steps a second | Share of the limit (least to most) |")
-    print("|---|---|---|---|")
-    for name in names or WORKLOADS:
-        workload = replace(WORKLOADS[name], episodes=episodes or WORKLOADS[name].episodes)
-        rates = defaultdict(list)
-        for _ in range(rounds):
-            for contender, measure in [("The limit", limit), *contenders(workload, with_peers)]:
-                rates[contender].append(measure(workload))
-        for contender, own in rates.items():
-            shares = [rate / most for rate, most in zip(own, rates["The limit"], strict=True)]
-            share = f"{median(shares):.2f} ({min(shares):.2f} to {max(shares):.2f})"
-            print(f"| {name} | {contender} | {median(own):,.0f} | {share} |", flush=True)
+    gymnasium.logger.min_level = gymnasium.logger.ERROR
+    multiprocessing.set_forkserver_preload(["benchmarks.workloads", "stable_baselines3"])
+    results = {}
+    for name in names or CONTESTS:
+        unit, play_round = CONTESTS[name](scale, with_peers)
+        results[name] = [play_round() for _ in range(rounds)]
+        print_table(name, unit, results[name])
+    if chart:
+        from benchmarks.chart import draw
+
+        draw(results, chart)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ import timeit
 
 import anyio
 
-from benchmarks.speed import evaluate
+from benchmarks import ours
 from benchmarks.workloads import WORKLOADS
 from lanewise.driver.cores import usable_cores
 from lanewise.driver.fleet import Fleet
@@ -51,7 +51,7 @@ async def share_of_a_core_watching(seconds=10):
 
 
 if __name__ == "__main__":
-    steps_a_second = evaluate(WORKLOADS["CartPole"], placement="lane") / usable_cores()
+    steps_a_second = ours.steps_a_second(WORKLOADS["CartPole"], placement="lane") / usable_cores()
     notes = seconds_noting_a_step() * steps_a_second
     watching = asyncio.run(share_of_a_core_watching())
     print(f"notes {notes:.1%}, watching {watching:.1%}, in all {notes + watching:.1%} of a lane")

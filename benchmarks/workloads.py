@@ -84,14 +84,23 @@ class Workload:
     make: Callable
     policy: Policy
     episodes: int
+    native: str | None = None  # its name in EnvPool
+    patience: float = 4.0  # a peer's seconds
 
 
 WORKLOADS = {
-    "CartPole": Workload(partial(gymnasium.make, "CartPole-v1"), Balance(), 512),
-    "Hopper": Workload(partial(gymnasium.make, "Hopper-v5"), Network(11, 64, 64, 3), 384),
-    "Cheetah": Workload(partial(gymnasium.make, "HalfCheetah-v5"), Network(17, 256, 256, 6), 64),
+    "CartPole": Workload(partial(gymnasium.make, "CartPole-v1"), Balance(), 512, "CartPole-v1"),
+    "Hopper": Workload(
+        partial(gymnasium.make, "Hopper-v5"), Network(11, 64, 64, 3), 384, "Hopper-v5"
+    ),
+    "Cheetah": Workload(
+        partial(gymnasium.make, "HalfCheetah-v5"), Network(17, 256, 256, 6), 64, "HalfCheetah-v5"
+    ),
     "Pong": Workload(
-        partial(gymnasium.make, "ale_py:ALE/Pong-v5", max_episode_steps=300), PixelSum(), 32
+        partial(gymnasium.make, "ale_py:ALE/Pong-v5", max_episode_steps=300),
+        PixelSum(),
+        32,
+        patience=12,
     ),
     "Camera": Workload(Camera, Accelerator(), 256),
 }

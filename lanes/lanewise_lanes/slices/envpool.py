@@ -8,6 +8,7 @@ from __future__ import annotations
 import secrets
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import envpool
@@ -22,10 +23,19 @@ _OURS = frozenset({"seed", "num_envs", "batch_size", "num_threads", "env_seed"})
 _OF_THE_POOL = frozenset({"env_id", "players"})  # info that would depend on the wave
 
 
+@contextmanager
+def _without_warnings() -> Iterator[None]:
+    """Gymnasium's, about the precision of EnvPool's bounds."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        yield
+
+
 class _Wave:
     def __init__(self, pool: Any) -> None:
         self.pool = pool
-        self.observations, self.info = pool.reset()
+        with _without_warnings():
+            self.observations, self.info = pool.reset()
 
 
 class EnvPoolSlice(BaseSlice):
@@ -46,8 +56,7 @@ class EnvPoolSlice(BaseSlice):
             raise InputError(f"envpool:{name} cannot be built: {error}. Check --env-arg.") from None
         if pool.config["max_num_players"] > 1:
             raise InputError(f"envpool:{name} has several players, which is not supported")
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # Gymnasium's, about the precision of EnvPool's bounds
+        with _without_warnings():
             self.observation_space, self.action_space = pool.observation_space, pool.action_space
         self.has_step_limit = pool.config["max_episode_steps"] < 2**31 - 1
 

@@ -1,0 +1,92 @@
+"""What is set against what. A contest plays one round, whose first figure is its baseline."""
+
+from dataclasses import replace
+from functools import cache, partial
+
+from benchmarks import commands, ours, peers, weiss
+from benchmarks.limit import limit
+from benchmarks.workloads import WORKLOADS, Accelerator
+
+LIMIT, IN_LANES = "The limit", "Lanewise, `lane`"
+MANY_LANES, NATIVE = "Lanewise, 16 lanes", "Lanewise, `envpool:`"
+PAIRS = {(MANY_LANES, IN_LANES), (NATIVE, "EnvPool")}  # ratios wanted beside those to the limit
+
+
+def best_count(measure, most, also=()):
+    """From 16 environments, double or else halve for as long as that helps."""
+    rate, best = cache(measure), min(16, most)
+    for factor in (2, 0.5):
+        while 2 <= (count := int(best * factor)) <= most and rate(count) > rate(best):
+            best = count
+    return max([best, *also], key=rate) if also else best
+
+
+def in_turn(contenders):
+    return lambda: {name: measure() for name, measure in contenders.items()}
+
+
+def stepping(name, scale, with_peers):
+    workload = WORKLOADS[name]
+    workload = replace(workload, episodes=max(2, round(workload.episodes * scale)))
+    lanewise = partial(ours.steps_a_second, workload)
+    contenders = {LIMIT: partial(limit, workload)}
+    is_accelerated = isinstance(workload.policy, Accelerator)
+    if not is_accelerated:
+        contenders[IN_LANES] = partial(lanewise, placement="lane")
+    contenders["Lanewise, `driver`"] = partial(lanewise, placement="driver")
+    if is_accelerated:
+        contenders["Lanewise, over TCP"] = partial(ours.over_tcp, workload)
+    if is_accelerated or name == "Hopper":
+        contenders["Lanewise, `driver`, `--any-row`"] = partial(lanewise, any_row=True)
+    if name == "Hopper":
+        contenders[MANY_LANES] = partial(lanewise, placement="lane", lanes=16)
+    others = dict(peers.PYTHON_PEERS)
+    if workload.native:
+        native = f"envpool:{workload.native}"
+        contenders[NATIVE] = partial(lanewise, native, placement="lane")
+        others["EnvPool"] = peers.envpool
+    trial = replace(workload, patience=workload.patience / 2)
+    most = min(workload.episodes, workload.policy.batch_size if is_accelerated else 256)
+    for peer, measure in others.items() if with_peers else ():
+        count = best_count(partial(measure, trial), most, also=[1] * (peer == "rlmesh"))
+        contenders[f"{peer} ({count})"] = partial(measure, workload, count)
+    return "Steps a second", in_turn(contenders)
+
+
+def card_games(scale, with_peers):
+    loop = partial(weiss.plain_loop, games := max(2, round(1024 * scale)))
+    count = best_count(loop, min(games, 256))
+    return "Games a second", in_turn(
+        {
+            f"A plain loop ({count})": partial(loop, count),
+            "Lanewise": partial(weiss.in_lanes, games),
+        }
+    )
+
+
+def zoo(scale, with_peers):
+    episodes, set_ups = max(2, round(100 * scale)), {}
+    for kind in ("DummyVecEnv", "SubprocVecEnv"):
+        script = cache(partial(commands.zoo_with_script, kind, episodes))
+        count = best_count(script, episodes)
+        set_ups[kind, count] = script(count)
+    kind, count = max(set_ups, key=set_ups.get)
+    return "Episodes a second", in_turn(
+        {
+            f"SB3 `{kind}` ({count})": partial(commands.zoo_with_script, kind, episodes, count),
+            "`lanewise run`": partial(commands.zoo_with_lanewise, episodes),
+        }
+    )
+
+
+def warm(scale, with_peers):
+    calls = "The first `evaluate`", "The second"
+    return "Milliseconds", lambda: dict(zip(calls, commands.first_and_second_call(), strict=True))
+
+
+CONTESTS = {
+    **{name: partial(stepping, name) for name in WORKLOADS},
+    "weiss": card_games,
+    **({"zoo": zoo} if commands.HOPPER.exists() else {}),
+    "warm": warm,
+}

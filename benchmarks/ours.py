@@ -1,0 +1,37 @@
+"""Lanewise's rates, on warm lanes and by its own `stepping` clock."""
+
+import re
+import subprocess
+import sys
+from functools import partial
+
+import lanewise
+from lanewise.runtime import block_on
+
+
+def summary_of(env, agent, episodes, lanes=None, **settings):
+    async def on_warm_lanes():
+        async with lanewise.Runtime(lanes) as runtime:
+            play = partial(runtime.evaluate, env, agent, **settings)
+            await play(episodes=lanes or 64, max_steps=1, slots=1)
+            return (await play(episodes=episodes)).summary
+
+    summary = block_on(on_warm_lanes)  # on uvloop, as the command line is
+    assert [task["done"] for task in summary["tasks"].values()] == [episodes]
+    return summary
+
+
+def steps_a_second(workload, env=None, agent=None, **settings):
+    env, agent = env or workload.make, agent or workload.policy
+    summary = summary_of(env, agent, workload.episodes, **settings)
+    return summary["steps"] / summary["seconds"]["stepping"]
+
+
+def over_tcp(workload, **settings):
+    command = ["lanewise", "serve", "benchmarks.workloads:Accelerator", "--bind", "tcp://:0"]
+    with subprocess.Popen([sys.executable, "-m", *command], stderr=subprocess.PIPE) as server:
+        try:
+            address = re.search(r"tcp://\S+", server.stderr.readline().decode())[0]
+            return steps_a_second(workload, agent=address, **settings)
+        finally:
+            server.terminate()
