@@ -22,7 +22,8 @@ class _Meter:
         self._rate_so_far = None
 
     def actions(self, observations):
-        if (seconds := time.perf_counter() - self._started) > self._workload.patience:
+        seconds = time.perf_counter() - self._started
+        if seconds > self._workload.patience and self._rows:
             self._rate_so_far = self._rate_so_far or self._rows / seconds
             raise _Enough
         self._rows += self._count
@@ -91,6 +92,8 @@ def rlmesh(workload, count):
     meter = _Meter(workload, count)
 
     class Batched(Model):
+        workflow_edition = "2026.06"
+
         def predict(self, observation):
             batch = concatenate(envs.single_observation_space, [observation], room)
             return meter.actions(batch)[0]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import dataclasses
 import inspect
-import math
 import time
 from collections import deque
 from contextlib import closing
@@ -23,6 +22,7 @@ from lanewise_lanes.errors import InputError
 from lanewise_lanes.groups import Group
 from lanewise_lanes.job import ANY_HORIZON, DEFAULT_BATCH_SIZE, DriversOpponent, Job, unpickle
 from lanewise_lanes.link import Link
+from lanewise_lanes.reporter import Reporter
 from lanewise_lanes.shared import Lender
 from lanewise_lanes.slices.keepers import CannotRecord, Keeper
 from lanewise_lanes.stepper import Stepper
@@ -37,21 +37,8 @@ from lanewise_lanes.stopwatch import (
 )
 from lanewise_lanes.threads import set_torch_grad
 from lanewise_lanes.wire.codec import WireError
-from lanewise_lanes.wire.messages import (
-    Ask,
-    Failure,
-    FromLane,
-    Outcome,
-    Reply,
-    Report,
-    Space,
-    ToLane,
-)
+from lanewise_lanes.wire.messages import Ask, FromLane, Reply, Space, ToLane
 from lanewise_lanes.wire.spaces import describe, rebuild
-
-# A report costs as much as many cheap steps, so short episodes share one. A crash loses them, and
-# they are played again.
-_SHORT_EPISODE_SECONDS, _HOLD_SECONDS = 1.0, 0.1
 
 # Between looks for a message, each of which is a system call: with a slot free, and with none.
 _LOOK_SECONDS = 0.001, 0.02
@@ -106,8 +93,6 @@ class Lane:
         self._answers: deque[tuple[Group, Reply]] = deque()
         self._warnings: set[str] = set()
         self._told_built = self._introduced = False
-        self._calls = self._live_rows = 0
-        self._last_look, self._report_by = 0.0, math.inf
 
     def play(self, job: Job) -> None:
         try:
@@ -126,27 +111,28 @@ class Lane:
             self._wait_for.close()
 
     def _run(self) -> None:
-        stepper, free, switch = self._stepper, self._stepper.slots.free, self._stopwatch.switch
+        stepper, stopwatch, last_look = self._stepper, self._stopwatch, 0.0
+        free, spent = stepper.slots.free, stepper.slots.spent
         while True:
             if free and stepper.lease:
                 self._start_episodes()
             # A failed reset frees a slot, so there may be more to start without waiting.
-            may_wait = not ((free or stepper.slots.spent) and self._report())
+            if has_news := bool((free or spent) and (stepper.outcomes or stepper.failures)):
+                self._report()
             for group in stepper.groups.all:
                 if group.attempts and not group.asked:
                     self._ask(group)
-            if may_wait and not self._answers:
+            if not (has_news or self._answers):
                 self._receive()
-            elif (now := time.monotonic()) - self._last_look > _LOOK_SECONDS[not free]:
-                self._last_look = now
+            elif (now := time.monotonic()) - last_look > _LOOK_SECONDS[not free]:
+                last_look = now
                 while self._link.has_message():
                     self._receive()
             if self._answers:
-                switch(SIMULATOR)
+                stopwatch.switch(SIMULATOR)
                 stepper.advance(*self._answers.popleft())
-                if self._stopwatch.is_full:
-                    self._send_report()
-                elif stepper.failures or (stepper.outcomes and not self._may_hold()):
+                is_due = stepper.outcomes and not self._reporter.may_hold()
+                if is_due or stepper.failures or stopwatch.is_full:
                     self._report()
 
     def _load(self, job: Job) -> None:
@@ -175,11 +161,13 @@ class Lane:
         if isinstance(job.opponent, DriversOpponent):
             spaces = describe(slice_.observation_space), describe(slice_.action_space)
             self._send_spaces(*spaces, for_opponent=True)
-        self._slots = slots
         self._adapted = adapter is not None
         self._beacon = Beacon(self._beacon_path, slots)
         self._stepper = Stepper(
             job, self._slice, adapter, self._beacon, self._warn, self._lender.allocate
+        )
+        self._reporter = Reporter(
+            self._stepper, slots, self._keepers, self._beacon, self._stopwatch
         )
         self._link.send(
             {
@@ -214,8 +202,8 @@ class Lane:
         if self._runner is not None:
             self._stopwatch.switch(AGENT)
             self._beacon.note(Phase.ACTING, group.number)
-            self._calls += 1
-            self._live_rows += len(group.attempts)
+            self._reporter.calls += 1
+            self._reporter.live_rows += len(group.attempts)
             reply = self._runner.act(group.table)
             self._answers.append((group, reply if type(reply) is list else self._wait_for(reply)))
             return
@@ -266,53 +254,18 @@ class Lane:
             }
         )
 
-    def _may_hold(self) -> bool:
-        """Whether the outcomes can wait for others, without the lease running out."""
-        stepper, now = self._stepper, time.monotonic()
-        self._report_by = min(self._report_by, now + _HOLD_SECONDS)
-        return (
-            now < self._report_by
-            and 2 * len(stepper.outcomes) < min(self._slots, 2 * len(stepper.lease))
-            and not (self._keepers or stepper.slots.spent)
-            and all(each["seconds"] < _SHORT_EPISODE_SECONDS for each in stepper.outcomes)
-        )
-
-    def _report(self) -> bool:
-        if is_due := bool(self._stepper.outcomes or self._stepper.failures):
-            self._send_report()
-        return is_due
-
-    def _send_report(self) -> None:
-        stepper, self._report_by = self._stepper, math.inf
+    def _report(self) -> None:
         self._stopwatch.switch(TRANSPORT)
-        outcomes, failures = stepper.outcomes, stepper.failures
-        stepper.outcomes, stepper.failures = [], []
+        report = self._reporter.take()
         if self._runner is not None:
-            for ending in (*outcomes, *failures):
+            for ending in (*report["outcomes"], *report["failures"]):
                 self._runner.state.forget(ending["ticket"])
-        for keeper in self._keepers:
-            endings: list[Outcome | Failure] = [*outcomes, *failures]
-            for each in endings:
-                self._beacon.note(Phase.CLOSING, each["env_index"])
-                keeper.finish(each["env_index"], each)
-        # If `close` crashed with the report still queued, the same attempts would be made forever.
-        sync = bool(stepper.slots.spent)
-        report: Report = {
-            "type": "report",
-            "outcomes": outcomes,
-            "failures": failures,
-            "sync": sync,
-            "calls": self._calls,
-            "live_rows": self._live_rows,
-        }
-        self._stopwatch.enter_in(report)
         self._link.send(report)
-        self._calls = self._live_rows = 0
-        while sync and self._receive() != "synced":
-            pass
-        if sync:
+        if report["sync"]:
+            while self._receive() != "synced":
+                pass
             self._stopwatch.switch(RESETS)
-            stepper.slots.close_spent()
+            self._stepper.slots.close_spent()
 
     def _receive(self) -> str:
         self._stopwatch.switch(WAITING)

@@ -1,6 +1,8 @@
 """The table in docs/faults.md, row by row, with real processes."""
 
+import os
 import threading
+import time
 
 import pytest
 
@@ -209,3 +211,20 @@ async def test_short_episodes_that_a_crash_takes_unreported_are_played_again(run
     settings = {"seeds": "0-99", "lanes": 1, "placement": "lane"}
     crashed = await runtime.evaluate(envs.Faulty, agents.Steer, env_arg=arguments, **settings)
     assert answers(crashed) == answers(await runtime.evaluate(envs.Walk, agents.Steer, **settings))
+
+
+async def test_a_simulator_that_lasts_only_a_few_episodes_still_gets_through():
+    class Brittle(envs.Counted):
+        def reset(self, *, seed=None, options=None):
+            os.environ["RESETS"] = os.environ.get("RESETS", "") + "x"
+            if len(os.environ["RESETS"]) == 11:
+                time.sleep(0.2)  # the work of a reset, in which what was sent gets out
+                os._exit(1)
+            return super().reset(seed=seed)
+
+    settings = {"seeds": "0-15", "lanes": 1, "slots": 8, "placement": "lane", "retries": 1}
+    async with lanewise.Runtime(1) as own:
+        result = await own.evaluate(
+            Brittle, agents.stay, env_arg={"lengths": range(2, 18)}, **settings
+        )
+    assert [record.status for record in result.episodes] == ["done"] * 16

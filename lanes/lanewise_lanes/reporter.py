@@ -1,0 +1,74 @@
+"""When a lane reports the attempts that have ended, and what it says."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Sequence
+
+from lanewise_lanes.beacon import Beacon, Phase
+from lanewise_lanes.slices.keepers import Keeper
+from lanewise_lanes.stepper import Stepper
+from lanewise_lanes.stopwatch import Stopwatch
+from lanewise_lanes.wire.messages import Failure, Outcome, Report
+
+_SHORT_EPISODE_SECONDS, _HOLD_SECONDS = 1.0, 0.1
+
+
+class Reporter:
+    """A report costs as much as many cheap steps, so short episodes share one.
+
+    A crash loses those that are held, and they are played again. They are few beside those that
+    the lane has reported, so even one that always crashes early gets on.
+    """
+
+    def __init__(
+        self,
+        stepper: Stepper,
+        slots: int,
+        keepers: Sequence[Keeper],
+        beacon: Beacon,
+        stopwatch: Stopwatch,
+    ) -> None:
+        self.calls = self.live_rows = 0  # of the lane's own agent
+        self._stepper = stepper
+        self._slots = slots
+        self._keepers = keepers
+        self._beacon = beacon
+        self._stopwatch = stopwatch
+        self._reported = 0
+        self._deadline = math.inf
+
+    def may_hold(self) -> bool:
+        """Whether the outcomes can wait for others, without the lease running out."""
+        stepper, now = self._stepper, time.monotonic()
+        self._deadline = min(self._deadline, now + _HOLD_SECONDS)
+        return (
+            now < self._deadline
+            and len(stepper.outcomes) < min(self._slots / 2, len(stepper.lease), self._reported / 4)
+            and not (self._keepers or stepper.slots.spent)
+            and all(each["seconds"] < _SHORT_EPISODE_SECONDS for each in stepper.outcomes)
+        )
+
+    def take(self) -> Report:
+        """Once the attempts' files are in their places."""
+        stepper = self._stepper
+        report: Report = {
+            "type": "report",
+            "outcomes": stepper.outcomes,
+            "failures": stepper.failures,
+            # If `close` crashed with the report still queued, the attempts would be made forever.
+            "sync": bool(stepper.slots.spent),
+            "calls": self.calls,
+            "live_rows": self.live_rows,
+        }
+        endings: list[Outcome | Failure] = [*stepper.outcomes, *stepper.failures]
+        for keeper in self._keepers:
+            for each in endings:
+                self._beacon.note(Phase.CLOSING, each["env_index"])
+                keeper.finish(each["env_index"], each)
+        self._stopwatch.enter_in(report)
+        self._reported += len(stepper.outcomes)
+        stepper.outcomes, stepper.failures = [], []
+        self.calls, self.live_rows, self._deadline = 0, 0, math.inf
+        return report
