@@ -65,12 +65,11 @@ def card_games(scale, with_peers):
 
 
 def zoo(scale, with_peers):
-    episodes, set_ups = max(2, round(100 * scale)), {}
-    for kind in ("DummyVecEnv", "SubprocVecEnv"):
-        script = cache(partial(commands.zoo_with_script, kind, episodes))
-        count = best_count(script, episodes)
-        set_ups[kind, count] = script(count)
-    kind, count = max(set_ups, key=set_ups.get)
+    episodes = max(10, round(100 * scale))
+    # Counts that divide the episodes, or the script would play some that it throws away.
+    set_ups = [("DummyVecEnv", episodes // each) for each in (1, 2, 4)]
+    set_ups += [("SubprocVecEnv", episodes // each) for each in (4, 10)]
+    kind, count = max(set_ups, key=lambda s: commands.zoo_with_script(s[0], episodes, s[1]))
     return "Episodes a second", in_turn(
         {
             f"SB3 `{kind}` ({count})": partial(commands.zoo_with_script, kind, episodes, count),
