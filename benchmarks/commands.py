@@ -39,9 +39,9 @@ def zoo_with_script(kind, episodes, count):
     return episodes / seconds
 
 
-def zoo_with_lanewise(episodes, *flags):
+def zoo_with_lanewise(episodes):
     task = "--env", "Hopper-v4", "--agent", HOPPER, "--episodes", episodes
-    seconds, _, summary = timed("-m", "lanewise", "run", *task, "--json", *flags)
+    seconds, _, summary = timed("-m", "lanewise", "run", *task, "--json")
     assert json.loads(summary)["tasks"]["Hopper-v4"]["total_reward"]["mean"] > _TRAINED_SCORE
     return episodes / seconds
 

@@ -27,11 +27,11 @@ def steps_a_second(workload, env=None, agent=None, **settings):
     return summary["steps"] / summary["seconds"]["stepping"]
 
 
-def over_tcp(workload, **settings):
+def over_tcp(workload):
     command = ["lanewise", "serve", "benchmarks.workloads:Accelerator", "--bind", "tcp://:0"]
     with subprocess.Popen([sys.executable, "-m", *command], stderr=subprocess.PIPE) as server:
         try:
             address = re.search(r"tcp://\S+", server.stderr.readline().decode())[0]
-            return steps_a_second(workload, agent=address, **settings)
+            return steps_a_second(workload, agent=address)
         finally:
             server.terminate()

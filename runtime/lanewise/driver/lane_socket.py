@@ -1,4 +1,4 @@
-"""The driver's socket to one of its own lanes. It costs a third of what `zmq.asyncio`'s does."""
+"""The driver's socket to one of its own lanes. Unlike `zmq.asyncio`'s, a send needs no future."""
 
 from __future__ import annotations
 
