@@ -17,6 +17,7 @@ import psutil
 
 import lanewise
 from lanewise.connections.keys import make_keys, read_clients
+from lanewise.plan.snapshot import Snapshot
 from lanewise.remote.host import host_lanes
 from lanewise.remote.offers import own_offers
 from lanewise.remote.uplink import Route
@@ -40,7 +41,7 @@ class Sleeper(gymnasium.Env):
 
 async def host(address, lanes, folder):
     keys = read_clients(f"{folder}/lane.key_secret", f"{folder}/driver.key")
-    offers = own_offers(ENV, ["random"], {"in_process": True}, False)
+    offers = own_offers(ENV, ["random"], {"in_process": True}, False, Snapshot(folder))
     await host_lanes(Route(address, keys), offers, int(lanes), 60)
 
 

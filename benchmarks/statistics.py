@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import numpy as np
 
 from lanewise.results import bootstrap, differences
-from lanewise.results.sequential import StopRule
-from lanewise.results.statistics import mean_with_interval, wilson_interval
+from lanewise.results.sequential import Baseline, StopRule
+from lanewise.results.statistics import mean_of_rates, mean_with_interval, wilson_interval
 
 
 def _pairs(rng, count, a, b):
@@ -19,6 +19,10 @@ def _pairs(rng, count, a, b):
 def _across_tasks(rng, count):
     tasks = [(np.arange(count), rng.normal(size=count)) for _ in range(3)]
     return bootstrap.mean_across_tasks(tasks)["ci95"]
+
+
+def _rates(rng, rates, count):
+    return mean_of_rates([(rng.binomial(count, rate) / count, count) for rate in rates])["ci95"]
 
 
 def _iqm(rng, runs, tasks):
@@ -36,6 +40,12 @@ SOUND = {
     "Mean of 10 normal rewards": (0, lambda rng: _mean(rng.normal(size=10))),
     "Mean of 100 exponential rewards": (1, lambda rng: _mean(rng.exponential(size=100))),
     "Success of 90%, 50 episodes": (0.9, lambda rng: wilson_interval(rng.binomial(50, 0.9), 50)),
+    "Success across 2 tasks at 3%, 2 episodes each": (0.03, lambda rng: _rates(rng, [0.03] * 2, 2)),
+    "Success across 10 tasks at 99%, 10 each": (0.99, lambda rng: _rates(rng, [0.99] * 10, 10)),
+    "Success across tasks at 10%, 50% and 90%, 50 each": (
+        0.5,
+        lambda rng: _rates(rng, [0.1, 0.5, 0.9], 50),
+    ),
     "Paired rewards, 20 seeds": (
         0,
         lambda rng: differences.paired(*rng.normal(size=(2, 20)), False)["ci95"],
@@ -87,7 +97,7 @@ def stops(a, b, planned, trials):
     found = []
     for draws in np.random.default_rng(0).random((trials, 2, planned)):
         baseline = {(seed, None): each for seed, each in enumerate((draws[0] < a).tolist())}
-        found.append(stop_of(StopRule(1, None, baseline), (draws[1] < b).tolist()))
+        found.append(stop_of(StopRule(1, None, Baseline(baseline)), (draws[1] < b).tolist()))
     return found
 
 

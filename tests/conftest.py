@@ -24,6 +24,11 @@ def _one_thread():
     threadpool_limits(1)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture(scope="session")
 async def runtime():
     async with lanewise.Runtime(lanes=2) as warm:

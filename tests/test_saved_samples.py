@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import shutil
+from unittest.mock import ANY
 
 import anyio
 import msgpack
@@ -60,7 +61,10 @@ def test_a_format_1_suite_opens_with_its_stop_and_gates_and_resumes(cli):
     stored = json.loads((cli.folder / "summary.json").read_text())
     result = lanewise.load(cli.folder)
     assert [int(record.record_id[3:]) for record in result.episodes] == [1, 2, 3, 4, 5, 7]
-    assert stored.items() <= result.summary.items()
+    # Its overall interval of 100% to 100% was wrong, and is corrected.
+    assert result.summary["overall"]["success"]["ci95"][0] < 0.5
+    stored["overall"]["success"]["ci95"][0] = ANY
+    assert {name: result.summary[name] for name in stored} == stored
     resumed = json.loads(cli("run suite.toml --out . --json", 3).stdout)
     assert (resumed["tasks"], resumed["batches"]) == (stored["tasks"], None)
 

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from typing import Any, Callable, cast
 
-from lanewise_lanes import names
+from lanewise_lanes import garbage
 from lanewise_lanes.agents.opponents import HEURISTIC, Heuristic, InDriver, InLane, Opponent
+from lanewise_lanes.beacon import Beacon
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.job import AgentRecipe, DriversOpponent, EnvRecipe, Job, SuccessRule, unpickle
+from lanewise_lanes.job import AgentRecipe, DriversOpponent, EnvRecipe, Job
+from lanewise_lanes.rules import SuccessRule
 from lanewise_lanes.slices.filmed import Filmed
 from lanewise_lanes.slices.interface import BaseSlice
 from lanewise_lanes.slices.judged import Judged
@@ -36,24 +38,24 @@ class Waiter:
             self._loop.close()
 
 
-def read_recipe(job: Job) -> EnvRecipe:
-    for path, sha256 in job.files.items():
-        if names.file_sha256(names.existing_file(path, "the run")) != sha256:
-            raise InputError(f"{path} changed while the run was using it")
-    return cast(EnvRecipe, unpickle(job.env, "environment"))
-
-
 def assemble(
-    job: Job, recipe: EnvRecipe, wait_for: Waiter, ask: Callable[[Ask], Reply] | None = None
+    job: Job,
+    recipe: EnvRecipe,
+    beacon: Beacon,
+    warn: Callable[[str], None],
+    wait_for: Waiter,
+    ask: Callable[[Ask], Reply] | None = None,
 ) -> tuple[BaseSlice, list[Keeper]]:
     """Without `ask`, which reaches the driver's opponent, a game has an opponent only if given."""
     assert job.slots
     slice_: Any = load_slice(recipe, job.slots)
+    if recipe.fresh:
+        garbage.before_many_closings()
     keepers: list[Keeper] = []
     if recipe.video:
-        keepers.append(slice_ := Filmed(slice_, job.subfolder, recipe.video))
+        keepers.append(slice_ := Filmed(slice_, job.subfolder, recipe.video, beacon, warn))
     if slice_.seats > 1:
-        slice_ = _as_game(job, cast(BaseSlice, Scored(slice_)), wait_for, ask)
+        slice_ = _as_game(job, cast(BaseSlice, Scored(slice_)), warn, wait_for, ask)
     elif job.opponent is not None:
         raise InputError(f"{job.task} has one player; leave --opponent out")
     elif job.success != SuccessRule():
@@ -64,7 +66,11 @@ def assemble(
 
 
 def _as_game(
-    job: Job, game: BaseSlice, wait_for: Waiter, ask: Callable[[Ask], Reply] | None
+    job: Job,
+    game: BaseSlice,
+    warn: Callable[[str], None],
+    wait_for: Waiter,
+    ask: Callable[[Ask], Reply] | None,
 ) -> BaseSlice:
     assert job.batch_size
     if job.success != SuccessRule():
@@ -76,7 +82,9 @@ def _as_game(
         assert ask is not None
         opponent = InDriver(game, job.opponent.per_observation, ask)
     else:
-        given = unpickle(job.opponent, "opponent") or AgentRecipe("random")
+        given = job.unpack(job.opponent or AgentRecipe("random"), "opponent")
         is_heuristic = isinstance(given.agent, str) and given.agent == HEURISTIC
-        opponent = Heuristic(game) if is_heuristic else InLane(given, job.task, game, wait_for)
+        opponent = (
+            Heuristic(game) if is_heuristic else InLane(given, job.task, game, warn, wait_for)
+        )
     return cast(BaseSlice, Versus(game, opponent, job.batch_size, job.info))

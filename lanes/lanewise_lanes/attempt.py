@@ -64,7 +64,8 @@ class Attempt:
         }
 
     def failure(self, steps: int, total_reward: float, cause: Cause, blame: Blame) -> Failure:
-        return {**self._ending(steps, total_reward), "cause": cause, "blame": blame}
+        ending = self._ending(steps, total_reward)
+        return {**ending, "cause": cause, "blame": blame, "by_opponent": False}
 
     def _ending(self, steps: int, total_reward: float) -> Ending:
         return {

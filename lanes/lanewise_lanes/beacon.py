@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import mmap
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
@@ -25,6 +27,7 @@ class Phase(IntEnum):
     ACTING = 5
     CLOSING = 6
     STEPPING_TOGETHER = 7
+    FILMING = 8
 
 
 def _columns(memory: Any, slots: int) -> tuple[Any, Any, Any, Any]:
@@ -52,6 +55,16 @@ class Beacon:
         header[PLACE] = place
         header[PHASE] = phase
         header[TICK] += 1
+
+    @contextmanager
+    def aside(self, phase: Phase, place: int = 0) -> Iterator[None]:
+        """Note something that is done in the middle of another thing."""
+        was = Phase(self.header[PHASE]), self.header[PLACE]
+        self.note(phase, place)
+        try:
+            yield
+        finally:
+            self.note(*was)
 
 
 @dataclass(frozen=True)
@@ -93,6 +106,6 @@ class Reading:
         slots = []
         if self.phase in (Phase.ACTING, Phase.STEPPING_TOGETHER):
             slots = [slot for slot, group in enumerate(groups) if group == header[PLACE]]
-        elif self.phase in (Phase.RESETTING, Phase.STEPPING):
+        elif self.phase in (Phase.RESETTING, Phase.STEPPING, Phase.FILMING):
             slots = [header[PLACE]]
         return [attempt for attempt in self.attempts() if attempt.slot in slots]

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-from lanewise_lanes.errors import InputError
+from lanewise_lanes.errors import Halt, InputError
 from lanewise_lanes.rendering import advice
 from lanewise_lanes.wire.messages import Blame, Broken, Cause
 
@@ -35,10 +35,11 @@ class Unusable(Exception):
 class Caused(Exception):
     """Carries a cause that is already described."""
 
-    def __init__(self, cause: Cause, blame: Blame = "episode") -> None:
+    def __init__(self, cause: Cause, blame: Blame = "episode", by_opponent: bool = False) -> None:
         super().__init__(cause["message"])
         self.cause = cause
         self.blame = blame
+        self.by_opponent = by_opponent
 
 
 def without_addresses(text: str) -> str:
@@ -79,7 +80,7 @@ def in_full(why: Cause) -> str:
 def broken(error: BaseException) -> Broken:
     """What a lane says when it cannot play its job."""
     why = cause_of(error, "build_error", "env")
-    if isinstance(error, InputError):
+    if isinstance(error, (InputError, Halt)):
         why = cause("build_error", "env", str(error).splitlines()[-1], detail=str(error))
     return {"type": "broken", "cause": why, "certain": isinstance(error, InputError)}
 

@@ -18,6 +18,10 @@ class RunError(LanewiseError):
     """The run could not finish. Records that had ended are in the run folder."""
 
 
+class Halt(BaseException):
+    """The run cannot go on, and no episode is to blame, so it passes the stepper's handlers by."""
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence that names the nearest known names, or nothing."""
     names = sorted(known)

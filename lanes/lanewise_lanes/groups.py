@@ -5,7 +5,8 @@ from __future__ import annotations
 from lanewise_lanes.agents.columns import UNSTACKED
 from lanewise_lanes.agents.table import Table
 from lanewise_lanes.attempt import Attempt
-from lanewise_lanes.job import groups_for
+from lanewise_lanes.job import Job
+from lanewise_lanes.rules import groups_for
 from lanewise_lanes.wire.messages import Grant
 
 
@@ -21,17 +22,26 @@ class Group:
 
 
 class Groups:
-    def __init__(self, slots: int, batch_size: int, overlap: bool, any_row: bool) -> None:
-        """With `overlap` there are at least two, so that one steps while the other waits."""
+    def __init__(self, slots: int, batch_size: int, job: Job) -> None:
+        """For an agent outside the lane there are two at least: one steps while the other waits.
+
+        The last group is for an episode that has to be alone in its calls.
+        """
+        overlap = job.agent is None and not job.pool
         count = max(groups_for(slots, batch_size), 2 if overlap and slots > 1 else 1)
         capacity = -(-slots // count) if overlap else batch_size
         self.all = [Group(number, batch_size, capacity, False) for number in range(count)]
         self._batch_size = batch_size
-        self._any_row = any_row
+        self._any_row = bool(job.any_row)
+        self._row_state = job.row_state
 
     def seat(self, grant: Grant) -> tuple[Group, int] | None:
         """A group that can take the episode now, and its row there."""
         row = 0 if self._any_row else grant["episode"] % self._batch_size
+        if grant["alone"] and not self.all[-1].alone:
+            self.all.append(Group(len(self.all), self._batch_size, 1, True))
+        if self._row_state and any(g.attempts for g in self.all if g.alone != grant["alone"]):
+            return None  # every live row has to step in every call
         for group in self.all:
             if (
                 not group.asked
@@ -40,7 +50,4 @@ class Groups:
                 and len(group.attempts) < group.capacity
             ):
                 return group, group.table.tickets.index(0) if self._any_row else row
-        if not grant["alone"]:
-            return None
-        self.all.append(Group(len(self.all), self._batch_size, 1, True))
-        return self.all[-1], row
+        return None

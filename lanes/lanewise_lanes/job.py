@@ -3,11 +3,17 @@
 from __future__ import annotations
 
 import pickle
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Callable, TypeVar
 
+from lanewise_lanes import modules
 from lanewise_lanes.causes import as_input_error
+from lanewise_lanes.inputs import Input, build_from
+from lanewise_lanes.isolation import own_copy
+from lanewise_lanes.rules import SuccessRule
 from lanewise_lanes.wire.codec import decode
+
+T = TypeVar("T")
 
 DEFAULT_BATCH_SIZE = 16
 PICKLE_PROTOCOL = 5  # the newest that Python 3.9 reads
@@ -27,6 +33,13 @@ class EnvRecipe:
     options: tuple[Any, ...] = ()  # episodes take them in turn
     video: int | str | None = None
     masks: bool = True  # whether to look for them beyond `info`
+    registry: tuple[Any, ...] = ()  # the `EnvSpec`s that the embedding program may have registered
+    inputs: tuple[Input, ...] = ()
+
+    def build(self, make: Callable[..., T], /, **more: Any) -> T:
+        """Call `make` with a copy of the arguments, so that none sees what another did to them."""
+        given = {**self.arguments, **more}
+        return build_from(self.inputs, given, lambda arguments: make(**own_copy(arguments)))
 
 
 @dataclass(frozen=True)
@@ -35,14 +48,7 @@ class AgentRecipe:
 
     agent: Any
     arguments: dict[str, Any] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class SuccessRule:
-    key: str | None = None
-    reward: float | None = None
-    at_last: bool = False
-    stops: bool = False
+    inputs: tuple[Input, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -75,7 +81,8 @@ class Job:
     max_steps: int | None
     info: tuple[str, ...]
     metrics: tuple[str, ...]
-    files: dict[str, str]  # the SHA-256 that each source file and checkpoint must still have
+    sources: dict[str, bytes]  # the user's own modules as the run found them, by path
+    inputs: tuple[Input, ...]
     import_path: list[str] | None  # None: the lane's interpreter is another, and keeps its own
     folder: str
     torch_grad: bool
@@ -84,21 +91,17 @@ class Job:
     subfolder: str  # for this task's trajectories and videos
     success: SuccessRule
     any_row: bool | None = None  # None: as the lane's agent says
+    row_state: bool = False  # of the lane's own agent
     trace: bool = False
     pool: PoolRules | None = None
 
-
-def unpickle(recipe: Any, what: str) -> Any:
-    if not isinstance(recipe, bytes):
-        return recipe
-    with as_input_error(f"copying the {what} into a lane"):
-        return pickle.loads(recipe)
+    def unpack(self, recipe: Any, what: str) -> Any:
+        """The `EnvRecipe` or `AgentRecipe`, which builds from this job's inputs."""
+        if isinstance(recipe, bytes):
+            with as_input_error(f"copying the {what} into a lane"), modules.importing():
+                recipe = pickle.loads(recipe)
+        return replace(recipe, inputs=self.inputs)
 
 
 def from_frames(kind: type, frames: list[bytes]) -> Any:
     return kind(**decode(list(map(bytearray, frames))))
-
-
-def groups_for(slots: int, batch_size: int) -> int:
-    """How many episodes of one row a lane with `slots` can play at once."""
-    return -(-slots // batch_size)

@@ -11,20 +11,23 @@ from contextlib import closing
 from functools import partial
 from typing import Callable
 
+from lanewise_lanes import garbage, modules
 from lanewise_lanes.adapters.chain import AdapterChain
 from lanewise_lanes.agents import loading
 from lanewise_lanes.agents.opponents import OPPONENTS_GROUP
-from lanewise_lanes.agents.runner import AgentRunner
-from lanewise_lanes.assembly import Waiter, assemble, read_recipe
-from lanewise_lanes.beacon import PHASE, PLACE, Beacon, Phase
+from lanewise_lanes.agents.runner import AgentRunner, refuse_moving_rows
+from lanewise_lanes.assembly import Waiter, assemble
+from lanewise_lanes.beacon import PHASE, Beacon, Phase
 from lanewise_lanes.causes import USER_ERRORS, broken
-from lanewise_lanes.errors import InputError
+from lanewise_lanes.errors import Halt, InputError
 from lanewise_lanes.groups import Group
-from lanewise_lanes.job import ANY_HORIZON, DEFAULT_BATCH_SIZE, DriversOpponent, Job, unpickle
+from lanewise_lanes.inputs import watching
+from lanewise_lanes.job import ANY_HORIZON, DEFAULT_BATCH_SIZE, DriversOpponent, Job
 from lanewise_lanes.link import Link
 from lanewise_lanes.reporter import Reporter
 from lanewise_lanes.shared import Lender
-from lanewise_lanes.slices.keepers import CannotRecord, Keeper
+from lanewise_lanes.slices.filmed import Filmed
+from lanewise_lanes.slices.keepers import Keeper
 from lanewise_lanes.stepper import Stepper
 from lanewise_lanes.stopwatch import (
     AGENT,
@@ -35,7 +38,7 @@ from lanewise_lanes.stopwatch import (
     Stopwatch,
     TracingStopwatch,
 )
-from lanewise_lanes.threads import set_torch_grad
+from lanewise_lanes.threads import running_users_code, set_torch_grad
 from lanewise_lanes.wire.codec import WireError
 from lanewise_lanes.wire.messages import Ask, FromLane, Reply, Space, ToLane
 from lanewise_lanes.wire.spaces import describe, rebuild
@@ -67,15 +70,23 @@ def serve(
                 while link.receive(tick)["type"] != "stop":
                     pass
             else:
-                lender = Lender(shared if job.agent is None else None, everything=bool(job.pool))
-                with closing(lender):
-                    if job.pool:
-                        from lanewise_lanes.pool.lane import PoolLane
-
-                        PoolLane(link, message["job"], beacon_path, lender).play(job)
-                    else:
-                        Lane(link, beacon_path, lender).play(job)
+                _play(job, message["job"], link, beacon_path, shared)
             link.send({"type": "stopped"})
+            del job
+            garbage.after_job()
+
+
+def _play(
+    job: Job, number: int, link: Link[ToLane, FromLane], beacon_path: str, shared: int | None
+) -> None:
+    lender = Lender(shared if job.agent is None else None, everything=bool(job.pool))
+    with closing(lender), running_users_code(), watching(job.inputs):
+        if job.pool:
+            from lanewise_lanes.pool.lane import PoolLane
+
+            PoolLane(link, number, beacon_path, lender).play(job)
+        else:
+            Lane(link, beacon_path, lender).play(job)
 
 
 class Lane:
@@ -96,16 +107,17 @@ class Lane:
 
     def play(self, job: Job) -> None:
         try:
-            self._load(job)
-            try:
-                self._run()
-            finally:
-                self._stepper.slots.close_all()
+            with modules.evaluation(job.sources):
+                self._load(job)
+                try:
+                    self._run()
+                finally:
+                    self._stepper.slots.close_all()
         except _Stop:
             pass
         except USER_ERRORS as error:
             self._give_up(broken(error))
-        except CannotRecord as error:
+        except Halt as error:
             self._give_up({"type": "halt", "text": str(error)})
         finally:
             self._wait_for.close()
@@ -126,6 +138,7 @@ class Lane:
                 self._receive()
             elif (now := time.monotonic()) - last_look > _LOOK_SECONDS[not free]:
                 last_look = now
+                self._link.check_driver()
                 while self._link.has_message():
                     self._receive()
             if self._answers:
@@ -136,33 +149,39 @@ class Lane:
                     self._report()
 
     def _load(self, job: Job) -> None:
+        self._late_imports = modules.LateImports(job.sources)
         self._stopwatch = TracingStopwatch() if job.trace else Stopwatch()
-        recipe = read_recipe(job)
+        recipe = job.unpack(job.env, "environment")
         adapter = None if recipe.adapter is None else AdapterChain(recipe.adapter)
         if job.agent is not None:
-            agent = loading.load(unpickle(job.agent, "agent"))
+            agent = loading.load(job.unpack(job.agent, "agent"))
             set_torch_grad(job.torch_grad)
-            self._runner = AgentRunner(agent, job.task)
+            self._runner = AgentRunner(agent, job.task, self._warn)
             job = dataclasses.replace(
                 job,
                 per_observation=self._runner.per_observation,
                 horizon=loading.declared(agent, "horizon"),
                 batch_size=job.batch_size or loading.declared(agent, "batch_size"),
-                any_row=loading.takes_any_row(agent) if job.any_row is None else job.any_row,
+                any_row=loading.claims(agent, "any_row") if job.any_row is None else job.any_row,
+                row_state=loading.claims(agent, "row_state"),
             )
         if job.execute and job.horizon != ANY_HORIZON and job.execute > (job.horizon or 1):
             has = f"a horizon of {job.horizon}" if job.horizon else "no horizon"
             raise InputError(f"--execute is {job.execute}, but the agent has {has}; lower it")
         batch_size = job.batch_size or DEFAULT_BATCH_SIZE
         slots = job.slots or batch_size * (1 if self._runner else 2)
+        slots = min(slots, batch_size) if job.row_state else slots  # one episode to a row
+        refuse_moving_rows(job.row_state, job.any_row)
         job = dataclasses.replace(job, batch_size=batch_size, slots=slots)
-        slice_, self._keepers = assemble(job, recipe, self._wait_for, self._ask_opponent)
+        self._beacon = Beacon(self._beacon_path, slots)
+        slice_, self._keepers = assemble(
+            job, recipe, self._beacon, self._warn, self._wait_for, self._ask_opponent
+        )
         self._slice, self._options = slice_, recipe.options
         if isinstance(job.opponent, DriversOpponent):
             spaces = describe(slice_.observation_space), describe(slice_.action_space)
             self._send_spaces(*spaces, for_opponent=True)
         self._adapted = adapter is not None
-        self._beacon = Beacon(self._beacon_path, slots)
         self._stepper = Stepper(
             job, self._slice, adapter, self._beacon, self._warn, self._lender.allocate
         )
@@ -213,14 +232,14 @@ class Lane:
 
     def _ask_opponent(self, ask: Ask) -> Reply:
         """In the middle of a step or a reset, which waits for the answer."""
-        header = self._beacon.header
-        doing = Phase(header[PHASE]), header[PLACE]
         self._opponents_reply = None
-        self._send_ask(ask)
-        while self._opponents_reply is None:
-            self._receive()
-        self._beacon.note(*doing)
-        self._stopwatch.switch(RESETS if doing[0] == Phase.RESETTING else SIMULATOR)
+        with self._beacon.aside(Phase.WAITING):
+            self._send_ask(ask)
+            while self._opponents_reply is None:
+                self._receive()
+        self._stopwatch.switch(
+            RESETS if self._beacon.header[PHASE] == Phase.RESETTING else SIMULATOR
+        )
         return self._opponents_reply
 
     def _send_ask(self, ask: Ask) -> None:
@@ -260,6 +279,8 @@ class Lane:
         if self._runner is not None:
             for ending in (*report["outcomes"], *report["failures"]):
                 self._runner.state.forget(ending["ticket"])
+        if imported := self._late_imports.news():
+            report["imported"] = imported
         self._link.send(report)
         if report["sync"]:
             while self._receive() != "synced":
@@ -277,6 +298,8 @@ class Lane:
             self._stepper.lease += message["grants"]
             for keeper in self._keepers:
                 keeper.run_folder = message["folder"] or ""
+                if isinstance(keeper, Filmed):
+                    keeper.is_on = message.get("film", True)
         elif message["type"] == "answer" and message["group"] == OPPONENTS_GROUP:
             self._opponents_reply = message["reply"]
         elif message["type"] == "answer":

@@ -53,10 +53,21 @@ class Link(Generic[In, Out]):
         self.driver_lives = driver_lives
         self._context = zmq.Context()
         self._socket = open_socket(self._context, _TICK_MS)
+        self._socket.sndtimeo = _TICK_MS  # a send waits while there is no driver to take it
         self._socket.bind(address)
 
     def send(self, message: Out) -> None:
-        send_on(self._socket, encode(message, local=True))
+        frames = encode(message, local=True)
+        while True:
+            try:
+                return send_on(self._socket, frames)
+            except zmq.Again:
+                self.check_driver()
+
+    def check_driver(self) -> None:
+        """End the lane, as Ctrl-C would, if its driver has gone."""
+        if not self.driver_lives():
+            raise KeyboardInterrupt
 
     def has_message(self) -> bool:
         return is_readable(self._socket)
@@ -65,8 +76,7 @@ class Link(Generic[In, Out]):
         """Waits, calling `tick` now and then to show that the lane is alive."""
         tick()
         while (message := receive_on(self._socket)) is None:
-            if not self.driver_lives():
-                raise KeyboardInterrupt
+            self.check_driver()
             tick()
         return message  # type: ignore[no-any-return]
 

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-import hashlib
 import importlib
-import importlib.machinery
-import importlib.util
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import reduce
 from types import ModuleType
 from typing import Any
 
+from lanewise_lanes import modules
 from lanewise_lanes.causes import as_input_error
 from lanewise_lanes.errors import InputError, suggest
+from lanewise_lanes.sources import module_files
 
 MIRROR = "LANEWISE_MIRROR"  # names a folder that stands for the root of the driver's machine
-
-_loaded_files: dict[str, tuple[str, ModuleType]] = {}
 
 
 def split(name: str) -> tuple[str, str]:
@@ -44,10 +43,10 @@ def find_in(module: ModuleType, attribute: str, what: str) -> Any:
 
 def load_module(place: str, what: str) -> ModuleType:
     if place.endswith(".py"):
-        return _load_file(existing_file(place, what))
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
-    with as_input_error(f"importing {place}"):
+        path = existing_file(place, what)
+        with as_input_error(f"importing {os.path.basename(path)}"), no_arguments():
+            return modules.run_file(path)
+    with as_input_error(f"importing {place}"), no_arguments(), modules.importing(None, [place]):
         try:
             return importlib.import_module(place)
         except ModuleNotFoundError as error:
@@ -56,6 +55,17 @@ def load_module(place: str, what: str) -> ModuleType:
     raise InputError(
         f"{what}: there is no module {place!r}. Install it, or name a file as file.py:NAME."
     )
+
+
+@contextmanager
+def no_arguments() -> Iterator[None]:
+    """Hide the command line from code that parses it, as it is hidden in a lane."""
+    given, sys.argv = sys.argv, sys.argv[:1]
+    try:
+        yield
+    finally:
+        if len(given) > 1:  # else another thread may be restoring the real one
+            sys.argv = given
 
 
 def existing_file(path: str, what: str) -> str:
@@ -74,42 +84,4 @@ def source_file(name: str, what: str) -> str | None:
     place, _ = split(name)
     if place.endswith(".py"):
         return existing_file(place, what)
-    spec, folders = None, [*sys.path, os.getcwd()]
-    for part in place.split(".") if place else ():
-        spec = importlib.machinery.PathFinder.find_spec(part, folders)
-        if spec is None:
-            return None
-        folders = list(spec.submodule_search_locations or ())
-    return spec.origin if spec and spec.origin and os.path.isfile(spec.origin) else None
-
-
-def file_sha256(path: str) -> str:
-    digest = hashlib.sha256()
-    with open(path, "rb") as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()
-
-
-def _load_file(path: str) -> ModuleType:
-    """Runs the file once, and again if it was edited, as it may be under a warm lane."""
-    version = file_sha256(path)
-    if path in _loaded_files and _loaded_files[path][0] == version:
-        return _loaded_files[path][1]
-    folder, file_name = os.path.split(path)
-    if folder not in sys.path:
-        sys.path.append(folder)
-    importlib.invalidate_caches()
-    name = file_name[: -len(".py")].replace(".", "_")
-    known = sys.modules[name].__spec__ if name in sys.modules else importlib.util.find_spec(name)
-    if known is None or known.origin != path:
-        name = f"{name}_{version[:8]}"
-    module = ModuleType(name)
-    module.__file__ = path
-    module.__spec__ = importlib.util.spec_from_file_location(name, path)
-    sys.modules[name] = module
-    # Compiled here because cached bytecode misses an edit of the same size in the same second.
-    with as_input_error(f"importing {file_name}"), open(path, "rb") as file:
-        exec(compile(file.read(), path, "exec", dont_inherit=True), module.__dict__)
-    _loaded_files[path] = version, module
-    return module
+    return dict(module_files(place, None)).get(place) if place else None

@@ -53,7 +53,8 @@ def main(folder: str, name: str, driver: int, shared: int | None) -> None:
     signal.signal(signal.SIGINT, signal.default_int_handler)
     stack = os.open(files.path("stack"), os.O_WRONLY | os.O_CREAT, 0o600)
     faulthandler.enable(stack, all_threads=False)
-    faulthandler.register(STACK_SIGNAL, stack, all_threads=False)
+    signal.signal(STACK_SIGNAL, signal.SIG_DFL)  # so the lane ends once its stack is written
+    faulthandler.register(STACK_SIGNAL, stack, all_threads=False, chain=True)
     if shared is not None:
         os.set_inheritable(shared, False)
     try:
@@ -61,6 +62,4 @@ def main(folder: str, name: str, driver: int, shared: int | None) -> None:
         serve(link, files.path("beacon"), read_job, shared)
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
-    # The job's objects are finalised. Passing over all of torch's again would take a second.
-    gc.collect()
-    gc.freeze()
+    gc.freeze()  # each job's objects are finalised; passing over torch's again would take a second

@@ -67,7 +67,7 @@ class Borrower:
         self.descriptor = os.memfd_create("lanewise") if hasattr(os, "memfd_create") else None
         self._memory = memoryview(b"")
         self._array = lru_cache(1024)(self._map)
-        self._private = lru_cache(1024)(self._map_privately)
+        self._private: dict[bytes, tuple[mmap.mmap, Any]] = {}
 
     def borrow(self, observations: Any, rows: Sequence[int]) -> Any:
         """The reverse of `lend`."""
@@ -84,12 +84,19 @@ class Borrower:
             os.close(self.descriptor)
             self.descriptor = None
 
-    def _copy_on_write(self, handle: bytes) -> Any:
+    def _copy_on_write(self, handle: bytes) -> columns.Mapped:
         if self.descriptor is None:  # the lane has gone
-            return self._array(handle).copy()
-        mapping, array = self._private(handle)
+            return columns.Mapped(self._array(handle).copy(), lambda: None)
+        if handle not in self._private:
+            self._private[handle] = self._map_privately(handle)
+        mapping, array = self._private[handle]
         mapping.madvise(mmap.MADV_DONTNEED)  # drops what was written the last time
-        return array
+
+        def keep() -> None:
+            np.frombuffer(mapping, np.uint8)[:: mmap.PAGESIZE] += 0  # a write copies its page
+            self._private.pop(handle, None)
+
+        return columns.Mapped(array, keep)
 
     def _map_privately(self, handle: bytes) -> tuple[mmap.mmap, Any]:
         start, length, dtype, shape = msgpack.unpackb(handle)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Callable
 
+from lanewise_lanes import garbage
 from lanewise_lanes.beacon import Beacon, Phase
 from lanewise_lanes.causes import USER_ERRORS, cause_of
 from lanewise_lanes.slices.interface import BaseSlice
@@ -59,6 +60,8 @@ class Slots:
             slot = self.spent.pop()
             self._close(slot)
             self.free.insert(0, slot)
+            if not self.spent:
+                garbage.after_closing()
 
     def close_all(self) -> None:
         for slot in sorted(self.built):

@@ -20,6 +20,7 @@ from lanewise_lanes.agents.actions import (
     chunk_length,
     from_chunk,
 )
+from lanewise_lanes.agents.masks import flat_mask
 from lanewise_lanes.agents.table import Table
 from lanewise_lanes.attempt import GAME_KEY, Attempt, as_reward, not_finite, pick
 from lanewise_lanes.beacon import PLACE, Beacon, Phase
@@ -51,8 +52,7 @@ class Stepper:
         assert job.batch_size
         rows = job.slots if job.pool else job.batch_size
         self.slots = Slots(job.slots, slice_, beacon, warn)
-        overlap = job.agent is None and not job.pool
-        self.groups = Groups(job.slots, rows, overlap, bool(job.any_row))
+        self.groups = Groups(job.slots, rows, job)
         self.lease: list[Grant] = []
         self.outcomes: list[Outcome] = []
         self.failures: list[Failure] = []
@@ -107,14 +107,15 @@ class Stepper:
         try:
             observation, info = self._slice.reset(slot, attempt.grant["seed"], options)
             code = "bad_observation"
+            self.action_space = self.action_space or describe(self._slice.action_space)
             attempt.begin(observation)
             attempt.score = info[GAME_KEY] if self._slice.seats > 1 else None
             self._read_info(group.table, attempt, info, 0)
-            self._write_checked(group, attempt.row, observation)
+            self._write_adapted(group, attempt.row, observation)
             if attempt.score and (last := info.get(OVER_KEY)):
                 self._finish(group, attempt, 0, last[1], last)
         except USER_ERRORS as error:
-            self._fail(group, attempt, cause_of(error, code, "env"), _blame(error))
+            self._fail_on(group, attempt, error, code)
 
     def advance(self, group: Group, reply: Reply) -> None:
         group.asked = False
@@ -152,7 +153,7 @@ class Stepper:
         table, beacon = group.table, self._beacon
         header, noted_steps, totals = beacon.header, beacon.steps, beacon.totals
         step_counts, rewards, limit = table.steps, table.rewards, self._step_limit
-        write = table.write if self._adapter is None else partial(self._write_checked, group)
+        write = table.write if self._adapter is None else partial(self._write_adapted, group)
         if self._steps_together:
             beacon.note(Phase.STEPPING_TOGETHER, group.number)
         try:
@@ -187,7 +188,7 @@ class Stepper:
                 rewards[row] = reward
                 totals[slot] = total
             except USER_ERRORS as error:
-                self._fail(group, attempt, cause_of(error, code, "env"), _blame(error))
+                self._fail_on(group, attempt, _explained(error), code)
 
     def _legal(self, group: Group, *checked: list[Any]) -> tuple[list[Any], ...]:
         """`_check`'s three lists, less the attempts whose actions their masks forbid."""
@@ -233,19 +234,18 @@ class Stepper:
         if self._job.info:
             table.infos[attempt.row] = pick(info, self._job.info)
         if MASK_KEY in info or table.masks is not None:
-            table.write_mask(attempt.row, info.get(MASK_KEY))
+            table.write_mask(attempt.row, flat_mask(self.action_space, info.get(MASK_KEY)))
             self._reads_empty_info = True
 
-    def _write_checked(self, group: Group, row: int, observation: Any) -> None:
+    def _write_adapted(self, group: Group, row: int, observation: Any) -> None:
         if self._adapter is not None:
             observation = self._adapter.observation(observation, group.attempts[row].context)
         if not group.laid_out:
             self.lay_out(group, observation)
-        columns.check_fit(group.table.observations, observation)
         group.table.write(row, observation)
 
     def lay_out(self, group: Group, adapted_observation: Any = None) -> None:
-        if not self.action_space:
+        if not self.observation_space:
             self._learn_task(adapted_observation)
         if not self._job.per_observation:
             group.table.lay_out(self.observation_space, self._new_array)
@@ -260,6 +260,12 @@ class Stepper:
         self.action_space = describe(slice_.action_space)
         if self._job.max_steps or not (slice_.has_step_limit or self._job.pool):
             self._step_limit = self._job.max_steps or DEFAULT_STEP_LIMIT
+        if slice_.own_limit and (self._job.max_steps or 0) > slice_.own_limit:
+            self._warn(
+                f"--max-steps is {self._job.max_steps}, but the environment's own limit of "
+                f"{slice_.own_limit} steps still holds; for a registered id, --env-arg "
+                f"max_episode_steps={self._job.max_steps} lifts it"
+            )
 
     def _finish(self, group: Group, attempt: Attempt, steps: int, total: float, last: Step) -> None:
         observation, _, terminated, truncated, _ = last
@@ -272,15 +278,26 @@ class Stepper:
         if remark := self._slice.remark(attempt.slot, total, steps, last):
             self._warn(remark)
         truncated = bool(truncated) or steps >= self._step_limit
-        self.outcomes.append(
-            attempt.outcome(steps, total, observation, bool(terminated), truncated)
-        )
+        outcome = attempt.outcome(steps, total, observation, bool(terminated), truncated)
+        if outcome["success"] and self._job.success.needs_the_end:
+            outcome["steps_to_success"] = steps
+        self.outcomes.append(outcome)
         self.release(group, attempt, spoiled=False)
 
     def _fail(self, group: Group, attempt: Attempt, cause: Cause, blame: Blame = "episode") -> None:
         steps, total = self._beacon.steps[attempt.slot], self._beacon.totals[attempt.slot]
         self.failures.append(attempt.failure(steps, total, cause, blame))
         self.release(group, attempt, spoiled=cause["source"] == "env")
+
+    def _fail_on(self, group: Group, attempt: Attempt, error: BaseException, code: str) -> None:
+        self._fail(
+            group,
+            attempt,
+            cause_of(error, code, "env"),
+            error.blame if isinstance(error, Caused) else "episode",
+        )
+        if isinstance(error, Caused) and error.by_opponent:
+            self.failures[-1]["by_opponent"] = True
 
     def release(self, group: Group, attempt: Attempt, spoiled: bool) -> None:
         self._beacon.tickets[attempt.slot] = 0
@@ -289,5 +306,13 @@ class Stepper:
         self.slots.release(attempt.slot, spoiled)
 
 
-def _blame(error: BaseException) -> Blame:
-    return error.blame if isinstance(error, Caused) else "episode"
+def _explained(error: BaseException) -> BaseException:
+    """A step of four values fails here or in one of Gymnasium's wrappers, and says too little."""
+    if not (type(error) is ValueError and str(error).endswith("(expected 5, got 4)")):
+        return error
+    why = cause_of(error, "step_error", "env")
+    why["message"] = (
+        "step gave four values, as in the old gym; it must give five: observation, reward, "
+        "terminated, truncated and info"
+    )
+    return Caused(why)

@@ -1,9 +1,16 @@
-"""Settings of numerical libraries that belong to a process or a thread."""
+"""What belongs to a process or a thread: numerical libraries' settings, and whose code runs."""
 
 from __future__ import annotations
 
+import os
 import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 
+from lanewise_lanes.watchdog import MARK as LANE_MARK
+
+_thread = threading.local()
 _THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",
@@ -27,3 +34,17 @@ def set_torch_grad(enabled: bool) -> None:
     """Carry the caller's `torch.no_grad()` to the agent's thread, which does not inherit it."""
     if "torch" in sys.modules:
         sys.modules["torch"].set_grad_enabled(enabled)
+
+
+def runs_users_code() -> bool:
+    """Whether this thread works for an evaluation, and not for a program that embeds one."""
+    return LANE_MARK in os.environ or getattr(_thread, "runs_users_code", False)
+
+
+@contextmanager
+def running_users_code() -> Iterator[None]:
+    was, _thread.runs_users_code = runs_users_code(), True
+    try:
+        yield
+    finally:
+        _thread.runs_users_code = was

@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from lanewise.driver.ledger import Ledger
 from lanewise.driver.run import Run
-from lanewise.plan.experiment import EXPERIMENT_SETTINGS, is_replayable
+from lanewise.plan.experiment import EXPERIMENT_SETTINGS, identities, is_replayable
 from lanewise.plan.identity import task_subfolder
+from lanewise.plan.snapshot import Snapshot
 from lanewise.plan.task import Task, make_task
 from lanewise.results.folder import package_versions
 from lanewise.results.reading import read_records, read_run, task_named
 from lanewise.results.record import Record
+from lanewise.results.resuming import digests_now
 from lanewise.runtime import Runtime
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.names import file_sha256
 from lanewise_lanes.slices.keepers import VIDEOS, kept_path
 
 _ALONE_FRESH = {"slots": 1, "fresh_env": True}
@@ -93,15 +96,20 @@ class StoredRun:
 
     def changes(self) -> list[str]:
         """What is known to differ from when the run was made."""
-        files, versions = self._task({}).files, package_versions()
+        task = self._task({})
+        with closing(Snapshot()) as snapshot:
+            contents = snapshot.take(task.needs, copied=())
+        now = {**self._entry, "sha256": contents.sha256, "inputs": contents.inputs}
+        if contents.packages:
+            now["packages"] = contents.packages
+        now["imported"] = digests_now(self._entry.get("imported", {}))
+        runs = [self._run, {"versions": package_versions()}]
+        was, is_now = identities(runs, [self._entry, now])
         return [
-            f"the {role} file has changed"
-            for role, sha256 in self._entry["sha256"].items()
-            if role not in files or file_sha256(files[role]) != sha256
-        ] + [
-            f"{package} was {version} and is now {versions[package]}"
-            for package, version in self._run["versions"].items()
-            if versions.get(package, version) != version
+            f"{each.field.removesuffix(' version')} was {each.before} and is now {each.after}"
+            if each.is_version
+            else f"the {each.field.removesuffix(' contents')} has changed"
+            for each in was.differences(is_now)
         ]
 
     def record(self, episode: int) -> Record | None:
@@ -199,7 +207,7 @@ class StoredRun:
         options["placement"] = self._entry.get("placement") or "driver"
         options["lane_python"] = self._entry.get("lane_python")
         options.update({"retries": 0, **self._overrides, **changes})
-        task = make_task(self._entry["env"], options.pop("agent"), options)
+        task = make_task(self._entry["env"], options.pop("agent"), copy.deepcopy(options))
         return replace(task, name=self._entry["name"], place=self._entry.get("place"))
 
 

@@ -26,7 +26,7 @@ from lanewise.plan.suite import make_tasks
 from lanewise.plan.task import Task
 from lanewise.results.reading import Result, in_plan_order
 from lanewise.results.record import Record
-from lanewise.task_groups import unwrapped
+from lanewise.task_groups import task_group
 from lanewise_lanes.errors import InputError, LanewiseError, RunError, suggest
 
 if TYPE_CHECKING:
@@ -149,11 +149,10 @@ class Runtime:
     async def _stream(self, planned: list[Task]) -> AsyncIterator[AsyncIterator[Record]]:
         records = _RecordStream()
         run = Run(Ledger(planned, records.put), records.room)
-        with unwrapped():
-            async with anyio.create_task_group() as tasks:
-                tasks.start_soon(records.fill, partial(self._run, run))
-                yield records
-                tasks.cancel_scope.cancel()
+        async with task_group() as tasks:
+            tasks.start_soon(records.fill, partial(self._run, run))
+            yield records
+            tasks.cancel_scope.cancel()
 
 
 class _RecordStream:
@@ -251,4 +250,4 @@ async def _result_of(
     ledger = Ledger(tasks, records.append, on_record=on_record)
     await play(Run(ledger))
     assert ledger.summary is not None
-    return Result(in_plan_order(records), ledger.summary, ledger.path)
+    return Result(in_plan_order(records), ledger.summary, ledger.path, ledger.run)

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from functools import partial
+from traceback import clear_frames
 from typing import Any
 
 import anyio
+from anyio.abc import TaskGroup
 
 if sys.version_info < (3, 11):
     from exceptiongroup import BaseExceptionGroup
@@ -25,14 +28,47 @@ def unwrapped() -> Iterator[None]:
         raise error from error.__cause__
 
 
+class Tasks:
+    """A task group whose cancelled tasks hold on to nothing.
+
+    AnyIO leaves a cancelled task's traceback in a reference cycle, and with it a whole agent.
+    """
+
+    def __init__(self, group: TaskGroup) -> None:
+        self.cancel_scope = group.cancel_scope
+        self._group = group
+
+    def start_soon(self, function: Callable[..., Awaitable[object]], *arguments: Any) -> None:
+        work: Callable[[], Awaitable[object]] = partial(function, *arguments)
+        self._group.start_soon(_run_and_forget, [work])
+
+
+async def _run_and_forget(work: list[Callable[[], Awaitable[object]]]) -> None:
+    try:
+        await work.pop()()
+    except anyio.get_cancelled_exc_class() as cancelled:
+        error: BaseException | None = cancelled
+        while error is not None:
+            clear_frames(error.__traceback__)
+            error = error.__context__
+        raise
+
+
+@asynccontextmanager
+async def task_group() -> AsyncIterator[Tasks]:
+    """The block ends when its tasks have. The first error ends them all, and is raised."""
+    with unwrapped():
+        async with anyio.create_task_group() as group:
+            yield Tasks(group)
+
+
 @asynccontextmanager
 async def in_background(
     *functions: Callable[[], Coroutine[Any, Any, object]],
 ) -> AsyncIterator[None]:
     """They run for as long as the block does. An error in one ends the block."""
-    with unwrapped():
-        async with anyio.create_task_group() as tasks:
-            for function in functions:
-                tasks.start_soon(function)
-            yield
-            tasks.cancel_scope.cancel()
+    async with task_group() as tasks:
+        for function in functions:
+            tasks.start_soon(function)
+        yield
+        tasks.cancel_scope.cancel()

@@ -1,8 +1,10 @@
 """Remote lanes whose relay is in this process. Their lanes and sockets are real."""
 
 import os
+from contextlib import closing
 
 import lanewise
+from lanewise.plan.snapshot import Snapshot
 from lanewise.remote.host import host_lanes
 from lanewise.remote.offers import own_offers
 from lanewise.remote.uplink import Route
@@ -19,8 +21,9 @@ def listening(lanes=0, **settings):
 
 async def join(address, env, agent=None, lanes=1, keys=None, wait=60, **given):
     """As `lanewise lane`."""
-    offers = own_offers(env, [agent] if agent else [], given, False)
-    await host_lanes(Route(address, keys), offers, lanes, wait)
+    with closing(Snapshot()) as snapshot:
+        offers = own_offers(env, [agent] if agent else [], given, False, snapshot)
+        await host_lanes(Route(address, keys), offers, lanes, wait)
 
 
 def beside(*coroutines):

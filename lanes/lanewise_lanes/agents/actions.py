@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from lanewise_lanes.agents.masks import choices_in, places_of
 from lanewise_lanes.causes import Unusable
 from lanewise_lanes.digest import discrete_bytes, wide_dtype
 from lanewise_lanes.job import ANY_HORIZON
@@ -70,18 +71,17 @@ def are_legal(space: Space, actions: list[Any], masks: Any, rows: list[int]) -> 
 
 def check_legal(space: Space, action: Any, mask: Any) -> None:
     """`action` has passed `check`. Raises `Unusable`."""
-    if mask is None or space["kind"] not in ("Discrete", "MultiDiscrete"):
+    if mask is None or not (sizes := choices_in(space)):
         return
-    places = action - space["start"]
-    if space["kind"] == "MultiDiscrete":  # its masks lie end to end
-        sizes = np.ravel(space["nvec"])
-        places = places.ravel() + sizes.cumsum() - sizes
+    if space["kind"] not in ("Discrete", "MultiDiscrete") and np.size(mask) != sum(sizes):
+        return  # it has a form of the simulator's own
+    places = np.cumsum(sizes) - sizes + list(places_of(space, action))
     try:
         legal = np.ravel(mask)[places]
     except IndexError:
         raise Unusable("bad_observation", "the action mask is too short for its space") from None
     if not legal.all():
-        shown = np.asarray(action).tolist()
+        shown = np.asarray(action).tolist() if space["kind"] in STACKED_KINDS else action
         raise Unusable("illegal_action", f"the action, {shown}, is forbidden by its mask")
 
 

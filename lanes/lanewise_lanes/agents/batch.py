@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import weakref
 from functools import cached_property
 from typing import Any
 
@@ -16,6 +18,7 @@ class AttemptState:
     """The agent's memory and generator for each attempt, made on first use."""
 
     def __init__(self) -> None:
+        self.has_read_first = self.has_read_memory = False
         self.memories: dict[int, dict[Any, Any]] = {}
         self.generators: dict[int, np.random.Generator] = {}
 
@@ -28,8 +31,8 @@ class Batch:
     """Exactly `batch_size` rows; episode `k` is in row `k % batch_size`, unless `any_row` is set.
 
     A row with no episode is padding: it holds a valid observation and mask, and its action is
-    dropped. The agent sees every observation of an episode except the last. A batch is valid until
-    `act` returns, and writing into it harms nothing.
+    dropped. The agent sees every observation of an episode except the last. Writing into a batch
+    harms nothing, and whatever the agent keeps of it stays as it was.
     """
 
     task: str
@@ -39,15 +42,23 @@ class Batch:
     masks: NDArray[np.bool_] | None
     """The legal actions of each row, if the environment tells them."""
 
-    def __init__(self, task: str, table: Table, state: AttemptState) -> None:
+    def __init__(
+        self, task: str, table: Table, state: AttemptState, lent: list[weakref.ref[Any]]
+    ) -> None:
         self.task = task
-        self.observations = columns.view(table.observations)
+        self.observations = columns.lend(table.observations, lent)
         self.masks = None if table.masks is None else table.masks.copy()
         self._table = table
         self._state = state
 
     def __len__(self) -> int:
         return self._table.size
+
+    def _detach(self) -> None:
+        """The agent has kept the batch itself, whose fields are otherwise read only when asked."""
+        self._table = table = copy.copy(self._table)
+        for name, column in vars(table).items():
+            vars(table)[name] = column.copy() if type(column) in (list, dict) else column
 
     @cached_property
     def live(self) -> NDArray[np.bool_]:
@@ -57,6 +68,7 @@ class Batch:
     @cached_property
     def first(self) -> NDArray[np.bool_]:
         """Whether this is an attempt's first observation. False in padding."""
+        self._state.has_read_first = True
         return np.array([t and not s for t, s in zip(self._table.tickets, self._table.steps)], bool)
 
     @cached_property
@@ -91,7 +103,7 @@ class Batch:
     @cached_property
     def memory(self) -> list[dict[Any, Any]]:
         """A dict that is empty when an attempt starts and dropped when it ends."""
-        memories = self._state.memories
+        memories, self._state.has_read_memory = self._state.memories, True
         return [memories.setdefault(t, {}) if t else {} for t in self._table.tickets]
 
     @cached_property

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from lanewise_lanes.agents.batch import Batch
+from lanewise_lanes.agents.masks import choices_in, parts_of
 from lanewise_lanes.causes import Unusable
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.wire.messages import Space
@@ -44,16 +45,18 @@ class FirstLegal:
         if kind == "Discrete":
             return space["start"] + self._legal(space["n"], mask, rng)
         if kind in ("MultiDiscrete", "MultiBinary"):
-            sizes = np.broadcast_to(space.get("nvec", 2), space["shape"]).ravel()
-            masks = [None] * len(sizes) if mask is None else np.split(mask, sizes.cumsum()[:-1])
-            chosen = [self._legal(size, part, rng) for size, part in zip(sizes, masks)]
+            sizes = choices_in(space)
+            chosen = [
+                self._legal(size, part, rng) for size, part in zip(sizes, _split(mask, sizes))
+            ]
             return np.reshape(chosen, space["shape"]) + space.get("start", 0)
         if kind == "Box":
             return np.asarray(self.point(space, rng), space["dtype"])
-        if kind == "Dict":
-            return {key: self.choose(part, None, rng) for key, part in space["spaces"].items()}
-        if kind == "Tuple":
-            return tuple(self.choose(part, None, rng) for part in space["spaces"])
+        if kind in ("Dict", "Tuple"):
+            parts = parts_of(space)
+            masks = _split(mask, [sum(choices_in(part)) for _, part in parts])
+            own = {key: self.choose(part, m, rng) for (key, part), m in zip(parts, masks)}
+            return own if kind == "Dict" else tuple(own.values())
         if kind == "Text":
             length = space["min_length"] + self.pick(
                 space["max_length"] - space["min_length"] + 1, rng
@@ -109,6 +112,12 @@ class Random(FirstLegal):
         return np.select(
             [below & above, below, above], [between, low + abs(normal), high - abs(normal)], normal
         )
+
+
+def _split(mask: Any, sizes: list[int]) -> list[Any]:
+    if mask is None or not sum(sizes):
+        return [None] * len(sizes)
+    return np.split(mask.ravel(), np.cumsum(sizes)[:-1])
 
 
 BUILT_IN = {"random": Random, "first-legal": FirstLegal}

@@ -9,9 +9,9 @@ from __future__ import annotations
 import copy
 import math
 import operator
+import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Callable
 
 import numpy as np
@@ -24,9 +24,16 @@ from lanewise_lanes.wire.values import plain
 UNSTACKED: Space = {"kind": "Other"}
 _ALIGNMENT = 64
 _LARGE_BYTES = 1 << 16
-_WHOLE = operator.itemgetter(slice(None))
 
 NewArray = Callable[[tuple[int, ...], Any], Any]
+
+
+@dataclass(frozen=True)
+class Mapped:
+    """A lane's array, such that writing to it harms nothing. It is valid until the lane goes on."""
+
+    array: Any
+    keep: Callable[[], object]  # makes it valid for good
 
 
 @dataclass(frozen=True)
@@ -35,7 +42,7 @@ class Picked:
 
     array: Any
     rows: Sequence[int]
-    whole: Callable[[], Any] | None = None  # the array, such that writing to it harms nothing
+    whole: Callable[[], Mapped] | None = None
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -60,42 +67,67 @@ def allocate(space: Space, size: int, new_array: NewArray = aligned_zeros) -> An
     return new_array((size, *space["shape"]), np.dtype(space["dtype"]))
 
 
-def writer(column: Any) -> Callable[[int, Any], None]:
-    """A function that copies one observation into a row."""
+def writer(column: Any, where: str = "the observation") -> Callable[[int, Any], None]:
+    """A function that copies an observation into a row. It raises `Unusable` for a misfit."""
     if isinstance(column, np.ndarray):
-        return partial(operator.setitem, column)  # quicker than the bound method
+        return _array_writer(column, where)
     if isinstance(column, list):
         return lambda row, value: column.__setitem__(row, plain(value, copy.deepcopy))
-    parts = [(key, writer(part)) for key, part in _parts(column)]
+    parts = [(key, writer(part, f"{where}[{key!r}]")) for key, part in _parts(column)]
 
     def write_parts(row: int, value: Any) -> None:
         for key, write in parts:
-            write(row, value[key])
-
-    return write_parts
-
-
-def check_fit(column: Any, value: Any, where: str = "the observation") -> None:
-    """Refuse an observation that writing would broadcast or round without a word."""
-    if isinstance(column, np.ndarray):
-        given = np.asarray(value)
-        if given.shape != column.shape[1:]:
-            found = f"has shape {given.shape}, but its space says {column.shape[1:]}"
-        elif given.dtype.kind not in "biuf" or (
-            column.dtype.kind != "f" and (given.astype(column.dtype) != given).any()
-        ):
-            found = f"holds {given.dtype}, but its space says {column.dtype}"
-        else:
-            return
-        raise Unusable("bad_observation", f"{where} {found}; correct observation_space")
-    if not isinstance(column, list):
-        for key, part in _parts(column):
             try:
                 item = value[key]
             except (LookupError, TypeError):
                 problem = f"{where} has no part {key!r}, but its space has"
                 raise Unusable("bad_observation", problem) from None
-            check_fit(part, item, f"{where}[{key!r}]")
+            write(row, item)
+
+    return write_parts
+
+
+def _array_writer(column: Any, where: str) -> Callable[[int, Any], None]:
+    shape, dtype, ndarray = column.shape[1:], column.dtype, np.ndarray
+    takes_int = not shape and dtype == np.int64
+
+    def write(row: int, value: Any) -> None:
+        if type(value) is ndarray:
+            if value.dtype is not dtype or value.shape != shape:
+                _check_fit(value, shape, dtype, where)
+        elif not (takes_int and type(value) is int):
+            value = _check_fit(value, shape, dtype, where)
+        column[row] = value
+
+    return write
+
+
+def _check_fit(value: Any, shape: tuple[int, ...], dtype: Any, where: str) -> Any:
+    """Refuse what writing would broadcast, cut or wrap around. A float may lose precision."""
+    try:
+        given = np.asarray(value)
+    except ValueError:  # its parts differ in length
+        given = np.asarray(None)
+    if given.dtype.kind not in "biuf":
+        found = f"is not numbers, but its space says {dtype} of shape {shape}"
+    elif given.shape != shape:
+        found = f"has shape {given.shape}, but its space says {shape}"
+    elif not _can_hold(dtype, given):
+        found = f"holds {given.dtype}, but its space says {dtype}, which cannot hold those values"
+    else:
+        return given
+    raise Unusable("bad_observation", f"{where} {found}; correct observation_space")
+
+
+def _can_hold(dtype: Any, given: Any) -> bool:
+    if given.dtype == dtype or (dtype == np.float64 and given.dtype.itemsize <= 8):
+        return True
+    if dtype == np.float32 and (given.dtype.kind != "f" or float(np.vdot(given, given)) < 1e76):
+        return True  # the usual mismatch, seen quickly
+    with np.errstate(all="ignore"):
+        held = given.astype(dtype)
+    same = np.isinf(held) == np.isinf(given) if dtype.kind == "f" else held == given
+    return bool(same.all())
 
 
 def take(column: Any, rows: list[int]) -> Any:
@@ -112,9 +144,15 @@ def row_of(column: Any, row: int) -> Any:
     return map_leaves(column, operator.itemgetter(row))
 
 
-def view(column: Any) -> Any:
-    """The same data in new containers, which an agent may rearrange as it likes."""
-    return map_leaves(column, _WHOLE)
+def lend(column: Any, lent: list[weakref.ref[Any]]) -> Any:
+    """The same data in new containers and arrays, which an agent may rearrange as it likes.
+
+    A reference to each array is added to `lent`. It lives for as long as any view of it does.
+    """
+    if type(column) is np.ndarray:
+        lent.append(weakref.ref(array := np.asarray(column.data)))
+        return array
+    return column[:] if type(column) is list else map_leaves(column, lambda leaf: lend(leaf, lent))
 
 
 def put(column: Any, rows: Sequence[int], values: Any) -> None:
@@ -137,13 +175,17 @@ def put(column: Any, rows: Sequence[int], values: Any) -> None:
             put(part, rows, values[key])
 
 
-def take_over(column: Any, values: Any) -> Any:
-    """As `column` would be with `values` in all its rows. Large arrays are not copied into it."""
+def take_over(column: Any, values: Any, borrowed: list[Mapped]) -> Any:
+    """As `column` would be with `values` in all its rows. Large arrays are not copied into it.
+
+    Those that still lie in a lane's memory are added to `borrowed`.
+    """
     if isinstance(column, (dict, tuple)):
-        parts = {key: take_over(own, values[key]) for key, own in _parts(column)}
+        parts = {key: take_over(own, values[key], borrowed) for key, own in _parts(column)}
         return parts if isinstance(column, dict) else tuple(parts.values())
     if type(values) is Picked and values.whole is not None:
-        return values.whole()
+        borrowed.append(mapped := values.whole())
+        return mapped.array
     is_large = type(values) is np.ndarray and values.nbytes >= _LARGE_BYTES
     if is_large and values.flags.writeable and values.dtype.kind in "biu":  # floats need aligning
         return values

@@ -11,6 +11,7 @@ from lanewise_lanes import names
 from lanewise_lanes.agents.builtin import BUILT_IN
 from lanewise_lanes.causes import as_input_error
 from lanewise_lanes.errors import InputError, suggest
+from lanewise_lanes.inputs import build_from
 from lanewise_lanes.job import AgentRecipe
 
 CHECKPOINT_SUFFIXES = (".zip", ".onnx")
@@ -45,13 +46,18 @@ def find(agent: Any) -> Any:
 
 
 def load(recipe: AgentRecipe) -> Any:
-    agent, arguments = find(recipe.agent), recipe.arguments
+    named = [recipe.agent, recipe.arguments]
+    return build_from(recipe.inputs, named, lambda given: _load(*given), is_agent=True)
+
+
+def _load(agent: Any, arguments: dict[str, Any]) -> Any:
+    agent = find(agent)
     if is_checkpoint(agent):
         arguments = {"path": names.existing_file(agent, "agent"), **arguments}
         agent = _checkpoint_class(agent)
     if isinstance(agent, type):
         _check_call(agent, arguments)
-        with as_input_error(f"building the agent {agent.__name__}"):
+        with as_input_error(f"building the agent {agent.__name__}"), names.no_arguments():
             agent = agent(**arguments)
     elif arguments:
         if not inspect.isfunction(agent):
@@ -75,10 +81,11 @@ def declared(agent: Any, name: str) -> int | None:
     return None if value is None else int(value)
 
 
-def takes_any_row(agent: Any) -> bool:
-    value = getattr(agent, "any_row", False)
+def claims(agent: Any, name: str) -> bool:
+    """The agent's `any_row` or `row_state`."""
+    value = getattr(agent, name, False)
     if not isinstance(value, bool):
-        raise InputError(f"the agent's any_row is {value!r:.80}; it must be True or False")
+        raise InputError(f"the agent's {name} is {value!r:.80}; it must be True or False")
     return value
 
 

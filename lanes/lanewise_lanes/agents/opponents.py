@@ -25,7 +25,12 @@ def seat_ticket(ticket: int, seat: int) -> int:
     return ticket * _MOST_SEATS + seat
 
 
-def refuse_horizon(horizon: int | None) -> None:
+def check_opponent(horizon: int | None, row_state: bool) -> None:
+    if row_state:
+        raise InputError(
+            "an --opponent is called only in rows where it is to move, so it cannot have "
+            "row_state; keep its state in batch.memory"
+        )
     if horizon is not None:
         raise InputError("an --opponent takes one turn at a time; give one with no horizon")
 
@@ -53,11 +58,16 @@ class Heuristic(Opponent):
 
 class InLane(Opponent):
     def __init__(
-        self, recipe: AgentRecipe, task: str, game: BaseSlice, wait_for: Callable[[Any], Any]
+        self,
+        recipe: AgentRecipe,
+        task: str,
+        game: BaseSlice,
+        warn: Callable[[str], None],
+        wait_for: Callable[[Any], Any],
     ) -> None:
         agent = loading.load(recipe)
-        refuse_horizon(loading.declared(agent, "horizon"))
-        self._runner = AgentRunner(agent, task)
+        check_opponent(loading.declared(agent, "horizon"), loading.claims(agent, "row_state"))
+        self._runner = AgentRunner(agent, task, warn)
         self._wait_for = wait_for
         if not self._runner.per_observation:
             self.observation_space = describe(game.observation_space)

@@ -3,19 +3,33 @@
 from __future__ import annotations
 
 import inspect
+import weakref
 from collections.abc import Awaitable, Mapping
-from typing import Any, NoReturn
+from typing import Any, Callable, NoReturn
 
 import numpy as np
 
 from lanewise_lanes.agents.batch import AttemptState, Batch
 from lanewise_lanes.agents.choices import Choice, choose, parts_of
+from lanewise_lanes.agents.loading import claims
 from lanewise_lanes.agents.table import Table
 from lanewise_lanes.causes import USER_ERRORS, Unusable, as_input_error, cause, cause_of
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.wire.messages import Cause, Refused, Reply, Space
 from lanewise_lanes.wire.spaces import describe
 from lanewise_lanes.wire.values import NUMERIC_KINDS, plain, to_numpy
+
+_SHARED_ROWS = (
+    "the agent reads batch.first and never batch.memory. If it keeps state by row, its score is "
+    "wrong, since episodes take turns in a row: set row_state = True on it, or use batch.memory"
+)
+
+
+def refuse_moving_rows(row_state: bool, any_row: bool | None) -> None:
+    if row_state and any_row:
+        raise InputError(
+            "an agent with row_state needs fixed rows; leave any_row and --any-row out"
+        )
 
 
 def is_per_observation(agent: Any) -> bool:
@@ -35,7 +49,9 @@ def timeout_cause(seconds: float, detail: str = "") -> Cause:
 class AgentRunner:
     """One agent on one task. For an async agent, `setup` and `act` return awaitables."""
 
-    def __init__(self, agent: Any, task: str) -> None:
+    def __init__(self, agent: Any, task: str, warn: Callable[[str], None] | None = None) -> None:
+        """`warn` is needed unless each row is one episode's for as long as that lasts."""
+        self._warn = None if claims(agent, "row_state") else warn
         self.state = AttemptState()
         self.per_observation = is_per_observation(agent)
         self._agent = agent
@@ -60,19 +76,45 @@ class AgentRunner:
         if self.per_observation:
             return self._act_on_each(rows, table)
         table.pad()
+        lent: list[weakref.ref[Any]] = []
         try:
-            result = self._agent.act(Batch(self._task, table, self.state))
+            result = self._agent.act(self._batch(table, lent))
             if type(result) is not np.ndarray and inspect.isawaitable(result):
-                return self._finish_batch(rows, table, result)
-            return self._reply(result, rows, table)
+                return self._finish_batch(rows, table, result, lent)
+            reply = self._reply(result, rows, table)
+            del result  # which may be a view of the observations
         except USER_ERRORS as error:
-            return [refuse(rows, cause_of(error, "agent_error", "agent"))]
+            reply = [refuse(rows, cause_of(error, "agent_error", "agent"))]
+        self._after_call(table, lent)
+        return reply
 
-    async def _finish_batch(self, rows: list[int], table: Table, pending: Awaitable[Any]) -> Reply:
+    async def _finish_batch(
+        self, rows: list[int], table: Table, pending: Awaitable[Any], lent: list[weakref.ref[Any]]
+    ) -> Reply:
         try:
-            return self._reply(await pending, rows, table)
+            reply = self._reply(await pending, rows, table)
         except USER_ERRORS as error:
-            return [refuse(rows, cause_of(error, "agent_error", "agent"))]
+            reply = [refuse(rows, cause_of(error, "agent_error", "agent"))]
+        self._after_call(table, lent)
+        return reply
+
+    def _batch(self, table: Table, lent: list[weakref.ref[Any]]) -> Batch:
+        batch = Batch(self._task, table, self.state, lent)
+        lent.append(weakref.ref(batch))
+        return batch
+
+    def _after_call(self, table: Table, lent: list[weakref.ref[Any]]) -> None:
+        """`lent` holds the arrays that the agent was given, and last the batch."""
+        for each in lent:
+            if each() is not None:
+                if (batch := lent[-1]()) is not None:
+                    batch._detach()
+                table.give_up_observations()
+                break
+        state = self.state
+        if state.has_read_first and self._warn and not state.has_read_memory and any(table.steps):
+            self._warn(_SHARED_ROWS)
+            self._warn = None
 
     def _reply(self, result: Any, rows: list[int], table: Table) -> Reply:
         if type(result) is Choice:

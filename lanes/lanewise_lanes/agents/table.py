@@ -34,9 +34,19 @@ class Table:
         self.infos: dict[int, dict[str, Any]] = {}
 
     def lay_out(self, space: Space, new_array: columns.NewArray = columns.aligned_zeros) -> None:
-        self._new_array = new_array
+        self._space, self._new_array = space, new_array
+        self._borrowed: list[columns.Mapped] = []
         self.observations = self._room = columns.allocate(space, self.size, new_array)
         self.write = columns.writer(self.observations)
+
+    def give_up_observations(self) -> None:
+        """An agent has kept them, so they stay as they are, and the table goes on in new arrays."""
+        for mapped in self._borrowed:
+            mapped.keep()
+        kept, is_filled_in_place = self.observations, self.observations is self._room
+        self.lay_out(self._space, self._new_array)
+        if is_filled_in_place:
+            columns.put(self.observations, range(self.size), kept)
 
     def occupy(self, row: int, grant: Grant) -> None:
         insort(self.rows, row)
@@ -50,7 +60,7 @@ class Table:
         self.infos.pop(row, None)
 
     def write_mask(self, row: int, mask: Any) -> None:
-        """`None` allows every action. The masks of a MultiDiscrete are joined end to end."""
+        """`None` allows every action."""
         if type(mask) is np.ndarray and mask.shape == self._mask_shape and self.masks is not None:
             self.masks[row] = mask
             return
@@ -58,8 +68,6 @@ class Table:
             if self.masks is not None:
                 self.masks[row] = True
             return
-        if isinstance(mask, (tuple, list)) and mask and np.ndim(mask[0]):
-            mask = np.concatenate([np.ravel(part) for part in mask])
         shape = np.shape(mask)
         if self.masks is None:
             self.masks = self._new_array((self.size, *shape), np.dtype(bool))
@@ -99,6 +107,7 @@ class Table:
     def load(self, parts: Sequence[Rows], copy: bool = False) -> None:
         """Hold exactly `parts`, which have no row in common. They are this table's from now on."""
         self.rows, self.infos, self.masks, self.observations = [], {}, None, self._room
+        self._borrowed.clear()
         self.tickets, self.seeds, self.seats, self.steps = ([0] * self.size for _ in range(4))
         self.episodes, self.rewards = [-1] * self.size, [0.0] * self.size
         for part in parts:
@@ -106,7 +115,9 @@ class Table:
             self.rows += rows
             rows = range(self.size) if rows == self._every_row else rows  # which is copied whole
             if type(rows) is range and not copy:
-                self.observations = columns.take_over(self._room, part["observations"])
+                self.observations = columns.take_over(
+                    self._room, part["observations"], self._borrowed
+                )
             else:
                 columns.put(self._room, rows, part["observations"])
             for name in _LISTS:

@@ -17,7 +17,6 @@ from lanewise_lanes.job import PoolRules
 from lanewise_lanes.pool.messages import Controls, Event, Flags, Message
 from lanewise_lanes.seeds import derived_seed
 from lanewise_lanes.slices.interface import BaseSlice
-from lanewise_lanes.slices.versus import OPPONENTS_FAULT
 from lanewise_lanes.stepper import Stepper
 from lanewise_lanes.wire.messages import Grant
 
@@ -161,9 +160,7 @@ class Episodes:
             event = self._unreported[row] = {"row": row, "grant": attempt.grant}
             if "cause" in ending:
                 event["failure"] = ending
-                event["acting"] = acting and not ending["cause"]["message"].startswith(
-                    OPPONENTS_FAULT
-                )
+                event["acting"] = acting and not ending.get("by_opponent")
             else:
                 event["outcome"] = ending
                 with suppress(*USER_ERRORS):  # some environments end on None

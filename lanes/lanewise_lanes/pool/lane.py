@@ -8,10 +8,12 @@ import time
 from contextlib import closing, suppress
 from typing import Any
 
+from lanewise_lanes import modules
 from lanewise_lanes.agents.choices import choose
-from lanewise_lanes.assembly import Waiter, assemble, read_recipe
+from lanewise_lanes.assembly import Waiter, assemble
 from lanewise_lanes.beacon import Beacon, Phase
 from lanewise_lanes.causes import USER_ERRORS, broken
+from lanewise_lanes.errors import Halt
 from lanewise_lanes.job import Job
 from lanewise_lanes.link import Link
 from lanewise_lanes.pool.episodes import Episodes
@@ -46,10 +48,11 @@ class PoolLane:
     def play(self, job: Job) -> None:
         with closing(self._link), closing(self._wait_for), suppress(_Stop):
             try:
-                self._link.send(self._open(job, self._receive()))
-                while True:
-                    self._answer(self._receive())
-            except USER_ERRORS as error:
+                with modules.evaluation(job.sources):
+                    self._link.send(self._open(job, self._receive()))
+                    while True:
+                        self._answer(self._receive())
+            except (*USER_ERRORS, Halt) as error:
                 self._link.send(dict(broken(error)))
                 while True:
                     self._receive()
@@ -72,9 +75,10 @@ class PoolLane:
         self._beacon.note(Phase.LOADING)
         slots = range(*state["slots"])
         job = dataclasses.replace(job, slots=len(slots))
-        slice_, _ = assemble(job, read_recipe(job), self._wait_for)
-        self._slice = slice_
         self._beacon = Beacon(self._beacon_path, len(slots))
+        recipe = job.unpack(job.env, "environment")
+        slice_, _ = assemble(job, recipe, self._beacon, self._warn, self._wait_for)
+        self._slice = slice_
         stepper = Stepper(job, slice_, None, self._beacon, self._warn, self._lender.allocate)
         self._stepper = stepper
         self._steering = Steering(slice_, os.path.dirname(self._beacon_path), self._number, slots)
@@ -163,4 +167,5 @@ class PoolLane:
         return found
 
     def _warn(self, text: str) -> None:
-        self._warnings.append(text)
+        if text not in self._warnings:
+            self._warnings.append(text)

@@ -40,10 +40,6 @@ def done_path(folder: str, job: int, number: int, first_slot: int) -> str:
     return f"{order_path(folder, job, number)}-{first_slot}"
 
 
-def supersedes(new: Order, old: Order) -> bool:
-    return new.verb == old.verb == "set" and new.name == old.name
-
-
 class Steering:
     def __init__(self, slice_: BaseSlice, folder: str, job: int, slots: range) -> None:
         self.kept: list[list[Order]] = [[] for _ in slots]  # by row
@@ -51,10 +47,10 @@ class Steering:
         self._files = folder, job
         self._slots = slots
 
-    def restore(self, kept: list[tuple[int, list[int]]]) -> None:
-        """Take over orders' numbers, and their slots, from the lane that this one replaces."""
-        for number, slots in kept:
-            order = self._read(number)
+    def restore(self, file: str) -> None:
+        """Take over the orders of the lane that this one replaces, each with its slots."""
+        for packed, slots in self._read(file):
+            order = pickle.loads(packed)
             for slot in filter(self._slots.__contains__, slots):
                 self.kept[slot - self._slots.start].append(order)
 
@@ -73,8 +69,10 @@ class Steering:
                 build(row := slot - self._slots.start)
                 results[slot], changes = self._apply(order, row)
                 if changes and order.keep:
-                    earlier = [old for old in self.kept[row] if not supersedes(order, old)]
-                    self.kept[row] = [*earlier, order]
+                    if order.verb == "set":  # which supersedes those before it
+                        own = self.kept[row]
+                        own[:] = [old for old in own if (old.verb, old.name) != ("set", order.name)]
+                    self.kept[row].append(order)
                     kept.append(slot)
             packed = _dumps(Done(results, kept))
         except USER_ERRORS as error:
@@ -94,9 +92,9 @@ class Steering:
             return order.verb == "has" or found, False
         return found(*value[0], **value[1]), True
 
-    def _read(self, number: int) -> Order:
+    def _read(self, number: int | str) -> Any:
         with open(order_path(*self._files, number), "rb") as file:
-            return pickle.load(file)  # type: ignore[no-any-return]
+            return pickle.load(file)
 
 
 def _dumps(done: Done) -> bytes:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, Protocol
 
 from lanewise_lanes.causes import Unusable, as_input_error
 from lanewise_lanes.errors import InputError
+from lanewise_lanes.job import EnvRecipe
 from lanewise_lanes.slices.interface import BaseSlice, Info, Step, each_or_raise
 
 
@@ -42,8 +43,8 @@ def is_custom(env: Any) -> bool:
 
 
 class CustomSlice(BaseSlice):
-    def __init__(self, cls: Any, count: int, arguments: Mapping[str, Any]) -> None:
-        self._make = partial(cls, count, **arguments)
+    def __init__(self, cls: Any, count: int, recipe: EnvRecipe) -> None:
+        self._make = partial(recipe.build, partial(cls, count))
         self._built: set[int] = set()
         self._closed: set[int] = set()  # while the simulator lived on for the others
         with as_input_error(f"building the slice {cls.__name__}"):

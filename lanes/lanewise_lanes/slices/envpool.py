@@ -59,6 +59,7 @@ class EnvPoolSlice(BaseSlice):
         with _without_warnings():
             self.observation_space, self.action_space = pool.observation_space, pool.action_space
         self.has_step_limit = pool.config["max_episode_steps"] < 2**31 - 1
+        self.own_limit = pool.config["max_episode_steps"]
 
     def prepare(self, grants: Mapping[int, Grant]) -> None:
         self._next_wave = {slot: grant["seed"] for slot, grant in grants.items()}

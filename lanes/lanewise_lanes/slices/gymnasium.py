@@ -55,6 +55,12 @@ class GymnasiumSlice(BaseSlice):
         self.observation_space, self.action_space = env.observation_space, env.action_space
         classes = {base.__name__ for layer in layers(env) for base in type(layer).__mro__}
         self.has_step_limit = bool(classes & {"TimeLimit", "AtariEnv"})
+        limits = (
+            vars(layer).get("_max_episode_steps")
+            for layer in layers(env)
+            if hasattr(layer, "__dict__")
+        )
+        self.own_limit = min((each for each in limits if type(each) is int), default=None)
         leaks = bool(classes & LEAKS_STATE) and not self._borrowed
         self.fresh = leaks if self._recipe.fresh is None else self._recipe.fresh
         self._monitor = min(classes & _MONITORS, default=None)

@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 import importlib.util
+import os
 import sys
+import warnings
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, Callable
+from weakref import WeakKeyDictionary
 
 from lanewise_lanes import names
 from lanewise_lanes.causes import as_input_error
 from lanewise_lanes.errors import InputError, suggest
+from lanewise_lanes.isolation import with_own_state
 from lanewise_lanes.job import EnvRecipe
 from lanewise_lanes.slices import atari
 from lanewise_lanes.slices.old_gym import has_old_gym, modernised
+from lanewise_lanes.watchdog import MARK
 from lanewise_lanes.wire.spaces import spaces_library
 
 # The start of an id, the module that registers it, and the package that holds the module.
@@ -27,20 +33,28 @@ _PROVIDERS = [
     (("gym_aloha/",), "gym_aloha", "gym-aloha"),
 ]  # fmt: skip
 
+_registered_by: WeakKeyDictionary[Any, list[Any]] = WeakKeyDictionary()
+
 
 def builder(recipe: EnvRecipe, make: Callable[..., Any]) -> Callable[[], Any]:
     """Checks every name, and builds nothing yet."""
     wrappers = [find_wrapper(wrapper) for wrapper in recipe.wrappers]
 
-    arguments = recipe.arguments
+    more: dict[str, Any] = {}
     if recipe.video and not (has_old_gym() and _library_of(make) != "gymnasium"):
-        arguments = {**arguments, "render_mode": "rgb_array"}
+        more["render_mode"] = "rgb_array"
     if atari.preprocess in wrappers and _is_atari(make):
-        arguments = {"frameskip": 1, **arguments}
+        more["frameskip"] = recipe.arguments.get("frameskip", 1)
+
+    def own(factory: Any) -> Any:
+        # In process, a closure's objects are the program's own, and it may be watching them.
+        return (
+            with_own_state(factory) if MARK in os.environ and not _library_of(factory) else factory
+        )
 
     def build() -> Any:
         try:
-            env = make(**arguments)
+            env = recipe.build(own(make), **more)
         except _lacks() as error:
             raise InputError(f"the environment cannot be built: {error}") from None
         except TypeError as error:
@@ -54,7 +68,7 @@ def builder(recipe: EnvRecipe, make: Callable[..., Any]) -> Callable[[], Any]:
             ) from None
         _check_is_env(env, "the environment factory")
         for wrap in wrappers:
-            env = wrap(env)
+            env = own(wrap)(env)
             _check_is_env(env, "a wrapper")
         return modernised(env)
 
@@ -119,7 +133,7 @@ def maker(env: Any) -> Callable[..., Any]:
         return env  # type: ignore[no-any-return]
     place, name = names.split(env)
     if place:
-        module = names.load_module(place, "environment")
+        module = _load_registering(place)
         if hasattr(module, name.partition(".")[0]) or (
             name.isidentifier() and not _registrar(name)
         ):
@@ -128,6 +142,24 @@ def maker(env: Any) -> Callable[..., Any]:
                 raise InputError(f"environment {env!r} must be a function or class that builds one")
             return factory  # type: ignore[no-any-return]
     return partial((module if place == "gym" else _find_id(name)).make, name)
+
+
+def register(specs: Sequence[Any]) -> None:
+    """Make these ids known to Gymnasium. A library that registers one again may do so quietly."""
+    for spec in specs:
+        sys.modules["gymnasium"].registry[spec.id] = spec
+    if specs and MARK in os.environ:
+        warnings.filterwarnings("ignore", ".*Overriding environment")
+
+
+def _load_registering(place: str) -> Any:
+    """A module runs once, so its ids are registered again, in case another has taken them since."""
+    before = dict(getattr(sys.modules.get("gymnasium"), "registry", {}))
+    module = names.load_module(place, "environment")
+    now = getattr(sys.modules.get("gymnasium"), "registry", {})
+    new = [spec for name, spec in now.items() if before.get(name) is not spec]
+    register(_registered_by.setdefault(module, new))
+    return module
 
 
 def _ids(library: Any) -> list[str]:

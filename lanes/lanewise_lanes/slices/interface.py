@@ -28,6 +28,7 @@ class BaseSlice:
     seats = 1
     loss_reward = -1.0
     has_step_limit = False
+    own_limit: int | None = None  # in steps, if it is known
     fresh = False  # each episode needs a newly built environment
     steps_together = True  # the call to `step` does the work, and not each `next`
     resets_in_waves = False  # episodes that start together step faster

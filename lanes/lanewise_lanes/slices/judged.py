@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from lanewise_lanes.attempt import SUCCESS_KEYS, as_flag, as_reward
-from lanewise_lanes.job import SuccessRule
+from lanewise_lanes.rules import SuccessRule
 from lanewise_lanes.slices.interface import BaseSlice, Info, SliceWrapper, Step
 
 
@@ -17,12 +17,15 @@ class Judged(SliceWrapper):
         super().__init__(inner)
         self._rule = rule
         self._totals: dict[int, float] = {}
+        self._succeeded: set[int] = set()
 
     def reset(self, slot: int, seed: int | None, options: Any) -> tuple[Any, Info]:
         observation, info = self.inner.reset(slot, seed, options)
         self._totals[slot] = 0.0
         # A total of 0 before any step would pass every negative threshold.
-        return observation, _with(info, None if self._rule.reward is not None else self._read(info))
+        success = None if self._rule.reward is not None else self._read(info)
+        (self._succeeded.add if success else self._succeeded.discard)(slot)
+        return observation, _with(info, success)
 
     def step(self, slots: Sequence[int], actions: Sequence[Any]) -> Iterator[Step]:
         results = self.inner.step(slots, actions)
@@ -33,6 +36,10 @@ class Judged(SliceWrapper):
         self._totals[slot] += as_reward(reward)
         threshold = self._rule.reward
         success = self._read(info) if threshold is None else self._totals[slot] >= threshold
+        if success is None and self._rule.at_last and slot in self._succeeded:
+            success = False  # the environment reports success only while it holds
+        if success:
+            self._succeeded.add(slot)
         terminated = terminated or (self._rule.stops and bool(success))
         return observation, reward, terminated, truncated, _with(info, success)
 

@@ -7,17 +7,14 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 
+from lanewise_lanes.errors import Halt
+from lanewise_lanes.files import DRAFT_SUFFIX
 from lanewise_lanes.slices.interface import BaseSlice, SliceWrapper
 from lanewise_lanes.wire.codec import WireError
 from lanewise_lanes.wire.messages import Failure, Grant, Outcome
 
-DRAFT_SUFFIX = ".draft"
 TRAJECTORIES, VIDEOS = "trajectories", "videos"
 SUFFIXES = {TRAJECTORIES: ".msgpack", VIDEOS: ".mp4"}
-
-
-class CannotRecord(BaseException):
-    """It is no episode's fault, so it passes the stepper's handlers by and stops the run."""
 
 
 def kept_path(kind: str, subfolder: str, episode: int | str) -> str:
@@ -57,16 +54,19 @@ class Keeper(SliceWrapper):
         if (draft := self._drafts.pop(slot, None)) is None:
             return
         with self.writing():
-            self.close_draft(slot)
-            if ending is not None and self.keeps(ending):
-                return os.replace(draft, self._path(slot))
-            os.unlink(draft)
+            try:
+                self.close_draft(slot)
+                if ending is not None and self.keeps(ending):
+                    return os.replace(draft, self._path(slot))
+            finally:
+                with suppress(FileNotFoundError):
+                    os.unlink(draft)
             if ending is not None:
                 with suppress(FileNotFoundError):
                     os.unlink(self._path(slot))  # an earlier attempt's
 
     def close(self, slot: int) -> None:
-        with suppress(CannotRecord):
+        with suppress(Halt):
             self.finish(slot, None)
         self.inner.close(slot)
 
@@ -75,7 +75,7 @@ class Keeper(SliceWrapper):
         try:
             yield
         except (OSError, WireError) as error:
-            raise CannotRecord(f"cannot save {self.kind} in {self.run_folder}: {error}") from None
+            raise Halt(f"cannot save {self.kind} in {self.run_folder}: {error}") from None
 
     def _path(self, slot: int) -> str:
         episode = self.grants[slot]["episode"]

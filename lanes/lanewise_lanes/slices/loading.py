@@ -23,8 +23,9 @@ def load_slice(recipe: EnvRecipe, slots: int) -> BaseSlice:
     scheme, name = split_scheme(recipe.env)
     if not scheme:
         from lanewise_lanes.slices.gymnasium import GymnasiumSlice
-        from lanewise_lanes.slices.gymnasium_names import maker
+        from lanewise_lanes.slices.gymnasium_names import maker, register
 
+        register(recipe.registry)
         make = maker(recipe.env)
         if not is_custom(make):
             return GymnasiumSlice(recipe, make)
@@ -47,4 +48,4 @@ def load_slice(recipe: EnvRecipe, slots: int) -> BaseSlice:
         from lanewise_lanes.slices.envpool import EnvPoolSlice
 
         return EnvPoolSlice(name, recipe.arguments)
-    return CustomSlice(make, slots, recipe.arguments)
+    return CustomSlice(make, slots, recipe)

@@ -5,10 +5,13 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import Iterator
+from functools import lru_cache, partial
 from typing import Any
 
 from lanewise_lanes.causes import Unusable
 from lanewise_lanes.slices.interface import Info, Step
+
+_NO_OPTIONS = "this environment's reset takes no options; add that parameter, or use --reset"
 
 
 def layers(env: Any) -> Iterator[Any]:
@@ -25,10 +28,28 @@ def has_old_gym() -> bool:
 
 def modernised(env: Any) -> Any:
     packages = {base.__module__.partition(".")[0] for base in type(env).__mro__}
-    if "gymnasium" in packages:
-        return env
     is_old = "gym" in packages and has_old_gym()
-    return OldEnv(env) if is_old or not inspect.signature(env.reset).parameters else env
+    if "gymnasium" not in packages and (is_old or not inspect.signature(env.reset).parameters):
+        return OldEnv(env)
+    for layer in layers(env):
+        if hasattr(type(layer), "reset") and not _takes_options(type(layer).reset):
+            layer.reset = partial(_reset_without_options, layer.reset)
+    return env
+
+
+@lru_cache(256)
+def _takes_options(reset: Any) -> bool:
+    parameters = inspect.signature(reset).parameters
+    return "options" in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+
+
+def _reset_without_options(
+    reset: Any, *arguments: Any, options: Any = None, **keywords: Any
+) -> Any:
+    """Gymnasium's wrappers pass `options=None` on, whether or not the layer below takes it."""
+    if options is not None:
+        raise Unusable("reset_error", _NO_OPTIONS)
+    return reset(*arguments, **keywords)
 
 
 class OldEnv:
@@ -50,7 +71,7 @@ class OldEnv:
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, Info]:
         keywords = {} if options is None else {"options": options}
         if not keywords.keys() <= self._keywords:
-            raise Unusable("reset_error", "this environment's reset takes no options; use --reset")
+            raise Unusable("reset_error", _NO_OPTIONS)
         if "seed" in self._keywords:
             keywords["seed"] = seed
         elif seed is not None and hasattr(self.env, "seed"):  # else it has the global generators

@@ -5,6 +5,7 @@ from __future__ import annotations
 import pkgutil
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, Callable
 
 import pettingzoo
@@ -26,11 +27,8 @@ class PettingZooSlice(BaseSlice):
     renders = True
 
     def __init__(self, name: str, recipe: EnvRecipe) -> None:
-        self._factory = _factory(name)
-        self._arguments = {
-            **recipe.arguments,
-            **({"render_mode": "rgb_array"} if recipe.video else {}),
-        }
+        rendering = {"render_mode": "rgb_array"} if recipe.video else {}
+        self._factory = partial(recipe.build, _factory(name), **rendering)
         self._wrappers = [find_wrapper(wrapper) for wrapper in recipe.wrappers]
         self._games: dict[int, Any] = {}
         self.fresh = bool(recipe.fresh)
@@ -100,7 +98,7 @@ class PettingZooSlice(BaseSlice):
         setattr(self._games[slot].unwrapped, name, value)
 
     def _make(self) -> Any:
-        game = self._factory(**self._arguments)
+        game = self._factory()
         for wrap in self._wrappers:
             game = wrap(game)
         return parallel_to_aec(game) if isinstance(game, pettingzoo.ParallelEnv) else game

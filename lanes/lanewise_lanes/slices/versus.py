@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from lanewise_lanes.agents.actions import are_legal, check, check_legal, check_quickly
+from lanewise_lanes.agents.masks import flat_mask
 from lanewise_lanes.agents.opponents import Opponent, seat_ticket
 from lanewise_lanes.agents.table import Table
 from lanewise_lanes.attempt import pick
@@ -22,10 +23,9 @@ from lanewise_lanes.slices.interface import (
     Step,
     each_or_raise,
 )
-from lanewise_lanes.wire.messages import Acted, Cause, Grant
+from lanewise_lanes.wire.messages import Acted, Blame, Cause, Grant
 from lanewise_lanes.wire.spaces import describe
 
-OPPONENTS_FAULT = "the opponent: "
 _MOST_TURNS_WITHOUT_THE_AGENT = 100_000
 
 
@@ -95,13 +95,15 @@ class Versus(SliceWrapper):
         results = self.inner.step(list(actions), list(actions.values())) if actions else iter(())
         for slot in actions:
             match = self._matches[slot]
-            match.turns[match.seat_to_act] += 1
+            seat_acting = match.seat_to_act
+            match.turns[seat_acting] += 1
             try:
                 match.latest = next(results)
                 for seat, reward in enumerate(match.latest[4][REWARDS_KEY]):
                     match.owed[seat] += reward
             except USER_ERRORS as error:
-                match.failure = Caused(cause_of(error, "step_error", "env"))
+                why = cause_of(error, "step_error", "env")
+                match.failure = Caused(why, by_opponent=seat_acting != match.grant["seat"])
 
     def _play_others(self, slots: Sequence[int]) -> None:
         matches = self._matches
@@ -124,8 +126,15 @@ class Versus(SliceWrapper):
         actions: dict[int, Any] = {}
         for row in table.rows.copy():
             table.vacate(row)
-        for row, slot in by_row.items():
-            self._show(row, self._matches[slot])
+        for row, slot in list(by_row.items()):
+            try:
+                self._show(row, self._matches[slot])
+            except Unusable as error:
+                table.vacate(row)
+                why = cause_of(error, "", "env")
+                self._matches[by_row.pop(row)].failure = Caused(why, by_opponent=True)
+        if not by_row:
+            return actions
         alone = any(self._matches[slot].grant["alone"] for slot in by_row.values())
         for part in self._opponent.act(table, by_row, alone):
             if "actions" in part and (good := self._all_good(part)):
@@ -135,14 +144,15 @@ class Versus(SliceWrapper):
                 slot = by_row[row]
                 match = self._matches[slot]
                 if "cause" in part:
-                    match.failure = Caused(_opponents(part["cause"]), part["blame"])
+                    match.failure = _opponents_fault(part["cause"], part["blame"])
                     continue
                 try:
                     action = check(self._action_space, part["actions"][place])
-                    check_legal(self._action_space, action, match.latest[4].get(MASK_KEY))
+                    mask = flat_mask(self._action_space, match.latest[4].get(MASK_KEY))
+                    check_legal(self._action_space, action, mask)
                     actions[slot] = action
                 except Unusable as error:
-                    match.failure = Caused(_opponents(cause(error.code, "agent", str(error))))
+                    match.failure = _opponents_fault(cause(error.code, "agent", str(error)))
         return actions
 
     def _all_good(self, part: Acted) -> list[Any] | None:
@@ -161,11 +171,12 @@ class Versus(SliceWrapper):
         table.steps[row] = match.turns[seat]
         table.rewards[row], match.owed[seat] = match.owed[seat], 0.0
         table.write(row, observation)
-        table.write_mask(row, info.get(MASK_KEY))
+        table.write_mask(row, flat_mask(self._action_space, info.get(MASK_KEY)))
         if self._info:
             table.infos[row] = pick(info, self._info)
 
 
-def _opponents(why: Cause) -> Cause:
-    message = OPPONENTS_FAULT + why["message"]
-    return cause(why["code"], "agent", message, origin=why["fingerprint"], detail=why["detail"])
+def _opponents_fault(why: Cause, blame: Blame = "episode") -> Caused:
+    message = f"the opponent: {why['message']}"
+    own = cause(why["code"], "agent", message, origin=why["fingerprint"], detail=why["detail"])
+    return Caused(own, blame, by_opponent=True)

@@ -72,7 +72,11 @@ class Outcome(Ending):
     score: Score | None
 
 
-class Failure(Ending):
+class _FailureOptions(TypedDict, total=False):
+    by_opponent: bool  # in a game, it was another seat's turn
+
+
+class Failure(Ending, _FailureOptions):
     cause: Cause
     blame: Blame
 
@@ -117,7 +121,11 @@ class Start(TypedDict):
     job: int
 
 
-class Grants(TypedDict):
+class _GrantsOptions(TypedDict, total=False):
+    film: bool  # false once filming has ended one of the task's lanes
+
+
+class Grants(_GrantsOptions):
     type: Literal["grants"]
     grants: list[Grant]
     folder: str | None  # the run's
@@ -173,6 +181,7 @@ class Ask(TypedDict):
 
 class _ReportOptions(TypedDict, total=False):
     time: list[float]  # seconds since the last report, for each `Activity`
+    imported: dict[str, str]  # the SHA-256 of modules that the job did not foresee, by path
     spans: Any  # for a trace: an array with rows of activity, start and end
 
 

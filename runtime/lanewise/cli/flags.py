@@ -48,6 +48,8 @@ def _option(field: dataclasses.Field[Any]) -> Callable[[F], F]:
     if kind.typed_as in (list, dict):
         pairs = partial(_pairs, str if kind is VARIABLES else _value)
         keywords.update(multiple=True, callback=pairs if kind.typed_as is dict else None)
+    elif kind.typed_as is tuple:
+        keywords.update(multiple=True, callback=_values_in_turn)
     elif kind.typed_as is object:
         keywords.update(callback=lambda _, __, text: text and _value(text))
     else:
@@ -69,6 +71,17 @@ def _pairs(
             raise click.BadParameter(f"{key.strip()} is given twice")
         pairs[key.strip()] = read(text)
     return pairs or None
+
+
+def _values_in_turn(
+    _: click.Context, __: click.Parameter, given: tuple[str, ...]
+) -> tuple[Any, ...]:
+    """Each may be one value or a list of them."""
+    return tuple(
+        each
+        for value in map(_value, given)
+        for each in (value if isinstance(value, (list, tuple)) else [value])
+    )
 
 
 def _value(text: str) -> Any:

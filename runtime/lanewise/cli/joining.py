@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import closing
 from functools import partial
 from typing import Any
 
@@ -14,6 +15,7 @@ from lanewise.connections.keys import read_clients
 from lanewise.driver.cores import default_lanes
 from lanewise.plan.options import checked
 from lanewise.plan.settings import LANES_OWN_SETTINGS, JoinSettings, Settings
+from lanewise.plan.snapshot import Snapshot
 from lanewise.plan.suite import is_suite
 from lanewise.runtime import block_on
 from lanewise_lanes.errors import InputError
@@ -49,6 +51,9 @@ def lane(
         given = {name: options.pop(name) for name in (*LANES_OWN_SETTINGS, "task")}
         own = checked(JoinSettings, options)
         route = Route(zmq_address(connect), read_clients(own.key, own.server_key))
-        offers = own_offers(str(suite or env), agents, given, own.placement == "driver")
-        lanes = own.lanes or default_lanes(offers[0].threads)
-        block_on(partial(host_lanes, route, offers, lanes, own.wait))
+        with closing(Snapshot()) as snapshot:
+            offers = own_offers(
+                str(suite or env), agents, given, own.placement == "driver", snapshot
+            )
+            lanes = own.lanes or default_lanes(offers[0].threads)
+            block_on(partial(host_lanes, route, offers, lanes, own.wait))

@@ -75,10 +75,10 @@ def _status(ledger: Ledger) -> str:
         rate = (ended - kept) / (time.monotonic() - ledger.first_reset)
         left = timedelta(seconds=round((wanted - ended) / rate))
         parts += [f"{rate:,.1f}/s" if rate >= 1 else f"{1 / rate:,.1f} s each", f"{left} left"]
-    if (mean := tally.running_mean) is not None:
-        parts.append(f"reward {number(mean)}")
-    if tally.measured:
-        parts.append(f"success {tally.successes / tally.measured:.0%}")
+    if means := tally.running_means():
+        parts.append(f"reward {number(means[0])}")
+        if tally.reported:
+            parts.append(f"success {means[1]:.0%}")
     if tally.errors:
         parts.append(f"errors {tally.errors:,}")
     return ", ".join(parts)

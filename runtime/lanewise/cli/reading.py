@@ -13,7 +13,8 @@ from lanewise.cli.flags import folder_argument, json_flag, junit_flag, task_flag
 from lanewise.cli.tables import print_comparison, print_summary
 from lanewise.data.export import export as export_dataset
 from lanewise.results import comparison, formats
-from lanewise.results.reading import load, read_summary
+from lanewise.results.by_episode import METRICS
+from lanewise.results.reading import REPORT, load, read_summary
 from lanewise.results.report.page import render_report
 
 
@@ -48,7 +49,7 @@ def show(folder: Path, form: str | None, as_json: bool) -> None:
 @click.argument("others", metavar="B...", nargs=-1, required=True)
 @click.option(
     "--metric",
-    type=click.Choice(comparison.METRICS),
+    type=click.Choice(METRICS),
     help="What decides. [default: success where it is reported]",
 )
 @click.option(
@@ -95,8 +96,8 @@ def report(folders: tuple[str, ...], out: Path | None) -> None:
     """Write one HTML page about some runs. The others are compared with the first."""
     with terminal.command() as results:
         inside = len(folders) == 1 and Path(folders[0]).is_dir()
-        out = out or Path(folders[0] if inside else "", "report.html")
-        formats.write_file(out, render_report(folders, out))
+        out = out or Path(folders[0] if inside else "", REPORT)
+        formats.write_file(out, render_report(folders, out), "--out")
         print(out, file=results)
 
 

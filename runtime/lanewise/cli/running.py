@@ -24,8 +24,11 @@ from lanewise.plan.sweep import sweep_of
 from lanewise.plan.task import Task
 from lanewise.results import formats, wording
 from lanewise.results.folder import new_folder
+from lanewise.results.ranking import ranking, ranking_rows
+from lanewise.results.reading import REPORT, refuse_run_file
 from lanewise.runtime import Runtime, block_on
 from lanewise_lanes.errors import InputError, LanewiseError
+from lanewise_lanes.isolation import copy_containers
 
 
 @click.command()
@@ -70,22 +73,35 @@ def run(
         players: dict[str, Any] = sweep or {
             "": agents if len(agents) > 1 else next(iter(agents), None)
         }
-        plans = {key: make_tasks(source, agent, options) for key, agent in players.items()}
+        plans = {
+            key: make_tasks(source, agent, copy_containers(options))
+            for key, agent in players.items()
+        }
         if dry_run:
             return _print_plan([task for tasks in plans.values() for task in tasks], results)
         settings = next(iter(plans.values()))[0].settings
         terminal.use_threads(settings.threads)
+        if junit is not None:
+            refuse_run_file(junit, "--junit", settings.out)
         out = Path(settings.out or new_folder(name)) if sweep else None
         for key in sweep:
             own = {"out": os.path.join(out or "", key)}
             if settings.trace:
                 stem, suffix = os.path.splitext(settings.trace)
                 own["trace"] = f"{stem}-{key}{suffix}"
-            plans[key] = make_tasks(source, sweep[key], {**options, **own})
+            plans[key] = make_tasks(source, sweep[key], {**copy_containers(options), **own})
         ledgers: dict[str, Ledger] = {}
-        status = _play(name, plans, ledgers, bool(sweep))
+        if out and settings.overwrite:
+            (out / REPORT).unlink(missing_ok=True)
+        outputs = [
+            os.path.realpath(f"/dev/fd/{results.fileno()}"),
+            *([str(junit)] if junit else []),
+        ]
+        status = _play(name, plans, ledgers, bool(sweep), outputs)
         summaries = {key: ledger.summary for key, ledger in ledgers.items() if ledger.summary}
         if summaries:
+            order = ranking({key: ledgers[key].tallies for key in summaries}) if sweep else [""]
+            summaries = {key: summaries[key] for key in order}
             _print(summaries, bool(sweep), as_json, results)
             out = out or ledgers[""].path
             terminal.say(f"the run folder{'s are in' if sweep else ' is'} {out}")
@@ -102,7 +118,11 @@ def run(
 
 
 def _play(
-    name: str, plans: dict[str, list[Task]], ledgers: dict[str, Ledger], is_sweep: bool
+    name: str,
+    plans: dict[str, list[Task]],
+    ledgers: dict[str, Ledger],
+    is_sweep: bool,
+    outputs: list[str],
 ) -> int:
     """One after another, on the same lanes. A sweep goes on past a checkpoint that is bad input."""
     statuses = [0]
@@ -112,7 +132,7 @@ def _play(
             for key, tasks in plans.items():
                 ledgers[key] = Ledger(tasks, new_name=name)
                 try:
-                    await runtime._run(Run(ledgers[key]))
+                    await runtime._run(Run(ledgers[key], outputs=outputs))
                 except InputError as error:
                     if not is_sweep:
                         raise
@@ -141,17 +161,13 @@ def _status_of(summary: dict[str, Any]) -> int:
 
 
 def _print(summaries: dict[str, Any], is_sweep: bool, as_json: bool, results: TextIO) -> None:
-    if is_sweep:
-        rows, order = wording.ranking(summaries)
-        summaries = {key: summaries[key] for key in order}
     if as_json:
         print(json.dumps(summaries if is_sweep else summaries[""], indent=2), file=results)
     elif is_sweep:
-        print_table(
-            rows,
-            ["The best of many is flattered by luck; confirm it with another --seed."],
-            results,
-        )
+        lines = ["The best of many is flattered by luck; confirm it with another --seed."]
+        if any(task["errors"] for each in summaries.values() for task in each["tasks"].values()):
+            lines.append("In the ranking, each error counts as a failure with the lowest reward.")
+        print_table(ranking_rows(summaries), lines, results)
     else:
         print_summary(summaries[""], results)
     results.flush()
@@ -179,5 +195,5 @@ def _print_plan(tasks: list[Task], results: TextIO) -> None:
 
 
 def _resume_command(out: Path | None) -> str:
-    arguments = [each for each in sys.argv[1:] if each != "--overwrite"]
+    arguments = [each for each in terminal.ARGUMENTS if each != "--overwrite"]
     return shlex.join(["lanewise", *arguments, *(["--out", str(out)] if out else [])])

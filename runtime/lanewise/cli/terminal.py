@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import errno
+import io
 import logging
 import os
 import resource
@@ -10,7 +12,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from types import FrameType
-from typing import TextIO
+from typing import Any, TextIO
 
 from threadpoolctl import threadpool_limits
 
@@ -18,11 +20,32 @@ from lanewise_lanes.errors import InputError, LanewiseError
 from lanewise_lanes.threads import thread_variables
 
 SOME_ERRORS, BAD_INPUT, CHECK_FAILED, UNFINISHED = 1, 2, 3, 4
+ARGUMENTS: list[str] = []  # those of this command, once it has hidden them
 
 
 class Interrupted(KeyboardInterrupt):
     def __init__(self, signal_number: int) -> None:
         self.status = 128 + signal_number
+
+
+class _Output(io.FileIO):
+    """When its terminal or its pipe goes away, what is written is dropped and the run goes on."""
+
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except OSError as error:
+            if self.fileno() > 2 and error.errno not in (errno.EPIPE, errno.EIO):
+                raise  # results that do not fit on their disk
+            with open(os.devnull, "wb") as nowhere:
+                os.dup2(nowhere.fileno(), self.fileno())
+            return len(data)
+
+
+def _stream(descriptor: int) -> TextIO:
+    buffer = io.BufferedWriter(_Output(descriptor, "w", closefd=False))
+    encoding = getattr(sys.__stdout__, "encoding", None)
+    return io.TextIOWrapper(buffer, encoding, "backslashreplace", line_buffering=True)
 
 
 class _ToStderr(logging.Handler):
@@ -45,22 +68,27 @@ def status_of(error: LanewiseError | Interrupted) -> int:
 @contextmanager
 def command() -> Iterator[TextIO]:
     """Yields the stream for results. Everything else that is printed goes to stderr."""
-    results = os.fdopen(os.dup(1), "w", errors="backslashreplace")
+    while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:  # in place of a stream that is closed
+        os.set_inheritable(spare, True)
+    os.close(spare)
+    results = _stream(os.dup(1))
     os.dup2(2, 1)
-    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    sys.stdout, sys.stderr = _stream(1), _stream(2)
+    ARGUMENTS[:], sys.argv[1:] = sys.argv[1:], []  # an agent's own parser must not see our flags
     log = logging.getLogger("lanewise")
     log.addHandler(_ToStderr())
     log.setLevel(logging.INFO)
     log.propagate = False
     _on_signals(_interrupt)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as nohup sets it
+        signal.signal(signal.SIGHUP, _interrupt)
     _allow_many_sockets()
     try:
         yield results
     except (LanewiseError, Interrupted) as error:
         sys.exit(status_of(error))
     finally:
-        with suppress(BrokenPipeError):
-            results.close()
+        results.flush()
 
 
 def use_threads(threads: int) -> None:
@@ -83,6 +111,7 @@ def _on_signals(handler: object) -> None:
 
 def _interrupt(number: int, _: FrameType | None) -> None:
     _on_signals(_exit_at_once)
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # a closing terminal and its shell each send one
     raise Interrupted(number)
 
 

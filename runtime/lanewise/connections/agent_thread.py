@@ -12,6 +12,7 @@ from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from lanewise_lanes.causes import user_stack
+from lanewise_lanes.threads import running_users_code
 
 T = TypeVar("T")
 
@@ -83,6 +84,7 @@ class AgentThread:
         """The thread ends when its call does."""
         self._calls.put(None)
 
+    @running_users_code()
     def _serve(self) -> None:
         while call := self._calls.get():
             if not call.is_cancelled:
@@ -90,6 +92,7 @@ class AgentThread:
                 call.run()
                 self._was_quick = time.monotonic() - started < _QUICK_SECONDS / 2
                 call.announce()
+            del call  # which would keep the agent's last batch, or the agent, alive
 
 
 def _wake(waiter: asyncio.Future[None]) -> None:

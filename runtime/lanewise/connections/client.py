@@ -45,6 +45,7 @@ class _Session:
 
     def __init__(self, dealer: Dealer, introduction: Introduction, traits: Traits) -> None:
         self._dealer = dealer
+        self.warnings: list[str] = []
         self._timeout = introduction.timeout
         space = UNSTACKED if traits.per_observation else introduction.observation_space
         self._rooms = [allocate(space, introduction.batch_size) for _ in range(self.depth)]
@@ -67,6 +68,7 @@ class _Session:
             ):
                 self._dealer.drop(SERVER_GONE)
                 raise Dropped(SERVER_GONE).for_call(rows["rows"])
+            self.warnings += protocol.read_warnings(reply)
             return protocol.read_actions_reply(reply, rows["rows"])
         except WireError as error:
             return [refuse(rows["rows"], unreadable(error))]

@@ -51,6 +51,7 @@ class _Session:
 
     def __init__(self, dealer: Dealer, introduction: Introduction, adapted: bool) -> None:
         self._dealer = dealer
+        self.warnings: list[str] = []
         self._introduction = introduction
         self._table = Table(introduction.batch_size, introduction.observation_space)
         self._wants_parts = adapted or introduction.action_space["kind"] == "Dict"

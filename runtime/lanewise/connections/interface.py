@@ -19,6 +19,8 @@ class Traits:
     horizon: int | None
     per_observation: bool
     any_row: bool = False
+    row_state: bool = False
+    former_identity: str | None = None  # as version 0.1.0 worked it out, for its run folders
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,7 @@ class Connection(Protocol):
     """One task's line to one copy of the agent, which keeps the state of its attempts."""
 
     depth: int  # how many calls may be on their way at once
+    warnings: list[str]  # about the agent, which the driver takes out
 
     async def act(self, parts: list[Rows]) -> Reply:
         """One call, on parts that have no row in common. The reply covers every row once."""

@@ -19,10 +19,10 @@ from lanewise_lanes.agents.batch import AttemptState
 from lanewise_lanes.agents.columns import UNSTACKED
 from lanewise_lanes.agents.runner import AgentRunner, is_per_observation, refuse, timeout_cause
 from lanewise_lanes.agents.table import Table
-from lanewise_lanes.digest import value_bytes
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.job import AgentRecipe
 from lanewise_lanes.threads import set_torch_grad
+from lanewise_lanes.wire.codec import encode
 from lanewise_lanes.wire.messages import Reply, Rows
 from lanewise_lanes.wire.spaces import rebuild
 
@@ -35,7 +35,8 @@ class LocalAgent:
     def __init__(self, torch_grad: bool) -> None:
         self.agent: Any = None
         self.turn = asyncio.Lock()
-        self.set_up_for: bytes | None = None
+        self.rows = asyncio.Lock()  # held for a whole task, if the agent keeps state by row
+        self.set_up_for: list[bytes] | None = None
         self.users = 0
         self._torch_grad = torch_grad
         self._thread = AgentThread()
@@ -70,7 +71,8 @@ class LocalAgent:
             batch_size=loading.declared(self.agent, "batch_size"),
             horizon=loading.declared(self.agent, "horizon"),
             per_observation=is_per_observation(self.agent),
-            any_row=loading.takes_any_row(self.agent),
+            any_row=loading.claims(self.agent, "any_row"),
+            row_state=loading.claims(self.agent, "row_state"),
         )
 
     @asynccontextmanager
@@ -100,6 +102,7 @@ def shared_agent(
         if not local.users:
             in_use.pop(id(agent), None)
             local.close()
+            local.agent = None  # now, and not when the collector finds the run's cycles
 
 
 class LocalConnection:
@@ -108,9 +111,11 @@ class LocalConnection:
     def __init__(self, local: LocalAgent, introduction: Introduction) -> None:
         self._local = local
         self._introduction = introduction
-        self._runner = AgentRunner(local.agent, introduction.task)
+        self.warnings: list[str] = []
+        self._runner = AgentRunner(local.agent, introduction.task, self.warnings.append)
+        self._has_rows = False
         self._spaces = (introduction.observation_space, introduction.action_space)
-        self._spaces_key = value_bytes(self._spaces)
+        self._spaces_key = list(map(bytes, encode(self._spaces)))
         self._ended: list[int] = []
         self._acting = False
         self._has_hung = False  # and so may yet write into the arrays that it was given
@@ -118,6 +123,8 @@ class LocalConnection:
         self.table = self._new_table()
 
     async def open(self) -> None:
+        if loading.claims(self._local.agent, "row_state"):
+            self._has_rows = await self._local.rows.acquire()
         async with self._local.turn:
             with anyio.move_on_after(max(self._introduction.timeout, 30)):
                 return await self._set_up()
@@ -150,6 +157,9 @@ class LocalConnection:
     def close(self) -> None:
         """Free all attempts' state now. It may be large, and the collector slow to come."""
         self._runner.state = AttemptState()
+        if self._has_rows:
+            self._has_rows = False
+            self._local.rows.release()
 
     def _start(self) -> Call | None:
         return None if self._is_async else self._local.start(partial(self._runner.act, self.table))

@@ -62,6 +62,8 @@ def read_hello_reply(message: Message) -> tuple[Traits, str]:
         horizon=_count(message, "horizon", 2**31),
         per_observation=bool(_field(message, "per_observation", (bool, type(None)))),
         any_row=bool(_field(message, "any_row", (bool, type(None)))),
+        row_state=bool(_field(message, "row_state", (bool, type(None)))),
+        former_identity=_field(message, "former_identity", (str, type(None))),
     )
     return traits, _field(message, "instance", str)
 
@@ -100,8 +102,10 @@ def read_act_request(message: Message, table: Table) -> Rows:
     return read
 
 
-def actions_reply(reply: Reply) -> Message:
+def actions_reply(reply: Reply, warnings: list[str]) -> Message:
     message: Message = {"type": "actions", "rows": [], "actions": [], "errors": []}
+    if warnings:
+        message["warnings"] = warnings
     for part in reply:
         if "cause" in part:
             message["errors"].append({"rows": part["rows"], **_error_fields(part["cause"])})
@@ -128,6 +132,11 @@ def read_actions_reply(message: Message, asked: list[int]) -> Reply:
     answered = sorted(row for part in reply for row in part["rows"])
     _require(answered == sorted(asked), "its rows are not those that were asked")
     return [part for part in reply if part["rows"]]
+
+
+def read_warnings(message: Message) -> list[str]:
+    has_any = message.get("warnings") is not None
+    return [text[:1000] for text in _items(message, "warnings", {str})[:10]] if has_any else []
 
 
 def read_error(message: Message) -> Cause:

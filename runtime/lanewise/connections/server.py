@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import uuid
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
@@ -19,14 +19,18 @@ from lanewise.connections.interface import Introduction, Traits
 from lanewise.connections.listening import listen
 from lanewise.connections.local import LocalAgent, LocalConnection, shared_agent
 from lanewise.connections.protocol import Message
-from lanewise.plan.experiment import agent_identity
-from lanewise.plan.identity import agent_files, is_address
+from lanewise.plan.experiment import served_identities
+from lanewise.plan.identity import is_address
+from lanewise.plan.needs import Needs
 from lanewise.plan.options import checked
 from lanewise.plan.settings import ServerSettings
+from lanewise.plan.snapshot import Snapshot
 from lanewise.task_groups import unwrapped
+from lanewise_lanes import modules
 from lanewise_lanes.causes import cause
 from lanewise_lanes.errors import InputError, LanewiseError
-from lanewise_lanes.job import AgentRecipe
+from lanewise_lanes.inputs import watching
+from lanewise_lanes.isolation import copy_containers
 from lanewise_lanes.threads import torch_grad
 from lanewise_lanes.wire.codec import WireError, decode, encode
 
@@ -55,20 +59,25 @@ async def serve(
         raise InputError(
             f"{agent} is an address; give the agent to serve, and the address in --bind"
         )
-    files = agent_files(agent, options.agent_arg or {})
-    with (
-        listen(address, options, "use the agent and read its traffic") as socket,
-        shared_agent({}, agent, torch_grad()) as local,
-    ):
-        identity = await anyio.to_thread.run_sync(agent_identity, agent, options, files)
-        await local.load(AgentRecipe(agent, options.agent_arg or {}))
+    needs, arguments = Needs(), options.agent_arg or {}
+    needs.add_agent(agent, arguments)
+    options = replace(options, agent_arg=copy_containers(options.agent_arg))
+    with ExitStack() as stack:
+        socket = stack.enter_context(listen(address, options, "use the agent and read its traffic"))
+        local = stack.enter_context(shared_agent({}, agent, torch_grad()))
+        with closing(Snapshot()) as snapshot:
+            contents = await anyio.to_thread.run_sync(snapshot.take, needs)
+            stack.enter_context(modules.evaluation(contents.sources))
+            stack.enter_context(watching(inputs := contents.paths_of("")))
+            await local.load(replace(needs.recipe_of(agent, arguments), inputs=inputs))
+        imported = modules.LateImports(contents.sources).news().values()
+        identity, former = served_identities(agent, options, contents, imported)
         traits = await local.traits()
-        traits = replace(
-            traits, identity=identity, batch_size=options.batch_size or traits.batch_size
-        )
+        batch_size = options.batch_size or traits.batch_size
+        traits = replace(traits, identity=identity, former_identity=former, batch_size=batch_size)
         bound = socket.get_string(zmq.LAST_ENDPOINT)
-        if "vecnormalize" in files:
-            log.warning("applying frozen VecNormalize statistics from %s", files["vecnormalize"])
+        if statistics := needs.checkpoints.get("vecnormalize"):
+            log.warning("applying frozen VecNormalize statistics from %s", statistics)
         log.info("serving %s at %s", agent if isinstance(agent, str) else traits.name, bound)
         task_status.started(bound)
         with unwrapped():
@@ -151,7 +160,8 @@ class _Server:
                     reply = await connection.act(
                         [protocol.read_act_request(call, connection.table)]
                     )
-                    self._reply(client, call, protocol.actions_reply(reply))
+                    self._reply(client, call, protocol.actions_reply(reply, connection.warnings))
+                    connection.warnings.clear()
                 except LanewiseError as error:
                     code = "bad_message" if isinstance(error, WireError) else "setup_error"
                     self._refuse(client, call, code, str(error))

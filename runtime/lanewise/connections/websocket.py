@@ -164,6 +164,7 @@ class _Session:
         talks: dict[int, Openpi],
         closing: TaskGroup,
     ) -> None:
+        self.warnings: list[str] = []
         self._server = server
         self._name = name
         self._introduction = introduction

@@ -7,7 +7,6 @@ import operator
 import os
 import zipfile
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from numpy.typing import NDArray
 from lanewise.data.structure import Structure, leaves_of, rebuilt, structure_of
 from lanewise.data.trajectories import TrajectoryBatch, Transition
 from lanewise_lanes.errors import InputError
+from lanewise_lanes.files import replacing
 from lanewise_lanes.wire.values import NUMERIC_KINDS, to_numpy
 
 FORMAT = 1
@@ -99,15 +99,11 @@ class ReplayBuffer:
         }
         held = [column[: self._length] for column in self._columns]
         arrays = [_text_as_json(each.tolist()) if each.dtype == object else each for each in held]
-        draft = Path(f"{os.fspath(path)}.new")
         try:
-            with draft.open("wb") as file:
+            with replacing(path) as file:
                 np.savez(file, *arrays, header=_text_as_json(header))
-            draft.replace(path)
         except OSError as error:
             raise InputError(f"cannot write {path}: {error.strerror}") from None
-        finally:
-            draft.unlink(missing_ok=True)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> ReplayBuffer:

@@ -14,6 +14,7 @@ from lanewise.plan.identity import task_subfolder
 from lanewise.results.reading import load, read_run, task_named
 from lanewise.results.record import Record
 from lanewise_lanes.agents import columns
+from lanewise_lanes.causes import Unusable
 from lanewise_lanes.errors import InputError, RunError
 from lanewise_lanes.slices.keepers import TRAJECTORIES, kept_path
 from lanewise_lanes.slices.recorded import FORMAT
@@ -57,7 +58,7 @@ def export(folder: Path, task: str | None, name: str | None) -> tuple[str, Path,
         shutil.rmtree(target, ignore_errors=True)
         if isinstance(error, OSError):
             raise RunError(f"cannot write {target}: {error}") from None
-        if isinstance(error, NotImplementedError):
+        if isinstance(error, (NotImplementedError, Unusable)):
             raise InputError(f"Minari cannot store this task's spaces: {error}") from None
         raise
     return name, target, len(records)

@@ -14,10 +14,18 @@ from lanewise.connections.interface import (
     Introduction,
     Traits,
 )
-from lanewise.driver.batching import AnyRowQueue, CallQueue, Piece, Question, share_out
+from lanewise.driver.batching import (
+    AnyRowQueue,
+    CallQueue,
+    LockstepQueue,
+    Piece,
+    Question,
+    share_out,
+)
 from lanewise.driver.forecast import Forecast
 from lanewise.driver.timekeeper import Timekeeper
 from lanewise.driver.wakeup import Wakeup
+from lanewise.task_groups import task_group
 from lanewise_lanes.causes import cause
 from lanewise_lanes.errors import RunError
 from lanewise_lanes.wire.messages import Ask, ToLane
@@ -29,8 +37,14 @@ class _Line:
     """One connection for as long as it lasts. An attempt stays on the line that it started on."""
 
     def __init__(
-        self, connection: Connection, queue: CallQueue, timekeeper: Timekeeper, replica: int
+        self,
+        connection: Connection,
+        queue: CallQueue,
+        timekeeper: Timekeeper,
+        replica: int,
+        warn: Callable[[str], None],
     ) -> None:
+        self._warn = warn
         self.connection = connection
         self.queue = queue
         self.changed = Wakeup()
@@ -46,7 +60,7 @@ class _Line:
 
     async def run(self) -> None:
         """Returns when the connection is lost."""
-        async with anyio.create_task_group() as callers:
+        async with task_group() as callers:
             for _ in range(self.connection.depth):
                 callers.start_soon(self._make_calls)
 
@@ -62,6 +76,8 @@ class _Line:
                 self.lost, reply = True, loss.reply
             self._forecast.call_returned(groups, monotonic())
             self._timekeeper.agent_was_busy(self._replica, self._forecast.call_seconds, live_rows)
+            while self.connection.warnings:
+                self._warn(self.connection.warnings.pop())
             share_out(call, reply)
             self.changed.wake()
 
@@ -71,7 +87,7 @@ class _Line:
         while not self.lost:
             if self.queue.is_complete():
                 return self.queue.take_call()
-            if not self.queue.pieces:
+            if not (self.queue.pieces and self.queue.may_leave_early):
                 ready_since = None
                 await self.changed.wait()
                 continue
@@ -86,8 +102,13 @@ class _Line:
 
 class AgentActor:
     def __init__(
-        self, connectors: Sequence[Connector], traits: Traits, timekeeper: Timekeeper
+        self,
+        connectors: Sequence[Connector],
+        traits: Traits,
+        timekeeper: Timekeeper,
+        warn: Callable[[str], None],
     ) -> None:
+        self._warn = warn
         self.traits = traits
         self._connectors = connectors
         self._timekeeper = timekeeper
@@ -98,7 +119,7 @@ class AgentActor:
 
     async def run(self, introduction: Introduction, any_row: bool) -> None:
         """Serves until it is cancelled."""
-        async with anyio.create_task_group() as replicas:
+        async with task_group() as replicas:
             for replica in range(len(self._connectors)):
                 replicas.start_soon(self._keep_connected, replica, introduction, any_row)
             while True:
@@ -129,8 +150,16 @@ class AgentActor:
     ) -> None:
         while True:
             async with self._connectors[replica].connect(introduction, self.traits) as connection:
-                queue = (AnyRowQueue if any_row else CallQueue)(introduction.batch_size)
-                line = _Line(connection, queue, self._timekeeper, replica)
+                kind = (
+                    LockstepQueue
+                    if self.traits.row_state
+                    else AnyRowQueue
+                    if any_row
+                    else CallQueue
+                )
+                line = _Line(
+                    connection, kind(introduction.batch_size), self._timekeeper, replica, self._warn
+                )
                 self._lines.append(line)
                 self._reroute([])
                 await line.run()

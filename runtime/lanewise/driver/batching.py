@@ -50,6 +50,8 @@ class Piece:
 class CallQueue:
     """What waits for one connection. Lanes' slots bound it: a group asks once at a time."""
 
+    may_leave_early = True
+
     def __init__(self, batch_size: int) -> None:
         self._batch_size = batch_size
         self.pieces: list[Piece] = []
@@ -127,6 +129,12 @@ class AnyRowQueue(CallQueue):
             if places[fits:]:
                 self.pieces.append(piece.part(places[fits:]))
         return call
+
+
+class LockstepQueue(CallQueue):
+    """For an agent that keeps state by row: a call waits for every attempt that lives here."""
+
+    may_leave_early = False
 
 
 def share_out(call: list[Piece], reply: Reply) -> None:

@@ -45,6 +45,7 @@ class Dispatch:
         self.ready: Ready | None = None  # from the first lane to load the job
         self.versions: dict[str, str] | None = None  # of that lane, if it is a remote one
         self.spaces: dict[bool, Spaces] = {}  # the agent's under False, the opponent's under True
+        self.may_film = True  # until filming has ended a lane
         self.changed = Wakeup()  # any of the above, or the end of the task
         self.timekeeper = Timekeeper(page.task.name, page.timesheet)
         self._scheduler: Scheduler | None = None
@@ -52,7 +53,8 @@ class Dispatch:
         self._own_lanes = self._lanes_left = lanes
         self._has_visitors = has_visitors
         self._misshapen: set[int] = set()
-        self._last_cause: Cause | None = None
+        self._first_cause: Cause | None = None  # of episode 0's error
+        self._last_cause: Cause | None = None  # of the last lane that was given up
 
     def begin(self, scheduler: Scheduler) -> None:
         assert self.ready is not None
@@ -70,19 +72,25 @@ class Dispatch:
             if self.page.stop:
                 return
             await self.changed.wait()
-        if not scheduler.unfinished:
+        if not scheduler.unrecorded:
             return self.timekeeper.finish(self._senders)
         if self.page.stop:
             return
-        assert self._last_cause is not None
+        why = self._first_cause if scheduler.is_hopeless else self._last_cause
+        assert why is not None
         self.ledger.warn(
             f"{self.task.name} is abandoned, since "
-            + ("every attempt fails" if self._may_have_lanes else "no lane can play it")
-            + f"; {scheduler.unfinished} episodes become errors without being played"
+            + (
+                "its first episodes fail, and so do others across its plan"
+                if scheduler.is_hopeless
+                else "no lane can play it"
+            )
+            + f"; {scheduler.unrecorded if scheduler.is_hopeless else scheduler.unfinished} "
+            "more episodes become errors"
         )
         self._senders.clear()
         self._scheduler = None
-        records = scheduler.abandon(self._last_cause)
+        records = scheduler.abandon(why)
         while some := list(islice(records, 1000)):
             self.ledger.add(self.page, some)
             await anyio.lowlevel.checkpoint()
@@ -155,6 +163,7 @@ class Dispatch:
                 agent.ask(message, lane, self._senders[lane])
         elif message["type"] == "report":
             self.timekeeper.report(lane, message)
+            self.ledger.note_imports(self.page, message.get("imported", {}))
             self._settle(message["outcomes"], message["failures"])
             self._deal()
             if message["sync"] and lane in self._senders:
@@ -180,14 +189,14 @@ class Dispatch:
         for failure in failures:
             self._check_first_action(scheduler, failure)
             records.append(record := scheduler.fail(failure))
-            if record is not None:
-                self._last_cause = failure["cause"]
+            if record is not None and record.episode == 0:
+                self._first_cause = failure["cause"]
         tickets = [ending["ticket"] for ending in (*outcomes, *failures)]
         if self.agent is not None:
             self.agent.end(tickets)
         if self.opponent is not None:
             self.opponent.end(self._for_each_seat(tickets))
-        self.ledger.add(self.page, [record for record in records if record is not None])
+        self.ledger.add(self.page, scheduler.release([record for record in records if record]))
 
     def _for_each_seat(self, tickets: list[int]) -> list[int]:
         assert self.ready is not None
@@ -197,7 +206,7 @@ class Dispatch:
         """It is bad input if the first two episodes agree, and else one episode's fault."""
         why = failure["cause"]
         episode = scheduler.episode_of(failure["ticket"])
-        if episode in (0, 1) and failure["blame"] == "episode" and not scheduler.any_done:
+        if episode in (0, 1) and failure["blame"] == "episode" and not scheduler.has_kept:
             if is_misshapen(why["code"], failure["steps"]):
                 self._misshapen.add(episode)
             if len(self._misshapen) == min(2, self.task.settings.episode_count):
@@ -209,8 +218,9 @@ class Dispatch:
             return
         for lane, grants in scheduler.deal().items():
             if lane in self._senders:
+                folder = self.ledger.lanes_folder
                 self._senders[lane](
-                    {"type": "grants", "grants": grants, "folder": self.ledger.lanes_folder}
+                    {"type": "grants", "grants": grants, "folder": folder, "film": self.may_film}
                 )
         if not scheduler.unfinished or scheduler.is_hopeless or self.page.stop:
             self.changed.wake()

@@ -24,9 +24,10 @@ from lanewise.driver.places import Lanes, Place, Visitors
 from lanewise.driver.scheduler import Scheduler
 from lanewise.driver.timekeeper import Timekeeper
 from lanewise.plan.experiment import Entry, task_entry
+from lanewise.plan.needs import AGENT_ROLES, OPPONENT_ROLES
 from lanewise.results.advice import Circumstances, advice
 from lanewise.results.timesheet import Timesheet
-from lanewise.task_groups import unwrapped
+from lanewise.task_groups import task_group
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.wire.messages import Cause
 
@@ -58,8 +59,14 @@ class Evaluation:
 
     async def play(self) -> None:
         task, page, ledger = self._task, self.page, self._ledger
-        for role in task.files.keys() & {"vecnormalize", "opponent vecnormalize"}:
-            ledger.say(f"applying frozen VecNormalize statistics from {task.files[role]}")
+        for role, path in task.needs.checkpoints.items():
+            if role.endswith("vecnormalize"):
+                ledger.say(f"applying frozen VecNormalize statistics from {path}")
+        if (task.settings.success_reward or 0) < 0 and not task.settings.success_rule.at_last:
+            ledger.warn(
+                f"an episode of {task.name} starts above its negative --success-reward, so it can "
+                "succeed at its first step; count success at the last step instead"
+            )
         most = len(self._only or ()) or task.settings.episode_count
         async with self._loaded(most) as (dispatch, entry):
             if not ledger.is_open:
@@ -67,7 +74,10 @@ class Evaluation:
             settings = replace(task.settings, seats=entry["seats"])
             expected = min(self._lanes.count, most) if self._lanes.cluster else 0
             rows = 1 if entry["any_row"] else entry["batch_size"]  # all wait in one line
-            scheduler = Scheduler(task.name, settings, rows, self._only, task.place, expected)
+            shares_rows = bool(dispatch.agent and dispatch.agent.traits.row_state)
+            scheduler = Scheduler(
+                task.name, settings, rows, self._only, task.place, expected, shares_rows
+            )
             for kept, episode in enumerate(page.kept, 1):
                 scheduler.keep(episode)
                 if not kept % 10_000:
@@ -100,16 +110,15 @@ class Evaluation:
         if visitors and self._described:  # so that visitors need not wait for one of our own
             dispatch.ready, dispatch.versions = self._described.ready, self._described.versions
         try:
-            with unwrapped():
-                async with anyio.create_task_group() as tasks:
-                    # Lanes start while the agent loads.
-                    for number in range(own):
-                        tasks.start_soon(self._use_own_lane, number, dispatch)
-                    if visitors:
-                        tasks.start_soon(self._use_visitors, visitors, dispatch, own, most)
-                    async with self._posted(dispatch) as entry:
-                        yield dispatch, entry
-                    tasks.cancel_scope.cancel()
+            async with task_group() as tasks:
+                # Lanes start while the agent loads.
+                for number in range(own):
+                    tasks.start_soon(self._use_own_lane, number, dispatch)
+                if visitors:
+                    tasks.start_soon(self._use_visitors, visitors, dispatch, own, most)
+                async with self._posted(dispatch) as entry:
+                    yield dispatch, entry
+                tasks.cancel_scope.cancel()
         except InputError as error:
             if self._task.place is None:
                 raise
@@ -140,30 +149,38 @@ class Evaluation:
 
     @asynccontextmanager
     async def _posted(self, dispatch: Dispatch) -> AsyncIterator[Entry]:
-        task = self._task
-        sha256 = await anyio.to_thread.run_sync(lambda: task.sha256) if task.files else {}
+        task, contents, warn = self._task, self.page.contents, self._ledger.warn
         async with (
-            placed_agent(task, task.player, self._agents) as agent,
-            placed_agent(task, task.opponent, self._agents) as opponent,
-            anyio.create_task_group() as tasks,
+            placed_agent(task, task.player, self._agents, contents.paths_of(*AGENT_ROLES)) as agent,
+            placed_agent(
+                task, task.opponent, self._agents, contents.paths_of(*OPPONENT_ROLES)
+            ) as opponent,
+            task_group() as tasks,
         ):
             if isinstance(agent, Reached):
-                dispatch.agent = AgentActor(agent.connectors, agent.traits, dispatch.timekeeper)
+                dispatch.agent = AgentActor(
+                    agent.connectors, agent.traits, dispatch.timekeeper, warn
+                )
                 tasks.start_soon(self._serve, dispatch, dispatch.agent, False)
             if isinstance(opponent, Reached):
                 unread = Timekeeper(task.name, Timesheet())
-                dispatch.opponent = AgentActor(opponent.connectors, opponent.traits, unread)
+                dispatch.opponent = AgentActor(opponent.connectors, opponent.traits, unread, warn)
                 tasks.start_soon(self._serve, dispatch, dispatch.opponent, True)
-            fleet, job = self._lanes.fleet, make_job(task, agent, opponent, sha256)
+            fleet, job = self._lanes.fleet, make_job(task, agent, opponent, contents)
             with fleet.posted(job, task.settings.in_process) as dispatch.job_number:
                 dispatch.job = job
                 dispatch.changed.wake()
                 while (ready := dispatch.ready) is None:
                     await dispatch.changed.wait()
-                seated = replace(task, settings=replace(task.settings, seats=ready["seats"]))
-                actors = dispatch.agent, dispatch.opponent
-                served_ids = [actor.traits.identity if actor else None for actor in actors]
-                entry = task_entry(seated, ready, served_ids, sha256)
+                entry = task_entry(task, contents, ready)
+                for field, actor in [
+                    ("agent_id", dispatch.agent),
+                    ("opponent_id", dispatch.opponent),
+                ]:
+                    if actor and not entry[field]:
+                        entry[field], former = actor.traits.identity, actor.traits.former_identity
+                        if former not in (None, entry[field]):
+                            entry.setdefault("former_ids", {})[field] = former
                 if dispatch.versions or task.settings.lane_python:
                     entry["versions"] = dispatch.versions or await fleet.versions(task.settings)
                 yield entry

@@ -3,29 +3,34 @@
 from __future__ import annotations
 
 import os
-import sys
 
 from lanewise.driver.placement import Reached
 from lanewise.plan.identity import task_subfolder
+from lanewise.plan.needs import AGENT_ROLES, ENV_ROLES, OPPONENT_ROLES
+from lanewise.plan.snapshot import Contents
 from lanewise.plan.task import Task
-from lanewise_lanes.agents.opponents import refuse_horizon
+from lanewise_lanes.agents.opponents import check_opponent
+from lanewise_lanes.agents.runner import refuse_moving_rows
 from lanewise_lanes.job import DEFAULT_BATCH_SIZE, DriversOpponent, Job
+from lanewise_lanes.sources import base_path
 
 Placed = bytes | Reached | None
 
 
-def make_job(task: Task, agent: Placed, opponent: Placed, sha256: dict[str, str]) -> Job:
-    """`sha256` is by role."""
+def make_job(task: Task, agent: Placed, opponent: Placed, contents: Contents) -> Job:
     settings = task.settings
     batch_size, traits = settings.batch_size, agent.traits if isinstance(agent, Reached) else None
     if not isinstance(agent, bytes):
         batch_size = batch_size or (traits.batch_size if traits else None) or DEFAULT_BATCH_SIZE
-    players = [(task.player, agent), (task.opponent, opponent)]
-    in_driver = {
-        role for p, placed in players if p and not isinstance(placed, bytes) for role in p.files
-    }
+    roles = (
+        ENV_ROLES
+        + AGENT_ROLES * isinstance(agent, bytes)
+        + OPPONENT_ROLES * isinstance(opponent, bytes)
+    )
     if isinstance(opponent, Reached):
-        refuse_horizon(opponent.traits.horizon)
+        check_opponent(opponent.traits.horizon, opponent.traits.row_state)
+    any_row = traits.any_row if traits and settings.any_row is None else settings.any_row
+    refuse_moving_rows(bool(traits and traits.row_state), any_row)
     return Job(
         task=task.name,
         env=task.env_recipe,
@@ -38,8 +43,9 @@ def make_job(task: Task, agent: Placed, opponent: Placed, sha256: dict[str, str]
         max_steps=settings.max_steps,
         info=settings.info,
         metrics=settings.metrics,
-        files={path: sha256[role] for role, path in task.files.items() if role not in in_driver},
-        import_path=None if settings.lane_python else list(sys.path),
+        sources=contents.sources,
+        inputs=contents.paths_of(*roles),
+        import_path=None if settings.lane_python else base_path(),
         folder=os.getcwd(),
         torch_grad=task.torch_grad,
         opponent=DriversOpponent(opponent.traits.per_observation)
@@ -48,6 +54,6 @@ def make_job(task: Task, agent: Placed, opponent: Placed, sha256: dict[str, str]
         record_trajectories=settings.record_trajectories,
         subfolder=task_subfolder(task.name, task.place),
         success=settings.success_rule,
-        any_row=traits.any_row if traits and settings.any_row is None else settings.any_row,
+        any_row=any_row,
         trace=bool(settings.trace),
     )

@@ -9,7 +9,8 @@ import anyio
 
 from lanewise.driver.dispatch import Dispatch
 from lanewise.driver.places import Lane, Place
-from lanewise.driver.supervision import Death
+from lanewise.driver.supervision import FILMING, Death
+from lanewise.task_groups import task_group
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.wire.messages import Broken, Cause, FromLane
 
@@ -56,7 +57,7 @@ class LaneActor:
             lane.send({"type": "start", "job": dispatch.job_number})
             has_job = True
             dispatch.join(self._number, lane.send)
-            async with anyio.create_task_group() as tasks:
+            async with task_group() as tasks:
                 tasks.start_soon(self._watch, lane, tasks.cancel_scope)
                 while not (self._broken or self._spared or dispatch.is_spent(self._number)):
                     self._handle(await lane.receive())
@@ -87,6 +88,11 @@ class LaneActor:
         if death and death.suspects:
             dispatch.note_built()
             self._failures = self._kills = 0
+        if death and death.cause["code"] == FILMING:
+            dispatch.may_film = False
+            dispatch.ledger.warn(
+                f"{dispatch.task.name} is filmed no further, as {death.cause['message']}"
+            )
         dispatch.leave(self._number, death.failures() if death else ())
         if self._broken:
             if self._broken["certain"] and not dispatch.page.played:

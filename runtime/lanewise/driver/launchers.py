@@ -39,6 +39,7 @@ class LaneHandle:
 
     def __init__(self, context: zmq.Context[Any], files: LaneFiles) -> None:
         self.files = files
+        self.is_hung = False  # once it is judged so, nothing that it says counts
         self._socket: LaneSocket = context.socket(zmq.DEALER, LaneSocket)
         self._socket.sndhwm = self._socket.rcvhwm = self._socket.linger = 0
         self._socket.reconnect_ivl = 5
@@ -52,12 +53,14 @@ class LaneHandle:
 
     async def receive(self) -> FromLane:
         await self._socket.readable()
+        if self.is_hung:
+            await anyio.sleep_forever()
         return receive_on(self._socket)  # type: ignore[no-any-return]
 
     async def has_message(self) -> bool:
         with anyio.move_on_after(0.02):
             await self._socket.readable()
-        return is_readable(self._socket)
+        return is_readable(self._socket) and not self.is_hung
 
     def is_alive(self) -> bool:
         raise NotImplementedError

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import logging
+import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -14,16 +15,20 @@ import anyio
 from lanewise.driver.page import Page
 from lanewise.plan.experiment import Entry
 from lanewise.plan.task import Task
+from lanewise.results.baseline import read_baseline
 from lanewise.results.folder import RunFolder, new_folder, package_versions
-from lanewise.results.reading import load
+from lanewise.results.reading import refuse_run_file
 from lanewise.results.record import Fault, Record
+from lanewise.results.resuming import UNIDENTIFIED
 from lanewise.results.sequential import ALPHA, StopRule
 from lanewise.results.summary import summarise
-from lanewise.results.tally import ABANDONED
+from lanewise.results.tally import ABANDONED, Tally
 from lanewise.results.timesheet import batch_summary, time_summary
 from lanewise.results.trace import Trace
+from lanewise.results.wording import besides_the_agent
 from lanewise_lanes.causes import user_traceback
 from lanewise_lanes.errors import InputError, RunError
+from lanewise_lanes.modules import LateImports
 
 log = logging.getLogger("lanewise")
 
@@ -44,7 +49,9 @@ class Ledger:
 
         With `new_name` there is a run folder even if the settings name none.
         """
-        self.pages = {task.name: Page(task, self._count) for task in tasks}
+        self.pages = {task.name: Page(task) for task in tasks}
+        self.run: dict[str, Any] = {}  # as much of run.json as says what was played
+        self.late_imports: LateImports | None = None  # of the agents in this process
         self.trace: Trace | None = None
         self.is_open = False
         self.path: Path | None = None  # once the folder holds this run
@@ -64,29 +71,23 @@ class Ledger:
         self._created = time.monotonic()
         self._last_record = 0.0
 
+    @property
+    def tallies(self) -> dict[str, Tally]:
+        return {name: page.tally for name, page in self.pages.items()}
+
     async def open(self, entries: list[Entry]) -> None:
         """Take the run folder, and the records that are done there."""
         settings = self._settings
         if settings.trace:
+            refuse_run_file(Path(settings.trace), "--trace", settings.out)
             self.trace = Trace(Path(settings.trace), self.warn)
+        versions = await anyio.to_thread.run_sync(package_versions)
+        self.run = {"tasks": entries, "on_error": settings.on_error, "versions": versions}
         for entry in entries:
             page = self.pages[entry["name"]]
             page.open(entry, await anyio.to_thread.run_sync(self._stop_rule, page.task, entry))
         if settings.out or self._new_name:
-            await anyio.to_thread.run_sync(package_versions)
-            self._folder = RunFolder(Path(settings.out or new_folder(self._new_name or "")))
-            kept = 0
-            for kept, record in enumerate(self._folder.resume(entries, settings), 1):
-                self.pages[record.task].add(record, kept=True)
-                if not kept % 1000:
-                    await anyio.lowlevel.checkpoint()
-            self.path = self._folder.path
-            self.lanes_folder = str(self.path.absolute())
-            for note in self._folder.notes:
-                self.warn(f"the {note['changed']} changed since this run began; run.json notes it")
-            if kept:
-                planned = sum(entry["episodes"] for entry in entries)
-                log.info("resuming %s: %d of %d are done", self.path, kept, planned)
+            await self._resume(RunFolder(Path(settings.out or new_folder(self._new_name or ""))))
         elif not self.lanes_folder and any(
             page.task.settings.record_trajectories or page.task.settings.video
             for page in self.pages.values()
@@ -94,7 +95,46 @@ class Ledger:
             raise InputError(
                 "saving trajectories or videos needs out=, a run folder to save them in"
             )
+        if self.trace is not None:
+            self.trace.begin()
         self.is_open = True
+
+    async def _resume(self, folder: RunFolder) -> None:
+        self._folder, kept = folder, 0
+        for kept, record in enumerate(folder.resume(self.run, self._settings), 1):
+            self._tell(self.pages[record.task].add(record, kept=True))
+            if not kept % 1000:
+                await anyio.lowlevel.checkpoint()
+        self.path, self.lanes_folder = folder.path, str(folder.path.absolute())
+        for note in folder.notes:
+            self.warn(
+                f"the {note['changed']} changed since this run began; run.json notes it"
+                if note["changed"] != UNIDENTIFIED
+                else "this run is resumed though not all of it can be identified; run.json notes it"
+            )
+        if any(page.contents.inputs and "inputs" not in page.entry for page in self.pages.values()):
+            self.say(
+                f"{self.path} is from a release that did not note imported modules or the files "
+                "that arguments name, so a change in those would not be noticed"
+            )
+        if kept:
+            planned = sum(page.entry["episodes"] for page in self.pages.values())
+            log.info("resuming %s: %d of %d are done", self.path, kept, planned)
+
+    def note_imports(self, page: Page, imported: Mapping[str, str]) -> None:
+        """Note in the task's entry the modules that a lane, or the agent here, has imported."""
+        news = [(page, imported)]
+        if self.late_imports and (own := self.late_imports.news()):
+            news += [(each, own) for each in self.pages.values()]
+        for each, digests in news:
+            for path, sha256 in digests.items() if "inputs" in each.entry else ():
+                known, name = each.entry.setdefault("imported", {}), os.path.relpath(path)
+                if name not in known:
+                    known[name] = sha256
+                    if self._folder is not None:
+                        self._folder.write_run()
+                elif known[name] != sha256:
+                    raise RunError(f"{name} changed during the run; restore it, and run again")
 
     def add(self, page: Page, records: list[Record]) -> None:
         if not records or page.stop:
@@ -107,7 +147,7 @@ class Ledger:
         for record in records:
             if record.fault and not stops:
                 self._announce(page, record, record.fault)
-            page.add(record)
+            self._tell(page.add(record))
         if page.stop and self._folder is not None:
             self._folder.write_run()
         for record in records if stops else ():
@@ -135,7 +175,7 @@ class Ledger:
             try:
                 if self.is_open:
                     for page in self.pages.values():
-                        page.close()
+                        self._tell(page.close())
                     # A run that is already ending in an error should not end in this one.
                     with suppress(*() if finished else (RunError,)):
                         await anyio.to_thread.run_sync(self._summarise)
@@ -146,18 +186,14 @@ class Ledger:
                     self._folder.close()
 
     def _stop_rule(self, task: Task, entry: Entry) -> StopRule | None:
-        width, against = task.settings.until_width, task.settings.against
-        if against is None:
-            return None if width is None else StopRule(entry["seats"], width, None)
-        baseline = {
-            (r.seed, r.seat): r.success for r in load(against).episodes if r.task == task.name
-        }
-        if baseline.get((task.settings.seed_of(0), 0 if entry["seats"] > 1 else None)) is None:
-            raise InputError(
-                f"--against: {against} has no success or failure for {task.name} with seed "
-                f"{task.settings.seed_of(0)}; give a run of the same task and seeds"
-            )
-        return StopRule(entry["seats"], width, baseline, ALPHA / len(self.pages))
+        width, against, baseline = task.settings.until_width, task.settings.against, None
+        if against is not None:
+            baseline = read_baseline(against, task, self.run, ALPHA / len(self.pages))
+            if baseline.differences:
+                self.warn(f"--against {against}: {besides_the_agent(baseline.differences)}")
+        if width is None and baseline is None:
+            return None
+        return StopRule(entry["seats"], width, baseline, self._settings.on_error == "score")
 
     def _summarise(self) -> None:
         for name, page in self.pages.items():
@@ -166,6 +202,15 @@ class Ledger:
                     f"all {page.tally.done} episodes of {name} have one digest, so they are "
                     "the same episode; the environment may ignore its seed"
                 )
+            for text in page.tally.warnings(name):
+                self.warn(text)
+            if (
+                self._folder
+                and page.task.settings.video == "failures"
+                and not page.tally.reported
+                and page.tally.done + page.tally.errors == page.tally.wanted
+            ):
+                self._folder.keep_videos_of_errors(page.entry)
             if page.rule and page.rule.obstacle:
                 self.warn(f"{name} could not stop early, since {page.rule.obstacle}")
         if self._callback_failures:
@@ -184,18 +229,17 @@ class Ledger:
             "batches": batch_summary(sheets),
             "warnings": self._warnings,
         }
-        self.summary = summarise(
-            {name: page.tally for name, page in self.pages.items()}, how_it_ran
-        )
+        self.summary = summarise(self.tallies, how_it_ran)
         if self._folder is not None:
             self._folder.write_summary(self.summary)
 
-    def _count(self, record: Record, kept: bool) -> None:
-        if self._keep is not None:
-            self._keep(record)
-        if self._on_record is not None and not kept:
+    def _tell(self, counted: list[tuple[Record, bool]]) -> None:
+        for record, kept in counted:
+            if self._keep is not None:
+                self._keep(record)
             try:
-                self._on_record(record)
+                if self._on_record is not None and not kept:
+                    self._on_record(record)
             except Exception as error:
                 self._callback_failures += 1
                 if self._callback_failures == 1:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import ExitStack, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -15,8 +15,10 @@ from lanewise.connections.local import LocalAgent, shared_agent
 from lanewise.connections.schemes import connector_for
 from lanewise.plan.copies import copy_for_lanes
 from lanewise.plan.task import Player, Task, placement_of
+from lanewise.task_groups import task_group
 from lanewise_lanes.agents import loading
 from lanewise_lanes.errors import RunError
+from lanewise_lanes.inputs import Input
 
 
 @dataclass(frozen=True)
@@ -34,11 +36,7 @@ class DriversAgents(ExitStack):
         self._by_key: dict[Any, LocalAgent] = {}
 
     def local(self, player: Player, torch_grad: bool) -> LocalAgent:
-        arguments = {
-            name: repr(v) if isinstance(v, (str, int, float)) else id(v)
-            for name, v in player.arguments.items()
-        }
-        key = player.agent if isinstance(player.agent, str) else id(player.agent), repr(arguments)
+        key = _key(player.agent), _key(player.arguments)
         if key not in self._by_key:
             self._by_key[key] = self.enter_context(
                 shared_agent(self._in_use, player.agent, torch_grad)
@@ -48,7 +46,7 @@ class DriversAgents(ExitStack):
 
 @asynccontextmanager
 async def placed_agent(
-    task: Task, player: Player | None, agents: DriversAgents
+    task: Task, player: Player | None, agents: DriversAgents, inputs: tuple[Input, ...]
 ) -> AsyncIterator[bytes | Reached | None]:
     """The lanes' copy of the agent, or the ways to the driver's."""
     if player is None or player.lane_copy is not None:
@@ -65,13 +63,22 @@ async def placed_agent(
             return placement_of(agent, task.settings) == "lane"
 
         # A class that asks for lanes is not built here.
-        if not asks_for_lanes(await local.call(partial(loading.find, player.agent))):
+        find = partial(loading.find, player.agent)
+        if loading.is_checkpoint(player.agent) or not asks_for_lanes(await local.call(find)):
             if local.agent is None:
-                await local.load(player.recipe)
+                await local.load(replace(player.recipe, inputs=inputs))
             if not asks_for_lanes(local.agent):
                 yield Reached([local], await local.traits())
                 return
-        yield copy_for_lanes(player.recipe, task.settings)
+        as_given = replace(player.recipe, arguments={**player.recipe.arguments, **player.arguments})
+        yield copy_for_lanes(as_given, task.settings)
+
+
+def _key(value: Any) -> Any:
+    """Equal for equal plain data, and for the very same object."""
+    if type(value) in (dict, list, tuple):
+        return type(value), *map(_key, value.items() if type(value) is dict else value)
+    return repr(value) if isinstance(value, (str, int, float)) else id(value)
 
 
 async def _first_traits(connectors: Sequence[Connector], player: Player, seconds: float) -> Traits:
@@ -83,7 +90,7 @@ async def _first_traits(connectors: Sequence[Connector], player: Player, seconds
         asking.cancel_scope.cancel()
 
     with anyio.move_on_after(seconds):
-        async with anyio.create_task_group() as asking:
+        async with task_group() as asking:
             for connector in connectors:
                 asking.start_soon(ask, connector)
     if not found:

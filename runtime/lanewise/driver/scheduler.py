@@ -26,15 +26,15 @@ from lanewise.driver.records import Naming, abandoned_record, done_record, error
 from lanewise.driver.registry import PlanRegistry
 from lanewise.plan.settings import Settings
 from lanewise.results.record import Record
-from lanewise_lanes.job import groups_for
+from lanewise_lanes.rules import groups_for
 from lanewise_lanes.wire.messages import Cause, Failure, Grant, Outcome
 
 KILLS = 10
 _KILLS_BEFORE_ALONE = 3
 
-# After this many errors and nothing else, only probes spread over the plan are dealt. If they all
-# fail too, the task is hopeless. A short plan is simply played out.
-_ERRORS_BEFORE_PROBING, _PROBES, _SHORT_PLAN = 3, 8, 32
+# The probes are the plan's first episodes, and a few spread over the rest. A task is hopeless if
+# they all fail, whatever other episodes did. After a few errors, nothing else is dealt until then.
+_FIRST_PROBES, _SPREAD_PROBES, _ERRORS_BEFORE_PROBING = 32, 8, 3
 
 
 @dataclass
@@ -61,13 +61,16 @@ class Scheduler:
         only: Sequence[int] | None = None,
         place: tuple[int, int] | None = None,
         expected_lanes: int = 0,
+        shares_rows: bool = False,
     ) -> None:
         """With `only`, just those episodes of the plan are played, and all of them.
 
         A share of the plan is kept back for each of the `expected_lanes` that has not joined.
+        With `shares_rows`, all lanes use one agent that keeps its state by row.
         """
         self.unfinished = settings.episode_count if only is None else len(only)
-        self.any_done = False
+        self.has_kept = False
+        self._shares_rows = shares_rows
         self._task = task
         self._expected_lanes = expected_lanes
         self._settings = settings
@@ -75,7 +78,8 @@ class Scheduler:
         self._registry = PlanRegistry(batch_size, place)
         self._planned = settings.episode_count if only is None else 0
         self._backlog = Backlog(batch_size, self._is_waiting, self._planned, only or ())
-        self._probes: set[int] = set()
+        self._probes = _probes_of(self._planned)  # empty once one of them is done
+        self._held: list[Record] = []
         self._errors = 0
         self._lanes: dict[int, _Lane] = {}
         self._tickets = count(1)
@@ -88,7 +92,8 @@ class Scheduler:
         """An earlier run has done this episode."""
         self._registry.keep(episode)
         self.unfinished -= 1
-        self.any_done = True
+        self.has_kept = True
+        self._probes.clear()
 
     def join(self, lane: int, slots: int) -> None:
         self._lanes[lane] = _Lane(slots, self._settings.recycle_after or float("inf"))
@@ -123,16 +128,23 @@ class Scheduler:
     def deal(self) -> dict[int, list[Grant]]:
         """New leases. Every lane's slots are filled before any gets the episodes to follow."""
         backlog, left = self._backlog, self.unfinished
-        if self._probes and not self.any_done:
+        if self._probes and self._errors >= _ERRORS_BEFORE_PROBING:
             backlog = Backlog(self._batch_size, self._is_waiting, extra=self._probes)
         grants: dict[int, list[Grant]] = {}
+        if self._shares_rows and (
+            alone := [e for e, past in self._histories.items() if past.alone]
+        ):
+            if self._leases:  # its calls would leave their rows out
+                return grants
+            backlog = Backlog(self._batch_size, self._is_waiting, extra=[min(alone)])
         if not (self._lanes and backlog.rows):
             return grants
         share, odd = divmod(left, max(len(self._lanes), self._expected_lanes))
         with_room = [
             (n, lane) for n, lane in self._lanes.items() if len(lane.tickets) < 2 * lane.slots
         ]
-        for depth, fair in ((1, max(share, 1)), (1, share + bool(odd)), (2, share + bool(odd))):
+        rounds = [(1, max(share, 1)), (1, share + bool(odd)), (2, share + bool(odd))]
+        for depth, fair in rounds[: 2 if self._shares_rows else 3]:
             for number, lane in with_room:
                 wanted = min(min(depth * lane.slots, fair) - len(lane.tickets), lane.quota)
                 if wanted > 0 and backlog.rows:
@@ -145,7 +157,8 @@ class Scheduler:
             return None
         episode, lane = self._release(outcome["ticket"])
         attempts = 1 + (self._histories[episode].charged if episode in self._histories else 0)
-        self.any_done = True
+        if episode in self._probes:
+            self._probes.clear()
         return done_record(self._end(episode), outcome, attempts, lane)
 
     def fail(self, failure: Failure) -> Record | None:
@@ -161,25 +174,36 @@ class Scheduler:
             self._backlog.add(episode)
             return None
         self._errors += 1
-        if self._errors == _ERRORS_BEFORE_PROBING and self._planned > _SHORT_PLAN:
-            # Odd and even ones, in case what fails depends on that.
-            gap = self._planned // _PROBES
-            self._probes = {(self._planned - 1) - i * (gap - 1 + gap % 2) for i in range(_PROBES)}
-            self._probes |= {0, 1}  # which decide whether a misshapen action is bad input
         return error_record(self._end(episode), failure, history.charged + history.kills, lane)
+
+    def release(self, records: list[Record]) -> list[Record]:
+        """The records that stand. Others are held back while the task may yet be abandoned."""
+        if not self._probes:
+            records, self._held = self._held + records, []
+            return records
+        self._held += [record for record in records if record.episode not in self._probes]
+        return [record for record in records if record.episode in self._probes]
 
     @property
     def is_hopeless(self) -> bool:
         return (
-            bool(self._probes and self.unfinished)
-            and not (self.any_done or self._leases)
+            bool(self._probes and self.unrecorded)
+            and not self._leases
             and all(map(self._registry.has_ended, self._probes))
         )
 
+    @property
+    def unrecorded(self) -> int:
+        return self.unfinished + len(self._held)
+
     def abandon(self, why: Cause) -> Iterator[Record]:
-        """An error record for each episode that is left. Nothing may be leased."""
+        """A record for each episode that is left. Nothing may be leased."""
         assert not self._leases
+        is_hopeless, held, self._held = self.is_hopeless, self._held, []
         self._lanes.clear()
+        for each in held:
+            naming = each.task, each.episode, each.seed, each.seat, each.record_id
+            yield abandoned_record(naming, why) if is_hopeless else each
         while self._backlog.rows:
             for row in sorted(self._backlog.rows):
                 if (episode := self._backlog.first(row)) is not None:
@@ -190,7 +214,8 @@ class Scheduler:
         most = depth * groups_for(lane.slots, self._batch_size)
 
         def rank(row: int) -> list[tuple[int, int, int]]:
-            episode = backlog.first(row) if lane.rows[row] < most else None
+            has_room = not self._rows[row] if self._shares_rows else lane.rows[row] < most
+            episode = backlog.first(row) if has_room else None
             return [] if episode is None else [(lane.rows[row], self._rows[row], episode)]
 
         ranked = [entry for row in list(backlog.rows) for entry in rank(row)]
@@ -242,3 +267,12 @@ class Scheduler:
         seats = self._settings.seats
         seat = episode % seats if seats > 1 else None
         return self._task, episode, self._settings.seed_of(episode), seat, record_id
+
+
+def _probes_of(planned: int) -> set[int]:
+    """A short plan has none, and is simply played out."""
+    if planned <= _FIRST_PROBES:
+        return set()
+    gap = planned // _SPREAD_PROBES
+    gap -= 1 - gap % 2  # odd, in case what fails depends on an episode's being even
+    return {*range(_FIRST_PROBES), *(planned - 1 - i * gap for i in range(_SPREAD_PROBES))}

@@ -19,6 +19,7 @@ from lanewise_lanes.process import INTERRUPTED
 from lanewise_lanes.wire.messages import Blame, Cause, Failure
 
 CUT_OFF = "cut_off"  # of a remote lane. No episode is a suspect, so no record has this code.
+FILMING = "filming"  # which is no episode's fault
 
 _POLL_SECONDS = 0.1
 _LEAST_WAITING_SECONDS = 2.0  # a waiting lane ticks five times a second
@@ -31,6 +32,7 @@ _DOING = {
     Phase.STEPPING: "in step",
     Phase.STEPPING_TOGETHER: "in step",
     Phase.ACTING: "in the agent",
+    Phase.FILMING: "filming",
     Phase.CLOSING: "closing an environment",
 }
 
@@ -42,7 +44,7 @@ class Death:
 
     @property
     def from_outside(self) -> bool:
-        return self.cause["code"] in ("killed", CUT_OFF)
+        return self.cause["code"] in ("killed", CUT_OFF, FILMING)
 
     def failures(self) -> list[Failure]:
         own: Blame = "batch" if len(self.suspects) > 1 else "episode"
@@ -98,6 +100,7 @@ async def _end_hung(lane: ProcessLane, reading: Reading, limit: float) -> Death:
     stopped = False
     with suppress(psutil.Error):
         stopped = psutil.Process(lane.process.pid).status() == psutil.STATUS_STOPPED
+    lane.is_hung = True  # before the signal below, which can wake a native call
     await lane.dump_stack()
     await lane.kill()
     if stopped:
@@ -111,6 +114,7 @@ async def _end_hung(lane: ProcessLane, reading: Reading, limit: float) -> Death:
 
 def _death(lane: ProcessLane, reading: Reading, code: str, how: str) -> Death:
     doing = _DOING[reading.phase]
+    code = FILMING if reading.phase == Phase.FILMING and code != "killed" else code
     origin = doing if code == "timeout" else f"{how} {doing}"
     why = cause(
         code, "lane", f"the lane {how} while {doing}", origin=origin, detail=lane.last_words()

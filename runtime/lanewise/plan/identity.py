@@ -12,8 +12,6 @@ import re
 from typing import Any
 
 from lanewise_lanes import names
-from lanewise_lanes.agents.loading import check_name, is_checkpoint
-from lanewise_lanes.agents.sb3.files import find_statistics
 from lanewise_lanes.causes import without_addresses
 from lanewise_lanes.slices.loading import split_scheme
 from lanewise_lanes.wire.values import plain
@@ -67,41 +65,8 @@ def holds_object(stored_value: Any) -> bool:
     return f'"{OBJECT_KEY}":' in json.dumps(stored_value)
 
 
-def code_file(name: str, role: str) -> str | None:
-    """The file behind an environment, wrapper or adapter, unless it is a simulator's own."""
-    scheme, rest = split_scheme(name)
-    if not scheme:
-        return names.source_file(name, role)
-    if scheme != "pettingzoo" or rest.startswith(scheme):
-        return None
-    return names.source_file(rest if ":" in rest else f"{rest}:env", role)
-
-
-def agent_files(agent: Any, arguments: dict[str, Any]) -> dict[str, str]:
-    """The files that make the agent what it is, by role."""
-    if not isinstance(agent, str) or is_address(agent):
-        return {}
-    check_name(agent)
-    if not is_checkpoint(agent):
-        files = {"agent": names.source_file(agent, "agent")}
-        # Such as weights=model.pt, which can change under the same name.
-        for name, value in arguments.items():
-            if isinstance(value, (str, os.PathLike)) and _looks_like_weights(os.fspath(value)):
-                files[f"agent_arg {name}"] = os.path.abspath(value)
-    else:
-        files = {"checkpoint": names.existing_file(agent, "agent")}
-        if agent.lower().endswith(".zip"):
-            files["vecnormalize"] = find_statistics(agent, arguments.get("vecnormalize"))
-    return {role: path for role, path in files.items() if path}
-
-
 def sha256_of(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
-
-
-def _looks_like_weights(path: str) -> bool:
-    suffixes = (".pt", ".pth", ".ckpt", ".safetensors", ".npy", ".npz", ".pkl", ".zip", ".onnx")
-    return path.endswith(suffixes) and os.path.isfile(path)
 
 
 def _description(value: Any) -> Any:

@@ -12,11 +12,12 @@ import numbers
 import os
 import re
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from lanewise_lanes.errors import InputError, suggest
 
 T = TypeVar("T")
+Part = Literal["task", "agent", "opponent", "plan", "record"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,12 +25,15 @@ class Kind:
     """`check` returns the value in its usual form, or raises ValueError with what it must be."""
 
     check: Callable[[Any], Any]
-    typed_as: type  # as a flag: int, float, str, bool, list (repeats), dict (K=V), object (JSON)
+    # As a flag: int, float, str, bool, list (repeats), dict (K=V), object (JSON), tuple (both).
+    typed_as: type
     metavar: str = ""
 
 
-def option(default: Any, kind: Kind, help: str) -> Any:
-    return dataclasses.field(default=default, metadata={"kind": kind, "help": help})
+def option(default: Any, kind: Kind, help: str, identifies: Part | None = None) -> Any:
+    """A setting that can change an episode's result says which part of the experiment it is."""
+    metadata = {"kind": kind, "help": help, "identifies": identifies}
+    return dataclasses.field(default=default, metadata=metadata)
 
 
 def flag(name: str) -> str:

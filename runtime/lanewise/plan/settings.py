@@ -30,7 +30,7 @@ from lanewise.plan.options import (
 )
 from lanewise.plan.seeds import SeedList
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.job import SuccessRule
+from lanewise_lanes.rules import SuccessRule
 from lanewise_lanes.seeds import SEED_LIMIT, derived_seed
 
 MOST_EPISODES = 10**9
@@ -49,20 +49,24 @@ LANES_OWN_SETTINGS = (
 
 _WRAPPERS = several("NAME", lambda each: isinstance(each, str) or callable(each), "wrappers")
 _OPTIONS = replace(
-    several("JSON", lambda each: isinstance(each, Mapping), "tables"), typed_as=object
+    several("JSON", lambda each: isinstance(each, Mapping), "tables"), typed_as=tuple
 )
 
 
 @dataclass(frozen=True)
 class AgentSettings:
-    agent_arg: dict[str, Any] | None = option(None, PAIRS, "An argument for the agent's class.")
+    agent_arg: dict[str, Any] | None = option(
+        None, PAIRS, "An argument for the agent's class.", "agent"
+    )
     agent_id: str | None = option(
         None, TEXT, "What identifies the agent, in place of its file's SHA-256."
     )
     batch_size: int | None = option(
-        None, whole(1, MOST_ROWS), "Rows in every batch. [default: the agent's, else 16]"
+        None, whole(1, MOST_ROWS), "Rows in every batch. [default: the agent's, else 16]", "task"
     )
-    threads: int = option(1, whole(1, 1024), "BLAS, OpenMP and torch threads in each process.")
+    threads: int = option(
+        1, whole(1, 1024), "BLAS, OpenMP and torch threads in each process.", "task"
+    )
     key: str | None = option(None, path("FILE"), "This side's secret key, from `lanewise keygen`.")
 
 
@@ -91,41 +95,70 @@ class Settings(ServerSettings):
         None, whole(1, MOST_EPISODES), f"Episodes to play. [default: {DEFAULT_EPISODES}]"
     )
     seed: int | None = option(
-        None, whole(0, SEED_LIMIT - 1), "The seed that episodes' seeds derive from. [default: 0]"
+        None,
+        whole(0, SEED_LIMIT - 1),
+        "The seed that episodes' seeds derive from. [default: 0]",
+        "plan",
     )
     seeds: SeedList | None = option(
-        None, Kind(SeedList, str, "0-9,20"), "Play exactly these seeds, one episode each."
+        None, Kind(SeedList, str, "0-9,20"), "Play exactly these seeds, one episode each.", "plan"
     )
-    env_arg: dict[str, Any] | None = option(None, PAIRS, "An argument for the environment.")
-    env_var: dict[str, str] | None = option(None, VARIABLES, "An environment variable for lanes.")
+    env_arg: dict[str, Any] | None = option(None, PAIRS, "An argument for the environment.", "task")
+    env_var: dict[str, str] | None = option(
+        None, VARIABLES, "An environment variable for lanes.", "task"
+    )
     wrapper: tuple[Any, ...] = option(
-        (), _WRAPPERS, "Wrap the environment; the first is innermost."
+        (), _WRAPPERS, "Wrap the environment; the first is innermost.", "task"
     )
-    adapter: Any = option(None, ANYTHING, "Map observations and actions, in the lane.")
-    info: tuple[str, ...] = option((), KEYS, "An info key that the agent sees.")
-    metrics: tuple[str, ...] = option((), KEYS, "An info key whose last value is recorded.")
+    adapter: Any = option(None, ANYTHING, "Map observations and actions, in the lane.", "task")
+    info: tuple[str, ...] = option((), KEYS, "An info key that the agent sees.", "task")
+    metrics: tuple[str, ...] = option(
+        (), KEYS, "An info key whose last value is recorded.", "record"
+    )
     fresh_env: bool | None = option(
-        None, SWITCH, "Build an environment for each episode. [default: if known to leak state]"
+        None,
+        SWITCH,
+        "Build an environment for each episode. [default: if known to leak state]",
+        "task",
     )
     any_row: bool | None = option(
-        None, SWITCH, "An episode takes any free row of a batch. [default: the agent's, else no]"
+        None,
+        SWITCH,
+        "An episode takes any free row of a batch. [default: the agent's, else no]",
+        "task",
     )
-    max_steps: int | None = option(None, whole(1, 2**62), "Truncate episodes at this many steps.")
-    execute: int | None = option(None, whole(1, 2**31), "Play the first N actions of each chunk.")
-    options: tuple[Any, ...] = option((), _OPTIONS, "Reset options, or a list to take in turn.")
-    reset: Any = option(None, ANYTHING, "A function (env, episode, seed) that starts an episode.")
-    success_key: str | None = option(None, TEXT, "The info key that means success.")
-    success_reward: float | None = option(None, number(), "The total reward that means success.")
+    max_steps: int | None = option(
+        None, whole(1, 2**62), "Truncate episodes at this many steps.", "task"
+    )
+    execute: int | None = option(
+        None, whole(1, 2**31), "Play the first N actions of each chunk.", "task"
+    )
+    options: tuple[Any, ...] = option(
+        (), _OPTIONS, "Reset options. Episodes take several in turn.", "task"
+    )
+    reset: Any = option(
+        None, ANYTHING, "A function (env, episode, seed) that starts an episode.", "task"
+    )
+    success_key: str | None = option(None, TEXT, "The info key that means success.", "task")
+    success_reward: float | None = option(
+        None, number(), "The total reward that means success.", "task"
+    )
     success_at: str | None = option(
         None,
         one_of("any", "last"),
         "The step at which success counts. [default: last for a reward, else any]",
+        "task",
     )
-    stop_on_success: bool = option(False, SWITCH, "End an episode when it succeeds.")
+    stop_on_success: bool = option(False, SWITCH, "End an episode when it succeeds.", "task")
     opponent: Any = option(
-        None, ANYTHING, "The agent in a game's other seats, or heuristic. [default: random]"
+        None,
+        ANYTHING,
+        "The agent in a game's other seats, or heuristic. [default: random]",
+        "opponent",
     )
-    opponent_arg: dict[str, Any] | None = option(None, PAIRS, "An argument for the opponent.")
+    opponent_arg: dict[str, Any] | None = option(
+        None, PAIRS, "An argument for the opponent.", "opponent"
+    )
 
     reference: list[float] | None = option(None, SCORES, "Scores that normalise to 0 and 1.")
     require: tuple[str, ...] = option(
@@ -180,7 +213,9 @@ class Settings(ServerSettings):
         None, path("DIR"), "The run folder. One that holds this run is resumed."
     )
     overwrite: bool = option(False, SWITCH, "Discard the run in --out and start anew.")
-    resume: bool = option(False, SWITCH, "Resume even though a source file has changed.")
+    resume: bool = option(
+        False, SWITCH, "Resume even though a file has changed, or something cannot be identified."
+    )
     record_trajectories: bool = option(
         False, SWITCH, "Save every observation, action and reward in the run folder."
     )

@@ -17,6 +17,7 @@ from lanewise.plan.settings import REMOTE_SETTINGS, Settings
 from lanewise.plan.task import Task, make_task
 from lanewise_lanes.agents.loading import is_checkpoint
 from lanewise_lanes.errors import InputError, suggest
+from lanewise_lanes.isolation import copy_containers
 from lanewise_lanes.slices.loading import split_scheme
 from lanewise_lanes.wire.codec import NESTING
 
@@ -88,15 +89,18 @@ def _read_suite(
             raise InputError(
                 f"no task of {path} matches {pattern!r}; it has {', '.join(named):.500}"
             )
-    tasks = []
+    tasks: list[Task] = []
+    copies: dict[bytes | None, bytes | None] = {}  # tasks with one agent hold one copy of it
     for place, (name, table) in enumerate(named.items()):
         if not patterns or any(_matches(name, pattern) for pattern in patterns):
             with _in(f"{path}, task {place + 1} ({name!r})"):
-                values = _merged(defaults, table, given)
+                values = _merged(copy_containers(defaults), table, given)
                 own_agent = values.pop("agent", fallback)
                 if agent is None and own_agent is None:
                     raise InputError("it has no agent; give one there, or with --agent")
                 task = make_task(values.pop("env"), own_agent if agent is None else agent, values)
+                copy = copies.setdefault(task.player.lane_copy, task.player.lane_copy)
+                task = replace(task, player=replace(task.player, lane_copy=copy))
                 tasks.append(replace(task, name=name, place=(place, len(named))))
     return tasks
 

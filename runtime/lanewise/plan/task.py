@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import os
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 from lanewise.plan.copies import copy_for_lanes
-from lanewise.plan.identity import agent_files, code_file, is_address, short_name
+from lanewise.plan.fingerprint import fingerprint
+from lanewise.plan.identity import is_address, short_name
+from lanewise.plan.needs import Needs
 from lanewise.plan.options import checked
+from lanewise.plan.registry import registered, specs_for_lanes
 from lanewise.plan.settings import Settings
 from lanewise_lanes.agents.builtin import BUILT_IN
 from lanewise_lanes.agents.loading import is_checkpoint
 from lanewise_lanes.agents.opponents import HEURISTIC
 from lanewise_lanes.errors import InputError
+from lanewise_lanes.isolation import copy_containers
 from lanewise_lanes.job import AgentRecipe, EnvRecipe
-from lanewise_lanes.names import file_sha256
+from lanewise_lanes.sources import entry_point_module
 from lanewise_lanes.threads import torch_grad
 
 
@@ -27,13 +29,9 @@ class Player:
     """The agent, or its opponent."""
 
     agent: Any  # replicas are a tuple of addresses, even if there is only one
-    arguments: dict[str, Any]
-    lane_copy: bytes | None  # if it is already known that the lanes run it
-    files: dict[str, str]  # by role
-
-    @property
-    def recipe(self) -> AgentRecipe:
-        return AgentRecipe(self.agent, self.arguments)
+    arguments: dict[str, Any]  # as they were given, whatever building the agent does to them
+    recipe: AgentRecipe  # with the caller's own objects
+    lane_copy: bytes | None = None  # if it is already known that the lanes run it
 
 
 @dataclass(frozen=True)
@@ -44,45 +42,36 @@ class Task:
     opponent: Player | None
     settings: Settings
     env_recipe: EnvRecipe | bytes
-    files: dict[str, str]  # by role, the players' included
+    needs: Needs
     torch_grad: bool
     place: tuple[int, int] | None = None  # in its suite, and of how many
-
-    @cached_property
-    def sha256(self) -> dict[str, str]:
-        """Of `files`, as they are when first asked. A large checkpoint makes that slow."""
-        return {role: file_sha256(path) for role, path in self.files.items()}
 
 
 def make_task(env: Any, agent: Any, options: Mapping[str, Any], masks: bool = True) -> Task:
     """Without `masks`, an environment is not asked for its legal actions."""
-    settings = checked(Settings, options)
-    player = _player(agent, settings.agent_arg or {}, settings)
+    settings, needs = checked(Settings, options), Needs()
+    player = _player(agent, settings.agent_arg or {}, settings, needs)
     if isinstance(player.agent, tuple) and settings.placement == "lane":
         raise InputError(
             "an agent behind a socket cannot be placed in lanes; leave --placement out"
         )
     opponent = None
     if isinstance(settings.opponent, str) and settings.opponent == HEURISTIC:
-        opponent = Player(HEURISTIC, {}, copy_for_lanes(AgentRecipe(HEURISTIC), settings), {})
+        own = AgentRecipe(HEURISTIC)
+        opponent = Player(HEURISTIC, {}, own, copy_for_lanes(own, settings))
     elif settings.opponent is not None:
-        opponent = _player(settings.opponent, settings.opponent_arg or {}, settings, "opponent ")
+        arguments = settings.opponent_arg or {}
+        opponent = _player(settings.opponent, arguments, settings, needs, "opponent ")
     if not isinstance(env, type) and hasattr(env, "step") and hasattr(env, "reset"):
         settings = _for_instance(settings)
     elif not (isinstance(env, str) and env.strip()) and not callable(env):
         raise InputError(f"env is {env!r:.80}; give a Gymnasium id, or a function that builds one")
-    files = {**player.files, **(opponent.files if opponent else {})}
-    wrappers = {f"wrapper {place}": each for place, each in enumerate(settings.wrapper, 1)}
-    for role, name in {
-        "env": env,
-        "adapter": settings.adapter,
-        "reset": settings.reset,
-        **wrappers,
-    }.items():
-        if isinstance(name, str) and (path := code_file(name, role)):
-            files[role] = path
+    _add_environment(needs, env, settings)
+    specs = {} if settings.lane_python else registered()
+    spec = specs.get(env) if isinstance(env, str) else None
+    may_name_ids = specs and (spec is None or settings.wrapper or callable(spec.entry_point))
     recipe = EnvRecipe(
-        env if settings.lane_python else _registered_here(env) or env,
+        spec or env,
         settings.env_arg or {},
         settings.wrapper,
         settings.fresh_env,
@@ -91,29 +80,50 @@ def make_task(env: Any, agent: Any, options: Mapping[str, Any], masks: bool = Tr
         settings.options,
         settings.video,
         masks,
+        specs_for_lanes(needs.registered) if may_name_ids and not settings.in_process else (),
     )
-    return Task(
-        short_name(env),
-        env,
-        player,
-        opponent,
-        settings,
-        recipe if settings.in_process else copy_for_lanes(recipe, settings),
-        files,
-        torch_grad(),
-    )
+    copied = recipe if settings.in_process else copy_for_lanes(recipe, settings)
+    return Task(short_name(env), env, player, opponent, settings, copied, needs, torch_grad())
 
 
-def _player(agent: Any, arguments: dict[str, Any], settings: Settings, prefix: str = "") -> Player:
+def _add_environment(needs: Needs, env: Any, settings: Settings) -> None:
+    wrappers = {f"wrapper {place}": each for place, each in enumerate(settings.wrapper, 1)}
+    for role, code in {
+        "env": env,
+        "adapter": settings.adapter,
+        "reset": settings.reset,
+        **wrappers,
+    }.items():
+        needs.add_code(role, code)
+    needs.add_arguments("env_arg", settings.env_arg or {})
+    needs.add_arguments("options", {str(n): each for n, each in enumerate(settings.options, 1)})
+    # A variable's folder is more often a cache, or a list of libraries, than an input.
+    variables = (settings.env_var or {}).items()
+    needs.add_arguments("env_var", {name: text for name, text in variables if os.path.isfile(text)})
+    texts = {env} if isinstance(env, str) else set()
+    for found in needs.objects.values():
+        texts |= found.texts | found.constants
+    for name, spec in registered().items():
+        if name in texts:
+            needs.registered[name] = fingerprint(spec)
+            needs.registered[name].modules.update(
+                filter(None, [entry_point_module(spec.entry_point)])
+            )
+
+
+def _player(
+    agent: Any, arguments: dict[str, Any], settings: Settings, needs: Needs, prefix: str = ""
+) -> Player:
     if addresses := _addresses(agent):
         if arguments:
             raise InputError("arguments cannot reach a served agent; give them to the server")
-        return Player(addresses, {}, None, {})
+        return Player(addresses, {}, AgentRecipe(None))
     agent = os.fspath(agent) if isinstance(agent, os.PathLike) else agent
-    files = {prefix + role: path for role, path in agent_files(agent, arguments).items()}
+    needs.add_agent(agent, arguments, prefix)
+    recipe = needs.recipe_of(agent, arguments, prefix)
     in_lanes = placement_of(agent, settings) == "lane"
-    lane_copy = copy_for_lanes(AgentRecipe(agent, arguments), settings) if in_lanes else None
-    return Player(agent, arguments, lane_copy, files)
+    lane_copy = copy_for_lanes(recipe, settings) if in_lanes else None
+    return Player(agent, copy_containers(arguments), recipe, lane_copy)
 
 
 def placement_of(agent: Any, settings: Settings) -> str:
@@ -148,10 +158,3 @@ def _for_instance(settings: Settings) -> Settings:
     if settings.env_arg or settings.fresh_env:
         raise InputError("env_arg and fresh_env need an id or a factory, not an instance")
     return replace(settings, slots=1)
-
-
-def _registered_here(env: Any) -> Any:
-    """The spec of an id that this program registered, which a lane would not know."""
-    gymnasium = sys.modules.get("gymnasium")
-    spec = getattr(gymnasium, "registry", {}).get(env) if isinstance(env, str) else None
-    return spec

@@ -6,7 +6,7 @@ import os
 import threading
 from collections.abc import Sequence
 from concurrent.futures import CancelledError
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from typing import Any
 
@@ -18,7 +18,9 @@ from lanewise.driver.fleet import Fleet
 from lanewise.driver.jobs import make_job
 from lanewise.driver.ledger import describe_fault
 from lanewise.plan.experiment import config_hash, task_entry
+from lanewise.plan.needs import ENV_ROLES, OPPONENT_ROLES
 from lanewise.plan.options import checked
+from lanewise.plan.snapshot import Snapshot
 from lanewise.plan.task import make_task
 from lanewise.pool.assembly import Assembler
 from lanewise.pool.commands import (
@@ -113,9 +115,13 @@ class PoolCore:
         task, self._portal = self._task, portal
         if self._replays is not None:
             owned.callback(self._replays.close)
-        sha256 = task.sha256
-        job = make_job(task, None, task.opponent.lane_copy if task.opponent else None, sha256)
-        job, shares = replace(job, pool=self._rules), share_slots(self.size, self.lanes)
+        snapshot = owned.enter_context(closing(Snapshot(fleet.folder)))
+        contents = snapshot.take(task.needs, copied=OPPONENT_ROLES)
+        job = make_job(task, None, task.opponent.lane_copy if task.opponent else None, contents)
+        # Training may change an environment's files on purpose, so only the opponent's are held.
+        free = tuple(replace(each, files={}) for each in contents.paths_of(*ENV_ROLES))
+        job = replace(job, pool=self._rules, inputs=free + contents.paths_of(*OPPONENT_ROLES))
+        shares = share_slots(self.size, self.lanes)
         self._crew = Crew(portal, fleet, task.settings, job, shares, self._roster)
         owned.callback(self._crew.close)
         self._post_controls()
@@ -129,7 +135,7 @@ class PoolCore:
         own_seats = 1 if task.opponent else self.seats
         self._assembler = Assembler(self.size, describe(self.observation_space), own_seats)
         opened["batch_size"] = self.size
-        entry = task_entry(task, opened, [None, None], sha256)
+        entry = task_entry(task, contents, opened)
         self.config_hash = config_hash([{**entry, "seed": self._settings.seed}])
 
     @property

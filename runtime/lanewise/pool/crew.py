@@ -102,7 +102,7 @@ class Crew:
             _end(lines)
 
     def _open(self, lane: int) -> Command:
-        state = {**self._roster.state(self.shares[lane]), "orders": self.orders.kept()}
+        state = {**self._roster.state(self.shares[lane]), "orders": self.orders.post_kept(lane)}
         self.send([command := Command(lane, {"type": "open", **state})])
         return command
 

@@ -64,7 +64,7 @@ class Line:
 
     def receive(self) -> Command | None:
         """The oldest command, with its reply, if that comes soon. Raises `LaneLost`."""
-        if (reply := receive_on(self.socket)) is None:
+        if (reply := receive_on(self.socket)) is None or self._lane.is_hung:
             self.check()
             return None
         command = self.pending.popleft()

@@ -11,7 +11,7 @@ import cloudpickle
 
 from lanewise.pool.commands import Command
 from lanewise_lanes.errors import InputError, RunError
-from lanewise_lanes.pool.steering import Done, Order, done_path, order_path, supersedes
+from lanewise_lanes.pool.steering import Done, Order, done_path, order_path
 
 
 class MissingAttribute(InputError, AttributeError):
@@ -23,10 +23,15 @@ class Orders:
         self._files = folder, job
         self._shares = shares
         self._numbers = count()
-        self._kept: dict[int, tuple[Order, set[int]]] = {}
+        self._kept: dict[int, tuple[bytes, set[int]]] = {}  # each order, pickled, and its slots
+        self._sets: dict[str, list[int]] = {}  # the numbers of those that set each attribute
 
-    def kept(self) -> list[tuple[int, list[int]]]:
-        return [(number, sorted(slots)) for number, (_, slots) in self._kept.items()]
+    def post_kept(self, lane: int) -> str:
+        """Write the orders that a new lane must redo. Returns the name of their file."""
+        Path(order_path(*self._files, name := f"kept-{lane}")).write_bytes(
+            pickle.dumps(list(self._kept.values()))
+        )
+        return name
 
     def post(self, order: Order) -> list[Command]:
         try:
@@ -51,7 +56,10 @@ class Orders:
             else:
                 parts.append(pickle.loads(path.read_bytes()))
             path.unlink(missing_ok=True)
-        self._keep(number, order, {slot for done in parts for slot in done.kept})
+        posted = Path(order_path(*self._files, number))
+        packed = posted.read_bytes()
+        posted.unlink()
+        self._keep(number, order, packed, {slot for done in parts for slot in done.kept})
         for done in parts:
             if done.traceback:
                 kind = MissingAttribute if done.is_missing else RunError
@@ -64,11 +72,14 @@ class Orders:
         for path in Path(folder).glob(Path(order_path(folder, job, "*")).name):
             path.unlink()
 
-    def _keep(self, number: int, order: Order, slots: set[int]) -> None:
-        for old, its_slots in self._kept.values():
-            if supersedes(order, old):
-                its_slots -= slots
-        self._kept[number] = Order(order.verb, order.name, {}, True), slots
-        for each in [each for each, (_, its_slots) in self._kept.items() if not its_slots]:
-            del self._kept[each]
-            Path(order_path(*self._files, each)).unlink()
+    def _keep(self, number: int, order: Order, packed: bytes, slots: set[int]) -> None:
+        if not slots:
+            return
+        self._kept[number] = packed, slots
+        if order.verb == "set":
+            earlier = self._sets.get(order.name, [])
+            for each in earlier:
+                self._kept[each][1].difference_update(slots)
+                if not self._kept[each][1]:
+                    del self._kept[each]
+            self._sets[order.name] = [each for each in (*earlier, number) if each in self._kept]

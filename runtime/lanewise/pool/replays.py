@@ -12,6 +12,7 @@ from lanewise.plan.identity import holds_object, stored
 from lanewise.plan.task import Task
 from lanewise.results.record import Record, from_line, to_line
 from lanewise_lanes.errors import InputError, RunError
+from lanewise_lanes.files import DRAFTS, replacing
 from lanewise_lanes.job import PoolRules
 from lanewise_lanes.pool.replays import draft_path, is_sampled
 from lanewise_lanes.wire.codec import WireError
@@ -61,19 +62,20 @@ class ReplayFolder:
         if not is_sampled(self._rules, record.episode):
             return
         draft = Path(draft_path(self._rules, record.episode))
-        whole = draft.with_suffix(".whole.draft")
-        with self._writing():
-            with whole.open("wb") as file:
-                file.write(entry_bytes({**self._header, "record": to_line(record)}))
-                file.writelines(map(entry_bytes, read_entries(draft) if draft.exists() else ()))
-            whole.replace(replay_path(self._folder, record.episode))
+        path = replay_path(self._folder, record.episode)
+        with self._writing(), replacing(path, durable=False) as file:
+            file.write(entry_bytes({**self._header, "record": to_line(record)}))
+            file.writelines(map(entry_bytes, read_entries(draft) if draft.exists() else ()))
         self.discard(record.episode)
 
     def discard(self, episode: int) -> None:
         Path(draft_path(self._rules, episode)).unlink(missing_ok=True)
 
     def close(self) -> None:
-        for draft in Path(self._folder).glob(".episode-*.draft"):
+        for draft in [
+            *Path(self._folder).glob(".episode-*.draft"),
+            *Path(self._folder).glob(DRAFTS),
+        ]:
             with suppress(OSError):
                 draft.unlink()
 

@@ -12,7 +12,8 @@ import numpy as np
 
 from lanewise.plan.settings import Settings
 from lanewise.remote.messages import FILE_CHUNK_BYTES, Message, require
-from lanewise_lanes.slices.keepers import DRAFT_SUFFIX, TRAJECTORIES, VIDEOS, kept_path
+from lanewise_lanes.files import DRAFT_SUFFIX
+from lanewise_lanes.slices.keepers import TRAJECTORIES, VIDEOS, kept_path
 
 
 def kinds_kept(settings: Settings) -> list[str]:

@@ -66,7 +66,7 @@ class Lobby:
             # With no lanes of our own, their interpreter need not exist here.
             is_here = lanes.count or not task.settings.lane_python
             versions = await lanes.fleet.versions(task.settings) if is_here else {}
-            namings[name] = await anyio.to_thread.run_sync(naming_of, task, versions)
+            namings[name] = naming_of(task, page.contents, versions)
         self._runs[ledger] = namings
         try:
             for visitor in list(self._idle):

@@ -66,7 +66,11 @@ class Start(TypedDict):
     torch_grad: bool
 
 
-class Grants(TypedDict):
+class _GrantsOptions(TypedDict, total=False):
+    film: bool
+
+
+class Grants(_GrantsOptions):
     grants: list[messages.Grant]
 
 

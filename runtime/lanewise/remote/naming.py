@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Sequence
 from typing import Any
 
-from lanewise.plan.identity import short_name, stored
-from lanewise.plan.task import Player, Task
+from lanewise.plan.experiment import EXPERIMENT_SETTINGS, Identity, part_of, task_entry
+from lanewise.plan.settings import LANES_OWN_SETTINGS
+from lanewise.plan.snapshot import Contents
+from lanewise.plan.task import Task
 from lanewise.remote.messages import Naming
-from lanewise_lanes.agents.loading import is_checkpoint
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.job import Job
-from lanewise_lanes.names import file_sha256
+from lanewise_lanes.sources import is_own
+
+_USUAL_OPPONENT = {"opponent": "random", "opponent_arg": None}
 
 
 def check_named(task: Task) -> None:
@@ -26,53 +28,50 @@ def check_named(task: Task) -> None:
             )
 
 
-def naming_of(task: Task, versions: dict[str, str]) -> Naming:
-    settings, versions = task.settings, dict(versions)
-    env = {
-        "env": _code(task.env),
-        "env_arg": _arguments(settings.env_arg or {}),
-        "env_var": settings.env_var or None,
-        "wrapper": list(map(_code, settings.wrapper)) or None,
-        "adapter": _code(settings.adapter),
-        "reset": _code(settings.reset),
-        "fresh_env": settings.fresh_env,
+def naming_of(task: Task, contents: Contents, versions: dict[str, str]) -> Naming:
+    """What a lane's own flags give of the task's identity, as the protocol spells it."""
+    entry = {**task_entry(task, contents), "agent_id": None}
+    parts: dict[str, dict[str, Any]] = {"task": {}, "agent": {}, "opponent": {}}
+    for name in LANES_OWN_SETTINGS:
+        if name in EXPERIMENT_SETTINGS:
+            parts[part_of(name)][name] = _USUAL_OPPONENT.get(name)
+    versions = {**contents.packages, **versions}
+    # So that a file which only one side has is seen to differ.
+    absent = {
+        f"{role} contents": "nothing" for role in contents.paths.keys() - contents.sha256.keys()
     }
-    agent, opponent = _player(task.player, "agent"), _player(task.opponent, "opponent")
-    for role, sha256 in task.sha256.items():
-        if "-packages" in task.files[role]:  # installed, so another one is another version
-            versions[f"{role} file"] = sha256[:12]
-        elif role in task.player.files:
-            agent[f"{role} file"] = sha256
-        else:
-            (opponent if role.startswith("opponent") else env)[f"{role} file"] = sha256
+    for field, value in {**absent, **Identity.of(entry).fields}.items():
+        role, part = field.rpartition(" ")[0], part_of(field)
+        if role in task.needs.code and not is_own(task.needs.code[role][0]):
+            versions[field] = value[:12]  # installed, so another one is another version
+        elif role and not role.startswith("options"):
+            parts[part][f"{role} file"] = value
+        elif field in ("env", "agent", *LANES_OWN_SETTINGS):
+            parts[part][field] = _spelt(field, value, contents)
+    has_opponent = not task.opponent or isinstance(task.opponent.agent, str)
     return {
         "name": task.name,
-        "env": env,
-        "agent": agent if isinstance(task.player.agent, str) else None,
-        "opponent": opponent if not task.opponent or isinstance(task.opponent.agent, str) else None,
+        "env": parts["task"],
+        "agent": parts["agent"] if isinstance(task.player.agent, str) else None,
+        "opponent": parts["opponent"] if has_opponent else None,
         "versions": versions,
     }
 
 
 def differences(drivers: Naming, lanes: Naming) -> list[str]:
-    found = []
-    for here, there in zip(_parts(drivers), _parts(lanes), strict=True):
-        for field in {**here, **there} if here and there else ():
-            # A module that only one side has installed cannot be compared.
-            is_unknown = field.endswith(" file") and "vecnormalize" not in field
-            ours, theirs = _shown(here.get(field)), _shown(there.get(field))
-            if ours != theirs and not (is_unknown and (field in here) != (field in there)):
-                found.append(
-                    f"{field} is {ours:.100} for the driver and {theirs:.100} for the lane"
-                )
-    return found
+    return [
+        each.between("the driver", "the lane")
+        for here, there in zip(_parts(drivers), _parts(lanes), strict=True)
+        if here and there
+        for each in _identity(here).differences(_identity(there))
+    ]
 
 
 def lack(job: Job, naming: Naming, drivers: Naming | None = None) -> str | None:
     """The player that the job's lanes must run, and that `naming` does not name."""
     if job.agent is not None and naming["agent"] is None:
         return "agent"
-    is_usual = drivers is not None and drivers["opponent"] == _player(None, "opponent")
+    is_usual = drivers is not None and drivers["opponent"] == _USUAL_OPPONENT
     if isinstance(job.opponent, bytes) and naming["opponent"] is None and not is_usual:
         return "opponent"
     return None
@@ -93,26 +92,28 @@ def _parts(naming: Naming) -> list[dict[str, Any]]:
     return [naming["env"], naming["agent"] or {}, naming["opponent"] or {}]
 
 
-def _player(player: Player | None, role: str) -> dict[str, Any]:
-    agent, arguments = (player.agent, player.arguments) if player else ("random", {})
-    if is_checkpoint(agent):
-        agent = "a checkpoint"
-        arguments = {name: each for name, each in arguments.items() if name != "vecnormalize"}
-    return {role: _code(agent), f"{role}_arg": _arguments(arguments)}
+def _identity(part: dict[str, Any]) -> Identity:
+    """A module that only one side has installed, or that an older release omits, is not known."""
+    files = {k: v for k, v in part.items() if k.endswith(" file") and "vecnormalize" not in k}
+    return Identity(
+        {k: v for k, v in part.items() if k not in files and k != "seeds" and v is not None}, files
+    )
 
 
-def _code(name: Any) -> Any:
-    return short_name(name) if isinstance(name, str) else stored(name)
-
-
-def _arguments(arguments: dict[str, Any]) -> dict[str, Any] | None:
+def _spelt(field: str, value: Any, contents: Contents) -> Any:
+    """A file is known by its content, wherever it lies."""
+    if field in ("agent", "opponent") and value == "checkpoint":
+        return "a checkpoint"
+    if not field.endswith("_arg"):
+        return value
+    digests = {**contents.inputs, **contents.sha256}
     return {
-        name: f"a file of SHA-256 {file_sha256(each)}"
-        if isinstance(each, str) and "." in each and os.path.isfile(each)
+        name: f"a file of SHA-256 {digests[f'{field} {name}']}"
+        if isinstance(each, str)
+        and "." in each
+        and os.path.isfile(each)
+        and f"{field} {name}" in digests
         else each
-        for name, each in stored(arguments).items()
+        for name, each in value.items()
+        if (field, name) != ("opponent_arg", "vecnormalize")
     } or None
-
-
-def _shown(value: Any) -> str:
-    return "not set" if value is None else json.dumps(stored(value), sort_keys=True)

@@ -13,6 +13,7 @@ from lanewise.driver.jobs import Placed, make_job
 from lanewise.driver.placement import Reached
 from lanewise.plan.copies import as_data
 from lanewise.plan.settings import LANES_OWN_SETTINGS, Settings
+from lanewise.plan.snapshot import Contents, Snapshot
 from lanewise.plan.suite import make_tasks
 from lanewise.plan.sweep import sweep_of
 from lanewise.plan.task import Player, Task, make_task
@@ -53,7 +54,11 @@ def terms_of(task: Task, job: Job) -> Message:
 
 
 def own_offers(
-    source: str, agents: Sequence[str], given: Mapping[str, Any], has_no_agent: bool
+    source: str,
+    agents: Sequence[str],
+    given: Mapping[str, Any],
+    has_no_agent: bool,
+    snapshot: Snapshot,
 ) -> list[OwnOffer]:
     """The tasks of an environment or a suite, with each agent of a sweep."""
     players: list[Any] = [*sweep_of(agents).values()] or [*agents[:1]] or [None]
@@ -61,7 +66,7 @@ def own_offers(
     given = {"in_process": False, **given, "placement": "driver"}
     versions = cache(lambda python: lane_versions(Launch.of(Settings(lane_python=python))))
     return [
-        OwnOffer(task, versions(task.settings.lane_python))
+        OwnOffer(task, snapshot.take(task.needs), versions(task.settings.lane_python))
         for agent in ([_left_to_the_driver] if has_no_agent else players)
         for task in make_tasks(source, agent, given, fallback=_left_to_the_driver)
     ]
@@ -74,10 +79,11 @@ def _left_to_the_driver(observation: Any) -> None:
 class OwnOffer:
     """A task from the lane command's own flags or suite."""
 
-    def __init__(self, task: Task, versions: dict[str, str]) -> None:
+    def __init__(self, task: Task, contents: Contents, versions: dict[str, str]) -> None:
+        self._contents = contents
         self.threads = task.settings.threads
         self._task = task
-        self.naming = naming_of(task, versions)
+        self.naming = naming_of(task, contents, versions)
         if task.opponent is None:
             self.naming["opponent"] = None
 
@@ -94,7 +100,7 @@ class OwnOffer:
             torch_grad=start["torch_grad"],
         )
         players = _placed(task.player, start["agent"]), _placed(task.opponent, start["opponent"])
-        job = make_job(task, *players, self._task.sha256)
+        job = make_job(task, *players, self._contents)
         return replace(job, trace=start["settings"].get("trace") is True), task.settings
 
 

@@ -16,6 +16,7 @@ from lanewise.plan.settings import Settings
 from lanewise.plan.task import Task
 from lanewise.remote.messages import Message, Naming
 from lanewise_lanes.errors import InputError
+from lanewise_lanes.inputs import Input, inside
 from lanewise_lanes.job import Job
 from lanewise_lanes.names import MIRROR
 
@@ -36,31 +37,33 @@ class Parcel:
 
 def pack(task: Task, job: Job) -> Parcel:
     """With the files that the task names, and the Python source that is not installed."""
-    settings = task.settings
-    arguments = [
-        settings.env_arg,
-        settings.agent_arg if job.agent else None,
-        settings.opponent_arg if isinstance(job.opponent, bytes) else None,
-    ]
-    values = [value for each in arguments if each for value in each.values()]
-    named = [*job.files, *(each for each in values if isinstance(each, (str, os.PathLike)))]
+    inputs = [each for each in job.inputs if _users_own([each.path])]
+    # What the run has no copy of is too large for that, and so for sending.
+    kept = {
+        inside(each.path, name): inside(each.copy or each.path, name)
+        for each in inputs
+        for name in each.files
+        if each.copy or not name
+    }
     loaded = [getattr(module, "__dict__", {}).get("__file__") for module in [*sys.modules.values()]]
-    folders = _users_own([*(job.import_path or ()), job.folder, *map(os.path.dirname, job.files)])
-    found = [*named, *loaded, *(path for folder in folders for path in _sources(folder))]
-    paths = list(filter(os.path.isfile, _users_own(found)))
-    if sum(map(os.path.getsize, paths)) > MOST_BYTES:
+    folders = _users_own([*(job.import_path or ()), job.folder, *map(os.path.dirname, job.sources)])
+    found = _users_own([*loaded, *(path for folder in folders for path in _sources(folder))])
+    paths = {
+        path: own
+        for path, own in {**dict(zip(found, found, strict=True)), **kept}.items()
+        if os.path.isfile(own)
+    }
+    if sum(map(os.path.getsize, paths.values())) > MOST_BYTES:
         raise InputError(
             f"the task's files are more than the {MOST_BYTES >> 30} GiB that Ray lanes are sent; "
             "use --placement driver, or serve the agent"
         )
     return Parcel(
         replace(
-            job,
-            import_path=job.import_path and _users_own(job.import_path),
-            files={path: sha256 for path, sha256 in job.files.items() if path in paths},
+            job, import_path=job.import_path and _users_own(job.import_path), inputs=tuple(inputs)
         ),
-        Settings(**{name: getattr(settings, name) for name in _FOR_THE_RELAY}),
-        {path: Path(path).read_bytes() for path in paths},
+        Settings(**{name: getattr(task.settings, name) for name in _FOR_THE_RELAY}),
+        {**{path: Path(own).read_bytes() for path, own in paths.items()}, **job.sources},
     )
 
 
@@ -70,10 +73,23 @@ class ShippedOffer:
     def __init__(self, parcel: Parcel, name: str, folder: str) -> None:
         job, settings = parcel.job, parcel.settings
         root = "" if os.path.isdir(job.folder) and _has_files(parcel) else folder
+        for path, content in parcel.files.items():
+            Path(folder + path).parent.mkdir(parents=True, exist_ok=True)
+            Path(folder + path).write_bytes(content)
+        inputs = tuple(
+            Input(
+                each.name,
+                root * bool(each.copy) + each.path,
+                each.notes and f"{folder}/written-{place}",
+                each.files,
+                each.copy and folder + each.path,
+            )
+            for place, each in enumerate(job.inputs)
+        )
+        job = replace(
+            job, sources={root + path: each for path, each in job.sources.items()}, inputs=inputs
+        )
         if root:
-            for path, content in parcel.files.items():
-                Path(root + path).parent.mkdir(parents=True, exist_ok=True)
-                Path(root + path).write_bytes(content)
             os.makedirs(root + job.folder, exist_ok=True)
             settings = replace(settings, env_var={**(settings.env_var or {}), MIRROR: root})
         if job.import_path is not None:

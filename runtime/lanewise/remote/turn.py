@@ -17,6 +17,7 @@ from lanewise.remote.vetting import Vetting
 from lanewise.remote.visitor import Visitor
 from lanewise_lanes.beacon import Suspect
 from lanewise_lanes.causes import cause
+from lanewise_lanes.slices.keepers import VIDEOS
 from lanewise_lanes.wire.messages import FromLane, ToLane
 
 _MOST_UNREAD = 1 << 18  # more than the slots of a lane can account for
@@ -45,7 +46,7 @@ class Turn:
             sent = {**self._start, "type": "start", "turn": self._number}
         elif message["type"] == "grants":
             self._vetting.episodes.update((g["ticket"], g["episode"]) for g in message["grants"])
-            sent = {"type": "grants", "grants": message["grants"]}
+            sent = {name: each for name, each in message.items() if name != "folder"}
         if not self._is_over:  # the agent may answer a lane that has been replaced
             self._visitor.send(sent)
 
@@ -91,7 +92,9 @@ class Turn:
                 self._collector.take(piece, folder, episode)
             except OSError as error:
                 text = f"cannot save {piece['kind']} in {folder}: {error}"
-                self._pass_on({"type": "halt", "text": text})
+                self._pass_on(
+                    {"type": "notice" if piece["kind"] == VIDEOS else "halt", "text": text}
+                )
 
     def _pass_on(self, message: Message) -> None:
         require(len(self._inbox) < _MOST_UNREAD, "it floods the driver")

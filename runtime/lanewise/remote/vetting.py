@@ -112,6 +112,7 @@ class Vetting:
         require(min(report["calls"], report["live_rows"]) >= 0, "it has impossible counts")
         require(all(0 <= each < 1e12 for each in report.get("time", ())), "it has impossible times")
         require("spans" not in report or _are_spans(report["spans"]), "it has impossible spans")
+        report.pop("imported", None)  # its paths are another machine's
         report.update(outcomes=self.own(report["outcomes"]), failures=self.own(report["failures"]))
         for score in filter(None, (outcome["score"] for outcome in report["outcomes"])):
             totals = score["totals"]

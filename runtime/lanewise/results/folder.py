@@ -16,20 +16,22 @@ from pathlib import Path
 from typing import Any
 
 from lanewise.plan.experiment import Entry, config_hash
-from lanewise.plan.identity import file_name
+from lanewise.plan.identity import file_name, task_subfolder
 from lanewise.plan.settings import Settings
 from lanewise.results.reading import (
     EPISODES,
     FORMAT,
+    REPORT,
     RUN,
     SUMMARY,
     read_records,
     read_run,
 )
 from lanewise.results.record import Record, to_line
-from lanewise.results.resuming import continuation_notes
+from lanewise.results.resuming import continue_run
 from lanewise_lanes.errors import InputError, RunError
-from lanewise_lanes.slices.keepers import DRAFT_SUFFIX, SUFFIXES
+from lanewise_lanes.files import DRAFT_SUFFIX, DRAFTS, replacing
+from lanewise_lanes.slices.keepers import SUFFIXES, VIDEOS, kept_path
 
 PACKAGES = (
     "lanewise", "numpy", "gymnasium", "mujoco", "ale-py", "box2d", "minigrid",
@@ -82,17 +84,10 @@ class RunFolder:
                     f"another run is writing to {path}; wait for it, or give another --out"
                 ) from None
 
-    def resume(self, entries: list[Entry], settings: Settings) -> Iterator[Record]:
+    def resume(self, new: dict[str, Any], settings: Settings) -> Iterator[Record]:
         """Yields the records to keep. Only when all are read and sound is anything written."""
-        run = {
-            "format": FORMAT,
-            "config_hash": config_hash(entries),
-            "tasks": entries,
-            "on_error": settings.on_error,
-            "folder": os.getcwd(),
-            "versions": package_versions(),
-            "notes": [],
-        }
+        entries = new["tasks"]
+        run = {"format": FORMAT, "config_hash": "", **new, "folder": os.getcwd(), "notes": []}
         episodes = self._root / EPISODES
         size = episodes.stat().st_size if episodes.exists() else 0
         old = read_run(self.path) if size and not settings.overwrite else None
@@ -102,7 +97,7 @@ class RunFolder:
             if record.fault is not None:
                 continue
             if old and not kept:
-                self.notes = continuation_notes(self.path, old, run, settings.resume)
+                self.notes = continue_run(self.path, old, run, settings.resume)
                 run = {**old, **run, "notes": [*old["notes"], *self.notes]}
             if record.episode >= planned[record.task]:
                 raise InputError(
@@ -118,10 +113,10 @@ class RunFolder:
                 lines = read_records(self.path, old) if old else ()
                 self._replace(EPISODES, (text.rstrip() + b"\n" for r, text in lines if not r.fault))
             self._tidy(keep=bool(kept) or not (self._root / RUN).exists())
-            self._run = run
-            self.write_run()
+            self._run = {**run, "config_hash": config_hash(entries)}
             self._episodes = os.open(episodes, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
             self._files.callback(os.close, self._episodes)
+            self.write_run()  # which syncs the folder, and with it the name of the file above
             self._size = os.fstat(self._episodes).st_size
 
     def write_run(self) -> None:
@@ -153,6 +148,14 @@ class RunFolder:
         with self._writing():
             self._replace(SUMMARY, [_pretty(summary)])
 
+    def keep_videos_of_errors(self, entry: Entry) -> None:
+        """Drop a task's other videos: it never reported success, so its episodes did not fail."""
+        subfolder = task_subfolder(entry["name"], entry.get("place"))
+        for record, _ in read_records(self._root, self._run):
+            if record.task == entry["name"] and not record.fault:
+                with suppress(OSError):
+                    (self._root / kept_path(VIDEOS, subfolder, record.episode)).unlink()
+
     def close(self) -> None:
         if self._episodes is not None:
             with suppress(OSError):
@@ -160,22 +163,17 @@ class RunFolder:
         self._files.close()
 
     def _tidy(self, keep: bool) -> None:
-        """Another experiment's trajectories and videos must not pass for this one's."""
+        """Another experiment's report, trajectories and videos must not pass for this one's."""
+        for path in [*self._root.glob(DRAFTS), *([] if keep else [self._root / REPORT])]:
+            path.unlink(missing_ok=True)
         for kind, suffix in SUFFIXES.items():
             for pattern in [f"*{DRAFT_SUFFIX}", *([] if keep else [f"episode-*{suffix}"])]:
                 for path in (self._root / kind).rglob(pattern):
                     path.unlink(missing_ok=True)
 
     def _replace(self, name: str, chunks: Iterable[bytes]) -> None:
-        draft = self._root / f".{name}.new"
-        try:
-            with draft.open("wb") as file:
-                file.writelines(chunks)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(self._root / name)
-        finally:
-            draft.unlink(missing_ok=True)
+        with replacing(self._root / name) as file:
+            file.writelines(chunks)
 
     @contextmanager
     def _writing(self) -> Iterator[None]:

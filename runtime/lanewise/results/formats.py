@@ -12,6 +12,7 @@ from typing import Any, TextIO
 from xml.etree import ElementTree
 
 from lanewise.results import wording
+from lanewise.results.reading import refuse_run_file
 from lanewise.results.record import Record, as_row
 from lanewise_lanes.errors import InputError
 
@@ -92,10 +93,11 @@ def write_junit(cases: Sequence[Case], path: Path) -> None:
         )
         if problem:
             ElementTree.SubElement(case, problem[0], message=wording.printable(problem[1]))
-    write_file(path, ElementTree.tostring(root, "unicode", xml_declaration=True))
+    write_file(path, ElementTree.tostring(root, "unicode", xml_declaration=True), "--junit")
 
 
-def write_file(path: Path, text: str) -> None:
+def write_file(path: Path, text: str, flag: str) -> None:
+    refuse_run_file(path, flag)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text, "utf-8", "backslashreplace")

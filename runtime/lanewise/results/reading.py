@@ -16,9 +16,11 @@ from lanewise.results.record import Record, as_row, from_line
 from lanewise.results.summary import summarise
 from lanewise.results.tally import Tally
 from lanewise_lanes.errors import InputError
+from lanewise_lanes.slices.keepers import SUFFIXES
 
 FORMAT = 1
 RUN, EPISODES, SUMMARY = "run.json", "episodes.jsonl", "summary.json"
+REPORT = "report.html"
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class Result:
     """The content of `summary.json`."""
     folder: Path | None
     """The run folder, if there is one."""
+    _run: dict[str, Any] | None = field(default=None, repr=False, compare=False)  # as run.json
 
     def to_pandas(self) -> Any:
         """A row for each record. Nested fields are columns such as `fault.code`."""
@@ -43,7 +46,36 @@ def load(folder: str | os.PathLike[str]) -> Result:
     """The result stored in a run folder. The run need not have finished."""
     records: list[Record] = []
     summary = read_summary(Path(folder), records.append)
-    return Result(in_plan_order(records), summary, Path(folder))
+    return Result(in_plan_order(records), summary, Path(folder), read_run(Path(folder)))
+
+
+def tallies_of(result: Result) -> dict[str, Tally]:
+    """Each task's tally, counted again from the records."""
+    tallies = {
+        name: Tally({"episodes": task["planned"]}, score_errors=task["scored"] > task["done"])
+        for name, task in result.summary["tasks"].items()
+    }
+    for record in result.episodes:
+        tallies[record.task].add(record)
+    return tallies
+
+
+def refuse_run_file(path: Path, flag: str, folder: str | None = None) -> None:
+    """Refuse an output that would destroy a run: any that is stored, or the one in `folder`."""
+    target = Path(os.path.realpath(path))
+    root = target.parent
+    is_kept = target.suffix in SUFFIXES.values()
+    for each in [root, *root.parents][: 3 if is_kept else 1]:
+        holds_run = (each / RUN).exists() and (each / EPISODES).exists()
+        is_run = holds_run or (folder is not None and each == Path(os.path.realpath(folder)))
+        if is_run and target.relative_to(each).parts[0] in (
+            RUN,
+            EPISODES,
+            SUMMARY,
+            ".lock",
+            *SUFFIXES,
+        ):
+            raise InputError(f"{flag} {path} would overwrite a file of the run; give another name")
 
 
 def in_plan_order(records: list[Record]) -> list[Record]:

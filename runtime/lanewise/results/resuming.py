@@ -2,83 +2,99 @@
 
 from __future__ import annotations
 
-import json
+from collections.abc import Iterable
+from contextlib import suppress
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
-from lanewise.plan.experiment import Entry, differences, is_identified, is_source_file
+from lanewise.plan.experiment import Difference, Entry, as_first_written, identities
 from lanewise_lanes.errors import InputError
+from lanewise_lanes.files import file_sha256
 
+UNIDENTIFIED = "unidentified"
 _WAYS_OUT = "give another --out, or --overwrite to start anew"
 
 
-def continuation_notes(
-    folder: Path, old: dict[str, Any], new: dict[str, Any], accept_sources: bool
+def continue_run(
+    folder: Path, old: dict[str, Any], new: dict[str, Any], accept_doubts: bool
 ) -> list[dict[str, Any]]:
-    """What changed and is accepted, for `run.json`. Raises InputError for what is not."""
+    """Make the new run's entries follow on from the old one's, or raise `InputError`.
+
+    Returns a note for `run.json` of each change that is accepted.
+    """
     tasks = {task["name"]: task for task in new["tasks"]}
     if len(tasks) == len(old["tasks"]) == 1:
         tasks = {old["tasks"][0]["name"]: new["tasks"][0]}
-    changed = {}
+    accepted: dict[str, Difference] = {}
     for before in old["tasks"]:
-        if before["name"] not in tasks:
+        if (after := tasks.get(before["name"])) is None:
             raise InputError(
                 f"{folder} also holds the task {before['name']!r}. Include it, {_WAYS_OUT}."
             )
-        own = _accepted(folder, before, tasks[before["name"]], accept_sources)
-        changed.update(
-            {
-                f"{field} of {before['name']}" if len(tasks) > 1 else field: own[field]
-                for field in own
-            }
-        )
-        was, now = (each.get("versions", {}) for each in (before, tasks[before["name"]]))
-        changed.update(_upgrades(was, now, f" in the lanes of {before['name']}"))
-    changed.update(_upgrades(old["versions"], new["versions"]))
+        if "imported" in before:  # they are known only once they are imported, so look now
+            after["imported"] = digests_now(before["imported"])
+        for each in _accepted(folder, [old, new], before, after, accept_doubts):
+            is_own = (
+                len(tasks) > 1
+                and each.field != UNIDENTIFIED
+                and (not each.is_version or "versions" in before)
+            )
+            accepted[f"{each.field} of {before['name']}" if is_own else each.field] = each
+        if "inputs" not in before:
+            former = as_first_written(after)
+            after.clear()
+            after.update(former)
     time = datetime.now(timezone.utc).isoformat(timespec="seconds")
     return [
-        {"time": time, "changed": field, "from": was, "to": now}
-        for field, (was, now) in changed.items()
+        {"time": time, "changed": field, "from": each.before, "to": each.after}
+        for field, each in accepted.items()
     ]
 
 
-def _upgrades(old: dict[str, str], new: dict[str, str], where: str = "") -> dict[str, Any]:
-    return {
-        f"{package} version{where}": (version, new[package])
-        for package, version in old.items()
-        if new.get(package, version) != version
-    }
-
-
 def _accepted(
-    folder: Path, before: Entry, after: Entry, accept_sources: bool
-) -> dict[str, tuple[Any, Any]]:
-    if not is_identified(before) or not is_identified(after):
+    folder: Path, runs: list[dict[str, Any]], before: Entry, after: Entry, accept_doubts: bool
+) -> list[Difference]:
+    was, now = identities(runs, [before, after])
+    task = f"in task {before['name']!r}, " * ("place" in before)
+    unidentified = list(dict.fromkeys([*was.unidentified, *now.unidentified]))
+    if unidentified and not accept_doubts:
         raise InputError(
-            f"{folder} holds a run, and nothing shows that its agent is this one. A live agent "
-            f"needs the same agent_id= in both runs to be resumed; otherwise {_WAYS_OUT}."
+            f"{folder} holds a run, and {task}{'; '.join(unidentified)}. "
+            f"If nothing has changed, add --resume; otherwise {_WAYS_OUT}."
         )
-    changed = differences(before, after)
+    changed = was.differences(now)
     for field in ("name", "place"):  # records hold the one, and their ids follow from the other
         if before.get(field) != after.get(field):
-            changed[field] = before.get(field), after.get(field)
-    if settings := [field for field in changed if not is_source_file(field)]:
-        listed = "; ".join(
-            f"{field} was {_shown(changed[field][0])} and is now {_shown(changed[field][1])}"
-            for field in settings
-        )
-        task = f"in task {before['name']!r}, " * ("place" in before)
+            changed.append(Difference(field, before.get(field), after.get(field)))
+    if settings := [each for each in changed if not (each.is_of_content or each.is_version)]:
+        listed = "; ".join("{} was {} and is now {}".format(e.field, *e.values()) for e in settings)
         raise InputError(
             f"{folder} holds another experiment: {task}{listed}. Restore that, {_WAYS_OUT}."
         )
-    if changed and not accept_sources:
+    if not accept_doubts and (contents := [each for each in changed if each.is_of_content]):
+        listed = " and the ".join(_with_path(each.field, after) for each in contents[:3])
+        listed += f" (and {len(contents) - 3} more)" * (len(contents) > 3)
         raise InputError(
-            f"the {' and the '.join(changed)} changed since the run in {folder} began. "
+            f"{task}the {listed} changed since the run in {folder} began. "
             f"If results are not affected, add --resume; otherwise {_WAYS_OUT}."
         )
-    return changed
+    doubts = [Difference(UNIDENTIFIED, text, None) for text in unidentified[:1]]
+    return changed + doubts
 
 
-def _shown(value: Any) -> str:
-    return "not set" if value is None else json.dumps(value)[:100]
+def _with_path(field: str, entry: Entry) -> str:
+    """An argument's field, with what it names."""
+    setting, _, name = field.removesuffix(" contents").partition(" ")
+    arguments = entry.get(setting)
+    if isinstance(arguments, dict) and isinstance(arguments.get(name), str):
+        return f"contents of {arguments[name]} ({setting} {name})"
+    return field.removesuffix(" contents")
+
+
+def digests_now(paths: Iterable[str]) -> dict[str, str]:
+    digests = dict.fromkeys(paths, "missing")
+    for path in digests:
+        with suppress(OSError):
+            digests[path] = file_sha256(path)
+    return digests

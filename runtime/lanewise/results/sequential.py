@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
+from lanewise.plan.experiment import may_change_success
 from lanewise.results.record import Record
+from lanewise.results.tally import ABANDONED
 
 ALPHA = 0.05
 
@@ -36,33 +39,50 @@ def sequence_interval(successes: float, count: int) -> list[float]:
     return ends
 
 
+@dataclass(frozen=True)
+class Baseline:
+    """The run that `--against` names."""
+
+    successes: Mapping[tuple[int, int | None], bool]  # by seed and seat
+    differences: Sequence[str] = ()  # between its task and ours
+    alpha: float = ALPHA
+
+
 class StopRule:
-    """Give it a task's records in plan order. One seed's games are one sample."""
+    """Give it a task's records in plan order. One seed's games are one sample.
+
+    An episode that never reported success is a failure once the task is known to report it.
+    """
 
     def __init__(
-        self,
-        seats: int,
-        width: float | None,
-        baseline: Mapping[tuple[int, int | None], bool | None] | None,
-        alpha: float = ALPHA,
+        self, seats: int, width: float | None, baseline: Baseline | None, score_errors: bool = False
     ) -> None:
-        """`baseline` is another run's success, by seed and seat."""
-        self.obstacle: str | None = None  # why it can no longer decide
+        self._obstacle: str | None = None  # why it can no longer decide
+        self._reports_success = baseline is not None and not any(
+            map(may_change_success, baseline.differences)
+        )
         self._seats = seats
         self._width = width
         self._baseline = baseline
-        self._alpha = alpha
+        self._score_errors = score_errors
         self._own = self._other = self._count = self._better = self._worse = 0
         self._successes = 0.0
 
+    @property
+    def obstacle(self) -> str | None:
+        """Why it could not decide, if that was not for lack of episodes."""
+        is_silent = self._count and not self._reports_success
+        return self._obstacle or ("it reported no success or failure" if is_silent else None)
+
     def add(self, record: Record) -> dict[str, Any] | None:
         """The reason to stop after this record, if there is one."""
-        self.obstacle = self.obstacle or self._obstacle(record)
-        if self.obstacle:
+        self._obstacle = self._obstacle or self._obstacle_in(record)
+        if self._obstacle:
             return None
+        self._reports_success |= record.success is not None
         self._own += bool(record.success)
         if self._baseline is not None:
-            self._other += bool(self._baseline[record.seed, record.seat])
+            self._other += self._baseline.successes[record.seed, record.seat]
         if (record.episode + 1) % self._seats:
             return None
         self._count += 1
@@ -70,27 +90,26 @@ class StopRule:
         self._better += self._own > self._other
         self._worse += self._own < self._other
         self._own = self._other = 0
-        if not (reason := self._reason()):
+        if not (self._reports_success and (reason := self._reason())):
             return None
         interval = sequence_interval(self._successes, self._count)
-        return {"at": record.episode + 1, "reason": reason, "ci95": interval}
+        stop = {"at": record.episode + 1, "reason": reason, "ci95": interval}
+        if self._baseline is not None and self._baseline.differences and reason != "width":
+            stop["differences"] = list(self._baseline.differences)
+        return stop
 
     def _reason(self) -> str | None:
-        differing = self._better + self._worse
-        if self._baseline is not None and _evidence(0.5, self._better, differing) >= -math.log(
-            self._alpha
-        ):
+        evidence = _evidence(0.5, self._better, self._better + self._worse)
+        if self._baseline is not None and evidence >= -math.log(self._baseline.alpha):
             return "better" if self._better > self._worse else "worse"
         if self._width is None:
             return None
         low, high = sequence_interval(self._successes, self._count)
         return "width" if high - low <= self._width else None
 
-    def _obstacle(self, record: Record) -> str | None:
-        if record.fault:
+    def _obstacle_in(self, record: Record) -> str | None:
+        if record.fault and not (self._score_errors and record.fault.code != ABANDONED):
             return f"episode {record.episode} is an error"
-        if record.success is None:
-            return f"episode {record.episode} reported no success or failure"
-        if self._baseline is not None and self._baseline.get((record.seed, record.seat)) is None:
+        if self._baseline and (record.seed, record.seat) not in self._baseline.successes:
             return f"the other run has no success or failure for seed {record.seed}"
         return None

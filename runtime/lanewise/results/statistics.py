@@ -65,8 +65,27 @@ def _share_within(angle: float, power: int) -> float:
     return part / whole
 
 
-def wilson_interval(successes: float, count: int) -> list[float]:
+def wilson_interval(successes: float, count: float) -> list[float]:
     centre = successes + _Z**2 / 2
     half = _Z * math.sqrt(successes * (count - successes) / count + _Z**2 / 4)
     low, high = (centre - half) / (count + _Z**2), (centre + half) / (count + _Z**2)
     return [low if successes else 0.0, high if successes < count else 1.0]
+
+
+def mean_of_rates(tasks: list[tuple[float, int]]) -> dict[str, Any]:
+    """The mean of tasks' success rates, each given with its count of samples, and an interval.
+
+    The interval is Wilson's for all samples together, with a continuity correction. That is too
+    wide when some tasks are easy and others hard, so the spread within tasks bounds it too.
+    """
+    rates, counts = np.array(tasks).T
+    mean, size = float(rates.mean()), len(tasks) ** 2 / float((1 / counts).sum())
+    correction = 0.5 / len(tasks) / float(counts.min())
+    low = wilson_interval(max(mean - correction, 0) * size, size)[0]
+    high = wilson_interval(min(mean + correction, 1) * size, size)[1]
+    if counts.min() > 1:
+        variance = float((rates * (1 - rates) / (counts - 1)).sum()) / len(tasks) ** 2
+        padding = _Z**2 * correction
+        half = padding + math.sqrt(_Z**2 * variance + padding**2)
+        low, high = max(low, mean - half), min(high, mean + half)
+    return {"mean": mean, "ci95": [low, high]}

@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from lanewise.results.bootstrap import mean_across_tasks
+from lanewise.results.statistics import mean_of_rates
 from lanewise.results.tally import Tally
 
 
 def summarise(tallies: dict[str, Tally], how_it_ran: dict[str, Any]) -> dict[str, Any]:
     """`how_it_ran` has what records cannot tell."""
     tasks = {name: tally.summary() for name, tally in tallies.items()}
+    doubts = [text for name, tally in tallies.items() for text in tally.warnings(name)]
     return {
         "format": 1,
         "tasks": tasks,
@@ -23,7 +25,7 @@ def summarise(tallies: dict[str, Tally], how_it_ran: dict[str, Any]) -> dict[str
         "time": how_it_ran.get("time"),
         "advice": how_it_ran.get("advice"),
         "batches": how_it_ran.get("batches"),
-        "warnings": how_it_ran.get("warnings", []),
+        "warnings": list(dict.fromkeys([*how_it_ran.get("warnings", []), *doubts])),
     }
 
 
@@ -37,12 +39,13 @@ def _overall(tallies: list[Tally]) -> dict[str, Any]:
     is_normalised = all(references)
     rewards, successes = [], []
     for tally, reference in zip(tallies, references, strict=True):
-        seeds, own_rewards, own_successes = tally.in_plan_order()
-        rewards.append((seeds, normalised(own_rewards, reference if is_normalised else None)))
-        known = ~np.isnan(own_successes) & bool(tally.measured)
-        successes.append((seeds[known], own_successes[known]))
+        scores = tally.scores()
+        seeds = scores.episodes // tally.seats
+        rewards.append((seeds, normalised(scores.rewards, reference if is_normalised else None)))
+        if tally.reported:
+            successes.append((float(scores.successes.mean()), len(np.unique(seeds))))
     return {
         "normalised": is_normalised,
         "total_reward": mean_across_tasks(rewards),
-        "success": mean_across_tasks(successes),
+        "success": mean_of_rates(successes) if len(successes) == len(tallies) else None,
     }

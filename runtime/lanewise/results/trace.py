@@ -24,17 +24,25 @@ class Trace:
     def __init__(self, path: Path, warn: Callable[[str], None]) -> None:
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            self._file = path.open("w")
+            self._is_new = not path.exists()
+            self._file = path.open("a")  # it is emptied only once the run is sure to start
         except OSError as error:
             raise InputError(
                 f"cannot write {path}: {error.strerror}; give another --trace"
             ) from None
+        self._path = path
+        self._has_begun = False
         self._warn = warn
         self._origin = time.time()
         self._tasks: dict[str, int] = {}
         self._tracks: dict[tuple[str, str], str] = {}
         self._count = 0
         self._separator = "["
+
+    def begin(self) -> None:
+        self._has_begun = True
+        with suppress(OSError):  # a pipe or a device has nothing to empty
+            self._file.truncate(0)
 
     def add(self, task: str, track: str, spans: Iterable[Span]) -> None:
         if self._file.closed:
@@ -58,7 +66,11 @@ class Trace:
             self._end_early(f"it holds {MOST_SPANS:,} spans, the most that it may")
 
     def close(self) -> None:
-        if not self._file.closed:
+        if not self._has_begun:
+            self._file.close()
+            if self._is_new:
+                self._path.unlink(missing_ok=True)
+        elif not self._file.closed:
             with suppress(OSError), self._file:
                 self._file.write("]\n" if self._count else "[]\n")
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from lanewise.results.timesheet import ACTIVITIES
@@ -103,8 +103,6 @@ def _task_remarks(task: dict[str, Any]) -> Iterator[str]:
         wins = round(success["rate"] * measured)
         yield f"{wins:,} of {measured:,} succeeded{f', {counted}' * bool(errors)}."
         yield f"Success rate {success['rate']:.1%}, 95% interval {low:.1%} to {high:.1%}."
-        if silent := task["scored"] - measured:
-            yield f"{silent:,} more never reported success or failure, and are not in that rate."
     elif errors:
         yield f"{task['done']:,} done, {counted}."
     for order, counts in task.get("games", {}).items() if task["done"] else ():
@@ -112,46 +110,21 @@ def _task_remarks(task: dict[str, Any]) -> Iterator[str]:
     yield from (f"  {fault_line(fault)}" for fault in task["faults"])
     if "stopped_at" in task:
         why = _STOPPED.get(task["stopped_by"], "its answer is known")
-        yield f"Stopped after {task['stopped_at']:,} of {task['planned']:,} episodes, as {why}."
+        line = f"Stopped after {task['stopped_at']:,} of {task['planned']:,} episodes, as {why}."
+        differences = task.get("differences")
+        yield (
+            f"{line} {besides_the_agent(list(map(printable, differences)))}"
+            if differences
+            else line
+        )
     elif task["done"] + errors < task["planned"]:
         yield f"Partial: {task['done'] + errors:,} of {task['planned']:,} episodes have ended."
     yield from map(gate_line, task.get("gates", ()))
 
 
-def ranking(summaries: dict[str, Any]) -> tuple[Rows, list[str]]:
-    """By success where every run has it, and then by reward. Also the runs' names, best first."""
-    figures = {}
-    for name, summary in summaries.items():
-        own = summary.get("overall") or next(iter(summary["tasks"].values()))
-        success = own["success"] and {"mean": own["success"].get("rate"), **own["success"]}
-        figures[name] = success, own["total_reward"] or {"mean": None, "ci95": None}
-    by_success = all(success for success, reward in figures.values() if reward["mean"] is not None)
-
-    def merit(name: str) -> tuple[bool, float, float]:
-        success, reward = figures[name]
-        return (
-            reward["mean"] is not None,
-            success["mean"] if by_success and success else 0,
-            reward["mean"] or 0,
-        )
-
-    order = sorted(figures, key=merit, reverse=True)
-    rows = [["Agent", "Rank", "Mean score", "95% interval", "Success", "Errors", "Gates"]]
-    for rank, name in enumerate(order, 1):
-        (success, reward), tasks = figures[name], summaries[name]["tasks"].values()
-        gates = [gate["passed"] for task in tasks for gate in task.get("gates", ())]
-        rows.append(
-            [
-                printable(name) + " (partial)" * summaries[name]["partial"],
-                str(rank),
-                number(reward["mean"]),
-                span(reward["ci95"]),
-                f"{success['mean']:.1%}" if success else "-",
-                f"{sum(task['errors'] for task in tasks):,}",
-                "-" if not gates else "passed" if all(gates) else "failed",
-            ]
-        )
-    return rows, order
+def besides_the_agent(differences: Sequence[str]) -> str:
+    more = f"; and {len(differences) - 8:,} more" * (len(differences) > 8)
+    return f"The runs differ in more than the agent: {'; '.join(differences[:8])}{more}."
 
 
 def comparison_rows(compared: dict[str, Any]) -> Rows:

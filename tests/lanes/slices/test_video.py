@@ -8,6 +8,7 @@ import pytest
 
 import lanewise
 from tests.kit import agents, envs
+from tests.kit.mischief import misbehave
 from tests.kit.needs import needs
 from tests.kit.oracle import answers
 
@@ -86,9 +87,44 @@ async def test_memory_is_flat_in_an_episodes_length(runtime, tmp_path):
 async def test_what_cannot_be_filmed_says_so_and_blames_no_episode(runtime, tmp_path):
     with pytest.raises(lanewise.InputError, match="must take render_mode"):
         await runtime.evaluate(envs.Walk, "random", video=1, out=tmp_path)
-    with pytest.raises(lanewise.RunError, match="cannot film: NotImplementedError"):
-        await runtime.evaluate(lambda render_mode: envs.Walk(), "random", video="all", out=tmp_path)
-    assert lanewise.load(tmp_path).episodes == []
+    result = await runtime.evaluate(
+        lambda render_mode: envs.Walk(), "random", video="all", episodes=4, out=tmp_path
+    )
+    assert answers(result) == answers(await runtime.evaluate(envs.Walk, "random", episodes=4))
+    assert "no video: NotImplementedError" in result.summary["warnings"][0]
+
+
+@pytest.mark.parametrize("kind", ["exception", "segfault", "sleep"])
+async def test_no_fault_in_filming_ends_a_run_or_costs_a_record(runtime, tmp_path, kind):
+    class Breaks(Painted):
+        def render(self):
+            if (self.start, self.steps) == (1, 2):
+                misbehave(kind)
+            return super().render()
+
+    settings = {"seeds": "0-3", "retries": 0, "lanes": 1, "step_timeout": 1}
+    result = await runtime.evaluate(Breaks, agents.stay, video="all", out=tmp_path, **settings)
+    assert answers(result) == answers(await runtime.evaluate(Breaks, agents.stay, **settings))
+    assert "film" in result.summary["warnings"][0]
+    assert not (tmp_path / "videos/episode-1.mp4").exists()
+
+
+@pytest.mark.parametrize(
+    ("frame", "colour"),
+    [
+        (np.full((32, 32, 3), [1.0, 0.5, 0.0]), [255, 128, 0]),
+        (np.full((32, 32), 0.5, np.float32), [128, 128, 128]),
+        (np.full((32, 32), 200, np.uint8), [200, 200, 200]),
+    ],
+    ids=["floats", "grey floats", "grey bytes"],
+)
+async def test_floats_and_grey_frames_make_a_true_video(runtime, tmp_path, frame, colour):
+    class Plain(Painted):
+        def render(self):
+            return frame
+
+    await runtime.evaluate(Plain, agents.stay, video=1, episodes=1, out=tmp_path)
+    assert frames(tmp_path / "videos/episode-0.mp4")[1][9, 9] == pytest.approx(colour, abs=4)
 
 
 @needs("pygame")
@@ -130,6 +166,6 @@ async def test_closing_one_mujoco_environment_spoils_no_neighbours_pixels(tmp_pa
 @needs("mujoco")
 def test_mujoco_with_no_way_to_render_says_what_to_set(cli):
     cli.variables = {**cli.variables, "MUJOCO_GL": "glfw", "DISPLAY": "", "WAYLAND_DISPLAY": ""}
-    failed = cli("run --env InvertedPendulum-v5 --agent random --episodes 1 --video 1", 4)
-    assert "MUJOCO_GL=egl" in failed.stderr
+    unfilmed = cli("run --env InvertedPendulum-v5 --agent random --episodes 1 --video 1")
+    assert "MUJOCO_GL=egl" in unfilmed.stderr
     assert "MUJOCO_GL=egl" in cli(f"run --env {__file__}:pixels --agent random", 2).stderr

@@ -39,7 +39,7 @@ async def test_a_killed_driver_leaves_no_process_and_its_run_resumes(runtime, cl
     assert answers(resumed) == answers(clean)
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_writes_a_partial_summary_and_says_how_to_resume(cli, doorbell, number):
     driver = cli.start(hang_at_60(cli, doorbell))
     pids = doorbell.wait() + family(driver)

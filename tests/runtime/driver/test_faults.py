@@ -161,7 +161,8 @@ async def test_errors_are_scored_only_when_asked(runtime):
     left_out = await runtime.evaluate(envs.Succeeds, "random", **settings)
     scored = await runtime.evaluate(envs.Succeeds, "random", on_error="score", **settings)
     done = sum(record.total_reward or 0 for record in scored.episodes)
-    so_far = sum(record.fault.reward_so_far for record in scored.episodes if record.fault)
+    worst = min(record.total_reward for record in scored.episodes if not record.fault)
+    so_far = sum(min(each.fault.reward_so_far, worst) for each in scored.episodes if each.fault)
     for result, rate, mean in [(left_out, 1, done / 8), (scored, 0.8, (done + so_far) / 10)]:
         task = result.summary["tasks"]["Succeeds"]
         assert (task["done"], task["errors"], task["success"]["rate"]) == (8, 2, rate)

@@ -164,3 +164,16 @@ async def test_a_lane_killed_between_steps_is_replaced(runtime):
         assert await pool.call("level") == [7] * 4
         step = await pool.step(np.ones(4, int))
         assert step.faults.tolist() == ["killed", "killed", None, None]
+
+
+@pytest.mark.parametrize(("own", "opponents", "reward"), [(3, 1, -1), (1, 3, 0)])
+async def test_the_caller_loses_a_spoilt_game_only_on_its_own_move(runtime, own, opponents, reward):
+    class NeverThree(games.Nim):
+        def take(self, slot, action):
+            return ValueError("no threes") if action == 3 else super().take(slot, action)
+
+    settings = {"opponent": lambda stones: opponents, "on_fault": "truncate", "size": 1}
+    async with runtime.pool(NeverThree, **settings) as pool:
+        await pool.reset(seeds=[6])  # eleven stones, and the caller starts
+        step = await pool.step([own])
+    assert (step.faults.tolist(), step.rewards.tolist()) == (["step_error"], [reward])

@@ -79,10 +79,15 @@ async def test_a_lane_with_other_code_is_refused_with_the_reason(tmp_path):
         file.write("# edited\n")
     async with listening() as driver, beside(driver.evaluate(WALK, RECALLS, placement="lane")):
         for env, agent, given, reason in [
-            (f"{ENVS}:Glide", RECALLS, {}, 'env is "envs.py:Walk" for the driver and "envs.py:Gl'),
-            (WALK, "random", {}, 'agent is "agents.py:Recalls" for the driver and "random"'),
-            (WALK, RECALLS, {"env_arg": {"longest": 5}}, "env_arg is not set for the driver"),
-            (f"{edited}:Walk", RECALLS, {}, "env file is"),
+            (
+                f"{ENVS}:Glide",
+                RECALLS,
+                {},
+                'env differs ."envs.py:Walk" for the driver, "envs.py:G',
+            ),
+            (WALK, "random", {}, 'agent differs ."agents.py:Recalls" for the driver, "random"'),
+            (WALK, RECALLS, {"env_arg": {"longest": 5}}, "env_arg differs .not set for the driver"),
+            (f"{edited}:Walk", RECALLS, {}, "env file differs"),
             (WALK, None, {}, "Give the lane the same --agent"),
         ]:
             with pytest.raises(lanewise.InputError, match=f"refused this lane.*{reason}"):

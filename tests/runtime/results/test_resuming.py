@@ -128,8 +128,10 @@ async def test_a_second_writer_is_kept_out(runtime, tmp_path, doorbell):
     settings["env_arg"] = {"at": [0], "folder": tmp_path, "doorbell": doorbell.path}
     first = asyncio.create_task(runtime.evaluate(envs.Held, "random", **settings))
     await asyncio.to_thread(doorbell.wait)
+    (trace := tmp_path / "trace.json").write_text("the first run's")
     with pytest.raises(lanewise.InputError, match="another run is writing"):
-        await runtime.evaluate(envs.Held, "random", overwrite=True, **settings)
+        await runtime.evaluate(envs.Held, "random", overwrite=True, trace=trace, **settings)
+    assert trace.read_text() == "the first run's"
     (tmp_path / "go").write_text("")
     assert len((await first).episodes) == 1
 
@@ -164,3 +166,39 @@ async def test_records_are_synced_while_the_run_goes_on(runtime, tmp_path, doorb
     assert lanewise.load(tmp_path / "run").summary["partial"]
     (tmp_path / "go").write_text("")
     assert not (await run).summary["partial"]
+
+
+async def test_the_folder_is_synced_after_each_rename(runtime, tmp_path, monkeypatch):
+    seen_at_sync, fsync = [], os.fsync
+
+    def watch(descriptor):
+        fsync(descriptor)
+        if os.path.samestat(os.fstat(descriptor), tmp_path.stat()):
+            seen_at_sync.append({path.name for path in tmp_path.glob("*.json")})
+
+    monkeypatch.setattr(os, "fsync", watch)
+    await runtime.evaluate(ENV, AGENT, episodes=1, out=tmp_path)
+    assert (seen_at_sync[0], seen_at_sync[-1]) == ({"run.json"}, {"run.json", "summary.json"})
+
+
+async def test_overwrite_leaves_no_report_of_the_old_run(runtime, folder):
+    (folder / "report.html").write_text("old")
+    await runtime.evaluate(ENV, "random", episodes=1, out=folder, overwrite=True)
+    assert not (folder / "report.html").exists()
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "report run --out run/episodes.jsonl",
+        "report run --out link",
+        "compare run run --junit run/run.json",
+        f"run --env {ENV} --agent {AGENT} --out run --trace run/episodes.jsonl",
+        f"run --env {ENV} --agent {AGENT} --out other --junit run/summary.json",
+    ],
+)
+def test_no_output_may_overwrite_a_file_of_a_run(cli, folder, command):
+    (cli.folder / "link").symlink_to(folder / "episodes.jsonl")
+    before = contents(folder)
+    assert "would overwrite a file of the run" in cli(command, 2).stderr
+    assert contents(folder) == before

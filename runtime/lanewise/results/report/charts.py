@@ -8,27 +8,21 @@ from typing import Any
 import numpy as np
 
 from lanewise.results.reading import Result
+from lanewise.results.tally import Tally
 from lanewise.results.wording import number
 
 WIDTH, _BAR_HEIGHT, _BINS = 640, 56, 40
 
 
-def distribution(task: str, runs: Sequence[Result]) -> dict[str, Any] | None:
-    """The runs share one axis. Heights are shares of a run's episodes."""
-    rewards: dict[int, Any] = {
-        place: own
-        for place, run in enumerate(runs)
-        if (
-            own := [
-                r.total_reward
-                for r in run.episodes
-                if r.task == task and r.total_reward is not None
-            ]
-        )
-    }
+def distribution(
+    task: str, runs: Sequence[Result], tallies: Sequence[dict[str, Tally]]
+) -> dict[str, Any] | None:
+    """The runs share one axis. Heights are shares of a run's scored episodes."""
+    scored = {place: own[task].scores().rewards for place, own in enumerate(tallies) if task in own}
+    rewards = {place: own for place, own in scored.items() if len(own)}
     if not rewards:
         return None
-    low, high = min(map(min, rewards.values())), max(map(max, rewards.values()))
+    low, high = float(min(map(min, rewards.values()))), float(max(map(max, rewards.values())))
     margin = (high - low) / (2 * _BINS) or max(abs(low) / 10, 1)
     low, high = low - margin, high + margin
     if not np.isfinite(high - low):

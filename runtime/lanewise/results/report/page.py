@@ -12,7 +12,7 @@ from urllib.parse import quote
 from lanewise.plan.identity import task_subfolder
 from lanewise.results import wording
 from lanewise.results.comparison import compare, run_folders
-from lanewise.results.reading import Result, load, read_run
+from lanewise.results.reading import Result, load, read_run, tallies_of
 from lanewise.results.report.charts import WIDTH, distribution
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.slices.keepers import VIDEOS, kept_path
@@ -39,6 +39,7 @@ def render_report(given: Sequence[str], out: Path) -> str:
         for name, run in zip(names, runs, strict=True)
         for line in _verdicts(name, run, len(runs) == 1)
     ]
+    tallies = list(map(tallies_of, runs))
     tasks = dict.fromkeys(task for run in runs for task in run.summary["tasks"])
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, ""),
@@ -57,7 +58,7 @@ def render_report(given: Sequence[str], out: Path) -> str:
         ],
         verdicts=verdicts,
         comparisons=comparisons,
-        charts=list(filter(None, (distribution(task, runs) for task in tasks))),
+        charts=list(filter(None, (distribution(task, runs, tallies) for task in tasks))),
         faults=[
             fault for name, run in zip(names, runs, strict=True) for fault in _faults(name, run)
         ],
@@ -75,6 +76,15 @@ def _verdicts(name: str, run: Result, is_alone: bool) -> list[tuple[str, str]]:
     ]
     if gates and not lines:
         lines.append(("better", f"{name} passes every gate."))
+    lines += [
+        (
+            "mixed",
+            f"{task} in {name} stopped as {own['stopped_by']} than another run. "
+            f"{wording.besides_the_agent(own['differences'])}",
+        )
+        for task, own in tasks.items()
+        if own.get("differences")
+    ]
     if is_alone:
         lines.append(("", _headline(run.summary)))
     if errors := sum(task["errors"] for task in tasks.values()):
@@ -169,7 +179,11 @@ def _episodes(runs: list[Result], out: Path) -> dict[str, Any]:
                 if r.fault
                 else r.game["result"]
                 if r.game
-                else {True: "success", False: "failure", None: "done"}[r.success]
+                else "success"
+                if r.success
+                else "failure"
+                if run.summary["tasks"][r.task]["success"]
+                else "done"
             )
             has_video = int(f"episode-{r.episode}" in filmed[r.task])
             rows.append(

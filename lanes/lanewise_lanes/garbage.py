@@ -1,0 +1,51 @@
+"""Free closed environments and finished agents now, and not when Python's collector comes by.
+
+It counts objects and not bytes, so a few large ones in reference cycles can wait for a long time.
+"""
+
+from __future__ import annotations
+
+import gc
+import os
+import sys
+import time
+
+from lanewise_lanes.watchdog import MARK
+
+_next_collection = 0.0
+_modules_frozen = 0  # how many there were at the last freeze; 0 if a job's objects are frozen too
+
+
+def before_many_closings() -> None:
+    """Spare each collection the libraries' objects, which take most of its time."""
+    global _modules_frozen
+    if MARK in os.environ:  # an embedding program's collector is left alone
+        gc.freeze()
+        _modules_frozen = 0
+
+
+def after_closing() -> None:
+    """Collect, unless that would take over a third of the time."""
+    global _next_collection
+    if (started := time.monotonic()) >= _next_collection:
+        gc.collect()
+        _next_collection = started + 3 * (time.monotonic() - started)
+
+
+def after_job() -> None:
+    global _modules_frozen
+    if MARK not in os.environ:
+        return
+    has_imported = _modules_frozen != len(sys.modules)
+    if has_imported:
+        gc.unfreeze()
+    gc.collect()
+    if has_imported:
+        gc.freeze()
+        _modules_frozen = len(sys.modules)
+
+
+def after_dropping_modules() -> None:
+    """They may be frozen, so the next collection has to look at everything."""
+    global _modules_frozen
+    _modules_frozen = 0

@@ -1,0 +1,151 @@
+"""Find the user's own modules that some code imports, without running any of it."""
+
+from __future__ import annotations
+
+import ast
+import os
+import re
+import sys
+import sysconfig
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import lru_cache
+from importlib.machinery import ModuleSpec, PathFinder
+from pathlib import Path
+
+_OURS = ("lanewise", "lanewise_lanes")
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
+_ENTRY_POINT = re.compile(r"([A-Za-z_][\w.]*):[A-Za-z_][\w./-]*")
+
+added_paths: list[str] = []  # the entries of `sys.path` that are there for a named file's sake
+
+
+@dataclass
+class Imported:
+    """What some code imports, directly or through the user's other modules."""
+
+    modules: dict[str, str] = field(default_factory=dict)  # the user's own files, by module name
+    installed: set[str] = field(default_factory=set)  # the top-level names of the others
+
+
+def is_own(path: str | None, name: str = "") -> bool:
+    """Whether the file is the user's: neither Python's, nor an installed package's, nor ours."""
+    return bool(
+        path
+        and os.path.isabs(path)
+        and not path.startswith(_STANDARD_LIBRARY)
+        and f"-packages{os.sep}" not in path + os.sep
+        and top_of(name) not in _OURS
+    )
+
+
+def top_of(name: str) -> str:
+    return name.partition(".")[0]
+
+
+def location(spec: ModuleSpec | None) -> str | None:
+    """A module's file, or the first folder of a package that has no `__init__.py`."""
+    if spec is None:
+        return None
+    return (
+        spec.origin
+        if spec.has_location
+        else next(iter(spec.submodule_search_locations or ()), None)
+    )
+
+
+def base_path() -> list[str]:
+    """`sys.path` as the program itself has set it."""
+    return [entry for entry in sys.path if entry not in added_paths]
+
+
+def find_spec(name: str, path: Iterable[str], folder: str | None = None) -> ModuleSpec | None:
+    """Ask Python's finders. A module in `folder` wins over the user's others of that name."""
+    spec, entries = None, list(path)
+    for finder in sys.meta_path:
+        if finder is PathFinder:
+            spec = PathFinder.find_spec(name, entries)
+        elif hasattr(finder, "find_spec") and top_of(type(finder).__module__) not in _OURS:
+            spec = finder.find_spec(name, entries if "." in name else None)
+        if spec is not None:
+            break
+    if folder and (spec is None or is_own(location(spec), name)):
+        sibling = PathFinder.find_spec(name, [folder])
+        if sibling and (sibling.has_location or not (spec and spec.has_location)):
+            return sibling
+    return spec
+
+
+def module_files(name: str, folder: str | None) -> Iterator[tuple[str, str]]:
+    """The name and file of each module that importing `name` runs: its packages, then itself."""
+    parts = name.split(".")
+    spec = find_spec(parts[0], [*base_path(), os.getcwd()], folder)
+    for depth in range(1, len(parts) + 1):
+        if spec is None:
+            return
+        if spec.has_location and spec.origin and os.path.isfile(spec.origin):
+            yield ".".join(parts[:depth]), os.path.abspath(spec.origin)
+        inside = list(spec.submodule_search_locations or ())
+        spec = PathFinder.find_spec(parts[depth], inside) if parts[depth:] else None
+
+
+def follow_imports(
+    names: Iterable[str], folder: str | None, read: Callable[[str], bytes]
+) -> Imported:
+    """`folder` is that of the named file, whose siblings come first."""
+    found, waiting, seen = Imported(), list(names), set()
+    while waiting:
+        if (name := waiting.pop()) in seen or top_of(name) in (
+            *_OURS,
+            *found.installed,
+            "__main__",
+        ):
+            continue
+        seen.add(name)
+        for module, path in module_files(name, folder):
+            if not is_own(path):
+                found.installed.add(top_of(module))
+                break
+            if module not in found.modules:
+                found.modules[module] = path
+                waiting += imports_in(read(path), package_of(module, path))
+    return found
+
+
+def package_of(module: str, path: str) -> str:
+    return module if Path(path).stem == "__init__" else module.rpartition(".")[0]
+
+
+@lru_cache(4096)
+def imports_in(source: bytes, package: str = "", only_late: bool = False) -> tuple[str, ...]:
+    """Every name that the source may import. With `only_late`, just those inside functions."""
+    try:
+        roots: list[ast.AST] = [ast.parse(source)]
+    except (SyntaxError, ValueError, RecursionError):
+        return ()  # importing it will say what is wrong, unless it is a compiled module
+    if only_late:
+        kinds = ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda
+        roots = [node for node in ast.walk(roots[0]) if isinstance(node, kinds)]
+    nodes = (node for root in roots for node in ast.walk(root))
+    return tuple({name: None for node in nodes for name in _names_in(node, package)})
+
+
+def entry_point_module(text: object) -> str | None:
+    """The module of a `module:name`, as Gymnasium's registry and Lanewise itself write one."""
+    found = _ENTRY_POINT.fullmatch(text) if isinstance(text, str) else None
+    return found[1] if found else None
+
+
+def _names_in(node: ast.AST, package: str) -> list[str]:
+    if isinstance(node, ast.Import):
+        return [alias.name for alias in node.names]
+    if isinstance(node, ast.ImportFrom):
+        above = package.rsplit(".", node.level - 1)[0] if node.level else ""
+        module = ".".join(filter(None, [above, node.module]))
+        return [module, *(f"{module}.{alias.name}" for alias in node.names)] if module else []
+    if isinstance(node, ast.Call) and node.args and isinstance(node.args[0], ast.Constant):
+        called = getattr(node.func, "attr", None) or getattr(node.func, "id", None)
+        if called in ("import_module", "__import__") and str(node.args[0].value)[:1].isalpha():
+            return [str(node.args[0].value)]
+    named = entry_point_module(node.value) if isinstance(node, ast.Constant) else None
+    return [named] if named else []

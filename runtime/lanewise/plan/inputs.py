@@ -1,0 +1,131 @@
+"""Read the files and folders that arguments name: their digests, and a copy for the run to keep.
+
+Digests are remembered in the user's cache folder, so that what has not changed is not read again.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import logging
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+from lanewise.plan.identity import sha256_of
+from lanewise_lanes.files import file_sha256, replacing
+from lanewise_lanes.inputs import Input, Signature, inside, listing, signature_of
+
+log = logging.getLogger("lanewise")
+
+MOST_FILES = 100_000
+_MOST_BYTES_READ = 32 << 30  # beyond it, sizes and times stand for the content
+_MOST_BYTES_COPIED = 2 << 30
+_ALWAYS_COPIED_BYTES = 16 << 20
+
+
+class Unreadable(Exception):
+    """The path's content cannot be told. The message says why, and follows the path's name."""
+
+
+def read_input(
+    role: str, name: str, folder: str, copies: bool, ours: Iterable[str] | None
+) -> Input:
+    """`folder` is private to the run. `ours` are files that Lanewise itself is going to write.
+
+    Without `ours`, the path is known to be an input, and nothing that is written there is a log.
+    """
+    path = os.path.abspath(os.path.expanduser(name))
+    memo = _cache_folder(folder) / sha256_of([role, path])[:32]
+    found = Input(name, path, None if ours is None else f"{memo}.written")
+    for each in ours or ():
+        found.note_use(each, is_writing=True)
+    files = dict(islice(listing(path), MOST_FILES + 1))
+    if len(files) > MOST_FILES:
+        raise Unreadable(f"holds over {MOST_FILES:,} files")
+    known, written = _recall(memo), found.written()
+    # A log keeps the digest that it had before a run first wrote to it.
+    found.files = {within: known[within] for within in written & known.keys()}
+    wanted = {within: each for within, each in files.items() if within not in written}
+    unread = {within for within in wanted if known.get(within, [None])[0] != wanted[within]}
+    size = sum(signature[0] for signature in wanted.values())
+    is_worth_copying = size <= _ALWAYS_COPIED_BYTES or unread or "" in wanted
+    if copies and wanted and is_worth_copying and size <= _room_in(folder):
+        found.copy = os.path.join(tempfile.mkdtemp(dir=folder), os.path.basename(path))
+    if size <= _MOST_BYTES_READ and sum(wanted[within][0] for within in unread) > 1 << 30:
+        log.info("reading %s, to tell it from other versions", name)
+    trusted = dict(found.files)
+    for within, signature in wanted.items():
+        is_settled = _is_settled(signature)
+        if size > _MOST_BYTES_READ:
+            found.files[within] = signature, sha256_of(signature[:2])
+        else:
+            digest = None if within in unread else known[within][1]
+            found.files[within] = _read(found, within, signature, digest)
+        signature, digest = found.files[within]
+        trusted[within] = signature if is_settled else [], digest
+    if trusted != known:
+        with suppress(OSError), replacing(memo, durable=False) as file:
+            file.write(json.dumps(trusted).encode())
+    return found
+
+
+def digest_of(found: Input) -> str | None:
+    """A file's SHA-256, or one over a folder's files. None if there is no file."""
+    digests = {within: digest for within, (_, digest) in found.files.items()}
+    if "" in digests or not digests:
+        return digests.get("")
+    return hashlib.sha256(json.dumps(digests, sort_keys=True).encode()).hexdigest()
+
+
+def _read(
+    found: Input, within: str, signature: Signature, digest: str | None
+) -> tuple[Signature, str]:
+    """Copy and hash one file, again if it is written to meanwhile."""
+    path = kept = inside(found.path, within)
+    try:
+        for _ in range(5):
+            if found.copy:
+                os.makedirs(os.path.dirname(kept := inside(found.copy, within)), exist_ok=True)
+                shutil.copy2(path, kept)
+            digest = digest or file_sha256(kept)
+            if signature == (signature := signature_of(os.stat(path))):
+                return signature, digest
+            digest = None
+    except OSError as error:
+        raise Unreadable(f"cannot be read ({error.filename}: {error.strerror})") from None
+    raise Unreadable("keeps changing")
+
+
+def _is_settled(signature: Signature) -> bool:
+    """A write within one tick of the file system's clock would leave the signature as it is."""
+    tick = 0.02 if signature[2] % 10**9 else 2.0
+    return time.time() - signature[2] / 1e9 > tick
+
+
+def _room_in(folder: str) -> int:
+    return min(_MOST_BYTES_COPIED, shutil.disk_usage(folder).free // 4)
+
+
+def _recall(memo: Path) -> dict[str, tuple[Signature, str]]:
+    with suppress(OSError, ValueError, AttributeError, TypeError):
+        return {
+            name: (old, digest) for name, (old, digest) in json.loads(memo.read_bytes()).items()
+        }
+    return {}
+
+
+def _cache_folder(otherwise: str) -> Path:
+    root = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    with suppress(OSError):
+        (folder := Path(root, "lanewise", "inputs").absolute()).mkdir(
+            0o700, parents=True, exist_ok=True
+        )
+        if os.access(folder, os.W_OK):
+            return folder
+    return Path(otherwise)

@@ -1,0 +1,33 @@
+"""Read the run that `--against` names."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from lanewise.plan.experiment import differences_besides_agent
+from lanewise.plan.task import Task
+from lanewise.results.reading import load, tallies_of
+from lanewise.results.sequential import Baseline
+from lanewise_lanes.errors import InputError
+
+
+def read_baseline(folder: str, task: Task, own_run: dict[str, Any], alpha: float) -> Baseline:
+    """`own_run` describes the run that is starting, as `run.json` would."""
+    other, successes = load(folder), {}
+    if (tally := tallies_of(other).get(task.name)) and tally.reported:
+        keys = {r.episode: (r.seed, r.seat) for r in other.episodes if r.task == task.name}
+        scores = tally.scores()
+        successes = {
+            keys[episode]: bool(success)
+            for episode, success in zip(scores.episodes.tolist(), scores.successes, strict=True)
+        }
+    if not any(seed == task.settings.seed_of(0) for seed, _ in successes):
+        raise InputError(
+            f"--against: {folder} has no success or failure for {task.name} with seed "
+            f"{task.settings.seed_of(0)}; give a run of the same task and seeds"
+        )
+    assert other._run is not None
+    names = [folder, "this run"]
+    return Baseline(
+        successes, differences_besides_agent([other._run, own_run], task.name, names), alpha
+    )

@@ -1,0 +1,60 @@
+"""Rank the agents of a sweep."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from lanewise.results.summary import normalised
+from lanewise.results.tally import Tally
+from lanewise.results.wording import Rows, number, printable, span
+
+
+def ranking(runs: Mapping[str, Mapping[str, Tally]]) -> list[str]:
+    """The runs' names, best first: by success if the tasks report it, and then by reward.
+
+    Errors count as failures here, so that no agent leads on the episodes that it survived.
+    """
+    tasks = list(next(iter(runs.values())))
+    by_success = all(any(run[task].reported for run in runs.values()) for task in tasks)
+
+    def merit(name: str) -> tuple[bool, float, float]:
+        tallies = runs[name]
+        if not all(len(tally.scores().episodes) for tally in tallies.values()):
+            return False, 0.0, 0.0
+        references = [tallies[task].entry.get("reference") for task in tasks]
+        scores = [
+            tallies[task].cautious_scores(run[task] for run in runs.values()) for task in tasks
+        ]
+        rewards = [
+            normalised(own.rewards.mean(), reference if all(references) and tasks[1:] else None)
+            for own, reference in zip(scores, references, strict=True)
+        ]
+        success = np.mean([own.successes.mean() for own in scores]) if by_success else 0.0
+        return True, float(success), float(np.mean(rewards))
+
+    return sorted(runs, key=merit, reverse=True)
+
+
+def ranking_rows(summaries: Mapping[str, Any]) -> Rows:
+    """`summaries` are in the order of the ranking."""
+    rows = [["Agent", "Rank", "Mean score", "95% interval", "Success", "Errors", "Gates"]]
+    for rank, (name, summary) in enumerate(summaries.items(), 1):
+        tasks = summary["tasks"].values()
+        own = summary.get("overall") or next(iter(tasks))
+        success, reward = own["success"], own["total_reward"] or {"mean": None, "ci95": None}
+        gates = [gate["passed"] for task in tasks for gate in task.get("gates", ())]
+        rows.append(
+            [
+                printable(name) + " (partial)" * summary["partial"],
+                str(rank),
+                number(reward["mean"]),
+                span(reward["ci95"]),
+                f"{success.get('rate', success.get('mean')):.1%}" if success else "-",
+                f"{sum(task['errors'] for task in tasks):,}",
+                "-" if not gates else "passed" if all(gates) else "failed",
+            ]
+        )
+    return rows
