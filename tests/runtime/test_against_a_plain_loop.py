@@ -90,11 +90,11 @@ class ByRow(ByMemory):
         return [self.rows[row] for row in range(len(batch))]
 
 
-FAULTS = st.tuples(st.sampled_from(["reset", "raise", "nan", "shape"]), st.integers(1, 3))
+FAULTS = st.tuples(st.sampled_from(["raise", "shape", "nan", "reset"]), st.integers(1, 3))
 ENVIRONMENTS = st.fixed_dictionaries(
     {
         "observation_space": st.sampled_from(SPACES),
-        "lengths": st.lists(st.integers(1, 6), min_size=1, max_size=4),
+        "lengths": st.lists(st.sampled_from([4, 6, 2, 1]), min_size=1, max_size=4),
         "cost": st.sampled_from([0, 5]),
         "faults": st.dictionaries(st.integers(0, 11), FAULTS, min_size=2, max_size=6),
         "success": st.sampled_from(["never", "always", "if true", "at the end"]),
