@@ -5,7 +5,7 @@ import sys
 import gymnasium
 
 import lanewise
-from lanewise_lanes.slices.gymnasium import LEAKS_STATE
+from lanewise_lanes.simulators.gymnasium import LEAKS_STATE
 
 EPISODES, STEPS = 12, 300
 

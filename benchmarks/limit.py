@@ -9,7 +9,7 @@ from functools import partial
 from gymnasium.vector.utils import create_empty_array
 
 from benchmarks.workloads import Accelerator
-from lanewise.driver.cores import usable_cores
+from lanewise.lanes.cores import usable_cores
 from lanewise_lanes.seeds import derived_seed
 
 ENVIRONMENTS = 16

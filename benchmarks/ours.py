@@ -6,7 +6,7 @@ import sys
 from functools import partial
 
 import lanewise
-from lanewise.runtime import block_on
+from lanewise.api import block_on
 
 
 def summary_of(env, agent, episodes, lanes=None, **settings):

@@ -14,11 +14,11 @@ import anyio
 
 from benchmarks import ours
 from benchmarks.workloads import WORKLOADS
-from lanewise.driver.cores import usable_cores
-from lanewise.driver.fleet import Fleet
-from lanewise.driver.supervision import watch
-from lanewise.plan.settings import Settings
-from lanewise_lanes.beacon import PLACE, Beacon, Phase
+from lanewise.lanes.cores import usable_cores
+from lanewise.lanes.local import Fleet
+from lanewise.lanes.supervision import watch
+from lanewise.settings import Settings
+from lanewise_lanes.progress import PLACE, Beacon, Phase
 
 
 def seconds_noting_a_step():

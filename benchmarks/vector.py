@@ -15,7 +15,7 @@ import click
 import gymnasium
 
 import lanewise
-from lanewise.driver.cores import usable_cores
+from lanewise.lanes.cores import usable_cores
 from lanewise_lanes.threads import thread_variables
 
 COUNT = 32

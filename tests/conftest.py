@@ -4,7 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import lanewise
-from lanewise.connections.keys import make_keys
+from lanewise.net.keys import make_keys
 from lanewise_lanes.threads import thread_variables
 from tests.kit.network import joined_namespaces
 from tests.kit.processes import Commands, Doorbell

@@ -6,19 +6,19 @@ from typing import Any, Callable, cast
 
 from lanewise_lanes import garbage
 from lanewise_lanes.agents.opponents import HEURISTIC, Heuristic, InDriver, InLane, Opponent
-from lanewise_lanes.beacon import Beacon
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.job import AgentRecipe, DriversOpponent, EnvRecipe, Job
+from lanewise_lanes.progress import Beacon
 from lanewise_lanes.rules import SuccessRule
-from lanewise_lanes.slices.filmed import Filmed
-from lanewise_lanes.slices.interface import BaseSlice
-from lanewise_lanes.slices.judged import Judged
-from lanewise_lanes.slices.keepers import Keeper
-from lanewise_lanes.slices.loading import load_slice
-from lanewise_lanes.slices.recorded import Recorded
-from lanewise_lanes.slices.scored import Scored
-from lanewise_lanes.slices.versus import Versus
+from lanewise_lanes.simulators.interface import BaseSlice
+from lanewise_lanes.simulators.loading import load_slice
 from lanewise_lanes.wire.messages import Ask, Reply
+from lanewise_lanes.wrappers.episode_files import Keeper
+from lanewise_lanes.wrappers.game_score import Scored
+from lanewise_lanes.wrappers.opponent import Versus
+from lanewise_lanes.wrappers.success import Judged
+from lanewise_lanes.wrappers.trajectory import Recorded
+from lanewise_lanes.wrappers.video import Filmed
 
 
 class Waiter:

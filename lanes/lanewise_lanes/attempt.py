@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from lanewise_lanes.adapters.chain import AdapterContext
-from lanewise_lanes.causes import Unusable, without_addresses
 from lanewise_lanes.digest import start_digest, value_bytes
+from lanewise_lanes.faults import Unusable, without_addresses
 from lanewise_lanes.wire.messages import Blame, Cause, Ending, Failure, Grant, Outcome, Score
 from lanewise_lanes.wire.values import plain
 

@@ -6,10 +6,10 @@ import pickle
 from dataclasses import dataclass, field, replace
 from typing import Any, Callable, TypeVar
 
-from lanewise_lanes import modules
-from lanewise_lanes.causes import as_input_error
-from lanewise_lanes.inputs import Input, build_from
-from lanewise_lanes.isolation import own_copy
+from lanewise_lanes.faults import as_input_error
+from lanewise_lanes.loading import modules
+from lanewise_lanes.loading.inputs import Input, build_from
+from lanewise_lanes.loading.isolation import own_copy
 from lanewise_lanes.rules import SuccessRule
 from lanewise_lanes.wire.codec import decode
 

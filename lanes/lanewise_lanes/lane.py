@@ -11,23 +11,22 @@ from contextlib import closing
 from functools import partial
 from typing import Callable
 
-from lanewise_lanes import garbage, modules
+from lanewise_lanes import garbage
 from lanewise_lanes.adapters.chain import AdapterChain
 from lanewise_lanes.agents import loading
 from lanewise_lanes.agents.opponents import OPPONENTS_GROUP
 from lanewise_lanes.agents.runner import AgentRunner, refuse_moving_rows
 from lanewise_lanes.assembly import Waiter, assemble
-from lanewise_lanes.beacon import PHASE, Beacon, Phase
-from lanewise_lanes.causes import USER_ERRORS, broken
 from lanewise_lanes.errors import Halt, InputError
+from lanewise_lanes.faults import USER_ERRORS, broken
 from lanewise_lanes.groups import Group
-from lanewise_lanes.inputs import watching
 from lanewise_lanes.job import ANY_HORIZON, DEFAULT_BATCH_SIZE, DriversOpponent, Job
 from lanewise_lanes.link import Link
+from lanewise_lanes.loading import modules
+from lanewise_lanes.loading.inputs import watching
+from lanewise_lanes.progress import PHASE, Beacon, Phase
 from lanewise_lanes.reporter import Reporter
 from lanewise_lanes.shared import Lender
-from lanewise_lanes.slices.filmed import Filmed
-from lanewise_lanes.slices.keepers import Keeper
 from lanewise_lanes.stepper import Stepper
 from lanewise_lanes.stopwatch import (
     AGENT,
@@ -42,6 +41,8 @@ from lanewise_lanes.threads import running_users_code, set_torch_grad
 from lanewise_lanes.wire.codec import WireError
 from lanewise_lanes.wire.messages import Ask, FromLane, Reply, Space, ToLane
 from lanewise_lanes.wire.spaces import describe, rebuild
+from lanewise_lanes.wrappers.episode_files import Keeper
+from lanewise_lanes.wrappers.video import Filmed
 
 # Between looks for a message, each of which is a system call: with a slot free, and with none.
 _LOOK_SECONDS = 0.001, 0.02

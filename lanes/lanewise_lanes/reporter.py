@@ -6,11 +6,11 @@ import math
 import time
 from collections.abc import Sequence
 
-from lanewise_lanes.beacon import Beacon, Phase
-from lanewise_lanes.slices.keepers import Keeper
+from lanewise_lanes.progress import Beacon, Phase
 from lanewise_lanes.stepper import Stepper
 from lanewise_lanes.stopwatch import Stopwatch
 from lanewise_lanes.wire.messages import Failure, Outcome, Report
+from lanewise_lanes.wrappers.episode_files import Keeper
 
 _SHORT_EPISODE_SECONDS, _HOLD_SECONDS = 1.0, 0.1
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Callable
 
 from lanewise_lanes import garbage
-from lanewise_lanes.beacon import Beacon, Phase
-from lanewise_lanes.causes import USER_ERRORS, cause_of
-from lanewise_lanes.slices.interface import BaseSlice
+from lanewise_lanes.faults import USER_ERRORS, cause_of
+from lanewise_lanes.progress import Beacon, Phase
+from lanewise_lanes.simulators.interface import BaseSlice
 
 
 class Slots:

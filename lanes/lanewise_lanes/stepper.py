@@ -23,12 +23,12 @@ from lanewise_lanes.agents.actions import (
 from lanewise_lanes.agents.masks import flat_mask
 from lanewise_lanes.agents.table import Table
 from lanewise_lanes.attempt import GAME_KEY, Attempt, as_reward, not_finite, pick
-from lanewise_lanes.beacon import PLACE, Beacon, Phase
-from lanewise_lanes.causes import USER_ERRORS, Caused, Unusable, cause_of
 from lanewise_lanes.digest import reward_bytes, value_bytes
+from lanewise_lanes.faults import USER_ERRORS, Caused, Unusable, cause_of
 from lanewise_lanes.groups import Group, Groups
 from lanewise_lanes.job import Job
-from lanewise_lanes.slices.interface import MASK_KEY, OVER_KEY, BaseSlice, Step
+from lanewise_lanes.progress import PLACE, Beacon, Phase
+from lanewise_lanes.simulators.interface import MASK_KEY, OVER_KEY, BaseSlice, Step
 from lanewise_lanes.slots import Slots
 from lanewise_lanes.wire.messages import Blame, Cause, Failure, Grant, Outcome, Reply, Space
 from lanewise_lanes.wire.spaces import describe

@@ -7,10 +7,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from lanewise.connections.server import serve
+    from lanewise.api import Runtime, evaluate, run
     from lanewise.data.buffer import ReplayBuffer
     from lanewise.data.trajectories import TrajectoryBatch, Transition
     from lanewise.driver.registry import EpisodeRegistry
+    from lanewise.inference.server import serve
     from lanewise.pool.blocking import Pool
     from lanewise.pool.settings import Layout
     from lanewise.pool.step import FaultError, Step
@@ -18,11 +19,10 @@ if TYPE_CHECKING:
     from lanewise.results.comparison import Comparison, compare
     from lanewise.results.reading import Result, load
     from lanewise.results.record import Record
-    from lanewise.runtime import Runtime, evaluate, run
     from lanewise_lanes.agents.batch import Batch
     from lanewise_lanes.agents.choices import Choice
     from lanewise_lanes.errors import InputError, LanewiseError, RunError
-    from lanewise_lanes.slices.custom import Slice
+    from lanewise_lanes.simulators.custom import Slice
 
 __all__ = [
     "Batch",
@@ -53,7 +53,7 @@ __all__ = [
 
 # Each is imported on use. A lane that loads a user's file needs only `Batch`, or `Slice`.
 _MODULES = {
-    "lanewise.connections.server": ("serve",),
+    "lanewise.inference.server": ("serve",),
     "lanewise.data.buffer": ("ReplayBuffer",),
     "lanewise.data.trajectories": ("TrajectoryBatch", "Transition"),
     "lanewise.driver.registry": ("EpisodeRegistry",),
@@ -64,11 +64,11 @@ _MODULES = {
     "lanewise.results.comparison": ("Comparison", "compare"),
     "lanewise.results.reading": ("Result", "load"),
     "lanewise.results.record": ("Record",),
-    "lanewise.runtime": ("Runtime", "evaluate", "run"),
+    "lanewise.api": ("Runtime", "evaluate", "run"),
     "lanewise_lanes.agents.batch": ("Batch",),
     "lanewise_lanes.agents.choices": ("Choice",),
     "lanewise_lanes.errors": ("InputError", "LanewiseError", "RunError"),
-    "lanewise_lanes.slices.custom": ("Slice",),
+    "lanewise_lanes.simulators.custom": ("Slice",),
 }
 
 if not TYPE_CHECKING:  # or a misspelt name would pass

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from lanewise_lanes import names
-from lanewise_lanes.causes import USER_ERRORS, Caused, as_input_error, cause_of
 from lanewise_lanes.errors import InputError
+from lanewise_lanes.faults import USER_ERRORS, Caused, as_input_error, cause_of
+from lanewise_lanes.loading import names
 from lanewise_lanes.wire.messages import Space
 from lanewise_lanes.wire.values import plain
 

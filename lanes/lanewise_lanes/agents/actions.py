@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from lanewise_lanes.agents.masks import choices_in, places_of
-from lanewise_lanes.causes import Unusable
 from lanewise_lanes.digest import discrete_bytes, wide_dtype
+from lanewise_lanes.faults import Unusable
 from lanewise_lanes.job import ANY_HORIZON
 from lanewise_lanes.wire.messages import Space
 from lanewise_lanes.wire.spaces import STACKED_KINDS

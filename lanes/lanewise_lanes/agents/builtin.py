@@ -8,8 +8,8 @@ import numpy as np
 
 from lanewise_lanes.agents.batch import Batch
 from lanewise_lanes.agents.masks import choices_in, parts_of
-from lanewise_lanes.causes import Unusable
 from lanewise_lanes.errors import InputError
+from lanewise_lanes.faults import Unusable
 from lanewise_lanes.wire.messages import Space
 from lanewise_lanes.wire.spaces import describe, rebuild
 

@@ -16,7 +16,7 @@ from typing import Any, Callable
 
 import numpy as np
 
-from lanewise_lanes.causes import Unusable
+from lanewise_lanes.faults import Unusable
 from lanewise_lanes.wire.messages import Space
 from lanewise_lanes.wire.spaces import STACKED_KINDS
 from lanewise_lanes.wire.values import plain

@@ -7,12 +7,12 @@ import os
 from functools import partial
 from typing import Any
 
-from lanewise_lanes import names
 from lanewise_lanes.agents.builtin import BUILT_IN
-from lanewise_lanes.causes import as_input_error
 from lanewise_lanes.errors import InputError, suggest
-from lanewise_lanes.inputs import build_from
+from lanewise_lanes.faults import as_input_error
 from lanewise_lanes.job import AgentRecipe
+from lanewise_lanes.loading import names
+from lanewise_lanes.loading.inputs import build_from
 
 CHECKPOINT_SUFFIXES = (".zip", ".onnx")
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise_lanes.causes import Unusable
+from lanewise_lanes.faults import Unusable
 from lanewise_lanes.wire.messages import Space
 
 

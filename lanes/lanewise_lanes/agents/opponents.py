@@ -11,7 +11,7 @@ from lanewise_lanes.agents.runner import AgentRunner
 from lanewise_lanes.agents.table import Table
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.job import AgentRecipe
-from lanewise_lanes.slices.interface import BaseSlice
+from lanewise_lanes.simulators.interface import BaseSlice
 from lanewise_lanes.wire.messages import Ask, Reply, Space
 from lanewise_lanes.wire.spaces import describe
 

@@ -13,8 +13,8 @@ from lanewise_lanes.agents.batch import AttemptState, Batch
 from lanewise_lanes.agents.choices import Choice, choose, parts_of
 from lanewise_lanes.agents.loading import claims
 from lanewise_lanes.agents.table import Table
-from lanewise_lanes.causes import USER_ERRORS, Unusable, as_input_error, cause, cause_of
 from lanewise_lanes.errors import InputError
+from lanewise_lanes.faults import USER_ERRORS, Unusable, as_input_error, cause, cause_of
 from lanewise_lanes.wire.messages import Cause, Refused, Reply, Space
 from lanewise_lanes.wire.spaces import describe
 from lanewise_lanes.wire.values import NUMERIC_KINDS, plain, to_numpy

@@ -9,7 +9,7 @@ from typing import Any, Callable, Final
 import numpy as np
 
 from lanewise_lanes.agents import columns
-from lanewise_lanes.causes import Unusable
+from lanewise_lanes.faults import Unusable
 from lanewise_lanes.wire.messages import Grant, Rows, Space
 
 _LISTS: Final = ("tickets", "episodes", "seeds", "seats", "steps", "rewards")

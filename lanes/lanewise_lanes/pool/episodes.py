@@ -12,11 +12,11 @@ from typing import Any, Callable
 
 from lanewise_lanes.agents import columns
 from lanewise_lanes.attempt import Attempt, as_reward, plain_info, unplayed
-from lanewise_lanes.causes import USER_ERRORS, cause_of
+from lanewise_lanes.faults import USER_ERRORS, cause_of
 from lanewise_lanes.job import PoolRules
 from lanewise_lanes.pool.messages import Controls, Event, Flags, Message
 from lanewise_lanes.seeds import derived_seed
-from lanewise_lanes.slices.interface import BaseSlice
+from lanewise_lanes.simulators.interface import BaseSlice
 from lanewise_lanes.stepper import Stepper
 from lanewise_lanes.wire.messages import Grant
 

@@ -8,19 +8,19 @@ import time
 from contextlib import closing, suppress
 from typing import Any
 
-from lanewise_lanes import modules
 from lanewise_lanes.agents.choices import choose
 from lanewise_lanes.assembly import Waiter, assemble
-from lanewise_lanes.beacon import Beacon, Phase
-from lanewise_lanes.causes import USER_ERRORS, broken
 from lanewise_lanes.errors import Halt
+from lanewise_lanes.faults import USER_ERRORS, broken
 from lanewise_lanes.job import Job
 from lanewise_lanes.link import Link
+from lanewise_lanes.loading import modules
 from lanewise_lanes.pool.episodes import Episodes
 from lanewise_lanes.pool.messages import Message, pool_address
 from lanewise_lanes.pool.packing import Packer
 from lanewise_lanes.pool.replays import Drafts
 from lanewise_lanes.pool.steering import Steering
+from lanewise_lanes.progress import Beacon, Phase
 from lanewise_lanes.shared import Lender
 from lanewise_lanes.stepper import Stepper
 from lanewise_lanes.wire.messages import FromLane, ToLane

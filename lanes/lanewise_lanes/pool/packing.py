@@ -15,7 +15,7 @@ from lanewise_lanes.pool.infos import pack_infos
 from lanewise_lanes.pool.masks import pack_masks
 from lanewise_lanes.pool.messages import Message
 from lanewise_lanes.shared import Lender
-from lanewise_lanes.slices.interface import REWARDS_KEY, SEAT_KEY, BaseSlice
+from lanewise_lanes.simulators.interface import REWARDS_KEY, SEAT_KEY, BaseSlice
 
 _INT16 = np.iinfo(np.int16)
 

@@ -12,8 +12,8 @@ import sys
 from dataclasses import dataclass
 from typing import Any, Callable
 
-from lanewise_lanes.causes import USER_ERRORS, user_traceback
-from lanewise_lanes.slices.interface import BaseSlice
+from lanewise_lanes.faults import USER_ERRORS, user_traceback
+from lanewise_lanes.simulators.interface import BaseSlice
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import click
 
-from lanewise.plan.options import VARIABLES, flag, options_of
+from lanewise.settings.kinds import VARIABLES, flag, options_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -8,16 +8,16 @@ from typing import Any
 
 import click
 
+from lanewise.api import block_on
 from lanewise.cli import terminal
 from lanewise.cli.flags import flags_of
-from lanewise.connections.addresses import zmq_address
-from lanewise.connections.keys import read_clients
-from lanewise.driver.cores import default_lanes
-from lanewise.plan.options import checked
-from lanewise.plan.settings import LANES_OWN_SETTINGS, JoinSettings, Settings
+from lanewise.lanes.cores import default_lanes
+from lanewise.net.addresses import zmq_address
+from lanewise.net.keys import read_clients
 from lanewise.plan.snapshot import Snapshot
 from lanewise.plan.suite import is_suite
-from lanewise.runtime import block_on
+from lanewise.settings import LANES_OWN_SETTINGS, JoinSettings, Settings
+from lanewise.settings.kinds import checked
 from lanewise_lanes.errors import InputError
 
 
@@ -39,9 +39,9 @@ def lane(
     suite: str | None, connect: str, env: str | None, agents: tuple[str, ...], **options: Any
 ) -> None:
     """Lend this machine's cores to a `lanewise run --listen`, until that ends."""
-    from lanewise.remote.host import host_lanes
-    from lanewise.remote.offers import own_offers
-    from lanewise.remote.uplink import Route
+    from lanewise.lanes.remote.driver_connection import Route
+    from lanewise.lanes.remote.host import host_lanes
+    from lanewise.lanes.remote.offers import own_offers
 
     with terminal.command():
         if (suite is None) == (env is None) or (suite and not is_suite(suite)):

@@ -8,17 +8,17 @@ from typing import Any
 
 import click
 
+from lanewise.api import block_on
 from lanewise.cli import terminal
 from lanewise.cli.flags import flags_of
 from lanewise.cli.joining import lane
 from lanewise.cli.reading import compare, export, report, show
 from lanewise.cli.replaying import replay, verify
 from lanewise.cli.running import run
-from lanewise.connections import server
-from lanewise.connections.keys import make_keys
-from lanewise.plan.options import checked
-from lanewise.plan.settings import ServerSettings
-from lanewise.runtime import block_on
+from lanewise.inference import server
+from lanewise.net.keys import make_keys
+from lanewise.settings import ServerSettings
+from lanewise.settings.kinds import checked
 
 
 @click.group(

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 
 from lanewise.cli.terminal import say
-from lanewise.driver.ledger import Ledger
+from lanewise.driver.recorder import Ledger
 from lanewise.results.wording import number, printable
 
 _FIRST_LINE_SECONDS, _LINE_SECONDS = 5, 30

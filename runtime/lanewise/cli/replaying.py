@@ -10,17 +10,17 @@ from typing import Any
 
 import click
 
-from lanewise.checking import StoredRun, same_outcome
+from lanewise.api import block_on
 from lanewise.cli import terminal
 from lanewise.cli.flags import flags_of, folder_argument, task_flag
-from lanewise.driver.ledger import describe_fault
-from lanewise.plan.settings import Settings
+from lanewise.driver.recorder import describe_fault
 from lanewise.pool.replaying import play_replay
 from lanewise.pool.replays import holds_replays
 from lanewise.results.reading import read_summary
 from lanewise.results.record import Record
 from lanewise.results.wording import printable
-from lanewise.runtime import block_on
+from lanewise.settings import Settings
+from lanewise.verification import StoredRun, same_outcome
 from lanewise_lanes.errors import InputError
 
 

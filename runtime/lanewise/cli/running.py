@@ -11,14 +11,14 @@ from typing import Any, TextIO
 
 import click
 
+from lanewise.api import Runtime, block_on
 from lanewise.cli import terminal
 from lanewise.cli.flags import flags_of, json_flag, junit_flag
 from lanewise.cli.progress import progress
 from lanewise.cli.tables import print_summary, print_table
-from lanewise.driver.ledger import Ledger
+from lanewise.driver.recorder import Ledger
 from lanewise.driver.run import Run
-from lanewise.plan.identity import short_name
-from lanewise.plan.settings import Settings
+from lanewise.plan.names import short_name
 from lanewise.plan.suite import is_suite, make_tasks
 from lanewise.plan.sweep import sweep_of
 from lanewise.plan.task import Task
@@ -26,9 +26,9 @@ from lanewise.results import formats, wording
 from lanewise.results.folder import new_folder
 from lanewise.results.ranking import ranking, ranking_rows
 from lanewise.results.reading import REPORT, refuse_run_file
-from lanewise.runtime import Runtime, block_on
+from lanewise.settings import Settings
 from lanewise_lanes.errors import InputError, LanewiseError
-from lanewise_lanes.isolation import copy_containers
+from lanewise_lanes.loading.isolation import copy_containers
 
 
 @click.command()

@@ -10,18 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.plan.identity import task_subfolder
+from lanewise.plan.names import task_subfolder
 from lanewise.results.reading import load, read_run, task_named
 from lanewise.results.record import Record
 from lanewise_lanes.agents import columns
-from lanewise_lanes.causes import Unusable
 from lanewise_lanes.errors import InputError, RunError
-from lanewise_lanes.slices.keepers import TRAJECTORIES, kept_path
-from lanewise_lanes.slices.recorded import FORMAT
+from lanewise_lanes.faults import Unusable
 from lanewise_lanes.wire.codec import WireError
 from lanewise_lanes.wire.journal import read_entries
 from lanewise_lanes.wire.messages import Space
 from lanewise_lanes.wire.spaces import rebuild
+from lanewise_lanes.wrappers.episode_files import TRAJECTORIES, kept_path
+from lanewise_lanes.wrappers.trajectory import FORMAT
 
 
 def export(folder: Path, task: str | None, name: str | None) -> tuple[str, Path, int]:

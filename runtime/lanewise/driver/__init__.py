@@ -1,1 +1,1 @@
-"""The scheduler and registry, the actors around them, and the lanes that they launch."""
+"""Play a run's tasks: schedule their episodes, count each once, and record it."""

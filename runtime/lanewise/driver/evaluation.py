@@ -11,22 +11,22 @@ from typing import Any
 
 import anyio
 
-from lanewise.connections.interface import Introduction
-from lanewise.driver.agent_actor import AgentActor
-from lanewise.driver.cores import default_lanes
-from lanewise.driver.dispatch import Dispatch
-from lanewise.driver.jobs import make_job
 from lanewise.driver.lane_actor import LaneActor
-from lanewise.driver.ledger import Ledger
 from lanewise.driver.page import Page
-from lanewise.driver.placement import DriversAgents, Reached, placed_agent
-from lanewise.driver.places import Lanes, Place, Visitors
+from lanewise.driver.recorder import Ledger
 from lanewise.driver.scheduler import Scheduler
+from lanewise.driver.task_run import Dispatch
 from lanewise.driver.timekeeper import Timekeeper
-from lanewise.plan.experiment import Entry, task_entry
+from lanewise.inference.agent_actor import AgentActor
+from lanewise.inference.interface import Introduction
+from lanewise.inference.placement import DriversAgents, Reached, placed_agent
+from lanewise.lanes.cores import default_lanes
+from lanewise.lanes.jobs import make_job
+from lanewise.lanes.source import Lanes, Place, Visitors
+from lanewise.plan.identity import Entry, task_entry
 from lanewise.plan.needs import AGENT_ROLES, OPPONENT_ROLES
 from lanewise.results.advice import Circumstances, advice
-from lanewise.results.timesheet import Timesheet
+from lanewise.results.timings import Timesheet
 from lanewise.task_groups import task_group
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.wire.messages import Cause

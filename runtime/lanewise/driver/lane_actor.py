@@ -7,9 +7,9 @@ from typing import Any
 
 import anyio
 
-from lanewise.driver.dispatch import Dispatch
-from lanewise.driver.places import Lane, Place
-from lanewise.driver.supervision import FILMING, Death
+from lanewise.driver.task_run import Dispatch
+from lanewise.lanes.source import Lane, Place
+from lanewise.lanes.supervision import FILMING, Death
 from lanewise.task_groups import task_group
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.wire.messages import Broken, Cause, FromLane

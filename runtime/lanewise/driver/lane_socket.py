@@ -7,7 +7,7 @@ from typing import Any
 
 import zmq
 
-from lanewise.driver.wakeup import Wakeup
+from lanewise.wakeup import Wakeup
 from lanewise_lanes.link import is_readable
 
 

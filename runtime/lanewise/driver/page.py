@@ -5,13 +5,13 @@ from __future__ import annotations
 from array import array
 from typing import Any
 
-from lanewise.plan.experiment import Entry
+from lanewise.plan.identity import Entry
 from lanewise.plan.snapshot import Contents
 from lanewise.plan.task import Task
 from lanewise.results.record import Record
 from lanewise.results.sequential import StopRule
-from lanewise.results.tally import Tally
-from lanewise.results.timesheet import Timesheet
+from lanewise.results.timings import Timesheet
+from lanewise.results.totals import Tally
 
 
 class Page:

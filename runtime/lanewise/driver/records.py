@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from lanewise.results.record import Fault, Record, json_safe
-from lanewise.results.tally import ABANDONED
-from lanewise_lanes.causes import cause
+from lanewise.results.totals import ABANDONED
+from lanewise_lanes.faults import cause
 from lanewise_lanes.wire.messages import Cause, Ending, Failure, Outcome
 
 Naming = tuple[str, int, int, int | None, str]  # task, episode, seed, seat, record id

@@ -8,16 +8,16 @@ from functools import partial
 
 import anyio
 
-from lanewise.connections.local import LocalAgent
 from lanewise.driver.evaluation import Evaluation
-from lanewise.driver.ledger import Ledger
-from lanewise.driver.placement import DriversAgents
-from lanewise.driver.places import Lanes
+from lanewise.driver.recorder import Ledger
+from lanewise.inference.local import LocalAgent
+from lanewise.inference.placement import DriversAgents
+from lanewise.lanes.source import Lanes
 from lanewise.plan.snapshot import Snapshot
 from lanewise.task_groups import task_group
-from lanewise_lanes import modules
 from lanewise_lanes.errors import InputError, RunError
-from lanewise_lanes.inputs import watching
+from lanewise_lanes.loading import modules
+from lanewise_lanes.loading.inputs import watching
 
 
 async def _always_room() -> None:

@@ -24,8 +24,8 @@ from itertools import count
 from lanewise.driver.backlog import Backlog
 from lanewise.driver.records import Naming, abandoned_record, done_record, error_record
 from lanewise.driver.registry import PlanRegistry
-from lanewise.plan.settings import Settings
 from lanewise.results.record import Record
+from lanewise.settings import Settings
 from lanewise_lanes.rules import groups_for
 from lanewise_lanes.wire.messages import Cause, Failure, Grant, Outcome
 

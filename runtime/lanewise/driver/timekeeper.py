@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Iterable
 
-from lanewise.results.timesheet import ACTIVITIES, Timesheet
+from lanewise.results.timings import ACTIVITIES, Timesheet
 from lanewise.results.trace import Trace
 from lanewise_lanes.wire.messages import Report
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import cloudpickle
 
-from lanewise.plan.settings import Settings
+from lanewise.settings import Settings
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.job import PICKLE_PROTOCOL, AgentRecipe, EnvRecipe, from_frames
 from lanewise_lanes.wire.codec import encode

@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise_lanes.sources import entry_point_module, is_own
+from lanewise_lanes.loading.sources import entry_point_module, is_own
 from lanewise_lanes.wire.spaces import describe
 from lanewise_lanes.wire.values import NUMERIC_KINDS, to_numpy
 

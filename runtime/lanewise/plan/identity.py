@@ -1,88 +1,264 @@
-"""Say what an environment, wrapper, adapter or agent is, in a form that can be stored."""
+"""What an experiment is, as `run.json` stores it, and how two differ.
+
+Resuming, `compare`, `--against` and the check of a remote lane all ask `Identity`.
+"""
 
 from __future__ import annotations
 
-import functools
-import hashlib
-import inspect
 import json
-import math
-import os
-import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from lanewise_lanes import names
-from lanewise_lanes.causes import without_addresses
-from lanewise_lanes.slices.loading import split_scheme
-from lanewise_lanes.wire.values import plain
+from lanewise.plan.names import holds_object, is_address, sha256_of, short_name, stored
+from lanewise.plan.needs import AGENT_ROLES
+from lanewise.plan.snapshot import Contents
+from lanewise.plan.task import Task
+from lanewise.settings import AgentSettings, Settings
+from lanewise.settings.kinds import Part, options_of
+from lanewise.settings.seeds import SeedList
+from lanewise_lanes.agents.loading import is_checkpoint
+from lanewise_lanes.wire.messages import Ready
 
-OBJECT_KEY = "python_object"
+Entry = dict[str, Any]
 
-
-def is_address(agent: Any) -> bool:
-    return isinstance(agent, str) and "://" in agent
-
-
-def short_name(thing: Any) -> str:
-    """The same wherever its file lies."""
-    if scheme := split_scheme(thing)[0]:
-        return f"{scheme}:{os.path.basename(split_scheme(thing)[1])}"
-    if isinstance(thing, str):
-        place, name = names.split(thing)
-        return f"{os.path.basename(place)}:{name}" if place else thing
-    if isinstance(thing, functools.partial):
-        return short_name(thing.func)
-    own = getattr(getattr(thing, "spec", thing), "id", None) or getattr(thing, "__name__", None)
-    return own.strip("<>") if isinstance(own, str) else type(thing).__name__
+EXPERIMENT_SETTINGS: dict[str, Part] = {
+    each.name: part for each in options_of(Settings) if (part := each.metadata["identifies"])
+}
+_ADDED_FIELDS = ("inputs", "unidentified", "registered", "imported", "packages")
 
 
-def file_name(text: str) -> str:
-    """Safe in a path, whatever the text."""
-    return re.sub(r"^[.-]|[^A-Za-z0-9_.-]+", "_", text)[:80]
+def part_of(field: str) -> Part:
+    """A field's first word is its setting or role. A module that was imported late has neither."""
+    first = field.partition(" ")[0]
+    return "agent" if first in (*AGENT_ROLES, "module") else EXPERIMENT_SETTINGS.get(first, "task")
 
 
-def task_subfolder(name: str, place: Any) -> str:
-    """For a task's trajectories and videos. A run that is no suite needs none."""
-    return "" if place is None else f"{place[0]}-{file_name(name)}"
+@dataclass(frozen=True)
+class Difference:
+    field: str
+    before: Any
+    after: Any
+
+    @property
+    def part(self) -> Part:
+        return part_of(self.field)
+
+    @property
+    def is_version(self) -> bool:
+        return self.field.endswith(" version")
+
+    @property
+    def is_of_content(self) -> bool:
+        """Whether code or data has changed under the same name, which may be harmless."""
+        return self.field.endswith(" contents") or (
+            self.field.endswith(" file")
+            and not self.field.endswith(("checkpoint file", "vecnormalize file"))
+            and "agent_arg " not in self.field
+        )
+
+    def values(self) -> tuple[str, str]:
+        """Both, short enough for a message."""
+        return _shown(self.before), _shown(self.after)
+
+    def between(self, first: str, second: str) -> str:
+        """In words, given a name for each side."""
+        if self.field.endswith((" file", " contents")):
+            return f"{self.field.removesuffix(' contents')} differs"
+        return "{} differs ({} for {first}, {} for {second})".format(
+            self.field, *self.values(), first=first, second=second
+        )
 
 
-def stored(value: Any) -> Any:
-    """`value` as strict JSON. What JSON cannot hold is described under `OBJECT_KEY`."""
-    if value is None or isinstance(value, (str, int)):
-        return value
-    if isinstance(value, float) and math.isfinite(value):
-        return value
-    if isinstance(value, (list, tuple)):
-        return list(map(stored, value))
-    if isinstance(value, dict) and all(isinstance(key, str) for key in value):
-        return {key: stored(item) for key, item in value.items()}
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    return {OBJECT_KEY: _description(value)}
+@dataclass(frozen=True)
+class Identity:
+    """All that a task's results depend on. A field that is not set is left out."""
+
+    fields: Mapping[str, Any]
+    noted: Mapping[str, Any] = field(default_factory=dict)
+    """What one side may not know, such as a version. It is compared only where both do."""
+    unidentified: Sequence[str] = ()
+    """What may have changed in ways that nothing stored would show."""
+
+    @classmethod
+    def of(cls, entry: Entry, versions: Mapping[str, str] | None = None) -> Identity:
+        """`versions` are the run's."""
+        fields = {
+            name: entry.get(name) for name in ("env", "agent", "simulator", *EXPERIMENT_SETTINGS)
+        }
+        fields["any_row"] = fields["any_row"] or None
+        files = {f"{role} file": digest for role, digest in entry["sha256"].items()}
+        files.update({f"{label} contents": each for label, each in entry.get("inputs", {}).items()})
+        if is_checkpoint(entry["agent"]):
+            arguments = entry["agent_arg"] or {}
+            fields["agent"] = "checkpoint"
+            fields["agent_arg"] = {k: v for k, v in arguments.items() if k != "vecnormalize"}
+        if entry["agent_id"]:
+            fields["agent"] = {"agent_id": entry["agent_id"]}
+            files = {k: v for k, v in files.items() if not k.startswith(("agent ", "checkpoint "))}
+        if entry.get("opponent_id") or is_checkpoint(fields["opponent"]):
+            fields["opponent"] = entry.get("opponent_id") or "checkpoint"
+        elif fields["opponent"] == "random":
+            fields["opponent"] = None
+        for name in ("env", "agent", "adapter", "opponent", "reset"):
+            fields[name] = _without_folder(fields[name])
+        fields["wrapper"] = [_without_folder(each) for each in entry["wrapper"]]
+        packages = {**(versions or {}), **entry.get("packages", {}), **entry.get("versions", {})}
+        noted = {
+            **{f"{package} version": version for package, version in packages.items()},
+            **{f"registration of {k} contents": v for k, v in entry.get("registered", {}).items()},
+            **{f"module {k} contents": v for k, v in entry.get("imported", {}).items()},
+        }
+        set_fields = {k: v for k, v in {**fields, **files}.items() if v not in (None, [], {})}
+        return cls(
+            set_fields, noted, [*_unidentified_players(entry), *entry.get("unidentified", ())]
+        )
+
+    def differences(self, other: Identity) -> list[Difference]:
+        """From this one to the other. A longer list of seeds with the same start is no other."""
+        before, after = dict(self.fields), dict(other.fields)
+        for name in self.noted.keys() & other.noted.keys():
+            before[name], after[name] = self.noted[name], other.noted[name]
+        if all(isinstance(each.get("seeds"), str) for each in (before, after)) and SeedList(
+            after["seeds"]
+        ).extends(SeedList(before["seeds"])):
+            after["seeds"] = before["seeds"]
+        names = [*{**self.fields, **other.fields}, *sorted(self.noted.keys() & other.noted.keys())]
+        found = [
+            Difference(name, before.get(name), after.get(name))
+            for name in names
+            if stored(before.get(name)) != stored(after.get(name))
+        ]
+        # Where a name differs, so does all that lies behind it, which says nothing more.
+        renamed = {each.field for each in found if " " not in each.field}
+        return [
+            each
+            for each in found
+            if " " not in each.field or each.field.partition(" ")[0] not in renamed
+        ]
 
 
-def holds_object(stored_value: Any) -> bool:
-    return f'"{OBJECT_KEY}":' in json.dumps(stored_value)
+def config_hash(entries: list[Entry]) -> str:
+    return sha256_of([Identity.of(entry).fields for entry in entries])
 
 
-def sha256_of(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+def identities(runs: Sequence[Mapping[str, Any]], entries: Sequence[Entry]) -> list[Identity]:
+    """Of one task in several runs, under the rules of the oldest."""
+    if not all("inputs" in entry for entry in entries):
+        entries = list(map(as_first_written, entries))
+    return [Identity.of(entry, run["versions"]) for run, entry in zip(runs, entries, strict=True)]
 
 
-def _description(value: Any) -> Any:
-    if isinstance(value, functools.partial):
-        return stored([value.func, value.args, value.keywords])
-    if hasattr(value, "__array__"):
-        return sha256_of(repr(plain(value, repr).tolist())) if value.shape else repr(value.item())
-    if not (inspect.isfunction(value) or inspect.isclass(value)):
-        own_repr = repr(value) != object.__repr__(value)
-        return without_addresses(repr(value))[:200] if own_repr else short_name(value)
-    # Two lambdas have one name, so the constants in a function and around it count too.
-    constants: list[Any] = []
-    if inspect.isfunction(value):
-        around = inspect.getclosurevars(value)
-        constants = [*value.__code__.co_consts, *(value.__defaults__ or ())]
-        constants += [*around.nonlocals.values()]
-        constants += [around.globals[name] for name in sorted(around.globals)]
-    simple = [repr(each) for each in constants if isinstance(each, (str, int, float))]
-    return f"{value.__qualname__} {sha256_of(simple)[:12]}" if simple else value.__qualname__
+def differences_besides_agent(
+    runs: Sequence[Mapping[str, Any]], task: str, names: Sequence[str]
+) -> list[str]:
+    """In words, how a task differs between two runs in more than its agent and its seeds."""
+    entries = [next(entry for entry in run["tasks"] if entry["name"] == task) for run in runs]
+    one, other = identities(runs, entries)
+    return [
+        each.between(*names)
+        for each in one.differences(other)
+        if each.part in ("task", "opponent") and each.field != "lanewise version"
+    ]
+
+
+def may_change_success(difference: str) -> bool:
+    """Whether one, as put in words, could make only one of two runs report success."""
+    return difference.startswith(
+        ("env", "wrapper", "success_", "stop_on", "reset", "options", "registration")
+    )
+
+
+def as_first_written(entry: Entry) -> Entry:
+    """Version 0.1.0 identified only the files that were named, and its folders keep that rule."""
+    former = entry.get("former_ids", {})
+    kept = {k: v for k, v in entry.items() if k not in (*_ADDED_FIELDS, "former_ids")}
+    return {**kept, **former}
+
+
+def task_entry(task: Task, contents: Contents, ready: Ready | None = None) -> Entry:
+    """With `ready`, it has what only a lane can tell."""
+    settings = replace(task.settings, seats=ready["seats"]) if ready else task.settings
+    values = {name: getattr(settings, name) for name in EXPERIMENT_SETTINGS}
+    rule = settings.success_rule
+    values.update(
+        seed=None if settings.seeds else settings.seed or 0,
+        seeds=settings.seeds and str(settings.seeds),
+        agent_arg=settings.agent_arg and task.player.arguments,
+        opponent_arg=settings.opponent_arg and task.opponent and task.opponent.arguments,
+        stop_on_success=settings.stop_on_success or None,
+        success_at="last" if rule.at_last else None if rule.reward is None else "any",
+        **{
+            name: getattr(settings, name)
+            for name in ("reference", "require", "until_width", "against")
+        },
+        **({"place": task.place} if task.place else {}),
+    )
+    if ready:
+        values.update(batch_size=ready["batch_size"], any_row=ready.get("any_row", False))
+        values.update(seats=ready["seats"], simulator=ready["facts"])
+    if settings.lane_python:  # to play an episode again
+        values.update(lane_python=settings.lane_python, placement=settings.placement)
+    return {
+        "name": task.name,
+        "episodes": settings.episode_count,
+        "env": stored(task.env),
+        "agent": stored(task.player.agent),
+        "agent_id": settings.agent_id,
+        "opponent_id": None,
+        **stored(values),
+        "sha256": dict(contents.sha256),
+        "inputs": dict(contents.inputs),
+        **{
+            name: own
+            for name in ("unidentified", "registered", "packages")
+            if (own := getattr(contents, name))
+        },
+    }
+
+
+def is_replayable(entry: Entry) -> bool:
+    return not holds_object(entry)
+
+
+def served_identities(
+    agent: Any, settings: AgentSettings, contents: Contents, imported: Collection[str]
+) -> tuple[str | None, str | None]:
+    """What a server says that its agent is, and what version 0.1.0 would have said.
+
+    A live object has nothing to show but an `agent_id`. `imported` are further modules' digests.
+    """
+    if settings.agent_id or not isinstance(agent, str):
+        return settings.agent_id, settings.agent_id
+    entry = {
+        "agent": agent,
+        "agent_id": None,
+        "agent_arg": stored(settings.agent_arg),
+        "threads": settings.threads,
+        "wrapper": [],
+        "sha256": contents.sha256,
+    }
+    inputs = {**contents.inputs, "agent modules": sorted(imported)}
+    whole = None if contents.unidentified else config_hash([{**entry, "inputs": inputs}])
+    return whole, config_hash([entry])
+
+
+def _unidentified_players(entry: Entry) -> list[str]:
+    opponent = entry.get("opponent") or "random"
+    is_named = isinstance(opponent, str) and not is_address(opponent)
+    if entry["agent_id"] or (
+        isinstance(entry["agent"], str) and (is_named or entry.get("opponent_id"))
+    ):
+        return []
+    return [
+        "nothing shows that its agent is this one: a live object, or a server that gives no "
+        "identity, needs the same agent_id= or --agent-id in both runs"
+    ]
+
+
+def _without_folder(name: Any) -> Any:
+    return short_name(name) if isinstance(name, str) else name
+
+
+def _shown(value: Any) -> str:
+    return "not set" if value is None else json.dumps(stored(value), sort_keys=True)[:100]

@@ -17,9 +17,9 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from lanewise.plan.identity import sha256_of
+from lanewise.plan.names import sha256_of
 from lanewise_lanes.files import file_sha256, replacing
-from lanewise_lanes.inputs import Input, Signature, inside, listing, signature_of
+from lanewise_lanes.loading.inputs import Input, Signature, inside, listing, signature_of
 
 log = logging.getLogger("lanewise")
 

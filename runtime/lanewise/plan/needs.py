@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from lanewise.plan.fingerprint import Fingerprint, fingerprint
-from lanewise.plan.identity import holds_object, stored
-from lanewise_lanes import names
+from lanewise.plan.names import holds_object, stored
 from lanewise_lanes.agents.loading import check_name, is_checkpoint
 from lanewise_lanes.agents.sb3.files import find_statistics
 from lanewise_lanes.job import AgentRecipe
-from lanewise_lanes.slices.loading import split_scheme
+from lanewise_lanes.loading import names
+from lanewise_lanes.simulators.loading import split_scheme
 
 # How the roles of each part of a task start.
 ENV_ROLES: tuple[str, ...] = ("env", "wrapper", "adapter", "reset", "options")

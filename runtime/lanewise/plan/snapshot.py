@@ -16,13 +16,13 @@ from pathlib import Path
 from typing import Any
 
 from lanewise.plan.fingerprint import Fingerprint
-from lanewise.plan.identity import sha256_of
 from lanewise.plan.inputs import Unreadable, digest_of, read_input
+from lanewise.plan.names import sha256_of
 from lanewise.plan.needs import Needs
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.files import file_sha256
-from lanewise_lanes.inputs import Input, listing
-from lanewise_lanes.sources import follow_imports, imports_in, is_own
+from lanewise_lanes.loading.inputs import Input, listing
+from lanewise_lanes.loading.sources import follow_imports, imports_in, is_own
 
 _MET_THE_COPY = (
     "whatever was built after that got the run's own copy, but code that opens the path later on "

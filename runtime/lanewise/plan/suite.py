@@ -11,14 +11,14 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from lanewise.plan.identity import is_address, short_name
-from lanewise.plan.options import checked_values, options_of
-from lanewise.plan.settings import REMOTE_SETTINGS, Settings
+from lanewise.plan.names import is_address, short_name
 from lanewise.plan.task import Task, make_task
+from lanewise.settings import REMOTE_SETTINGS, Settings
+from lanewise.settings.kinds import checked_values, options_of
 from lanewise_lanes.agents.loading import is_checkpoint
 from lanewise_lanes.errors import InputError, suggest
-from lanewise_lanes.isolation import copy_containers
-from lanewise_lanes.slices.loading import split_scheme
+from lanewise_lanes.loading.isolation import copy_containers
+from lanewise_lanes.simulators.loading import split_scheme
 from lanewise_lanes.wire.codec import NESTING
 
 if sys.version_info >= (3, 11):

@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Sequence
 
-from lanewise.plan.identity import file_name, is_address
+from lanewise.plan.names import file_name, is_address
 from lanewise_lanes.agents.loading import is_checkpoint
 from lanewise_lanes.errors import InputError
 

@@ -9,18 +9,18 @@ from typing import Any
 
 from lanewise.plan.copies import copy_for_lanes
 from lanewise.plan.fingerprint import fingerprint
-from lanewise.plan.identity import is_address, short_name
+from lanewise.plan.gymnasium_ids import registered, specs_for_lanes
+from lanewise.plan.names import is_address, short_name
 from lanewise.plan.needs import Needs
-from lanewise.plan.options import checked
-from lanewise.plan.registry import registered, specs_for_lanes
-from lanewise.plan.settings import Settings
+from lanewise.settings import Settings
+from lanewise.settings.kinds import checked
 from lanewise_lanes.agents.builtin import BUILT_IN
 from lanewise_lanes.agents.loading import is_checkpoint
 from lanewise_lanes.agents.opponents import HEURISTIC
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.isolation import copy_containers
 from lanewise_lanes.job import AgentRecipe, EnvRecipe
-from lanewise_lanes.sources import entry_point_module
+from lanewise_lanes.loading.isolation import copy_containers
+from lanewise_lanes.loading.sources import entry_point_module
 from lanewise_lanes.threads import torch_grad
 
 

@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 import anyio
 from anyio.from_thread import BlockingPortal
 
-from lanewise.connections.agent_thread import AgentThread
 from lanewise.data.trajectories import TrajectoryBatch
-from lanewise.driver.fleet import Fleet
+from lanewise.inference.agent_thread import AgentThread
+from lanewise.lanes.local import Fleet
 from lanewise.pool.collecting import collect
 from lanewise.pool.commands import Command
 from lanewise.pool.core import PoolCore

@@ -9,7 +9,7 @@ from typing import Any
 from anyio.from_thread import start_blocking_portal
 
 from lanewise.data.trajectories import TrajectoryBatch
-from lanewise.driver.fleet import Fleet
+from lanewise.lanes.local import Fleet
 from lanewise.pool.collecting import collect
 from lanewise.pool.core import PoolCore
 from lanewise.pool.settings import Quirks

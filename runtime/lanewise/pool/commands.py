@@ -14,8 +14,8 @@ from lanewise.results.record import Record
 from lanewise_lanes.agents import columns
 from lanewise_lanes.agents.choices import Choice, parts_of
 from lanewise_lanes.agents.runner import split_actions
-from lanewise_lanes.causes import Unusable
 from lanewise_lanes.errors import InputError
+from lanewise_lanes.faults import Unusable
 from lanewise_lanes.pool.messages import Message
 from lanewise_lanes.wire.messages import Space
 from lanewise_lanes.wire.spaces import STACKED_KINDS

@@ -13,13 +13,12 @@ from typing import Any
 import numpy as np
 from anyio.from_thread import BlockingPortal
 
-from lanewise.driver.cores import default_lanes
-from lanewise.driver.fleet import Fleet
-from lanewise.driver.jobs import make_job
-from lanewise.driver.ledger import describe_fault
-from lanewise.plan.experiment import config_hash, task_entry
+from lanewise.driver.recorder import describe_fault
+from lanewise.lanes.cores import default_lanes
+from lanewise.lanes.jobs import make_job
+from lanewise.lanes.local import Fleet
+from lanewise.plan.identity import config_hash, task_entry
 from lanewise.plan.needs import ENV_ROLES, OPPONENT_ROLES
-from lanewise.plan.options import checked
 from lanewise.plan.snapshot import Snapshot
 from lanewise.plan.task import make_task
 from lanewise.pool.assembly import Assembler
@@ -31,11 +30,12 @@ from lanewise.pool.commands import (
     share_slots,
     step_commands,
 )
-from lanewise.pool.crew import Crew
+from lanewise.pool.episodes import Roster
+from lanewise.pool.lanes import Crew
 from lanewise.pool.replays import ReplayFolder
-from lanewise.pool.roster import Roster
 from lanewise.pool.settings import PoolSettings, Quirks, split_settings
 from lanewise.pool.step import FaultError, Step
+from lanewise.settings.kinds import checked
 from lanewise_lanes.errors import InputError, RunError
 from lanewise_lanes.job import PoolRules
 from lanewise_lanes.pool.steering import Order

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from lanewise.plan.identity import holds_object, stored
+from lanewise.plan.names import holds_object, stored
 from lanewise.plan.task import Task
 from lanewise.results.record import Record, from_line, to_line
 from lanewise_lanes.errors import InputError, RunError

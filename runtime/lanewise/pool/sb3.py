@@ -11,7 +11,7 @@ from stable_baselines3.common import vec_env
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices
 
 from lanewise.pool.vector import gymnasium_pool
-from lanewise_lanes.slices.gymnasium import WRAPPER_CLASSES, class_name
+from lanewise_lanes.simulators.gymnasium import WRAPPER_CLASSES, class_name
 
 
 class VecEnv(vec_env.VecEnv):

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from lanewise.plan.options import (
+from lanewise.settings import MOST_ROWS
+from lanewise.settings.kinds import (
     SWITCH,
     Kind,
     checked,
@@ -17,7 +18,6 @@ from lanewise.plan.options import (
     path,
     whole,
 )
-from lanewise.plan.settings import MOST_ROWS
 from lanewise_lanes.errors import InputError, suggest
 from lanewise_lanes.seeds import SEED_LIMIT
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from lanewise.results.timesheet import Timesheet
+from lanewise.results.timings import Timesheet
 
 _LEAST_SECONDS = 2.0  # a shorter run says little, and has little to gain
 _CALL_SECONDS = 0.001  # roughly what a call costs the lanes and the driver

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from lanewise.plan.experiment import differences_besides_agent
+from lanewise.plan.identity import differences_besides_agent
 from lanewise.plan.task import Task
 from lanewise.results.reading import load, tallies_of
 from lanewise.results.sequential import Baseline

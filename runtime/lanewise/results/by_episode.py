@@ -11,7 +11,7 @@ import numpy as np
 from lanewise.results.differences import holm, paired, samples_to_tell, unpaired
 from lanewise.results.reading import Result
 from lanewise.results.sequential import ALPHA
-from lanewise.results.tally import Scores, Tally
+from lanewise.results.totals import Scores, Tally
 from lanewise.results.wording import number, span
 from lanewise_lanes.errors import InputError
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from lanewise.plan.experiment import differences_besides_agent, may_change_success
+from lanewise.plan.identity import differences_besides_agent, may_change_success
 from lanewise.results.by_episode import METRICS, Side, by_episode
 from lanewise.results.by_run import by_run
 from lanewise.results.reading import RUN, Result, load, tallies_of

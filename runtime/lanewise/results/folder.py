@@ -15,9 +15,8 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from lanewise.plan.experiment import Entry, config_hash
-from lanewise.plan.identity import file_name, task_subfolder
-from lanewise.plan.settings import Settings
+from lanewise.plan.identity import Entry, config_hash
+from lanewise.plan.names import file_name, task_subfolder
 from lanewise.results.reading import (
     EPISODES,
     FORMAT,
@@ -29,9 +28,10 @@ from lanewise.results.reading import (
 )
 from lanewise.results.record import Record, to_line
 from lanewise.results.resuming import continue_run
+from lanewise.settings import Settings
 from lanewise_lanes.errors import InputError, RunError
 from lanewise_lanes.files import DRAFT_SUFFIX, DRAFTS, replacing
-from lanewise_lanes.slices.keepers import SUFFIXES, VIDEOS, kept_path
+from lanewise_lanes.wrappers.episode_files import SUFFIXES, VIDEOS, kept_path
 
 PACKAGES = (
     "lanewise", "numpy", "gymnasium", "mujoco", "ale-py", "box2d", "minigrid",

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.results.summary import normalised
-from lanewise.results.tally import Tally
+from lanewise.results.totals import Tally
 from lanewise.results.wording import Rows, number, printable, span
 
 

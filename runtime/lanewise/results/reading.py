@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from lanewise.plan.numbers import NumberSet
-from lanewise.plan.options import checked
-from lanewise.plan.settings import Settings
 from lanewise.results.record import Record, as_row, from_line
 from lanewise.results.summary import summarise
-from lanewise.results.tally import Tally
+from lanewise.results.totals import Tally
+from lanewise.settings import Settings
+from lanewise.settings.kinds import checked
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.slices.keepers import SUFFIXES
+from lanewise_lanes.wrappers.episode_files import SUFFIXES
 
 FORMAT = 1
 RUN, EPISODES, SUMMARY = "run.json", "episodes.jsonl", "summary.json"

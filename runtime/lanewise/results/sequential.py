@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from lanewise.plan.experiment import may_change_success
+from lanewise.plan.identity import may_change_success
 from lanewise.results.record import Record
-from lanewise.results.tally import ABANDONED
+from lanewise.results.totals import ABANDONED
 
 ALPHA = 0.05
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from lanewise.results.bootstrap import mean_across_tasks
 from lanewise.results.statistics import mean_of_rates
-from lanewise.results.tally import Tally
+from lanewise.results.totals import Tally
 
 
 def summarise(tallies: dict[str, Tally], how_it_ran: dict[str, Any]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from lanewise.results.timesheet import ACTIVITIES
+from lanewise.results.timings import ACTIVITIES
 
 Rows = list[list[str]]  # headings first
 

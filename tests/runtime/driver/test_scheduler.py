@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from lanewise.driver.scheduler import KILLS, Scheduler
-from lanewise.plan.settings import Settings
-from lanewise_lanes.causes import cause
+from lanewise.settings import Settings
+from lanewise_lanes.faults import cause
 
 WHY = cause("step_error", "env", "it broke")
 

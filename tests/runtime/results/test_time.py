@@ -9,7 +9,7 @@ import pytest
 import lanewise
 from lanewise.results import trace
 from lanewise.results.advice import Circumstances, advice
-from lanewise.results.timesheet import ACTIVITIES, Timesheet
+from lanewise.results.timings import ACTIVITIES, Timesheet
 from tests.kit import agents, envs
 
 NAP = 0.004

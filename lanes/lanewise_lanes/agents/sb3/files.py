@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from lanewise_lanes import names
 from lanewise_lanes.errors import InputError
+from lanewise_lanes.loading import names
 
 _USUAL_NAMES = ("vecnormalize.pkl", "vec_normalize.pkl")
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.results.reading import Result
-from lanewise.results.tally import Tally
+from lanewise.results.totals import Tally
 from lanewise.results.wording import number
 
 WIDTH, _BAR_HEIGHT, _BINS = 640, 56, 40

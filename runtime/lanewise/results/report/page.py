@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from lanewise.plan.identity import task_subfolder
+from lanewise.plan.names import task_subfolder
 from lanewise.results import wording
 from lanewise.results.comparison import compare, run_folders
 from lanewise.results.reading import Result, load, read_run, tallies_of
 from lanewise.results.report.charts import WIDTH, distribution
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.slices.keepers import VIDEOS, kept_path
+from lanewise_lanes.wrappers.episode_files import VIDEOS, kept_path
 
 
 def render_report(given: Sequence[str], out: Path) -> str:

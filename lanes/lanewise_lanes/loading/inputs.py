@@ -1,0 +1,207 @@
+"""The files and folders that arguments name: keep to them as they were when the run started.
+
+Training may overwrite `best.pt` in mid-run, and whatever is built after that gets the run's copy.
+A file that the run's own code writes, such as a log, is noted as that and is no input.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import stat
+import sys
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any, Callable, TypeVar
+
+from lanewise_lanes.errors import Halt
+from lanewise_lanes.faults import USER_ERRORS
+from lanewise_lanes.files import DRAFT_SUFFIX, file_sha256
+from lanewise_lanes.threads import runs_users_code
+
+T = TypeVar("T")
+Signature = list[int]  # of a file: its size, its times of change, and its inode
+
+_OF_A_RUN = {
+    ".lock", "run.json", "episodes.jsonl", "summary.json", "report.html", "videos", "trajectories",
+}  # fmt: skip
+_FILE_EVENTS = frozenset({"open", "os.rename", "os.remove", "os.listdir", "os.scandir"})
+
+_watched: list[Input] = []
+
+
+@dataclass(eq=False)
+class Input:
+    """A path that an argument names. It need not exist."""
+
+    name: str  # as the argument spells it
+    path: str
+    notes: str | None  # the file that lists what runs have written there, if they may write
+    files: dict[str, tuple[Signature, str]] = field(default_factory=dict)  # as in `listing`
+    copy: str | None = None
+    _was_opened = _has_changed = False
+    _next_look = 0.0
+    _noted: set[str] = field(default_factory=set)
+
+    @cached_property
+    def _roots(self) -> set[str]:
+        return {self.path, os.path.realpath(self.path)}
+
+    def written(self) -> set[str]:
+        """The files here that the code of this run, or of an earlier one, has written."""
+        with suppress(OSError, ValueError), open(self.notes or "") as lines:
+            return set(map(json.loads, lines))
+        return set()
+
+    def note_use(self, path: str, is_writing: bool) -> None:
+        for root in self._roots:
+            if (path + os.sep).startswith(root + os.sep):
+                self._was_opened, within = True, path[len(root) + 1 :]
+                if is_writing and self.notes:
+                    self._noted = self._noted or self.written()
+                    if within not in self._noted:
+                        self._noted.add(within)
+                        with suppress(OSError), open(self.notes, "a") as lines:
+                            lines.write(json.dumps(within) + "\n")
+
+    def changes(self) -> list[str]:
+        """The files that something else has changed, added or removed since the run started."""
+        now = dict(listing(self.path)) if self.files else {}
+        differing = {
+            name
+            for name in now.keys() | self.files.keys()
+            if name not in self.files or now.get(name) != self.files[name][0]
+        }
+        differing -= self.written() if differing else set()
+        for name in differing & now.keys() & self.files.keys():
+            with suppress(OSError):
+                is_as_large = now[name][0] == self.files[name][0][0]
+                if is_as_large and file_sha256(inside(self.path, name)) == self.files[name][1]:
+                    self.files[name] = now[name], self.files[name][1]  # it was only touched
+                    differing.remove(name)
+        return sorted(differing)
+
+    def needs_copy(self, added_files_matter: bool) -> bool:
+        """Whether it has changed, and the argument is really meant as a path."""
+        if not self._has_changed and (started := time.monotonic()) >= self._next_look:
+            self._has_changed = any(added_files_matter or n in self.files for n in self.changes())
+            took = time.monotonic() - started
+            self._next_look = started + 20 * took * (took > 0.01)  # a large folder is slow to list
+        is_bare_word = self.name.isidentifier()  # as in mode=train, beside a folder called train
+        return self._has_changed and (self._was_opened or not is_bare_word)
+
+    def stand_in(self) -> str:
+        """The copy's path. Beside it lies what lies beside the original, such as its settings."""
+        if self.copy is None:
+            raise Halt(
+                f"{self.name} changed during the run, which keeps no copy of so much data; "
+                "restore it, and evaluate a copy of anything that training still writes"
+            )
+        with suppress(OSError):
+            for name in os.listdir(folder := os.path.dirname(self.path)):
+                with suppress(FileExistsError):
+                    Path(self.copy).with_name(name).symlink_to(os.path.join(folder, name))
+        return self.copy + os.sep * self.name.endswith(os.sep)
+
+
+def inside(path: str, name: str) -> str:
+    return os.path.join(path, name) if name else path
+
+
+def signature_of(status: os.stat_result) -> Signature:
+    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
+
+
+def listing(path: str) -> Iterator[tuple[str, Signature]]:
+    """Each regular file at or below `path`, by its name within it: a file itself is under ''.
+
+    Hidden folders, Python's bytecode and the files of a run folder are left out.
+    """
+    waiting, seen = [""], set()
+    while waiting:
+        name = waiting.pop()
+        with suppress(OSError):
+            status = os.stat(inside(path, name))
+            is_hidden = os.path.basename(name).startswith((".", "__pycache__"))
+            if stat.S_ISREG(status.st_mode):
+                yield name, signature_of(status)
+            elif stat.S_ISDIR(status.st_mode) and not is_hidden and status[1:3] not in seen:
+                seen.add(status[1:3])  # its inode and device, since links can form a loop
+                entries = set(os.listdir(inside(path, name)))
+                if ".lock" in entries or {"run.json", "episodes.jsonl"} <= entries:
+                    entries = {e for e in entries - _OF_A_RUN if not e.endswith(DRAFT_SUFFIX)}
+                waiting += [os.path.join(name, entry) for entry in sorted(entries)]
+
+
+def build_from(
+    inputs: Sequence[Input], arguments: Any, build: Callable[[Any], T], is_agent: bool = False
+) -> T:
+    """Call `build(arguments)`, with the copy in place of each input that has changed.
+
+    An agent may pick the latest checkpoint in a folder, so for one a new file is a change too.
+    """
+
+    def changed() -> dict[str, str]:
+        return {each.name: each.stand_in() for each in inputs if each.needs_copy(is_agent)}
+
+    while True:
+        copies = changed()
+        try:
+            built = build(_replaced(arguments, copies) if copies else arguments)
+        except USER_ERRORS:
+            if changed() == copies:  # else it may have met a file that was half written
+                raise
+            continue
+        if changed() == copies:
+            return built
+        with suppress(*USER_ERRORS):
+            built.close()  # type: ignore[attr-defined]
+
+
+@contextmanager
+def watching(inputs: Iterable[Input]) -> Iterator[None]:
+    """Within it, what the user's code opens or writes at these paths is noted."""
+    own = [each for each in inputs if each.notes]
+    if own:
+        _add_hook()
+    _watched.extend(own)
+    try:
+        yield
+    finally:
+        for each in own:
+            _watched.remove(each)
+
+
+@cache
+def _add_hook() -> None:
+    sys.addaudithook(_audit)
+
+
+def _audit(event: str, arguments: tuple[Any, ...]) -> None:
+    if event not in _FILE_EVENTS or not _watched or not runs_users_code():
+        return
+    if sys._getframe(1).f_globals.get("__name__") in (__name__, file_sha256.__module__):
+        return  # our own look at an input
+    is_writing = event in ("os.rename", "os.remove") or (
+        event == "open" and bool(arguments[2] & (os.O_WRONLY | os.O_RDWR))
+    )
+    for path in arguments[: 2 if event == "os.rename" else 1]:
+        if isinstance(path, (str, bytes, os.PathLike)):
+            with suppress(OSError):  # the working folder is gone
+                for each in list(_watched):
+                    each.note_use(os.path.abspath(os.fsdecode(path)), is_writing)
+
+
+def _replaced(value: Any, copies: dict[str, str]) -> Any:
+    if isinstance(value, (str, os.PathLike)) and os.fspath(value) in copies:
+        copy = copies[os.fspath(value)]
+        return copy if isinstance(value, str) else Path(copy)
+    if type(value) is dict:
+        return {key: _replaced(part, copies) for key, part in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(_replaced(part, copies) for part in value)
+    return value

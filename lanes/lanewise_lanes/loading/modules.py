@@ -1,0 +1,366 @@
+"""Import the user's own modules as they were on disk when the evaluation started.
+
+Python keeps one module for each name, for ever. A warm process would then play old code after an
+edit, and give `b/policy.py` the `model.py` that lies beside `a/policy.py`. So we keep the user's
+modules by file, drop those that have changed, and point each name at the one that is meant.
+"""
+
+from __future__ import annotations
+
+import builtins
+import hashlib
+import importlib
+import os
+import sys
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+from types import FrameType, ModuleType
+from typing import Any
+
+from lanewise_lanes import garbage
+from lanewise_lanes.errors import InputError
+from lanewise_lanes.loading import sources
+from lanewise_lanes.loading.sources import added_paths, base_path, is_own, location, top_of
+from lanewise_lanes.threads import running_users_code, runs_users_code
+
+Sources = Mapping[str, bytes]  # by path
+
+
+@dataclass
+class _Loaded:
+    name: str
+    source: bytes
+    module: ModuleType | None = None  # None for a compiled one, which Python loads itself
+    imported: set[str] = field(default_factory=set)  # the files that it was seen to import
+
+    def needs(self, path: str) -> set[str]:
+        """The top-level names that it may have imported."""
+        written = sources.imports_in(self.source, sources.package_of(self.name, path))
+        seen = [_loaded[each].name for each in self.imported if each in _loaded]
+        return set(map(top_of, [*written, *seen]))
+
+
+_lock = threading.RLock()
+_loaded: dict[str, _Loaded] = {}  # by path
+_evaluations: list[Sources] = []  # those under way, the latest last
+_unclaimed: set[str] = set()  # files that no module of the user's imported: a pickle did, say
+_programs: dict[str, ModuleType] = {}  # the embedding program's modules, while ours stand in
+_inserted: defaultdict[str, list[str]] = defaultdict(list)  # into sys.path, by each folder's code
+_folders: list[str | None] = []  # of the named files, the current one last; None for no file
+
+
+def source_of(path: str) -> bytes:
+    """The file as the latest evaluation that names it found it, and else as it is now."""
+    for pinned in reversed(_evaluations):
+        if path in pinned:
+            return pinned[path]
+    with suppress(OSError):
+        return Path(path).read_bytes()
+    return b""
+
+
+@contextmanager
+def evaluation(pinned: Sources) -> Iterator[None]:
+    """Within it, the files in `pinned` are imported as given there, whatever is on disk."""
+    with _lock:
+        if _FINDER not in sys.meta_path:
+            sys.meta_path.insert(0, _FINDER)
+        importlib.invalidate_caches()
+        if not _evaluations:
+            _folders.clear()
+            _remove(
+                top_of(_loaded[path].name) for path in _unclaimed - {*pinned} if path in _loaded
+            )
+            _unclaimed.clear()
+        _evaluations.append(pinned)
+    try:
+        with _lock:
+            _drop_changed()
+        yield
+    finally:
+        with _lock:
+            del _evaluations[[each is pinned for each in _evaluations].index(True)]
+            if not _evaluations:
+                _remove(map(top_of, _programs))
+                sys.modules.update(_programs)
+                _programs.clear()
+
+
+@contextmanager
+def importing(folder: str | None = None, names: Iterable[str] = ()) -> Iterator[None]:
+    """Make imports mean what they do to a file in `folder`. The code will import `names`."""
+    with running_users_code():
+        with _lock:
+            _set_programs_aside(list(names), folder)
+            _switch_to(folder)
+            before = set(sys.path)
+        try:
+            yield
+        finally:
+            inserted = [entry for entry in sys.path if entry not in before]
+            _inserted[folder or os.getcwd()] += inserted
+            added_paths.extend(inserted)
+
+
+def run_file(path: str) -> ModuleType:
+    """The module of a named file. It runs once, and again after it or one that it needs changed."""
+    folder, name = os.path.dirname(path), Path(path).stem.replace(".", "_")
+    if location(sources.find_spec(name, base_path(), folder)) != path:
+        name += "-" + hashlib.sha256(os.fsencode(path)).hexdigest()[:8]  # the name is taken
+    with importing(folder, sources.imports_in(source_of(path))):
+        if (module := sys.modules.get(name)) is not None and _is_ours(module):
+            return module
+        _set_aside([name])
+        spec = spec_from_file_location(name, path, loader=_Loader(name, path))
+        assert spec is not None
+        assert spec.loader is not None
+        sys.modules[name] = module = module_from_spec(spec)
+        try:
+            spec.loader.exec_module(module)
+        except BaseException:
+            sys.modules.pop(name, None)
+            raise
+        return module
+
+
+class LateImports:
+    """The user's modules that the code in `pinned` imports in ways that reading it cannot show."""
+
+    def __init__(self, pinned: Sources) -> None:
+        self._pinned = pinned
+        self._told: set[str] = set()
+        self._modules_seen = 0
+
+    def news(self) -> dict[str, str]:
+        """The SHA-256 of each one that has not been told yet, by path."""
+        if self._modules_seen == len(sys.modules):
+            return {}
+        self._modules_seen = len(sys.modules)
+        found, waiting = {}, [*self._pinned, *_unclaimed]
+        while waiting:
+            if (path := waiting.pop()) not in found and (loaded := _loaded.get(path)):
+                found[path] = loaded.source
+                waiting += list(loaded.imported)
+        new = sorted(found.keys() - self._pinned.keys() - self._told)
+        self._told.update(new)
+        return {path: hashlib.sha256(found[path]).hexdigest() for path in new}
+
+
+class _Loader(SourceFileLoader):
+    def __init__(self, name: str, path: str) -> None:
+        super().__init__(name, path)
+        self._source = source_of(path)
+
+    def get_data(self, path: str) -> bytes:
+        return self._source if path == self.path else super().get_data(path)
+
+    def path_stats(self, path: str) -> dict[str, Any]:
+        # Bytecode that is checked by time misses an edit of the same size in the same second.
+        stamp = int.from_bytes(hashlib.sha256(self._source).digest()[:4], "little")
+        return {"mtime": stamp, "size": len(self._source)}
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType | None:
+        loaded = _loaded.get(self.path)
+        return loaded.module if loaded and loaded.name == self.name else None
+
+    def exec_module(self, module: ModuleType) -> None:
+        if self.path in _loaded and _loaded[self.path].module is module:
+            return
+        _loaded[self.path] = _Loaded(self.name, self._source, module)
+        if _folders and (folder := _folders[-1]) and self._imports_siblings_late(folder):
+            module.__dict__["__builtins__"] = {**vars(builtins), "__import__": _importer(folder)}
+        try:
+            super().exec_module(module)
+        except BaseException:
+            _loaded.pop(self.path, None)
+            raise
+
+    def _imports_siblings_late(self, folder: str) -> bool:
+        late = sources.imports_in(self._source, only_late=True)
+        return self.path.startswith(folder + os.sep) and any(
+            os.path.exists(os.path.join(folder, top_of(name) + suffix))
+            for name in late
+            for suffix in ("", ".py")
+        )
+
+
+class _Finder:
+    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        if not runs_users_code() or target is not None:
+            return None
+        if path is None:
+            spec = sources.find_spec(name, sys.path, _folders[-1] if _folders else None)
+        elif is_own(next(iter(path), None), name):
+            spec = sources.find_spec(name, path)
+        else:
+            return None
+        if spec is None or not (spec.has_location and spec.origin and is_own(spec.origin, name)):
+            return spec
+        importer = _innermost_loaded(sys._getframe())
+        (importer.imported if importer else _unclaimed).add(spec.origin)
+        if type(spec.loader) is SourceFileLoader:
+            spec.loader = _Loader(name, spec.origin)
+        else:
+            _loaded.setdefault(spec.origin, _Loaded(name, source_of(spec.origin)))
+        return spec
+
+
+_FINDER = _Finder()
+
+
+def _importer(folder: str) -> Any:
+    """An agent and its opponent may each import their own `model` in the middle of a call."""
+
+    def import_from_folder(*arguments: Any, **keywords: Any) -> Any:
+        with _lock:
+            if _folders[-1:] != [folder]:
+                _switch_to(folder)
+        return builtins.__import__(*arguments, **keywords)
+
+    return import_from_folder
+
+
+def _innermost_loaded(frame: FrameType | None) -> _Loaded | None:
+    while frame is not None and frame.f_code.co_filename not in _loaded:
+        frame = frame.f_back
+    return _loaded[frame.f_code.co_filename] if frame else None
+
+
+def _switch_to(folder: str | None) -> None:
+    """Set the import path, and take out of `sys.modules` each name that now means another file."""
+    _folders[:] = [*(each for each in _folders if each != folder), folder]
+    here, base = os.getcwd(), base_path()
+    folders = [each for each in reversed(_folders) if each]
+    path = [*_inserted[folder or here], *base, here, *folders]
+    wrong = set()
+    for top in {top_of(each.name) for each in list(_loaded.values()) if "-" not in each.name}:
+        spec = getattr(sys.modules.get(top), "__spec__", None)
+        if (
+            spec
+            and _holds_ours(top)
+            and location(sources.find_spec(top, path, folder)) != location(spec)
+        ):
+            wrong.add(top)
+    _remove(wrong)
+    # A shared library that imported such a name holds the wrong module, and has to run again.
+    inside = tuple(each + os.sep for each in folders)
+    shared = {
+        p: each
+        for p, each in _loaded.items()
+        if each.name in sys.modules and not p.startswith(inside)
+    }
+    _forget(_dependents(wrong, shared) - wrong)
+    path += [entry for each in (*folders, here) for entry in _inserted[each]]
+    added_paths[:] = [entry for entry in dict.fromkeys(path) if entry not in base]
+    sys.path[:] = dict.fromkeys(path)
+
+
+def _drop_changed() -> None:
+    changed = {path: each for path, each in list(_loaded.items()) if each.source != source_of(path)}
+    for path, loaded in changed.items():
+        if loaded.module is None and not path.endswith(".py") and os.path.exists(path):
+            raise InputError(f"{path} has changed, and Python cannot load it again; start anew")
+    _forget(_dependents({top_of(each.name) for each in changed.values()}, _loaded))
+
+
+def _dependents(tops: set[str], among: Mapping[str, _Loaded]) -> set[str]:
+    """`tops`, and the top-level names of all that import one of them, however indirectly."""
+    needs = (
+        [(top_of(each.name), each.needs(path)) for path, each in list(among.items())]
+        if tops
+        else []
+    )
+    while more := {top for top, needed in needs if needed & tops} - tops:
+        tops = tops | more
+    return tops
+
+
+def _set_programs_aside(names: Sequence[str], folder: str | None) -> None:
+    """Hide the embedding program's modules that are not the files meant, or may be outdated."""
+    if not (programs := {name for name, m in list(sys.modules.items()) if _is_programs(name, m)}):
+        return
+    meant = sources.follow_imports(names, folder, source_of).modules
+    held = {
+        path: _Loaded(name, source_of(path)) for name, path in meant.items() if name in programs
+    }
+    doubtful = {
+        top_of(each.name)
+        for path, each in held.items()
+        if not _is_same_file(sys.modules[each.name].__file__, path) or _changed_since_start(path)
+    }
+    _set_aside(_dependents(doubtful, held))
+    for path, each in held.items():
+        if each.name in sys.modules:
+            _loaded.setdefault(path, each)  # so that an edit drops those of ours that imported it
+
+
+def _is_same_file(one: str | None, other: str) -> bool:
+    return os.path.realpath(one or "") == os.path.realpath(other)
+
+
+def _changed_since_start(path: str) -> bool:
+    try:
+        import psutil
+    except ModuleNotFoundError:  # a lane in another Python, where no program imported anything
+        return False
+    # The kernel gives both times of a process to a second at best, but their gap exactly.
+    started = psutil.Process().create_time()
+    if hasattr(time, "CLOCK_BOOTTIME"):
+        started += time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) - psutil.boot_time()
+    return os.stat(path).st_ctime > started
+
+
+def _is_ours(module: object) -> bool:
+    return isinstance(getattr(module, "__dict__", {}).get("__loader__"), _Loader)
+
+
+def _is_programs(name: str, module: object) -> bool:
+    file = getattr(module, "__dict__", {}).get("__file__")
+    is_source = isinstance(file, str) and file.endswith(".py") and name != "__main__"
+    return is_source and is_own(file, name) and not _is_ours(module)
+
+
+def _modules_under(tops: Iterable[str]) -> dict[str, ModuleType]:
+    wanted = set(tops)
+    return {n: m for n, m in list(sys.modules.items()) if top_of(n) in wanted} if wanted else {}
+
+
+def _holds_ours(top: str) -> bool:
+    return any(
+        top_of(e.name) == top and _is_ours(sys.modules.get(e.name)) for e in list(_loaded.values())
+    )
+
+
+def _set_aside(tops: Iterable[str]) -> None:
+    under = _modules_under(tops)
+    shared = {top_of(name) for name, module in under.items() if _is_programs(name, module)}
+    for name, module in under.items():
+        if top_of(name) in shared and not _is_ours(module):
+            _programs.setdefault(name, module)
+        del sys.modules[name]
+
+
+def _remove(tops: Iterable[str]) -> None:
+    """Take our modules out of `sys.modules`. An import brings them back without running them."""
+    for name, module in _modules_under(tops).items():
+        is_bare_package = not getattr(module, "__file__", None)
+        if _is_ours(module) or (is_bare_package and not _has_programs(top_of(name))):
+            del sys.modules[name]
+
+
+def _has_programs(top: str) -> bool:
+    return any(_is_programs(name, module) for name, module in _modules_under([top]).items())
+
+
+def _forget(tops: set[str]) -> None:
+    _set_aside(tops)
+    for path in [path for path, each in _loaded.items() if top_of(each.name) in tops]:
+        del _loaded[path]
+        garbage.after_dropping_modules()

@@ -1,0 +1,87 @@
+"""Find the object that `module:name` or `file.py:name` names."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import reduce
+from types import ModuleType
+from typing import Any
+
+from lanewise_lanes.errors import InputError, suggest
+from lanewise_lanes.faults import as_input_error
+from lanewise_lanes.loading import modules
+from lanewise_lanes.loading.sources import module_files
+
+MIRROR = "LANEWISE_MIRROR"  # names a folder that stands for the root of the driver's machine
+
+
+def split(name: str) -> tuple[str, str]:
+    """The module or file, and the name within it. The first is empty if there is no colon."""
+    if name.endswith(".py"):
+        raise InputError(f"say which object of {name} to use: {name}:NAME")
+    place, _, attribute = name.rpartition(":")
+    return place, attribute
+
+
+def find(name: str, what: str) -> Any:
+    place, attribute = split(name)
+    return find_in(load_module(place, what), attribute, f"{what} {name!r}")
+
+
+def find_in(module: ModuleType, attribute: str, what: str) -> Any:
+    try:
+        return reduce(getattr, attribute.split("."), module)
+    except AttributeError:
+        public = [each for each in dir(module) if not each.startswith("_")]
+        hint = suggest(attribute, public) or " Check the name after the colon."
+        raise InputError(f"{what}: there is no {attribute!r} in that module.{hint}") from None
+
+
+def load_module(place: str, what: str) -> ModuleType:
+    if place.endswith(".py"):
+        path = existing_file(place, what)
+        with as_input_error(f"importing {os.path.basename(path)}"), no_arguments():
+            return modules.run_file(path)
+    with as_input_error(f"importing {place}"), no_arguments(), modules.importing(None, [place]):
+        try:
+            return importlib.import_module(place)
+        except ModuleNotFoundError as error:
+            if not f"{place}.".startswith(f"{error.name}."):
+                raise
+    raise InputError(
+        f"{what}: there is no module {place!r}. Install it, or name a file as file.py:NAME."
+    )
+
+
+@contextmanager
+def no_arguments() -> Iterator[None]:
+    """Hide the command line from code that parses it, as it is hidden in a lane."""
+    given, sys.argv = sys.argv, sys.argv[:1]
+    try:
+        yield
+    finally:
+        if len(given) > 1:  # else another thread may be restoring the real one
+            sys.argv = given
+
+
+def existing_file(path: str, what: str) -> str:
+    whole = os.path.abspath(os.path.expanduser(path))
+    if MIRROR in os.environ and os.path.isfile(copy := os.environ[MIRROR] + whole):
+        return copy
+    if not os.path.isfile(whole):
+        folder, name = os.path.split(whole)
+        hint = suggest(name, os.listdir(folder)) if os.path.isdir(folder) else ""
+        raise InputError(f"{what}: there is no file {path}.{hint or ' Check the path.'}")
+    return whole
+
+
+def source_file(name: str, what: str) -> str | None:
+    """The file behind `module:name` or `file.py:name`, found without running any of it."""
+    place, _ = split(name)
+    if place.endswith(".py"):
+        return existing_file(place, what)
+    return dict(module_files(place, None)).get(place) if place else None

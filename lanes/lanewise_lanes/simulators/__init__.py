@@ -1,0 +1,1 @@
+"""The slice interface, and the simulators behind it."""

@@ -1,0 +1,86 @@
+"""A batched simulator of the user's own."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any, Protocol
+
+from lanewise_lanes.errors import InputError
+from lanewise_lanes.faults import Unusable, as_input_error
+from lanewise_lanes.job import EnvRecipe
+from lanewise_lanes.simulators.interface import BaseSlice, Info, Step, each_or_raise
+
+
+class Slice(Protocol):
+    """Subclass this, and give the class as `env`. A lane builds one as `cls(slots, **env_arg)`.
+
+    A slot's episode must depend on its seed and actions alone, never on the slot or its neighbours.
+    `info["action_mask"]` gives the legal actions. A game sets `seats`, and gives `info["seat"]`,
+    who acts next, and `info["rewards"]`, a reward for each seat.
+    """
+
+    observation_space: Any
+    action_space: Any
+    seats: int = 1
+
+    def reset(self, slot: int, seed: int | None, options: Any) -> tuple[Any, Info]:
+        """Start an episode, whatever state a fault has left the slot in."""
+
+    def step(self, slots: Sequence[int], actions: Sequence[Any]) -> Sequence[Step | Exception]:
+        """Step these slots and no others. None of them has ended.
+
+        Give each its observation, reward, terminated, truncated and info, or else an exception,
+        which fails that slot alone. Raising fails them all.
+        """
+
+    def close(self) -> None:
+        """Called when the lane is done with it."""
+
+
+def is_custom(env: Any) -> bool:
+    return isinstance(env, type) and Slice in env.__mro__
+
+
+class CustomSlice(BaseSlice):
+    def __init__(self, cls: Any, count: int, recipe: EnvRecipe) -> None:
+        self._make = partial(recipe.build, partial(cls, count))
+        self._built: set[int] = set()
+        self._closed: set[int] = set()  # while the simulator lived on for the others
+        with as_input_error(f"building the slice {cls.__name__}"):
+            self._own: Any = self._make()
+        for name in ("observation_space", "action_space", "seats"):
+            if not hasattr(self._own, name):
+                raise InputError(f"the slice {cls.__name__} has no {name}; set it in __init__")
+            setattr(self, name, getattr(self._own, name))
+
+    def build(self, slot: int) -> None:
+        if self._own is None:
+            self._own = self._make()
+        self._built.add(slot)
+
+    def remembers(self, slot: int) -> bool:
+        return slot in self._closed
+
+    def reset(self, slot: int, seed: int | None, options: Any) -> tuple[Any, Info]:
+        return self._own.reset(slot, seed, options)  # type: ignore[no-any-return]
+
+    def step(self, slots: Sequence[int], actions: Sequence[Any]) -> Iterator[Step]:
+        results = list(self._own.step(slots, actions))
+        if len(results) != len(slots):
+            raise Unusable("step_error", "the slice's step must give one result for each slot")
+        return each_or_raise(results)
+
+    def close(self, slot: int) -> None:
+        self._built.remove(slot)
+        self._closed.add(slot)
+        if not self._built:
+            self._closed.clear()
+            own, self._own = self._own, None
+            own.close()
+
+    def attribute(self, slot: int, name: str) -> Any:
+        return getattr(self._own, name)
+
+    def set_attribute(self, slot: int, name: str, value: Any) -> None:
+        setattr(self._own, name, value)

@@ -1,0 +1,165 @@
+"""A slice of Gymnasium environments, stepped one after another."""
+
+from __future__ import annotations
+
+import math
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Callable
+
+import numpy as np
+
+from lanewise_lanes.faults import Unusable
+from lanewise_lanes.job import EnvRecipe
+from lanewise_lanes.simulators.gymnasium_names import builder, find_function, is_instance
+from lanewise_lanes.simulators.interface import MASK_KEY, BaseSlice, Info, Step
+from lanewise_lanes.simulators.old_gym import OldEnv, layers
+from lanewise_lanes.simulators.rendering import focus, focused, prefer_headless_gl, release
+from lanewise_lanes.wire.messages import Grant
+
+# With the same seed and actions, a used one of these plays differently from a new one.
+LEAKS_STATE = frozenset({"BipedalWalker"})
+
+WRAPPER_CLASSES = "lanewise wrapper classes"  # an attribute that no environment has
+
+_MONITORS = frozenset({"RecordEpisodeStatistics", "Monitor"})
+
+
+def seed_globals(seed: int | None) -> None:
+    if seed is not None:
+        random.seed(seed)
+        np.random.seed(seed % 2**32)  # noqa: NPY002
+
+
+class GymnasiumSlice(BaseSlice):
+    steps_together = False
+    masks_are_rules = False
+    renders = True
+
+    def __init__(self, recipe: EnvRecipe, make: Callable[..., Any]) -> None:
+        self._recipe = recipe
+        if recipe.video or recipe.arguments.get("render_mode"):
+            prefer_headless_gl()
+        self._reset = recipe.reset and find_function(recipe.reset)
+        self._episodes: dict[int, int] = {}
+        self._build = builder(recipe, make)
+        self._borrowed = is_instance(recipe.env)
+        self._envs: dict[int, Any] = {}
+        self._steps: dict[int, Callable[[Any], Step]] = {}
+        self._monitor: str | None = None
+
+    def build(self, slot: int) -> None:
+        env = self._envs[slot] = self._build()
+        if self.action_space is not None:
+            return
+        self.observation_space, self.action_space = env.observation_space, env.action_space
+        classes = {base.__name__ for layer in layers(env) for base in type(layer).__mro__}
+        self.has_step_limit = bool(classes & {"TimeLimit", "AtariEnv"})
+        limits = (
+            vars(layer).get("_max_episode_steps")
+            for layer in layers(env)
+            if hasattr(layer, "__dict__")
+        )
+        self.own_limit = min((each for each in limits if type(each) is int), default=None)
+        leaks = bool(classes & LEAKS_STATE) and not self._borrowed
+        self.fresh = leaks if self._recipe.fresh is None else self._recipe.fresh
+        self._monitor = min(classes & _MONITORS, default=None)
+
+    def prepare(self, grants: Mapping[int, Grant]) -> None:
+        self._episodes.update({slot: grant["episode"] for slot, grant in grants.items()})
+
+    def reset(self, slot: int, seed: int | None, options: Any) -> tuple[Any, Info]:
+        env = self._envs[slot]
+        seed_globals(seed)
+        focus(env)
+        if self._reset:
+            result = self._reset(env, self._episodes[slot], seed)
+        else:
+            result = env.reset(seed=seed, options=options)
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
+            raise Unusable("reset_error", "reset must return an observation and an info dict")
+        observation, info = result
+        self._steps[slot] = focused(env, env.step)
+        looks = self._recipe.masks and MASK_KEY not in info
+        read_mask = _mask_reader(env, observation) if looks else None
+        if read_mask is not None:
+            self._steps[slot] = _with_mask(self._steps[slot], read_mask)
+            info = {**info, MASK_KEY: read_mask(observation)}
+        return observation, info
+
+    def step(self, slots: Sequence[int], actions: Sequence[Any]) -> Iterator[Step]:
+        steps = self._steps
+        # Unlike a generator, `map` goes on after an exception.
+        return map(lambda slot, action: steps[slot](action), slots, actions)
+
+    def remark(self, slot: int, total_reward: float, steps: int, last: Step) -> str | None:
+        if self._monitor is None:
+            return None
+        _, _, terminated, _, info = last
+        inner = info.get("episode")
+        if isinstance(inner, Mapping) and "r" in inner and "l" in inner:
+            same = math.isclose(inner["r"], total_reward, rel_tol=1e-4, abs_tol=1e-4)
+            differs = not same or inner["l"] != steps
+        else:
+            differs = bool(terminated)
+        if not differs:
+            return None
+        return (
+            f"the rewards or episode ends that {self._monitor} sees differ from those of the "
+            "wrappers around it. Records hold what the outermost wrapper gave; remove wrappers "
+            "that clip rewards or end episodes early to score the inner figures."
+        )
+
+    def close(self, slot: int) -> None:
+        env = self._envs.pop(slot)
+        self._steps.pop(slot, None)
+        if not self._borrowed and hasattr(env, "close"):
+            release(env)
+            env.close()
+
+    def frame(self, slot: int) -> Any:
+        focus(self._envs[slot])
+        return self._envs[slot].render()
+
+    def fps(self, slot: int) -> float:
+        return super().fps(slot) if hasattr(self._envs[slot], "metadata") else 30.0
+
+    def attribute(self, slot: int, name: str) -> Any:
+        if name == WRAPPER_CLASSES:
+            return [
+                class_name(b) for layer in layers(self._envs[slot]) for b in type(layer).__mro__
+            ]
+        focus(self._envs[slot])
+        return getattr(self._holder(slot, name), name)
+
+    def set_attribute(self, slot: int, name: str, value: Any) -> None:
+        setattr(self._holder(slot, name), name, value)
+
+    def _holder(self, slot: int, name: str) -> Any:
+        """The outermost layer that has the attribute, else the bare environment."""
+        own = [layer for layer in layers(self._envs[slot]) if not isinstance(layer, OldEnv)]
+        return next((layer for layer in own if hasattr(layer, name)), own[-1])
+
+
+def class_name(cls: type) -> str:
+    return f"{cls.__module__}.{cls.__qualname__}"
+
+
+def _mask_reader(env: Any, observation: Any) -> Callable[[Any], Any] | None:
+    if isinstance(observation, Mapping) and MASK_KEY in observation:
+        return lambda observation: observation[MASK_KEY]
+    for layer in layers(env):
+        method = getattr(layer, "action_masks", None)
+        if callable(method):
+            return lambda _: method()
+    return None
+
+
+def _with_mask(step: Callable[[Any], Step], read: Callable[[Any], Any]) -> Callable[[Any], Step]:
+    def step_with_mask(action: Any) -> Step:
+        observation, reward, terminated, truncated, info = step(action)
+        if not (terminated or truncated):
+            info = {MASK_KEY: read(observation), **info}
+        return observation, reward, terminated, truncated, info
+
+    return step_with_mask

@@ -1,0 +1,134 @@
+"""PettingZoo's turn-based and parallel games: `pettingzoo:MODULE`."""
+
+from __future__ import annotations
+
+import pkgutil
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, Callable
+
+import pettingzoo
+from pettingzoo.utils.conversions import parallel_to_aec
+
+from lanewise_lanes.errors import InputError, suggest
+from lanewise_lanes.faults import as_input_error
+from lanewise_lanes.job import EnvRecipe
+from lanewise_lanes.loading import names
+from lanewise_lanes.simulators.gymnasium import seed_globals
+from lanewise_lanes.simulators.gymnasium_names import find_wrapper
+from lanewise_lanes.simulators.interface import (
+    MASK_KEY,
+    REWARDS_KEY,
+    SEAT_KEY,
+    BaseSlice,
+    Info,
+    Step,
+)
+
+
+class PettingZooSlice(BaseSlice):
+    """Seats are the places in `possible_agents`. A parallel game's choose in turn, unseen."""
+
+    steps_together = False
+    renders = True
+
+    def __init__(self, name: str, recipe: EnvRecipe) -> None:
+        rendering = {"render_mode": "rgb_array"} if recipe.video else {}
+        self._factory = partial(recipe.build, _factory(name), **rendering)
+        self._wrappers = [find_wrapper(wrapper) for wrapper in recipe.wrappers]
+        self._games: dict[int, Any] = {}
+        self.fresh = bool(recipe.fresh)
+        with as_input_error(f"building pettingzoo:{name}"):
+            game = self._make()
+            self._players = list(game.possible_agents)
+            first, *others = [
+                (game.observation_space(p), game.action_space(p)) for p in self._players
+            ]
+            game.close()
+        if any(other != first for other in others):
+            raise InputError(
+                f"the seats of pettingzoo:{name} have different spaces, so one agent cannot play "
+                "them all; make them alike with a --wrapper"
+            )
+        self.seats = len(self._players)
+        self.observation_space, self.action_space = first
+
+    def build(self, slot: int) -> None:
+        self._games[slot] = self._make()
+
+    def reset(self, slot: int, seed: int | None, options: Any) -> tuple[Any, Info]:
+        game = self._games[slot]
+        seed_globals(seed)
+        game.reset(seed=seed, options=options)
+        return self._turn(game, game.agent_selection)
+
+    def step(self, slots: Sequence[int], actions: Sequence[Any]) -> Iterator[Step]:
+        return map(self._step, slots, actions)
+
+    def _step(self, slot: int, action: Any) -> Step:
+        game = self._games[slot]
+        player = game.agent_selection
+        game.step(action)
+        rewards = [float(game.rewards.get(each, 0.0)) for each in self._players]
+        terminated = truncated = False
+        if all(game.terminations[each] or game.truncations[each] for each in game.agents):
+            terminated = all(game.terminations[each] for each in game.agents)
+            truncated = any(game.truncations[each] for each in game.agents)
+            shown = player if player in game.agents else game.agent_selection
+        else:
+            while game.terminations[game.agent_selection] or game.truncations[game.agent_selection]:
+                game.step(None)  # takes a player who is out off the table
+            shown = game.agent_selection
+        observation, info = self._turn(game, shown)
+        info[REWARDS_KEY] = rewards
+        return observation, rewards[self._players.index(player)], terminated, truncated, info
+
+    def _turn(self, game: Any, player: Any) -> tuple[Any, Info]:
+        observation = game.observe(player)
+        info = {**game.infos.get(player, {}), SEAT_KEY: self._players.index(player)}
+        if isinstance(observation, Mapping) and MASK_KEY in observation:
+            info[MASK_KEY] = observation[MASK_KEY]
+        return observation, info
+
+    def close(self, slot: int) -> None:
+        self._games.pop(slot).close()
+
+    def frame(self, slot: int) -> Any:
+        return self._games[slot].render()
+
+    def attribute(self, slot: int, name: str) -> Any:
+        is_space = name in ("observation_space", "action_space")
+        return getattr(self if is_space else self._games[slot].unwrapped, name)
+
+    def set_attribute(self, slot: int, name: str, value: Any) -> None:
+        setattr(self._games[slot].unwrapped, name, value)
+
+    def _make(self) -> Any:
+        game = self._factory()
+        for wrap in self._wrappers:
+            game = wrap(game)
+        return parallel_to_aec(game) if isinstance(game, pettingzoo.ParallelEnv) else game
+
+
+def _factory(name: str) -> Callable[..., Any]:
+    """`name` is a file, a module, or one of PettingZoo's own, with or without its family."""
+    own = {
+        short: f"pettingzoo.{family}.{game.name}"
+        for family in ("classic", "butterfly", "sisl", "atari", "mpe")
+        for game in pkgutil.iter_modules([f"{pettingzoo.__path__[0]}/{family}"])
+        for short in (game.name, f"{family}.{game.name}")
+        if "_v" in game.name
+    }
+    if ":" in name:
+        return names.find(name, "environment")  # type: ignore[no-any-return]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)
+        try:
+            module = names.load_module(own.get(name, name or "?"), "environment")
+        except InputError as error:
+            raise InputError(f"{error}{suggest(name, own)}") from None
+    factory = getattr(module, "env", None) or getattr(module, "parallel_env", None)
+    if not callable(factory):
+        raise InputError(f"{name} has no env or parallel_env; write pettingzoo:{name}:FACTORY")
+    return factory  # type: ignore[no-any-return]

@@ -1,0 +1,200 @@
+"""The `weiss-sim` card game engine: `weiss:` or `weiss:DECK`."""
+
+from __future__ import annotations
+
+import json
+import secrets
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import weiss_sim
+from gymnasium import spaces
+
+from lanewise_lanes.errors import InputError
+from lanewise_lanes.faults import Caused, cause
+from lanewise_lanes.simulators.interface import (
+    MASK_KEY,
+    REWARDS_KEY,
+    SEAT_KEY,
+    WINNER_KEY,
+    BaseSlice,
+    Info,
+    Step,
+    each_or_raise,
+)
+
+# The engine steps all its games at once. Under the error policy `replace` it ignores an illegal
+# action, so this one leaves a game as it is. Real actions were checked against their masks.
+_NO_ACTION = 2**32 - 1
+_FIXED: Any = {"seed": 0, "legal_repr": "mask_u8", "obs_dtype": "i32", "error_policy": "replace"}
+_REWARD_PARTS = [f"reward_{p}" for p in ("terminal", "damage", "level", "board", "no_progress")]
+_FAULTS = {
+    1: "too many effects resolved at once",
+    2: "triggers did not come to rest",
+    3: "it panicked",
+    4: "an action could not be applied",
+    5: "an invariant was broken",
+    6: "a reset failed",
+    7: "a reset panicked",
+}
+
+
+class _Engine:
+    """One native pool, with a game for every slot."""
+
+    def __init__(self, count: int, arguments: Mapping[str, Any]) -> None:
+        try:
+            made = weiss_sim.make(num_envs=count, num_threads=1, **_FIXED, **arguments)
+        except (weiss_sim.WeissSimError, TypeError, ValueError, RuntimeError) as error:
+            raise InputError(f"weiss-sim cannot be set up: {error}. Check --env-arg.") from None
+        self.config: Any = made.effective_config()
+        self.pool = made.pool
+        self.out = weiss_sim.BatchOutMinimal(count)
+        self.debug_out = weiss_sim.BatchOutDebug(count, 0)
+        self.actions = np.empty(count, np.uint32)
+        self.readings: dict[str, Any] = {}  # of all games, until one of them moves
+
+
+class WeissSlice(BaseSlice):
+    seats = 2
+    has_step_limit = True
+
+    def __init__(self, deck: str, count: int, arguments: Mapping[str, Any]) -> None:
+        self._count = count
+        self._arguments = {**({"deck": deck} if deck else {}), **arguments}
+        zero_sum = self._arguments.pop("zero_sum", True)
+        self._default = _Engine(count, self._arguments)
+        self._for_next_game: dict[int, _Engine] = {}
+        self._latest = "", self._default  # the engine of the curriculum that was last set
+        self._engines: dict[int, _Engine] = {}
+        self._actors: dict[int, int] = {}
+        self._debug = False
+        rewards = self._default.config["reward"] or {}
+        self.loss_reward = rewards.get("terminal_loss", -1.0)
+        self._win_reward = rewards.get("terminal_win", 1.0)
+        unequal = [rewards.get("terminal_draw"), rewards.get("terminal_timeout")]
+        if zero_sum and any([self._win_reward + self.loss_reward, *unequal]):
+            raise InputError(
+                "weiss-sim's rewards are not zero-sum: a win and a loss must cancel, and a draw "
+                "and a timeout be 0. Change them, or give --env-arg zero_sum=false."
+            )
+        limits = np.iinfo(np.int32)
+        self.observation_space = spaces.Box(limits.min, limits.max, (weiss_sim.OBS_LEN,), np.int32)
+        self.action_space = spaces.Discrete(weiss_sim.ACTION_SPACE_SIZE)
+        self.facts = {
+            "observation_encoding": weiss_sim.OBS_ENCODING_VERSION,
+            "action_encoding": weiss_sim.ACTION_ENCODING_VERSION,
+            "spec_hash": weiss_sim.SPEC_HASH,
+            "config_hash": f"{self._default.pool.config_hash():016x}",
+        }
+
+    def reset(self, slot: int, seed: int | None, options: Any) -> tuple[Any, Info]:
+        engine = self._engines[slot] = self._for_next_game.get(slot, self._default)
+        engine.readings.clear()
+        out, seed = engine.out, secrets.randbits(63) if seed is None else seed
+        engine.pool.reset_indices_with_episode_seeds_into([slot], [seed], out)
+        if out.engine_status[slot]:
+            raise _fault("reset_error", int(out.engine_status[slot]))
+        actor = self._actors[slot] = int(out.actor[slot])
+        return out.obs[slot].copy(), {MASK_KEY: out.masks[slot].astype(bool), SEAT_KEY: actor}
+
+    def step(self, slots: Sequence[int], actions: Sequence[Any]) -> Iterator[Step]:
+        results: dict[int, Step | Caused] = {}
+        for engine in dict.fromkeys(map(self._engines.__getitem__, slots)):
+            own = {s: action for s, action in zip(slots, actions) if self._engines[s] is engine}
+            results.update(self._step_engine(engine, own))
+        return each_or_raise([results[slot] for slot in slots])
+
+    def _step_engine(self, engine: _Engine, actions: dict[int, int]) -> dict[int, Step | Caused]:
+        slots = np.fromiter(actions, np.intp)
+        engine.actions.fill(_NO_ACTION)
+        engine.actions[slots] = list(actions.values())
+        engine.readings.clear()
+        out: Any = engine.debug_out if self._debug else engine.out
+        (engine.pool.step_debug_into if self._debug else engine.pool.step_into)(engine.actions, out)
+        flags = (out.rewards, out.terminated, out.truncated, out.actor, out.engine_status)
+        columns = [out.obs.take(slots, 0), out.masks.take(slots, 0).view(bool)]
+        columns += [flag.take(slots).tolist() for flag in flags]
+        results: dict[int, Step | Caused] = {}
+        for slot, seen, mask, reward, terminated, truncated, actor, status in zip(
+            actions, *columns
+        ):
+            acted, self._actors[slot] = self._actors[slot], actor
+            info: Info = {MASK_KEY: mask, SEAT_KEY: actor}
+            others = 0.0 - reward
+            if terminated or truncated:
+                won, lost = (reward == np.float32(r) for r in (self._win_reward, self.loss_reward))
+                decided = terminated and (won or lost)
+                info[WINNER_KEY] = (acted if won else 1 - acted) if decided else None
+                others = (self.loss_reward if won else self._win_reward) if decided else reward
+            info[REWARDS_KEY] = [others, reward] if acted else [reward, others]
+            if self._debug:
+                info.update(zip(_REWARD_PARTS, out.reward_components[slot].tolist()))
+            step = seen, reward, terminated, truncated, info
+            results[slot] = _fault("step_error", status) if status else step
+        return results
+
+    def heuristic(self, slots: Sequence[int]) -> list[Any]:
+        actions, one = [], np.zeros(1, np.uint16)
+        for slot in slots:
+            pool = self._engines[slot].pool
+            pool.choose_heuristic_public_actions_into(np.array([slot], np.uint32), one)
+            actions.append(int(one[0]))
+        return actions
+
+    def attribute(self, slot: int, name: str) -> Any:
+        engine = self._for_next_game.get(slot, self._default)
+        if name in ("max_card_id", "config_hash"):
+            return getattr(engine.pool, name)()
+        return engine.config[name] if name == "curriculum" else super().attribute(slot, name)
+
+    def set_attribute(self, slot: int, name: str, value: Any) -> None:
+        """The engine cannot change its rules, so the slot's next game is on another one."""
+        if name != "curriculum":
+            return super().set_attribute(slot, name, value)
+        if self._latest[0] != (key := json.dumps(value, sort_keys=True, default=repr)):
+            self._latest = key, _Engine(self._count, {**self._arguments, "curriculum": value})
+        self._for_next_game[slot] = self._latest[1]
+
+    def inspect(self, slot: int) -> dict[str, Any]:
+        if slot not in self._engines:
+            return {}
+        state, events, ticks, idle = (
+            int(self._read(slot, f"{name}_batch")[slot])
+            for name in (
+                "state_fingerprint",
+                "events_fingerprint",
+                "tick_count",
+                "no_progress_count",
+            )
+        )
+        return {"fingerprints": [state, events], "ticks": ticks, "steps_without_progress": idle}
+
+    def action_data(self, slot: int) -> Any:
+        engine = self._engines[slot]
+        if "action_data" not in engine.readings:
+            most = self._count * weiss_sim.ACTION_SPACE_SIZE
+            offsets = np.empty(self._count + 1, np.uint32)
+            data = np.empty((most, weiss_sim.ACTION_META_WIDTH), np.uint16)
+            ids = np.empty(most, np.uint16)
+            engine.pool.legal_action_ids_into(ids, offsets)
+            engine.pool.legal_action_meta_into(data)
+            engine.readings["action_data"] = ids, data, offsets
+        ids, data, offsets = engine.readings["action_data"]
+        own = slice(offsets[slot], offsets[slot + 1])
+        return data[own][ids[own].argsort()]
+
+    def want_reward_parts(self, wanted: bool) -> None:
+        self._debug = wanted
+
+    def _read(self, slot: int, method: str) -> Any:
+        engine = self._engines[slot]
+        if method not in engine.readings:
+            engine.readings[method] = getattr(engine.pool, method)()
+        return engine.readings[method]
+
+
+def _fault(code: str, status: int) -> Caused:
+    message = f"the weiss-sim engine gave status {status}: {_FAULTS.get(status, 'unknown')}"
+    return Caused(cause(code, "env", message, origin=str(status)))

@@ -1,1 +1,0 @@
-"""A lane's environments, behind one interface."""

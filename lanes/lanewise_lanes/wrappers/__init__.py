@@ -1,0 +1,1 @@
+"""Features that go around any slice: opponents, success rules, trajectories and video."""

@@ -1,0 +1,253 @@
+"""The ways into Lanewise from Python."""
+
+from __future__ import annotations
+
+import inspect
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from concurrent.futures import wait
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import anyio
+from anyio.from_thread import start_blocking_portal
+
+from lanewise.driver.recorder import Ledger
+from lanewise.driver.run import Run
+from lanewise.inference.local import LocalAgent
+from lanewise.lanes.cores import default_lanes, usable_cores
+from lanewise.lanes.local import Fleet
+from lanewise.lanes.source import Lanes
+from lanewise.plan.suite import make_tasks
+from lanewise.plan.task import Task
+from lanewise.results.reading import Result, in_plan_order
+from lanewise.results.record import Record
+from lanewise.settings import REMOTE_SETTINGS, RUNTIME_SETTINGS, Settings
+from lanewise.settings.kinds import checked
+from lanewise.task_groups import task_group
+from lanewise.wakeup import Wakeup
+from lanewise_lanes.errors import InputError, LanewiseError, RunError, suggest
+
+if TYPE_CHECKING:
+    from lanewise.lanes.remote.joined import Lobby
+    from lanewise.lanes.remote.ray_cluster import RayCluster
+    from lanewise.pool.asynchronous import AsyncPool
+
+T = TypeVar("T")
+OnRecord = Callable[[Record], object]
+
+_STREAM_RECORDS = 1024
+
+
+class Runtime:
+    """Lanes that stay warm between evaluations. Use it with `async with`.
+
+    Evaluations that run at once share the lanes; one that finds none free gets one more.
+    `remote` may be `listen`, `key`, `allow`, `insecure`, `lease` and `ray`, as the flags.
+    """
+
+    def __init__(
+        self, lanes: int | None = None, *, in_process: bool = False, **remote: Any
+    ) -> None:
+        for name in remote.keys() - RUNTIME_SETTINGS:
+            hint = suggest(name, RUNTIME_SETTINGS) or " Give it to evaluate."
+            raise InputError(f"a Runtime has no setting {name!r}.{hint}")
+        self._defaults = {"lanes": lanes, "in_process": in_process or None, **remote}
+        self._settings = checked(Settings, self._defaults)
+        self._remote = AsyncExitStack()
+        self._cluster: RayCluster | None = None
+        self._lobby: Lobby | None = None
+        self.address: str | None = None
+        """Where it listens for lanes while it is open, with the port that was picked."""
+        self._fleet: Fleet | None = None
+        self._agents: dict[int, LocalAgent] = {}
+        self._running: set[anyio.CancelScope] = set()
+        self._one_ended = Wakeup()
+
+    async def __aenter__(self) -> Runtime:
+        if self._fleet is not None:
+            raise InputError("this Runtime is already open; share it without entering it again")
+        settings = self._settings
+        async with AsyncExitStack() as remote:
+            if settings.listen:
+                from lanewise.lanes.remote.joined import open_lobby
+
+                self._lobby, self.address = await remote.enter_async_context(open_lobby(settings))
+            elif settings.ray:
+                from lanewise.lanes.remote.ray_cluster import open_cluster
+
+                self._cluster = await remote.enter_async_context(open_cluster(settings))
+            cores = self._cluster.cores if self._cluster else usable_cores()
+            self._fleet = Fleet(cores if settings.lanes is None else settings.lanes)
+            self._remote = remote.pop_all()
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        fleet, self._fleet = self._fleet, None
+        assert fleet is not None
+        async with self._remote:
+            with anyio.CancelScope(shield=True):
+                for scope in self._running:
+                    scope.cancel()
+                while self._running:
+                    await self._one_ended.wait()
+                await fleet.close()
+
+    def evaluate(
+        self, env: Any, agent: Any = None, *, on_record: OnRecord | None = None, **settings: Any
+    ) -> Coroutine[Any, Any, Result]:
+        """As `lanewise.evaluate`, on this runtime's lanes."""
+        return _result_of(self._tasks(env, agent, settings), _checked(on_record), self._run)
+
+    def stream(
+        self, env: Any, agent: Any = None, **settings: Any
+    ) -> AbstractAsyncContextManager[AsyncIterator[Record]]:
+        """Each record as its episode ends. Leaving the block early stops the work."""
+        return self._stream(self._tasks(env, agent, settings))
+
+    def pool(self, env: Any, **settings: Any) -> AbstractAsyncContextManager[AsyncPool]:
+        """As `lanewise.Pool`, with methods to await. It starts from this runtime's warm lanes."""
+        from lanewise.pool.asynchronous import AsyncPool
+
+        own = self._settings
+        defaults = {"lanes": None if own.ray else own.lanes or None, "in_process": own.in_process}
+        return AsyncPool(env, {**defaults, **settings})._opened(self._open_fleet())
+
+    def _open_fleet(self) -> Fleet:
+        if self._fleet is None:
+            raise InputError("this Runtime is not open; use it inside `async with`")
+        return self._fleet
+
+    def _tasks(self, env: Any, agent: Any, settings: dict[str, Any]) -> list[Task]:
+        return make_tasks(env, agent, {**self._defaults, **settings})
+
+    def _lanes_for(self, settings: Settings) -> Lanes:
+        fleet, count = self._open_fleet(), settings.lanes
+        for name in REMOTE_SETTINGS:
+            if getattr(settings, name) != getattr(self._settings, name):
+                raise InputError(f"{name} belongs to the Runtime; give it as Runtime({name}=...)")
+        if count is None and self._cluster:
+            count = self._cluster.room_for(settings)
+        elif count is None:
+            count = default_lanes(settings.threads)
+        count = 1 if settings.in_process else min(count, fleet.size)
+        return Lanes(fleet, count, self._cluster, self._lobby)
+
+    async def _run(self, run: Run) -> None:
+        lanes = self._lanes_for(run.settings)
+        with anyio.CancelScope() as scope:
+            self._running.add(scope)
+            try:
+                return await run.play(lanes, self._agents)
+            finally:
+                self._running.remove(scope)
+                self._one_ended.wake()
+        raise RunError("the Runtime was closed before this evaluation finished")
+
+    @asynccontextmanager
+    async def _stream(self, planned: list[Task]) -> AsyncIterator[AsyncIterator[Record]]:
+        records = _RecordStream()
+        run = Run(Ledger(planned, records.put), records.room)
+        async with task_group() as tasks:
+            tasks.start_soon(records.fill, partial(self._run, run))
+            yield records
+            tasks.cancel_scope.cancel()
+
+
+class _RecordStream:
+    """An evaluation's error is raised to the reader, after the records that came before it."""
+
+    def __init__(self) -> None:
+        self._records: deque[Record] = deque()
+        self._changed = Wakeup()
+        self._end: Exception | None = None
+
+    async def fill(self, run: Callable[[], Awaitable[None]]) -> None:
+        try:
+            await run()
+            self._end = StopAsyncIteration()
+        except LanewiseError as error:
+            self._end = error
+        finally:
+            self._end = self._end or StopAsyncIteration()
+            self._changed.wake()
+
+    def put(self, record: Record) -> None:
+        self._records.append(record)
+        self._changed.wake()
+
+    async def room(self) -> None:
+        while len(self._records) >= _STREAM_RECORDS:
+            await self._changed.wait()
+
+    def __aiter__(self) -> _RecordStream:
+        return self
+
+    async def __anext__(self) -> Record:
+        await anyio.lowlevel.checkpoint()
+        while not self._records:
+            if self._end is not None:
+                raise self._end
+            await self._changed.wait()
+        self._changed.wake()
+        return self._records.popleft()
+
+
+def evaluate(
+    env: Any, agent: Any = None, *, on_record: OnRecord | None = None, **settings: Any
+) -> Coroutine[Any, Any, Result]:
+    """Play every planned episode of `env` with `agent`, and return the records and their summary.
+
+    `env` is a Gymnasium id, `module:EnvId`, `module:factory`, `file.py:factory` or a function that
+    builds an environment. `agent` is a function of an observation, an object or class with
+    `act(batch)`, or anything that `--agent` takes. `settings` have the names of `lanewise run`'s
+    flags. An agent that runs in lanes is copied now, not when the result is awaited.
+
+    `env` may also be a suite's `.toml` file, which `agent` and `settings` override. `on_record` is
+    called with each new record; if it raises, the run goes on.
+
+    Raises `InputError` for bad input, and `RunError` if the run cannot finish.
+    """
+    return _result_of(make_tasks(env, agent, settings), _checked(on_record), run_on_new_lanes)
+
+
+def run(
+    env: Any, agent: Any = None, *, on_record: OnRecord | None = None, **settings: Any
+) -> Result:
+    """As `evaluate`, but blocks. It also works where an event loop runs, as in a notebook."""
+    return block_on(
+        partial(_result_of, make_tasks(env, agent, settings), _checked(on_record), run_on_new_lanes)
+    )
+
+
+async def run_on_new_lanes(run: Run) -> None:
+    async with Runtime(**run.settings.of_the_runtime) as runtime:
+        await runtime._run(run)
+
+
+def block_on(work: Callable[[], Awaitable[T]], tick: Callable[[], None] = lambda: None) -> T:
+    """Run `work` on an event loop in another thread. Ctrl-C cancels it and lets it clean up."""
+    with start_blocking_portal(backend_options={"use_uvloop": True}) as portal:
+        future = portal.start_task_soon(work)
+        while not wait([future], timeout=0.2).done:
+            tick()
+        return future.result()
+
+
+def _checked(on_record: OnRecord | None) -> OnRecord | None:
+    if on_record is not None and (
+        not callable(on_record) or inspect.iscoroutinefunction(on_record)
+    ):
+        raise InputError("on_record must be a plain function of a record; to await, use stream")
+    return on_record
+
+
+async def _result_of(
+    tasks: list[Task], on_record: OnRecord | None, play: Callable[[Run], Awaitable[None]]
+) -> Result:
+    records: list[Record] = []
+    ledger = Ledger(tasks, records.append, on_record=on_record)
+    await play(Run(ledger))
+    assert ledger.summary is not None
+    return Result(in_plan_order(records), ledger.summary, ledger.path, ledger.run)

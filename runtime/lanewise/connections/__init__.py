@@ -1,1 +1,0 @@
-"""Ways to reach an agent outside a lane, and the server that offers one."""

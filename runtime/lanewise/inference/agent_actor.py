@@ -1,0 +1,200 @@
+"""Feed one agent, or its replicas, with the observations of all lanes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from time import monotonic
+
+import anyio
+
+from lanewise.driver.timekeeper import Timekeeper
+from lanewise.inference.batching import (
+    AnyRowQueue,
+    CallQueue,
+    LockstepQueue,
+    Piece,
+    Question,
+    share_out,
+)
+from lanewise.inference.forecast import Forecast
+from lanewise.inference.interface import (
+    Connection,
+    ConnectionLost,
+    Connector,
+    Introduction,
+    Traits,
+)
+from lanewise.task_groups import task_group
+from lanewise.wakeup import Wakeup
+from lanewise_lanes.errors import RunError
+from lanewise_lanes.faults import cause
+from lanewise_lanes.wire.messages import Ask, ToLane
+
+_STATE_LOST = cause("agent_lost", "agent", "the server that held this attempt's state is gone")
+
+
+class _Line:
+    """One connection for as long as it lasts. An attempt stays on the line that it started on."""
+
+    def __init__(
+        self,
+        connection: Connection,
+        queue: CallQueue,
+        timekeeper: Timekeeper,
+        replica: int,
+        warn: Callable[[str], None],
+    ) -> None:
+        self._warn = warn
+        self.connection = connection
+        self.queue = queue
+        self.changed = Wakeup()
+        self.lost = False
+        self._timekeeper = timekeeper
+        self._replica = replica
+        self._forecast = Forecast()
+
+    def add(self, piece: Piece) -> None:
+        self._forecast.asked(piece.question.group, monotonic())
+        self.queue.add(piece)
+        self.changed.wake()
+
+    async def run(self) -> None:
+        """Returns when the connection is lost."""
+        async with task_group() as callers:
+            for _ in range(self.connection.depth):
+                callers.start_soon(self._make_calls)
+
+    async def _make_calls(self) -> None:
+        while call := await self._next_call():
+            live_rows = sum([len(piece.rows["rows"]) for piece in call])
+            self._timekeeper.call_left(live_rows)
+            groups = [piece.question.group for piece in call]
+            self._forecast.call_left(groups, monotonic())
+            try:
+                reply = await self.connection.act([piece.rows for piece in call])
+            except ConnectionLost as loss:
+                self.lost, reply = True, loss.reply
+            self._forecast.call_returned(groups, monotonic())
+            self._timekeeper.agent_was_busy(self._replica, self._forecast.call_seconds, live_rows)
+            while self.connection.warnings:
+                self._warn(self.connection.warnings.pop())
+            share_out(call, reply)
+            self.changed.wake()
+
+    async def _next_call(self) -> list[Piece]:
+        """A call leaves when it is full, or nothing more can join it soon."""
+        ready_since = None
+        while not self.lost:
+            if self.queue.is_complete():
+                return self.queue.take_call()
+            if not (self.queue.pieces and self.queue.may_leave_early):
+                ready_since = None
+                await self.changed.wait()
+                continue
+            now = monotonic()
+            ready_since = ready_since or now
+            if (deadline := self._forecast.leave_at(ready_since, now)) <= now:
+                return self.queue.take_call()
+            with anyio.move_on_after(deadline - now):
+                await self.changed.wait()
+        return []
+
+
+class AgentActor:
+    def __init__(
+        self,
+        connectors: Sequence[Connector],
+        traits: Traits,
+        timekeeper: Timekeeper,
+        warn: Callable[[str], None],
+    ) -> None:
+        self._warn = warn
+        self.traits = traits
+        self._connectors = connectors
+        self._timekeeper = timekeeper
+        self._lines: list[_Line] = []
+        self._lines_changed = Wakeup()
+        self._homeless: list[Piece] = []  # while there is no line
+        self._group_order: dict[tuple[int, int], int] = {}
+
+    async def run(self, introduction: Introduction, any_row: bool) -> None:
+        """Serves until it is cancelled."""
+        async with task_group() as replicas:
+            for replica in range(len(self._connectors)):
+                replicas.start_soon(self._keep_connected, replica, introduction, any_row)
+            while True:
+                limit = float("inf") if self._lines else introduction.timeout
+                with anyio.move_on_after(limit) as waited:
+                    await self._lines_changed.wait()
+                if waited.cancelled_caught and any(c.is_remote for c in self._connectors):
+                    raise RunError(
+                        f"no agent server answered for {limit:g} s (see --agent-timeout)"
+                    )
+
+    def ask(self, ask: Ask, lane: int, send: Callable[[ToLane], None]) -> None:
+        self._route(Piece(Question(ask, lane, send), ask["rows"]))
+
+    def end(self, tickets: list[int]) -> None:
+        for line in self._lines:
+            if known := line.queue.end(tickets):
+                line.connection.forget(known)
+                line.changed.wake()
+
+    def drop_lane(self, lane: int, tickets: list[int]) -> None:
+        for pieces in (self._homeless, *(line.queue.pieces for line in self._lines)):
+            pieces[:] = [piece for piece in pieces if piece.question.lane != lane]
+        self.end(tickets)
+
+    async def _keep_connected(
+        self, replica: int, introduction: Introduction, any_row: bool
+    ) -> None:
+        while True:
+            async with self._connectors[replica].connect(introduction, self.traits) as connection:
+                kind = (
+                    LockstepQueue
+                    if self.traits.row_state
+                    else AnyRowQueue
+                    if any_row
+                    else CallQueue
+                )
+                line = _Line(
+                    connection, kind(introduction.batch_size), self._timekeeper, replica, self._warn
+                )
+                self._lines.append(line)
+                self._reroute([])
+                await line.run()
+                self._lines.remove(line)
+                self._reroute(line.queue.pieces)
+
+    def _reroute(self, pieces: list[Piece]) -> None:
+        pieces, self._homeless = [*self._homeless, *pieces], []
+        for piece in pieces:
+            self._route(piece)
+        self._lines_changed.wake()
+
+    def _route(self, piece: Piece) -> None:
+        if not self._lines:
+            self._homeless.append(piece)
+            return
+        # A group's new attempts all go one way, which keeps calls full.
+        order = self._group_order.setdefault(piece.question.group, len(self._group_order))
+        usual = self._lines[order % len(self._lines)]
+        tickets, steps = piece.rows["tickets"], piece.rows["steps"]
+        if all(map(usual.queue.tickets.__contains__, tickets)):
+            return usual.add(piece)
+        homes: dict[_Line | None, list[int]] = {}
+        for place, ticket in enumerate(tickets):
+            home: _Line | None = usual
+            if ticket not in usual.queue.tickets:
+                fallback = None if steps[place] else usual
+                home = next(
+                    (each for each in self._lines if ticket in each.queue.tickets), fallback
+                )
+            homes.setdefault(home, []).append(place)
+        for line, places in homes.items():
+            part = piece.part(places)
+            if line is None:
+                rows = part.rows["rows"]
+                part.question.answer([{"rows": rows, "cause": _STATE_LOST, "blame": "nobody"}])
+            else:
+                line.add(part)

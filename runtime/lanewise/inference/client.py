@@ -1,0 +1,93 @@
+"""The driver's side of Lanewise's own protocol: `tcp://` and `ipc://`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+from lanewise.inference import protocol
+from lanewise.inference.dealer import Dealer, dial
+from lanewise.inference.interface import Introduction, Traits
+from lanewise.inference.protocol import Message
+from lanewise.inference.remote import SERVER_GONE, Dropped, RemoteServer, unreadable
+from lanewise.net import keys
+from lanewise.settings import Settings
+from lanewise_lanes.agents.columns import UNSTACKED, allocate
+from lanewise_lanes.agents.runner import refuse
+from lanewise_lanes.agents.table import merge
+from lanewise_lanes.errors import InputError
+from lanewise_lanes.wire.codec import WireError, decode, encode
+from lanewise_lanes.wire.messages import Reply, Rows
+
+
+class LanewiseServer(RemoteServer):
+    def __init__(self, address: str, settings: Settings) -> None:
+        super().__init__(address)
+        self._keys = keys.read_clients(settings.client_key, settings.server_key)
+
+    @asynccontextmanager
+    async def _try(self, introduction: Introduction | None) -> AsyncIterator[tuple[Traits, Any]]:
+        async with dial(self.address, _parse, self._keys) as dealer:
+            reply = await _request(dealer, protocol.hello_request(introduction), math.inf)
+            try:
+                if reply.get("type") == "error":
+                    why = protocol.read_error(reply)
+                    raise InputError(f"{self.address}: {why['detail'] or why['message']}")
+                traits, _ = protocol.read_hello_reply(reply)
+            except WireError as error:
+                raise Dropped(unreadable(error)) from None
+            yield traits, introduction and _Session(dealer, introduction, traits)
+
+
+class _Session:
+    depth = 2  # the next call travels while the agent works
+
+    def __init__(self, dealer: Dealer, introduction: Introduction, traits: Traits) -> None:
+        self._dealer = dealer
+        self.warnings: list[str] = []
+        self._timeout = introduction.timeout
+        space = UNSTACKED if traits.per_observation else introduction.observation_space
+        self._rooms = [allocate(space, introduction.batch_size) for _ in range(self.depth)]
+
+    async def act(self, parts: list[Rows]) -> Reply:
+        room = self._rooms.pop()  # ZeroMQ reads from it until the server has answered
+        reply = await self._call(merge(parts, room))
+        self._rooms.append(room)
+        return reply
+
+    async def _call(self, rows: Rows) -> Reply:
+        try:
+            reply = await _request(self._dealer, protocol.act_request(rows), self._timeout)
+        except Dropped as dropped:
+            raise dropped.for_call(rows["rows"]) from None
+        try:
+            if (
+                reply.get("type") == "error"
+                and protocol.read_error(reply)["code"] == protocol.NO_HELLO
+            ):
+                self._dealer.drop(SERVER_GONE)
+                raise Dropped(SERVER_GONE).for_call(rows["rows"])
+            self.warnings += protocol.read_warnings(reply)
+            return protocol.read_actions_reply(reply, rows["rows"])
+        except WireError as error:
+            return [refuse(rows["rows"], unreadable(error))]
+
+    def forget(self, tickets: list[int]) -> None:
+        self._dealer.send(encode({"type": "end", "attempts": tickets}))
+
+
+async def _request(dealer: Dealer, message: Message, seconds: float) -> Message:
+    try:
+        reply: Message = await dealer.request(lambda id_: encode({**message, "id": id_}), seconds)
+    except WireError as error:
+        raise InputError(f"a call cannot be sent: {error}; lower --batch-size") from None
+    return reply
+
+
+def _parse(frames: list[Any]) -> tuple[Any, Message]:
+    message = decode(frames)
+    if not isinstance(message, dict):
+        raise WireError("a message must be a map")
+    return message.get("id"), message

@@ -1,0 +1,101 @@
+"""Settle where a task's agent runs, and reach it if that is not in the lanes."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import ExitStack, asynccontextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import anyio
+
+from lanewise.inference.interface import Connector, Traits
+from lanewise.inference.local import LocalAgent, shared_agent
+from lanewise.inference.schemes import connector_for
+from lanewise.plan.copies import copy_for_lanes
+from lanewise.plan.task import Player, Task, placement_of
+from lanewise.task_groups import task_group
+from lanewise_lanes.agents import loading
+from lanewise_lanes.errors import RunError
+from lanewise_lanes.loading.inputs import Input
+
+
+@dataclass(frozen=True)
+class Reached:
+    connectors: Sequence[Connector]
+    traits: Traits
+
+
+class DriversAgents(ExitStack):
+    """A run's agents in this process. One that several tasks name is built once."""
+
+    def __init__(self, in_use: dict[int, LocalAgent]) -> None:
+        super().__init__()
+        self._in_use = in_use
+        self._by_key: dict[Any, LocalAgent] = {}
+
+    def local(self, player: Player, torch_grad: bool) -> LocalAgent:
+        key = _key(player.agent), _key(player.arguments)
+        if key not in self._by_key:
+            self._by_key[key] = self.enter_context(
+                shared_agent(self._in_use, player.agent, torch_grad)
+            )
+        return self._by_key[key]
+
+
+@asynccontextmanager
+async def placed_agent(
+    task: Task, player: Player | None, agents: DriversAgents, inputs: tuple[Input, ...]
+) -> AsyncIterator[bytes | Reached | None]:
+    """The lanes' copy of the agent, or the ways to the driver's."""
+    if player is None or player.lane_copy is not None:
+        yield player.lane_copy if player else None
+    elif isinstance(player.agent, tuple):
+        connectors = [connector_for(address, task.settings) for address in player.agent]
+        yield Reached(
+            connectors, await _first_traits(connectors, player, task.settings.agent_seconds)
+        )
+    else:
+        local = agents.local(player, task.torch_grad)
+
+        def asks_for_lanes(agent: Any) -> bool:
+            return placement_of(agent, task.settings) == "lane"
+
+        # A class that asks for lanes is not built here.
+        find = partial(loading.find, player.agent)
+        if loading.is_checkpoint(player.agent) or not asks_for_lanes(await local.call(find)):
+            if local.agent is None:
+                await local.load(replace(player.recipe, inputs=inputs))
+            if not asks_for_lanes(local.agent):
+                yield Reached([local], await local.traits())
+                return
+        as_given = replace(player.recipe, arguments={**player.recipe.arguments, **player.arguments})
+        yield copy_for_lanes(as_given, task.settings)
+
+
+def _key(value: Any) -> Any:
+    """Equal for equal plain data, and for the very same object."""
+    if type(value) in (dict, list, tuple):
+        return type(value), *map(_key, value.items() if type(value) is dict else value)
+    return repr(value) if isinstance(value, (str, int, float)) else id(value)
+
+
+async def _first_traits(connectors: Sequence[Connector], player: Player, seconds: float) -> Traits:
+    """From whichever replica answers first. The others are held to them as they connect."""
+    found: list[Traits] = []
+
+    async def ask(connector: Connector) -> None:
+        found.append(await connector.traits())
+        asking.cancel_scope.cancel()
+
+    with anyio.move_on_after(seconds):
+        async with task_group() as asking:
+            for connector in connectors:
+                asking.start_soon(ask, connector)
+    if not found:
+        raise RunError(
+            f"no agent server answered at {' or '.join(player.agent)} within {seconds:g} s; "
+            "check the address and the keys, or raise --agent-timeout"
+        )
+    return found[0]

@@ -1,0 +1,191 @@
+"""Offer one agent to any number of drivers."""
+
+from __future__ import annotations
+
+import logging
+import os
+import uuid
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field, replace
+from typing import Any, NoReturn
+
+import anyio
+import zmq
+import zmq.asyncio
+from anyio.abc import TaskGroup, TaskStatus
+
+from lanewise.inference import protocol
+from lanewise.inference.interface import Introduction, Traits
+from lanewise.inference.local import LocalAgent, LocalConnection, shared_agent
+from lanewise.inference.protocol import Message
+from lanewise.net.listening import listen
+from lanewise.plan.identity import served_identities
+from lanewise.plan.names import is_address
+from lanewise.plan.needs import Needs
+from lanewise.plan.snapshot import Snapshot
+from lanewise.settings import ServerSettings
+from lanewise.settings.kinds import checked
+from lanewise.task_groups import unwrapped
+from lanewise_lanes.errors import InputError, LanewiseError
+from lanewise_lanes.faults import cause
+from lanewise_lanes.loading import modules
+from lanewise_lanes.loading.inputs import watching
+from lanewise_lanes.loading.isolation import copy_containers
+from lanewise_lanes.threads import torch_grad
+from lanewise_lanes.wire.codec import WireError, decode, encode
+
+log = logging.getLogger("lanewise")
+
+DEFAULT_ADDRESS = "tcp://127.0.0.1:5555"
+_MOST_SESSIONS, _CALLS_PER_SESSION = 256, 4
+_PROBE_SECONDS = 1.0
+
+
+async def serve(
+    agent: Any,
+    address: str = DEFAULT_ADDRESS,
+    *,
+    task_status: TaskStatus[str] = anyio.TASK_STATUS_IGNORED,
+    **settings: Any,
+) -> NoReturn:
+    """Serve `agent`, in any form that `evaluate` takes, until cancelled.
+
+    `settings` have the names of `lanewise serve`'s flags. Started with anyio's `TaskGroup.start`,
+    it gives back the address that it bound, once the agent is loaded.
+    """
+    options = checked(ServerSettings, settings)
+    agent = os.fspath(agent) if isinstance(agent, os.PathLike) else agent
+    if is_address(agent):
+        raise InputError(
+            f"{agent} is an address; give the agent to serve, and the address in --bind"
+        )
+    needs, arguments = Needs(), options.agent_arg or {}
+    needs.add_agent(agent, arguments)
+    options = replace(options, agent_arg=copy_containers(options.agent_arg))
+    with ExitStack() as stack:
+        socket = stack.enter_context(listen(address, options, "use the agent and read its traffic"))
+        local = stack.enter_context(shared_agent({}, agent, torch_grad()))
+        with closing(Snapshot()) as snapshot:
+            contents = await anyio.to_thread.run_sync(snapshot.take, needs)
+            stack.enter_context(modules.evaluation(contents.sources))
+            stack.enter_context(watching(inputs := contents.paths_of("")))
+            await local.load(replace(needs.recipe_of(agent, arguments), inputs=inputs))
+        imported = modules.LateImports(contents.sources).news().values()
+        identity, former = served_identities(agent, options, contents, imported)
+        traits = await local.traits()
+        batch_size = options.batch_size or traits.batch_size
+        traits = replace(traits, identity=identity, former_identity=former, batch_size=batch_size)
+        bound = socket.get_string(zmq.LAST_ENDPOINT)
+        if statistics := needs.checkpoints.get("vecnormalize"):
+            log.warning("applying frozen VecNormalize statistics from %s", statistics)
+        log.info("serving %s at %s", agent if isinstance(agent, str) else traits.name, bound)
+        task_status.started(bound)
+        with unwrapped():
+            async with anyio.create_task_group() as tasks:
+                await _Server(socket, local, traits, tasks).run()
+    raise AssertionError("only cancelling ends a server")
+
+
+@dataclass
+class _Session:
+    """One driver's task. The state of its attempts lives and dies with it."""
+
+    connection: LocalConnection
+    scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)
+
+    def __post_init__(self) -> None:
+        self.put, self.calls = anyio.create_memory_object_stream[Message](_CALLS_PER_SESSION)
+
+
+class _Server:
+    def __init__(
+        self, socket: zmq.asyncio.Socket, local: LocalAgent, traits: Traits, tasks: TaskGroup
+    ) -> None:
+        self._socket = socket
+        self._local = local
+        self._tasks = tasks
+        self._hello = protocol.hello_reply(traits, uuid.uuid4().hex)
+        self._sessions: dict[bytes, _Session] = {}
+
+    async def run(self) -> None:
+        self._tasks.start_soon(self._probe)
+        while True:
+            await anyio.lowlevel.checkpoint()
+            sender, *frames = await self._socket.recv_multipart(copy=False)
+            client, message = sender.bytes, None
+            try:
+                message = decode(frames)
+                self._handle(client, message)
+            except WireError as error:
+                self._refuse(client, message, "bad_message", str(error))
+
+    def _handle(self, client: bytes, message: Any) -> None:
+        kind = message.get("type") if isinstance(message, dict) else None
+        if not isinstance(kind, str) or kind not in ("hello", "act", "end"):
+            raise WireError("a message must be a map whose type is hello, act or end")
+        session = self._sessions.get(client)
+        if kind == "hello":
+            self._greet(client, message, protocol.read_hello_request(message))
+        elif session is None:
+            self._refuse(client, message, protocol.NO_HELLO, "say hello, with a task, first")
+        elif kind == "end":
+            session.connection.forget(protocol.whole_numbers(message, "attempts"))
+        else:
+            try:
+                session.put.send_nowait(message)
+            except anyio.WouldBlock:
+                self._refuse(client, message, "busy", f"{_CALLS_PER_SESSION} calls already wait")
+
+    def _greet(self, client: bytes, hello: Message, introduction: Introduction | None) -> None:
+        self._end_session(client)
+        if introduction is None:
+            self._reply(client, hello, self._hello)
+        elif len(self._sessions) >= _MOST_SESSIONS:
+            self._refuse(client, hello, "busy", f"{_MOST_SESSIONS} drivers are already served")
+        else:
+            session = self._sessions[client] = _Session(LocalConnection(self._local, introduction))
+            self._tasks.start_soon(self._serve_session, client, session, hello)
+
+    async def _serve_session(self, client: bytes, session: _Session, hello: Message) -> None:
+        connection = session.connection
+        with session.scope, session.put, session.calls, closing(connection):
+            try:
+                await connection.open()
+            except Exception as error:  # the agent's, or Gymnasium's about a senseless space
+                self._refuse(client, hello, "setup_error", str(error))
+                return self._end_session(client)
+            self._reply(client, hello, self._hello)
+            async for call in session.calls:
+                try:
+                    reply = await connection.act(
+                        [protocol.read_act_request(call, connection.table)]
+                    )
+                    self._reply(client, call, protocol.actions_reply(reply, connection.warnings))
+                    connection.warnings.clear()
+                except LanewiseError as error:
+                    code = "bad_message" if isinstance(error, WireError) else "setup_error"
+                    self._refuse(client, call, code, str(error))
+
+    async def _probe(self) -> None:
+        """A ROUTER learns that a client has gone only by failing to send to it."""
+        while True:
+            await anyio.sleep(_PROBE_SECONDS)
+            for client in list(self._sessions):
+                self._send(client, {"type": "alive"})
+
+    def _end_session(self, client: bytes) -> None:
+        if session := self._sessions.pop(client, None):
+            session.scope.cancel()
+
+    def _refuse(self, client: bytes, request: Any, code: str, text: str) -> None:
+        why = cause(code, "agent", text.strip().rpartition("\n")[2], detail=text)
+        self._reply(client, request, protocol.error_reply(why))
+
+    def _reply(self, client: bytes, request: Any, message: Message) -> None:
+        number = request.get("id") if isinstance(request, dict) else None
+        self._send(client, {**message, "id": number if isinstance(number, int) else None})
+
+    def _send(self, client: bytes, message: Message) -> None:
+        sent = self._socket.send_multipart([client, *encode(message)], zmq.DONTWAIT, copy=False)
+        if sent.exception() is not None:  # type: ignore[attr-defined]
+            self._end_session(client)  # it has gone, or does not read

@@ -1,0 +1,1 @@
+"""Start or accept lanes, watch them, and tell when one is lost."""

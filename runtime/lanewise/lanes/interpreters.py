@@ -1,0 +1,116 @@
+"""Start Python with `lanewise_lanes` lent to it: this interpreter, or a simulator's own."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+import lanewise_lanes
+from lanewise.results.folder import PACKAGES, package_versions
+from lanewise.settings import Settings
+from lanewise_lanes.errors import InputError
+from lanewise_lanes.threads import thread_variables
+
+# By its file, since the folder that holds it may be the whole of the driver's site-packages. The
+# working folder is left off the path until a job needs it, lest it shadow our imports.
+_LEND = """\
+import importlib.util, sys
+sys.path[:] = filter(None, sys.path)
+spec = importlib.util.spec_from_file_location("lanewise_lanes", {file!r})
+sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+from lanewise_lanes.{module} import main
+main(*{arguments!r})
+"""
+
+# Any Python can parse this.
+_INSPECT = """\
+import sys
+sys.path[:] = filter(None, sys.path)
+import json, platform
+versions, missing = {"python": platform.python_version()}, None
+if sys.version_info >= (3, 9):
+    from importlib import metadata, util
+    needed = {"numpy": "numpy", "msgpack": "msgpack", "zmq": "pyzmq"}
+    missing = [needed[module] for module in needed if not util.find_spec(module)]
+    for package in sys.argv[1:]:
+        for found in metadata.distributions(name=package):
+            versions.setdefault(package, found.version)
+print("\\n" + json.dumps([versions, missing]))
+"""
+_SECONDS_TO_INSPECT = 120
+
+
+@dataclass(frozen=True)
+class Launch:
+    """All that is settled when a lane's process starts. A warm lane serves an equal one."""
+
+    python: str | None
+    variables: dict[str, str]
+    gpu: str | None
+
+    @classmethod
+    def of(cls, settings: Settings, gpu: str | None = None) -> Launch:
+        python = settings.lane_python and _find(settings.lane_python)
+        return cls(python, {**thread_variables(settings.threads), **(settings.env_var or {})}, gpu)
+
+    def environment(self) -> dict[str, str]:
+        # With one hash seed, sets of strings have one order in every lane.
+        variables = {"PYTHONHASHSEED": "0", **os.environ}
+        if self.python:
+            variables.pop("PYTHONHOME", None)
+            folders = variables.get("PYTHONPATH", "").split(os.pathsep)
+            variables["PYTHONPATH"] = os.pathsep.join(f for f in folders if "-packages" not in f)
+            programs = os.path.dirname(self.python), variables.get("PATH", os.defpath)
+            variables["PATH"] = os.pathsep.join(programs)
+        if self.gpu is not None:
+            variables["CUDA_VISIBLE_DEVICES"] = self.gpu
+        return {**variables, **self.variables}
+
+
+def start_python(
+    module: str, *arguments: Any, python: str | None = None, **popen: Any
+) -> subprocess.Popen[bytes]:
+    """Call `module.main(*arguments)` in a new interpreter, which the terminal's Ctrl-C misses."""
+    code = _LEND.format(file=lanewise_lanes.__file__, module=module, arguments=arguments)
+    return subprocess.Popen([python or sys.executable, "-c", code], start_new_session=True, **popen)
+
+
+def lane_versions(launch: Launch) -> dict[str, str]:
+    """Of the packages that such a lane has. Raises `InputError` if no lane can run there."""
+    python = launch.python
+    if python is None:
+        return package_versions()
+    try:
+        ran = subprocess.run(
+            [python, "-c", _INSPECT, *PACKAGES],
+            env=launch.environment(),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_SECONDS_TO_INSPECT,
+        )
+        versions, missing = json.loads(ran.stdout.splitlines()[-1])
+    except (OSError, subprocess.TimeoutExpired, ValueError, TypeError, IndexError):
+        raise InputError(
+            f"{python} does not run as Python; give --lane-python a virtual environment that works"
+        ) from None
+    if missing is None:
+        raise InputError(f"{python} is Python {versions['python']}; a lane needs 3.9 or later")
+    if missing:
+        raise InputError(f"a lane needs more packages: {python} -m pip install {' '.join(missing)}")
+    return versions  # type: ignore[no-any-return]
+
+
+def _find(python: str) -> str:
+    """Links are not followed, as that would leave the virtual environment."""
+    found = shutil.which(os.path.join(python, "bin", "python")) or shutil.which(python)
+    if found is None:
+        raise InputError(
+            f"there is no Python at {python}; give --lane-python a virtual environment's folder, "
+            "or its bin/python"
+        )
+    return os.path.abspath(found)

@@ -1,0 +1,59 @@
+"""Tell lanes what a task is."""
+
+from __future__ import annotations
+
+import os
+
+from lanewise.inference.placement import Reached
+from lanewise.plan.names import task_subfolder
+from lanewise.plan.needs import AGENT_ROLES, ENV_ROLES, OPPONENT_ROLES
+from lanewise.plan.snapshot import Contents
+from lanewise.plan.task import Task
+from lanewise_lanes.agents.opponents import check_opponent
+from lanewise_lanes.agents.runner import refuse_moving_rows
+from lanewise_lanes.job import DEFAULT_BATCH_SIZE, DriversOpponent, Job
+from lanewise_lanes.loading.sources import base_path
+
+Placed = bytes | Reached | None
+
+
+def make_job(task: Task, agent: Placed, opponent: Placed, contents: Contents) -> Job:
+    settings = task.settings
+    batch_size, traits = settings.batch_size, agent.traits if isinstance(agent, Reached) else None
+    if not isinstance(agent, bytes):
+        batch_size = batch_size or (traits.batch_size if traits else None) or DEFAULT_BATCH_SIZE
+    roles = (
+        ENV_ROLES
+        + AGENT_ROLES * isinstance(agent, bytes)
+        + OPPONENT_ROLES * isinstance(opponent, bytes)
+    )
+    if isinstance(opponent, Reached):
+        check_opponent(opponent.traits.horizon, opponent.traits.row_state)
+    any_row = traits.any_row if traits and settings.any_row is None else settings.any_row
+    refuse_moving_rows(bool(traits and traits.row_state), any_row)
+    return Job(
+        task=task.name,
+        env=task.env_recipe,
+        agent=agent if isinstance(agent, bytes) else None,
+        per_observation=bool(traits and traits.per_observation),
+        horizon=traits.horizon if traits else None,
+        execute=settings.execute,
+        batch_size=batch_size,
+        slots=settings.slots,
+        max_steps=settings.max_steps,
+        info=settings.info,
+        metrics=settings.metrics,
+        sources=contents.sources,
+        inputs=contents.paths_of(*roles),
+        import_path=None if settings.lane_python else base_path(),
+        folder=os.getcwd(),
+        torch_grad=task.torch_grad,
+        opponent=DriversOpponent(opponent.traits.per_observation)
+        if isinstance(opponent, Reached)
+        else opponent,
+        record_trajectories=settings.record_trajectories,
+        subfolder=task_subfolder(task.name, task.place),
+        success=settings.success_rule,
+        any_row=any_row,
+        trace=bool(settings.trace),
+    )

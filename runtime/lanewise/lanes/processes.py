@@ -1,0 +1,210 @@
+"""Start a lane, as a fresh interpreter or as a thread, and hold the driver's end of it."""
+
+from __future__ import annotations
+
+import codecs
+import os
+import selectors
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any
+
+import anyio
+import zmq
+
+from lanewise.driver.lane_socket import LaneSocket
+from lanewise.lanes.interpreters import Launch, start_python
+from lanewise_lanes.job import Job
+from lanewise_lanes.lane import serve
+from lanewise_lanes.link import Link, is_readable, receive_on, send_on
+from lanewise_lanes.main import STACK_SIGNAL, LaneFiles
+from lanewise_lanes.progress import Reading
+from lanewise_lanes.shared import Borrower
+from lanewise_lanes.watchdog import MARK, kill_marked
+from lanewise_lanes.wire.codec import encode
+from lanewise_lanes.wire.messages import FromLane, ToLane
+
+_TAIL_CHARACTERS, _TAIL_LINES = 4_000, 20
+_CHUNK_BYTES = 1 << 16
+_DONT_WAIT = int(zmq.DONTWAIT)
+
+
+class LaneHandle:
+    """The socket to a lane. The lane binds, so that messages queue here while it starts."""
+
+    def __init__(self, context: zmq.Context[Any], files: LaneFiles) -> None:
+        self.files = files
+        self.is_hung = False  # once it is judged so, nothing that it says counts
+        self._socket: LaneSocket = context.socket(zmq.DEALER, LaneSocket)
+        self._socket.sndhwm = self._socket.rcvhwm = self._socket.linger = 0
+        self._socket.reconnect_ivl = 5
+        self._socket.connect(files.address)
+        self._socket.watch()
+
+    def send(self, message: ToLane) -> None:
+        if not self._socket.closed:
+            send_on(self._socket, encode(message, local=True), _DONT_WAIT)
+            self._socket.look()
+
+    async def receive(self) -> FromLane:
+        await self._socket.readable()
+        if self.is_hung:
+            await anyio.sleep_forever()
+        return receive_on(self._socket)  # type: ignore[no-any-return]
+
+    async def has_message(self) -> bool:
+        with anyio.move_on_after(0.02):
+            await self._socket.readable()
+        return is_readable(self._socket) and not self.is_hung
+
+    def is_alive(self) -> bool:
+        raise NotImplementedError
+
+    async def wait(self, seconds: float) -> None:
+        with anyio.move_on_after(seconds):
+            while self.is_alive():  # noqa: ASYNC110
+                await anyio.sleep(0.005)
+
+    async def close(self) -> None:
+        self._socket.close()
+        for suffix in ("sock", "beacon", "stack"):
+            with suppress(OSError):
+                os.unlink(self.files.path(suffix))
+
+
+class ThreadLane(LaneHandle):
+    """For debuggers. It has no deadlines, and cannot be killed."""
+
+    def __init__(
+        self, context: zmq.Context[Any], files: LaneFiles, read_job: Callable[[int], Job | None]
+    ) -> None:
+        self._wanted = True
+        link: Link[ToLane, FromLane] = Link(files.address, lambda: self._wanted)
+        super().__init__(context, files)
+
+        def run() -> None:
+            with suppress(KeyboardInterrupt):
+                serve(link, files.path("beacon"), read_job)
+
+        self._thread = threading.Thread(target=run, name="lanewise-lane", daemon=True)
+        self._thread.start()
+
+    def is_alive(self) -> bool:
+        return self._thread.is_alive()
+
+    async def close(self) -> None:
+        self._wanted = False
+        await super().close()
+
+
+class ProcessLane(LaneHandle):
+    def __init__(
+        self, context: zmq.Context[Any], files: LaneFiles, launch: Launch, shares_memory: bool
+    ) -> None:
+        self.launch = launch
+        self._mark = files.path("")
+        self._tail = ""
+        self.borrower = Borrower()
+        shared = self.borrower.descriptor if shares_memory else None
+        self.process = start_python(
+            "main",
+            files.folder,
+            files.name,
+            os.getpid(),
+            shared,
+            python=launch.python,
+            pass_fds=[] if shared is None else [shared],
+            env={**launch.environment(), MARK: self._mark},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            bufsize=0,
+        )
+        super().__init__(context, files)
+        # A thread, so that a slow terminal holds up the lane that floods it and not the driver.
+        self._forwarder = threading.Thread(
+            target=self._forward, args=[self.process.stdout], name="lanewise-output", daemon=True
+        )
+        self._forwarder.start()
+        self._killed = False
+
+    async def receive(self) -> FromLane:
+        message = await super().receive()
+        if message["type"] == "ask":
+            rows = message["rows"]
+            rows["observations"] = self.borrower.borrow(rows["observations"], rows["rows"])
+        return message
+
+    def is_alive(self) -> bool:
+        return self.process.poll() is None
+
+    def read_beacon(self) -> Reading:
+        return Reading.take(self.files.path("beacon"))
+
+    async def dump_stack(self) -> None:
+        self.process.send_signal(STACK_SIGNAL)
+        self.process.send_signal(signal.SIGCONT)
+        with anyio.move_on_after(0.5):
+            while "File" not in self._stack():  # noqa: ASYNC110
+                await anyio.sleep(0.01)
+            await anyio.sleep(0.01)
+
+    def last_words(self) -> str:
+        """Its Python stack and last output. Whole once the lane has been killed."""
+        output = "\n".join(self._tail.splitlines()[-_TAIL_LINES:])
+        stack = "".join(
+            line
+            for line in self._stack().partition("\nExtension modules")[0].splitlines(keepends=True)
+            if f"{os.sep}lanewise_lanes{os.sep}" not in line and '"<string>"' not in line
+        )
+        return "\n".join(filter(None, [stack.strip(), output and f"Last output:\n{output}"]))
+
+    async def kill(self) -> None:
+        """End the lane and everything that it started."""
+        if not self._killed:
+            self._killed = True
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.process.pid, signal.SIGKILL)
+            with anyio.CancelScope(shield=True):
+                await anyio.to_thread.run_sync(self._reap)
+
+    async def close(self) -> None:
+        await self.kill()
+        self.borrower.close()
+        await super().close()
+
+    def _reap(self) -> None:
+        kill_marked(self._mark)
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(5)
+        self._forwarder.join(1)
+
+    def _stack(self) -> str:
+        with suppress(FileNotFoundError):
+            return Path(self.files.path("stack")).read_text(errors="replace")
+        return ""
+
+    def _forward(self, pipe: IO[bytes]) -> None:
+        with pipe:
+            chunks = iter(lambda: _read_lines(pipe), b"")
+            for text in codecs.iterdecode(chunks, "utf-8", "replace"):
+                self._tail = (self._tail + text)[-_TAIL_CHARACTERS:]
+                with suppress(OSError, ValueError):  # stderr was closed
+                    sys.stderr.write(text)
+                    sys.stderr.flush()
+
+
+def _read_lines(pipe: IO[bytes]) -> bytes:
+    """Up to a line's end if that comes soon, so that two lanes' lines are not mixed."""
+    chunk = more = pipe.read(_CHUNK_BYTES)
+    while more and len(chunk) < _CHUNK_BYTES and not chunk.endswith((b"\n", b"\r")):
+        with selectors.PollSelector() as selector:
+            selector.register(pipe, selectors.EVENT_READ)
+            more = pipe.read(_CHUNK_BYTES) if selector.select(0.1) else b""
+        chunk += more
+    return chunk

@@ -1,0 +1,136 @@
+"""Check what a remote lane says, before the driver acts on it as on a lane of its own.
+
+Its results are believed. But it can speak only of its own attempts, and of the same task as the
+other lanes, and nothing that it says may break the driver.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+from typing import Any
+
+import numpy as np
+
+from lanewise.driver.task_run import Dispatch
+from lanewise.inference import protocol
+from lanewise.lanes.remote.messages import Message, require
+from lanewise.settings import MOST_ROWS
+from lanewise_lanes.agents.columns import UNSTACKED
+from lanewise_lanes.agents.opponents import OPPONENTS_GROUP, seat_ticket
+from lanewise_lanes.agents.table import Table
+from lanewise_lanes.stopwatch import Activity
+from lanewise_lanes.wire.codec import WireError, encode
+from lanewise_lanes.wire.spaces import rebuild
+
+
+class Vetting:
+    """Of one turn. Each method raises `WireError`, or leaves its message fit to be handled."""
+
+    def __init__(self, dispatch: Dispatch, versions: dict[str, str]) -> None:
+        self.episodes: dict[int, int] = {}  # by ticket, of the lane's leases
+        self._dispatch = dispatch
+        self._versions = versions
+        self._ready: Message | None = None
+        self._tables: dict[bool, Table] = {}
+
+    def check(self, message: Message) -> None:
+        kind = message["type"]
+        if kind == "broken":
+            message["certain"] = False  # one host's trouble does not end the run
+        elif kind == "spaces":
+            self._check_spaces(message)
+        elif kind == "ready":
+            self._check_ready(message)
+        elif kind == "ask":
+            self._check_ask(message)
+        elif kind == "report":
+            self._check_report(message)
+
+    def own(self, endings: list[Any]) -> list[Any]:
+        """Those that end one of the lane's leases. A repeated one does not."""
+        own = [each for each in endings if self.episodes.pop(each["ticket"], None) is not None]
+        for each in own:
+            finite = math.isfinite(each["total_reward"]) and math.isfinite(each.get("seconds", 0))
+            require(finite and 0 <= each["steps"] < 2**63, "an attempt has an impossible ending")
+        return own
+
+    def _check_ready(self, ready: Any) -> None:
+        dispatch = self._dispatch
+        assert dispatch.job is not None
+        sizes = ready["batch_size"], ready["slots"], ready["seats"]
+        require(all(0 < size <= 2 * MOST_ROWS for size in sizes), "it has impossible sizes")
+        require(dispatch.job.batch_size in (None, sizes[0]), "it has another batch size")
+        any_row = ready.setdefault("any_row", False)
+        require(dispatch.job.any_row in (None, any_row), "it does not follow --any-row")
+        first: Any = dispatch.ready or ready
+        for field in ("batch_size", "slots", "seats", "facts", "any_row"):
+            theirs, ours = _as_json(ready[field]), _as_json(first[field])
+            require(theirs == ours, f"its {field} is {theirs:.100}, and other lanes' {ours:.100}")
+        self._ready = ready
+        if dispatch.ready is None:  # at once, since the next lane is checked against it
+            dispatch.ready, dispatch.versions = ready, self._versions
+
+    def _check_spaces(self, spaces: Any) -> None:
+        dispatch, role = self._dispatch, spaces["for_opponent"]
+        actor = dispatch.opponent if role else dispatch.agent
+        if actor is None or dispatch.job is None:
+            raise WireError("it sent spaces for no agent of the driver's")
+        size = dispatch.job.batch_size or (dispatch.ready["batch_size"] if dispatch.ready else 1)
+        protocol.read_hello_request(
+            {**spaces, "version": protocol.VERSION, "task": "", "batch_size": size}
+        )
+        first: Any = dispatch.spaces.get(role)
+        for name in ("observation_space", "action_space"):
+            if first is not None:
+                is_same = [*map(bytes, encode(spaces[name]))] == [*map(bytes, encode(first[name]))]
+                require(is_same, f"its {name} is not that of the other lanes")
+                continue
+            try:
+                rebuild(spaces[name])
+            except Exception as error:  # Gymnasium's, about a senseless space
+                raise WireError(f"its {name} is malformed: {error!r:.200}") from None
+        dispatch.spaces.setdefault(role, spaces)
+
+    def _check_ask(self, ask: Message) -> None:
+        dispatch, role = self._dispatch, ask["group"] == OPPONENTS_GROUP
+        actor = dispatch.opponent if role else dispatch.agent
+        if self._ready is None or actor is None or role not in dispatch.spaces:
+            raise WireError("it asked out of turn")
+        size = self._ready["batch_size"]
+        if role not in self._tables:
+            space = dispatch.spaces[role]["observation_space"]
+            self._tables[role] = Table(size, UNSTACKED if actor.traits.per_observation else space)
+        rows = protocol.read_act_request(protocol.act_request(ask["rows"]), self._tables[role])
+        per_attempt = seat_ticket(1, 0) if role else 1
+        is_own = all(ticket // per_attempt in self.episodes for ticket in rows["tickets"])
+        require(is_own, "it asked about an attempt that is not its own")
+
+    def _check_report(self, report: Message) -> None:
+        if self._ready is None:
+            raise WireError("it reported out of turn")
+        require(min(report["calls"], report["live_rows"]) >= 0, "it has impossible counts")
+        require(all(0 <= each < 1e12 for each in report.get("time", ())), "it has impossible times")
+        require("spans" not in report or _are_spans(report["spans"]), "it has impossible spans")
+        report.pop("imported", None)  # its paths are another machine's
+        report.update(outcomes=self.own(report["outcomes"]), failures=self.own(report["failures"]))
+        for score in filter(None, (outcome["score"] for outcome in report["outcomes"])):
+            totals = score["totals"]
+            is_whole = len(totals) == self._ready["seats"] and all(map(math.isfinite, totals))
+            require(is_whole, "a game has an impossible score")
+
+
+def _are_spans(spans: Any) -> bool:
+    return (
+        isinstance(spans, np.ndarray)
+        and (spans.dtype, spans.shape[1:]) == (float, (3,))
+        and len(spans) > 0
+        and bool(((spans >= 0) & (spans < (len(Activity), 1e12, 1e12))).all())
+    )
+
+
+def _as_json(value: Any) -> str:
+    try:
+        return json.dumps(value, sort_keys=True, allow_nan=False)
+    except (TypeError, ValueError):
+        raise WireError("its simulator's facts are not plain data") from None

@@ -1,0 +1,140 @@
+"""A remote lane's connection to its driver. It lasts for one lease, and is never resumed."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from functools import partial
+
+import anyio
+import zmq
+import zmq.asyncio
+
+from lanewise.inference.dealer import connected, disconnection
+from lanewise.lanes.remote.messages import (
+    HEARTBEAT_SECONDS,
+    SOCKET_OPTIONS,
+    TO_RELAY,
+    VERSION,
+    Message,
+    read,
+)
+from lanewise.net.keys import CurveKeys
+from lanewise.task_groups import in_background
+from lanewise_lanes.errors import InputError, LanewiseError
+from lanewise_lanes.wire.codec import WireError, encode
+
+_MESSAGES_QUEUED = 64
+_SECONDS_FOR_WELCOME = 10.0
+_MS_TO_SAY_GOODBYE = 500
+
+
+class Unanswered(Exception):
+    """No driver answered the hello."""
+
+
+class CutOff(Exception):
+    """The lease is over."""
+
+
+class Dismissed(Exception):
+    """The driver has no more work."""
+
+
+@dataclass(frozen=True)
+class Route:
+    address: str
+    keys: CurveKeys | None
+
+
+@asynccontextmanager
+async def open_uplink(
+    context: zmq.asyncio.Context, route: Route, hello: Message, patience: float
+) -> AsyncIterator[Uplink]:
+    """Entering and the block itself may end in any of the exceptions above."""
+    options = {**SOCKET_OPTIONS, "sndhwm": _MESSAGES_QUEUED}
+    with connected(context, route.address, route.keys, **options) as (socket, monitor):
+        uplink = Uplink(socket, route.address)
+        await uplink.send({**hello, "type": "hello", "version": VERSION})
+        lease = await uplink.welcome(monitor, min(patience, _SECONDS_FOR_WELCOME))
+        try:
+            async with in_background(
+                uplink.read, uplink.beat, partial(uplink.count_silence, lease)
+            ):
+                yield uplink
+        except (CutOff, Dismissed):
+            raise
+        except BaseException as error:
+            uplink.leave(str(error) if isinstance(error, LanewiseError) else "it was stopped")
+            raise
+
+
+class Uplink:
+    def __init__(self, socket: zmq.asyncio.Socket, address: str) -> None:
+        self._socket = socket
+        self._address = address
+        self._silent_seconds = 0.0
+        self._inbox: asyncio.Queue[Message] = asyncio.Queue()
+
+    async def send(self, message: Message) -> None:
+        """Waits while the link is slow."""
+        await self._socket.send_multipart(encode(message), copy=False)
+
+    async def receive(self) -> Message:
+        return await self._inbox.get()
+
+    async def welcome(self, monitor: zmq.asyncio.Socket, seconds: float) -> float:
+        """Returns the lease."""
+
+        async def check_keys() -> None:
+            while True:
+                await disconnection(monitor, self._address)
+
+        with anyio.move_on_after(seconds):
+            async with in_background(check_keys):
+                message = await self._next()
+            if message["type"] == "welcome":
+                return float(message["lease"])
+        raise Unanswered
+
+    async def read(self) -> None:
+        while True:
+            message = await self._next()
+            self._silent_seconds = 0.0
+            if message["type"] == "expired":
+                raise CutOff
+            if message["type"] != "alive":
+                self._inbox.put_nowait(message)
+
+    async def beat(self) -> None:
+        while True:
+            await anyio.sleep(HEARTBEAT_SECONDS)
+            await self.send({"type": "alive"})
+
+    async def count_silence(self, lease: float) -> None:
+        while self._silent_seconds <= lease:
+            await anyio.sleep(HEARTBEAT_SECONDS)
+            self._silent_seconds += HEARTBEAT_SECONDS
+        raise CutOff
+
+    def leave(self, reason: str) -> None:
+        """So that the driver need not wait out the lease."""
+        goodbye = encode({"type": "leaving", "reason": reason})
+        self._socket.send_multipart(goodbye, zmq.DONTWAIT).exception()  # type: ignore[attr-defined]
+        self._socket.linger = _MS_TO_SAY_GOODBYE
+
+    async def _next(self) -> Message:
+        await anyio.lowlevel.checkpoint()
+        try:
+            message = read(await self._socket.recv_multipart(), TO_RELAY)
+        except WireError as error:
+            raise InputError(
+                f"{self._address}: {error}. Give --connect the address in a run's --listen."
+            ) from None
+        if message["type"] == "refused":
+            raise InputError(f"the driver refused this lane, since {message['reason']}")
+        if message["type"] == "done":
+            raise Dismissed
+        return message

@@ -1,0 +1,69 @@
+"""Carry an attempt's trajectory and video to the run folder, ahead of its report."""
+
+from __future__ import annotations
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from lanewise.lanes.remote.messages import FILE_CHUNK_BYTES, Message, require
+from lanewise.settings import Settings
+from lanewise_lanes.files import DRAFT_SUFFIX
+from lanewise_lanes.wrappers.episode_files import TRAJECTORIES, VIDEOS, kept_path
+
+
+def kinds_kept(settings: Settings) -> list[str]:
+    wanted = {TRAJECTORIES: settings.record_trajectories, VIDEOS: settings.video}
+    return [kind for kind in wanted if wanted[kind]]
+
+
+def pieces_of(path: Path, kind: str, ticket: int) -> Iterator[Message]:
+    """The file is gone after the last."""
+    message = {"type": "file", "kind": kind, "ticket": ticket}
+    if not path.exists():
+        yield {**message, "data": None, "last": True}
+        return
+    with path.open("rb") as file:
+        last = False
+        while not last:
+            data = np.frombuffer(file.read(FILE_CHUNK_BYTES), np.uint8)
+            last = len(data) < FILE_CHUNK_BYTES
+            yield {**message, "data": data, "last": last}
+    path.unlink()
+
+
+class Collector:
+    """Takes one lane's files, which come one after another. A file gets its name when whole."""
+
+    def __init__(self, subfolder: str, kinds: list[str]) -> None:
+        self._subfolder = subfolder
+        self._kinds = kinds
+        self._unfinished: tuple[int, str] | None = None  # a ticket and a kind
+        self._draft: Path | None = None
+
+    def take(self, piece: Message, run_folder: str, episode: int) -> None:
+        require(piece["kind"] in self._kinds, "it sent a file that the run does not keep")
+        path = Path(run_folder, kept_path(piece["kind"], self._subfolder, episode))
+        if (data := piece["data"]) is None:
+            return path.unlink(missing_ok=True)  # an earlier attempt's
+        require(isinstance(data, np.ndarray), "a file's data must be an array")
+        if self._draft is None or self._unfinished != (piece["ticket"], piece["kind"]):
+            self.discard()
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self._unfinished = piece["ticket"], piece["kind"]
+            self._draft = path.with_name(uuid.uuid4().hex + DRAFT_SUFFIX)
+        with self._draft.open("ab") as file:
+            file.write(data.data)
+        if piece["last"]:
+            os.replace(self._draft, path)
+            self._draft = None
+
+    def discard(self) -> None:
+        if self._draft is not None:
+            with suppress(OSError):
+                self._draft.unlink()
+            self._draft = None

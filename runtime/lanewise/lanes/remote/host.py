@@ -1,0 +1,86 @@
+"""Keep some lanes of this machine at a driver's service, until it has no more work."""
+
+from __future__ import annotations
+
+import logging
+import math
+import socket
+from collections.abc import Sequence
+
+import anyio
+import zmq.asyncio
+
+from lanewise.lanes.local import Fleet
+from lanewise.lanes.remote.driver_connection import (
+    CutOff,
+    Dismissed,
+    Route,
+    Unanswered,
+    open_uplink,
+)
+from lanewise.lanes.remote.offers import Offer
+from lanewise.lanes.remote.relay import relay
+from lanewise.settings import MOST_LANES
+from lanewise.task_groups import unwrapped
+from lanewise_lanes.errors import RunError
+
+log = logging.getLogger("lanewise")
+
+_SECONDS_BETWEEN_REPEATS = 3.0
+
+
+class _Voice:
+    """A host's lanes all meet the same things, which are said once."""
+
+    def __init__(self) -> None:
+        self._quiet_until: dict[str, float] = {}
+
+    def say(self, level: int, text: str) -> None:
+        if anyio.current_time() >= self._quiet_until.get(text, -math.inf):
+            log.log(level, "%s", text)
+        self._quiet_until[text] = anyio.current_time() + _SECONDS_BETWEEN_REPEATS
+
+
+async def host_lanes(route: Route, offers: Sequence[Offer], lanes: int, wait: float) -> None:
+    """Raises `RunError` after `wait` seconds with no driver."""
+    fleet, voice = Fleet(lanes, shares_memory=False), _Voice()
+    try:
+        with zmq.asyncio.Context() as context, unwrapped():
+            context.max_sockets = 8 * MOST_LANES
+            async with anyio.create_task_group() as tasks:
+                for _ in range(lanes):
+                    tasks.start_soon(_keep_joined, context, route, fleet, offers, wait, voice)
+    except Dismissed:
+        log.info("the driver has no more work")
+    finally:
+        await fleet.close()
+
+
+async def _keep_joined(
+    context: zmq.asyncio.Context,
+    route: Route,
+    fleet: Fleet,
+    offers: Sequence[Offer],
+    wait: float,
+    voice: _Voice,
+) -> None:
+    hello = {"host": socket.gethostname(), "offers": [offer.naming for offer in offers]}
+    deadline, has_said_so = anyio.current_time() + wait, False
+    while (patience := deadline - anyio.current_time()) > 0:
+        try:
+            async with open_uplink(context, route, hello, patience) as uplink:
+                voice.say(logging.INFO, f"joined the driver at {route.address}")
+                await relay(uplink, fleet, offers)
+        except CutOff:
+            deadline, has_said_so = anyio.current_time() + wait, False
+            voice.say(logging.WARNING, f"lost the driver at {route.address}; joining again")
+        except Unanswered:
+            if not has_said_so:
+                voice.say(
+                    logging.WARNING, "waiting for the driver (are the address and keys right?)"
+                )
+            has_said_so = True
+    raise RunError(
+        f"no driver answered at {route.address} for {wait:g} s; check the address and the keys, "
+        "or raise --wait"
+    )

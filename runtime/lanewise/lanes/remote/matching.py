@@ -1,0 +1,119 @@
+"""Tell whether a remote lane's own task is the driver's, wherever each keeps its files."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from lanewise.lanes.remote.messages import Naming
+from lanewise.plan.identity import EXPERIMENT_SETTINGS, Identity, part_of, task_entry
+from lanewise.plan.snapshot import Contents
+from lanewise.plan.task import Task
+from lanewise.settings import LANES_OWN_SETTINGS
+from lanewise_lanes.errors import InputError
+from lanewise_lanes.job import Job
+from lanewise_lanes.loading.sources import is_own
+
+_USUAL_OPPONENT = {"opponent": "random", "opponent_arg": None}
+
+
+def check_named(task: Task) -> None:
+    settings = task.settings
+    for code in (task.env, *settings.wrapper, settings.adapter or "", settings.reset or ""):
+        if not isinstance(code, str):
+            raise InputError(
+                f"remote lanes cannot be sent {code!r:.80}; name it as file.py:name or "
+                "module:name, here and for each `lanewise lane`"
+            )
+
+
+def naming_of(task: Task, contents: Contents, versions: dict[str, str]) -> Naming:
+    """What a lane's own flags give of the task's identity, as the protocol spells it."""
+    entry = {**task_entry(task, contents), "agent_id": None}
+    parts: dict[str, dict[str, Any]] = {"task": {}, "agent": {}, "opponent": {}}
+    for name in LANES_OWN_SETTINGS:
+        if name in EXPERIMENT_SETTINGS:
+            parts[part_of(name)][name] = _USUAL_OPPONENT.get(name)
+    versions = {**contents.packages, **versions}
+    # So that a file which only one side has is seen to differ.
+    absent = {
+        f"{role} contents": "nothing" for role in contents.paths.keys() - contents.sha256.keys()
+    }
+    for field, value in {**absent, **Identity.of(entry).fields}.items():
+        role, part = field.rpartition(" ")[0], part_of(field)
+        if role in task.needs.code and not is_own(task.needs.code[role][0]):
+            versions[field] = value[:12]  # installed, so another one is another version
+        elif role and not role.startswith("options"):
+            parts[part][f"{role} file"] = value
+        elif field in ("env", "agent", *LANES_OWN_SETTINGS):
+            parts[part][field] = _spelt(field, value, contents)
+    has_opponent = not task.opponent or isinstance(task.opponent.agent, str)
+    return {
+        "name": task.name,
+        "env": parts["task"],
+        "agent": parts["agent"] if isinstance(task.player.agent, str) else None,
+        "opponent": parts["opponent"] if has_opponent else None,
+        "versions": versions,
+    }
+
+
+def differences(drivers: Naming, lanes: Naming) -> list[str]:
+    return [
+        each.between("the driver", "the lane")
+        for here, there in zip(_parts(drivers), _parts(lanes), strict=True)
+        if here and there
+        for each in _identity(here).differences(_identity(there))
+    ]
+
+
+def lack(job: Job, naming: Naming, drivers: Naming | None = None) -> str | None:
+    """The player that the job's lanes must run, and that `naming` does not name."""
+    if job.agent is not None and naming["agent"] is None:
+        return "agent"
+    is_usual = drivers is not None and drivers["opponent"] == _USUAL_OPPONENT
+    if isinstance(job.opponent, bytes) and naming["opponent"] is None and not is_usual:
+        return "opponent"
+    return None
+
+
+def refusal(tasks: Sequence[Naming], offers: Sequence[Naming]) -> str | None:
+    """Why a lane may not join a run. It need not offer every task, but none in another form."""
+    unmatched = [task for task in tasks if all(differences(task, offer) for offer in offers)]
+    pairs = [(task, offer) for task in unmatched for offer in offers]
+    namesakes = [(task, offer) for task, offer in pairs if task["name"] == offer["name"]]
+    if not namesakes and len(unmatched) < len(tasks):
+        return None
+    found = min((differences(*pair) for pair in namesakes or pairs), key=len, default=["no task"])
+    return f"{'; '.join(found)}. Give both the same task and agent."
+
+
+def _parts(naming: Naming) -> list[dict[str, Any]]:
+    return [naming["env"], naming["agent"] or {}, naming["opponent"] or {}]
+
+
+def _identity(part: dict[str, Any]) -> Identity:
+    """A module that only one side has installed, or that an older release omits, is not known."""
+    files = {k: v for k, v in part.items() if k.endswith(" file") and "vecnormalize" not in k}
+    return Identity(
+        {k: v for k, v in part.items() if k not in files and k != "seeds" and v is not None}, files
+    )
+
+
+def _spelt(field: str, value: Any, contents: Contents) -> Any:
+    """A file is known by its content, wherever it lies."""
+    if field in ("agent", "opponent") and value == "checkpoint":
+        return "a checkpoint"
+    if not field.endswith("_arg"):
+        return value
+    digests = {**contents.inputs, **contents.sha256}
+    return {
+        name: f"a file of SHA-256 {digests[f'{field} {name}']}"
+        if isinstance(each, str)
+        and "." in each
+        and os.path.isfile(each)
+        and f"{field} {name}" in digests
+        else each
+        for name, each in value.items()
+        if (field, name) != ("opponent_arg", "vecnormalize")
+    } or None

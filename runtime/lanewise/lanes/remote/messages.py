@@ -1,0 +1,160 @@
+"""The messages between a driver and a remote lane's relay. See docs/lane-protocol.md.
+
+A connection serves one lane, and is never resumed. A turn is one lane process's work on one task.
+Within a turn, the lane's own messages pass with `turn` added.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, TypedDict
+
+import msgspec
+
+from lanewise.settings import MOST_ROWS
+from lanewise_lanes.wire import messages
+from lanewise_lanes.wire.codec import WireError, decode
+
+VERSION = 1
+HEARTBEAT_SECONDS = 1.0
+FILE_CHUNK_BYTES = 1 << 20
+
+# Liveness is ours to judge: ZeroMQ's own thread would answer for a process that hangs.
+SOCKET_OPTIONS = {"heartbeat_ivl": 0, "tcp_keepalive": 1}
+
+Message = dict[str, Any]
+Count = Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
+
+
+class Naming(TypedDict):
+    """What a task's code is. A part that one side leaves to the other is None."""
+
+    name: str
+    env: dict[str, Any]
+    agent: dict[str, Any] | None
+    opponent: dict[str, Any] | None
+    versions: dict[str, str]
+
+
+class Hello(TypedDict):
+    host: str
+    offers: list[Naming]
+
+
+class Welcome(TypedDict):
+    lease: Annotated[float, msgspec.Meta(gt=0)]
+
+
+class Farewell(TypedDict):
+    reason: str
+
+
+class InDriver(TypedDict):
+    per_observation: bool
+    horizon: int | None
+
+
+class Start(TypedDict):
+    """All of it is data. The code is that of one of the lane's own offers."""
+
+    turn: int
+    offer: Count
+    task: str
+    settings: dict[str, Any]
+    agent: InDriver | None
+    opponent: InDriver | None
+    torch_grad: bool
+
+
+class _GrantsOptions(TypedDict, total=False):
+    film: bool
+
+
+class Grants(_GrantsOptions):
+    grants: list[messages.Grant]
+
+
+class Answer(TypedDict):
+    group: Annotated[int, msgspec.Meta(ge=-1, lt=2 * MOST_ROWS)]
+    reply: list[dict[str, Any]]
+
+
+class Stop(TypedDict):
+    keep: bool
+
+
+class File(TypedDict):
+    """A piece of an attempt's file. With no `data`, the attempt keeps none of this kind."""
+
+    ticket: int
+    kind: Literal["trajectories", "videos"]
+    data: Any
+    last: bool
+
+
+class Suspect(TypedDict):
+    ticket: int
+    slot: Count
+    steps: Count
+    total_reward: float
+
+
+class Died(TypedDict):
+    cause: messages.Cause
+    suspects: list[Suspect]
+
+
+class Bare(TypedDict):
+    pass
+
+
+TO_DRIVER: Mapping[str, Any] = {
+    "hello": Hello,
+    "alive": Bare,
+    "leaving": Farewell,
+    "file": File,
+    "died": Died,
+    "ready": messages.Ready,
+    "built": Bare,
+    "spaces": messages.Spaces,
+    "ask": messages.Ask,
+    "report": messages.Report,
+    "notice": messages.Notice,
+    "broken": messages.Broken,
+}
+TO_RELAY: Mapping[str, Any] = {
+    "welcome": Welcome,
+    "refused": Farewell,
+    "alive": Bare,
+    "expired": Bare,
+    "done": Bare,
+    "start": Start,
+    "grants": Grants,
+    "answer": Answer,
+    "synced": Bare,
+    "stop": Stop,
+}
+
+
+def read(frames: list[Any], kinds: Mapping[str, Any]) -> Message:
+    """The message, with the fields of its type and no others. Raises `WireError`."""
+    message = decode(frames)
+    kind = message.get("type") if isinstance(message, dict) else None
+    if not isinstance(kind, str) or kind not in kinds:
+        raise WireError("a message is not of the lanes' protocol")
+    if kind in ("hello", "welcome") and repr(version := message.get("version")) != repr(VERSION):
+        own, other = ("lane", "driver") if kind == "welcome" else ("driver", "lane")
+        raise WireError(
+            f"the {other} speaks protocol version {version!r:.20} and the {own} {VERSION}; "
+            "install the same Lanewise for both"
+        )
+    try:
+        turn = msgspec.convert(message.get("turn", 0), int)
+        return {**msgspec.convert(message, kinds[kind]), "type": kind, "turn": turn}
+    except (msgspec.ValidationError, IndexError) as error:  # it takes an array for a map
+        raise WireError(f"a malformed {kind} message: {error}") from None
+
+
+def require(condition: object, problem: str) -> None:
+    if not condition:
+        raise WireError(problem)

@@ -1,0 +1,110 @@
+"""What a remote lane can play, and the terms on which a driver starts it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any, Protocol
+
+from lanewise.inference.interface import Traits
+from lanewise.inference.placement import Reached
+from lanewise.lanes.interpreters import Launch, lane_versions
+from lanewise.lanes.jobs import Placed, make_job
+from lanewise.lanes.remote.matching import naming_of
+from lanewise.lanes.remote.messages import InDriver, Message, Naming, require
+from lanewise.plan.copies import as_data
+from lanewise.plan.snapshot import Contents, Snapshot
+from lanewise.plan.suite import make_tasks
+from lanewise.plan.sweep import sweep_of
+from lanewise.plan.task import Player, Task, make_task
+from lanewise.settings import LANES_OWN_SETTINGS, Settings
+from lanewise_lanes.job import DriversOpponent, Job
+
+_DRIVERS_SETTINGS = (
+    "batch_size", "slots", "threads", "max_steps", "execute", "info", "metrics", "options",
+    "success_key", "success_reward", "success_at", "stop_on_success",
+    "record_trajectories", "video", "step_timeout", "agent_timeout", "any_row",
+)  # fmt: skip
+
+
+class Offer(Protocol):
+    naming: Naming
+
+    def job(self, start: Message) -> tuple[Job, Settings]:
+        """The job, and the settings by which its lane is launched and watched."""
+
+
+def terms_of(task: Task, job: Job) -> Message:
+    """The driver's part of a `Start`."""
+    settings = {name: getattr(task.settings, name) for name in _DRIVERS_SETTINGS}
+    settled = {"batch_size": job.batch_size, "any_row": job.any_row, "trace": job.trace}
+    opponent = job.opponent
+    return {
+        "task": task.name,
+        "settings": as_data({**settings, **settled}, "remote lanes"),
+        "agent": None
+        if job.agent is not None
+        else {"per_observation": job.per_observation, "horizon": job.horizon},
+        "opponent": {"per_observation": opponent.per_observation, "horizon": None}
+        if isinstance(opponent, DriversOpponent)
+        else None,
+        "torch_grad": job.torch_grad,
+    }
+
+
+def own_offers(
+    source: str,
+    agents: Sequence[str],
+    given: Mapping[str, Any],
+    has_no_agent: bool,
+    snapshot: Snapshot,
+) -> list[OwnOffer]:
+    """The tasks of an environment or a suite, with each agent of a sweep."""
+    players: list[Any] = [*sweep_of(agents).values()] or [*agents[:1]] or [None]
+    # Nothing is copied for lanes until a driver has said where the agent runs.
+    given = {"in_process": False, **given, "placement": "driver"}
+    versions = cache(lambda python: lane_versions(Launch.of(Settings(lane_python=python))))
+    return [
+        OwnOffer(task, snapshot.take(task.needs), versions(task.settings.lane_python))
+        for agent in ([_left_to_the_driver] if has_no_agent else players)
+        for task in make_tasks(source, agent, given, fallback=_left_to_the_driver)
+    ]
+
+
+def _left_to_the_driver(observation: Any) -> None:
+    """It has no name, so it is never offered."""
+
+
+class OwnOffer:
+    """A task from the lane command's own flags or suite."""
+
+    def __init__(self, task: Task, contents: Contents, versions: dict[str, str]) -> None:
+        self._contents = contents
+        self.threads = task.settings.threads
+        self._task = task
+        self.naming = naming_of(task, contents, versions)
+        if task.opponent is None:
+            self.naming["opponent"] = None
+
+    def job(self, start: Message) -> tuple[Job, Settings]:
+        own = self._task.settings
+        options = {name: getattr(own, name) or None for name in (*LANES_OWN_SETTINGS, "in_process")}
+        options.update({name: start["settings"].get(name) for name in _DRIVERS_SETTINGS})
+        options.update(fresh_env=own.fresh_env, placement="lane")
+        require(start["agent"] or self.naming["agent"], "the lane has no agent of its own")
+        agent = self._task.player.agent if self.naming["agent"] else "random"
+        task = replace(
+            make_task(self._task.env, agent, options),
+            name=start["task"],
+            torch_grad=start["torch_grad"],
+        )
+        players = _placed(task.player, start["agent"]), _placed(task.opponent, start["opponent"])
+        job = make_job(task, *players, self._contents)
+        return replace(job, trace=start["settings"].get("trace") is True), task.settings
+
+
+def _placed(player: Player | None, in_driver: InDriver | None) -> Placed:
+    if in_driver is None:
+        return player.lane_copy if player else None
+    return Reached([], Traits("", None, None, in_driver["horizon"], in_driver["per_observation"]))

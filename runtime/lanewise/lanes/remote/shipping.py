@@ -1,0 +1,131 @@
+"""Pack a job with the user's files, for a node that may not share the driver's disk."""
+
+from __future__ import annotations
+
+import os
+import site
+import sys
+import sysconfig
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import lanewise_lanes
+from lanewise.lanes.interpreters import Launch, lane_versions
+from lanewise.lanes.remote.messages import Message, Naming
+from lanewise.plan.task import Task
+from lanewise.settings import Settings
+from lanewise_lanes.errors import InputError
+from lanewise_lanes.job import Job
+from lanewise_lanes.loading.inputs import Input, inside
+from lanewise_lanes.loading.names import MIRROR
+
+MOST_BYTES = 2 << 30
+OUR_PACKAGES = [str(Path(__file__).parents[2]), *lanewise_lanes.__path__]
+_FOR_THE_RELAY = (
+    "threads", "env_var", "lane_python", "step_timeout", "agent_timeout",
+    "record_trajectories", "video",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Parcel:
+    job: Job
+    settings: Settings  # with nothing of the user's code in it
+    files: dict[str, bytes]  # by absolute path
+
+
+def pack(task: Task, job: Job) -> Parcel:
+    """With the files that the task names, and the Python source that is not installed."""
+    inputs = [each for each in job.inputs if _users_own([each.path])]
+    # What the run has no copy of is too large for that, and so for sending.
+    kept = {
+        inside(each.path, name): inside(each.copy or each.path, name)
+        for each in inputs
+        for name in each.files
+        if each.copy or not name
+    }
+    loaded = [getattr(module, "__dict__", {}).get("__file__") for module in [*sys.modules.values()]]
+    folders = _users_own([*(job.import_path or ()), job.folder, *map(os.path.dirname, job.sources)])
+    found = _users_own([*loaded, *(path for folder in folders for path in _sources(folder))])
+    paths = {
+        path: own
+        for path, own in {**dict(zip(found, found, strict=True)), **kept}.items()
+        if os.path.isfile(own)
+    }
+    if sum(map(os.path.getsize, paths.values())) > MOST_BYTES:
+        raise InputError(
+            f"the task's files are more than the {MOST_BYTES >> 30} GiB that Ray lanes are sent; "
+            "use --placement driver, or serve the agent"
+        )
+    return Parcel(
+        replace(
+            job, import_path=job.import_path and _users_own(job.import_path), inputs=tuple(inputs)
+        ),
+        Settings(**{name: getattr(task.settings, name) for name in _FOR_THE_RELAY}),
+        {**{path: Path(own).read_bytes() for path, own in paths.items()}, **job.sources},
+    )
+
+
+class ShippedOffer:
+    """A parcel on its node. Unless the node has the same files, they are mirrored in `folder`."""
+
+    def __init__(self, parcel: Parcel, name: str, folder: str) -> None:
+        job, settings = parcel.job, parcel.settings
+        root = "" if os.path.isdir(job.folder) and _has_files(parcel) else folder
+        for path, content in parcel.files.items():
+            Path(folder + path).parent.mkdir(parents=True, exist_ok=True)
+            Path(folder + path).write_bytes(content)
+        inputs = tuple(
+            Input(
+                each.name,
+                root * bool(each.copy) + each.path,
+                each.notes and f"{folder}/written-{place}",
+                each.files,
+                each.copy and folder + each.path,
+            )
+            for place, each in enumerate(job.inputs)
+        )
+        job = replace(
+            job, sources={root + path: each for path, each in job.sources.items()}, inputs=inputs
+        )
+        if root:
+            os.makedirs(root + job.folder, exist_ok=True)
+            settings = replace(settings, env_var={**(settings.env_var or {}), MIRROR: root})
+        if job.import_path is not None:
+            job = replace(job, import_path=[*(root + each for each in job.import_path), *sys.path])
+        if settings.lane_python and os.sep in settings.lane_python:
+            settings = replace(settings, lane_python=os.path.join(job.folder, settings.lane_python))
+        self._job, self._settings = replace(job, folder=root + job.folder), settings
+        self.naming: Naming = {
+            "name": name,
+            "env": {},
+            "agent": None,
+            "opponent": None,
+            "versions": lane_versions(Launch.of(settings)),
+        }
+
+    def job(self, start: Message) -> tuple[Job, Settings]:
+        return self._job, self._settings
+
+
+def _has_files(parcel: Parcel) -> bool:
+    return all(
+        os.path.isfile(path) and Path(path).read_bytes() == content
+        for path, content in parcel.files.items()
+    )
+
+
+def _users_own(paths: Iterable[object]) -> list[str]:
+    """Absolute, once each, and without what is installed."""
+    roots = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
+    installed = tuple(r + os.sep for r in [*roots, *OUR_PACKAGES])
+    whole = (os.path.abspath(each) for each in paths if isinstance(each, (str, os.PathLike)))
+    return [path for path in dict.fromkeys(whole) if not (path + os.sep).startswith(installed)]
+
+
+def _sources(folder: str) -> Iterator[str]:
+    """Those in the folder, and in the packages below it."""
+    for parent, folders, files in os.walk(folder):
+        folders[:] = [f for f in folders if os.path.isfile(os.path.join(parent, f, "__init__.py"))]
+        yield from (os.path.join(parent, name) for name in files if name.endswith(".py"))

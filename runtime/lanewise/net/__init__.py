@@ -1,0 +1,1 @@
+"""Addresses, keys and message checks, for agent servers and remote lanes alike."""

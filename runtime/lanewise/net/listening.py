@@ -1,0 +1,99 @@
+"""Bind a server's socket, as safely as its address calls for."""
+
+from __future__ import annotations
+
+import os
+import socket as plain_socket
+import stat
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import zmq
+import zmq.asyncio
+from zmq.auth.asyncio import AsyncioAuthenticator
+
+from lanewise.inference.dealer import set_limits
+from lanewise.net import keys
+from lanewise.net.addresses import is_local, zmq_address
+from lanewise.settings import ServerSettings
+from lanewise_lanes.errors import InputError
+
+_MESSAGES_PER_CLIENT = 16
+
+
+@dataclass(frozen=True)
+class Lock:
+    pair: tuple[bytes, bytes]  # our public key and our secret one
+    allowed: set[bytes]
+
+    def callback(self, domain: str, key: bytes) -> bool:
+        return key in self.allowed
+
+
+def listen(
+    address: str, settings: ServerSettings, harm: str, **options: int
+) -> AbstractContextManager[zmq.asyncio.Socket]:
+    """`harm` is what a stranger could do there without keys. `options` are the socket's."""
+    if not address.startswith(("tcp://", "ipc://")):
+        raise InputError(f"cannot bind to {address!r}; write tcp://HOST:PORT or ipc://PATH")
+    address = zmq_address(address, binding=True)
+    if bool(settings.key) != bool(settings.allow):
+        raise InputError(
+            "give both --key, the server's secret key, and --allow, clients' public keys"
+        )
+    if not (settings.key or settings.insecure or is_local(address)):
+        raise InputError(
+            f"anyone who can reach {address} could {harm}; "
+            "give --key and --allow (see `lanewise keygen`), or --insecure"
+        )
+    lock = None
+    if settings.key:
+        lock = Lock(keys.read_pair(settings.key), keys.read_allowed(settings.allow))
+    return bound(address, lock, **options)
+
+
+@contextmanager
+def bound(address: str, lock: Lock | None, **options: int) -> Iterator[zmq.asyncio.Socket]:
+    with ExitStack() as stack:
+        context = stack.enter_context(zmq.asyncio.Context())
+        socket = stack.enter_context(context.socket(zmq.ROUTER))
+        set_limits(socket, address)
+        socket.router_mandatory = True
+        socket.rcvhwm = socket.sndhwm = _MESSAGES_PER_CLIENT
+        for name, value in options.items():
+            setattr(socket, name, value)
+        if lock:
+            socket.curve_publickey, socket.curve_secretkey = lock.pair
+            socket.curve_server = True
+            authenticator = AsyncioAuthenticator(context)
+            authenticator.start()
+            stack.callback(authenticator.stop)
+            authenticator.configure_curve_callback(credentials_provider=lock)
+        path = Path(address[len("ipc://") :]).absolute() if address.startswith("ipc://") else None
+        if path is not None:
+            _check_free(path)
+        try:
+            socket.bind(address)
+        except zmq.ZMQError as error:
+            raise InputError(
+                f"cannot bind to {address}: {error.strerror}; choose another"
+            ) from None
+        if path is not None and path.exists():
+            stack.callback(path.unlink, missing_ok=True)
+            path.chmod(0o600)
+        yield socket
+
+
+def _check_free(path: Path) -> None:
+    """ZeroMQ deletes whatever lies at an ipc path, be it a live server's socket or a document."""
+    if not path.exists():
+        return
+    if stat.S_ISSOCK(path.stat().st_mode):
+        with plain_socket.socket(plain_socket.AF_UNIX) as probe, suppress(PermissionError):
+            try:
+                probe.connect(os.path.relpath(path) if len(str(path)) > 100 else str(path))
+            except ConnectionRefusedError:
+                return
+    raise InputError(f"cannot bind to {path}, which is in use; choose another path")

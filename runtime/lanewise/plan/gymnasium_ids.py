@@ -1,0 +1,36 @@
+"""Tell lanes of the ids that the embedding program has registered with Gymnasium."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Collection
+from typing import Any
+
+from lanewise_lanes.loading.sources import is_own
+
+
+def registered() -> dict[str, Any]:
+    """The `EnvSpec` of each id. It is empty unless this program has imported Gymnasium."""
+    return dict(getattr(sys.modules.get("gymnasium"), "registry", {}))
+
+
+def specs_for_lanes(mentioned: Collection[str]) -> tuple[Any, ...]:
+    """The specs whose ids are mentioned, and all that a lane can take with no heavy import."""
+    return tuple(
+        spec for name, spec in registered().items() if name in mentioned or _is_light(spec)
+    )
+
+
+def _is_light(spec: Any) -> bool:
+    if isinstance(spec.entry_point, str):
+        return _is_plain(spec.kwargs) and isinstance(spec.vector_entry_point, (str, type(None)))
+    module = getattr(spec.entry_point, "__module__", "")
+    return module == "__main__" or is_own(
+        getattr(sys.modules.get(module), "__file__", None), module
+    )
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, (dict, list, tuple)):
+        return all(map(_is_plain, value.values() if isinstance(value, dict) else value))
+    return value is None or type(value) in (str, int, float, bool)

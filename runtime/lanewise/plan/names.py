@@ -1,0 +1,88 @@
+"""Say what an environment, wrapper, adapter or agent is, in a form that can be stored."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import inspect
+import json
+import math
+import os
+import re
+from typing import Any
+
+from lanewise_lanes.faults import without_addresses
+from lanewise_lanes.loading import names
+from lanewise_lanes.simulators.loading import split_scheme
+from lanewise_lanes.wire.values import plain
+
+OBJECT_KEY = "python_object"
+
+
+def is_address(agent: Any) -> bool:
+    return isinstance(agent, str) and "://" in agent
+
+
+def short_name(thing: Any) -> str:
+    """The same wherever its file lies."""
+    if scheme := split_scheme(thing)[0]:
+        return f"{scheme}:{os.path.basename(split_scheme(thing)[1])}"
+    if isinstance(thing, str):
+        place, name = names.split(thing)
+        return f"{os.path.basename(place)}:{name}" if place else thing
+    if isinstance(thing, functools.partial):
+        return short_name(thing.func)
+    own = getattr(getattr(thing, "spec", thing), "id", None) or getattr(thing, "__name__", None)
+    return own.strip("<>") if isinstance(own, str) else type(thing).__name__
+
+
+def file_name(text: str) -> str:
+    """Safe in a path, whatever the text."""
+    return re.sub(r"^[.-]|[^A-Za-z0-9_.-]+", "_", text)[:80]
+
+
+def task_subfolder(name: str, place: Any) -> str:
+    """For a task's trajectories and videos. A run that is no suite needs none."""
+    return "" if place is None else f"{place[0]}-{file_name(name)}"
+
+
+def stored(value: Any) -> Any:
+    """`value` as strict JSON. What JSON cannot hold is described under `OBJECT_KEY`."""
+    if value is None or isinstance(value, (str, int)):
+        return value
+    if isinstance(value, float) and math.isfinite(value):
+        return value
+    if isinstance(value, (list, tuple)):
+        return list(map(stored, value))
+    if isinstance(value, dict) and all(isinstance(key, str) for key in value):
+        return {key: stored(item) for key, item in value.items()}
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return {OBJECT_KEY: _description(value)}
+
+
+def holds_object(stored_value: Any) -> bool:
+    return f'"{OBJECT_KEY}":' in json.dumps(stored_value)
+
+
+def sha256_of(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def _description(value: Any) -> Any:
+    if isinstance(value, functools.partial):
+        return stored([value.func, value.args, value.keywords])
+    if hasattr(value, "__array__"):
+        return sha256_of(repr(plain(value, repr).tolist())) if value.shape else repr(value.item())
+    if not (inspect.isfunction(value) or inspect.isclass(value)):
+        own_repr = repr(value) != object.__repr__(value)
+        return without_addresses(repr(value))[:200] if own_repr else short_name(value)
+    # Two lambdas have one name, so the constants in a function and around it count too.
+    constants: list[Any] = []
+    if inspect.isfunction(value):
+        around = inspect.getclosurevars(value)
+        constants = [*value.__code__.co_consts, *(value.__defaults__ or ())]
+        constants += [*around.nonlocals.values()]
+        constants += [around.globals[name] for name in sorted(around.globals)]
+    simple = [repr(each) for each in constants if isinstance(each, (str, int, float))]
+    return f"{value.__qualname__} {sha256_of(simple)[:12]}" if simple else value.__qualname__

@@ -1,0 +1,165 @@
+"""Decide what each of a task's records counts as, and keep that at 17 bytes a record."""
+
+from __future__ import annotations
+
+import math
+from array import array
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lanewise.results.record import Fault, Record
+from lanewise.results.statistics import mean_with_interval, wilson_interval
+from lanewise.settings.gates import check_gates
+
+ABANDONED = "abandoned"
+_EPISODES_NAMED = 10
+_RESULTS = {"win": "wins", "draw": "draws", "loss": "losses"}
+_SUCCEEDED, _FAILED, _ERROR, _UNPLAYED = range(4)
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Arrays with an entry for each episode that counts, in plan order."""
+
+    episodes: Any
+    rewards: Any
+    successes: Any
+
+
+class Tally:
+    """Every figure of a task comes from here, so that all agree on which episodes count."""
+
+    def __init__(self, entry: dict[str, Any], score_errors: bool) -> None:
+        self.entry = entry  # the task's, in run.json
+        self.done = self.errors = self.steps = 0
+        self.reported = 0  # done episodes that told of success or failure
+        self.worst = math.inf  # the lowest reward of a done episode
+        self._reward_sum, self._successes = 0.0, 0
+        self._score_errors = score_errors
+        self._episodes, self._rewards, self._endings = array("q"), array("d"), array("b")
+        self._digests: set[str | None] = set()
+        self._games = {order: dict.fromkeys(_RESULTS.values(), 0) for order in ("first", "second")}
+        self._faults: dict[str, dict[str, Any]] = {}
+
+    @property
+    def seats(self) -> int:
+        return int(self.entry.get("seats", 1))
+
+    @property
+    def wanted(self) -> int:
+        """The planned episodes, or those before the early stop if there was one."""
+        return int(self.entry["stop"]["at"] if self.entry.get("stop") else self.entry["episodes"])
+
+    @property
+    def has_one_digest(self) -> bool:
+        return self.done > 1 and len(self._digests) == 1
+
+    def add(self, record: Record) -> None:
+        self.steps += record.steps
+        if record.fault is None:
+            reward, ending = record.total_reward or 0.0, _SUCCEEDED if record.success else _FAILED
+            self.done += 1
+            self.reported += record.success is not None
+            self.worst = min(self.worst, reward)
+            self._reward_sum += reward
+            self._successes += bool(record.success)
+            if len(self._digests) < 2:
+                self._digests.add(record.digest)
+            if game := record.game:
+                order = "first" if game["moved_first"] else "second"
+                self._games[order][_RESULTS[game["result"]]] += 1
+        else:
+            reward = record.fault.reward_so_far
+            ending = _UNPLAYED if record.fault.code == ABANDONED else _ERROR
+            self.errors += 1
+            self._group(record, record.fault)
+        self._episodes.append(record.episode)
+        self._rewards.append(reward)
+        self._endings.append(ending)
+
+    def running_means(self) -> tuple[float, float] | None:
+        """The done episodes' mean reward and success so far, for a progress bar in any thread."""
+        return (self._reward_sum / self.done, self._successes / self.done) if self.done else None
+
+    def scores(self) -> Scores:
+        """The episodes that the score uses. A done one that never reported success has failed.
+
+        An error that is scored has failed too, with the lower of its reward so far and the worst
+        done episode's. Where each step costs, a crash would otherwise raise the mean.
+        """
+        return self._scores(_ERROR if self._score_errors else _FAILED, self.worst)
+
+    def cautious_scores(self, rivals: Iterable[Tally]) -> Scores:
+        """The same, with every error scored. A run has to win on these to be called better."""
+        is_settled = self._score_errors and self.done
+        worst = min([self.worst, *(rival.worst for rival in rivals if not is_settled)])
+        return self._scores(_UNPLAYED, worst)
+
+    def summary(self) -> dict[str, Any]:
+        scores = self.scores()
+        scored = len(scores.episodes)
+        seeds = scores.episodes // self.seats if self.seats > 1 else None
+        success = None
+        if self.reported:
+            # The games of one seed are one sample, whose variance is at most a single game's.
+            samples = scored if seeds is None else len(np.unique(seeds))
+            success = {
+                "rate": self._successes / scored,
+                "ci95": wilson_interval(self._successes * samples / scored, samples),
+                "measured": scored,
+            }
+        summary = {
+            "planned": self.entry["episodes"],
+            "done": self.done,
+            "errors": self.errors,
+            "scored": scored,
+            "total_reward": mean_with_interval(scores.rewards, seeds),
+            "success": success,
+            **({"games": self._games} if self.seats > 1 else {}),
+            "faults": sorted(self._faults.values(), key=lambda group: group["episodes"]),
+        }
+        if stop := self.entry.get("stop"):
+            summary.update(stopped_at=stop["at"], stopped_by=stop["reason"])
+            summary["success"] = success and {**success, "ci95": stop["ci95"]}
+            if stop.get("differences"):
+                summary["differences"] = stop["differences"]
+        if reference := self.entry.get("reference"):
+            summary["reference"] = reference
+        if rules := self.entry.get("require"):
+            summary["gates"] = check_gates(rules, summary)
+        return summary
+
+    def warnings(self, task: str) -> list[str]:
+        """Say where the score rests on an assumption."""
+        if 0 < self.reported < self.done:
+            return [
+                f"{self.done - self.reported:,} of the {self.done:,} done episodes of {task} never "
+                "reported success or failure, and count as failures; if that is wrong, have the "
+                "environment report it in every episode"
+            ]
+        if not self.done and len(self.scores().episodes):
+            return [
+                f"no episode of {task} is done, so its score is only what errors had earned "
+                "before they failed, which may be more than a whole episode would"
+            ]
+        return []
+
+    def _scores(self, last_ending: int, worst: float) -> Scores:
+        order = np.argsort(self._episodes, kind="stable")
+        order = order[np.array(self._endings)[order] <= last_ending]
+        rewards, endings = np.array(self._rewards)[order], np.array(self._endings)[order]
+        rewards = np.where(endings >= _ERROR, np.minimum(rewards, worst), rewards)
+        return Scores(np.array(self._episodes)[order], rewards, (endings == _SUCCEEDED) * 1.0)
+
+    def _group(self, record: Record, fault: Fault) -> None:
+        group = self._faults.setdefault(
+            fault.fingerprint, {"fingerprint": fault.fingerprint, "count": 0, "episodes": []}
+        )
+        group["count"] += 1
+        group["episodes"] = sorted([*group["episodes"], record.episode])[:_EPISODES_NAMED]
+        if group["episodes"][0] == record.episode:
+            group.update(code=fault.code, source=fault.source, message=fault.message)
+            group.update(seed=record.seed, step=fault.step)
