@@ -60,7 +60,7 @@ def assemble(
         raise InputError(f"{job.task} has one player; leave --opponent out")
     elif job.success != SuccessRule():
         slice_ = Judged(slice_, job.success)
-    if job.record_trajectories:
+    if job.settings["record_trajectories"]:
         keepers.append(slice_ := Recorded(slice_, job.subfolder))
     return slice_, keepers
 
@@ -87,4 +87,4 @@ def _as_game(
         opponent = (
             Heuristic(game) if is_heuristic else InLane(given, job.task, game, warn, wait_for)
         )
-    return cast(BaseSlice, Versus(game, opponent, job.batch_size, job.info))
+    return cast(BaseSlice, Versus(game, opponent, job.batch_size, job.settings["info"]))

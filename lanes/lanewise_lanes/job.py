@@ -71,23 +71,19 @@ class Job:
     """Recipes stay pickled until the lane has the driver's import path."""
 
     task: str
+    settings: dict[str, Any]  # each one that is defined with `Use.SENT`, as the user gave it
     env: EnvRecipe | bytes
     agent: bytes | None  # None: the lane asks the driver for actions
     per_observation: bool  # of the driver's agent, as is the horizon
     horizon: int | None
-    execute: int | None
     batch_size: int | None
     slots: int | None
-    max_steps: int | None
-    info: tuple[str, ...]
-    metrics: tuple[str, ...]
     sources: dict[str, bytes]  # the user's own modules as the run found them, by path
     inputs: tuple[Input, ...]
     import_path: list[str] | None  # None: the lane's interpreter is another, and keeps its own
     folder: str
     torch_grad: bool
     opponent: bytes | DriversOpponent | None
-    record_trajectories: bool
     subfolder: str  # for this task's trajectories and videos
     success: SuccessRule
     any_row: bool | None = None  # None: as the lane's agent says

@@ -166,9 +166,10 @@ class Lane:
                 any_row=loading.claims(agent, "any_row") if job.any_row is None else job.any_row,
                 row_state=loading.claims(agent, "row_state"),
             )
-        if job.execute and job.horizon != ANY_HORIZON and job.execute > (job.horizon or 1):
+        execute = job.settings["execute"]
+        if execute and job.horizon != ANY_HORIZON and execute > (job.horizon or 1):
             has = f"a horizon of {job.horizon}" if job.horizon else "no horizon"
-            raise InputError(f"--execute is {job.execute}, but the agent has {has}; lower it")
+            raise InputError(f"--execute is {execute}, but the agent has {has}; lower it")
         batch_size = job.batch_size or DEFAULT_BATCH_SIZE
         slots = job.slots or batch_size * (1 if self._runner else 2)
         slots = min(slots, batch_size) if job.row_state else slots  # one episode to a row

@@ -65,7 +65,9 @@ class Stepper:
         self._warn = warn
         self._new_array = new_array
         self._step_limit = sys.maxsize
-        self._reads_empty_info = bool(job.info or adapter)
+        self._max_steps = job.settings["max_steps"]
+        self._metrics, self._info_keys = job.settings["metrics"], job.settings["info"]
+        self._reads_empty_info = bool(self._info_keys or adapter)
         self._steps_together = slice_.steps_together
         self._checks_masks = job.pool.check_masks if job.pool else slice_.masks_are_rules
 
@@ -139,7 +141,7 @@ class Stepper:
             except Unusable as error:
                 self._fail(group, attempt, cause_of(error, "", "agent"))
         index = 0
-        while going and index != self._job.execute:
+        while going and index != self._job.settings["execute"]:
             self._step(group, [a for a, _, _ in going], [from_chunk(c, index) for _, c, _ in going])
             index += 1
             going = [(a, c, n) for a, c, n in going if index < n and a.row in group.attempts]
@@ -227,12 +229,12 @@ class Stepper:
     ) -> None:
         attempt.context.info = info
         attempt.note_success(info, steps, self._job.success.at_last)
-        if self._job.metrics:
-            attempt.metrics.update(pick(info, self._job.metrics))
+        if self._metrics:
+            attempt.metrics.update(pick(info, self._metrics))
         if last:
             return
-        if self._job.info:
-            table.infos[attempt.row] = pick(info, self._job.info)
+        if self._info_keys:
+            table.infos[attempt.row] = pick(info, self._info_keys)
         if MASK_KEY in info or table.masks is not None:
             table.write_mask(attempt.row, flat_mask(self.action_space, info.get(MASK_KEY)))
             self._reads_empty_info = True
@@ -258,19 +260,19 @@ class Stepper:
             infer_space(observation) if adapted else describe(slice_.observation_space)
         )
         self.action_space = describe(slice_.action_space)
-        if self._job.max_steps or not (slice_.has_step_limit or self._job.pool):
-            self._step_limit = self._job.max_steps or DEFAULT_STEP_LIMIT
-        if slice_.own_limit and (self._job.max_steps or 0) > slice_.own_limit:
+        if self._max_steps or not (slice_.has_step_limit or self._job.pool):
+            self._step_limit = self._max_steps or DEFAULT_STEP_LIMIT
+        if slice_.own_limit and (self._max_steps or 0) > slice_.own_limit:
             self._warn(
-                f"--max-steps is {self._job.max_steps}, but the environment's own limit of "
+                f"--max-steps is {self._max_steps}, but the environment's own limit of "
                 f"{slice_.own_limit} steps still holds; for a registered id, --env-arg "
-                f"max_episode_steps={self._job.max_steps} lifts it"
+                f"max_episode_steps={self._max_steps} lifts it"
             )
 
     def _finish(self, group: Group, attempt: Attempt, steps: int, total: float, last: Step) -> None:
         observation, _, terminated, truncated, _ = last
         attempt.last, attempt.steps = last, steps
-        if not (terminated or truncated or self._job.max_steps):
+        if not (terminated or truncated or self._max_steps):
             self._warn(
                 f"an episode was truncated after {DEFAULT_STEP_LIMIT:,} steps, the default for an "
                 "environment with no limit of its own; set --max-steps to choose another"

@@ -13,12 +13,12 @@ if TYPE_CHECKING:
     from lanewise.driver.registry import EpisodeRegistry
     from lanewise.inference.server import serve
     from lanewise.pool.blocking import Pool
-    from lanewise.pool.settings import Layout
     from lanewise.pool.step import FaultError, Step
     from lanewise.pool.vector import VectorEnv
     from lanewise.results.comparison import Comparison, compare
     from lanewise.results.reading import Result, load
     from lanewise.results.record import Record
+    from lanewise.settings.layout import Layout
     from lanewise_lanes.agents.batch import Batch
     from lanewise_lanes.agents.choices import Choice
     from lanewise_lanes.errors import InputError, LanewiseError, RunError
@@ -58,7 +58,7 @@ _MODULES = {
     "lanewise.data.trajectories": ("TrajectoryBatch", "Transition"),
     "lanewise.driver.registry": ("EpisodeRegistry",),
     "lanewise.pool.blocking": ("Pool",),
-    "lanewise.pool.settings": ("Layout",),
+    "lanewise.settings.layout": ("Layout",),
     "lanewise.pool.step": ("FaultError", "Step"),
     "lanewise.pool.vector": ("VectorEnv",),
     "lanewise.results.comparison": ("Comparison", "compare"),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
 from concurrent.futures import wait
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from functools import partial
@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import anyio
 from anyio.from_thread import start_blocking_portal
+from typing_extensions import Unpack
 
 from lanewise.driver.recorder import Ledger
 from lanewise.driver.run import Run
@@ -23,8 +24,9 @@ from lanewise.plan.suite import make_tasks
 from lanewise.plan.task import Task
 from lanewise.results.reading import Result, in_plan_order
 from lanewise.results.record import Record
-from lanewise.settings import REMOTE_SETTINGS, RUNTIME_SETTINGS, Settings
-from lanewise.settings.kinds import checked
+from lanewise.settings import Settings
+from lanewise.settings.keywords import PoolKeywords, RunKeywords, RuntimeKeywords
+from lanewise.settings.kinds import Use, checked, options_of
 from lanewise.task_groups import task_group
 from lanewise.wakeup import Wakeup
 from lanewise_lanes.errors import InputError, LanewiseError, RunError, suggest
@@ -38,6 +40,7 @@ T = TypeVar("T")
 OnRecord = Callable[[Record], object]
 
 _STREAM_RECORDS = 1024
+_RUNTIME_SETTINGS = options_of(Settings, Use.RUNTIME).keys()
 
 
 class Runtime:
@@ -48,10 +51,14 @@ class Runtime:
     """
 
     def __init__(
-        self, lanes: int | None = None, *, in_process: bool = False, **remote: Any
+        self,
+        lanes: int | None = None,
+        *,
+        in_process: bool = False,
+        **remote: Unpack[RuntimeKeywords],
     ) -> None:
-        for name in remote.keys() - RUNTIME_SETTINGS:
-            hint = suggest(name, RUNTIME_SETTINGS) or " Give it to evaluate."
+        for name in remote.keys() - _RUNTIME_SETTINGS:
+            hint = suggest(name, _RUNTIME_SETTINGS) or " Give it to evaluate."
             raise InputError(f"a Runtime has no setting {name!r}.{hint}")
         self._defaults = {"lanes": lanes, "in_process": in_process or None, **remote}
         self._settings = checked(Settings, self._defaults)
@@ -95,18 +102,25 @@ class Runtime:
                 await fleet.close()
 
     def evaluate(
-        self, env: Any, agent: Any = None, *, on_record: OnRecord | None = None, **settings: Any
+        self,
+        env: Any,
+        agent: Any = None,
+        *,
+        on_record: OnRecord | None = None,
+        **settings: Unpack[RunKeywords],
     ) -> Coroutine[Any, Any, Result]:
         """As `lanewise.evaluate`, on this runtime's lanes."""
         return _result_of(self._tasks(env, agent, settings), _checked(on_record), self._run)
 
     def stream(
-        self, env: Any, agent: Any = None, **settings: Any
+        self, env: Any, agent: Any = None, **settings: Unpack[RunKeywords]
     ) -> AbstractAsyncContextManager[AsyncIterator[Record]]:
         """Each record as its episode ends. Leaving the block early stops the work."""
         return self._stream(self._tasks(env, agent, settings))
 
-    def pool(self, env: Any, **settings: Any) -> AbstractAsyncContextManager[AsyncPool]:
+    def pool(
+        self, env: Any, **settings: Unpack[PoolKeywords]
+    ) -> AbstractAsyncContextManager[AsyncPool]:
         """As `lanewise.Pool`, with methods to await. It starts from this runtime's warm lanes."""
         from lanewise.pool.asynchronous import AsyncPool
 
@@ -119,12 +133,12 @@ class Runtime:
             raise InputError("this Runtime is not open; use it inside `async with`")
         return self._fleet
 
-    def _tasks(self, env: Any, agent: Any, settings: dict[str, Any]) -> list[Task]:
+    def _tasks(self, env: Any, agent: Any, settings: Mapping[str, Any]) -> list[Task]:
         return make_tasks(env, agent, {**self._defaults, **settings})
 
     def _lanes_for(self, settings: Settings) -> Lanes:
         fleet, count = self._open_fleet(), settings.lanes
-        for name in REMOTE_SETTINGS:
+        for name in _RUNTIME_SETTINGS - {"lanes", "key"}:  # an evaluation may have its own
             if getattr(settings, name) != getattr(self._settings, name):
                 raise InputError(f"{name} belongs to the Runtime; give it as Runtime({name}=...)")
         if count is None and self._cluster:
@@ -195,7 +209,11 @@ class _RecordStream:
 
 
 def evaluate(
-    env: Any, agent: Any = None, *, on_record: OnRecord | None = None, **settings: Any
+    env: Any,
+    agent: Any = None,
+    *,
+    on_record: OnRecord | None = None,
+    **settings: Unpack[RunKeywords],
 ) -> Coroutine[Any, Any, Result]:
     """Play every planned episode of `env` with `agent`, and return the records and their summary.
 
@@ -213,7 +231,11 @@ def evaluate(
 
 
 def run(
-    env: Any, agent: Any = None, *, on_record: OnRecord | None = None, **settings: Any
+    env: Any,
+    agent: Any = None,
+    *,
+    on_record: OnRecord | None = None,
+    **settings: Unpack[RunKeywords],
 ) -> Result:
     """As `evaluate`, but blocks. It also works where an event loop runs, as in a notebook."""
     return block_on(
@@ -222,7 +244,7 @@ def run(
 
 
 async def run_on_new_lanes(run: Run) -> None:
-    async with Runtime(**run.settings.of_the_runtime) as runtime:
+    async with Runtime(**run.settings.values_for(Use.RUNTIME)) as runtime:
         await runtime._run(run)
 
 

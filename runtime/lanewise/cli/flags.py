@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import ast
-import dataclasses
 import json
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
-from lanewise.settings.kinds import VARIABLES, flag, options_of
+from lanewise.settings.kinds import VARIABLES, Option, flag, options_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -27,23 +26,23 @@ junit_flag = click.option(
 )
 
 
-def flags_of(settings: type, only: Collection[str] = ()) -> Callable[[F], F]:
-    """A flag that is not given arrives as None."""
+def flags_of(*settings: Any) -> Callable[[F], F]:
+    """Add the flags of `options_of(*settings)`. One that is not given arrives as None."""
 
     def decorate(command: F) -> F:
-        for field in reversed(options_of(settings)):
-            if not only or field.name in only:
-                command = _option(field)(command)
+        for option in reversed(options_of(*settings).values()):
+            command = _flag_for(option)(command)
         return command
 
     return decorate
 
 
-def _option(field: dataclasses.Field[Any]) -> Callable[[F], F]:
-    kind, name = field.metadata["kind"], flag(field.name)
-    keywords: dict[str, Any] = {"help": field.metadata["help"], "default": None}
+def _flag_for(option: Option) -> Callable[[F], F]:
+    kind, name = option.kind, flag(option.name)
+    default = f" [default: {option.shown_default}]" if option.shown_default else ""
+    keywords: dict[str, Any] = {"help": option.help + default, "default": None}
     if kind.typed_as is bool:
-        name += f"/--no-{name[2:]}" if field.default is None else ""
+        name += f"/--no-{name[2:]}" if option.default is None else ""
         return click.option(name, is_flag=True, **keywords)
     if kind.typed_as in (list, dict):
         pairs = partial(_pairs, str if kind is VARIABLES else _value)
@@ -54,8 +53,6 @@ def _option(field: dataclasses.Field[Any]) -> Callable[[F], F]:
         keywords.update(callback=lambda _, __, text: text and _value(text))
     else:
         keywords.update(type=kind.typed_as)
-        if field.default not in (None, ()):
-            keywords["help"] += f" [default: {field.default}]"
     return click.option(name, metavar=kind.metavar, **keywords)
 
 

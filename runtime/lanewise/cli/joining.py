@@ -16,8 +16,8 @@ from lanewise.net.addresses import zmq_address
 from lanewise.net.keys import read_clients
 from lanewise.plan.snapshot import Snapshot
 from lanewise.plan.suite import is_suite
-from lanewise.settings import LANES_OWN_SETTINGS, JoinSettings, Settings
-from lanewise.settings.kinds import checked
+from lanewise.settings import JoinSettings, Settings
+from lanewise.settings.kinds import Use, checked, options_of
 from lanewise_lanes.errors import InputError
 
 
@@ -34,7 +34,7 @@ from lanewise_lanes.errors import InputError
 )
 @click.option("--task", multiple=True, metavar="GLOB", help="Offer only these tasks of the suite.")
 @flags_of(JoinSettings)
-@flags_of(Settings, only=LANES_OWN_SETTINGS)
+@flags_of(Settings, Use.LANES_OWN)
 def lane(
     suite: str | None, connect: str, env: str | None, agents: tuple[str, ...], **options: Any
 ) -> None:
@@ -48,7 +48,7 @@ def lane(
             raise InputError("give either a suite's .toml file or --env, as the run has")
         if not connect.startswith(("tcp://", "ipc://")):
             raise InputError(f"cannot connect to {connect!r}; write tcp://HOST:PORT or ipc://PATH")
-        given = {name: options.pop(name) for name in (*LANES_OWN_SETTINGS, "task")}
+        given = {name: options.pop(name) for name in (*options_of(Settings, Use.LANES_OWN), "task")}
         own = checked(JoinSettings, options)
         route = Route(zmq_address(connect), read_clients(own.key, own.server_key))
         with closing(Snapshot()) as snapshot:

@@ -20,6 +20,7 @@ from lanewise.results.reading import read_summary
 from lanewise.results.record import Record
 from lanewise.results.wording import printable
 from lanewise.settings import Settings
+from lanewise.settings.kinds import Use
 from lanewise.verification import StoredRun, same_outcome
 from lanewise_lanes.errors import InputError
 
@@ -29,7 +30,7 @@ from lanewise_lanes.errors import InputError
 @task_flag
 @click.option("--episode", required=True, type=int, metavar="K", help="Its number, from 0.")
 @click.option("--video", is_flag=True, help="Film it, into the run folder.")
-@flags_of(Settings, only=("key", "server_key", "agent_timeout", "lane_python"))
+@flags_of(Settings, Use.REPLAY)
 def replay(folder: Path, task: str | None, episode: int, video: bool, **options: Any) -> None:
     """Play one episode again in this process, where a debugger works.
 
@@ -76,7 +77,7 @@ def replay(folder: Path, task: str | None, episode: int, video: bool, **options:
     metavar="N",
     help="Episodes to play again.",
 )
-@flags_of(Settings, only=("key", "server_key", "agent_timeout", "lane_python", "step_timeout"))
+@flags_of(Settings, Use.REPLAY)
 def verify(folder: Path, task: str | None, sample: int, **options: Any) -> None:
     """Play some episodes again, alone and in new environments, and explain any difference."""
     with terminal.command() as results:

@@ -27,6 +27,7 @@ from lanewise.results.folder import new_folder
 from lanewise.results.ranking import ranking, ranking_rows
 from lanewise.results.reading import REPORT, refuse_run_file
 from lanewise.settings import Settings
+from lanewise.settings.kinds import Use
 from lanewise_lanes.errors import InputError, LanewiseError
 from lanewise_lanes.loading.isolation import copy_containers
 
@@ -128,7 +129,9 @@ def _play(
     statuses = [0]
 
     async def play_all() -> None:
-        async with Runtime(**next(iter(plans.values()))[0].settings.of_the_runtime) as runtime:
+        async with Runtime(
+            **next(iter(plans.values()))[0].settings.values_for(Use.RUNTIME)
+        ) as runtime:
             for key, tasks in plans.items():
                 ledgers[key] = Ledger(tasks, new_name=name)
                 try:

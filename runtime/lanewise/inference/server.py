@@ -13,6 +13,7 @@ import anyio
 import zmq
 import zmq.asyncio
 from anyio.abc import TaskGroup, TaskStatus
+from typing_extensions import Unpack
 
 from lanewise.inference import protocol
 from lanewise.inference.interface import Introduction, Traits
@@ -24,6 +25,7 @@ from lanewise.plan.names import is_address
 from lanewise.plan.needs import Needs
 from lanewise.plan.snapshot import Snapshot
 from lanewise.settings import ServerSettings
+from lanewise.settings.keywords import ServerKeywords
 from lanewise.settings.kinds import checked
 from lanewise.task_groups import unwrapped
 from lanewise_lanes.errors import InputError, LanewiseError
@@ -46,7 +48,7 @@ async def serve(
     address: str = DEFAULT_ADDRESS,
     *,
     task_status: TaskStatus[str] = anyio.TASK_STATUS_IGNORED,
-    **settings: Any,
+    **settings: Unpack[ServerKeywords],
 ) -> NoReturn:
     """Serve `agent`, in any form that `evaluate` takes, until cancelled.
 

@@ -9,6 +9,7 @@ from lanewise.plan.names import task_subfolder
 from lanewise.plan.needs import AGENT_ROLES, ENV_ROLES, OPPONENT_ROLES
 from lanewise.plan.snapshot import Contents
 from lanewise.plan.task import Task
+from lanewise.settings.kinds import Use
 from lanewise_lanes.agents.opponents import check_opponent
 from lanewise_lanes.agents.runner import refuse_moving_rows
 from lanewise_lanes.job import DEFAULT_BATCH_SIZE, DriversOpponent, Job
@@ -31,18 +32,17 @@ def make_job(task: Task, agent: Placed, opponent: Placed, contents: Contents) ->
         check_opponent(opponent.traits.horizon, opponent.traits.row_state)
     any_row = traits.any_row if traits and settings.any_row is None else settings.any_row
     refuse_moving_rows(bool(traits and traits.row_state), any_row)
+    sent = settings.values_for(Use.SENT)
+    del sent["options"]  # they may hold the user's objects, so they go in the recipe
     return Job(
         task=task.name,
+        settings=sent,
         env=task.env_recipe,
         agent=agent if isinstance(agent, bytes) else None,
         per_observation=bool(traits and traits.per_observation),
         horizon=traits.horizon if traits else None,
-        execute=settings.execute,
         batch_size=batch_size,
         slots=settings.slots,
-        max_steps=settings.max_steps,
-        info=settings.info,
-        metrics=settings.metrics,
         sources=contents.sources,
         inputs=contents.paths_of(*roles),
         import_path=None if settings.lane_python else base_path(),
@@ -51,7 +51,6 @@ def make_job(task: Task, agent: Placed, opponent: Placed, contents: Contents) ->
         opponent=DriversOpponent(opponent.traits.per_observation)
         if isinstance(opponent, Reached)
         else opponent,
-        record_trajectories=settings.record_trajectories,
         subfolder=task_subfolder(task.name, task.place),
         success=settings.success_rule,
         any_row=any_row,

@@ -14,8 +14,8 @@ from lanewise.plan.names import holds_object, is_address, sha256_of, short_name,
 from lanewise.plan.needs import AGENT_ROLES
 from lanewise.plan.snapshot import Contents
 from lanewise.plan.task import Task
-from lanewise.settings import AgentSettings, Settings
-from lanewise.settings.kinds import Part, options_of
+from lanewise.settings import ServerSettings, Settings
+from lanewise.settings.kinds import Part, Use, options_of
 from lanewise.settings.seeds import SeedList
 from lanewise_lanes.agents.loading import is_checkpoint
 from lanewise_lanes.wire.messages import Ready
@@ -23,7 +23,7 @@ from lanewise_lanes.wire.messages import Ready
 Entry = dict[str, Any]
 
 EXPERIMENT_SETTINGS: dict[str, Part] = {
-    each.name: part for each in options_of(Settings) if (part := each.metadata["identifies"])
+    name: each.identifies for name, each in options_of(Settings).items() if each.identifies
 }
 _ADDED_FIELDS = ("inputs", "unidentified", "registered", "imported", "packages")
 
@@ -188,10 +188,7 @@ def task_entry(task: Task, contents: Contents, ready: Ready | None = None) -> En
         opponent_arg=settings.opponent_arg and task.opponent and task.opponent.arguments,
         stop_on_success=settings.stop_on_success or None,
         success_at="last" if rule.at_last else None if rule.reward is None else "any",
-        **{
-            name: getattr(settings, name)
-            for name in ("reference", "require", "until_width", "against")
-        },
+        **settings.values_for(Use.NOTED),
         **({"place": task.place} if task.place else {}),
     )
     if ready:
@@ -222,7 +219,7 @@ def is_replayable(entry: Entry) -> bool:
 
 
 def served_identities(
-    agent: Any, settings: AgentSettings, contents: Contents, imported: Collection[str]
+    agent: Any, settings: ServerSettings, contents: Contents, imported: Collection[str]
 ) -> tuple[str | None, str | None]:
     """What a server says that its agent is, and what version 0.1.0 would have said.
 

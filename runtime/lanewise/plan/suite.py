@@ -13,8 +13,8 @@ from typing import Any
 
 from lanewise.plan.names import is_address, short_name
 from lanewise.plan.task import Task, make_task
-from lanewise.settings import REMOTE_SETTINGS, Settings
-from lanewise.settings.kinds import checked_values, options_of
+from lanewise.settings import Settings
+from lanewise.settings.kinds import Use, checked_values, options_of
 from lanewise_lanes.agents.loading import is_checkpoint
 from lanewise_lanes.errors import InputError, suggest
 from lanewise_lanes.loading.isolation import copy_containers
@@ -27,13 +27,8 @@ else:
     import tomli as tomllib
 
 MOST_BYTES = 16 << 20
-_SETTINGS = {field.name for field in options_of(Settings)}
-_OF_THE_WHOLE_RUN = {
-    "out", "overwrite", "resume", "lanes", "in_process", "on_error", "threads", "trace",
-    *REMOTE_SETTINGS,
-}  # fmt: skip
-_CODE = ("env", "agent", "opponent", "adapter", "reset", "wrapper")
-_PATHS = ("out", "against", "key", "server_key", "allow", "trace")
+_SETTINGS = options_of(Settings)
+_OF_THE_WHOLE_RUN = options_of(Settings, Use.WHOLE_RUN).keys()
 
 
 def is_suite(env: Any) -> bool:
@@ -190,8 +185,11 @@ def _beside(path: Path, table: dict[str, Any]) -> dict[str, Any]:
         on_the_path = is_program and not os.path.exists(file(python))
         moved["lane_python"] = python if on_the_path else file(python)
     for key, value in table.items():
-        if key in _CODE or key in _PATHS:
-            moved[key] = code(value) if key in _CODE else file(value)
+        names = _SETTINGS[key].kind.names if key in _SETTINGS else None
+        if key in ("env", "agent") or names == "code":
+            moved[key] = code(value)
+        elif names == "path" and key != "lane_python":
+            moved[key] = file(value)
         elif key.endswith("_arg") and isinstance(value, dict):
             moved[key] = {name: argument(each) for name, each in value.items()}
     return moved

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from lanewise.pool.commands import Command
-from lanewise.pool.settings import Layout
 from lanewise.pool.step import Step
+from lanewise.settings.layout import Layout
 from lanewise_lanes.agents import columns
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.pool.masks import pack_masks

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from anyio.from_thread import start_blocking_portal
+from typing_extensions import Unpack
 
 from lanewise.data.trajectories import TrajectoryBatch
 from lanewise.lanes.local import Fleet
@@ -14,6 +15,7 @@ from lanewise.pool.collecting import collect
 from lanewise.pool.core import PoolCore
 from lanewise.pool.settings import Quirks
 from lanewise.pool.step import Step
+from lanewise.settings.keywords import PoolKeywords
 
 
 class Pool(PoolCore):
@@ -22,7 +24,7 @@ class Pool(PoolCore):
     `env` is as for `evaluate`. docs/pool.md lists the settings.
     """
 
-    def __init__(self, env: Any, **settings: Any) -> None:
+    def __init__(self, env: Any, **settings: Unpack[PoolKeywords]) -> None:
         self._plan(env, settings)
         with ExitStack() as owned:
             portal = owned.enter_context(start_blocking_portal())

@@ -13,8 +13,8 @@ import numpy as np
 
 from lanewise.data.trajectories import TrajectoryBatch
 from lanewise.pool.core import PoolCore
-from lanewise.pool.settings import Layout
 from lanewise.pool.step import Step
+from lanewise.settings.layout import Layout
 from lanewise_lanes.agents import columns, loading
 from lanewise_lanes.agents.actions import check
 from lanewise_lanes.agents.opponents import seat_ticket

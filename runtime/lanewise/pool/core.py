@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -81,7 +81,7 @@ class PoolCore:
 
     _quirks = Quirks()
 
-    def _plan(self, env: Any, given: dict[str, Any]) -> None:
+    def _plan(self, env: Any, given: Mapping[str, Any]) -> None:
         """Check everything that can be checked before a lane starts."""
         self._settings, shared = split_settings(given)
         own, quirks = self._settings, self._quirks

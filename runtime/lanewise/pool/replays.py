@@ -8,9 +8,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from lanewise.plan.identity import EXPERIMENT_SETTINGS
 from lanewise.plan.names import holds_object, stored
 from lanewise.plan.task import Task
 from lanewise.results.record import Record, from_line, to_line
+from lanewise.settings.kinds import Use
 from lanewise_lanes.errors import InputError, RunError
 from lanewise_lanes.files import DRAFTS, replacing
 from lanewise_lanes.job import PoolRules
@@ -19,10 +21,6 @@ from lanewise_lanes.wire.codec import WireError
 from lanewise_lanes.wire.journal import entry_bytes, read_entries
 
 FORMAT = 1
-_SETTINGS = (
-    "env_arg", "wrapper", "max_steps", "metrics", "info", "opponent", "opponent_arg", "batch_size",
-    "threads",
-)  # fmt: skip
 
 
 def replay_path(folder: str | Path, episode: int | str) -> Path:
@@ -38,7 +36,8 @@ class ReplayFolder:
         assert rules.replay_folder is not None
         self._folder = rules.replay_folder
         self._rules = rules
-        settings = {name: getattr(task.settings, name) for name in _SETTINGS}
+        given = task.settings.values_for(Use.POOL)
+        settings = {name: given[name] for name in given if name in EXPERIMENT_SETTINGS}
         settings["check_masks"] = rules.check_masks
         if task.settings.env_var:
             raise InputError("a replay runs in process, without env_var; export the variables")

@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from lanewise.settings import MOST_ROWS
+from lanewise.settings import MOST_ROWS, Settings
 from lanewise.settings.kinds import (
     SWITCH,
     Kind,
+    Use,
     checked,
     number,
     one_of,
@@ -18,38 +19,9 @@ from lanewise.settings.kinds import (
     path,
     whole,
 )
+from lanewise.settings.layout import Layout
 from lanewise_lanes.errors import InputError, suggest
 from lanewise_lanes.seeds import SEED_LIMIT
-
-AS_IN_EVALUATION = (
-    "env_arg", "wrapper", "fresh_env", "max_steps", "metrics", "info", "opponent", "opponent_arg",
-    "batch_size", "lanes", "threads", "in_process", "step_timeout", "env_var", "gpus",
-)  # fmt: skip
-
-
-@dataclass(frozen=True)
-class Layout:
-    """What a pool's steps hold, and in which form."""
-
-    masks: str = "bool"
-    """`bool`, `bits`, `ids`, `ids+data` or `off`."""
-    observations: str = "raw"
-    """`raw`, `int16` or `off`."""
-    infos: bool = False
-    debug: bool = False
-    """Adds `fingerprints` and `reward_parts`."""
-
-    def __post_init__(self) -> None:
-        for name, forms in [
-            ("masks", ("bool", "bits", "ids", "ids+data", "off")),
-            ("observations", ("raw", "int16", "off")),
-            ("infos", (True, False)),
-            ("debug", (True, False)),
-        ]:
-            if (value := getattr(self, name)) not in forms:
-                listed = ", ".join(map(repr, forms))
-                raise InputError(f"a Layout's {name} is {value!r}; give one of {listed}")
-
 
 _PRESETS: dict[str, dict[str, Any]] = {
     "train": {"on_fault": "replace"},
@@ -75,7 +47,7 @@ class PoolSettings:
     preset: str = option("eval", one_of(*_PRESETS), "Defaults for what follows.")
     on_fault: str = option("raise", one_of("raise", "truncate", "replace"), "After a fault.")
     fault_reward: float | None = option(None, number(), "Paid once for a fault.")
-    layout: Layout = option(Layout(), Kind(_layout, str), "What steps hold.")
+    layout: Layout = option(Layout(), Kind(_layout, "Layout", str), "What steps hold.")
     timing: bool = option(False, SWITCH, "Count the time for choosing, stepping and packing.")
     replay_share: float = option(0.0, number(0, 1), "Of episodes to save.")
     replay_folder: str | None = option(None, path("DIR"), "Where to save them.")
@@ -96,11 +68,11 @@ class Quirks:
 
 def split_settings(given: Mapping[str, Any]) -> tuple[PoolSettings, dict[str, Any]]:
     """The pool's own, and those that are as in an evaluation."""
-    own_names = [field.name for field in options_of(PoolSettings)]
-    for name in given.keys() - {*own_names, *AS_IN_EVALUATION}:
-        hint = suggest(name, [*own_names, *AS_IN_EVALUATION])
+    own_names, shared_names = options_of(PoolSettings), options_of(Settings, Use.POOL)
+    for name in given.keys() - {*own_names, *shared_names}:
+        hint = suggest(name, [*own_names, *shared_names])
         raise InputError(f"a pool has no setting {name!r}.{hint}")
     own = {name: given[name] for name in own_names if given.get(name) is not None}
     preset = _PRESETS[checked(PoolSettings, own).preset]
-    shared = {name: given[name] for name in AS_IN_EVALUATION if name in given}
+    shared = {name: given[name] for name in shared_names if name in given}
     return checked(PoolSettings, {**preset, **own}), shared

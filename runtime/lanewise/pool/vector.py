@@ -12,8 +12,9 @@ from gymnasium.vector.utils import batch_space
 
 from lanewise.pool.blocking import QuirkyPool
 from lanewise.pool.commands import read_slots
-from lanewise.pool.settings import Layout, Quirks
+from lanewise.pool.settings import Quirks
 from lanewise.pool.step import Step
+from lanewise.settings.layout import Layout
 from lanewise_lanes.agents import columns
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.pool.infos import columns_of

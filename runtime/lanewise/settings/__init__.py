@@ -1,29 +1,35 @@
-"""Every setting of an evaluation, a server and a remote lane."""
+"""Every setting of an evaluation, a server and a remote lane, each defined once.
+
+After changing one, run `python -m tools.generate`, which writes its keyword and its docs row.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from lanewise.settings import gates
 from lanewise.settings.kinds import (
     ADDRESS,
-    ANYTHING,
+    CODE,
     DEVICES,
     KEYS,
     PAIRS,
+    PATHS,
     SCORES,
     SECONDS,
     SWITCH,
+    TABLES,
     TEXT,
     VARIABLES,
     VIDEO,
+    WRAPPERS,
     Kind,
-    is_path,
+    Use,
     number,
     one_of,
     option,
+    options_of,
     path,
     several,
     whole,
@@ -37,50 +43,54 @@ MOST_EPISODES = 10**9
 MOST_ROWS = 65_536
 MOST_LANES = 512
 DEFAULT_EPISODES = 100
-REMOTE_SETTINGS = ("listen", "allow", "insecure", "lease", "ray")  # fixed when a Runtime opens
-RUNTIME_SETTINGS = ("lanes", "key", *REMOTE_SETTINGS)
 
-# Each names code, or is handed to code that may take it for a name. A remote lane takes none of
-# them from its driver.
-LANES_OWN_SETTINGS = (
-    "env_arg", "env_var", "wrapper", "adapter", "reset", "fresh_env",
-    "agent_arg", "opponent", "opponent_arg", "lane_python", "gpus",
-)  # fmt: skip
-
-_WRAPPERS = several("NAME", lambda each: isinstance(each, str) or callable(each), "wrappers")
-_OPTIONS = replace(
-    several("JSON", lambda each: isinstance(each, Mapping), "tables"), typed_as=tuple
-)
+_OF_THE_RUNTIME = Use.RUNTIME | Use.WHOLE_RUN
+_OWN_AND_POOL = Use.LANES_OWN | Use.POOL
+_SENT_AND_POOL = Use.SENT | Use.POOL
 
 
 @dataclass(frozen=True)
-class AgentSettings:
+class ServerSettings:
+    """The settings of `serve`. An evaluation has them too."""
+
     agent_arg: dict[str, Any] | None = option(
-        None, PAIRS, "An argument for the agent's class.", "agent"
+        None, PAIRS, "An argument for the agent's class or checkpoint.", Use.LANES_OWN, "agent"
     )
     agent_id: str | None = option(
-        None, TEXT, "What identifies the agent, in place of its file's SHA-256."
+        None, TEXT, "What identifies the agent, in place of its code and files."
     )
     batch_size: int | None = option(
-        None, whole(1, MOST_ROWS), "Rows in every batch. [default: the agent's, else 16]", "task"
+        None,
+        whole(1, MOST_ROWS),
+        "Rows in every batch.",
+        _SENT_AND_POOL,
+        "task",
+        otherwise="the agent's, else 16",
     )
     threads: int = option(
-        1, whole(1, 1024), "BLAS, OpenMP and torch threads in each process.", "task"
+        1,
+        whole(1, 1024),
+        "BLAS, OpenMP and torch threads in each process.",
+        _SENT_AND_POOL | Use.WHOLE_RUN,
+        "task",
     )
-    key: str | None = option(None, path("FILE"), "This side's secret key, from `lanewise keygen`.")
-
-
-@dataclass(frozen=True)
-class ServerSettings(AgentSettings):
+    key: str | None = option(
+        None,
+        path("FILE"),
+        "This side's secret key, from `lanewise keygen`.",
+        Use.RUNTIME | Use.REPLAY,
+    )
     allow: tuple[Any, ...] = option(
-        (), several("PATH", is_path, "paths"), "A public key to let in, or a folder of them."
+        (), PATHS, "A public key to let in, or a folder of them.", _OF_THE_RUNTIME
     )
-    insecure: bool = option(False, SWITCH, "Bind beyond loopback without keys.")
+    insecure: bool = option(False, SWITCH, "Bind beyond loopback without keys.", _OF_THE_RUNTIME)
 
 
 @dataclass(frozen=True)
 class JoinSettings:
-    lanes: int | None = option(None, whole(1, MOST_LANES), "Lane processes. [default: cores]")
+    """The settings of `lanewise lane`, besides those of the task that it offers."""
+
+    lanes: int | None = option(None, whole(1, MOST_LANES), "Lane processes.", otherwise="cores")
     placement: str | None = option(
         None, one_of("driver", "lane"), "With driver, the suite's agents need not exist here."
     )
@@ -91,138 +101,204 @@ class JoinSettings:
 
 @dataclass(frozen=True)
 class Settings(ServerSettings):
+    """The settings of one task of an evaluation."""
+
     episodes: int | None = option(
-        None, whole(1, MOST_EPISODES), f"Episodes to play. [default: {DEFAULT_EPISODES}]"
+        None, whole(1, MOST_EPISODES), "Episodes to play.", otherwise=str(DEFAULT_EPISODES)
     )
     seed: int | None = option(
         None,
         whole(0, SEED_LIMIT - 1),
-        "The seed that episodes' seeds derive from. [default: 0]",
-        "plan",
+        "The seed that episodes' seeds derive from.",
+        identifies="plan",
+        otherwise="0",
     )
     seeds: SeedList | None = option(
-        None, Kind(SeedList, str, "0-9,20"), "Play exactly these seeds, one episode each.", "plan"
+        None,
+        Kind(SeedList, "int | str | Iterable[int]", str, "0-9,20"),
+        "Play exactly these seeds, one episode each.",
+        identifies="plan",
     )
-    env_arg: dict[str, Any] | None = option(None, PAIRS, "An argument for the environment.", "task")
+    env_arg: dict[str, Any] | None = option(
+        None, PAIRS, "An argument for the environment.", _OWN_AND_POOL, "task"
+    )
     env_var: dict[str, str] | None = option(
-        None, VARIABLES, "An environment variable for lanes.", "task"
+        None, VARIABLES, "An environment variable for the lanes.", _OWN_AND_POOL, "task"
     )
     wrapper: tuple[Any, ...] = option(
-        (), _WRAPPERS, "Wrap the environment; the first is innermost.", "task"
+        (), WRAPPERS, "Wrap the environment; the first is innermost.", _OWN_AND_POOL, "task"
     )
-    adapter: Any = option(None, ANYTHING, "Map observations and actions, in the lane.", "task")
-    info: tuple[str, ...] = option((), KEYS, "An info key that the agent sees.", "task")
+    adapter: Any = option(
+        None, CODE, "Map observations and actions, in the lane.", Use.LANES_OWN, "task"
+    )
+    info: tuple[str, ...] = option(
+        (), KEYS, "An info key that the agent sees.", _SENT_AND_POOL, "task"
+    )
     metrics: tuple[str, ...] = option(
-        (), KEYS, "An info key whose last value is recorded.", "record"
+        (), KEYS, "An info key whose last value is recorded.", _SENT_AND_POOL, "record"
     )
     fresh_env: bool | None = option(
         None,
         SWITCH,
-        "Build an environment for each episode. [default: if known to leak state]",
+        "Build an environment for each episode.",
+        _OWN_AND_POOL,
         "task",
+        otherwise="if known to leak state",
     )
     any_row: bool | None = option(
         None,
         SWITCH,
-        "An episode takes any free row of a batch. [default: the agent's, else no]",
+        "An episode takes any free row of a batch.",
+        Use.SENT,
         "task",
+        otherwise="the agent's, else no",
     )
     max_steps: int | None = option(
-        None, whole(1, 2**62), "Truncate episodes at this many steps.", "task"
+        None, whole(1, 2**62), "Truncate episodes at this many steps.", _SENT_AND_POOL, "task"
     )
     execute: int | None = option(
-        None, whole(1, 2**31), "Play the first N actions of each chunk.", "task"
+        None, whole(1, 2**31), "Play the first N actions of each chunk.", Use.SENT, "task", "all"
     )
     options: tuple[Any, ...] = option(
-        (), _OPTIONS, "Reset options. Episodes take several in turn.", "task"
+        (), TABLES, "Reset options. Episodes take several in turn.", Use.SENT, "task"
     )
     reset: Any = option(
-        None, ANYTHING, "A function (env, episode, seed) that starts an episode.", "task"
+        None, CODE, "A function (env, episode, seed) that starts an episode.", Use.LANES_OWN, "task"
     )
-    success_key: str | None = option(None, TEXT, "The info key that means success.", "task")
+    success_key: str | None = option(
+        None, TEXT, "The info key that means success.", Use.SENT, "task"
+    )
     success_reward: float | None = option(
-        None, number(), "The total reward that means success.", "task"
+        None, number(), "The total reward that means success.", Use.SENT, "task"
     )
     success_at: str | None = option(
         None,
         one_of("any", "last"),
-        "The step at which success counts. [default: last for a reward, else any]",
+        "The step at which success counts.",
+        Use.SENT,
         "task",
+        otherwise="last for a reward, else any",
     )
-    stop_on_success: bool = option(False, SWITCH, "End an episode when it succeeds.", "task")
+    stop_on_success: bool = option(
+        False, SWITCH, "End an episode when it succeeds.", Use.SENT, "task"
+    )
     opponent: Any = option(
         None,
-        ANYTHING,
-        "The agent in a game's other seats, or heuristic. [default: random]",
+        CODE,
+        "The agent in a game's other seats, or heuristic.",
+        _OWN_AND_POOL,
         "opponent",
+        otherwise="random",
     )
     opponent_arg: dict[str, Any] | None = option(
-        None, PAIRS, "An argument for the opponent.", "opponent"
+        None, PAIRS, "An argument for the opponent.", _OWN_AND_POOL, "opponent"
     )
 
-    reference: list[float] | None = option(None, SCORES, "Scores that normalise to 0 and 1.")
+    reference: list[float] | None = option(
+        None, SCORES, "The scores that normalise to 0 and 1.", Use.NOTED
+    )
     require: tuple[str, ...] = option(
-        (), several("RULE", gates.is_rule, gates.WANTED), "Exit with 3 unless, say, success>=0.9."
+        (),
+        several("str", "RULE", gates.is_rule, gates.WANTED),
+        "Exit with 3 unless a rule such as success>=0.9 holds.",
+        Use.NOTED,
     )
     until_width: float | None = option(
-        None, number(0.001, 1), "Stop when the success interval is this narrow."
+        None, number(0.001, 1), "Stop when the success interval is this narrow.", Use.NOTED
     )
     against: str | None = option(
-        None, path("DIR"), "Stop when success is better or worse than there."
+        None, path("DIR"), "Stop when success is better or worse than in that run.", Use.NOTED
     )
 
     lanes: int | None = option(
-        None, whole(0, MOST_LANES), "Lane processes. [default: cores / threads]"
+        None,
+        whole(0, MOST_LANES),
+        "Lane processes.",
+        _OF_THE_RUNTIME | Use.POOL,
+        otherwise="cores / threads",
     )
     slots: int | None = option(
         None,
         whole(1, 2 * MOST_ROWS),
-        "Environments in each lane. [default: one batch; two in driver placement]",
+        "Environments in each lane.",
+        Use.SENT,
+        otherwise="one batch; two in driver placement",
     )
     placement: str | None = option(
         None,
         one_of("driver", "lane"),
-        "Where the agent runs. [default: lane for built-in agents and checkpoints, else driver]",
+        "Where the agent runs.",
+        otherwise="lane for built-in agents and checkpoints, else driver",
     )
-    in_process: bool = option(False, SWITCH, "Run one lane in a thread, with no timeouts.")
-    lane_python: str | None = option(None, path("PATH"), "The lanes' own virtual environment.")
-    gpus: tuple[str, ...] = option((), DEVICES, "Devices to deal to the lanes.")
-    server_key: str | None = option(None, path("FILE"), "The agent server's public key.")
+    in_process: bool = option(
+        False, SWITCH, "Run one lane in a thread, with no timeouts.", Use.WHOLE_RUN | Use.POOL
+    )
+    lane_python: str | None = option(
+        None, path("PATH"), "The lanes' own virtual environment.", Use.LANES_OWN | Use.REPLAY
+    )
+    gpus: tuple[str, ...] = option((), DEVICES, "Devices to deal to the lanes.", _OWN_AND_POOL)
+    server_key: str | None = option(
+        None, path("FILE"), "The agent server's public key.", Use.REPLAY
+    )
 
-    listen: str | None = option(None, ADDRESS, "Let `lanewise lane` join at this address.")
-    lease: float = option(30.0, number(2, 86_400), "Seconds of silence that lose a remote lane.")
-    ray: str | None = option(None, ADDRESS, "Have this Ray cluster, or auto, place the lanes.")
-    ray_cpus: float | None = option(None, number(0, 1024), "For each lane. [default: threads]")
-    ray_gpus: float | None = option(None, number(0, 1024), "For each lane. It may be a fraction.")
+    listen: str | None = option(
+        None, ADDRESS, "Let `lanewise lane` join at this address.", _OF_THE_RUNTIME
+    )
+    lease: float = option(
+        30.0, number(2, 86_400), "Seconds of silence that lose a remote lane.", _OF_THE_RUNTIME
+    )
+    ray: str | None = option(
+        None, ADDRESS, "Have this Ray cluster, or auto, place the lanes.", _OF_THE_RUNTIME
+    )
+    ray_cpus: float | None = option(
+        None, number(0, 1024), "CPUs for each Ray lane.", otherwise="threads"
+    )
+    ray_gpus: float | None = option(
+        None, number(0, 1024), "GPUs for each Ray lane; it may be a fraction.", otherwise="0"
+    )
 
-    step_timeout: float = option(180.0, SECONDS, "The longest that a step or reset may take.")
+    step_timeout: float = option(
+        180.0, SECONDS, "The longest that a step or reset may take.", _SENT_AND_POOL | Use.REPLAY
+    )
     agent_timeout: float | None = option(
-        None, SECONDS, "The longest wait for an agent or its server. [default: 10 step timeouts]"
+        None,
+        SECONDS,
+        "The longest wait for an agent or its server.",
+        Use.SENT | Use.REPLAY,
+        otherwise="10 step timeouts",
     )
     retries: int = option(2, whole(0, 1000), "Further attempts at an episode that fails.")
     on_error: str = option(
         "record",
         one_of("record", "stop", "score"),
-        "Leave errors out of the score, end the run, or score them as truncated failures.",
+        "Leave errors out of the score, end the run, or score them as failures.",
+        Use.WHOLE_RUN,
     )
     recycle_after: int | None = option(
         None, whole(1, MOST_EPISODES), "Replace a lane after this many episodes."
     )
 
     out: str | None = option(
-        None, path("DIR"), "The run folder. One that holds this run is resumed."
+        None, path("DIR"), "The run folder. One that holds this run is resumed.", Use.WHOLE_RUN
     )
-    overwrite: bool = option(False, SWITCH, "Discard the run in --out and start anew.")
+    overwrite: bool = option(
+        False, SWITCH, "Discard the run in --out and start anew.", Use.WHOLE_RUN
+    )
     resume: bool = option(
-        False, SWITCH, "Resume even though a file has changed, or something cannot be identified."
+        False,
+        SWITCH,
+        "Resume even though a file has changed, or something cannot be identified.",
+        Use.WHOLE_RUN,
     )
     record_trajectories: bool = option(
-        False, SWITCH, "Save every observation, action and reward in the run folder."
+        False, SWITCH, "Save every observation, action and reward in the run folder.", Use.SENT
     )
     video: int | str | None = option(
-        None, VIDEO, "Film the first N episodes, the failures, or all."
+        None, VIDEO, "Film the first N episodes, the failures, or all.", Use.SENT
     )
-    trace: str | None = option(None, path("FILE"), "Write a timeline that Perfetto opens.")
+    trace: str | None = option(
+        None, path("FILE"), "Write a timeline that Perfetto opens.", Use.WHOLE_RUN
+    )
 
     seats: int = 1  # not a setting: the simulator tells it
 
@@ -272,9 +348,9 @@ class Settings(ServerSettings):
         """The key for an agent's server. With `listen` and no `server_key`, it is for lanes."""
         return None if self.listen and not self.server_key else self.key
 
-    @property
-    def of_the_runtime(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in RUNTIME_SETTINGS}
+    def values_for(self, use: Use) -> dict[str, Any]:
+        """The values of the settings that have this use, by name."""
+        return {name: getattr(self, name) for name in options_of(Settings, use)}
 
     @property
     def episode_count(self) -> int:

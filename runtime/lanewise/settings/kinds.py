@@ -1,12 +1,11 @@
-"""The kinds of value that a setting can have, and how each is checked.
-
-A setting is defined once, as a dataclass field made by `option`. Its flag and its keyword argument
-both come from that.
-"""
+"""The kinds of value that a setting can have, and how a setting is defined and checked."""
 
 from __future__ import annotations
 
 import dataclasses
+import enum
+import functools
+import json
 import math
 import numbers
 import os
@@ -20,28 +19,83 @@ T = TypeVar("T")
 Part = Literal["task", "agent", "opponent", "plan", "record"]
 
 
+class Use(enum.Flag):
+    """Where a setting applies, beyond one task of an evaluation."""
+
+    WHOLE_RUN = enum.auto()
+    """It holds for all of a suite's tasks."""
+    RUNTIME = enum.auto()
+    """`Runtime` takes it."""
+    SENT = enum.auto()
+    """It is plain data that every lane gets, in `Job.settings`."""
+    LANES_OWN = enum.auto()
+    """It names code, or is handed to code, so a remote lane takes it from its own flags alone."""
+    POOL = enum.auto()
+    """A pool takes it too."""
+    REPLAY = enum.auto()
+    """`replay` and `verify` take it, in place of the run's."""
+    NOTED = enum.auto()
+    """`run.json` stores it, though it changes no episode."""
+
+
+_NOWHERE_ELSE = Use(0)
+
+
 @dataclasses.dataclass(frozen=True)
 class Kind:
     """`check` returns the value in its usual form, or raises ValueError with what it must be."""
 
     check: Callable[[Any], Any]
+    annotation: str  # of its keyword argument
     # As a flag: int, float, str, bool, list (repeats), dict (K=V), object (JSON), tuple (both).
     typed_as: type
     metavar: str = ""
+    names: Literal["code", "path", None] = None  # which, in a suite, is relative to its file
 
 
-def option(default: Any, kind: Kind, help: str, identifies: Part | None = None) -> Any:
-    """A setting that can change an episode's result says which part of the experiment it is."""
-    metadata = {"kind": kind, "help": help, "identifies": identifies}
-    return dataclasses.field(default=default, metadata=metadata)
+@dataclasses.dataclass(frozen=True)
+class Option:
+    """All that is known of one setting. Its flag, suite key, keyword and docs come from this."""
+
+    name: str
+    default: Any
+    kind: Kind
+    help: str
+    use: Use
+    identifies: Part | None  # the part of the experiment, if it can change an episode's result
+    otherwise: str | None  # what holds when it is not given, in words
+
+    @property
+    def shown_default(self) -> str | None:
+        is_plain = type(self.default) in (int, float, str)
+        return self.otherwise or (str(self.default).removesuffix(".0") if is_plain else None)
+
+
+def option(
+    default: Any,
+    kind: Kind,
+    help: str,
+    use: Use = _NOWHERE_ELSE,
+    identifies: Part | None = None,
+    otherwise: str | None = None,
+) -> Any:
+    """Define a setting, as a field of a dataclass. `Option` explains the arguments."""
+    definition = Option("", default, kind, help, use, identifies, otherwise)
+    return dataclasses.field(default=default, metadata={"option": definition})
 
 
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def options_of(cls: Any) -> list[dataclasses.Field[Any]]:
-    return [field for field in dataclasses.fields(cls) if field.metadata]
+@functools.cache
+def options_of(cls: type, use: Use = _NOWHERE_ELSE) -> dict[str, Option]:
+    """The settings of a dataclass by name, or only those that have all of `use`."""
+    return {
+        field.name: dataclasses.replace(field.metadata["option"], name=field.name)
+        for field in dataclasses.fields(cls)
+        if field.metadata and use in field.metadata["option"].use
+    }
 
 
 def checked(cls: type[T], given: Mapping[str, Any]) -> T:
@@ -50,15 +104,15 @@ def checked(cls: type[T], given: Mapping[str, Any]) -> T:
 
 
 def checked_values(cls: type, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Each by itself, whether or not they go together."""
-    fields = {field.name: field for field in options_of(cls)}
+    """Check each value by itself, whether or not they go together."""
+    fields = options_of(cls)
     values = {}
     for name, value in given.items():
         if name not in fields:
             raise InputError(f"there is no setting {name!r}.{suggest(name, fields)}")
         if value is not None:
             try:
-                values[name] = fields[name].metadata["kind"].check(value)
+                values[name] = fields[name].kind.check(value)
             except InputError:
                 raise
             except ValueError as wanted:
@@ -74,36 +128,35 @@ def whole(least: int, most: int) -> Kind:
             raise ValueError(f"from {least} to {most:,}")
         raise ValueError("a whole number")
 
-    return Kind(check, int, "N")
+    return Kind(check, "int", int, "N")
 
 
 def one_of(*choices: str) -> Kind:
-    return _that(lambda value: value in choices, " or ".join(choices), str, "|".join(choices))
+    check = _check(lambda value: value in choices, " or ".join(choices))
+    return Kind(check, f"Literal{json.dumps(choices)}", str, "|".join(choices))
 
 
-def several(metavar: str, accepts: Callable[[Any], bool], wanted: str) -> Kind:
+def several(item: str, metavar: str, accepts: Callable[[Any], bool], wanted: str) -> Kind:
+    """One value or a list of them. `item` is the annotation of one."""
+
     def check(value: Any) -> tuple[Any, ...]:
         items = tuple(value) if isinstance(value, (list, tuple)) else (value,)
         if not all(map(accepts, items)):
             raise ValueError(f"a list of {wanted}")
         return items
 
-    return Kind(check, list, metavar)
+    return Kind(check, f"{item} | Sequence[{item}]", list, metavar)
 
 
-def _that(
-    accepts: Callable[[Any], Any],
-    wanted: str,
-    typed_as: type,
-    metavar: str = "",
-    convert: Callable[[Any], Any] = lambda value: value,
-) -> Kind:
+def _check(
+    accepts: Callable[[Any], Any], wanted: str, convert: Callable[[Any], Any] = lambda value: value
+) -> Callable[[Any], Any]:
     def check(value: Any) -> Any:
         if not accepts(value):
             raise ValueError(wanted)
         return convert(value)
 
-    return Kind(check, typed_as, metavar)
+    return check
 
 
 def is_path(value: Any) -> bool:
@@ -111,7 +164,8 @@ def is_path(value: Any) -> bool:
 
 
 def path(metavar: str) -> Kind:
-    return _that(is_path, "a path", str, metavar, lambda p: os.path.expanduser(os.fspath(p)))
+    check = _check(is_path, "a path", lambda value: os.path.expanduser(os.fspath(value)))
+    return Kind(check, "Path", str, metavar, "path")
 
 
 def number(least: float = -math.inf, most: float = math.inf) -> Kind:
@@ -119,7 +173,7 @@ def number(least: float = -math.inf, most: float = math.inf) -> Kind:
         return is_number(value) and least <= value <= most
 
     wanted = f"from {least:g} to {most:g}" if math.isfinite(least) else "a finite number"
-    return _that(accepts, wanted, float, "X", float)
+    return Kind(_check(accepts, wanted, float), "float", float, "X")
 
 
 def is_number(value: Any) -> bool:
@@ -131,61 +185,85 @@ def _listed(value: Any) -> tuple[str, ...]:
     return tuple(each.strip() for each in text.split(","))
 
 
-SWITCH = _that(lambda value: isinstance(value, bool), "True or False", bool)
-TEXT = _that(lambda value: isinstance(value, str) and value, "some text", str, "TEXT")
+def _are_pairs(value: Any) -> bool:
+    return isinstance(value, Mapping) and all(isinstance(key, str) for key in value)
+
+
+def _are_variables(value: Any) -> bool:
+    return isinstance(value, Mapping) and all(
+        isinstance(text, (str, int, float, os.PathLike))
+        and re.fullmatch(r"[^=\0]+\0[^\0]*", f"{name}\0{text}")
+        for name, text in value.items()
+    )
+
+
+def _as_variables(value: Mapping[Any, Any]) -> dict[str, str]:
+    return {
+        str(name): str(text).lower() if isinstance(text, bool) else str(text)
+        for name, text in value.items()
+    }
+
+
+def _are_devices(value: Any) -> bool:
+    return all(re.fullmatch(r"[\w/-]+", each) for each in _listed(value))
+
+
+def _are_scores(value: Any) -> bool:
+    is_pair = isinstance(value, (list, tuple)) and len(value) == 2
+    return is_pair and all(map(is_number, value)) and value[0] != value[1]
+
+
+def _is_time(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and float(value) > 0
+
+
+def _picks_videos(value: Any) -> bool:
+    return value in ("all", "failures") or (type(value) is int and value >= 0)
+
+
+SWITCH = Kind(_check(lambda value: isinstance(value, bool), "True or False"), "bool", bool)
+TEXT = Kind(_check(lambda value: isinstance(value, str) and value, "some text"), "str", str, "TEXT")
 ADDRESS = dataclasses.replace(TEXT, metavar="ADDRESS")
-SECONDS = _that(
-    lambda value: isinstance(value, numbers.Real) and float(value) > 0,
-    "a number of seconds above 0",
-    float,
-    "SECONDS",
-    float,
+SECONDS = Kind(_check(_is_time, "a number of seconds above 0", float), "float", float, "SECONDS")
+PAIRS = Kind(
+    _check(_are_pairs, "a dict with names as keys", dict), "Mapping[str, Any]", dict, "K=V"
 )
-PAIRS = _that(
-    lambda value: isinstance(value, Mapping) and all(isinstance(key, str) for key in value),
-    "a dict with names as keys",
-    dict,
-    "K=V",
-    dict,
-)
-VARIABLES = _that(
-    lambda value: (
-        isinstance(value, Mapping)
-        and all(isinstance(each, (str, int, float, os.PathLike)) for each in value.values())
-        and all(re.fullmatch(r"[^=\0]+\0[^\0]*", f"{key}\0{value[key]}") for key in value)
-    ),
-    "a dict of variables' names and their text",
+VARIABLES = Kind(
+    _check(_are_variables, "a dict of variables' names and their text", _as_variables),
+    "Mapping[str, Path | float]",
     dict,
     "NAME=TEXT",
-    lambda value: {
-        str(key): str(each).lower() if isinstance(each, bool) else str(each)
-        for key, each in value.items()
-    },
 )
-DEVICES = _that(
-    lambda value: all(re.fullmatch(r"[\w/-]+", each) for each in _listed(value)),
-    "devices with commas between, as in 0,1",
+DEVICES = Kind(
+    _check(_are_devices, "devices with commas between, as in 0,1", _listed),
+    "int | str | Sequence[int | str]",
     str,
     "0,1",
-    _listed,
 )
-SCORES = _that(
-    lambda value: (
-        isinstance(value, (list, tuple))
-        and len(value) == 2
-        and all(map(is_number, value))
-        and value[0] != value[1]
+SCORES = Kind(
+    _check(
+        _are_scores,
+        "two different scores, those that count as 0 and as 1",
+        lambda value: list(map(float, value)),
     ),
-    "two different scores, those that count as 0 and as 1",
+    "Sequence[float]",
     object,
     "LOW,HIGH",
-    lambda value: list(map(float, value)),
 )
-VIDEO = _that(
-    lambda value: value in ("all", "failures") or (type(value) is int and value >= 0),
-    "a number of episodes, failures or all",
+VIDEO = Kind(
+    _check(_picks_videos, "a number of episodes, failures or all"),
+    'int | Literal["failures", "all"]',
     object,
     "N|failures|all",
 )
-ANYTHING = Kind(lambda value: value, str, "NAME")
-KEYS = several("KEY", lambda value: isinstance(value, str), "info keys")
+CODE = Kind(lambda value: value, "Any", str, "NAME", "code")
+KEYS = several("str", "KEY", lambda value: isinstance(value, str), "info keys")
+PATHS = dataclasses.replace(several("Path", "PATH", is_path, "paths"), names="path")
+WRAPPERS = dataclasses.replace(
+    several("Wrapper", "NAME", lambda each: isinstance(each, str) or callable(each), "wrappers"),
+    names="code",
+)
+TABLES = dataclasses.replace(
+    several("Mapping[str, Any]", "JSON", lambda each: isinstance(each, Mapping), "tables"),
+    typed_as=tuple,
+)

@@ -10,11 +10,13 @@ from lanewise.lanes.remote.messages import Naming
 from lanewise.plan.identity import EXPERIMENT_SETTINGS, Identity, part_of, task_entry
 from lanewise.plan.snapshot import Contents
 from lanewise.plan.task import Task
-from lanewise.settings import LANES_OWN_SETTINGS
+from lanewise.settings import Settings
+from lanewise.settings.kinds import Use, options_of
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.job import Job
 from lanewise_lanes.loading.sources import is_own
 
+_LANES_OWN = options_of(Settings, Use.LANES_OWN)
 _USUAL_OPPONENT = {"opponent": "random", "opponent_arg": None}
 
 
@@ -32,7 +34,7 @@ def naming_of(task: Task, contents: Contents, versions: dict[str, str]) -> Namin
     """What a lane's own flags give of the task's identity, as the protocol spells it."""
     entry = {**task_entry(task, contents), "agent_id": None}
     parts: dict[str, dict[str, Any]] = {"task": {}, "agent": {}, "opponent": {}}
-    for name in LANES_OWN_SETTINGS:
+    for name in _LANES_OWN:
         if name in EXPERIMENT_SETTINGS:
             parts[part_of(name)][name] = _USUAL_OPPONENT.get(name)
     versions = {**contents.packages, **versions}
@@ -46,7 +48,7 @@ def naming_of(task: Task, contents: Contents, versions: dict[str, str]) -> Namin
             versions[field] = value[:12]  # installed, so another one is another version
         elif role and not role.startswith("options"):
             parts[part][f"{role} file"] = value
-        elif field in ("env", "agent", *LANES_OWN_SETTINGS):
+        elif field in ("env", "agent", *_LANES_OWN):
             parts[part][field] = _spelt(field, value, contents)
     has_opponent = not task.opponent or isinstance(task.opponent.agent, str)
     return {

@@ -18,14 +18,9 @@ from lanewise.plan.snapshot import Contents, Snapshot
 from lanewise.plan.suite import make_tasks
 from lanewise.plan.sweep import sweep_of
 from lanewise.plan.task import Player, Task, make_task
-from lanewise.settings import LANES_OWN_SETTINGS, Settings
+from lanewise.settings import Settings
+from lanewise.settings.kinds import Use, options_of
 from lanewise_lanes.job import DriversOpponent, Job
-
-_DRIVERS_SETTINGS = (
-    "batch_size", "slots", "threads", "max_steps", "execute", "info", "metrics", "options",
-    "success_key", "success_reward", "success_at", "stop_on_success",
-    "record_trajectories", "video", "step_timeout", "agent_timeout", "any_row",
-)  # fmt: skip
 
 
 class Offer(Protocol):
@@ -37,7 +32,7 @@ class Offer(Protocol):
 
 def terms_of(task: Task, job: Job) -> Message:
     """The driver's part of a `Start`."""
-    settings = {name: getattr(task.settings, name) for name in _DRIVERS_SETTINGS}
+    settings = task.settings.values_for(Use.SENT)
     settled = {"batch_size": job.batch_size, "any_row": job.any_row, "trace": job.trace}
     opponent = job.opponent
     return {
@@ -89,9 +84,11 @@ class OwnOffer:
 
     def job(self, start: Message) -> tuple[Job, Settings]:
         own = self._task.settings
-        options = {name: getattr(own, name) or None for name in (*LANES_OWN_SETTINGS, "in_process")}
-        options.update({name: start["settings"].get(name) for name in _DRIVERS_SETTINGS})
-        options.update(fresh_env=own.fresh_env, placement="lane")
+        options = {name: each or None for name, each in own.values_for(Use.LANES_OWN).items()}
+        options.update(
+            {name: start["settings"].get(name) for name in options_of(Settings, Use.SENT)}
+        )
+        options.update(fresh_env=own.fresh_env, in_process=own.in_process, placement="lane")
         require(start["agent"] or self.naming["agent"], "the lane has no agent of its own")
         agent = self._task.player.agent if self.naming["agent"] else "random"
         task = replace(

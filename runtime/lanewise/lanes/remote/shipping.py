@@ -22,10 +22,6 @@ from lanewise_lanes.loading.names import MIRROR
 
 MOST_BYTES = 2 << 30
 OUR_PACKAGES = [str(Path(__file__).parents[2]), *lanewise_lanes.__path__]
-_FOR_THE_RELAY = (
-    "threads", "env_var", "lane_python", "step_timeout", "agent_timeout",
-    "record_trajectories", "video",
-)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -62,7 +58,9 @@ def pack(task: Task, job: Job) -> Parcel:
         replace(
             job, import_path=job.import_path and _users_own(job.import_path), inputs=tuple(inputs)
         ),
-        Settings(**{name: getattr(task.settings, name) for name in _FOR_THE_RELAY}),
+        Settings(
+            **job.settings, env_var=task.settings.env_var, lane_python=task.settings.lane_python
+        ),
         {**{path: Path(own).read_bytes() for path, own in paths.items()}, **job.sources},
     )
 

@@ -1,0 +1,35 @@
+"""One definition of a setting gives its flag, its suite key, its typed keyword and its docs."""
+
+import re
+
+from tests.kit.needs import ROOT, needs
+from tools.generate import generated
+
+PROGRAM = """\
+import lanewise
+
+async def main() -> None:
+    lanewise.run("CartPole-v1", "random", episodes=5, seeds=range(5), on_error="score")
+    lanewise.run("CartPole-v1", "random", episdes=5)
+    await lanewise.evaluate("CartPole-v1", "random", episodes="5")
+    async with lanewise.Runtime(2, listen="ipc://lanes") as runtime:
+        runtime.stream("CartPole-v1", "random", placement="lanes")
+        runtime.pool("CartPole-v1", size=2, retries=1)
+    lanewise.Pool("CartPole-v1", size=2, layout=lanewise.Layout(), wrapper=["ClipAction"])
+    lanewise.Pool("CartPole-v1", sise=2)
+    await lanewise.serve("random", episodes=1)
+"""
+
+
+def test_the_keywords_and_the_manual_follow_the_definitions():
+    for path, text in generated().items():
+        assert path.read_text() == text, "run: python -m tools.generate"
+
+
+@needs("mypy")
+def test_a_type_checker_finds_each_wrong_keyword_and_no_other(cli):
+    (cli.folder / "program.py").write_text(PROGRAM)
+    cli.variables["MYPYPATH"] = f"{ROOT}/runtime:{ROOT}/lanes"
+    mypy = cli.python("-m", "mypy", "--follow-imports=silent", "program.py")
+    lines = re.findall(r"program.py:(\d+): error", mypy.communicate()[0])
+    assert lines == ["5", "6", "8", "9", "11", "12"]
