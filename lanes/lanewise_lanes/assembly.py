@@ -8,17 +8,17 @@ from lanewise_lanes import garbage
 from lanewise_lanes.agents.opponents import HEURISTIC, Heuristic, InDriver, InLane, Opponent
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.job import AgentRecipe, DriversOpponent, EnvRecipe, Job
-from lanewise_lanes.progress import Beacon
+from lanewise_lanes.progress import Progress
 from lanewise_lanes.rules import SuccessRule
 from lanewise_lanes.simulators.interface import BaseSlice
 from lanewise_lanes.simulators.loading import load_slice
 from lanewise_lanes.wire.messages import Ask, Reply
-from lanewise_lanes.wrappers.episode_files import Keeper
-from lanewise_lanes.wrappers.game_score import Scored
-from lanewise_lanes.wrappers.opponent import Versus
-from lanewise_lanes.wrappers.success import Judged
-from lanewise_lanes.wrappers.trajectory import Recorded
-from lanewise_lanes.wrappers.video import Filmed
+from lanewise_lanes.wrappers.episode_files import EpisodeFileWriter
+from lanewise_lanes.wrappers.game_score import WithScore
+from lanewise_lanes.wrappers.opponent import WithOpponent
+from lanewise_lanes.wrappers.success import WithSuccessRule
+from lanewise_lanes.wrappers.trajectory import TrajectoryWriter
+from lanewise_lanes.wrappers.video import VideoWriter
 
 
 class Waiter:
@@ -41,28 +41,30 @@ class Waiter:
 def assemble(
     job: Job,
     recipe: EnvRecipe,
-    beacon: Beacon,
+    progress: Progress,
     warn: Callable[[str], None],
     wait_for: Waiter,
     ask: Callable[[Ask], Reply] | None = None,
-) -> tuple[BaseSlice, list[Keeper]]:
+) -> tuple[BaseSlice, list[EpisodeFileWriter]]:
     """Without `ask`, which reaches the driver's opponent, a game has an opponent only if given."""
     assert job.slots
     slice_: Any = load_slice(recipe, job.slots)
     if recipe.fresh:
         garbage.before_many_closings()
-    keepers: list[Keeper] = []
+    file_writers: list[EpisodeFileWriter] = []
     if recipe.video:
-        keepers.append(slice_ := Filmed(slice_, job.subfolder, recipe.video, beacon, warn))
+        file_writers.append(
+            slice_ := VideoWriter(slice_, job.subfolder, recipe.video, progress, warn)
+        )
     if slice_.seats > 1:
-        slice_ = _as_game(job, cast(BaseSlice, Scored(slice_)), warn, wait_for, ask)
+        slice_ = _as_game(job, cast(BaseSlice, WithScore(slice_)), warn, wait_for, ask)
     elif job.opponent is not None:
         raise InputError(f"{job.task} has one player; leave --opponent out")
     elif job.success != SuccessRule():
-        slice_ = Judged(slice_, job.success)
+        slice_ = WithSuccessRule(slice_, job.success)
     if job.settings["record_trajectories"]:
-        keepers.append(slice_ := Recorded(slice_, job.subfolder))
-    return slice_, keepers
+        file_writers.append(slice_ := TrajectoryWriter(slice_, job.subfolder))
+    return slice_, file_writers
 
 
 def _as_game(
@@ -87,4 +89,4 @@ def _as_game(
         opponent = (
             Heuristic(game) if is_heuristic else InLane(given, job.task, game, warn, wait_for)
         )
-    return cast(BaseSlice, Versus(game, opponent, job.batch_size, job.settings["info"]))
+    return cast(BaseSlice, WithOpponent(game, opponent, job.batch_size, job.settings["info"]))

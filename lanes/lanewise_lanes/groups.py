@@ -1,4 +1,4 @@
-"""Seat leased episodes in groups. A group is the slots whose rows go to the agent together."""
+"""Seat granted episodes in groups. A group is the slots whose rows go to the agent together."""
 
 from __future__ import annotations
 

@@ -24,9 +24,9 @@ from lanewise_lanes.job import ANY_HORIZON, DEFAULT_BATCH_SIZE, DriversOpponent,
 from lanewise_lanes.link import Link
 from lanewise_lanes.loading import modules
 from lanewise_lanes.loading.inputs import watching
-from lanewise_lanes.progress import PHASE, Beacon, Phase
+from lanewise_lanes.progress import PHASE, Phase, Progress
 from lanewise_lanes.reporter import Reporter
-from lanewise_lanes.shared import Lender
+from lanewise_lanes.shared import SharedWriter
 from lanewise_lanes.stepper import Stepper
 from lanewise_lanes.stopwatch import (
     AGENT,
@@ -41,8 +41,8 @@ from lanewise_lanes.threads import running_users_code, set_torch_grad
 from lanewise_lanes.wire.codec import WireError
 from lanewise_lanes.wire.messages import Ask, FromLane, Reply, Space, ToLane
 from lanewise_lanes.wire.spaces import describe, rebuild
-from lanewise_lanes.wrappers.episode_files import Keeper
-from lanewise_lanes.wrappers.video import Filmed
+from lanewise_lanes.wrappers.episode_files import EpisodeFileWriter
+from lanewise_lanes.wrappers.video import VideoWriter
 
 # Between looks for a message, each of which is a system call: with a slot free, and with none.
 _LOOK_SECONDS = 0.001, 0.02
@@ -54,14 +54,17 @@ class _Stop(BaseException):
 
 def serve(
     link: Link[ToLane, FromLane],
-    beacon_path: str,
+    progress_path: str,
     read_job: Callable[[int], Job | None],
     shared: int | None = None,
 ) -> None:
-    """Play one job after another, until the driver says to exit. `shared` is for a `Lender`."""
+    """Play one job after another, until the driver says to exit.
+
+    `shared` is the descriptor of the memory that the lane shares with the driver, if any.
+    """
     with closing(link):
         while True:
-            tick = partial(Beacon(beacon_path).note, Phase.WAITING)
+            tick = partial(Progress(progress_path).note, Phase.WAITING)
             message = link.receive(tick)
             if message["type"] == "exit":
                 return
@@ -71,35 +74,37 @@ def serve(
                 while link.receive(tick)["type"] != "stop":
                     pass
             else:
-                _play(job, message["job"], link, beacon_path, shared)
+                _play(job, message["job"], link, progress_path, shared)
             link.send({"type": "stopped"})
             del job
             garbage.after_job()
 
 
 def _play(
-    job: Job, number: int, link: Link[ToLane, FromLane], beacon_path: str, shared: int | None
+    job: Job, number: int, link: Link[ToLane, FromLane], progress_path: str, shared: int | None
 ) -> None:
-    lender = Lender(shared if job.agent is None else None, everything=bool(job.pool))
-    with closing(lender), running_users_code(), watching(job.inputs):
+    shared_writer = SharedWriter(shared if job.agent is None else None, everything=bool(job.pool))
+    with closing(shared_writer), running_users_code(), watching(job.inputs):
         if job.pool:
-            from lanewise_lanes.pool.lane import PoolLane
+            from lanewise_lanes.pool.lane import PoolLoop
 
-            PoolLane(link, number, beacon_path, lender).play(job)
+            PoolLoop(link, number, progress_path, shared_writer).play(job)
         else:
-            Lane(link, beacon_path, lender).play(job)
+            EvaluationLoop(link, progress_path, shared_writer).play(job)
 
 
-class Lane:
+class EvaluationLoop:
     """A lane during one job."""
 
-    def __init__(self, link: Link[ToLane, FromLane], beacon_path: str, lender: Lender) -> None:
+    def __init__(
+        self, link: Link[ToLane, FromLane], progress_path: str, shared_writer: SharedWriter
+    ) -> None:
         self._link = link
-        self._lender = lender
-        self._beacon_path = beacon_path
-        self._beacon = Beacon(beacon_path)
+        self._shared = shared_writer
+        self._progress_path = progress_path
+        self._progress = Progress(progress_path)
         self._runner: AgentRunner | None = None
-        self._keepers: list[Keeper] = []
+        self._file_writers: list[EpisodeFileWriter] = []
         self._wait_for = Waiter()
         self._opponents_reply: Reply | None = None
         self._answers: deque[tuple[Group, Reply]] = deque()
@@ -127,7 +132,7 @@ class Lane:
         stepper, stopwatch, last_look = self._stepper, self._stopwatch, 0.0
         free, spent = stepper.slots.free, stepper.slots.spent
         while True:
-            if free and stepper.lease:
+            if free and stepper.queue:
                 self._start_episodes()
             # A failed reset frees a slot, so there may be more to start without waiting.
             if has_news := bool((free or spent) and (stepper.outcomes or stepper.failures)):
@@ -175,9 +180,9 @@ class Lane:
         slots = min(slots, batch_size) if job.row_state else slots  # one episode to a row
         refuse_moving_rows(job.row_state, job.any_row)
         job = dataclasses.replace(job, batch_size=batch_size, slots=slots)
-        self._beacon = Beacon(self._beacon_path, slots)
-        slice_, self._keepers = assemble(
-            job, recipe, self._beacon, self._warn, self._wait_for, self._ask_opponent
+        self._progress = Progress(self._progress_path, slots)
+        slice_, self._file_writers = assemble(
+            job, recipe, self._progress, self._warn, self._wait_for, self._ask_opponent
         )
         self._slice, self._options = slice_, recipe.options
         if isinstance(job.opponent, DriversOpponent):
@@ -185,10 +190,10 @@ class Lane:
             self._send_spaces(*spaces, for_opponent=True)
         self._adapted = adapter is not None
         self._stepper = Stepper(
-            job, self._slice, adapter, self._beacon, self._warn, self._lender.allocate
+            job, self._slice, adapter, self._progress, self._warn, self._shared.allocate
         )
         self._reporter = Reporter(
-            self._stepper, slots, self._keepers, self._beacon, self._stopwatch
+            self._stepper, slots, self._file_writers, self._progress, self._stopwatch
         )
         self._link.send(
             {
@@ -222,25 +227,25 @@ class Lane:
         group.asked = True
         if self._runner is not None:
             self._stopwatch.switch(AGENT)
-            self._beacon.note(Phase.ACTING, group.number)
+            self._progress.note(Phase.ACTING, group.number)
             self._reporter.calls += 1
             self._reporter.live_rows += len(group.attempts)
             reply = self._runner.act(group.table)
             self._answers.append((group, reply if type(reply) is list else self._wait_for(reply)))
             return
         self._stopwatch.switch(TRANSPORT)
-        rows = group.table.extract(self._lender.lend)
+        rows = group.table.extract(self._shared.lend)
         self._send_ask({"type": "ask", "group": group.number, "alone": group.alone, "rows": rows})
 
     def _ask_opponent(self, ask: Ask) -> Reply:
         """In the middle of a step or a reset, which waits for the answer."""
         self._opponents_reply = None
-        with self._beacon.aside(Phase.WAITING):
+        with self._progress.aside(Phase.WAITING):
             self._send_ask(ask)
             while self._opponents_reply is None:
                 self._receive()
         self._stopwatch.switch(
-            RESETS if self._beacon.header[PHASE] == Phase.RESETTING else SIMULATOR
+            RESETS if self._progress.header[PHASE] == Phase.RESETTING else SIMULATOR
         )
         return self._opponents_reply
 
@@ -259,7 +264,7 @@ class Lane:
         seen, actions = self._stepper.observation_space, self._stepper.action_space
         if self._runner is None:
             return self._send_spaces(seen, actions, for_opponent=False)
-        self._beacon.note(Phase.LOADING)
+        self._progress.note(Phase.LOADING)
         observation_space = rebuild(seen) if self._adapted else self._slice.observation_space
         pending = self._runner.setup(observation_space, self._slice.action_space)
         if inspect.isawaitable(pending):
@@ -297,11 +302,13 @@ class Lane:
         if message["type"] == "stop":
             raise _Stop
         if message["type"] == "grants":
-            self._stepper.lease += message["grants"]
-            for keeper in self._keepers:
-                keeper.run_folder = message["folder"] or ""
-                if isinstance(keeper, Filmed):
-                    keeper.is_on = message.get("film", True)
+            self._stepper.queue += message["grants"]
+            if count := message.get("give_back"):
+                self._link.send(self._reporter.give_back(count))
+            for writer in self._file_writers:
+                writer.run_folder = message["folder"] or ""
+                if isinstance(writer, VideoWriter):
+                    writer.is_on = message.get("film", True)
         elif message["type"] == "answer" and message["group"] == OPPONENTS_GROUP:
             self._opponents_reply = message["reply"]
         elif message["type"] == "answer":
@@ -309,7 +316,7 @@ class Lane:
         return message["type"]
 
     def _tick(self) -> None:
-        self._beacon.note(Phase.WAITING)
+        self._progress.note(Phase.WAITING)
 
     def _warn(self, text: str) -> None:
         if text not in self._warnings:

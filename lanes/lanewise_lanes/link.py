@@ -18,7 +18,7 @@ _EVENTS, _READABLE, _MORE = int(zmq.EVENTS), int(zmq.POLLIN), int(zmq.RCVMORE)
 
 def open_socket(context: zmq.Context[Any], wait_ms: int) -> zmq.Socket[bytes]:
     socket: zmq.Socket[bytes] = context.socket(zmq.DEALER)
-    # The protocol bounds the queues: a lease, and one question for each group.
+    # The protocol bounds the queues: a queue, and one question for each group.
     socket.sndhwm = socket.rcvhwm = socket.linger = 0
     socket.rcvtimeo = wait_ms
     return socket

@@ -59,7 +59,7 @@ def main(folder: str, name: str, driver: int, shared: int | None) -> None:
         os.set_inheritable(shared, False)
     try:
         link: Link[ToLane, FromLane] = Link(files.address, lambda: os.getppid() == driver)
-        serve(link, files.path("beacon"), read_job, shared)
+        serve(link, files.path("progress"), read_job, shared)
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
     gc.freeze()  # each job's objects are finalised; passing over torch's again would take a second

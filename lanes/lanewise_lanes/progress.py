@@ -36,7 +36,7 @@ def _columns(memory: Any, slots: int) -> tuple[Any, Any, Any, Any]:
     return tickets.cast("q"), groups.cast("q"), steps.cast("q"), totals.cast("d")
 
 
-class Beacon:
+class Progress:
     """The lane's side. `header[PLACE]` is a slot, or a group in a call for all its slots."""
 
     def __init__(self, path: str, slots: int = 0) -> None:

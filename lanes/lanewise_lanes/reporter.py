@@ -6,11 +6,11 @@ import math
 import time
 from collections.abc import Sequence
 
-from lanewise_lanes.progress import Beacon, Phase
+from lanewise_lanes.progress import Phase, Progress
 from lanewise_lanes.stepper import Stepper
 from lanewise_lanes.stopwatch import Stopwatch
 from lanewise_lanes.wire.messages import Failure, Outcome, Report
-from lanewise_lanes.wrappers.episode_files import Keeper
+from lanewise_lanes.wrappers.episode_files import EpisodeFileWriter
 
 _SHORT_EPISODE_SECONDS, _HOLD_SECONDS = 1.0, 0.1
 
@@ -26,29 +26,43 @@ class Reporter:
         self,
         stepper: Stepper,
         slots: int,
-        keepers: Sequence[Keeper],
-        beacon: Beacon,
+        file_writers: Sequence[EpisodeFileWriter],
+        progress: Progress,
         stopwatch: Stopwatch,
     ) -> None:
         self.calls = self.live_rows = 0  # of the lane's own agent
         self._stepper = stepper
         self._slots = slots
-        self._keepers = keepers
-        self._beacon = beacon
+        self._file_writers = file_writers
+        self._progress = progress
         self._stopwatch = stopwatch
         self._reported = 0
         self._deadline = math.inf
 
     def may_hold(self) -> bool:
-        """Whether the outcomes can wait for others, without the lease running out."""
+        """Whether the outcomes can wait for others, without the queue running out."""
         stepper, now = self._stepper, time.monotonic()
         self._deadline = min(self._deadline, now + _HOLD_SECONDS)
         return (
             now < self._deadline
-            and len(stepper.outcomes) < min(self._slots / 2, len(stepper.lease), self._reported / 4)
-            and not (self._keepers or stepper.slots.spent)
+            and len(stepper.outcomes) < min(self._slots / 2, len(stepper.queue), self._reported / 4)
+            and not (self._file_writers or stepper.slots.spent)
             and all(each["seconds"] < _SHORT_EPISODE_SECONDS for each in stepper.outcomes)
         )
+
+    def give_back(self, count: int) -> Report:
+        """Take the last `count` episodes out of the queue, and return a report of just that."""
+        queue = self._stepper.queue
+        returned, queue[-count:] = [grant["ticket"] for grant in queue[-count:]], []
+        return {
+            "type": "report",
+            "outcomes": [],
+            "failures": [],
+            "sync": False,
+            "calls": 0,
+            "live_rows": 0,
+            "returned": returned,
+        }
 
     def take(self) -> Report:
         """Once the attempts' files are in their places."""
@@ -63,10 +77,10 @@ class Reporter:
             "live_rows": self.live_rows,
         }
         endings: list[Outcome | Failure] = [*stepper.outcomes, *stepper.failures]
-        for keeper in self._keepers:
+        for writer in self._file_writers:
             for each in endings:
-                self._beacon.note(Phase.CLOSING, each["env_index"])
-                keeper.finish(each["env_index"], each)
+                self._progress.note(Phase.CLOSING, each["env_index"])
+                writer.finish(each["env_index"], each)
         self._stopwatch.enter_in(report)
         self._reported += len(stepper.outcomes)
         stepper.outcomes, stepper.failures = [], []

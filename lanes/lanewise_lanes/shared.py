@@ -22,8 +22,8 @@ from lanewise_lanes.wire.codec import array_over
 _LEAST_ROW_BYTES = 4096  # smaller rows cross the socket as quickly
 
 
-class Lender:
-    """The lane's side, for one job. `descriptor` is that of the driver's `Borrower`, if any."""
+class SharedWriter:
+    """The lane's side, for one job. `descriptor` is that of the driver's `SharedReader`, if any."""
 
     def __init__(self, descriptor: int | None, everything: bool) -> None:
         self._descriptor = descriptor
@@ -60,7 +60,7 @@ class Lender:
             mapping.madvise(mmap.MADV_REMOVE)
 
 
-class Borrower:
+class SharedReader:
     """The driver's side, for one lane process. Without memfd, as on macOS, nothing is shared."""
 
     def __init__(self) -> None:

@@ -6,13 +6,13 @@ from typing import Callable
 
 from lanewise_lanes import garbage
 from lanewise_lanes.faults import USER_ERRORS, cause_of
-from lanewise_lanes.progress import Beacon, Phase
+from lanewise_lanes.progress import Phase, Progress
 from lanewise_lanes.simulators.interface import BaseSlice
 
 
 class Slots:
     def __init__(
-        self, count: int, slice_: BaseSlice, beacon: Beacon, warn: Callable[[str], None]
+        self, count: int, slice_: BaseSlice, progress: Progress, warn: Callable[[str], None]
     ) -> None:
         self.free = list(reversed(range(count)))  # taken from the end, where the built ones are
         self.spent: list[int] = []
@@ -20,7 +20,7 @@ class Slots:
         self.built: set[int] = set()
         self.on_build: Callable[[int], None] = lambda slot: None
         self._slice = slice_
-        self._beacon = beacon
+        self._progress = progress
         self._warn = warn
 
     def take(self) -> int | None:
@@ -42,7 +42,7 @@ class Slots:
 
     def build(self, slot: int) -> None:
         if slot not in self.built:
-            self._beacon.note(Phase.BUILDING, slot)
+            self._progress.note(Phase.BUILDING, slot)
             self._slice.build(slot)
             self.built.add(slot)
             try:
@@ -79,7 +79,7 @@ class Slots:
         return True
 
     def _close(self, slot: int) -> None:
-        self._beacon.note(Phase.CLOSING, slot)
+        self._progress.note(Phase.CLOSING, slot)
         self.built.remove(slot)
         try:
             self._slice.close(slot)

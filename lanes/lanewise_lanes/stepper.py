@@ -1,4 +1,4 @@
-"""The one stepping path: start leased episodes, apply the agent's replies, and end attempts.
+"""The one stepping path: start granted episodes, apply the agent's replies, and end attempts.
 
 It neither calls the agent nor touches a socket. A fault ends its own attempt and no other.
 """
@@ -27,7 +27,7 @@ from lanewise_lanes.digest import reward_bytes, value_bytes
 from lanewise_lanes.faults import USER_ERRORS, Caused, Unusable, cause_of
 from lanewise_lanes.groups import Group, Groups
 from lanewise_lanes.job import Job
-from lanewise_lanes.progress import PLACE, Beacon, Phase
+from lanewise_lanes.progress import PLACE, Phase, Progress
 from lanewise_lanes.simulators.interface import MASK_KEY, OVER_KEY, BaseSlice, Step
 from lanewise_lanes.slots import Slots
 from lanewise_lanes.wire.messages import Blame, Cause, Failure, Grant, Outcome, Reply, Space
@@ -44,16 +44,16 @@ class Stepper:
         job: Job,
         slice_: BaseSlice,
         adapter: AdapterChain | None,
-        beacon: Beacon,
+        progress: Progress,
         warn: Callable[[str], None],
         new_array: columns.NewArray,
     ) -> None:
         assert job.slots
         assert job.batch_size
         rows = job.slots if job.pool else job.batch_size
-        self.slots = Slots(job.slots, slice_, beacon, warn)
+        self.slots = Slots(job.slots, slice_, progress, warn)
         self.groups = Groups(job.slots, rows, job)
-        self.lease: list[Grant] = []
+        self.queue: list[Grant] = []
         self.outcomes: list[Outcome] = []
         self.failures: list[Failure] = []
         self.observation_space: Space = {}  # as the agent sees it; known after the first reset
@@ -61,7 +61,7 @@ class Stepper:
         self._job = job
         self._slice = slice_
         self._adapter = adapter
-        self._beacon = beacon
+        self._progress = progress
         self._warn = warn
         self._new_array = new_array
         self._step_limit = sys.maxsize
@@ -72,20 +72,20 @@ class Stepper:
         self._checks_masks = job.pool.check_masks if job.pool else slice_.masks_are_rules
 
     def seat(self) -> list[tuple[Group, Attempt]]:
-        """Give leased episodes a row and a slot, building environments as needed."""
+        """Give granted episodes a row and a slot, building environments as needed."""
         if self._slice.resets_in_waves:
             playing = sum(len(group.attempts) for group in self.groups.all)
             if len(self.slots.free) < playing:
                 return []
         seated, waiting = [], []
-        for grant in self.lease:
+        for grant in self.queue:
             place = self.groups.seat(grant) if self.slots.free else None
             if place is None or (slot := self.slots.take()) is None:
                 waiting.append(grant)
                 continue
             group, row = place
             seated.append((group, self.occupy(group, row, slot, grant)))
-        self.lease = waiting
+        self.queue = waiting
         return seated
 
     def occupy(self, group: Group, row: int, slot: int, grant: Grant) -> Attempt:
@@ -101,10 +101,10 @@ class Stepper:
             self._reset(group, attempt, options.get(attempt.slot))
 
     def _reset(self, group: Group, attempt: Attempt, options: Any) -> None:
-        beacon, slot = self._beacon, attempt.slot
-        beacon.tickets[slot], beacon.groups[slot] = attempt.grant["ticket"], group.number
-        beacon.steps[slot], beacon.totals[slot] = 0, 0.0
-        beacon.note(Phase.RESETTING, slot)
+        progress, slot = self._progress, attempt.slot
+        progress.tickets[slot], progress.groups[slot] = attempt.grant["ticket"], group.number
+        progress.steps[slot], progress.totals[slot] = 0, 0.0
+        progress.note(Phase.RESETTING, slot)
         code = "reset_error"
         try:
             observation, info = self._slice.reset(slot, attempt.grant["seed"], options)
@@ -152,12 +152,12 @@ class Stepper:
             attempts, actions, action_bytes = self._legal(group, attempts, actions, action_bytes)
         if not attempts:
             return
-        table, beacon = group.table, self._beacon
-        header, noted_steps, totals = beacon.header, beacon.steps, beacon.totals
+        table, progress = group.table, self._progress
+        header, noted_steps, totals = progress.header, progress.steps, progress.totals
         step_counts, rewards, limit = table.steps, table.rewards, self._step_limit
         write = table.write if self._adapter is None else partial(self._write_adapted, group)
         if self._steps_together:
-            beacon.note(Phase.STEPPING_TOGETHER, group.number)
+            progress.note(Phase.STEPPING_TOGETHER, group.number)
         try:
             results = self._slice.step([attempt.slot for attempt in attempts], actions)
         except USER_ERRORS as error:
@@ -165,7 +165,7 @@ class Stepper:
             for attempt in attempts:
                 self._fail(group, attempt, why, "batch" if len(attempts) > 1 else "episode")
             return
-        beacon.note(Phase.STEPPING, attempts[0].slot)
+        progress.note(Phase.STEPPING, attempts[0].slot)
         for attempt, action in zip(attempts, action_bytes):
             header[PLACE] = slot = attempt.slot
             row = attempt.row
@@ -215,7 +215,7 @@ class Stepper:
             return (attempts, *checked)
         kept, good = [], []
         for attempt, action in zip(attempts, actions):
-            self._beacon.note(Phase.STEPPING, attempt.slot)
+            self._progress.note(Phase.STEPPING, attempt.slot)
             try:
                 mapped = action if adapter is None else adapter.action(action, attempt.context)
                 good.append(check(self.action_space, mapped))
@@ -287,7 +287,7 @@ class Stepper:
         self.release(group, attempt, spoiled=False)
 
     def _fail(self, group: Group, attempt: Attempt, cause: Cause, blame: Blame = "episode") -> None:
-        steps, total = self._beacon.steps[attempt.slot], self._beacon.totals[attempt.slot]
+        steps, total = self._progress.steps[attempt.slot], self._progress.totals[attempt.slot]
         self.failures.append(attempt.failure(steps, total, cause, blame))
         self.release(group, attempt, spoiled=cause["source"] == "env")
 
@@ -302,7 +302,7 @@ class Stepper:
             self.failures[-1]["by_opponent"] = True
 
     def release(self, group: Group, attempt: Attempt, spoiled: bool) -> None:
-        self._beacon.tickets[attempt.slot] = 0
+        self._progress.tickets[attempt.slot] = 0
         del group.attempts[attempt.row]
         group.table.vacate(attempt.row)
         self.slots.release(attempt.slot, spoiled)

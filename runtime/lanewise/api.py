@@ -14,12 +14,10 @@ import anyio
 from anyio.from_thread import start_blocking_portal
 from typing_extensions import Unpack
 
-from lanewise.driver.recorder import Ledger
+from lanewise.driver.recorder import Recorder
 from lanewise.driver.run import Run
 from lanewise.inference.local import LocalAgent
-from lanewise.lanes.cores import default_lanes, usable_cores
-from lanewise.lanes.local import Fleet
-from lanewise.lanes.source import Lanes
+from lanewise.lanes.source import LaneSource, open_lanes
 from lanewise.plan.suite import make_tasks
 from lanewise.plan.task import Task
 from lanewise.results.reading import Result, in_plan_order
@@ -32,8 +30,6 @@ from lanewise.wakeup import Wakeup
 from lanewise_lanes.errors import InputError, LanewiseError, RunError, suggest
 
 if TYPE_CHECKING:
-    from lanewise.lanes.remote.joined import Lobby
-    from lanewise.lanes.remote.ray_cluster import RayCluster
     from lanewise.pool.asynchronous import AsyncPool
 
 T = TypeVar("T")
@@ -62,44 +58,29 @@ class Runtime:
             raise InputError(f"a Runtime has no setting {name!r}.{hint}")
         self._defaults = {"lanes": lanes, "in_process": in_process or None, **remote}
         self._settings = checked(Settings, self._defaults)
-        self._remote = AsyncExitStack()
-        self._cluster: RayCluster | None = None
-        self._lobby: Lobby | None = None
+        self._lanes: LaneSource | None = None
+        self._closing = AsyncExitStack()
         self.address: str | None = None
         """Where it listens for lanes while it is open, with the port that was picked."""
-        self._fleet: Fleet | None = None
         self._agents: dict[int, LocalAgent] = {}
         self._running: set[anyio.CancelScope] = set()
         self._one_ended = Wakeup()
 
     async def __aenter__(self) -> Runtime:
-        if self._fleet is not None:
+        if self._lanes is not None:
             raise InputError("this Runtime is already open; share it without entering it again")
-        settings = self._settings
-        async with AsyncExitStack() as remote:
-            if settings.listen:
-                from lanewise.lanes.remote.joined import open_lobby
-
-                self._lobby, self.address = await remote.enter_async_context(open_lobby(settings))
-            elif settings.ray:
-                from lanewise.lanes.remote.ray_cluster import open_cluster
-
-                self._cluster = await remote.enter_async_context(open_cluster(settings))
-            cores = self._cluster.cores if self._cluster else usable_cores()
-            self._fleet = Fleet(cores if settings.lanes is None else settings.lanes)
-            self._remote = remote.pop_all()
+        self._lanes = await self._closing.enter_async_context(open_lanes(self._settings))
+        self.address = self._lanes.joined.address if self._lanes.joined else None
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        fleet, self._fleet = self._fleet, None
-        assert fleet is not None
-        async with self._remote:
+        self._lanes = None
+        async with self._closing:
             with anyio.CancelScope(shield=True):
                 for scope in self._running:
                     scope.cancel()
                 while self._running:
                     await self._one_ended.wait()
-                await fleet.close()
 
     def evaluate(
         self,
@@ -126,30 +107,21 @@ class Runtime:
 
         own = self._settings
         defaults = {"lanes": None if own.ray else own.lanes or None, "in_process": own.in_process}
-        return AsyncPool(env, {**defaults, **settings})._opened(self._open_fleet())
+        return AsyncPool(env, {**defaults, **settings})._opened(self._open_lanes().local)
 
-    def _open_fleet(self) -> Fleet:
-        if self._fleet is None:
+    def _open_lanes(self) -> LaneSource:
+        if self._lanes is None:
             raise InputError("this Runtime is not open; use it inside `async with`")
-        return self._fleet
+        return self._lanes
 
     def _tasks(self, env: Any, agent: Any, settings: Mapping[str, Any]) -> list[Task]:
         return make_tasks(env, agent, {**self._defaults, **settings})
 
-    def _lanes_for(self, settings: Settings) -> Lanes:
-        fleet, count = self._open_fleet(), settings.lanes
-        for name in _RUNTIME_SETTINGS - {"lanes", "key"}:  # an evaluation may have its own
-            if getattr(settings, name) != getattr(self._settings, name):
-                raise InputError(f"{name} belongs to the Runtime; give it as Runtime({name}=...)")
-        if count is None and self._cluster:
-            count = self._cluster.room_for(settings)
-        elif count is None:
-            count = default_lanes(settings.threads)
-        count = 1 if settings.in_process else min(count, fleet.size)
-        return Lanes(fleet, count, self._cluster, self._lobby)
-
     async def _run(self, run: Run) -> None:
-        lanes = self._lanes_for(run.settings)
+        lanes = self._open_lanes()
+        for name in _RUNTIME_SETTINGS - {"lanes", "key"}:  # an evaluation may have its own of these
+            if getattr(run.settings, name) != getattr(self._settings, name):
+                raise InputError(f"{name} belongs to the Runtime; give it as Runtime({name}=...)")
         with anyio.CancelScope() as scope:
             self._running.add(scope)
             try:
@@ -162,7 +134,7 @@ class Runtime:
     @asynccontextmanager
     async def _stream(self, planned: list[Task]) -> AsyncIterator[AsyncIterator[Record]]:
         records = _RecordStream()
-        run = Run(Ledger(planned, records.put), records.room)
+        run = Run(planned, Recorder(records.put), records.room)
         async with task_group() as tasks:
             tasks.start_soon(records.fill, partial(self._run, run))
             yield records
@@ -269,7 +241,7 @@ async def _result_of(
     tasks: list[Task], on_record: OnRecord | None, play: Callable[[Run], Awaitable[None]]
 ) -> Result:
     records: list[Record] = []
-    ledger = Ledger(tasks, records.append, on_record=on_record)
-    await play(Run(ledger))
-    assert ledger.summary is not None
-    return Result(in_plan_order(records), ledger.summary, ledger.path, ledger.run)
+    recorder = Recorder(records.append, on_record=on_record)
+    await play(played := Run(tasks, recorder))
+    assert played.summary is not None
+    return Result(in_plan_order(records), played.summary, recorder.path, recorder.run)

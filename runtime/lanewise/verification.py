@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from lanewise.api import Runtime
-from lanewise.driver.recorder import Ledger
+from lanewise.driver.recorder import Recorder
 from lanewise.driver.run import Run
 from lanewise.plan.identity import EXPERIMENT_SETTINGS, identities, is_replayable
 from lanewise.plan.names import task_subfolder
@@ -191,9 +191,9 @@ class StoredRun:
     ) -> list[Record]:
         task = self._task(changes)
         records: list[Record] = []
-        ledger = Ledger([task], records.append, quiet=True)
-        ledger.lanes_folder = str(self._folder)
-        await runtime._run(Run(ledger, only=episodes))
+        recorder = Recorder(records.append, quiet=True)
+        recorder.lanes_folder = str(self._folder)
+        await runtime._run(Run([task], recorder, only=episodes))
         return sorted(records, key=lambda record: record.episode)
 
     def _task(self, changes: dict[str, Any]) -> Task:

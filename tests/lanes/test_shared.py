@@ -12,7 +12,7 @@ from tests.kit.oracle import answers, outcome, plain_loop
 from tests.kit.serving import served
 
 
-class Filmed(gymnasium.ObservationWrapper):
+class VideoWriter(gymnasium.ObservationWrapper):
     def __init__(self, env):
         super().__init__(env)
         image = spaces.Box(0, 255, (80, 80, 3), np.uint8)
@@ -39,7 +39,7 @@ async def test_every_pixel_reaches_the_agent_even_when_a_lane_is_killed(runtime,
     def play(agent, **settings):
         arguments = {"kind": "SIGKILL", "folder": tmp_path / str(len(results))}
         arguments["folder"].mkdir()
-        settings.update(env_arg=arguments, wrapper=[Filmed], slots=slots, batch_size=4)
+        settings.update(env_arg=arguments, wrapper=[VideoWriter], slots=slots, batch_size=4)
         return runtime.evaluate(envs.Faulty, agent, seeds="0-29", **settings)
 
     results = []
@@ -47,7 +47,7 @@ async def test_every_pixel_reaches_the_agent_even_when_a_lane_is_killed(runtime,
     async with served(Looks) as address:
         results.append(await play(address))
     expected = [
-        plain_loop(Filmed(envs.Walk()), lambda seen: glance(seen["image"]), seed)
+        plain_loop(VideoWriter(envs.Walk()), lambda seen: glance(seen["image"]), seed)
         for seed in range(30)
     ]
     assert list(map(outcome, results[0].episodes)) == expected

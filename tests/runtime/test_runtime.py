@@ -141,7 +141,9 @@ async def test_closing_a_runtime_leaves_no_process_or_file(tmp_path):
     async with lanewise.Runtime(lanes=1) as runtime:
         await runtime.evaluate(envs.Walk, "random", episodes=1)
         (lane,) = [
-            p for p in set(psutil.Process().children()) - before if "process" in str(p.cmdline())
+            p
+            for p in set(psutil.Process().children()) - before
+            if "lanewise_lanes.main" in str(p.cmdline())
         ]
         folder = os.path.dirname(lane.environ()["LANEWISE_LANE"])
         assert os.stat(folder).st_mode & 0o777 == 0o700

@@ -20,8 +20,8 @@ from lanewise_lanes.pool.messages import Message, pool_address
 from lanewise_lanes.pool.packing import Packer
 from lanewise_lanes.pool.replays import Drafts
 from lanewise_lanes.pool.steering import Steering
-from lanewise_lanes.progress import Beacon, Phase
-from lanewise_lanes.shared import Lender
+from lanewise_lanes.progress import Phase, Progress
+from lanewise_lanes.shared import SharedWriter
 from lanewise_lanes.stepper import Stepper
 from lanewise_lanes.wire.messages import FromLane, ToLane
 
@@ -30,17 +30,21 @@ class _Stop(BaseException):
     """The pool was closed."""
 
 
-class PoolLane:
+class PoolLoop:
     def __init__(
-        self, driver: Link[ToLane, FromLane], number: int, beacon_path: str, lender: Lender
+        self,
+        driver: Link[ToLane, FromLane],
+        number: int,
+        progress_path: str,
+        shared_writer: SharedWriter,
     ) -> None:
         self._number = number
         self._link: Link[Message, Message] = Link(
             pool_address(driver.address, number), driver.driver_lives
         )
-        self._beacon_path = beacon_path
-        self._beacon = Beacon(beacon_path)
-        self._lender = lender
+        self._progress_path = progress_path
+        self._progress = Progress(progress_path)
+        self._shared = shared_writer
         self._wait_for = Waiter()
         self._stepper: Stepper | None = None
         self._warnings: list[str] = []
@@ -67,21 +71,21 @@ class PoolLane:
         return command
 
     def _tick(self) -> None:
-        self._beacon.note(Phase.WAITING)
+        self._progress.note(Phase.WAITING)
 
     def _open(self, job: Job, state: Message) -> Message:
         rules = job.pool
         assert rules is not None
-        self._beacon.note(Phase.LOADING)
+        self._progress.note(Phase.LOADING)
         slots = range(*state["slots"])
         job = dataclasses.replace(job, slots=len(slots))
-        self._beacon = Beacon(self._beacon_path, len(slots))
+        self._progress = Progress(self._progress_path, len(slots))
         recipe = job.unpack(job.env, "environment")
-        slice_, _ = assemble(job, recipe, self._beacon, self._warn, self._wait_for)
+        slice_, _ = assemble(job, recipe, self._progress, self._warn, self._wait_for)
         self._slice = slice_
-        stepper = Stepper(job, slice_, None, self._beacon, self._warn, self._lender.allocate)
+        stepper = Stepper(job, slice_, None, self._progress, self._warn, self._shared.allocate)
         self._stepper = stepper
-        self._steering = Steering(slice_, os.path.dirname(self._beacon_path), self._number, slots)
+        self._steering = Steering(slice_, os.path.dirname(self._progress_path), self._number, slots)
         self._steering.restore(state["orders"])
         stepper.slots.on_build = self._steering.redo
         for row in range(len(slots)):
@@ -89,7 +93,7 @@ class PoolLane:
         own_seats = 1 if job.opponent is None else slice_.seats
         self._episodes = Episodes(stepper, slice_, rules, own_seats, state)
         stepper.lay_out(self._episodes.group)
-        self._packer = Packer(self._episodes, slice_, self._lender, own_seats == slice_.seats)
+        self._packer = Packer(self._episodes, slice_, self._shared, own_seats == slice_.seats)
         self._drafts = Drafts(rules, slots) if rules.replay_share else None
         if drafts := self._drafts:
             kept = self._steering.kept
@@ -149,7 +153,7 @@ class PoolLane:
     def _steer(self, number: int) -> Message:
         assert self._stepper is not None
         self._stepper.slots.close_spent()
-        self._beacon.note(Phase.LOADING)
+        self._progress.note(Phase.LOADING)
         order, rows = self._steering.carry_out(number, self._stepper.slots.build)
         if self._drafts and order:
             for row in self._episodes.group.attempts.keys() & rows:
@@ -161,7 +165,7 @@ class PoolLane:
         for row, attempt in self._episodes.latest.items():
             found[row] = {
                 **self._slice.inspect(row),
-                "steps": attempt.steps if attempt.last else self._beacon.steps[row],
+                "steps": attempt.steps if attempt.last else self._progress.steps[row],
                 "starting_seat": attempt.score["first"] if attempt.score else 0,
             }
         return found

@@ -14,20 +14,22 @@ from lanewise_lanes.pool.episodes import Episodes, Round
 from lanewise_lanes.pool.infos import pack_infos
 from lanewise_lanes.pool.masks import pack_masks
 from lanewise_lanes.pool.messages import Message
-from lanewise_lanes.shared import Lender
+from lanewise_lanes.shared import SharedWriter
 from lanewise_lanes.simulators.interface import REWARDS_KEY, SEAT_KEY, BaseSlice
 
 _INT16 = np.iinfo(np.int16)
 
 
 class Packer:
-    def __init__(self, episodes: Episodes, slice_: BaseSlice, lender: Lender, alone: bool) -> None:
+    def __init__(
+        self, episodes: Episodes, slice_: BaseSlice, shared_writer: SharedWriter, alone: bool
+    ) -> None:
         """`alone` says that the caller plays one seat only, or there is just one."""
         self.seats = [-1 if slice_.seats > 1 else 0] * episodes.group.table.size
         self._episodes = episodes
         self._table = episodes.group.table
         self._slice = slice_
-        self._lender = lender
+        self._shared = shared_writer
         self._alone = alone
         self._narrow: Any = None
 
@@ -37,7 +39,7 @@ class Packer:
         if done.events or done.flags:
             reply.update(flags=done.flags, events=done.events, rebuilds=done.rebuilds)
         if controls["observations"] == "raw":
-            reply["observations"] = self._lender.lend(self._table.observations, rows)
+            reply["observations"] = self._shared.lend(self._table.observations, rows)
         else:
             self._reduce_observations(reply, rows, done)
         if controls["masks"] != "off" and self._table.masks is not None:
@@ -82,18 +84,18 @@ class Packer:
         columns.put(self._narrow, rows, own)
         for event in finals:
             event["observation"] = columns.map_leaves(event["observation"], narrow)
-        reply.update(observations=self._lender.lend(self._narrow, rows), overflows=clamped)
+        reply.update(observations=self._shared.lend(self._narrow, rows), overflows=clamped)
 
     def _int16_like(self, leaf: Any) -> Any:
         if isinstance(leaf, list):
             return leaf.copy()
-        return self._lender.allocate(leaf.shape, np.dtype(np.int16))
+        return self._shared.allocate(leaf.shape, np.dtype(np.int16))
 
     def _add_masks(self, reply: Message, rows: list[int], form: str) -> None:
         masks = self._table.masks
         reply["mask_shape"] = masks.shape[1:]
         reply["masks"] = (
-            self._lender.lend(masks, rows) if form == "bool" else pack_masks(masks[rows], form)
+            self._shared.lend(masks, rows) if form == "bool" else pack_masks(masks[rows], form)
         )
         if form == "ids+data":
             playing = self._episodes.group.attempts

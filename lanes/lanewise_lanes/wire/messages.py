@@ -123,6 +123,7 @@ class Start(TypedDict):
 
 class _GrantsOptions(TypedDict, total=False):
     film: bool  # false once filming has ended one of the task's lanes
+    give_back: int  # this many episodes that the lane has not started, for another lane
 
 
 class Grants(_GrantsOptions):
@@ -181,6 +182,7 @@ class Ask(TypedDict):
 
 class _ReportOptions(TypedDict, total=False):
     time: list[float]  # seconds since the last report, for each `Activity`
+    returned: list[int]  # the tickets of the episodes that it gives back
     imported: dict[str, str]  # the SHA-256 of modules that the job did not foresee, by path
     spans: Any  # for a trace: an array with rows of activity, start and end
 

@@ -22,7 +22,7 @@ def kept_path(kind: str, subfolder: str, episode: int | str) -> str:
     return os.path.join(kind, subfolder, f"episode-{episode}{SUFFIXES[kind]}")
 
 
-class Keeper(SliceWrapper):
+class EpisodeFileWriter(SliceWrapper):
     kind: str
 
     def __init__(self, inner: BaseSlice, subfolder: str) -> None:

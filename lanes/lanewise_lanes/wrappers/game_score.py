@@ -19,7 +19,7 @@ from lanewise_lanes.simulators.interface import (
 from lanewise_lanes.wire.messages import Score
 
 
-class Scored(SliceWrapper):
+class WithScore(SliceWrapper):
     """Unless the simulator names the winner, the seats with the highest total lead."""
 
     def __init__(self, inner: BaseSlice) -> None:

@@ -46,7 +46,7 @@ class _Match:
         return int(self.latest[4][SEAT_KEY])
 
 
-class Versus(SliceWrapper):
+class WithOpponent(SliceWrapper):
     steps_together = True
 
     def __init__(

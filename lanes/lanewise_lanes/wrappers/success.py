@@ -10,7 +10,7 @@ from lanewise_lanes.rules import SuccessRule
 from lanewise_lanes.simulators.interface import BaseSlice, Info, SliceWrapper, Step
 
 
-class Judged(SliceWrapper):
+class WithSuccessRule(SliceWrapper):
     """It puts its verdict under the keys that the stepper reads."""
 
     def __init__(self, inner: BaseSlice, rule: SuccessRule) -> None:

@@ -12,12 +12,12 @@ from lanewise_lanes.wire.journal import entry_bytes
 from lanewise_lanes.wire.messages import Failure, Outcome
 from lanewise_lanes.wire.spaces import describe
 from lanewise_lanes.wire.values import plain
-from lanewise_lanes.wrappers.episode_files import TRAJECTORIES, Keeper
+from lanewise_lanes.wrappers.episode_files import TRAJECTORIES, EpisodeFileWriter
 
 FORMAT = 1
 
 
-class Recorded(Keeper):
+class TrajectoryWriter(EpisodeFileWriter):
     kind = TRAJECTORIES
 
     def __init__(self, inner: BaseSlice, subfolder: str) -> None:

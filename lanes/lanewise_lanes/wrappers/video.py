@@ -11,12 +11,12 @@ import numpy as np
 
 from lanewise_lanes.errors import Halt, InputError
 from lanewise_lanes.faults import USER_ERRORS, Unusable, cause_of
-from lanewise_lanes.progress import Beacon, Phase
+from lanewise_lanes.progress import Phase, Progress
 from lanewise_lanes.simulators.interface import BaseSlice, Info, Step
 from lanewise_lanes.simulators.rendering import advice
 from lanewise_lanes.wire.messages import Failure, Outcome
 from lanewise_lanes.wire.values import to_numpy
-from lanewise_lanes.wrappers.episode_files import VIDEOS, Keeper
+from lanewise_lanes.wrappers.episode_files import VIDEOS, EpisodeFileWriter
 
 # H.264 as browsers play it, which needs even sides. Nothing is held back to be looked ahead at.
 _ENCODING = (
@@ -25,7 +25,7 @@ _ENCODING = (
 )
 
 
-class Filmed(Keeper):
+class VideoWriter(EpisodeFileWriter):
     """`which` is `all`, `failures`, or how many of the first episodes.
 
     Filming changes no record: whatever goes wrong here costs that video, and draws a warning.
@@ -38,7 +38,7 @@ class Filmed(Keeper):
         inner: BaseSlice,
         subfolder: str,
         which: int | str,
-        beacon: Beacon,
+        progress: Progress,
         warn: Callable[[str], None],
     ) -> None:
         super().__init__(inner, subfolder)
@@ -51,7 +51,7 @@ class Filmed(Keeper):
         self._ffmpeg = get_ffmpeg_exe()
         self.is_on = True
         self._which = which
-        self._beacon = beacon
+        self._progress = progress
         self._warn = warn
         self._encoders: dict[int, tuple[Any, tuple[int, ...]]] = {}
 
@@ -113,7 +113,7 @@ class Filmed(Keeper):
 
     @contextmanager
     def _filming(self, slot: int) -> Iterator[None]:
-        with self._beacon.aside(Phase.FILMING, slot):
+        with self._progress.aside(Phase.FILMING, slot):
             try:
                 yield
             except (*USER_ERRORS, Halt) as error:

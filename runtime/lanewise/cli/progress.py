@@ -9,14 +9,14 @@ from contextlib import contextmanager
 from datetime import timedelta
 
 from lanewise.cli.terminal import say
-from lanewise.driver.recorder import Ledger
+from lanewise.driver.run import Run
 from lanewise.results.wording import number, printable
 
 _FIRST_LINE_SECONDS, _LINE_SECONDS = 5, 30
 
 
 @contextmanager
-def progress(current: Callable[[], tuple[str, Ledger] | None]) -> Iterator[Callable[[], None]]:
+def progress(current: Callable[[], tuple[str, Run] | None]) -> Iterator[Callable[[], None]]:
     """Yields a function to call a few times a second. `current` names the run under way."""
     if not sys.stderr.isatty():
         due = time.monotonic() + _FIRST_LINE_SECONDS
@@ -58,27 +58,27 @@ def progress(current: Callable[[], tuple[str, Ledger] | None]) -> Iterator[Calla
         yield redraw
 
 
-def _counts(ledger: Ledger) -> tuple[int, int]:
-    tallies = [page.tally for page in ledger.pages.values()]
-    return sum(t.done + t.errors for t in tallies), sum(t.wanted for t in tallies)
+def _counts(run: Run) -> tuple[int, int]:
+    totals_by_task = run.totals.values()
+    return sum(t.done + t.errors for t in totals_by_task), sum(t.wanted for t in totals_by_task)
 
 
-def _status(ledger: Ledger) -> str:
-    (ended, wanted), pages = _counts(ledger), list(ledger.pages.values())
-    kept = sum(len(page.kept) for page in pages)
-    latest = next((page for page in reversed(pages) if page.has_built), pages[0])
-    tally = latest.tally
+def _status(run: Run) -> str:
+    (ended, wanted), tasks = _counts(run), list(run.tasks.values())
+    kept = sum(task.kept for task in tasks)
+    latest = next((task for task in reversed(tasks) if task.first_reset), tasks[0])
+    totals = latest.totals
     parts = [f"{ended:,}/{wanted:,}"]
-    if ledger.first_reset is None:
+    if run.first_reset is None:
         parts.append("starting")
     elif ended > kept:
-        rate = (ended - kept) / (time.monotonic() - ledger.first_reset)
+        rate = (ended - kept) / (time.monotonic() - run.first_reset)
         left = timedelta(seconds=round((wanted - ended) / rate))
         parts += [f"{rate:,.1f}/s" if rate >= 1 else f"{1 / rate:,.1f} s each", f"{left} left"]
-    if means := tally.running_means():
+    if means := totals.running_means():
         parts.append(f"reward {number(means[0])}")
-        if tally.reported:
+        if totals.reported:
             parts.append(f"success {means[1]:.0%}")
-    if tally.errors:
-        parts.append(f"errors {tally.errors:,}")
+    if totals.errors:
+        parts.append(f"errors {totals.errors:,}")
     return ", ".join(parts)

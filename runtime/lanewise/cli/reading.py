@@ -93,7 +93,7 @@ def compare(
     help="[default: report.html, in DIR if there is one only]",
 )
 def report(folders: tuple[str, ...], out: Path | None) -> None:
-    """Write one HTML page about some runs. The others are compared with the first."""
+    """Write one HTML task about some runs. The others are compared with the first."""
     with terminal.command() as results:
         inside = len(folders) == 1 and Path(folders[0]).is_dir()
         out = out or Path(folders[0] if inside else "", REPORT)

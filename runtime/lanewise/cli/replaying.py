@@ -13,12 +13,11 @@ import click
 from lanewise.api import block_on
 from lanewise.cli import terminal
 from lanewise.cli.flags import flags_of, folder_argument, task_flag
-from lanewise.driver.recorder import describe_fault
 from lanewise.pool.replaying import play_replay
 from lanewise.pool.replays import holds_replays
 from lanewise.results.reading import read_summary
 from lanewise.results.record import Record
-from lanewise.results.wording import printable
+from lanewise.results.wording import describe_fault, printable
 from lanewise.settings import Settings
 from lanewise.settings.kinds import Use
 from lanewise.verification import StoredRun, same_outcome

@@ -16,7 +16,7 @@ from lanewise.cli import terminal
 from lanewise.cli.flags import flags_of, json_flag, junit_flag
 from lanewise.cli.progress import progress
 from lanewise.cli.tables import print_summary, print_table
-from lanewise.driver.recorder import Ledger
+from lanewise.driver.recorder import Recorder
 from lanewise.driver.run import Run
 from lanewise.plan.names import short_name
 from lanewise.plan.suite import is_suite, make_tasks
@@ -91,20 +91,20 @@ def run(
                 stem, suffix = os.path.splitext(settings.trace)
                 own["trace"] = f"{stem}-{key}{suffix}"
             plans[key] = make_tasks(source, sweep[key], {**copy_containers(options), **own})
-        ledgers: dict[str, Ledger] = {}
+        runs: dict[str, Run] = {}
         if out and settings.overwrite:
             (out / REPORT).unlink(missing_ok=True)
         outputs = [
             os.path.realpath(f"/dev/fd/{results.fileno()}"),
             *([str(junit)] if junit else []),
         ]
-        status = _play(name, plans, ledgers, bool(sweep), outputs)
-        summaries = {key: ledger.summary for key, ledger in ledgers.items() if ledger.summary}
+        status = _play(name, plans, runs, bool(sweep), outputs)
+        summaries = {key: each.summary for key, each in runs.items() if each.summary}
         if summaries:
-            order = ranking({key: ledgers[key].tallies for key in summaries}) if sweep else [""]
+            order = ranking({key: runs[key].totals for key in summaries}) if sweep else [""]
             summaries = {key: summaries[key] for key in order}
             _print(summaries, bool(sweep), as_json, results)
-            out = out or ledgers[""].path
+            out = out or runs[""].recorder.path
             terminal.say(f"the run folder{'s are in' if sweep else ' is'} {out}")
             if len(summaries) < len(plans) or any(each["partial"] for each in summaries.values()):
                 terminal.say(f"to resume, run: {_resume_command(None if settings.out else out)}")
@@ -121,7 +121,7 @@ def run(
 def _play(
     name: str,
     plans: dict[str, list[Task]],
-    ledgers: dict[str, Ledger],
+    runs: dict[str, Run],
     is_sweep: bool,
     outputs: list[str],
 ) -> int:
@@ -133,18 +133,16 @@ def _play(
             **next(iter(plans.values()))[0].settings.values_for(Use.RUNTIME)
         ) as runtime:
             for key, tasks in plans.items():
-                ledgers[key] = Ledger(tasks, new_name=name)
+                runs[key] = Run(tasks, Recorder(new_name=name), outputs=outputs)
                 try:
-                    await runtime._run(Run(ledgers[key], outputs=outputs))
+                    await runtime._run(runs[key])
                 except InputError as error:
                     if not is_sweep:
                         raise
                     statuses.append(terminal.status_of(InputError(f"{key}: {error}")))
 
-    def current() -> tuple[str, Ledger] | None:
-        return next(
-            ((key or name, ledger) for key, ledger in reversed(ledgers.copy().items())), None
-        )
+    def current() -> tuple[str, Run] | None:
+        return next(((key or name, each) for key, each in reversed(runs.copy().items())), None)
 
     try:
         with progress(current) as tick:

@@ -7,11 +7,11 @@ from lanewise.results.totals import ABANDONED
 from lanewise_lanes.faults import cause
 from lanewise_lanes.wire.messages import Cause, Ending, Failure, Outcome
 
-Naming = tuple[str, int, int, int | None, str]  # task, episode, seed, seat, record id
+EpisodeKey = tuple[str, int, int, int | None, str]  # task, episode, seed, seat, record id
 
 
-def done_record(naming: Naming, outcome: Outcome, attempts: int, lane: int) -> Record:
-    task, episode, seed, seat, record_id = naming
+def done_record(key: EpisodeKey, outcome: Outcome, attempts: int, lane: int) -> Record:
+    task, episode, seed, seat, record_id = key
     total, success, game = outcome["total_reward"], outcome["success"], None
     steps_to_success = outcome["steps_to_success"]
     if (score := outcome["score"]) and seat is not None:
@@ -46,22 +46,22 @@ def done_record(naming: Naming, outcome: Outcome, attempts: int, lane: int) -> R
     )
 
 
-def error_record(naming: Naming, failure: Failure, attempts: int, lane: int) -> Record:
-    return _error(naming, failure["cause"], failure, attempts, lane)
+def error_record(key: EpisodeKey, failure: Failure, attempts: int, lane: int) -> Record:
+    return _error(key, failure["cause"], failure, attempts, lane)
 
 
-def abandoned_record(naming: Naming, why: Cause) -> Record:
+def abandoned_record(key: EpisodeKey, why: Cause) -> Record:
     message = (
         f"not played, as the task was abandoned over fault {why['fingerprint']} ({why['code']})"
     )
     given_up = cause(ABANDONED, why["source"], message, detail=why["message"])
-    return _error(naming, given_up, None, 0, None)
+    return _error(key, given_up, None, 0, None)
 
 
 def _error(
-    naming: Naming, why: Cause, ending: Ending | None, attempts: int, lane: int | None
+    key: EpisodeKey, why: Cause, ending: Ending | None, attempts: int, lane: int | None
 ) -> Record:
-    task, episode, seed, seat, record_id = naming
+    task, episode, seed, seat, record_id = key
     steps, reward = (ending["steps"], ending["total_reward"]) if ending else (0, 0.0)
     return Record(
         task=task,

@@ -2,22 +2,39 @@
 
 from __future__ import annotations
 
+import logging
+import time
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import ExitStack, closing, nullcontext
+from contextlib import ExitStack, closing, suppress
 from functools import partial
+from typing import Any
 
 import anyio
 
-from lanewise.driver.evaluation import Evaluation
-from lanewise.driver.recorder import Ledger
+from lanewise.driver.loading import loaded
+from lanewise.driver.recorder import Recorder
+from lanewise.driver.task_run import TaskRun
 from lanewise.inference.local import LocalAgent
 from lanewise.inference.placement import DriversAgents
-from lanewise.lanes.source import Lanes
+from lanewise.lanes.cores import default_lanes
+from lanewise.lanes.source import LaneSource
+from lanewise.plan.identity import Entry
 from lanewise.plan.snapshot import Snapshot
-from lanewise.task_groups import task_group
+from lanewise.plan.task import Task
+from lanewise.results.advice import Circumstances, advice
+from lanewise.results.baseline import read_baseline
+from lanewise.results.folder import package_versions
+from lanewise.results.sequential import ALPHA, StopRule
+from lanewise.results.summary import summarise
+from lanewise.results.timings import batch_summary, time_summary
+from lanewise.results.totals import TaskTotals
+from lanewise.results.wording import besides_the_agent
+from lanewise.task_groups import in_background, task_group
 from lanewise_lanes.errors import InputError, RunError
 from lanewise_lanes.loading import modules
 from lanewise_lanes.loading.inputs import watching
+
+log = logging.getLogger("lanewise")
 
 
 async def _always_room() -> None:
@@ -25,9 +42,12 @@ async def _always_room() -> None:
 
 
 class Run:
+    """One evaluation of one agent, on a task or a suite. `play` does all of it."""
+
     def __init__(
         self,
-        ledger: Ledger,
+        tasks: Sequence[Task],
+        recorder: Recorder,
         room: Callable[[], Awaitable[None]] = _always_room,
         only: Sequence[int] | None = None,
         outputs: Sequence[str] = (),
@@ -36,60 +56,187 @@ class Run:
 
         `outputs` are further files that the caller writes, which are no inputs of the run.
         """
-        self._outputs = outputs
-        self.ledger = ledger
-        self.settings = next(iter(ledger.pages.values())).task.settings
+        self.tasks = {task.name: TaskRun(task, recorder) for task in tasks}
+        self.recorder = recorder
+        self.settings = tasks[0].settings
+        self.summary: dict[str, Any] | None = None  # at the end, if the run got as far as opening
         self._room = room
         self._only = only
+        self._outputs = outputs
+        self._is_open = False
+        self._created = time.monotonic()
 
-    async def play(self, lanes: Lanes, agents_in_use: dict[int, LocalAgent]) -> None:
-        ledger, finished = self.ledger, False
+    @property
+    def totals(self) -> dict[str, TaskTotals]:
+        return {name: task.totals for name, task in self.tasks.items()}
+
+    @property
+    def first_reset(self) -> float | None:
+        return min(filter(None, (task.first_reset for task in self.tasks.values())), default=None)
+
+    async def play(self, lanes: LaneSource, agents_in_use: dict[int, LocalAgent]) -> None:
+        """Play every task. However that ends, the folder gets the summary of what is done."""
+        is_finished = False
         try:
             with closing(DriversAgents(agents_in_use)) as agents:
-                await self._take_snapshot(lanes.fleet.folder, agents)
+                await self._take_snapshot(lanes.local.folder, agents)
                 async with (
-                    lanes.visitors.expecting(ledger, lanes) if lanes.visitors else nullcontext(),
-                    task_group() as syncing,
+                    lanes.expecting([(each.task, each.contents) for each in self.tasks.values()]),
+                    in_background(self.recorder.sync_often),
                 ):
-                    syncing.start_soon(ledger.sync_often)
                     await self._play_tasks(lanes, agents)
-                    syncing.cancel_scope.cancel()
-            finished = True
+            is_finished = True
         except InputError as error:
-            if any(page.played for page in ledger.pages.values()):
+            if any(task.played for task in self.tasks.values()):
                 raise RunError(str(error)) from None  # too late to be bad input
             raise
         finally:
-            await ledger.close(finished)
+            with anyio.CancelScope(shield=True), closing(self.recorder):
+                for task in self.tasks.values() if self._is_open else ():
+                    task.close()
+                # A run that is already ending in an error should not end in this one.
+                with suppress(*() if is_finished else (RunError,)):
+                    if self._is_open:
+                        await anyio.to_thread.run_sync(self._summarise)
+
+    async def _play_tasks(self, lanes: LaneSource, agents: DriversAgents) -> None:
+        if len(self.tasks) > 1:  # the folder must know every task, and a bad one is best found now
+            entries = []
+            for task in self.tasks.values():
+                async with loaded(task, lanes, agents, self._room, 1, lambda: None) as entry:
+                    entries.append(entry)
+            await self._open(entries)
+        async with task_group() as playing:
+            for task in self.tasks.values():
+                if not (self._is_open and task.is_over):
+                    playing.start_soon(self._play_task, task, lanes, agents, spare := anyio.Event())
+                    await spare.wait()
+
+    async def _play_task(
+        self, task: TaskRun, lanes: LaneSource, agents: DriversAgents, spare: anyio.Event
+    ) -> None:
+        """Play one task to its end. `spare` is set as soon as it has a lane to spare."""
+        self._remark_on(task.task)
+        most = len(self._only or ()) or task.task.settings.episode_count
+        async with loaded(task, lanes, agents, self._room, most, spare.set) as entry:
+            if not self._is_open:
+                await self._open([entry])
+            if not task.totals.is_stopped:
+                task.begin(task.request.own_lanes if lanes.cluster else 0)
+                while not task.is_over:
+                    await task.request.changed.wait()
+                for _ in task.finish():
+                    await anyio.lowlevel.checkpoint()
+                task.advice = advice(task.timings, _circumstances(task, lanes))
+        spare.set()
 
     async def _take_snapshot(self, folder: str, stack: ExitStack) -> None:
         """Until `stack` closes, the run keeps to its code and files as they are now."""
-        ledger = self.ledger
         snapshot = Snapshot(folder, [self.settings.trace, *self._outputs])
 
         @stack.callback
         def close() -> None:
             for text in snapshot.close():
-                ledger.warn(text)
+                self.recorder.warn(text)
 
-        for page in ledger.pages.values():
-            take = partial(snapshot.take, page.task.needs)
-            page.contents = await anyio.to_thread.run_sync(take, abandon_on_cancel=True)
-            stack.enter_context(watching(page.contents.paths_of("")))
+        for task in self.tasks.values():
+            take = partial(snapshot.take, task.task.needs)
+            task.contents = await anyio.to_thread.run_sync(take, abandon_on_cancel=True)
+            stack.enter_context(watching(task.contents.paths_of("")))
         stack.enter_context(modules.evaluation(snapshot.sources))
-        ledger.late_imports = modules.LateImports(snapshot.sources)
+        self.recorder.late_imports = modules.LateImports(snapshot.sources)
 
-    async def _play_tasks(self, lanes: Lanes, agents: DriversAgents) -> None:
-        ledger = self.ledger
-        evaluations = [
-            Evaluation(page, ledger, lanes, agents, self._room, self._only)
-            for page in ledger.pages.values()
-        ]
-        if len(evaluations) > 1:
-            # The folder must know every task first, and a bad one is best found now.
-            await ledger.open([await evaluation.describe() for evaluation in evaluations])
-        async with task_group() as tasks:
-            for evaluation in evaluations:
-                if not (ledger.is_open and evaluation.page.is_finished):
-                    tasks.start_soon(evaluation.play)
-                    await evaluation.has_freed_a_lane.wait()
+    async def _open(self, entries: list[Entry]) -> None:
+        """Give each task its entry, and the records that are already done in the run folder."""
+        recorder, tasks, kept = self.recorder, self.tasks.values(), 0
+        versions = await anyio.to_thread.run_sync(package_versions)
+        recorder.run = {"tasks": entries, "on_error": self.settings.on_error, "versions": versions}
+        for task, entry in zip(tasks, entries, strict=True):
+            rule = await anyio.to_thread.run_sync(self._stop_rule, task.task, entry)
+            task.open(entry, rule, self._only)
+        for kept, record in enumerate(recorder.open(self.settings), 1):
+            self.tasks[record.task].keep(record)
+            if not kept % 1000:
+                await anyio.lowlevel.checkpoint()
+        if not recorder.lanes_folder and any(
+            each.task.settings.record_trajectories or each.task.settings.video for each in tasks
+        ):
+            raise InputError(
+                "saving trajectories or videos needs out=, a run folder to save them in"
+            )
+        if any(each.contents.inputs and "inputs" not in each.totals.entry for each in tasks):
+            recorder.say(
+                f"{recorder.path} is from a release that did not note imported modules or the "
+                "files that arguments name, so a change in those would not be noticed"
+            )
+        if kept:
+            planned = sum(entry["episodes"] for entry in entries)
+            log.info("resuming %s: %d of %d are done", recorder.path, kept, planned)
+        if recorder.trace is not None:
+            recorder.trace.begin()
+        self._is_open = True
+
+    def _stop_rule(self, task: Task, entry: Entry) -> StopRule | None:
+        width, against, baseline = task.settings.until_width, task.settings.against, None
+        if against is not None:
+            baseline = read_baseline(against, task, self.recorder.run, ALPHA / len(self.tasks))
+            if baseline.differences:
+                self.recorder.warn(
+                    f"--against {against}: {besides_the_agent(baseline.differences)}"
+                )
+        if width is None and baseline is None:
+            return None
+        return StopRule(entry["seats"], width, baseline, self.settings.on_error == "score")
+
+    def _remark_on(self, task: Task) -> None:
+        for role, path in task.needs.checkpoints.items():
+            if role.endswith("vecnormalize"):
+                self.recorder.say(f"applying frozen VecNormalize statistics from {path}")
+        if (task.settings.success_reward or 0) < 0 and not task.settings.success_rule.at_last:
+            self.recorder.warn(
+                f"an episode of {task.name} starts above its negative --success-reward, so it can "
+                "succeed at its first step; count success at the last step instead"
+            )
+
+    def _summarise(self) -> None:
+        recorder, first_reset = self.recorder, self.first_reset or time.monotonic()
+        recorder.warn_of_listeners()
+        timings = [task.timings for task in self.tasks.values()]
+        longest = max(self.tasks.values(), key=lambda task: task.timings.lane_seconds)
+        prefix = f"{longest.task.name}: " * (len(self.tasks) > 1)
+        how_it_ran = {
+            "seconds": {
+                "startup": first_reset - self._created,
+                "stepping": max(recorder.last_record_time - first_reset, 0.0),
+            },
+            "time": time_summary(timings),
+            "advice": longest.advice and prefix + longest.advice,
+            "batches": batch_summary(timings),
+            "warnings": recorder.warnings,
+        }
+        self.summary = summarise(self.totals, how_it_ran)
+        if recorder.folder is None:
+            return
+        for task in self.tasks.values():
+            totals = task.totals
+            is_whole = totals.done + totals.errors == totals.wanted
+            if task.task.settings.video == "failures" and is_whole and not totals.reported:
+                recorder.folder.keep_videos_of_errors(totals.entry)
+        recorder.folder.write_summary(self.summary)
+
+
+def _circumstances(task: TaskRun, lanes: LaneSource) -> Circumstances:
+    settings = task.task.settings
+    assert task.request.ready is not None
+    is_local = not (lanes.cluster or lanes.joined or settings.in_process)
+    spare_cores = default_lanes(settings.threads) - lanes.count_for(settings) if is_local else 0
+    is_movable = not (isinstance(task.task.player.agent, tuple) or settings.lane_python)
+    return Circumstances(
+        seconds=time.monotonic() - (task.first_reset or time.monotonic()),
+        episodes=task.played,
+        lanes=task.timings.lanes,
+        spare_cores=max(spare_cores, 0),
+        slots=task.request.ready["slots"],
+        any_row=task.totals.entry["any_row"],
+        could_run_in_lanes=is_movable and task.agent is not None,
+    )

@@ -2,13 +2,14 @@
 
 There is no socket, clock or `await` here. An episode moves like this:
 
-    waiting --deal--> leased, under a new ticket
-    leased --outcome--------------------------------> done
-    leased --its lane leaves, or nobody is to blame--> waiting
-    leased --a call for several episodes failed------> waiting, to be played alone
-    leased --its own fault---------------------------> waiting, or error after `retries`
-    leased --killed from outside---------------------> waiting, or error after KILLS
-    waiting --the task is abandoned------------------> error
+    waiting --deal-------------------------------------> granted, under a new ticket
+    granted --its outcome is reported------------------> done
+    granted --its lane leaves or gives it back---------> waiting
+    granted --it fails, and nobody is to blame---------> waiting
+    granted --a call for several episodes fails--------> waiting, to be played alone
+    granted --it fails by its own fault----------------> waiting, or error after `retries`
+    granted --its lane is killed from outside----------> waiting, or error after KILLS
+    waiting --the task is abandoned--------------------> error
 
 Only an episode's current ticket counts, so a late or repeated message changes nothing.
 """
@@ -22,7 +23,7 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from lanewise.driver.backlog import Backlog
-from lanewise.driver.records import Naming, abandoned_record, done_record, error_record
+from lanewise.driver.records import EpisodeKey, abandoned_record, done_record, error_record
 from lanewise.driver.registry import PlanRegistry
 from lanewise.results.record import Record
 from lanewise.settings import Settings
@@ -50,6 +51,12 @@ class _Lane:
     quota: float
     tickets: set[int] = field(default_factory=set)
     rows: Counter[int] = field(default_factory=Counter)
+    is_asked: bool = False  # to give episodes back, and has not reported since
+
+    @property
+    def queued(self) -> int:
+        """How many of its episodes have no slot yet."""
+        return max(len(self.tickets) - self.slots, 0)
 
 
 class Scheduler:
@@ -60,19 +67,12 @@ class Scheduler:
         batch_size: int,
         only: Sequence[int] | None = None,
         place: tuple[int, int] | None = None,
-        expected_lanes: int = 0,
-        shares_rows: bool = False,
     ) -> None:
-        """With `only`, just those episodes of the plan are played, and all of them.
-
-        A share of the plan is kept back for each of the `expected_lanes` that has not joined.
-        With `shares_rows`, all lanes use one agent that keeps its state by row.
-        """
+        """With `only`, just those episodes of the plan are played, and all of them."""
         self.unfinished = settings.episode_count if only is None else len(only)
-        self.has_kept = False
-        self._shares_rows = shares_rows
+        self.expected_lanes = 0  # a share of the plan is kept for each that has not joined
+        self.shares_rows = False  # all lanes use one agent that keeps its state by row
         self._task = task
-        self._expected_lanes = expected_lanes
         self._settings = settings
         self._batch_size = batch_size
         self._registry = PlanRegistry(batch_size, place)
@@ -83,8 +83,8 @@ class Scheduler:
         self._errors = 0
         self._lanes: dict[int, _Lane] = {}
         self._tickets = count(1)
-        self._leases: dict[int, tuple[int, int]] = {}  # ticket: episode, lane
-        self._leased: set[int] = set()
+        self._grants: dict[int, tuple[int, int]] = {}  # ticket: episode, lane
+        self._granted: set[int] = set()
         self._rows: Counter[int] = Counter()
         self._histories: dict[int, _History] = {}  # of episodes that have failed
 
@@ -92,7 +92,6 @@ class Scheduler:
         """An earlier run has done this episode."""
         self._registry.keep(episode)
         self.unfinished -= 1
-        self.has_kept = True
         self._probes.clear()
 
     def join(self, lane: int, slots: int) -> None:
@@ -111,49 +110,64 @@ class Scheduler:
         return lane in self._lanes and not (self._lanes[lane].quota or self._lanes[lane].tickets)
 
     def can_spare(self, lane: int) -> bool:
-        """It has no episode and none waits, while another lane is there for any that fails."""
-        return (
-            not (lane in self._lanes and self._lanes[lane].tickets)
-            and bool(self._leases)
-            and not self.any_waits
-        )
+        """Whether the lane has nothing to do, while another is there for any episode that fails."""
+        is_busy = lane in self._lanes and self._lanes[lane].tickets
+        return not is_busy and bool(self._grants) and not self.has_work
 
     @property
-    def any_waits(self) -> bool:
-        return any(self._backlog.first(row) is not None for row in list(self._backlog.rows))
+    def has_work(self) -> bool:
+        """Whether an idle lane could get an episode: one waits here, or in another lane's queue."""
+        return self._any_waits() or any(lane.queued for lane in self._lanes.values())
+
+    def recalls(self) -> dict[int, int]:
+        """How many queued episodes to ask back from each lane, for the lanes that are idle."""
+        wanted = sum(lane.slots for lane in self._lanes.values() if lane.quota and not lane.tickets)
+        recalls: dict[int, int] = {}
+        for number, lane in self._lanes.items() if wanted and not self._any_waits() else ():
+            if count := min(lane.queued, wanted):
+                wanted -= count
+                if not lane.is_asked:
+                    recalls[number], lane.is_asked = count, True
+        return recalls
+
+    def take_back(self, lane: int, tickets: Sequence[int]) -> None:
+        """The lane has reported, and gives back these episodes, which it has not started."""
+        if (own := self._lanes.get(lane)) is not None:
+            own.is_asked = False
+            for ticket in own.tickets.intersection(tickets):
+                self._backlog.add(self._release(ticket)[0])
+                own.quota += 1
 
     def episode_of(self, ticket: int) -> int | None:
-        return self._leases[ticket][0] if ticket in self._leases else None
+        return self._grants[ticket][0] if ticket in self._grants else None
 
     def deal(self) -> dict[int, list[Grant]]:
-        """New leases. Every lane's slots are filled before any gets the episodes to follow."""
+        """New grants. Every lane's slots are filled before any gets the episodes to follow."""
         backlog, left = self._backlog, self.unfinished
         if self._probes and self._errors >= _ERRORS_BEFORE_PROBING:
             backlog = Backlog(self._batch_size, self._is_waiting, extra=self._probes)
         grants: dict[int, list[Grant]] = {}
-        if self._shares_rows and (
-            alone := [e for e, past in self._histories.items() if past.alone]
-        ):
-            if self._leases:  # its calls would leave their rows out
+        if self.shares_rows and (alone := [e for e, past in self._histories.items() if past.alone]):
+            if self._grants:  # its calls would leave their rows out
                 return grants
             backlog = Backlog(self._batch_size, self._is_waiting, extra=[min(alone)])
         if not (self._lanes and backlog.rows):
             return grants
-        share, odd = divmod(left, max(len(self._lanes), self._expected_lanes))
+        share, odd = divmod(left, max(len(self._lanes), self.expected_lanes))
         with_room = [
             (n, lane) for n, lane in self._lanes.items() if len(lane.tickets) < 2 * lane.slots
         ]
         rounds = [(1, max(share, 1)), (1, share + bool(odd)), (2, share + bool(odd))]
-        for depth, fair in rounds[: 2 if self._shares_rows else 3]:
+        for depth, fair in rounds[: 2 if self.shares_rows else 3]:
             for number, lane in with_room:
                 wanted = min(min(depth * lane.slots, fair) - len(lane.tickets), lane.quota)
                 if wanted > 0 and backlog.rows:
                     for episode in self._choose(backlog, lane, int(wanted), depth):
-                        grants.setdefault(number, []).append(self._lease(episode, number))
+                        grants.setdefault(number, []).append(self._grant(episode, number))
         return grants
 
     def finish(self, outcome: Outcome) -> Record | None:
-        if outcome["ticket"] not in self._leases:
+        if outcome["ticket"] not in self._grants:
             return None
         episode, lane = self._release(outcome["ticket"])
         attempts = 1 + (self._histories[episode].charged if episode in self._histories else 0)
@@ -162,7 +176,7 @@ class Scheduler:
         return done_record(self._end(episode), outcome, attempts, lane)
 
     def fail(self, failure: Failure) -> Record | None:
-        if failure["ticket"] not in self._leases:
+        if failure["ticket"] not in self._grants:
             return None
         episode, lane = self._release(failure["ticket"])
         history = self._histories.setdefault(episode, _History())
@@ -176,7 +190,7 @@ class Scheduler:
         self._errors += 1
         return error_record(self._end(episode), failure, history.charged + history.kills, lane)
 
-    def release(self, records: list[Record]) -> list[Record]:
+    def standing(self, records: list[Record]) -> list[Record]:
         """The records that stand. Others are held back while the task may yet be abandoned."""
         if not self._probes:
             records, self._held = self._held + records, []
@@ -188,7 +202,7 @@ class Scheduler:
     def is_hopeless(self) -> bool:
         return (
             bool(self._probes and self.unrecorded)
-            and not self._leases
+            and not self._grants
             and all(map(self._registry.has_ended, self._probes))
         )
 
@@ -197,13 +211,13 @@ class Scheduler:
         return self.unfinished + len(self._held)
 
     def abandon(self, why: Cause) -> Iterator[Record]:
-        """A record for each episode that is left. Nothing may be leased."""
-        assert not self._leases
+        """A record for each episode that is left. Nothing may be granted."""
+        assert not self._grants
         is_hopeless, held, self._held = self.is_hopeless, self._held, []
         self._lanes.clear()
         for each in held:
-            naming = each.task, each.episode, each.seed, each.seat, each.record_id
-            yield abandoned_record(naming, why) if is_hopeless else each
+            key = each.task, each.episode, each.seed, each.seat, each.record_id
+            yield abandoned_record(key, why) if is_hopeless else each
         while self._backlog.rows:
             for row in sorted(self._backlog.rows):
                 if (episode := self._backlog.first(row)) is not None:
@@ -214,7 +228,7 @@ class Scheduler:
         most = depth * groups_for(lane.slots, self._batch_size)
 
         def rank(row: int) -> list[tuple[int, int, int]]:
-            has_room = not self._rows[row] if self._shares_rows else lane.rows[row] < most
+            has_room = not self._rows[row] if self.shares_rows else lane.rows[row] < most
             episode = backlog.first(row) if has_room else None
             return [] if episode is None else [(lane.rows[row], self._rows[row], episode)]
 
@@ -228,14 +242,17 @@ class Scheduler:
             for entry in rank(episode % self._batch_size):
                 heapq.heappush(ranked, entry)
 
-    def _is_waiting(self, episode: int) -> bool:
-        return episode not in self._leased and not self._registry.has_ended(episode)
+    def _any_waits(self) -> bool:
+        return any(self._backlog.first(row) is not None for row in list(self._backlog.rows))
 
-    def _lease(self, episode: int, number: int) -> Grant:
+    def _is_waiting(self, episode: int) -> bool:
+        return episode not in self._granted and not self._registry.has_ended(episode)
+
+    def _grant(self, episode: int, number: int) -> Grant:
         ticket, lane, row = next(self._tickets), self._lanes[number], episode % self._batch_size
         self._registry.start(episode)
-        self._leases[ticket] = episode, number
-        self._leased.add(episode)
+        self._grants[ticket] = episode, number
+        self._granted.add(episode)
         self._rows[row] += 1
         lane.rows[row] += 1
         lane.tickets.add(ticket)
@@ -251,15 +268,15 @@ class Scheduler:
         }
 
     def _release(self, ticket: int) -> tuple[int, int]:
-        episode, number = self._leases.pop(ticket)
+        episode, number = self._grants.pop(ticket)
         lane, row = self._lanes[number], episode % self._batch_size
-        self._leased.remove(episode)
+        self._granted.remove(episode)
         self._rows[row] -= 1
         lane.rows[row] -= 1
         lane.tickets.remove(ticket)
         return episode, number
 
-    def _end(self, episode: int) -> Naming:
+    def _end(self, episode: int) -> EpisodeKey:
         """Count the episode. Returns what names it in its record."""
         record_id = self._registry.end(episode)
         self._histories.pop(episode, None)

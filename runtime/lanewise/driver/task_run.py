@@ -1,226 +1,337 @@
-"""One task under way: what its lanes say goes to the scheduler, the agent and the ledger."""
+"""One task being played. It owns the scheduler, with its registry, and the task's totals.
+
+No method here waits: `run.py` and the lane actors wait, and tell this object what has happened.
+
+    planned --open--> opened: it has its entry, and `keep` takes an earlier run's records
+    opened --begin--> playing: `handle` turns lanes' reports into records, and deals more episodes
+    playing --------> over, when every episode has its record, a rule stops it, or it is abandoned
+
+Lanes may join and leave at any time between `request_lanes` and `unload`. A suite goes through
+those twice: once to learn the task's entry, and once to play.
+"""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 
-import anyio
-
-from lanewise.driver.page import Page
-from lanewise.driver.recorder import Ledger, is_misshapen
+from lanewise.driver.recorder import Recorder
 from lanewise.driver.scheduler import Scheduler
-from lanewise.driver.timekeeper import Timekeeper
 from lanewise.inference.agent_actor import AgentActor
-from lanewise.wakeup import Wakeup
+from lanewise.lanes.interface import FILMING, Death, Lane
+from lanewise.lanes.request import LaneRequest
+from lanewise.plan.identity import Entry
+from lanewise.plan.snapshot import Contents
+from lanewise.plan.task import Task
+from lanewise.results.record import Record
+from lanewise.results.sequential import StopRule
+from lanewise.results.timings import Timings
+from lanewise.results.totals import ABANDONED, TaskTotals
+from lanewise.results.wording import describe_fault
 from lanewise_lanes.agents.opponents import OPPONENTS_GROUP, seat_ticket
 from lanewise_lanes.errors import InputError, RunError
 from lanewise_lanes.faults import in_full
-from lanewise_lanes.job import Job
-from lanewise_lanes.wire.messages import (
-    Cause,
-    Failure,
-    FromLane,
-    Outcome,
-    Ready,
-    Spaces,
-    ToLane,
-)
+from lanewise_lanes.wire.messages import Cause, Failure, FromLane, Grants, Outcome, Ready
 
 
-class Dispatch:
-    """Lanes may join and leave before `begin`. No method waits, unless it says so."""
+class TaskRun:
+    request: LaneRequest  # from `request_lanes` to `unload`
+    _scheduler: Scheduler  # from `open` on
 
-    def __init__(self, page: Page, ledger: Ledger, lanes: int, has_visitors: bool) -> None:
-        """The run's own `lanes` are numbered from 0, and visitors after them."""
-        self.task = page.task
-        self.page = page
-        self.ledger = ledger
-        self.agent: AgentActor | None = None
-        self.opponent: AgentActor | None = None
-        self.job: Job | None = None
-        self.job_number = 0  # in the fleet
+    def __init__(self, task: Task, recorder: Recorder) -> None:
+        settings = task.settings
+        self.task = task
+        self.contents = Contents()  # the code and files that it rests on, once the run has started
+        self.totals = TaskTotals({"episodes": settings.episode_count}, settings.on_error == "score")
+        self.timings = Timings(task.name)
+        self.kept = 0  # episodes that an earlier run has done
+        self.played = 0  # how many this run has done
         self.first_reset: float | None = None
-        self.ready: Ready | None = None  # from the first lane to load the job
-        self.versions: dict[str, str] | None = None  # of that lane, if it is a remote one
-        self.spaces: dict[bool, Spaces] = {}  # the agent's under False, the opponent's under True
-        self.may_film = True  # until filming has ended a lane
-        self.changed = Wakeup()  # any of the above, or the end of the task
-        self.timekeeper = Timekeeper(page.task.name, page.timesheet)
-        self._scheduler: Scheduler | None = None
-        self._senders: dict[int, Callable[[ToLane], None]] = {}
-        self._own_lanes = self._lanes_left = lanes
-        self._has_visitors = has_visitors
+        self.advice: str | None = None
+        self.agent: AgentActor | None = None  # unless it runs in the lanes, as may the opponent
+        self.opponent: AgentActor | None = None
+        self._recorder = recorder
+        self._rule: StopRule | None = None
+        self._out_of_order: dict[int, tuple[Record, bool]] = {}  # which the rule has to wait for
+        self._is_playing = False
+        self._lanes: dict[int, Lane] = {}
+        self._others_may_join = False
+        self._told_before: tuple[Ready | None, dict[str, str] | None] = None, None
+        self._may_film = True  # until filming has ended a lane
         self._misshapen: set[int] = set()
+        self._announced: set[str] = set()  # the fingerprints of faults
         self._first_cause: Cause | None = None  # of episode 0's error
         self._last_cause: Cause | None = None  # of the last lane that was given up
 
-    def begin(self, scheduler: Scheduler) -> None:
-        assert self.ready is not None
-        self._scheduler = scheduler
-        self.timekeeper.begin(self.ready["batch_size"], self.ledger.trace)
-        for lane in self._senders:
-            scheduler.join(lane, self.ready["slots"])
+    def open(self, entry: Entry, rule: StopRule | None, only: Sequence[int] | None) -> None:
+        """Plan the episodes that the entry calls for, or `only` those."""
+        self.totals.entry, self._rule = entry, rule
+        settings = replace(self.task.settings, seats=entry["seats"])
+        rows = 1 if entry["any_row"] else entry["batch_size"]  # with any row, all wait in one line
+        self._scheduler = Scheduler(self.task.name, settings, rows, only, self.task.place)
+
+    def keep(self, record: Record) -> None:
+        """Count a record that an earlier run in the same folder has made."""
+        self.kept += 1
+        self._scheduler.keep(record.episode)
+        self._count(record, is_kept=True)
+
+    def request_lanes(
+        self, own: int, most: int, others_may_join: bool, on_spare_lane: Callable[[], None]
+    ) -> LaneRequest:
+        self._others_may_join = others_may_join
+        self.request = LaneRequest(
+            self.task, self.contents, own, most, self._recorder.warn, self._has_work, on_spare_lane
+        )
+        if others_may_join:  # so that they need not wait for one of our own
+            self.request.ready, self.request.versions = self._told_before
+        return self.request
+
+    def unload(self) -> None:
+        """Forget the lanes and agents, which have been given back, and the job with them."""
+        self._told_before = self.request.ready, self.request.versions
+        self._lanes, self._is_playing, self.agent, self.opponent = {}, False, None, None
+        del self.request
+
+    def begin(self, expected_lanes: int) -> None:
+        """Start dealing episodes. A share is kept for each of `expected_lanes` until it joins."""
+        self._is_playing = True
+        self._scheduler.expected_lanes = expected_lanes
+        self._scheduler.shares_rows = bool(self.agent and self.agent.traits.row_state)
+        self.request.run_folder = self._recorder.lanes_folder
+        self.timings.batch_size = self.totals.entry["batch_size"]
+        self.timings.trace = self._recorder.trace
+        for number in self._lanes:
+            self._scheduler.join(number, self._slots)
         self._deal()
 
-    async def finish(self) -> None:
-        """Waits until every episode has its record, or the task can stop early."""
-        scheduler = self._scheduler
-        assert scheduler is not None
-        while scheduler.unfinished and self._may_have_lanes and not scheduler.is_hopeless:
-            if self.page.stop:
-                return
-            await self.changed.wait()
-        if not scheduler.unrecorded:
-            return self.timekeeper.finish(self._senders)
-        if self.page.stop:
+    @property
+    def is_over(self) -> bool:
+        is_stuck = self._is_playing and (self._scheduler.is_hopeless or not self._may_have_lanes)
+        return self.totals.is_stopped or not self._scheduler.unfinished or is_stuck
+
+    def finish(self) -> Iterator[None]:
+        """Give each episode that is left an error record. It yields between batches of them."""
+        scheduler, self._is_playing = self._scheduler, False
+        self.timings.add_last_waits(self._lanes)
+        if self.totals.is_stopped or not scheduler.unrecorded:
             return
-        why = self._first_cause if scheduler.is_hopeless else self._last_cause
+        why, count = self._last_cause, scheduler.unfinished
+        reason = "no lane can play it"
+        if scheduler.is_hopeless:
+            why, count = self._first_cause, scheduler.unrecorded
+            reason = "its first episodes fail, and so do others across its plan"
         assert why is not None
-        self.ledger.warn(
-            f"{self.task.name} is abandoned, since "
-            + (
-                "its first episodes fail, and so do others across its plan"
-                if scheduler.is_hopeless
-                else "no lane can play it"
-            )
-            + f"; {scheduler.unrecorded if scheduler.is_hopeless else scheduler.unfinished} "
-            "more episodes become errors"
+        self._recorder.warn(
+            f"{self.task.name} is abandoned, since {reason}; {count} more episodes become errors"
         )
-        self._senders.clear()
-        self._scheduler = None
         records = scheduler.abandon(why)
         while some := list(islice(records, 1000)):
-            self.ledger.add(self.page, some)
-            await anyio.lowlevel.checkpoint()
+            self._record(some)
+            yield
 
-    def join(self, lane: int, send: Callable[[ToLane], None]) -> None:
-        self._senders[lane] = send
-        if self._scheduler is not None and self.ready is not None:
-            self._scheduler.join(lane, self.ready["slots"])
+    def close(self) -> None:
+        """Count what ended out of order in a run that was cut short, and warn of any doubts."""
+        name, totals = self.task.name, self.totals
+        for episode in () if totals.is_stopped else sorted(self._out_of_order):
+            self._add_to_totals(*self._out_of_order.pop(episode))
+        if totals.has_one_digest:
+            self._recorder.warn(
+                f"all {totals.done} episodes of {name} have one digest, so they are the same "
+                "episode; the environment may ignore its seed"
+            )
+        for text in totals.warnings(name):
+            self._recorder.warn(text)
+        if self._rule and self._rule.obstacle:
+            self._recorder.warn(f"{name} could not stop early, since {self._rule.obstacle}")
+
+    # What the lane actors tell and ask.
+
+    def join(self, number: int, lane: Lane) -> None:
+        self._lanes[number] = lane
+        if self._is_playing:
+            self._scheduler.join(number, self._slots)
             self._deal()
 
-    def leave(self, lane: int, failures: Sequence[Failure] = ()) -> None:
-        self._senders.pop(lane, None)
-        if self._scheduler is None:
-            return
-        self._settle([], failures)
-        tickets = self._scheduler.leave(lane)
-        if self.agent is not None:
-            self.agent.drop_lane(lane, tickets)
-        if self.opponent is not None:
-            self.opponent.drop_lane(lane, self._for_each_seat(tickets))
-        self._deal()
+    def handle(self, number: int, message: FromLane) -> None:
+        """Act on one message of the lane with this number."""
+        request = self.request
+        if message["type"] == "ask":
+            agent = self.opponent if message["group"] == OPPONENTS_GROUP else self.agent
+            if agent is not None:
+                agent.ask(message, number, self._lanes[number].send)
+        elif message["type"] == "report":
+            self.timings.add_report(number, message)
+            self._recorder.note_imports(self.totals.entry, message.get("imported", {}))
+            if self._is_playing:
+                self._scheduler.take_back(number, message.get("returned", ()))
+            self._settle(message["outcomes"], message["failures"])
+            self._deal()
+            if message["sync"]:
+                self._lanes[number].send({"type": "synced"})
+        elif message["type"] == "notice":
+            self._recorder.warn(message["text"])
+        elif message["type"] == "halt":
+            raise RunError(f"{message['text']}. Fix that, and run again to resume.")
+        elif message["type"] == "built":
+            self.first_reset = self.first_reset or time.monotonic()
+        elif message["type"] == "ready":
+            request.ready = request.ready or message
+            request.changed.wake()
+        elif message["type"] == "spaces":
+            request.spaces.setdefault(message["for_opponent"], message)
+            request.changed.wake()
 
-    def is_spent(self, lane: int) -> bool:
-        return self._scheduler is not None and self._scheduler.is_spent(lane)
+    def leave(self, number: int, death: Death | None = None) -> None:
+        """Take a lane's episodes back. If it has died, those that were in its last call fail."""
+        self._lanes.pop(number, None)
+        if death and death.suspects:
+            self.first_reset = self.first_reset or time.monotonic()
+        if death and death.cause["code"] == FILMING:
+            self._may_film = False
+            self._recorder.warn(
+                f"{self.task.name} is filmed no further, as {death.cause['message']}"
+            )
+        elif death and death.cause["code"] == "killed":
+            self._recorder.say(f"{death.cause['message']}; a new one takes its place")
+        if self._is_playing:
+            self._settle([], death.failures() if death else [])
+            self._end_attempts(self._scheduler.leave(number), of_lane=number)
+            self._deal()
 
-    def spares(self, lane: int) -> bool:
-        """Whether the lane leaves for good, to go on to the suite's next task."""
-        if len(self.ledger.pages) == 1 or not (self._scheduler and self._scheduler.can_spare(lane)):
+    def is_spent(self, number: int) -> bool:
+        """Whether the lane has played as many episodes as one may, and is to be replaced."""
+        return self._is_playing and self._scheduler.is_spent(number)
+
+    def let_go(self, number: int) -> bool:
+        """Let the lane go on to the suite's next task, if this one can spare it."""
+        if not (self.task.place and self._is_playing and self._scheduler.can_spare(number)):
             return False
-        if lane < self._own_lanes:
-            if self._lanes_left == 1:  # any other is a visitor, which may go at any time
+        if number < self.request.own_lanes:
+            if self.request.own_lanes_left == 1:  # any other has joined, and may go at any time
                 return False
-            self._lanes_left -= 1
-        self.leave(lane)
+            self.request.own_lanes_left -= 1
+        self.leave(number)
         return True
 
-    @property
-    def wants_lanes(self) -> bool:
-        return self._scheduler is None or self._scheduler.any_waits
+    def give_up_lane(self, number: int, why: Cause) -> None:
+        """Go on without a lane that cannot be made to work, however often it is replaced."""
+        if number >= self.request.own_lanes:
+            return
+        if self.first_reset is None:
+            raise InputError(f"{self.task.name} cannot be started:\n{in_full(why)}")
+        self.request.own_lanes_left -= 1
+        self._last_cause = why
+        self._recorder.warn(f"a lane is given up, since it keeps failing to start:\n{in_full(why)}")
+        if not self._may_have_lanes and self.task.settings.on_error == "stop":
+            raise RunError(f"--on-error stop: no lane can play {self.task.name}")
+        self.request.changed.wake()
+
+    # From the scheduler to the lanes, and from their reports to records.
 
     @property
-    def has_own_lanes(self) -> bool:
-        return bool(self._lanes_left)
+    def _slots(self) -> int:
+        assert self.request.ready is not None
+        return self.request.ready["slots"]
 
     @property
     def _may_have_lanes(self) -> bool:
-        return bool(self._lanes_left or self._has_visitors)
+        return bool(self.request.own_lanes_left) or self._others_may_join
 
-    def note_built(self) -> None:
-        self.page.has_built = True
-        self.first_reset = self.first_reset or time.monotonic()
-        self.ledger.first_reset = self.ledger.first_reset or self.first_reset
+    def _has_work(self) -> bool:
+        return not self._is_playing or self._scheduler.has_work
 
-    def retire(self, why: Cause) -> None:
-        """One of the run's own lanes cannot be got to work, however often it is replaced."""
-        described = in_full(why)
-        if not self.page.has_built:
-            raise InputError(f"{self.task.name} cannot be started:\n{described}")
-        self._lanes_left -= 1
-        self._last_cause = why
-        self.ledger.warn(f"a lane is given up, since it keeps failing to start:\n{described}")
-        if not self._may_have_lanes and self.task.settings.on_error == "stop":
-            raise RunError(f"--on-error stop: no lane can play {self.task.name}")
-        self.changed.wake()
-
-    def handle(self, lane: int, message: FromLane) -> None:
-        if message["type"] == "ask":
-            agent = self.opponent if message["group"] == OPPONENTS_GROUP else self.agent
-            if agent is not None and lane in self._senders:
-                agent.ask(message, lane, self._senders[lane])
-        elif message["type"] == "report":
-            self.timekeeper.report(lane, message)
-            self.ledger.note_imports(self.page, message.get("imported", {}))
-            self._settle(message["outcomes"], message["failures"])
-            self._deal()
-            if message["sync"] and lane in self._senders:
-                self._senders[lane]({"type": "synced"})
-        elif message["type"] == "notice":
-            self.ledger.warn(message["text"])
-        elif message["type"] == "halt":
-            raise RunError(f"{message['text']}. Mend that, and run again to resume.")
-        elif message["type"] == "built":
-            self.note_built()
-        elif message["type"] == "ready":
-            self.ready = self.ready or message
-            self.changed.wake()
-        elif message["type"] == "spaces":
-            self.spaces.setdefault(message["for_opponent"], message)
-            self.changed.wake()
+    def _deal(self) -> None:
+        if not self._is_playing:
+            return
+        scheduler = self._scheduler
+        dealt, recalls = scheduler.deal(), scheduler.recalls()
+        for number in dealt.keys() | recalls.keys():
+            message: Grants = {
+                "type": "grants",
+                "grants": dealt.get(number, []),
+                "give_back": recalls.get(number, 0),
+                "folder": self.request.run_folder,
+                "film": self._may_film,
+            }
+            self._lanes[number].send(message)
+        if self.is_over:
+            self.request.changed.wake()
 
     def _settle(self, outcomes: Sequence[Outcome], failures: Sequence[Failure]) -> None:
-        scheduler = self._scheduler
-        if scheduler is None:
+        """Give attempts that have ended to the scheduler, which returns those that are records."""
+        if not self._is_playing:
             return
+        scheduler = self._scheduler
         records = [scheduler.finish(outcome) for outcome in outcomes]
         for failure in failures:
             self._check_first_action(scheduler, failure)
             records.append(record := scheduler.fail(failure))
             if record is not None and record.episode == 0:
                 self._first_cause = failure["cause"]
-        tickets = [ending["ticket"] for ending in (*outcomes, *failures)]
-        if self.agent is not None:
-            self.agent.end(tickets)
-        if self.opponent is not None:
-            self.opponent.end(self._for_each_seat(tickets))
-        self.ledger.add(self.page, scheduler.release([record for record in records if record]))
+        self._end_attempts([ending["ticket"] for ending in (*outcomes, *failures)])
+        self._record(scheduler.standing([record for record in records if record]))
 
-    def _for_each_seat(self, tickets: list[int]) -> list[int]:
-        assert self.ready is not None
-        return [seat_ticket(t, seat) for t in tickets for seat in range(self.ready["seats"])]
+    def _end_attempts(self, tickets: list[int], of_lane: int | None = None) -> None:
+        """Have the agents drop these attempts' state, and any requests of a lane that has left."""
+        if self.agent is not None:
+            self.agent.end(tickets, of_lane)
+        if self.opponent is not None and self.request.ready is not None:
+            seats = range(self.request.ready["seats"])
+            self.opponent.end([seat_ticket(t, seat) for t in tickets for seat in seats], of_lane)
 
     def _check_first_action(self, scheduler: Scheduler, failure: Failure) -> None:
-        """It is bad input if the first two episodes agree, and else one episode's fault."""
-        why = failure["cause"]
-        episode = scheduler.episode_of(failure["ticket"])
-        if episode in (0, 1) and failure["blame"] == "episode" and not scheduler.has_kept:
-            if is_misshapen(why["code"], failure["steps"]):
+        """A first action of the wrong shape is bad input, if episodes 0 and 1 both have one."""
+        why, episode = failure["cause"], scheduler.episode_of(failure["ticket"])
+        if episode in (0, 1) and failure["blame"] == "episode" and not self.kept:
+            if _is_misshapen(why["code"], failure["steps"]):
                 self._misshapen.add(episode)
             if len(self._misshapen) == min(2, self.task.settings.episode_count):
                 raise InputError(why["message"])
 
-    def _deal(self) -> None:
-        scheduler = self._scheduler
-        if scheduler is None:
+    def _record(self, records: list[Record]) -> None:
+        if not records or self.totals.is_stopped:
             return
-        for lane, grants in scheduler.deal().items():
-            if lane in self._senders:
-                folder = self.ledger.lanes_folder
-                self._senders[lane](
-                    {"type": "grants", "grants": grants, "folder": folder, "film": self.may_film}
-                )
-        if not scheduler.unfinished or scheduler.is_hopeless or self.page.stop:
-            self.changed.wake()
+        self._recorder.write(records)
+        for record in records:
+            self.played += not record.fault
+            self._count(record, is_kept=False)
+        if self.totals.is_stopped:
+            self._recorder.write_run()
+        for record in records:
+            self._announce(record)
+
+    def _count(self, record: Record, is_kept: bool) -> None:
+        """With a rule for stopping, records count in plan order, and none counts after the stop."""
+        if self._rule is None:
+            return self._add_to_totals(record, is_kept)
+        totals, waiting = self.totals, self._out_of_order
+        waiting[record.episode] = record, is_kept
+        while totals.done + totals.errors in waiting and not totals.is_stopped:
+            record, is_kept = waiting.pop(totals.done + totals.errors)
+            self._add_to_totals(record, is_kept)
+            if stop := self._rule.add(record):
+                totals.entry["stop"] = stop
+
+    def _add_to_totals(self, record: Record, is_kept: bool) -> None:
+        self.totals.add(record)
+        self._recorder.tell_listeners(record, is_kept)
+
+    def _announce(self, record: Record) -> None:
+        """Print each kind of fault once, or with `--on-error stop` end the run."""
+        if (fault := record.fault) is None or fault.code == ABANDONED:
+            return
+        text = f"{record.task}: " * bool(self.task.place) + describe_fault(record, fault)
+        if self.task.settings.on_error == "stop":
+            raise RunError(f"--on-error stop: {text}")
+        # A misshapen first action is about to be reported as bad input, or else is in the summary.
+        is_news = self.played or self.kept or not _is_misshapen(fault.code, fault.step)
+        if is_news and fault.fingerprint not in self._announced:
+            self._recorder.say(text)
+        self._announced.add(fault.fingerprint)
+
+
+def _is_misshapen(code: str, step: int) -> bool:
+    return code == "action_shape" and step == 0

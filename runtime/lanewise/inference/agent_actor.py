@@ -7,13 +7,12 @@ from time import monotonic
 
 import anyio
 
-from lanewise.driver.timekeeper import Timekeeper
 from lanewise.inference.batching import (
     AnyRowQueue,
     CallQueue,
     LockstepQueue,
-    Piece,
-    Question,
+    Request,
+    RequestPart,
     share_out,
 )
 from lanewise.inference.forecast import Forecast
@@ -24,6 +23,7 @@ from lanewise.inference.interface import (
     Introduction,
     Traits,
 )
+from lanewise.results.timings import Timings
 from lanewise.task_groups import task_group
 from lanewise.wakeup import Wakeup
 from lanewise_lanes.errors import RunError
@@ -33,14 +33,14 @@ from lanewise_lanes.wire.messages import Ask, ToLane
 _STATE_LOST = cause("agent_lost", "agent", "the server that held this attempt's state is gone")
 
 
-class _Line:
+class _Replica:
     """One connection for as long as it lasts. An attempt stays on the line that it started on."""
 
     def __init__(
         self,
         connection: Connection,
         queue: CallQueue,
-        timekeeper: Timekeeper,
+        timings: Timings,
         replica: int,
         warn: Callable[[str], None],
     ) -> None:
@@ -49,12 +49,12 @@ class _Line:
         self.queue = queue
         self.changed = Wakeup()
         self.lost = False
-        self._timekeeper = timekeeper
+        self._timings = timings
         self._replica = replica
         self._forecast = Forecast()
 
-    def add(self, piece: Piece) -> None:
-        self._forecast.asked(piece.question.group, monotonic())
+    def add(self, piece: RequestPart) -> None:
+        self._forecast.asked(piece.request.group, monotonic())
         self.queue.add(piece)
         self.changed.wake()
 
@@ -67,21 +67,20 @@ class _Line:
     async def _make_calls(self) -> None:
         while call := await self._next_call():
             live_rows = sum([len(piece.rows["rows"]) for piece in call])
-            self._timekeeper.call_left(live_rows)
-            groups = [piece.question.group for piece in call]
+            groups = [piece.request.group for piece in call]
             self._forecast.call_left(groups, monotonic())
             try:
                 reply = await self.connection.act([piece.rows for piece in call])
             except ConnectionLost as loss:
                 self.lost, reply = True, loss.reply
             self._forecast.call_returned(groups, monotonic())
-            self._timekeeper.agent_was_busy(self._replica, self._forecast.call_seconds, live_rows)
+            self._timings.add_call(self._replica, self._forecast.call_seconds, live_rows)
             while self.connection.warnings:
                 self._warn(self.connection.warnings.pop())
             share_out(call, reply)
             self.changed.wake()
 
-    async def _next_call(self) -> list[Piece]:
+    async def _next_call(self) -> list[RequestPart]:
         """A call leaves when it is full, or nothing more can join it soon."""
         ready_since = None
         while not self.lost:
@@ -105,16 +104,16 @@ class AgentActor:
         self,
         connectors: Sequence[Connector],
         traits: Traits,
-        timekeeper: Timekeeper,
+        timings: Timings,
         warn: Callable[[str], None],
     ) -> None:
         self._warn = warn
         self.traits = traits
         self._connectors = connectors
-        self._timekeeper = timekeeper
-        self._lines: list[_Line] = []
-        self._lines_changed = Wakeup()
-        self._homeless: list[Piece] = []  # while there is no line
+        self._timings = timings
+        self._replicas: list[_Replica] = []
+        self._replicas_changed = Wakeup()
+        self._unrouted: list[RequestPart] = []  # while there is no line
         self._group_order: dict[tuple[int, int], int] = {}
 
     async def run(self, introduction: Introduction, any_row: bool) -> None:
@@ -123,27 +122,26 @@ class AgentActor:
             for replica in range(len(self._connectors)):
                 replicas.start_soon(self._keep_connected, replica, introduction, any_row)
             while True:
-                limit = float("inf") if self._lines else introduction.timeout
+                limit = float("inf") if self._replicas else introduction.timeout
                 with anyio.move_on_after(limit) as waited:
-                    await self._lines_changed.wait()
+                    await self._replicas_changed.wait()
                 if waited.cancelled_caught and any(c.is_remote for c in self._connectors):
                     raise RunError(
                         f"no agent server answered for {limit:g} s (see --agent-timeout)"
                     )
 
     def ask(self, ask: Ask, lane: int, send: Callable[[ToLane], None]) -> None:
-        self._route(Piece(Question(ask, lane, send), ask["rows"]))
+        self._route(RequestPart(Request(ask, lane, send), ask["rows"]))
 
-    def end(self, tickets: list[int]) -> None:
-        for line in self._lines:
+    def end(self, tickets: list[int], of_lane: int | None = None) -> None:
+        """Drop these attempts' state. With `of_lane`, that lane has left, and needs no answers."""
+        if of_lane is not None:
+            for pieces in (self._unrouted, *(line.queue.pieces for line in self._replicas)):
+                pieces[:] = [piece for piece in pieces if piece.request.lane != of_lane]
+        for line in self._replicas:
             if known := line.queue.end(tickets):
                 line.connection.forget(known)
                 line.changed.wake()
-
-    def drop_lane(self, lane: int, tickets: list[int]) -> None:
-        for pieces in (self._homeless, *(line.queue.pieces for line in self._lines)):
-            pieces[:] = [piece for piece in pieces if piece.question.lane != lane]
-        self.end(tickets)
 
     async def _keep_connected(
         self, replica: int, introduction: Introduction, any_row: bool
@@ -157,44 +155,44 @@ class AgentActor:
                     if any_row
                     else CallQueue
                 )
-                line = _Line(
-                    connection, kind(introduction.batch_size), self._timekeeper, replica, self._warn
+                line = _Replica(
+                    connection, kind(introduction.batch_size), self._timings, replica, self._warn
                 )
-                self._lines.append(line)
+                self._replicas.append(line)
                 self._reroute([])
                 await line.run()
-                self._lines.remove(line)
+                self._replicas.remove(line)
                 self._reroute(line.queue.pieces)
 
-    def _reroute(self, pieces: list[Piece]) -> None:
-        pieces, self._homeless = [*self._homeless, *pieces], []
+    def _reroute(self, pieces: list[RequestPart]) -> None:
+        pieces, self._unrouted = [*self._unrouted, *pieces], []
         for piece in pieces:
             self._route(piece)
-        self._lines_changed.wake()
+        self._replicas_changed.wake()
 
-    def _route(self, piece: Piece) -> None:
-        if not self._lines:
-            self._homeless.append(piece)
+    def _route(self, piece: RequestPart) -> None:
+        if not self._replicas:
+            self._unrouted.append(piece)
             return
         # A group's new attempts all go one way, which keeps calls full.
-        order = self._group_order.setdefault(piece.question.group, len(self._group_order))
-        usual = self._lines[order % len(self._lines)]
+        order = self._group_order.setdefault(piece.request.group, len(self._group_order))
+        usual = self._replicas[order % len(self._replicas)]
         tickets, steps = piece.rows["tickets"], piece.rows["steps"]
         if all(map(usual.queue.tickets.__contains__, tickets)):
             return usual.add(piece)
-        homes: dict[_Line | None, list[int]] = {}
+        homes: dict[_Replica | None, list[int]] = {}
         for place, ticket in enumerate(tickets):
-            home: _Line | None = usual
+            home: _Replica | None = usual
             if ticket not in usual.queue.tickets:
                 fallback = None if steps[place] else usual
                 home = next(
-                    (each for each in self._lines if ticket in each.queue.tickets), fallback
+                    (each for each in self._replicas if ticket in each.queue.tickets), fallback
                 )
             homes.setdefault(home, []).append(place)
         for line, places in homes.items():
             part = piece.part(places)
             if line is None:
                 rows = part.rows["rows"]
-                part.question.answer([{"rows": rows, "cause": _STATE_LOST, "blame": "nobody"}])
+                part.request.answer([{"rows": rows, "cause": _STATE_LOST, "blame": "nobody"}])
             else:
                 line.add(part)

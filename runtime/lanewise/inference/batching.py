@@ -12,7 +12,7 @@ from lanewise_lanes.wire.messages import Ask, Reply, Rows, ToLane
 
 
 @dataclass
-class Question:
+class Request:
     """One group's observations. Its rows may be answered by several calls."""
 
     ask: Ask
@@ -31,20 +31,22 @@ class Question:
 
 
 @dataclass
-class Piece:
-    """Some rows of a question."""
+class RequestPart:
+    """Some rows of a request."""
 
-    question: Question
+    request: Request
     rows: Rows
     lanes_rows: dict[int, int] | None = None  # by row in the call, if they were moved
 
-    def part(self, places: list[int]) -> Piece:
-        return Piece(self.question, select(self.rows, places))
+    def part(self, places: list[int]) -> RequestPart:
+        return RequestPart(self.request, select(self.rows, places))
 
-    def moved_to(self, start: int) -> Piece:
+    def moved_to(self, start: int) -> RequestPart:
         own = self.rows["rows"]
         rows = list(range(start, start + len(own)))
-        return Piece(self.question, {**self.rows, "rows": rows}, dict(zip(rows, own, strict=True)))
+        return RequestPart(
+            self.request, {**self.rows, "rows": rows}, dict(zip(rows, own, strict=True))
+        )
 
 
 class CallQueue:
@@ -54,13 +56,13 @@ class CallQueue:
 
     def __init__(self, batch_size: int) -> None:
         self._batch_size = batch_size
-        self.pieces: list[Piece] = []
+        self.pieces: list[RequestPart] = []
         self.tickets: dict[int, int | None] = {}  # the attempts that live here, and their rows
         self._rows: Counter[int] = Counter()  # of those that share calls
 
-    def add(self, piece: Piece) -> None:
+    def add(self, piece: RequestPart) -> None:
         self.pieces.append(piece)
-        alone = piece.question.ask["alone"]
+        alone = piece.request.ask["alone"]
         if 0 in piece.rows["steps"]:
             for ticket, row in zip(piece.rows["tickets"], piece.rows["rows"], strict=True):
                 if ticket not in self.tickets:
@@ -82,9 +84,9 @@ class CallQueue:
         """Whether the next call has every row in which an attempt could still join it."""
         if not self.pieces or self._goes_by_itself(self.pieces[0]):
             return bool(self.pieces)
-        return self._fills([p.rows["rows"] for p in self.pieces if not p.question.ask["alone"]])
+        return self._fills([p.rows["rows"] for p in self.pieces if not p.request.ask["alone"]])
 
-    def take_call(self) -> list[Piece]:
+    def take_call(self) -> list[RequestPart]:
         """The oldest piece, and whatever of the others fits beside it."""
         first = self.pieces.pop(0)
         if not self.pieces or self._goes_by_itself(first):
@@ -92,17 +94,17 @@ class CallQueue:
         others, self.pieces = self.pieces, []
         return self._merge(first, others)
 
-    def _goes_by_itself(self, piece: Piece) -> bool:
-        return len(piece.rows["rows"]) == self._batch_size or piece.question.ask["alone"]
+    def _goes_by_itself(self, piece: RequestPart) -> bool:
+        return len(piece.rows["rows"]) == self._batch_size or piece.request.ask["alone"]
 
     def _fills(self, rows: list[list[int]]) -> bool:
         return len(set().union(*rows)) >= len(self._rows)
 
-    def _merge(self, first: Piece, others: list[Piece]) -> list[Piece]:
+    def _merge(self, first: RequestPart, others: list[RequestPart]) -> list[RequestPart]:
         call, taken = [first], set(first.rows["rows"])
         for piece in others:
             rows = piece.rows["rows"]
-            if taken.issuperset(rows) or piece.question.ask["alone"]:
+            if taken.issuperset(rows) or piece.request.ask["alone"]:
                 self.pieces.append(piece)
                 continue
             call.append(piece.part([i for i, row in enumerate(rows) if row not in taken]))
@@ -118,11 +120,11 @@ class AnyRowQueue(CallQueue):
     def _fills(self, rows: list[list[int]]) -> bool:
         return sum(map(len, rows)) >= min(self._batch_size, self._rows.total())
 
-    def _merge(self, first: Piece, others: list[Piece]) -> list[Piece]:
+    def _merge(self, first: RequestPart, others: list[RequestPart]) -> list[RequestPart]:
         call, used = [], 0
         for piece in (first, *others):
             places = list(range(len(piece.rows["rows"])))
-            fits = 0 if piece.question.ask["alone"] else min(len(places), self._batch_size - used)
+            fits = 0 if piece.request.ask["alone"] else min(len(places), self._batch_size - used)
             if fits:
                 call.append(piece.part(places[:fits]).moved_to(used))
                 used += fits
@@ -137,13 +139,13 @@ class LockstepQueue(CallQueue):
     may_leave_early = False
 
 
-def share_out(call: list[Piece], reply: Reply) -> None:
+def share_out(call: list[RequestPart], reply: Reply) -> None:
     for piece in call:
         own = reply if len(call) == 1 else _for_rows(reply, set(piece.rows["rows"]))
         if piece.lanes_rows is not None:
             for part in own:
                 part["rows"] = [piece.lanes_rows[row] for row in part["rows"]]
-        piece.question.answer(own)
+        piece.request.answer(own)
 
 
 def _for_rows(reply: Reply, wanted: set[int]) -> Reply:

@@ -10,9 +10,9 @@ from typing import Any
 from lanewise.inference import protocol
 from lanewise.inference.dealer import Dealer, dial
 from lanewise.inference.interface import Introduction, Traits
-from lanewise.inference.protocol import Message
 from lanewise.inference.remote import SERVER_GONE, Dropped, RemoteServer, unreadable
 from lanewise.net import keys
+from lanewise.net.messages import Message
 from lanewise.settings import Settings
 from lanewise_lanes.agents.columns import UNSTACKED, allocate
 from lanewise_lanes.agents.runner import refuse
@@ -35,7 +35,7 @@ class LanewiseServer(RemoteServer):
                 if reply.get("type") == "error":
                     why = protocol.read_error(reply)
                     raise InputError(f"{self.address}: {why['detail'] or why['message']}")
-                traits, _ = protocol.read_hello_reply(reply)
+                traits = protocol.read_hello_reply(reply)
             except WireError as error:
                 raise Dropped(unreadable(error)) from None
             yield traits, introduction and _Session(dealer, introduction, traits)
@@ -69,8 +69,9 @@ class _Session:
             ):
                 self._dealer.drop(SERVER_GONE)
                 raise Dropped(SERVER_GONE).for_call(rows["rows"])
-            self.warnings += protocol.read_warnings(reply)
-            return protocol.read_actions_reply(reply, rows["rows"])
+            answer, warnings = protocol.read_actions_reply(reply, rows["rows"])
+            self.warnings += warnings
+            return answer
         except WireError as error:
             return [refuse(rows["rows"], unreadable(error))]
 

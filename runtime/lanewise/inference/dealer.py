@@ -6,8 +6,8 @@ It is never reused after it breaks, so nothing meant for a server can reach its 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from functools import partial
 from itertools import count
 from typing import Any
@@ -15,25 +15,14 @@ from typing import Any
 import anyio
 import zmq
 import zmq.asyncio
-from zmq.utils.monitor import parse_monitor_message
 
 from lanewise.inference.remote import SERVER_GONE, Dropped, unreadable
 from lanewise.net.keys import CurveKeys
+from lanewise.net.sockets import connected, disconnection
 from lanewise.task_groups import in_background
 from lanewise_lanes.agents.runner import timeout_cause
-from lanewise_lanes.errors import InputError
-from lanewise_lanes.wire.codec import MESSAGE_BYTES, WireError
+from lanewise_lanes.wire.codec import WireError
 from lanewise_lanes.wire.messages import Cause
-
-# ZeroMQ's own thread answers heartbeats, so a call that takes minutes misses none.
-_HEARTBEAT_MS, _SILENCE_MS = 2_000, 30_000
-
-
-def set_limits(socket: zmq.Socket[Any], address: str) -> None:
-    socket.linger = 0
-    socket.maxmsgsize = MESSAGE_BYTES
-    socket.heartbeat_ivl, socket.heartbeat_timeout = _HEARTBEAT_MS, _SILENCE_MS
-    socket.ipv6 = address.startswith("tcp://[")
 
 
 class Dealer:
@@ -89,41 +78,6 @@ class Dealer:
     async def watch(self, monitor: zmq.asyncio.Socket, address: str) -> None:
         await disconnection(monitor, address)
         self.drop(SERVER_GONE)
-
-
-async def disconnection(monitor: zmq.asyncio.Socket, address: str) -> None:
-    """Waits for one. Raises `InputError` if the keys are why."""
-    event = parse_monitor_message(await monitor.recv_multipart())["event"]
-    if event == zmq.EVENT_HANDSHAKE_FAILED_AUTH:
-        raise InputError(f"{address} refused this key; give its public half to --allow there")
-    if event == zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL:
-        raise InputError(
-            f"the handshake with {address} failed; give --key and --server-key if the other side "
-            "has keys, and neither if it has none"
-        )
-
-
-@contextmanager
-def connected(
-    context: zmq.asyncio.Context, address: str, keys: CurveKeys | None, **options: int
-) -> Iterator[tuple[zmq.asyncio.Socket, zmq.asyncio.Socket]]:
-    """A DEALER with these options, and its monitor."""
-    with context.socket(zmq.DEALER) as socket:
-        set_limits(socket, address)
-        for name, value in options.items():
-            setattr(socket, name, value)
-        if keys:
-            socket.curve_publickey, socket.curve_secretkey, socket.curve_serverkey = keys
-        events = zmq.EVENT_DISCONNECTED | zmq.EVENT_HANDSHAKE_FAILED_AUTH
-        with socket.get_monitor_socket(events | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL) as monitor:
-            try:
-                socket.connect(address)
-            except zmq.ZMQError as error:
-                raise InputError(f"cannot connect to {address}: {error.strerror}") from None
-            try:
-                yield socket, monitor
-            finally:
-                socket.disable_monitor()
 
 
 @asynccontextmanager

@@ -18,8 +18,8 @@ from typing_extensions import Unpack
 from lanewise.inference import protocol
 from lanewise.inference.interface import Introduction, Traits
 from lanewise.inference.local import LocalAgent, LocalConnection, shared_agent
-from lanewise.inference.protocol import Message
 from lanewise.net.listening import listen
+from lanewise.net.messages import Message, type_of
 from lanewise.plan.identity import served_identities
 from lanewise.plan.names import is_address
 from lanewise.plan.needs import Needs
@@ -122,16 +122,14 @@ class _Server:
                 self._refuse(client, message, "bad_message", str(error))
 
     def _handle(self, client: bytes, message: Any) -> None:
-        kind = message.get("type") if isinstance(message, dict) else None
-        if not isinstance(kind, str) or kind not in ("hello", "act", "end"):
-            raise WireError("a message must be a map whose type is hello, act or end")
+        kind = type_of(message, ("hello", "act", "end"))
         session = self._sessions.get(client)
         if kind == "hello":
             self._greet(client, message, protocol.read_hello_request(message))
         elif session is None:
             self._refuse(client, message, protocol.NO_HELLO, "say hello, with a task, first")
         elif kind == "end":
-            session.connection.forget(protocol.whole_numbers(message, "attempts"))
+            session.connection.forget(protocol.read_end(message))
         else:
             try:
                 session.put.send_nowait(message)

@@ -1,4 +1,4 @@
-"""A runtime's lanes: launched on demand, lent to evaluations, and kept warm between them."""
+"""This machine's lanes: started on demand, lent for one job at a time, and kept warm between."""
 
 from __future__ import annotations
 
@@ -11,15 +11,17 @@ import tempfile
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
+from functools import partial
 from itertools import count
 
 import anyio
 import zmq
 
 from lanewise.lanes.interpreters import Launch, lane_versions, start_python
-from lanewise.lanes.processes import LaneHandle, ProcessLane, ThreadLane
+from lanewise.lanes.processes import LocalLane, ProcessLane, ThreadLane
+from lanewise.lanes.supervision import watch
 from lanewise.settings import Settings
-from lanewise.wakeup import Wakeup
+from lanewise.task_groups import in_background, task_group
 from lanewise_lanes.errors import InputError, RunError
 from lanewise_lanes.job import PICKLE_PROTOCOL, Job
 from lanewise_lanes.main import LaneFiles, job_path
@@ -30,9 +32,11 @@ _LONGEST_FOLDER = 60  # an ipc address holds about 100 bytes
 _SECONDS_TO_NOTICE_STOP, _SECONDS_TO_CLOSE, _SECONDS_TO_EXIT = 0.5, 2.5, 1.0
 
 
-class Fleet:
+class LocalLanes:
+    """Evaluations, pools and `lanewise lane` all get their lanes' processes from one of these."""
+
     def __init__(self, size: int, shares_memory: bool = True) -> None:
-        """Without `shares_memory`, all that lanes say is fit to be sent on."""
+        """At most `size` stay warm. Without `shares_memory`, all that lanes say can be sent on."""
         if MARK in os.environ:
             raise InputError(
                 "a lane imported a file that itself starts an evaluation; put that call under "
@@ -54,118 +58,107 @@ class Fleet:
         self._context.max_sockets = 4096
         self._numbers = count()
         self._jobs: dict[int, Job] = {}
+        self._job_users: Counter[int] = Counter()
         self._idle: list[ProcessLane] = []
         self._gpus_taken: Counter[str | None] = Counter()
         self._versions: dict[str | None, dict[str, str]] = {}  # by interpreter
-        self._places_taken = 0
-        self._place_freed = Wakeup()
 
     @asynccontextmanager
-    async def place(self, at_once: bool) -> AsyncIterator[None]:
-        """The right to one lane. Each evaluation takes its first `at_once`, so none starves."""
-        while not at_once and self._places_taken >= self.size:
-            await self._place_freed.wait()
-        self._places_taken += 1
+    async def borrow(self, settings: Settings) -> AsyncIterator[LocalLane]:
+        """Lend a warm lane that fits the settings, or else a new one, and watch it meanwhile."""
+        gpu = min(settings.gpus, key=self._gpus_taken.__getitem__, default=None)
+        self._gpus_taken[gpu] += 1
         try:
-            yield
+            lane = await self._take(settings, gpu)
+            try:
+                async with in_background(partial(watch, lane, settings)):
+                    yield lane
+            finally:
+                with anyio.CancelScope(shield=True):
+                    await self._give_back(lane)
         finally:
-            self._places_taken -= 1
-            self._place_freed.wake()
+            self._gpus_taken[gpu] -= 1
 
     @contextmanager
     def posted(self, job: Job, in_process: bool) -> Iterator[int]:
-        """The number by which lanes can fetch the job."""
-        number = next(self._numbers)
+        """Yield the number by which lanes can fetch the job. All that play it share one file."""
+        number = next((n for n, known in self._jobs.items() if known is job), next(self._numbers))
         path = job_path(self.folder, number)
         self._jobs[number] = job
+        self._job_users[number] += 1
         try:
-            if not in_process:
+            if self._job_users[number] == 1 and not in_process:
                 with _starting_lanes(), open(path, "wb") as file:
                     pickle.dump(job, file, PICKLE_PROTOCOL)
             yield number
         finally:
-            del self._jobs[number]
-            with suppress(FileNotFoundError):
-                os.unlink(path)
-
-    async def take(self, settings: Settings) -> LaneHandle:
-        files = LaneFiles(self.folder, f"lane-{next(self._numbers)}")
-        if settings.in_process:
-            return ThreadLane(self._context, files, self._jobs.get)
-        if settings.lane_python:
-            await self.versions(settings)  # and so it is known to work
-        gpu = min(settings.gpus, key=self._gpus_taken.__getitem__, default=None)
-        launch = Launch.of(settings, gpu)
-        self._gpus_taken[gpu] += 1
-        try:
-            lane = next((w for w in self._idle if w.launch == launch and w.is_alive()), None)
-            if lane is not None:
-                self._idle.remove(lane)
-                return lane
-            if self._idle:
-                await self.dismiss(self._idle.pop(0))
-            with _starting_lanes():
-                return ProcessLane(self._context, files, launch, self._shares_memory)
-        except BaseException:
-            self._gpus_taken[gpu] -= 1
-            raise
+            self._job_users[number] -= 1
+            if not self._job_users[number]:
+                del self._jobs[number], self._job_users[number]
+                with suppress(FileNotFoundError):
+                    os.unlink(path)
 
     async def versions(self, settings: Settings) -> dict[str, str]:
-        """Of the packages in such lanes."""
+        """The versions of the packages in the lanes that these settings give."""
         launch = Launch.of(settings)
         if launch.python not in self._versions:
             self._versions[launch.python] = await anyio.to_thread.run_sync(lane_versions, launch)
         return self._versions[launch.python]
 
-    async def give_back(self, lane: LaneHandle, has_job: bool, keep: bool) -> None:
-        """Let the lane close its environments. One that is slow about it is killed."""
-        if isinstance(lane, ProcessLane):
-            self._gpus_taken[lane.launch.gpu] -= 1
-        with anyio.CancelScope(shield=True):
-            if has_job and not await _stop(lane):
-                await lane.close()
-            elif keep and isinstance(lane, ProcessLane) and len(self._idle) < self.size:
-                self._idle.append(lane)
-            else:
-                await self.dismiss(lane)
-
-    async def dismiss(self, lane: LaneHandle) -> None:
-        with anyio.CancelScope(shield=True):
-            if not isinstance(lane, ProcessLane) or lane.read_beacon().phase == Phase.WAITING:
-                lane.send({"type": "exit"})
-                await lane.wait(_SECONDS_TO_EXIT)
-            await lane.close()
-
     async def close(self) -> None:
         with anyio.CancelScope(shield=True):
-            async with anyio.create_task_group() as tasks:
+            async with task_group() as tasks:
                 while self._idle:
-                    tasks.start_soon(self.dismiss, self._idle.pop())
+                    tasks.start_soon(_dismiss, self._idle.pop())
         self._context.destroy()
         shutil.rmtree(self.folder, ignore_errors=True)
         with self._watchdog:
             self._watchdog.kill()
 
+    async def _take(self, settings: Settings, gpu: str | None) -> LocalLane:
+        files = LaneFiles(self.folder, f"lane-{next(self._numbers)}")
+        post = partial(self.posted, in_process=settings.in_process)
+        if settings.in_process:
+            return ThreadLane(self._context, files, post, self._jobs.get)
+        if settings.lane_python:
+            await self.versions(settings)  # and so it is known to work
+        launch = Launch.of(settings, gpu)
+        for lane in self._idle:
+            if lane.launch == launch and lane.is_alive():
+                self._idle.remove(lane)
+                return lane
+        if self._idle:
+            await _dismiss(self._idle.pop(0))
+        with _starting_lanes():
+            return ProcessLane(self._context, files, post, launch, self._shares_memory)
 
-async def _stop(lane: LaneHandle) -> bool:
-    """Whether the lane ended its job and can take another."""
+    async def _give_back(self, lane: LocalLane) -> None:
+        if not await _end_job(lane):
+            await lane.close()
+        elif lane.stays_warm and isinstance(lane, ProcessLane) and len(self._idle) < self.size:
+            self._idle.append(lane)
+        else:
+            await _dismiss(lane)
 
-    async def acknowledged(seconds: float) -> bool:
-        deadline = anyio.current_time() + seconds
-        while lane.is_alive() and anyio.current_time() < deadline:
-            if await lane.has_message() and (await lane.receive())["type"] == "stopped":
-                return True
-        return False
 
-    lane.send({"type": "stop"})
-    if await acknowledged(_SECONDS_TO_NOTICE_STOP):
-        return True
-    if isinstance(lane, ProcessLane) and lane.read_beacon().phase != Phase.CLOSING:
-        # Breaks into a long step. The lane then closes its environments and exits.
+async def _end_job(lane: LocalLane) -> bool:
+    """Let the lane close its environments. Returns whether it did, and can take another job."""
+    if not lane.stop() or await lane.has_stopped(_SECONDS_TO_NOTICE_STOP):
+        return lane.is_alive()
+    if isinstance(lane, ProcessLane) and lane.read_progress().phase != Phase.CLOSING:
+        # This breaks into a long step. The lane then closes its environments and exits.
         lane.process.send_signal(signal.SIGINT)
         await lane.wait(_SECONDS_TO_CLOSE)
         return False
-    return await acknowledged(_SECONDS_TO_CLOSE)
+    return await lane.has_stopped(_SECONDS_TO_CLOSE)
+
+
+async def _dismiss(lane: LocalLane) -> None:
+    with anyio.CancelScope(shield=True):
+        if not isinstance(lane, ProcessLane) or lane.read_progress().phase == Phase.WAITING:
+            lane.send({"type": "exit"})
+            await lane.wait(_SECONDS_TO_EXIT)
+        await lane.close()
 
 
 @contextmanager

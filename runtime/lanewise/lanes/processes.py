@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import codecs
 import os
 import selectors
@@ -10,21 +11,22 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
 from typing import IO, Any
 
 import anyio
 import zmq
 
-from lanewise.driver.lane_socket import LaneSocket
+from lanewise.lanes.interface import Death, LaneLost
 from lanewise.lanes.interpreters import Launch, start_python
+from lanewise.wakeup import Wakeup
 from lanewise_lanes.job import Job
 from lanewise_lanes.lane import serve
-from lanewise_lanes.link import Link, is_readable, receive_on, send_on
+from lanewise_lanes.link import Link, is_readable, open_socket, receive_on, send_on
 from lanewise_lanes.main import STACK_SIGNAL, LaneFiles
 from lanewise_lanes.progress import Reading
-from lanewise_lanes.shared import Borrower
+from lanewise_lanes.shared import SharedReader
 from lanewise_lanes.watchdog import MARK, kill_marked
 from lanewise_lanes.wire.codec import encode
 from lanewise_lanes.wire.messages import FromLane, ToLane
@@ -34,62 +36,108 @@ _CHUNK_BYTES = 1 << 16
 _DONT_WAIT = int(zmq.DONTWAIT)
 
 
-class LaneHandle:
-    """The socket to a lane. The lane binds, so that messages queue here while it starts."""
+PostJob = Callable[[Job], AbstractContextManager[int]]
 
-    def __init__(self, context: zmq.Context[Any], files: LaneFiles) -> None:
+
+class LocalLane:
+    """The driver's end of a lane on this machine. It is a `Lane`.
+
+    The lane binds, so that messages queue here while it starts. The socket is a plain one, which
+    the event loop watches, since a send on `zmq.asyncio`'s costs a future.
+    """
+
+    def __init__(self, context: zmq.Context[Any], files: LaneFiles, post: PostJob) -> None:
         self.files = files
+        self.stays_warm = True
         self.is_hung = False  # once it is judged so, nothing that it says counts
-        self._socket: LaneSocket = context.socket(zmq.DEALER, LaneSocket)
-        self._socket.sndhwm = self._socket.rcvhwm = self._socket.linger = 0
+        self.death: Death | None = None
+        self._post = post
+        self._job: ExitStack | None = None
+        self._changed = Wakeup()
+        self._socket = open_socket(context, -1)
         self._socket.reconnect_ivl = 5
         self._socket.connect(files.address)
-        self._socket.watch()
+        asyncio.get_running_loop().add_reader(self._socket.fileno(), self._look)
+
+    def start(self, job: Job) -> None:
+        posting = ExitStack()
+        self.send({"type": "start", "job": posting.enter_context(self._post(job))})
+        self._job = posting
+
+    def stop(self) -> bool:
+        """Tell the lane to end its job. Returns whether it had one."""
+        posting, self._job = self._job, None
+        if posting is not None:
+            posting.close()  # so that a lane which has not read the job yet need not
+            self.send({"type": "stop"})
+        return posting is not None
 
     def send(self, message: ToLane) -> None:
         if not self._socket.closed:
             send_on(self._socket, encode(message, local=True), _DONT_WAIT)
-            self._socket.look()
+            self._look()  # a send may use up the signal that a message has come
 
     async def receive(self) -> FromLane:
-        await self._socket.readable()
-        if self.is_hung:
-            await anyio.sleep_forever()
+        if is_readable(self._socket):
+            await asyncio.sleep(0)  # or a busy lane would starve every other task
+        while self.is_hung or not is_readable(self._socket):
+            if self.death is not None:
+                raise LaneLost(self.death)
+            await self._changed.wait()
         return receive_on(self._socket)  # type: ignore[no-any-return]
 
-    async def has_message(self) -> bool:
-        with anyio.move_on_after(0.02):
-            await self._socket.readable()
-        return is_readable(self._socket) and not self.is_hung
+    def note_death(self, death: Death) -> None:
+        self.death = death
+        self._changed.wake()
 
     def is_alive(self) -> bool:
         raise NotImplementedError
 
+    async def has_stopped(self, seconds: float) -> bool:
+        """Wait that long for the lane to confirm a stop. Its other messages are dropped."""
+        with anyio.move_on_after(seconds), suppress(LaneLost):
+            while self.is_alive():
+                with anyio.move_on_after(0.02):
+                    if (await self.receive())["type"] == "stopped":
+                        return True
+        return False
+
     async def wait(self, seconds: float) -> None:
+        """Wait that long for the lane to end."""
         with anyio.move_on_after(seconds):
             while self.is_alive():  # noqa: ASYNC110
                 await anyio.sleep(0.005)
 
     async def close(self) -> None:
-        self._socket.close()
-        for suffix in ("sock", "beacon", "stack"):
+        if not self._socket.closed:
+            asyncio.get_running_loop().remove_reader(self._socket.fileno())
+            self._socket.close()
+        for suffix in ("sock", "progress", "stack"):
             with suppress(OSError):
                 os.unlink(self.files.path(suffix))
 
+    def _look(self) -> None:
+        if is_readable(self._socket):
+            self._changed.wake()
 
-class ThreadLane(LaneHandle):
-    """For debuggers. It has no deadlines, and cannot be killed."""
+
+class ThreadLane(LocalLane):
+    """A lane in a thread of this process, for debuggers. It has no deadlines."""
 
     def __init__(
-        self, context: zmq.Context[Any], files: LaneFiles, read_job: Callable[[int], Job | None]
+        self,
+        context: zmq.Context[Any],
+        files: LaneFiles,
+        post: PostJob,
+        read_job: Callable[[int], Job | None],
     ) -> None:
         self._wanted = True
         link: Link[ToLane, FromLane] = Link(files.address, lambda: self._wanted)
-        super().__init__(context, files)
+        super().__init__(context, files, post)
 
         def run() -> None:
             with suppress(KeyboardInterrupt):
-                serve(link, files.path("beacon"), read_job)
+                serve(link, files.path("progress"), read_job)
 
         self._thread = threading.Thread(target=run, name="lanewise-lane", daemon=True)
         self._thread.start()
@@ -102,15 +150,22 @@ class ThreadLane(LaneHandle):
         await super().close()
 
 
-class ProcessLane(LaneHandle):
+class ProcessLane(LocalLane):
+    """A lane in a fresh interpreter, whose output is passed on to stderr."""
+
     def __init__(
-        self, context: zmq.Context[Any], files: LaneFiles, launch: Launch, shares_memory: bool
+        self,
+        context: zmq.Context[Any],
+        files: LaneFiles,
+        post: PostJob,
+        launch: Launch,
+        shares_memory: bool,
     ) -> None:
         self.launch = launch
         self._mark = files.path("")
         self._tail = ""
-        self.borrower = Borrower()
-        shared = self.borrower.descriptor if shares_memory else None
+        self.shared = SharedReader()
+        shared = self.shared.descriptor if shares_memory else None
         self.process = start_python(
             "main",
             files.folder,
@@ -125,7 +180,7 @@ class ProcessLane(LaneHandle):
             stderr=subprocess.STDOUT,
             bufsize=0,
         )
-        super().__init__(context, files)
+        super().__init__(context, files, post)
         # A thread, so that a slow terminal holds up the lane that floods it and not the driver.
         self._forwarder = threading.Thread(
             target=self._forward, args=[self.process.stdout], name="lanewise-output", daemon=True
@@ -137,14 +192,14 @@ class ProcessLane(LaneHandle):
         message = await super().receive()
         if message["type"] == "ask":
             rows = message["rows"]
-            rows["observations"] = self.borrower.borrow(rows["observations"], rows["rows"])
+            rows["observations"] = self.shared.borrow(rows["observations"], rows["rows"])
         return message
 
     def is_alive(self) -> bool:
         return self.process.poll() is None
 
-    def read_beacon(self) -> Reading:
-        return Reading.take(self.files.path("beacon"))
+    def read_progress(self) -> Reading:
+        return Reading.take(self.files.path("progress"))
 
     async def dump_stack(self) -> None:
         self.process.send_signal(STACK_SIGNAL)
@@ -175,7 +230,7 @@ class ProcessLane(LaneHandle):
 
     async def close(self) -> None:
         await self.kill()
-        self.borrower.close()
+        self.shared.close()
         await super().close()
 
     def _reap(self) -> None:

@@ -1,98 +1,100 @@
-"""Where a task's lanes come from: this machine's fleet, or elsewhere."""
+"""The one source of lanes. It starts them here or through Ray, and accepts those that join."""
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, asynccontextmanager
-from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
+from functools import partial
+from typing import TYPE_CHECKING
 
-from lanewise.driver.recorder import Ledger
-from lanewise.driver.task_run import Dispatch
-from lanewise.lanes.local import Fleet
-from lanewise.lanes.processes import LaneHandle
-from lanewise.lanes.supervision import Death, watch
+from lanewise.lanes.cores import default_lanes, usable_cores
+from lanewise.lanes.interface import BorrowLane
+from lanewise.lanes.local import LocalLanes
+from lanewise.lanes.request import LaneRequest
+from lanewise.plan.snapshot import Contents
+from lanewise.plan.task import Task
 from lanewise.settings import Settings
-from lanewise_lanes.wire.messages import Cause, FromLane, ToLane
+from lanewise.task_groups import task_group
+from lanewise.wakeup import Wakeup
+from lanewise_lanes.wire.messages import Cause
+
+if TYPE_CHECKING:
+    from lanewise.lanes.remote.joined import JoinedLanes
+    from lanewise.lanes.remote.ray_cluster import RayCluster
+
+UseLanes = Callable[[int, BorrowLane], Awaitable[Cause | None]]
+"""Keeps the lane of this number at work. If it gives up on that, it returns why."""
 
 
-class Lane(Protocol):
-    def send(self, message: ToLane) -> None: ...
+@asynccontextmanager
+async def open_lanes(settings: Settings) -> AsyncIterator[LaneSource]:
+    """Lanes stay warm within the block, and all have ended after it."""
+    joined = cluster = None
+    async with AsyncExitStack() as stack:
+        if settings.listen:
+            from lanewise.lanes.remote.joined import listen_for_lanes
 
-    async def receive(self) -> FromLane: ...
+            joined = await stack.enter_async_context(listen_for_lanes(settings))
+        elif settings.ray:
+            from lanewise.lanes.remote.ray_cluster import open_cluster
 
-    async def has_message(self) -> bool: ...
-
-
-L = TypeVar("L", bound=Lane)
-
-
-class Place(Protocol[L]):
-    """Room for one lane at a time."""
-
-    async def take(self) -> L | None:
-        """None if the place is lost."""
-
-    async def watch(self, lane: L) -> Death:
-        """Returns when the lane is dead. What it said before can still be received."""
-
-    async def give_back(self, lane: L, has_job: bool, keep: bool) -> None: ...
+            cluster = await stack.enter_async_context(open_cluster(settings))
+        cores = cluster.cores if cluster else usable_cores()
+        local = LocalLanes(cores if settings.lanes is None else settings.lanes)
+        stack.push_async_callback(local.close)
+        yield LaneSource(local, cluster, joined)
 
 
-class Cluster(Protocol):
-    """Places on other machines, which are there when asked for."""
+class LaneSource:
+    """Tasks share `local.size` lanes, which are Ray's if there is a cluster. Others may join."""
 
-    def place(self, dispatch: Dispatch) -> AbstractContextManager[Place[Any]]: ...
-
-
-class Visitors(Protocol):
-    """Places on other machines, which come and go as they please."""
-
-    def expecting(self, ledger: Ledger, lanes: Lanes) -> AbstractAsyncContextManager[None]:
-        """For as long as the ledger's run lasts."""
-
-    async def supply(
-        self,
-        dispatch: Dispatch,
-        most: int,
-        use: Callable[[Place[Any]], Awaitable[Cause | None]],
-        on_surplus: Callable[[], None],
+    def __init__(
+        self, local: LocalLanes, cluster: RayCluster | None, joined: JoinedLanes | None
     ) -> None:
-        """Until cancelled, `use` each place that can play the task, `most` at once.
+        self.local = local
+        self.cluster = cluster
+        self.joined = joined
+        self._in_use = 0
+        self._one_freed = Wakeup()
 
-        `use` returns why no lane can work there, if that is why it returns.
-        """
+    def count_for(self, settings: Settings) -> int:
+        """How many lanes a run with these settings starts itself."""
+        count = 1 if settings.in_process else settings.lanes
+        if count is None and self.cluster:
+            count = self.cluster.room_for(settings)
+        elif count is None:
+            count = default_lanes(settings.threads)
+        return min(count, self.local.size)
 
+    def expecting(
+        self, tasks: Sequence[tuple[Task, Contents]]
+    ) -> AbstractAsyncContextManager[None]:
+        """Within it, a lane that joins is refused unless it can play one of these tasks."""
+        if self.joined is None:
+            return nullcontext()
+        has_own_lanes = bool(self.count_for(tasks[0][0].settings))
+        return self.joined.expecting(tasks, self.local, has_own_lanes)
 
-@dataclass(frozen=True)
-class Lanes:
-    """A run's own `count` lanes are the cluster's, or else the fleet's. Visitors come on top."""
+    async def supply(self, request: LaneRequest, use: UseLanes) -> None:
+        """Call `use` for each of the task's own lanes, and until cancelled for each that joins."""
+        async with task_group() as tasks:
+            for number in range(request.own_lanes):
+                tasks.start_soon(self._supply_own, request, number, use)
+            if self.joined:
+                await self.joined.supply(request, use)
 
-    fleet: Fleet
-    count: int
-    cluster: Cluster | None = None
-    visitors: Visitors | None = None
-
-    @asynccontextmanager
-    async def place(self, dispatch: Dispatch, at_once: bool) -> AsyncIterator[Place[Any]]:
-        async with self.fleet.place(at_once):
+    async def _supply_own(self, request: LaneRequest, number: int, use: UseLanes) -> None:
+        # A task's very first lane waits for no other task's, so that none starves.
+        while (number or request.ready) and self._in_use >= self.local.size:
+            await self._one_freed.wait()
+        self._in_use += 1
+        try:
             if self.cluster is None:
-                yield _LocalPlace(self.fleet, dispatch.task.settings)
+                await use(number, partial(self.local.borrow, request.task.settings))
             else:
-                with self.cluster.place(dispatch) as place:
-                    yield place
-
-
-class _LocalPlace:
-    def __init__(self, fleet: Fleet, settings: Settings) -> None:
-        self._fleet = fleet
-        self._settings = settings
-
-    async def take(self) -> LaneHandle:
-        return await self._fleet.take(self._settings)
-
-    async def watch(self, lane: LaneHandle) -> Death:
-        return await watch(lane, self._settings)
-
-    async def give_back(self, lane: LaneHandle, has_job: bool, keep: bool) -> None:
-        await self._fleet.give_back(lane, has_job, keep)
+                async with self.cluster.worker_for(request) as worker:
+                    await use(number, partial(worker.borrow, request))
+        finally:
+            self._in_use -= 1
+            self._one_freed.wake()
+        request.on_spare_lane()

@@ -2,26 +2,24 @@
 
 from __future__ import annotations
 
+import math
 import signal
 from contextlib import suppress
-from dataclasses import dataclass
 
 import anyio
 import psutil
 
-from lanewise.lanes.processes import LaneHandle, ProcessLane
+from lanewise.lanes.interface import FILMING, Death
+from lanewise.lanes.processes import LocalLane, ProcessLane
+from lanewise.net.liveness import until_silent
 from lanewise.settings import Settings
 from lanewise_lanes.agents.runner import timeout_cause
 from lanewise_lanes.errors import RunError
 from lanewise_lanes.faults import cause
 from lanewise_lanes.main import INTERRUPTED
-from lanewise_lanes.progress import Phase, Reading, Suspect
-from lanewise_lanes.wire.messages import Blame, Cause, Failure
+from lanewise_lanes.progress import Phase, Reading
 
-CUT_OFF = "cut_off"  # of a remote lane. No episode is a suspect, so no record has this code.
-FILMING = "filming"  # which is no episode's fault
-
-_POLL_SECONDS = 0.1
+_POLL_SECONDS, _SECONDS_FOR_LAST_MESSAGES = 0.1, 0.02
 _LEAST_WAITING_SECONDS = 2.0  # a waiting lane ticks five times a second
 _FROM_OUTSIDE = {-signal.SIGKILL, -signal.SIGTERM, -signal.SIGHUP, -signal.SIGINT, INTERRUPTED}
 _DOING = {
@@ -37,48 +35,26 @@ _DOING = {
 }
 
 
-@dataclass(frozen=True)
-class Death:
-    cause: Cause
-    suspects: list[Suspect]
-
-    @property
-    def from_outside(self) -> bool:
-        return self.cause["code"] in ("killed", CUT_OFF, FILMING)
-
-    def failures(self) -> list[Failure]:
-        own: Blame = "batch" if len(self.suspects) > 1 else "episode"
-        return [
-            {
-                "ticket": suspect.ticket,
-                "steps": suspect.steps,
-                "total_reward": suspect.total_reward,
-                "env_index": suspect.slot,
-                "started_from_auto_reset": False,
-                "seconds": 0.0,
-                "cause": self.cause,
-                "blame": "outside" if self.from_outside else own,
-            }
-            for suspect in self.suspects
-        ]
-
-
-async def watch(lane: LaneHandle, settings: Settings) -> Death:
-    """Returns when the lane has died, or has hung and been killed."""
+async def watch(lane: LocalLane, settings: Settings) -> None:
+    """Wait until the lane dies, or hangs and is killed, and note on it why."""
     if not isinstance(lane, ProcessLane):
-        while lane.is_alive():  # noqa: ASYNC110
-            await anyio.sleep(_POLL_SECONDS)
+        await until_silent(lane.is_alive, lambda alive: math.inf if alive else -1, _POLL_SECONDS)
         raise RunError("the in-process lane ended before its episodes did")
-    last, still_seconds = Reading(b""), 0.0
-    while lane.is_alive():
-        reading = lane.read_beacon()
-        # Counted in polls, not by the clock, so that a suspended machine is not a hung lane.
-        still_seconds = still_seconds + _POLL_SECONDS if reading == last else 0.0
-        last = reading
-        if still_seconds > (limit := _limit(reading.phase, settings)):
-            return await _end_hung(lane, reading, limit)
-        await anyio.sleep(_POLL_SECONDS)
-    status, reading = lane.process.returncode, lane.read_beacon()
+
+    def limit(reading: Reading) -> float:
+        return _limit(reading.phase, settings) if lane.is_alive() else -1
+
+    reading = await until_silent(lane.read_progress, limit, _POLL_SECONDS)
+    if lane.is_alive():
+        death = await _end_hung(lane, reading, _limit(reading.phase, settings))
+    else:
+        death = await _explain_exit(lane)
+    await anyio.sleep(_SECONDS_FOR_LAST_MESSAGES)
+    lane.note_death(death)
+
+
+async def _explain_exit(lane: ProcessLane) -> Death:
+    status, reading = lane.process.returncode, lane.read_progress()
     await lane.kill()
     how = f"exited with status {status}"
     with suppress(ValueError):
@@ -119,4 +95,5 @@ def _death(lane: ProcessLane, reading: Reading, code: str, how: str) -> Death:
     why = cause(
         code, "lane", f"the lane {how} while {doing}", origin=origin, detail=lane.last_words()
     )
-    return Death(why, reading.suspects())
+    in_step = reading.phase in (Phase.STEPPING, Phase.STEPPING_TOGETHER)
+    return Death(why, reading.suspects(), reading.attempts(), in_step)

@@ -14,9 +14,9 @@ import zmq
 import zmq.asyncio
 from zmq.auth.asyncio import AsyncioAuthenticator
 
-from lanewise.inference.dealer import set_limits
 from lanewise.net import keys
 from lanewise.net.addresses import is_local, zmq_address
+from lanewise.net.sockets import set_limits
 from lanewise.settings import ServerSettings
 from lanewise_lanes.errors import InputError
 
@@ -24,7 +24,7 @@ _MESSAGES_PER_CLIENT = 16
 
 
 @dataclass(frozen=True)
-class Lock:
+class Keys:
     pair: tuple[bytes, bytes]  # our public key and our secret one
     allowed: set[bytes]
 
@@ -48,14 +48,14 @@ def listen(
             f"anyone who can reach {address} could {harm}; "
             "give --key and --allow (see `lanewise keygen`), or --insecure"
         )
-    lock = None
+    secrets = None
     if settings.key:
-        lock = Lock(keys.read_pair(settings.key), keys.read_allowed(settings.allow))
-    return bound(address, lock, **options)
+        secrets = Keys(keys.read_pair(settings.key), keys.read_allowed(settings.allow))
+    return bound(address, secrets, **options)
 
 
 @contextmanager
-def bound(address: str, lock: Lock | None, **options: int) -> Iterator[zmq.asyncio.Socket]:
+def bound(address: str, secrets: Keys | None, **options: int) -> Iterator[zmq.asyncio.Socket]:
     with ExitStack() as stack:
         context = stack.enter_context(zmq.asyncio.Context())
         socket = stack.enter_context(context.socket(zmq.ROUTER))
@@ -64,13 +64,13 @@ def bound(address: str, lock: Lock | None, **options: int) -> Iterator[zmq.async
         socket.rcvhwm = socket.sndhwm = _MESSAGES_PER_CLIENT
         for name, value in options.items():
             setattr(socket, name, value)
-        if lock:
-            socket.curve_publickey, socket.curve_secretkey = lock.pair
+        if secrets:
+            socket.curve_publickey, socket.curve_secretkey = secrets.pair
             socket.curve_server = True
             authenticator = AsyncioAuthenticator(context)
             authenticator.start()
             stack.callback(authenticator.stop)
-            authenticator.configure_curve_callback(credentials_provider=lock)
+            authenticator.configure_curve_callback(credentials_provider=secrets)
         path = Path(address[len("ipc://") :]).absolute() if address.startswith("ipc://") else None
         if path is not None:
             _check_free(path)

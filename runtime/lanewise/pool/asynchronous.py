@@ -13,7 +13,7 @@ from anyio.from_thread import BlockingPortal
 
 from lanewise.data.trajectories import TrajectoryBatch
 from lanewise.inference.agent_thread import AgentThread
-from lanewise.lanes.local import Fleet
+from lanewise.lanes.local import LocalLanes
 from lanewise.pool.collecting import collect
 from lanewise.pool.commands import Command
 from lanewise.pool.core import PoolCore
@@ -33,12 +33,12 @@ class AsyncPool(PoolCore):
         self._turn = anyio.Lock(fast_acquire=True)
 
     @asynccontextmanager
-    async def _opened(self, fleet: Fleet) -> AsyncIterator[AsyncPool]:
+    async def _opened(self, local: LocalLanes) -> AsyncIterator[AsyncPool]:
         owned = ExitStack()
         with unwrapped(), closing(AgentThread()) as self._thread:
             async with BlockingPortal() as portal:
                 try:
-                    await self._in_thread(partial(self._open, portal, fleet, owned))
+                    await self._in_thread(partial(self._open, portal, local, owned))
                     yield self
                 finally:
                     self._is_closed = True
@@ -96,7 +96,7 @@ class AsyncPool(PoolCore):
             return work()
 
         if self._is_closed:
-            self._crew.check()
+            self._lanes.check()
         try:
             return await self._thread.call(run)
         finally:

@@ -10,10 +10,10 @@ from anyio.from_thread import start_blocking_portal
 from typing_extensions import Unpack
 
 from lanewise.data.trajectories import TrajectoryBatch
-from lanewise.lanes.local import Fleet
+from lanewise.lanes.local import LocalLanes
 from lanewise.pool.collecting import collect
 from lanewise.pool.core import PoolCore
-from lanewise.pool.settings import Quirks
+from lanewise.pool.settings import Variant
 from lanewise.pool.step import Step
 from lanewise.settings.keywords import PoolKeywords
 
@@ -28,9 +28,9 @@ class Pool(PoolCore):
         self._plan(env, settings)
         with ExitStack() as owned:
             portal = owned.enter_context(start_blocking_portal())
-            fleet = portal.call(Fleet, self.lanes)
-            owned.callback(portal.call, fleet.close)
-            self._open(portal, fleet, owned)
+            local = portal.call(LocalLanes, self.lanes)
+            owned.callback(portal.call, local.close)
+            self._open(portal, local, owned)
             self._closer = weakref.finalize(self, owned.pop_all().close)
 
     def __enter__(self) -> Pool:
@@ -82,7 +82,7 @@ class Pool(PoolCore):
         return self._inspect()
 
 
-class QuirkyPool(Pool):
-    def __init__(self, quirks: Quirks, env: Any, **settings: Any) -> None:
-        self._quirks = quirks
+class VariantPool(Pool):
+    def __init__(self, variant: Variant, env: Any, **settings: Any) -> None:
+        self._variant = variant
         super().__init__(env, **settings)

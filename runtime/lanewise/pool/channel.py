@@ -1,56 +1,48 @@
-"""One of a pool's lanes. Commands block the calling thread; an event loop elsewhere supervises."""
+"""A pool's socket to one lane. Commands block their thread, while an event loop watches."""
 
 from __future__ import annotations
 
 from collections import deque
 from concurrent.futures import Future
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
+import anyio
 import zmq
+from anyio.abc import TaskStatus
 from anyio.from_thread import BlockingPortal
 
-from lanewise.lanes.local import Fleet
-from lanewise.lanes.processes import ProcessLane
-from lanewise.lanes.supervision import Death, watch
+from lanewise.lanes.interface import LaneLost
+from lanewise.lanes.local import LocalLanes
+from lanewise.lanes.processes import LocalLane, ProcessLane
 from lanewise.pool.commands import Command
 from lanewise.settings import Settings
+from lanewise_lanes.job import Job
 from lanewise_lanes.link import open_socket, receive_on, send_on
 from lanewise_lanes.pool.messages import Controls, pool_address
-from lanewise_lanes.progress import Phase, Reading
 from lanewise_lanes.wire.codec import encode
 
 WAIT_MS = 50
 
 
-class LaneLost(Exception):
-    def __init__(self, death: Death, reading: Reading) -> None:
-        super().__init__(death.cause["message"])
-        self.death = death
-        self.attempts = reading.attempts()
-        self.in_step = reading.phase in (Phase.STEPPING, Phase.STEPPING_TOGETHER)
-
-
-class Line:
+class Channel:
     def __init__(
         self,
         portal: BlockingPortal,
-        fleet: Fleet,
+        lanes: LocalLanes,
         context: zmq.Context[Any],
         settings: Settings,
-        job: int,
+        job: Job,
+        job_number: int,
     ) -> None:
         self.pending: deque[Command] = deque()
         self._portal = portal
-        self._fleet = fleet
         self._controls: Controls | None = None
-        self._lane = lane = portal.call(fleet.take, settings)
-        self._watching = portal.start_task_soon(watch, lane, settings)
-        portal.call(partial(lane.send, {"type": "start", "job": job}))
+        self._lane: LocalLane
+        self._holding, self._lane = portal.start_task(self._hold, lanes, settings, job)
         self.socket = open_socket(context, WAIT_MS)
         self.socket.reconnect_ivl = 5
-        self.socket.connect(pool_address(lane.files.address, job))
+        self.socket.connect(pool_address(self._lane.files.address, job_number))
 
     def frames(self, command: Command, controls: Controls) -> list[Any]:
         is_known = controls is self._controls
@@ -73,18 +65,29 @@ class Line:
             rows = range(len(rows)) if type(command.slots) is range else rows
             for name in ("observations", "masks"):
                 if name in reply:
-                    reply[name] = self._lane.borrower.borrow(reply[name], rows)
+                    reply[name] = self._lane.shared.borrow(reply[name], rows)
         command.reply = reply
         return command
 
     def check(self) -> None:
-        if self._watching.done():
-            death = self._watching.result()
-            raise LaneLost(death, Reading.take(self._lane.files.path("beacon")))
+        """Raise `LaneLost` if the lane is."""
+        if self._holding.done():
+            self._holding.result()
+        if self._lane.death is not None:
+            raise LaneLost(self._lane.death)
 
     def end(self) -> Future[None]:
-        """When the future is done, `socket` is to be closed."""
-        self._watching.cancel()
+        """Give the lane back. When the future is done, `socket` is to be closed."""
         with suppress(zmq.Again):
             self.socket.send_multipart(encode({"type": "stop"}), zmq.DONTWAIT)
-        return self._portal.start_task_soon(self._fleet.give_back, self._lane, True, True)
+        self._portal.start_task_soon(self._ended.set)
+        return self._holding
+
+    async def _hold(
+        self, lanes: LocalLanes, settings: Settings, job: Job, task_status: TaskStatus[LocalLane]
+    ) -> None:
+        self._ended = anyio.Event()
+        async with lanes.borrow(settings) as lane:
+            lane.start(job)
+            task_status.started(lane)
+            await self._ended.wait()

@@ -107,7 +107,7 @@ class _Collector:
         for record in step.records if step else ():
             for seat in range(pool.seats):
                 self._runner.state.forget(seat_ticket(record.episode + 1, seat))
-        idle = [slot for slot in range(pool.size) if not pool._roster.is_playing(slot)]
+        idle = [slot for slot in range(pool.size) if not pool._episodes.is_playing(slot)]
         if step is not None and not idle:
             return step
         return pool._take(pool._reset(idle, None, None, None), None)
@@ -116,7 +116,7 @@ class _Collector:
         pool, table = self._pool, self._table
         table.load([])
         for slot, seat in enumerate(np.maximum(now.seats, 0).tolist()):
-            grant = pool._roster.latest[slot]
+            grant = pool._episodes.latest[slot]
             table.occupy(
                 slot, {**grant, "ticket": seat_ticket(grant["ticket"], seat), "seat": seat}
             )

@@ -13,10 +13,9 @@ from typing import Any
 import numpy as np
 from anyio.from_thread import BlockingPortal
 
-from lanewise.driver.recorder import describe_fault
 from lanewise.lanes.cores import default_lanes
 from lanewise.lanes.jobs import make_job
-from lanewise.lanes.local import Fleet
+from lanewise.lanes.local import LocalLanes
 from lanewise.plan.identity import config_hash, task_entry
 from lanewise.plan.needs import ENV_ROLES, OPPONENT_ROLES
 from lanewise.plan.snapshot import Snapshot
@@ -30,11 +29,12 @@ from lanewise.pool.commands import (
     share_slots,
     step_commands,
 )
-from lanewise.pool.episodes import Roster
-from lanewise.pool.lanes import Crew
+from lanewise.pool.episodes import SlotEpisodes
+from lanewise.pool.lanes import PoolLanes
 from lanewise.pool.replays import ReplayFolder
-from lanewise.pool.settings import PoolSettings, Quirks, split_settings
+from lanewise.pool.settings import PoolSettings, Variant, split_settings
 from lanewise.pool.step import FaultError, Step
+from lanewise.results.wording import describe_fault
 from lanewise.settings.kinds import checked
 from lanewise_lanes.errors import InputError, RunError
 from lanewise_lanes.job import PoolRules
@@ -79,55 +79,55 @@ class PoolCore:
     overflows = 0
     """Values that did not fit int16. Set it to 0 to count from now."""
 
-    _quirks = Quirks()
+    _variant = Variant()
 
     def _plan(self, env: Any, given: Mapping[str, Any]) -> None:
         """Check everything that can be checked before a lane starts."""
         self._settings, shared = split_settings(given)
-        own, quirks = self._settings, self._quirks
+        own, variant = self._settings, self._variant
         if not isinstance(env, type) and hasattr(env, "step"):
             raise InputError("a pool builds its own environments; pass an id or a factory")
         shared["placement"] = "lane"
-        self._task = task = make_task(env, "random", shared, masks=not quirks.seeds_like_gymnasium)
+        self._task = task = make_task(env, "random", shared, masks=not variant.seeds_like_gymnasium)
         if task.opponent and task.opponent.lane_copy is None:
             raise InputError("a pool's opponent runs in its lanes, so it cannot be an address")
         self.size, self.threads = own.size, task.settings.threads
         lanes = task.settings.lanes or default_lanes(self.threads)
         self.lanes = 1 if task.settings.in_process else min(lanes, own.size)
-        mode = "next_step" if quirks.resets_a_step_later else "same_step"
+        mode = "next_step" if variant.resets_a_step_later else "same_step"
         self._rules = PoolRules(
             size=own.size,
-            seed=None if quirks.seeds_like_gymnasium else own.seed,
+            seed=None if variant.seeds_like_gymnasium else own.seed,
             auto_reset=mode if own.auto_reset else "off",
             check_masks=own.check_masks,
             replay_share=own.replay_share,
             replay_folder=own.replay_folder and os.path.abspath(own.replay_folder),
         )
         self._replays = ReplayFolder(task, self._rules) if own.replay_share else None
-        self._roster = Roster(task.name, self._rules, quirks.first_episode, self._replays)
+        self._episodes = SlotEpisodes(task.name, self._rules, variant.first_episode, self._replays)
         self._cancelled = threading.Event()  # of the wait that is under way
         self._collector: Any = None
         self._in_flight: list[Command] = []
         self._timings = {part: {"count": 0, "seconds": 0.0} for part in _PARTS}
 
-    def _open(self, portal: BlockingPortal, fleet: Fleet, owned: ExitStack) -> None:
+    def _open(self, portal: BlockingPortal, local: LocalLanes, owned: ExitStack) -> None:
         """Closing `owned` closes the pool."""
         task, self._portal = self._task, portal
         if self._replays is not None:
             owned.callback(self._replays.close)
-        snapshot = owned.enter_context(closing(Snapshot(fleet.folder)))
+        snapshot = owned.enter_context(closing(Snapshot(local.folder)))
         contents = snapshot.take(task.needs, copied=OPPONENT_ROLES)
         job = make_job(task, None, task.opponent.lane_copy if task.opponent else None, contents)
         # Training may change an environment's files on purpose, so only the opponent's are held.
         free = tuple(replace(each, files={}) for each in contents.paths_of(*ENV_ROLES))
         job = replace(job, pool=self._rules, inputs=free + contents.paths_of(*OPPONENT_ROLES))
         shares = share_slots(self.size, self.lanes)
-        self._crew = Crew(portal, fleet, task.settings, job, shares, self._roster)
-        owned.callback(self._crew.close)
+        self._lanes = PoolLanes(portal, local, task.settings, job, shares, self._episodes)
+        owned.callback(self._lanes.close)
         self._post_controls()
-        opened: Any = self._crew.open(self._cancelled)
-        self.seats = self._roster.seats = opened["seats"]
-        self._roster.dealt_seats = self.seats if task.opponent else 1
+        opened: Any = self._lanes.open(self._cancelled)
+        self.seats = self._episodes.seats = opened["seats"]
+        self._episodes.dealt_seats = self.seats if task.opponent else 1
         (self.observation_space,), (self.action_space,) = (
             self._order("get", name, None, [0]) for name in ("observation_space", "action_space")
         )
@@ -141,11 +141,11 @@ class PoolCore:
     @property
     def rebuilds(self) -> int:
         """Environments built anew after a fault. Set it to 0 to count from now."""
-        return self._crew.rebuilds
+        return self._lanes.rebuilds
 
     @rebuilds.setter
     def rebuilds(self, count: int) -> None:
-        self._crew.rebuilds = count
+        self._lanes.rebuilds = count
 
     def timings(self, reset: bool = False) -> dict[str, dict[str, float]]:
         """For `choosing`, `stepping` and `packing`, slots and seconds while `timing` was on."""
@@ -156,7 +156,7 @@ class PoolCore:
 
     def _post_controls(self) -> None:
         own = self._settings
-        self._crew.controls = {
+        self._lanes.controls = {
             "masks": own.layout.masks,
             "observations": own.layout.observations,
             "infos": own.layout.infos,
@@ -179,7 +179,7 @@ class PoolCore:
         self._check_out(out)
         shown = [slot for slot in range(self.size) if slot not in busy]
         return self._wait_for(
-            self._send_off(reset_commands(self._crew.shares, seeds, options, shown))
+            self._send_off(reset_commands(self._lanes.shares, seeds, options, shown))
         )
 
     def _send(self, actions: Any, slots: Any, out: Step | None = None) -> list[Command]:
@@ -187,11 +187,11 @@ class PoolCore:
         wanted = range(self.size) if chosen is None else chosen
         if self._in_flight:
             self._refuse_busy(wanted)
-        if len(self._roster.latest) < self.size:
-            for slot in set(wanted) - self._roster.latest.keys():
+        if len(self._episodes.latest) < self.size:
+            for slot in set(wanted) - self._episodes.latest.keys():
                 raise InputError(f"slot {slot} has no episode yet; call reset first")
         self._check_out(out)
-        return self._send_off(step_commands(self._crew.shares, chosen, actions, self._actions))
+        return self._send_off(step_commands(self._lanes.shares, chosen, actions, self._actions))
 
     def _step(self, actions: Any, out: Step | None) -> list[Command]:
         return self._wait_for(self._send(actions, None, out))
@@ -201,11 +201,11 @@ class PoolCore:
         if not 1 <= at_least <= stepping:
             raise InputError(f"recv is to wait for {at_least} slots, and {stepping} have been sent")
         self._check_out(out)
-        self._crew.wait_for_more(0)
+        self._lanes.wait_for_more(0)
         while sum(len(command.slots) for command in self._in_flight if command.reply) < at_least:
             if self._cancelled.is_set():
                 raise CancelledError
-            self._crew.wait_for_more()
+            self._lanes.wait_for_more()
         return [command for command in self._in_flight if command.reply]
 
     def _take(self, commands: list[Command], out: Step | None) -> Step:
@@ -231,19 +231,19 @@ class PoolCore:
     def _carry_out(self, order: Order) -> list[Any]:
         if not order.values:
             return []
-        self._crew.check()
-        commands = self._crew.orders.post(order)
-        self._crew.send(commands)
-        self._crew.wait_for(commands, threading.Event())  # to the end, or a rebuild would lose it
-        return self._crew.orders.results(order, commands)
+        self._lanes.check()
+        commands = self._lanes.orders.post(order)
+        self._lanes.send(commands)
+        self._lanes.wait_for(commands, threading.Event())  # to the end, or a rebuild would lose it
+        return self._lanes.orders.results(order, commands)
 
     def _inspect(self) -> dict[str, Any]:
         commands = [Command(lane, {"type": "inspect"}) for lane in range(self.lanes)]
-        self._crew.send(commands)
+        self._lanes.send(commands)
         if any(command.reply["type"] == "lost" for command in self._wait_for(commands)):
             raise RunError("a lane was lost twice while it was inspected")
         rows = [row for command in commands for row in command.reply["rows"]]
-        for slot, grant in self._roster.latest.items():
+        for slot, grant in self._episodes.latest.items():
             rows[slot].update(episode=grant["episode"], seed=grant["seed"])
         return {
             plural: np.array([-1 if row.get(name) is None else row[name] for row in rows])
@@ -253,12 +253,12 @@ class PoolCore:
         }
 
     def _send_off(self, commands: list[Command]) -> list[Command]:
-        self._crew.send(commands)
+        self._lanes.send(commands)
         self._in_flight += commands
         return commands
 
     def _wait_for(self, commands: list[Command]) -> list[Command]:
-        self._crew.wait_for(commands, self._cancelled)
+        self._lanes.wait_for(commands, self._cancelled)
         return commands
 
     def _check_out(self, out: Step | None) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from lanewise.driver.records import done_record, error_record
 from lanewise.driver.registry import PlanRegistry
-from lanewise.pool.channel import LaneLost
+from lanewise.lanes.interface import Death
 from lanewise.pool.commands import Command
 from lanewise.pool.replays import ReplayFolder
 from lanewise.results.record import Record
@@ -18,7 +18,7 @@ from lanewise_lanes.pool.messages import Event, Flags, Message
 from lanewise_lanes.wire.messages import Grant
 
 
-class Roster:
+class SlotEpisodes:
     """Slot `i` plays the episodes `i`, `i + size` and so on, whichever lane has it."""
 
     def __init__(
@@ -58,26 +58,26 @@ class Roster:
             "failed": {r: self._lost[s] for r, s in enumerate(share) if s in self._lost},
         }
 
-    def lose(self, lane: int, share: range, loss: LaneLost, pending: Iterable[Command]) -> None:
+    def lose(self, lane: int, share: range, death: Death, pending: Iterable[Command]) -> None:
         """Every episode in the lane fails, and so do those that it was told to start."""
         for command in pending:
             for row, seed in command.message.get("seeds", {}).items():
                 self._start(share[row], self._grant(self._next[share[row]], seed))
-        attempts = {attempt.ticket: attempt for attempt in loss.attempts}
-        suspects = {suspect.ticket for suspect in loss.death.suspects}
+        attempts = {attempt.ticket: attempt for attempt in death.attempts}
+        suspects = {suspect.ticket for suspect in death.suspects}
 
         def failure(row: int, grant: Grant) -> Event:
-            failure, ticket = unplayed(grant, row, loss.death.cause), grant["ticket"]
+            failure, ticket = unplayed(grant, row, death.cause), grant["ticket"]
             if ticket in attempts:
                 failure["steps"] = attempts[ticket].steps
                 failure["total_reward"] = attempts[ticket].total_reward
-            acting = ticket in suspects and loss.in_step and not loss.death.from_outside
+            acting = ticket in suspects and death.in_step and not death.from_outside
             return {"row": row, "grant": grant, "failure": failure, "acting": acting}
 
         for row, slot in enumerate(share):
             if slot in self._playing and slot not in self._lost:
                 self._lost[slot] = failure(row, self.latest[slot])
-        for suspect in loss.death.suspects:
+        for suspect in death.suspects:
             # Its auto-reset ended the lane. Starting it again would end the next one too.
             if (episode := suspect.ticket - 1) >= self._next[slot := share[suspect.slot]]:
                 record = self._record(slot, lane, failure(suspect.slot, self._grant(episode)))
@@ -112,7 +112,7 @@ class Roster:
     def _record(self, slot: int, lane: int, event: Event) -> Record:
         grant = event["grant"]
         seat = grant["seat"] if self.seats > 1 else None
-        naming = (
+        key = (
             self._task,
             grant["episode"],
             grant["seed"],
@@ -120,7 +120,7 @@ class Roster:
             self._registry.end(grant["episode"]),
         )
         ending: Any = {**(event.get("outcome") or event["failure"]), "env_index": slot}
-        record = (done_record if "outcome" in event else error_record)(naming, ending, 1, lane)
+        record = (done_record if "outcome" in event else error_record)(key, ending, 1, lane)
         if self._replays is not None:
             self._replays.finish(record)
         return record

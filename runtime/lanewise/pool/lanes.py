@@ -12,13 +12,15 @@ from functools import partial
 import zmq
 from anyio.from_thread import BlockingPortal
 
-from lanewise.lanes.local import Fleet
-from lanewise.pool.channel import WAIT_MS, LaneLost, Line
+from lanewise.lanes.interface import Death, LaneLost
+from lanewise.lanes.local import LocalLanes
+from lanewise.pool.channel import WAIT_MS, Channel
 from lanewise.pool.commands import Command
-from lanewise.pool.episodes import Roster
+from lanewise.pool.episodes import SlotEpisodes
 from lanewise.pool.orders import Orders
 from lanewise.settings import Settings
 from lanewise_lanes.errors import InputError, LanewiseError, RunError
+from lanewise_lanes.faults import in_full
 from lanewise_lanes.job import Job
 from lanewise_lanes.pool.messages import Controls, Message
 from lanewise_lanes.wire.codec import WireError
@@ -29,89 +31,91 @@ log = logging.getLogger("lanewise")
 _MOST_LOSSES_IN_A_ROW = 10
 
 
-class Crew:
+class PoolLanes:
     controls: Controls
 
     def __init__(
         self,
         portal: BlockingPortal,
-        fleet: Fleet,
+        local: LocalLanes,
         settings: Settings,
         job: Job,
         shares: list[range],
-        roster: Roster,
+        episodes: SlotEpisodes,
     ) -> None:
         self.shares = shares
         self.rebuilds = 0
-        self._roster = roster
-        self._lines: list[Line] = []
+        self._episodes = episodes
+        self._channels: list[Channel] = []
         self._losses = [0] * len(shares)
         self._warnings: set[str] = set()
-        self._ruin: LanewiseError | None = None
+        self._failure: LanewiseError | None = None
         self._is_open = False
         self._owned = ExitStack()
-        number = self._owned.enter_context(fleet.posted(job, settings.in_process))
-        self.orders = self._owned.enter_context(closing(Orders(fleet.folder, number, shares)))
+        number = self._owned.enter_context(local.posted(job, settings.in_process))
+        self.orders = self._owned.enter_context(closing(Orders(local.folder, number, shares)))
         context = self._owned.enter_context(zmq.Context())
-        self._new_line = partial(Line, portal, fleet, context, settings, number)
+        self._new_channel = partial(Channel, portal, local, context, settings, job, number)
 
     def open(self, cancelled: threading.Event) -> Message:
         """What the first lane says of the simulator."""
         commands = []
         for lane in range(len(self.shares)):
-            self._lines.append(self._new_line())
+            self._channels.append(self._new_channel())
             commands.append(self._open(lane))
         self.wait_for(commands, cancelled)
         self._is_open = True
         return commands[0].reply
 
     def check(self) -> None:
-        if self._ruin is not None:
-            raise self._ruin
+        if self._failure is not None:
+            raise self._failure
 
     def send(self, commands: Sequence[Command]) -> None:
         self.check()
         # All are encoded first: the first lane to wake may take this thread's core.
-        lines, controls = self._lines, self.controls
+        channels, controls = self._channels, self.controls
         try:
-            encoded = [lines[command.lane].frames(command, controls) for command in commands]
+            encoded = [channels[command.lane].frames(command, controls) for command in commands]
         except WireError as error:
             raise InputError(f"this cannot reach the lanes: {error}") from None
         for command, frames in zip(commands, encoded, strict=True):
-            lines[command.lane].send(command, controls, frames)
+            channels[command.lane].send(command, controls, frames)
 
     def wait_for(self, commands: Sequence[Command], cancelled: threading.Event) -> None:
         for command in commands:
             while not command.reply:
                 if cancelled.is_set():
                     raise CancelledError
-                self._attend(command.lane, Line.receive)
+                self._attend(command.lane, Channel.receive)
 
     def wait_for_more(self, wait_ms: int = WAIT_MS) -> None:
         """Take in the replies that are there, or come soon."""
         self.check()
-        busy = {line.socket: lane for lane, line in enumerate(self._lines) if line.pending}
+        busy = {
+            channel.socket: lane for lane, channel in enumerate(self._channels) if channel.pending
+        }
         ready = dict(zmq.zmq_poll([(socket, zmq.POLLIN) for socket in busy], wait_ms))
         for socket, lane in busy.items():
-            self._attend(lane, Line.receive if socket in ready else Line.check)
+            self._attend(lane, Channel.receive if socket in ready else Channel.check)
 
     def close(self) -> None:
-        self._ruin = InputError("this pool is closed; open another")
-        lines, self._lines = self._lines, []
+        self._failure = InputError("this pool is closed; open another")
+        channels, self._channels = self._channels, []
         with self._owned:
-            _end(lines)
+            _end(channels)
 
     def _open(self, lane: int) -> Command:
-        state = {**self._roster.state(self.shares[lane]), "orders": self.orders.post_kept(lane)}
+        state = {**self._episodes.state(self.shares[lane]), "orders": self.orders.post_kept(lane)}
         self.send([command := Command(lane, {"type": "open", **state})])
         return command
 
-    def _attend(self, lane: int, look: Callable[[Line], Command | None]) -> None:
+    def _attend(self, lane: int, look: Callable[[Channel], Command | None]) -> None:
         self.check()
         try:
-            command = look(self._lines[lane])
+            command = look(self._channels[lane])
         except LaneLost as loss:
-            return self._replace(lane, loss)
+            return self._replace(lane, loss.death)
         if command is None:
             return
         reply = command.reply
@@ -121,21 +125,21 @@ class Crew:
             self._losses[lane] = 0
         if "events" in reply:
             self.rebuilds += reply["rebuilds"]
-            self._roster.note(command, self.shares[lane])
+            self._episodes.note(command, self.shares[lane])
         for text in reply.get("warnings", ()):
             if text not in self._warnings:
                 self._warnings.add(text)
                 log.warning("%s", text)
 
-    def _replace(self, lane: int, loss: LaneLost) -> None:
+    def _replace(self, lane: int, death: Death) -> None:
         self._losses[lane] += 1
         if not self._is_open or self._losses[lane] > _MOST_LOSSES_IN_A_ROW:
-            self._give_up(loss.death.cause)
-        old = self._lines[lane]
+            self._give_up(death.cause)
+        old = self._channels[lane]
         pending = [command for command in old.pending if command.message["type"] != "open"]
         self.rebuilds += len(self.shares[lane])
-        self._roster.lose(lane, self.shares[lane], loss, pending)
-        self._lines[lane] = self._new_line()
+        self._episodes.lose(lane, self.shares[lane], death, pending)
+        self._channels[lane] = self._new_channel()
         _end([old])
         self._open(lane)
         for command in pending:
@@ -144,27 +148,21 @@ class Crew:
                 no_choice = dict.fromkeys(command.message.keys() & {"choice"})
                 command.message = {"type": "step", "rows": command.message["rows"], **no_choice}
             elif self._losses[lane] > 1:
-                command.reply = {"type": "lost", "cause": loss.death.cause}
+                command.reply = {"type": "lost", "cause": death.cause}
                 continue
             self.send([command])
 
     def _give_up(self, why: Cause) -> None:
-        text = (
-            why["detail"]
-            if why["detail"].endswith(why["message"])
-            else f"{why['message']}\n{why['detail']}"
+        text = in_full(why)
+        self._failure = (
+            RunError(f"the pool cannot go on: {text}") if self._is_open else InputError(text)
         )
-        self._ruin = (
-            RunError(f"the pool cannot go on: {text}")
-            if self._is_open
-            else InputError(text.rstrip())
-        )
-        raise self._ruin
+        raise self._failure
 
 
-def _end(lines: list[Line]) -> None:
+def _end(channels: list[Channel]) -> None:
     try:
-        wait([line.end() for line in lines])
+        wait([channel.end() for channel in channels])
     finally:
-        for line in lines:
-            line.socket.close()
+        for channel in channels:
+            channel.socket.close()

@@ -6,9 +6,9 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from lanewise.pool.blocking import QuirkyPool
+from lanewise.pool.blocking import VariantPool
 from lanewise.pool.replays import read_replay
-from lanewise.pool.settings import Quirks
+from lanewise.pool.settings import Variant
 from lanewise.results.record import Record
 
 
@@ -21,8 +21,8 @@ def play_replay(
     if os.path.isdir(header["folder"]):
         os.chdir(header["folder"])
     settings = {"size": 1, "in_process": True, "auto_reset": False, "on_fault": "truncate"}
-    with QuirkyPool(
-        Quirks(first_episode=episode), header["env"], **header["settings"], **settings
+    with VariantPool(
+        Variant(first_episode=episode), header["env"], **header["settings"], **settings
     ) as pool:
         for entry in entries:
             step = None

@@ -58,7 +58,7 @@ class PoolSettings:
 
 
 @dataclass(frozen=True)
-class Quirks:
+class Variant:
     """What Lanewise's own users of a pool need, and no setting offers."""
 
     seeds_like_gymnasium: bool = False  # and environments are not asked for masks

@@ -10,9 +10,9 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
-from lanewise.pool.blocking import QuirkyPool
+from lanewise.pool.blocking import VariantPool
 from lanewise.pool.commands import read_slots
-from lanewise.pool.settings import Quirks
+from lanewise.pool.settings import Variant
 from lanewise.pool.step import Step
 from lanewise.settings.layout import Layout
 from lanewise_lanes.agents import columns
@@ -25,12 +25,12 @@ _NOT_FOR_VECTORS = ("size", "seed", "auto_reset", "layout", "replay_share")
 
 def gymnasium_pool(
     env: Any, size: int, mode: AutoresetMode, settings: dict[str, Any]
-) -> QuirkyPool:
+) -> VariantPool:
     """Environments are seeded, reused and stepped as Gymnasium's own vectors would."""
     for name in settings.keys() & _NOT_FOR_VECTORS:
         raise InputError(f"a vector environment takes no {name}; use lanewise.Pool for that")
-    return QuirkyPool(
-        Quirks(seeds_like_gymnasium=True, resets_a_step_later=mode == AutoresetMode.NEXT_STEP),
+    return VariantPool(
+        Variant(seeds_like_gymnasium=True, resets_a_step_later=mode == AutoresetMode.NEXT_STEP),
         env,
         size=size,
         auto_reset=mode != AutoresetMode.DISABLED,
@@ -39,7 +39,7 @@ def gymnasium_pool(
     )
 
 
-def slice_attribute(pool: QuirkyPool, name: str, default: Any) -> Any:
+def slice_attribute(pool: VariantPool, name: str, default: Any) -> Any:
     try:
         return pool._order("get", name, None, [0])[0]
     except AttributeError:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from lanewise.results.timings import Timesheet
+from lanewise.results.timings import Timings
 
 _LEAST_SECONDS = 2.0  # a shorter run says little, and has little to gain
 _CALL_SECONDS = 0.001  # roughly what a call costs the lanes and the driver
@@ -21,7 +21,7 @@ class Circumstances:
     could_run_in_lanes: bool
 
 
-def advice(sheet: Timesheet, run: Circumstances) -> str | None:
+def advice(sheet: Timings, run: Circumstances) -> str | None:
     if run.seconds < _LEAST_SECONDS or not (sheet.calls and sheet.lane_seconds):
         return None
     share = {name: own / sheet.lane_seconds for name, own in sheet.in_lanes.items()}

@@ -6,7 +6,7 @@ from typing import Any
 
 from lanewise.plan.identity import differences_besides_agent
 from lanewise.plan.task import Task
-from lanewise.results.reading import load, tallies_of
+from lanewise.results.reading import load, totals_of
 from lanewise.results.sequential import Baseline
 from lanewise_lanes.errors import InputError
 
@@ -14,9 +14,9 @@ from lanewise_lanes.errors import InputError
 def read_baseline(folder: str, task: Task, own_run: dict[str, Any], alpha: float) -> Baseline:
     """`own_run` describes the run that is starting, as `run.json` would."""
     other, successes = load(folder), {}
-    if (tally := tallies_of(other).get(task.name)) and tally.reported:
+    if (totals := totals_of(other).get(task.name)) and totals.reported:
         keys = {r.episode: (r.seed, r.seat) for r in other.episodes if r.task == task.name}
-        scores = tally.scores()
+        scores = totals.scores()
         successes = {
             keys[episode]: bool(success)
             for episode, success in zip(scores.episodes.tolist(), scores.successes, strict=True)

@@ -11,7 +11,7 @@ import numpy as np
 from lanewise.results.differences import holm, paired, samples_to_tell, unpaired
 from lanewise.results.reading import Result
 from lanewise.results.sequential import ALPHA
-from lanewise.results.totals import Scores, Tally
+from lanewise.results.totals import Scores, TaskTotals
 from lanewise.results.wording import number, span
 from lanewise_lanes.errors import InputError
 
@@ -25,7 +25,7 @@ Key = tuple[int, int | None]  # a seed and a seat
 class Side:
     name: str
     result: Result
-    tallies: dict[str, Tally]
+    totals_by_task: dict[str, TaskTotals]
 
 
 class _Scored(NamedTuple):
@@ -46,13 +46,18 @@ def by_episode(
     for task, has_success in tasks.items():
         if metric == "success" and not has_success:
             raise InputError(f"not every run of {task} reports success; use --metric total_reward")
-        tallies, own_keys = [a.tallies[task], b.tallies[task]], [each[task] for each in keys]
-        sides = [_by_key(t.scores(), k) for t, k in zip(tallies, own_keys, strict=True)]
+        totals_by_task, own_keys = (
+            [a.totals_by_task[task], b.totals_by_task[task]],
+            [each[task] for each in keys],
+        )
+        sides = [_by_key(t.scores(), k) for t, k in zip(totals_by_task, own_keys, strict=True)]
         found[task] = _task(task, sides, has_success, notes)
         found[task]["metric"] = decides = metric or ("success" if has_success else "total_reward")
         test = cautious[task] = found[task][decides]
-        if tallies[leader := int(test["difference"] > 0)].errors:
-            sides[leader] = _by_key(tallies[leader].cautious_scores(tallies), own_keys[leader])
+        if totals_by_task[leader := int(test["difference"] > 0)].errors:
+            sides[leader] = _by_key(
+                totals_by_task[leader].cautious_scores(totals_by_task), own_keys[leader]
+            )
             again = _task(task, sides, has_success, [])[decides]
             holds = again["difference"] * test["difference"] > 0
             cautious[task] = {"p": max(test["p"], again["p"]) if holds else 1.0}
@@ -99,7 +104,9 @@ def _verdict(a: Side, b: Side, found: dict[str, Any]) -> dict[str, Any]:
             rough = float(f"{more:.2g}")
             sentence += f"; if the gap is real, about {rough:,.0f} more episodes each would tell"
         elif not remarks:
-            is_whole = not any(side.tallies[task].errors for side in (a, b) for task in found)
+            is_whole = not any(
+                side.totals_by_task[task].errors for side in (a, b) for task in found
+            )
             sentence += "; their scores are equal" + ", errors aside" * (not is_whole)
         sentence += "."
     return {"verdict": verdict, "more_episodes": more, "sentence": " ".join([sentence, *remarks])}
@@ -110,7 +117,7 @@ def _remarks(a: Side, b: Side, task: str, own: dict[str, Any]) -> list[str]:
     test, reward = own[own["metric"]], own["total_reward"]
     if own["errors_could_explain"]:
         leader = b if test["difference"] > 0 else a
-        errors = leader.tallies[task].errors
+        errors = leader.totals_by_task[task].errors
         return [
             f"On {task}, {leader.name} scores higher, but its errors ({errors:,}) "
             "could account for the gap."

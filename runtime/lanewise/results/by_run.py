@@ -35,8 +35,8 @@ def by_run(
         notes.append("Not every task has reference scores, so those with large rewards weigh more.")
 
     def score(side: Side, task: str, cautious: bool) -> float:
-        tally, rivals = side.tallies[task], (each.tallies[task] for each in everyone)
-        scores = tally.cautious_scores(rivals) if cautious else tally.scores()
+        totals, rivals = side.totals_by_task[task], (each.totals_by_task[task] for each in everyone)
+        scores = totals.cautious_scores(rivals) if cautious else totals.scores()
         if metric == "success":
             return float(scores.successes.mean())
         reference = side.result.summary["tasks"][task]["reference"] if is_normalised else None

@@ -11,7 +11,7 @@ from typing import Any
 from lanewise.plan.identity import differences_besides_agent, may_change_success
 from lanewise.results.by_episode import METRICS, Side, by_episode
 from lanewise.results.by_run import by_run
-from lanewise.results.reading import RUN, Result, load, tallies_of
+from lanewise.results.reading import RUN, Result, load, totals_of
 from lanewise.results.wording import besides_the_agent
 from lanewise_lanes.errors import InputError
 
@@ -34,7 +34,7 @@ def compare(a: Any, b: Any, *, metric: str | None = None) -> Comparison:
     if metric not in (None, *METRICS):
         raise InputError(f"--metric is {metric!r}; give {' or '.join(METRICS)}")
     (name_a, runs_a), (name_b, runs_b) = _side(a, "A"), _side(b, "B")
-    methods = [[Side(name, run, tallies_of(run)) for name, run in own] for own in (runs_a, runs_b)]
+    methods = [[Side(name, run, totals_of(run)) for name, run in own] for own in (runs_a, runs_b)]
     everyone = [*methods[0], *methods[1]]
     differences = {task: _differences(everyone, task) for task in _common_tasks(everyone)}
     tasks = {task: _has_success(everyone, task, differences[task]) for task in differences}
@@ -119,7 +119,9 @@ def _listed(differences: dict[str, list[str]]) -> list[str]:
 
 def _has_success(sides: list[Side], task: str, differences: list[str]) -> bool:
     """A run that never reported success has failed throughout, if its task is one that does."""
-    reports = [side.tallies[task].reported for side in sides if side.tallies[task].done]
+    reports = [
+        side.totals_by_task[task].reported for side in sides if side.totals_by_task[task].done
+    ]
     return any(reports) and (all(reports) or not any(map(may_change_success, differences)))
 
 
@@ -135,7 +137,7 @@ def _notes(side: Side, tasks: dict[str, bool]) -> list[str]:
             )
         if scored := own["scored"] - own["done"]:
             notes.append(f"{where}: {scored:,} errors are scored as failures.")
-        if tasks.get(task) and (silent := own["done"] - side.tallies[task].reported):
+        if tasks.get(task) and (silent := own["done"] - side.totals_by_task[task].reported):
             notes.append(
                 f"{where}: {silent:,} episodes never reported success, and count as failures."
             )

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from lanewise.results.summary import normalised
-from lanewise.results.totals import Tally
+from lanewise.results.totals import TaskTotals
 from lanewise.results.wording import Rows, number, printable, span
 
 
-def ranking(runs: Mapping[str, Mapping[str, Tally]]) -> list[str]:
+def ranking(runs: Mapping[str, Mapping[str, TaskTotals]]) -> list[str]:
     """The runs' names, best first: by success if the tasks report it, and then by reward.
 
     Errors count as failures here, so that no agent leads on the episodes that it survived.
@@ -21,12 +21,13 @@ def ranking(runs: Mapping[str, Mapping[str, Tally]]) -> list[str]:
     by_success = all(any(run[task].reported for run in runs.values()) for task in tasks)
 
     def merit(name: str) -> tuple[bool, float, float]:
-        tallies = runs[name]
-        if not all(len(tally.scores().episodes) for tally in tallies.values()):
+        totals_by_task = runs[name]
+        if not all(len(totals.scores().episodes) for totals in totals_by_task.values()):
             return False, 0.0, 0.0
-        references = [tallies[task].entry.get("reference") for task in tasks]
+        references = [totals_by_task[task].entry.get("reference") for task in tasks]
         scores = [
-            tallies[task].cautious_scores(run[task] for run in runs.values()) for task in tasks
+            totals_by_task[task].cautious_scores(run[task] for run in runs.values())
+            for task in tasks
         ]
         rewards = [
             normalised(own.rewards.mean(), reference if all(references) and tasks[1:] else None)

@@ -12,7 +12,7 @@ from typing import Any
 from lanewise.plan.numbers import NumberSet
 from lanewise.results.record import Record, as_row, from_line
 from lanewise.results.summary import summarise
-from lanewise.results.totals import Tally
+from lanewise.results.totals import TaskTotals
 from lanewise.settings import Settings
 from lanewise.settings.kinds import checked
 from lanewise_lanes.errors import InputError
@@ -49,15 +49,15 @@ def load(folder: str | os.PathLike[str]) -> Result:
     return Result(in_plan_order(records), summary, Path(folder), read_run(Path(folder)))
 
 
-def tallies_of(result: Result) -> dict[str, Tally]:
-    """Each task's tally, counted again from the records."""
-    tallies = {
-        name: Tally({"episodes": task["planned"]}, score_errors=task["scored"] > task["done"])
+def totals_of(result: Result) -> dict[str, TaskTotals]:
+    """Each task's totals, counted again from the records."""
+    totals_by_task = {
+        name: TaskTotals({"episodes": task["planned"]}, score_errors=task["scored"] > task["done"])
         for name, task in result.summary["tasks"].items()
     }
     for record in result.episodes:
-        tallies[record.task].add(record)
-    return tallies
+        totals_by_task[record.task].add(record)
+    return totals_by_task
 
 
 def refuse_run_file(path: Path, flag: str, folder: str | None = None) -> None:
@@ -85,18 +85,20 @@ def in_plan_order(records: list[Record]) -> list[Record]:
 def read_summary(folder: Path, on_record: Callable[[Record], None] | None = None) -> dict[str, Any]:
     """The summary, worked out again from the records."""
     run = read_run(folder)
-    tallies = {task["name"]: Tally(task, run["on_error"] == "score") for task in run["tasks"]}
-    wanted = {name: tally.wanted for name, tally in tallies.items()}
+    totals_by_task = {
+        task["name"]: TaskTotals(task, run["on_error"] == "score") for task in run["tasks"]
+    }
+    wanted = {name: totals.wanted for name, totals in totals_by_task.items()}
     for record, _ in read_records(folder, run):
         if record.episode < wanted[record.task]:
-            tallies[record.task].add(record)
+            totals_by_task[record.task].add(record)
             if on_record is not None:
                 on_record(record)
     try:
         stored = _read_json(folder / SUMMARY)
     except InputError:
         stored = {}  # it is derived, and absent while a run goes on
-    return summarise(tallies, stored)
+    return summarise(totals_by_task, stored)
 
 
 def read_run(folder: Path) -> dict[str, Any]:

@@ -2,37 +2,68 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+import time
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+from lanewise.results.trace import Trace
 from lanewise_lanes.stopwatch import Activity
+from lanewise_lanes.wire.messages import Report
 
 ACTIVITIES = [activity.name.lower() for activity in Activity]
 
 
-@dataclass
-class Timesheet:
-    in_lanes: dict[str, float] = field(default_factory=lambda: dict.fromkeys(ACTIVITIES, 0.0))
-    agent_outside: float = 0.0  # seconds of calls to an agent in the driver or a server
-    calls: int = 0
-    live_rows: int = 0
-    batch_size: int = 0
+class Timings:
+    """Adds up what a task's lanes and agent did, and enters it in the trace if there is one."""
+
+    def __init__(self, task: str) -> None:
+        self.in_lanes = dict.fromkeys(ACTIVITIES, 0.0)
+        self.agent_outside = 0.0  # seconds of calls to an agent in the driver or a server
+        self.calls = self.live_rows = self.batch_size = 0
+        self.trace: Trace | None = None
+        self._task = task
+        self._last_reports: dict[int, float] = {}  # by lane
 
     @property
     def lane_seconds(self) -> float:
         return sum(self.in_lanes.values())
 
-    def add_lane_time(self, seconds: Sequence[float]) -> None:
-        for activity, own in zip(ACTIVITIES, seconds, strict=False):
-            self.in_lanes[activity] += own
+    @property
+    def lanes(self) -> int:
+        return len(self._last_reports)
 
-    def add_calls(self, calls: int, live_rows: int) -> None:
-        self.calls += calls
+    def add_report(self, lane: int, report: Report) -> None:
+        self.calls += report["calls"]
+        self.live_rows += report["live_rows"]
+        for activity, seconds in zip(ACTIVITIES, report.get("time", ()), strict=False):
+            self.in_lanes[activity] += seconds
+        self._last_reports[lane] = time.time()
+        if self.trace and "spans" in report:
+            rows = report["spans"].tolist()
+            spans = [(ACTIVITIES[int(activity)], start, end) for activity, start, end in rows]
+            self.trace.add(self._task, f"lane {lane}", spans)
+
+    def add_call(self, replica: int, seconds: float, live_rows: int) -> None:
+        """Count a call to an agent outside the lanes, which has just returned."""
+        self.calls += 1
         self.live_rows += live_rows
+        self.agent_outside += seconds
+        if self.trace:
+            now = time.time()
+            span = f"agent, {live_rows} rows", now - seconds, now
+            self.trace.add(self._task, f"agent {replica}", [span])
+
+    def add_last_waits(self, lanes: Iterable[int]) -> None:
+        """Count these lanes as waiting from their last reports until now."""
+        now = time.time()
+        for lane in self._last_reports.keys() & lanes:
+            since = min(self._last_reports[lane], now)
+            self.in_lanes["waiting"] += now - since
+            if self.trace:
+                self.trace.add(self._task, f"lane {lane}", [("waiting", since, now)])
 
 
-def time_summary(sheets: Sequence[Timesheet]) -> dict[str, float] | None:
+def time_summary(sheets: Sequence[Timings]) -> dict[str, float] | None:
     seconds = {name: sum(sheet.in_lanes[name] for sheet in sheets) for name in ACTIVITIES}
     if not any(seconds.values()):
         return None
@@ -40,7 +71,7 @@ def time_summary(sheets: Sequence[Timesheet]) -> dict[str, float] | None:
     return {**seconds, "agent": seconds["agent"] + outside, "agent_outside_lanes": outside}
 
 
-def batch_summary(sheets: Sequence[Timesheet]) -> dict[str, Any] | None:
+def batch_summary(sheets: Sequence[Timings]) -> dict[str, Any] | None:
     if not (used := [sheet for sheet in sheets if sheet.calls]):
         return None
     return {

@@ -29,7 +29,7 @@ class Scores:
     successes: Any
 
 
-class Tally:
+class TaskTotals:
     """Every figure of a task comes from here, so that all agree on which episodes count."""
 
     def __init__(self, entry: dict[str, Any], score_errors: bool) -> None:
@@ -52,6 +52,11 @@ class Tally:
     def wanted(self) -> int:
         """The planned episodes, or those before the early stop if there was one."""
         return int(self.entry["stop"]["at"] if self.entry.get("stop") else self.entry["episodes"])
+
+    @property
+    def is_stopped(self) -> bool:
+        """Whether a rule has stopped the task early."""
+        return bool(self.entry.get("stop"))
 
     @property
     def has_one_digest(self) -> bool:
@@ -92,7 +97,7 @@ class Tally:
         """
         return self._scores(_ERROR if self._score_errors else _FAILED, self.worst)
 
-    def cautious_scores(self, rivals: Iterable[Tally]) -> Scores:
+    def cautious_scores(self, rivals: Iterable[TaskTotals]) -> Scores:
         """The same, with every error scored. A run has to win on these to be called better."""
         is_settled = self._score_errors and self.done
         worst = min([self.worst, *(rival.worst for rival in rivals if not is_settled)])

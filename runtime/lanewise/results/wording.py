@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from lanewise.results.record import Fault, Record
 from lanewise.results.timings import ACTIVITIES
 
 Rows = list[list[str]]  # headings first
@@ -168,3 +169,10 @@ def comparison_remarks(compared: dict[str, Any]) -> Iterator[str]:
         if changes:
             yield f"{printable(name)}, the seeds that changed most: {', '.join(changes)}."
     yield from map(printable, compared["notes"])
+
+
+def describe_fault(record: Record, fault: Fault) -> str:
+    where = f"episode {record.episode} (seed {record.seed}) failed at step {fault.step}"
+    if fault.detail.endswith(fault.message):
+        return f"{where}:\n{fault.detail}"
+    return f"{where}: {fault.message}\n{fault.detail}".rstrip()

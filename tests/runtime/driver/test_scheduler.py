@@ -58,6 +58,13 @@ class UnreliableLanes(RuleBasedStateMachine):
         recent = st.sampled_from(list(self.live) or self.given)
         self.deliver(data.draw(recent | st.sampled_from(self.given)), blame)
 
+    @precondition(lambda self: self.live)
+    @rule(data=st.data())
+    def give_back(self, data):
+        ticket = data.draw(st.sampled_from(list(self.live)))
+        self.scheduler.take_back(self.live.pop(ticket)[1], [ticket])
+        self.deal()
+
     def deliver(self, ticket, blame):
         settle = self.scheduler.fail if blame else self.scheduler.finish
         record = settle(report(ticket, blame))
@@ -151,3 +158,16 @@ def test_the_first_two_episodes_are_played_out_before_a_task_is_abandoned():
             scheduler.fail(report(g["ticket"], "episode")).episode for g in scheduler.deal()[0]
         }
     assert {0, 1} <= ended
+
+
+def test_an_idle_lane_gets_the_episodes_that_another_has_not_started():
+    scheduler = scheduler_for(8, lanes=[4])
+    queued = scheduler.deal()[0][4:]
+    assert scheduler.recalls() == {}
+    scheduler.join(1, 4)
+    assert (scheduler.deal(), scheduler.recalls(), scheduler.recalls()) == ({}, {0: 4}, {})
+    scheduler.take_back(1, [queued[0]["ticket"]])  # which is not that lane's to give
+    assert scheduler.deal() == {}
+    scheduler.take_back(0, [grant["ticket"] for grant in queued])
+    assert [grant["episode"] for grant in scheduler.deal()[1]] == [4, 5, 6, 7]
+    assert scheduler.finish(report(queued[0]["ticket"])) is None

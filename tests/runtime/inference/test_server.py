@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import lanewise
-from lanewise.inference import dealer
+from lanewise.net import sockets
 from tests.kit import agents, envs
 from tests.kit.oracle import answers
 from tests.kit.processes import finish, read_until
@@ -153,8 +153,8 @@ async def test_the_wait_for_a_server_is_bounded(runtime, tmp_path):
 
 
 async def test_a_first_call_far_longer_than_a_heartbeat_is_waited_for(runtime, cli, monkeypatch):
-    monkeypatch.setattr(dealer, "_HEARTBEAT_MS", 50)
-    monkeypatch.setattr(dealer, "_SILENCE_MS", 600)
+    monkeypatch.setattr(sockets, "_HEARTBEAT_MS", 50)
+    monkeypatch.setattr(sockets, "_SILENCE_MS", 600)
     (cli.folder / "slow.py").write_text("""
 import ctypes
 calls = []

@@ -1,3 +1,4 @@
+import asyncio
 import shutil
 
 import pytest
@@ -124,3 +125,41 @@ async def test_only_an_allowed_key_may_join(keys):
         async with beside(lane("allowed/friend")):
             result = await driver.evaluate(WALK, "random", episodes=2)
     assert [record.status for record in result.episodes] == ["done"] * 2
+
+
+LATE = """
+import os
+from tests.kit.mischief import ring
+from tests.kit.scripted import PaysAction
+
+class Sim(PaysAction):
+    '''Episode 0 goes on until episode 1 has been played, which needs another lane.'''
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    def step(self, action):
+        self.steps += 1
+        if self.seed == 1:
+            os.mkdir(f"{self.folder}/played")
+        elif self.steps == 1:
+            ring(f"{self.folder}/doorbell")
+        return 0, 0.0, os.path.exists(f"{self.folder}/played"), False, {}
+"""
+
+
+@pytest.mark.parametrize("own_lanes", [0, 1])
+async def test_a_late_lane_takes_over_what_another_has_not_started(tmp_path, doorbell, own_lanes):
+    (tmp_path / "late.py").write_text(LATE)
+    env, given = f"{tmp_path}/late.py:Sim", {"env_arg": {"folder": str(tmp_path)}}
+
+    async def join_late():
+        await asyncio.to_thread(doorbell.wait)
+        await join(driver.address, env, "random", **given)
+
+    async with listening(own_lanes) as driver:
+        early = [] if own_lanes else [join(driver.address, env, "random", **given)]
+        async with beside(*early, join_late()):
+            settings = {"seeds": "0-1", "slots": 1, "batch_size": 1, "max_steps": 10**9}
+            result = await driver.evaluate(env, "random", **settings, **given)
+    assert [(record.lane, record.attempts) for record in result.episodes] == [(0, 1), (1, 1)]

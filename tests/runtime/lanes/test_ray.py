@@ -95,8 +95,13 @@ async def test_a_node_is_killed_midway_and_its_lane_started_again(runtime, cli, 
 
 
 SCRIPT = f"""
-import asyncio, gymnasium, lanewise
+import asyncio, os, gymnasium, lanewise
 from tests.kit.oracle import answers
+from tests.kit.scripted import PaysAction
+
+class Tells(PaysAction):
+    def step(self, action):
+        return 0, 0.0, True, False, dict(pid=os.getpid())
 
 async def main():
     play = lambda runtime, **more: runtime.evaluate(
@@ -104,6 +109,11 @@ async def main():
     )
     async with lanewise.Runtime(ray="{HEAD}") as there, lanewise.Runtime(1) as here:
         assert answers(await play(there, ray_cpus=0.5)) == answers(await play(here))
+        pids = [
+            (await there.evaluate(Tells, "random", episodes=1, metrics="pid")).episodes[0].metrics
+            for _ in range(2)
+        ]
+        assert pids[0] == pids[1], "the lane did not stay warm"
         try:
             await there.evaluate("CartPole-v1", "random", lane_python="/absent/python")
         except lanewise.InputError as error:
@@ -113,7 +123,7 @@ asyncio.run(main())
 """
 
 
-def test_a_script_sends_its_lambdas_and_hears_of_a_nodes_trouble(cli, cluster):
+def test_a_script_sends_lambdas_to_warm_lanes_and_hears_of_a_nodes_trouble(cli, cluster):
     (cli.folder / "script.py").write_text(SCRIPT)
     said = finish(cli.python("script.py", before=cluster.hosts.prefixes[0])).stdout
     assert "on the Ray node" in said

@@ -9,7 +9,7 @@ import pytest
 import lanewise
 from lanewise.results import trace
 from lanewise.results.advice import Circumstances, advice
-from lanewise.results.timings import ACTIVITIES, Timesheet
+from lanewise.results.timings import ACTIVITIES, Timings
 from tests.kit import agents, envs
 
 NAP = 0.004
@@ -101,7 +101,9 @@ AGENT_BOUND = {"simulator": 4, "waiting": 16, "outside": 9.5, "calls": 500}
 )
 def test_advice_names_the_setting_that_would_help(spent, run, flag):
     calls, lanes = spent.get("calls", 1000), {name: spent.get(name, 0) for name in ACTIVITIES}
-    sheet = Timesheet(lanes, spent.get("outside", 0), calls, 16 * calls * spent.get("fill", 1), 16)
+    sheet = Timings("task")
+    sheet.in_lanes, sheet.agent_outside = lanes, spent.get("outside", 0)
+    sheet.calls, sheet.live_rows, sheet.batch_size = calls, 16 * calls * spent.get("fill", 1), 16
     usual = {**USUAL, "any_row": False, "could_run_in_lanes": "outside" in spent}
     line = advice(sheet, Circumstances(**{**usual, **run}))
     assert line is None if flag is None else flag in line

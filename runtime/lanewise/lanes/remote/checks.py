@@ -12,24 +12,30 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.driver.task_run import Dispatch
 from lanewise.inference import protocol
-from lanewise.lanes.remote.messages import Message, require
+from lanewise.lanes.request import LaneRequest
+from lanewise.net.messages import Message, require
 from lanewise.settings import MOST_ROWS
 from lanewise_lanes.agents.columns import UNSTACKED
 from lanewise_lanes.agents.opponents import OPPONENTS_GROUP, seat_ticket
 from lanewise_lanes.agents.table import Table
+from lanewise_lanes.job import DriversOpponent, Job
 from lanewise_lanes.stopwatch import Activity
 from lanewise_lanes.wire.codec import WireError, encode
 from lanewise_lanes.wire.spaces import rebuild
 
 
-class Vetting:
-    """Of one turn. Each method raises `WireError`, or leaves its message fit to be handled."""
+class MessageChecker:
+    """Checks one lane's messages. Each method raises `WireError`, or makes its message safe."""
 
-    def __init__(self, dispatch: Dispatch, versions: dict[str, str]) -> None:
-        self.episodes: dict[int, int] = {}  # by ticket, of the lane's leases
-        self._dispatch = dispatch
+    def __init__(self, request: LaneRequest, job: Job, versions: dict[str, str]) -> None:
+        self.episodes: dict[int, int] = {}  # by ticket, of the lane's attempts
+        self._request = request
+        self._job = job
+        # For each player in the driver, whether it takes one observation at a time.
+        self._per_observation = {} if job.agent is not None else {False: job.per_observation}
+        if isinstance(job.opponent, DriversOpponent):
+            self._per_observation[True] = job.opponent.per_observation
         self._versions = versions
         self._ready: Message | None = None
         self._tables: dict[bool, Table] = {}
@@ -48,7 +54,7 @@ class Vetting:
             self._check_report(message)
 
     def own(self, endings: list[Any]) -> list[Any]:
-        """Those that end one of the lane's leases. A repeated one does not."""
+        """Keep those that end an attempt of this lane's. One that is repeated is dropped."""
         own = [each for each in endings if self.episodes.pop(each["ticket"], None) is not None]
         for each in own:
             finite = math.isfinite(each["total_reward"]) and math.isfinite(each.get("seconds", 0))
@@ -56,31 +62,29 @@ class Vetting:
         return own
 
     def _check_ready(self, ready: Any) -> None:
-        dispatch = self._dispatch
-        assert dispatch.job is not None
+        request = self._request
         sizes = ready["batch_size"], ready["slots"], ready["seats"]
         require(all(0 < size <= 2 * MOST_ROWS for size in sizes), "it has impossible sizes")
-        require(dispatch.job.batch_size in (None, sizes[0]), "it has another batch size")
+        require(self._job.batch_size in (None, sizes[0]), "it has another batch size")
         any_row = ready.setdefault("any_row", False)
-        require(dispatch.job.any_row in (None, any_row), "it does not follow --any-row")
-        first: Any = dispatch.ready or ready
+        require(self._job.any_row in (None, any_row), "it does not follow --any-row")
+        first: Any = request.ready or ready
         for field in ("batch_size", "slots", "seats", "facts", "any_row"):
             theirs, ours = _as_json(ready[field]), _as_json(first[field])
             require(theirs == ours, f"its {field} is {theirs:.100}, and other lanes' {ours:.100}")
         self._ready = ready
-        if dispatch.ready is None:  # at once, since the next lane is checked against it
-            dispatch.ready, dispatch.versions = ready, self._versions
+        if request.ready is None:  # at once, since the next lane is checked against it
+            request.ready, request.versions = ready, self._versions
 
     def _check_spaces(self, spaces: Any) -> None:
-        dispatch, role = self._dispatch, spaces["for_opponent"]
-        actor = dispatch.opponent if role else dispatch.agent
-        if actor is None or dispatch.job is None:
+        request, role = self._request, spaces["for_opponent"]
+        if role not in self._per_observation:
             raise WireError("it sent spaces for no agent of the driver's")
-        size = dispatch.job.batch_size or (dispatch.ready["batch_size"] if dispatch.ready else 1)
+        size = self._job.batch_size or (request.ready["batch_size"] if request.ready else 1)
         protocol.read_hello_request(
             {**spaces, "version": protocol.VERSION, "task": "", "batch_size": size}
         )
-        first: Any = dispatch.spaces.get(role)
+        first: Any = request.spaces.get(role)
         for name in ("observation_space", "action_space"):
             if first is not None:
                 is_same = [*map(bytes, encode(spaces[name]))] == [*map(bytes, encode(first[name]))]
@@ -90,17 +94,16 @@ class Vetting:
                 rebuild(spaces[name])
             except Exception as error:  # Gymnasium's, about a senseless space
                 raise WireError(f"its {name} is malformed: {error!r:.200}") from None
-        dispatch.spaces.setdefault(role, spaces)
+        request.spaces.setdefault(role, spaces)
 
     def _check_ask(self, ask: Message) -> None:
-        dispatch, role = self._dispatch, ask["group"] == OPPONENTS_GROUP
-        actor = dispatch.opponent if role else dispatch.agent
-        if self._ready is None or actor is None or role not in dispatch.spaces:
-            raise WireError("it asked out of turn")
+        request, role = self._request, ask["group"] == OPPONENTS_GROUP
+        if self._ready is None or role not in self._per_observation or role not in request.spaces:
+            raise WireError("it asked too early")
         size = self._ready["batch_size"]
         if role not in self._tables:
-            space = dispatch.spaces[role]["observation_space"]
-            self._tables[role] = Table(size, UNSTACKED if actor.traits.per_observation else space)
+            space = request.spaces[role]["observation_space"]
+            self._tables[role] = Table(size, UNSTACKED if self._per_observation[role] else space)
         rows = protocol.read_act_request(protocol.act_request(ask["rows"]), self._tables[role])
         per_attempt = seat_ticket(1, 0) if role else 1
         is_own = all(ticket // per_attempt in self.episodes for ticket in rows["tickets"])
@@ -108,12 +111,16 @@ class Vetting:
 
     def _check_report(self, report: Message) -> None:
         if self._ready is None:
-            raise WireError("it reported out of turn")
+            raise WireError("it reported too early")
         require(min(report["calls"], report["live_rows"]) >= 0, "it has impossible counts")
         require(all(0 <= each < 1e12 for each in report.get("time", ())), "it has impossible times")
         require("spans" not in report or _are_spans(report["spans"]), "it has impossible spans")
         report.pop("imported", None)  # its paths are another machine's
         report.update(outcomes=self.own(report["outcomes"]), failures=self.own(report["failures"]))
+        returned = report.get("returned", ())
+        report["returned"] = [
+            each for each in returned if self.episodes.pop(each, None) is not None
+        ]
         for score in filter(None, (outcome["score"] for outcome in report["outcomes"])):
             totals = score["totals"]
             is_whole = len(totals) == self._ready["seats"] and all(map(math.isfinite, totals))

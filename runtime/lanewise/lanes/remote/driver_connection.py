@@ -12,16 +12,17 @@ import anyio
 import zmq
 import zmq.asyncio
 
-from lanewise.inference.dealer import connected, disconnection
 from lanewise.lanes.remote.messages import (
     HEARTBEAT_SECONDS,
     SOCKET_OPTIONS,
     TO_RELAY,
     VERSION,
-    Message,
     read,
 )
 from lanewise.net.keys import CurveKeys
+from lanewise.net.liveness import until_silent
+from lanewise.net.messages import Message
+from lanewise.net.sockets import connected, disconnection
 from lanewise.task_groups import in_background
 from lanewise_lanes.errors import InputError, LanewiseError
 from lanewise_lanes.wire.codec import WireError, encode
@@ -50,32 +51,32 @@ class Route:
 
 
 @asynccontextmanager
-async def open_uplink(
+async def connect_to_driver(
     context: zmq.asyncio.Context, route: Route, hello: Message, patience: float
-) -> AsyncIterator[Uplink]:
+) -> AsyncIterator[DriverConnection]:
     """Entering and the block itself may end in any of the exceptions above."""
     options = {**SOCKET_OPTIONS, "sndhwm": _MESSAGES_QUEUED}
     with connected(context, route.address, route.keys, **options) as (socket, monitor):
-        uplink = Uplink(socket, route.address)
-        await uplink.send({**hello, "type": "hello", "version": VERSION})
-        lease = await uplink.welcome(monitor, min(patience, _SECONDS_FOR_WELCOME))
+        driver = DriverConnection(socket, route.address)
+        await driver.send({**hello, "type": "hello", "version": VERSION})
+        lease = await driver.welcome(monitor, min(patience, _SECONDS_FOR_WELCOME))
         try:
             async with in_background(
-                uplink.read, uplink.beat, partial(uplink.count_silence, lease)
+                driver.read, driver.beat, partial(driver.count_silence, lease)
             ):
-                yield uplink
+                yield driver
         except (CutOff, Dismissed):
             raise
         except BaseException as error:
-            uplink.leave(str(error) if isinstance(error, LanewiseError) else "it was stopped")
+            driver.leave(str(error) if isinstance(error, LanewiseError) else "it was stopped")
             raise
 
 
-class Uplink:
+class DriverConnection:
     def __init__(self, socket: zmq.asyncio.Socket, address: str) -> None:
         self._socket = socket
         self._address = address
-        self._silent_seconds = 0.0
+        self._messages_heard = 0
         self._inbox: asyncio.Queue[Message] = asyncio.Queue()
 
     async def send(self, message: Message) -> None:
@@ -102,7 +103,7 @@ class Uplink:
     async def read(self) -> None:
         while True:
             message = await self._next()
-            self._silent_seconds = 0.0
+            self._messages_heard += 1
             if message["type"] == "expired":
                 raise CutOff
             if message["type"] != "alive":
@@ -114,9 +115,7 @@ class Uplink:
             await self.send({"type": "alive"})
 
     async def count_silence(self, lease: float) -> None:
-        while self._silent_seconds <= lease:
-            await anyio.sleep(HEARTBEAT_SECONDS)
-            self._silent_seconds += HEARTBEAT_SECONDS
+        await until_silent(lambda: self._messages_heard, lambda _: lease, HEARTBEAT_SECONDS)
         raise CutOff
 
     def leave(self, reason: str) -> None:

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from lanewise.lanes.remote.messages import FILE_CHUNK_BYTES, Message, require
+from lanewise.lanes.remote.messages import FILE_CHUNK_BYTES
+from lanewise.net.messages import Message, require
 from lanewise.settings import Settings
 from lanewise_lanes.files import DRAFT_SUFFIX
 from lanewise_lanes.wrappers.episode_files import TRAJECTORIES, VIDEOS, kept_path
@@ -36,7 +37,7 @@ def pieces_of(path: Path, kind: str, ticket: int) -> Iterator[Message]:
     path.unlink()
 
 
-class Collector:
+class FileReceiver:
     """Takes one lane's files, which come one after another. A file gets its name when whole."""
 
     def __init__(self, subfolder: str, kinds: list[str]) -> None:

@@ -10,13 +10,13 @@ from collections.abc import Sequence
 import anyio
 import zmq.asyncio
 
-from lanewise.lanes.local import Fleet
+from lanewise.lanes.local import LocalLanes
 from lanewise.lanes.remote.driver_connection import (
     CutOff,
     Dismissed,
     Route,
     Unanswered,
-    open_uplink,
+    connect_to_driver,
 )
 from lanewise.lanes.remote.offers import Offer
 from lanewise.lanes.remote.relay import relay
@@ -43,34 +43,34 @@ class _Voice:
 
 async def host_lanes(route: Route, offers: Sequence[Offer], lanes: int, wait: float) -> None:
     """Raises `RunError` after `wait` seconds with no driver."""
-    fleet, voice = Fleet(lanes, shares_memory=False), _Voice()
+    local, voice = LocalLanes(lanes, shares_memory=False), _Voice()
     try:
         with zmq.asyncio.Context() as context, unwrapped():
             context.max_sockets = 8 * MOST_LANES
             async with anyio.create_task_group() as tasks:
                 for _ in range(lanes):
-                    tasks.start_soon(_keep_joined, context, route, fleet, offers, wait, voice)
+                    tasks.start_soon(_keep_joined, context, route, local, offers, wait, voice)
     except Dismissed:
         log.info("the driver has no more work")
     finally:
-        await fleet.close()
+        await local.close()
 
 
 async def _keep_joined(
     context: zmq.asyncio.Context,
     route: Route,
-    fleet: Fleet,
+    local: LocalLanes,
     offers: Sequence[Offer],
     wait: float,
     voice: _Voice,
 ) -> None:
-    hello = {"host": socket.gethostname(), "offers": [offer.naming for offer in offers]}
+    hello = {"host": socket.gethostname(), "offers": [offer.description for offer in offers]}
     deadline, has_said_so = anyio.current_time() + wait, False
     while (patience := deadline - anyio.current_time()) > 0:
         try:
-            async with open_uplink(context, route, hello, patience) as uplink:
+            async with connect_to_driver(context, route, hello, patience) as driver:
                 voice.say(logging.INFO, f"joined the driver at {route.address}")
-                await relay(uplink, fleet, offers)
+                await relay(driver, local, offers)
         except CutOff:
             deadline, has_said_so = anyio.current_time() + wait, False
             voice.say(logging.WARNING, f"lost the driver at {route.address}; joining again")

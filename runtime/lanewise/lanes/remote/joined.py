@@ -1,31 +1,35 @@
-"""Where lanes that connected by themselves wait for a task that they offer, or are refused."""
+"""Lanes that joined by themselves: each waits for a task that it offers, or is refused."""
 
 from __future__ import annotations
 
 import logging
 import math
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from typing import Any
+from functools import cache, partial
+from itertools import count
 
 import anyio
 import zmq
 
-from lanewise.driver.recorder import Ledger
-from lanewise.driver.task_run import Dispatch
-from lanewise.lanes.remote.connection import Visitor
+from lanewise.lanes.local import LocalLanes
+from lanewise.lanes.remote.connection import Connection
+from lanewise.lanes.remote.lane import borrow_remote
 from lanewise.lanes.remote.listener import LISTENING_OPTIONS, listening
-from lanewise.lanes.remote.matching import check_named, differences, lack, naming_of, refusal
-from lanewise.lanes.remote.messages import Naming
+from lanewise.lanes.remote.matching import check_named, description_of, differences, lack, refusal
+from lanewise.lanes.remote.messages import Description
 from lanewise.lanes.remote.offers import terms_of
-from lanewise.lanes.remote.visit import Visit
-from lanewise.lanes.source import Lanes, Place
+from lanewise.lanes.request import LaneRequest
+from lanewise.lanes.source import UseLanes
 from lanewise.net.listening import listen
+from lanewise.plan.snapshot import Contents
+from lanewise.plan.task import Task
 from lanewise.settings import Settings
+from lanewise.task_groups import task_group
 from lanewise.wakeup import Wakeup
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.faults import in_full
-from lanewise_lanes.wire.messages import Cause
+from lanewise_lanes.job import Job
 
 log = logging.getLogger("lanewise")
 
@@ -34,119 +38,111 @@ _QUIET_SECONDS = 2.0
 
 
 @asynccontextmanager
-async def open_lobby(settings: Settings) -> AsyncIterator[tuple[Lobby, str]]:
-    """With the address that it is bound to."""
+async def listen_for_lanes(settings: Settings) -> AsyncIterator[JoinedLanes]:
     assert settings.listen
-    lobby = Lobby()
     with listen(settings.listen, settings, _HARM, **LISTENING_OPTIONS) as socket:
-        address = socket.get_string(zmq.LAST_ENDPOINT)
-        log.info("listening for lanes at %s", address)
-        async with listening(socket, settings.lease, lobby.arrive):
-            yield lobby, address
+        joined = JoinedLanes(socket.get_string(zmq.LAST_ENDPOINT))
+        log.info("listening for lanes at %s", joined.address)
+        async with listening(socket, settings.lease, joined.arrive):
+            yield joined
 
 
-class Lobby:
-    def __init__(self) -> None:
-        self._idle: dict[Visitor, None] = {}  # in the order of their coming
-        self._runs: dict[Ledger, dict[str, Naming]] = {}
+class JoinedLanes:
+    def __init__(self, address: str) -> None:
+        self.address = address
+        self._idle: dict[Connection, None] = {}  # in the order of their coming
+        self._runs: dict[int, list[Description]] = {}  # the tasks of each run under way
+        self._descriptions: dict[int, Description] = {}  # by the id of the task
         self._changed = Wakeup()
 
-    def arrive(self, visitor: Visitor) -> None:
-        reasons = [refusal([*run.values()], visitor.offers) for run in self._runs.values()]
+    def arrive(self, connection: Connection) -> None:
+        reasons = [refusal(tasks, connection.offers) for tasks in self._runs.values()]
         if reasons and all(reasons):
-            visitor.refuse(str(reasons[0]))
-        self._take_in(visitor)
+            connection.refuse(str(reasons[0]))
+        self._make_idle(connection)
 
     @asynccontextmanager
-    async def expecting(self, ledger: Ledger, lanes: Lanes) -> AsyncIterator[None]:
-        namings = {}
-        for name, page in ledger.pages.items():
-            task = page.task
+    async def expecting(
+        self, tasks: Sequence[tuple[Task, Contents]], local: LocalLanes, has_own_lanes: bool
+    ) -> AsyncIterator[None]:
+        own = {}
+        for task, contents in tasks:
             check_named(task)
             # With no lanes of our own, their interpreter need not exist here.
-            is_here = lanes.count or not task.settings.lane_python
-            versions = await lanes.fleet.versions(task.settings) if is_here else {}
-            namings[name] = naming_of(task, page.contents, versions)
-        self._runs[ledger] = namings
+            is_here = has_own_lanes or not task.settings.lane_python
+            versions = await local.versions(task.settings) if is_here else {}
+            own[id(task)] = description_of(task, contents, versions)
+        self._runs[id(own)] = list(own.values())
+        self._descriptions.update(own)
         try:
-            for visitor in list(self._idle):
-                self.arrive(visitor)
+            for connection in list(self._idle):
+                self.arrive(connection)
             yield
         finally:
-            del self._runs[ledger]
+            del self._runs[id(own)]
+            for key in own:
+                del self._descriptions[key]
 
-    async def supply(
-        self,
-        dispatch: Dispatch,
-        most: int,
-        use: Callable[[Place[Any]], Awaitable[Cause | None]],
-        on_surplus: Callable[[], None],
-    ) -> None:
-        demand = _Demand(dispatch, self._runs[dispatch.ledger][dispatch.task.name])
-        at_work: set[Visitor] = set()
+    async def supply(self, request: LaneRequest, use: UseLanes) -> None:
+        """Until cancelled, call `use` for each connection that offers the task."""
+        task, job = request.task, await request.wait_for_job()
+        if request.own_lanes:  # they say what the task is like
+            await request.wait_until_ready()
+        description = self._descriptions[id(task)]
+        terms_of(task, job)  # bad input is told before any lane comes
+        if player := lack(job, description):
+            raise InputError(
+                f"remote lanes cannot be sent the {player}; name it as file.py:name or "
+                'module:name, or use placement="driver"'
+            )
+        offer_of = cache(partial(_matching_offer, description, job))
+        numbers, at_work = count(request.own_lanes), set[Connection]()
 
-        async def host(visitor: Visitor, offer: int) -> None:
-            if why := await use(Visit(visitor, offer, dispatch, demand.naming["versions"])):
-                visitor.refuse(f"its lanes keep failing:\n{in_full(why)}")
-            at_work.remove(visitor)
-            self._take_in(visitor)
+        async def put_to_work(connection: Connection, offer: int) -> None:
+            borrow = partial(borrow_remote, connection, offer, request, description["versions"])
+            if why := await use(next(numbers), borrow):
+                connection.refuse(f"its lanes keep failing:\n{in_full(why)}")
+            at_work.remove(connection)
+            self._make_idle(connection)
 
         try:
-            async with anyio.create_task_group() as tasks:
+            async with task_group() as tasks:
                 while True:
-                    for visitor in list(self._idle):
-                        offer = demand.offer_of(visitor)
-                        if visitor.farewell is not None:
-                            del self._idle[visitor]
-                        elif offer is not None and len(at_work) < most and dispatch.wants_lanes:
-                            del self._idle[visitor]
-                            at_work.add(visitor)
-                            tasks.start_soon(host, visitor, offer)
-                        elif offer is not None:
-                            on_surplus()
-                    await self._wait(dispatch, is_stuck=not (at_work or dispatch.has_own_lanes))
+                    for connection in list(self._idle):
+                        offer = offer_of(connection)
+                        if not connection.is_open:
+                            del self._idle[connection]
+                        elif offer is None:
+                            continue
+                        elif len(at_work) < request.most_lanes and request.has_work():
+                            del self._idle[connection]
+                            at_work.add(connection)
+                            tasks.start_soon(put_to_work, connection, offer)
+                        else:
+                            request.on_spare_lane()
+                    await self._wait(task.name, is_stuck=not (at_work or request.own_lanes_left))
         finally:
-            for visitor in at_work:
-                self._take_in(visitor)
+            for connection in at_work:
+                self._make_idle(connection)
 
-    async def _wait(self, dispatch: Dispatch, is_stuck: bool) -> None:
+    async def _wait(self, task: str, is_stuck: bool) -> None:
         with anyio.move_on_after(_QUIET_SECONDS if is_stuck else math.inf):
             return await self._changed.wait()
-        log.warning("waiting for a lane that offers %s", dispatch.task.name)
+        log.warning("waiting for a lane that offers %s", task)
         await self._changed.wait()
 
-    def _take_in(self, visitor: Visitor) -> None:
-        if visitor.farewell is None:
-            self._idle[visitor] = None
+    def _make_idle(self, connection: Connection) -> None:
+        if connection.is_open:
+            self._idle[connection] = None
         self._changed.wake()
 
 
-class _Demand:
-    """What a task asks of a lane, now that it is known where its agents run."""
-
-    def __init__(self, dispatch: Dispatch, naming: Naming) -> None:
-        assert dispatch.job is not None
-        self.naming = naming
-        self._job = dispatch.job
-        self._offers: dict[Visitor, int | None] = {}
-        terms_of(dispatch.task, self._job)  # bad input is told before any lane comes
-        if part := lack(self._job, naming):
-            raise InputError(
-                f"remote lanes cannot be sent the {part}; name it as file.py:name or module:name, "
-                'or use placement="driver"'
-            )
-
-    def offer_of(self, visitor: Visitor) -> int | None:
-        if visitor not in self._offers:
-            self._offers[visitor] = self._choose(visitor)
-        return self._offers[visitor]
-
-    def _choose(self, visitor: Visitor) -> int | None:
-        part = None
-        for place, offer in enumerate(visitor.offers):
-            is_same = not differences(self.naming, offer)
-            if is_same and not (part := lack(self._job, offer, self.naming)):
-                return place
-        if part:
-            visitor.refuse(f"the {part} runs in the lanes. Give the lane the same --{part}.")
-        return None
+def _matching_offer(task: Description, job: Job, connection: Connection) -> int | None:
+    """The number of the offer that is this task. One that lacks a player gets the lane refused."""
+    player = None
+    for number, offer in enumerate(connection.offers):
+        if not differences(task, offer) and not (player := lack(job, offer, task)):
+            return number
+    if player:
+        connection.refuse(f"the {player} runs in the lanes. Give the lane the same --{player}.")
+    return None

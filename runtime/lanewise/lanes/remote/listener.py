@@ -13,47 +13,56 @@ import anyio
 import zmq
 import zmq.asyncio
 
-from lanewise.lanes.remote.connection import Visitor
+from lanewise.lanes.remote.connection import Connection
 from lanewise.lanes.remote.messages import (
     HEARTBEAT_SECONDS,
     SOCKET_OPTIONS,
     TO_DRIVER,
     VERSION,
-    Message,
     read,
-    require,
 )
-from lanewise.task_groups import in_background
+from lanewise.net.liveness import until_silent
+from lanewise.net.messages import Message, require
+from lanewise.task_groups import Tasks, task_group
 from lanewise_lanes.wire.codec import WireError, encode
 
 log = logging.getLogger("lanewise")
 
 LISTENING_OPTIONS = {**SOCKET_OPTIONS, "sndhwm": 10_000, "backlog": 1024}
-_MOST_VISITORS = 16_384
+_MOST_CONNECTIONS = 16_384
 _MS_TO_SAY_DONE = 1_000
 
 
 @asynccontextmanager
 async def listening(
-    socket: zmq.asyncio.Socket, lease: float, arrive: Callable[[Visitor], None]
+    socket: zmq.asyncio.Socket, lease: float, arrive: Callable[[Connection], None]
 ) -> AsyncIterator[None]:
-    listener = _Listener(socket, lease, arrive)
-    try:
-        async with in_background(listener.read, listener.keep_leases):
+    """Within it, `arrive` is called with each new connection. All are dismissed at its end."""
+    async with task_group() as tasks:
+        listener = _Listener(socket, lease, arrive, tasks)
+        tasks.start_soon(listener.read)
+        tasks.start_soon(listener.log_news_often)
+        try:
             yield
-    finally:
-        listener.close()
+        finally:
+            listener.close()
+        tasks.cancel_scope.cancel()
 
 
 class _Listener:
     def __init__(
-        self, socket: zmq.asyncio.Socket, lease: float, arrive: Callable[[Visitor], None]
+        self,
+        socket: zmq.asyncio.Socket,
+        lease: float,
+        arrive: Callable[[Connection], None],
+        tasks: Tasks,
     ) -> None:
         self._socket = socket
         self._lease = lease
         self._arrive = arrive
-        self._visitors: dict[bytes, Visitor] = {}
-        self._news: Counter[str] = Counter()  # told together, as a host has many lanes
+        self._tasks = tasks
+        self._connections: dict[bytes, Connection] = {}
+        self._news: Counter[str] = Counter()  # logged together, as a host has many lanes
 
     async def read(self) -> None:
         while True:
@@ -61,57 +70,63 @@ class _Listener:
             sender, *frames = await self._socket.recv_multipart(copy=False)
             self._take(sender.bytes, frames)
 
-    async def keep_leases(self) -> None:
-        """Silence is counted in heartbeats, so that a driver that was held up loses nobody."""
+    async def log_news_often(self) -> None:
         while True:
             await anyio.sleep(HEARTBEAT_SECONDS)
-            for visitor in self._visitors.values():
-                visitor.silent_seconds += HEARTBEAT_SECONDS
-                if visitor.silent_seconds > self._lease:
-                    visitor.part(f"silent for {self._lease:g} s (see --lease)")
-                visitor.send({"type": "alive"})
-            self._tell_news()
+            self._log_news()
 
     def close(self) -> None:
-        for visitor in self._visitors.values():
-            visitor.dismiss()
-        self._tell_news()
+        for connection in self._connections.values():
+            connection.dismiss()
+        self._log_news()
         self._socket.linger = _MS_TO_SAY_DONE
 
     def _take(self, sender: bytes, frames: list[Any]) -> None:
-        visitor = self._visitors.get(sender)
+        connection = self._connections.get(sender)
         try:
             message = read(frames, TO_DRIVER)
-            if visitor is None and message["type"] == "hello":
+            if connection is None and message["type"] == "hello":
                 self._welcome(sender, message)
-            elif visitor is None or visitor.farewell is not None:
+            elif connection is None or not connection.is_open:
                 self._post(sender, {"type": "expired"})
             else:
-                visitor.silent_seconds = 0.0
+                connection.messages_heard += 1
                 if message["type"] == "leaving":
-                    visitor.part(message["reason"][-4000:])
-                elif visitor.on_message is not None and message["turn"] == visitor.turn:
-                    visitor.on_message(message)
+                    connection.close(message["reason"][-4000:])
+                elif connection.on_message and message["turn"] == connection.lane_number:
+                    connection.on_message(message)
         except WireError as error:
-            if visitor is not None:
-                return visitor.refuse(str(error))
+            if connection is not None:
+                return connection.refuse(str(error))
             self._post(sender, {"type": "refused", "reason": str(error)})
             self._news[f"refused, since {error}"] += 1
 
     def _welcome(self, sender: bytes, hello: Message) -> None:
-        require(len(self._visitors) < _MOST_VISITORS, f"{_MOST_VISITORS:,} lanes have joined")
-        visitor = self._visitors[sender] = Visitor(hello, partial(self._post, sender))
-        visitor.send({"type": "welcome", "version": VERSION, "lease": self._lease})
-        self._arrive(visitor)
-        if visitor.farewell is None:
-            self._news[f"joined from {visitor.host}"] += 1
+        has_room = len(self._connections) < _MOST_CONNECTIONS
+        require(has_room, f"{_MOST_CONNECTIONS:,} lanes have joined")
+        connection = self._connections[sender] = Connection(hello, partial(self._post, sender))
+        connection.send({"type": "welcome", "version": VERSION, "lease": self._lease})
+        self._tasks.start_soon(self._keep_lease, connection)
+        self._arrive(connection)
+        if connection.is_open:
+            self._news[f"joined from {connection.host}"] += 1
 
-    def _tell_news(self) -> None:
-        for sender, visitor in list(self._visitors.items()):
-            if visitor.farewell is not None:
-                del self._visitors[sender]
-                if visitor.farewell:
-                    self._news[f"gone from {visitor.host}: {visitor.farewell}"] += 1
+    async def _keep_lease(self, connection: Connection) -> None:
+        def beat() -> int:
+            connection.send({"type": "alive"})
+            return connection.messages_heard
+
+        await until_silent(
+            beat, lambda _: self._lease if connection.is_open else -1, HEARTBEAT_SECONDS
+        )
+        connection.close(f"silent for {self._lease:g} s (see --lease)")
+
+    def _log_news(self) -> None:
+        for sender, connection in list(self._connections.items()):
+            if not connection.is_open:
+                del self._connections[sender]
+                if connection.why_closed:
+                    self._news[f"gone from {connection.host}: {connection.why_closed}"] += 1
         for text, lanes in self._news.items():
             level = logging.INFO if text.startswith("joined") else logging.WARNING
             log.log(level, "%d lane%s %s", lanes, "s" * (lanes > 1), text)

@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from lanewise.lanes.remote.messages import Naming
+from lanewise.lanes.remote.messages import Description
 from lanewise.plan.identity import EXPERIMENT_SETTINGS, Identity, part_of, task_entry
 from lanewise.plan.snapshot import Contents
 from lanewise.plan.task import Task
@@ -30,7 +30,7 @@ def check_named(task: Task) -> None:
             )
 
 
-def naming_of(task: Task, contents: Contents, versions: dict[str, str]) -> Naming:
+def description_of(task: Task, contents: Contents, versions: dict[str, str]) -> Description:
     """What a lane's own flags give of the task's identity, as the protocol spells it."""
     entry = {**task_entry(task, contents), "agent_id": None}
     parts: dict[str, dict[str, Any]] = {"task": {}, "agent": {}, "opponent": {}}
@@ -60,7 +60,7 @@ def naming_of(task: Task, contents: Contents, versions: dict[str, str]) -> Namin
     }
 
 
-def differences(drivers: Naming, lanes: Naming) -> list[str]:
+def differences(drivers: Description, lanes: Description) -> list[str]:
     return [
         each.between("the driver", "the lane")
         for here, there in zip(_parts(drivers), _parts(lanes), strict=True)
@@ -69,17 +69,17 @@ def differences(drivers: Naming, lanes: Naming) -> list[str]:
     ]
 
 
-def lack(job: Job, naming: Naming, drivers: Naming | None = None) -> str | None:
-    """The player that the job's lanes must run, and that `naming` does not name."""
-    if job.agent is not None and naming["agent"] is None:
+def lack(job: Job, description: Description, drivers: Description | None = None) -> str | None:
+    """The player that the job's lanes must run, and that `description` does not name."""
+    if job.agent is not None and description["agent"] is None:
         return "agent"
     is_usual = drivers is not None and drivers["opponent"] == _USUAL_OPPONENT
-    if isinstance(job.opponent, bytes) and naming["opponent"] is None and not is_usual:
+    if isinstance(job.opponent, bytes) and description["opponent"] is None and not is_usual:
         return "opponent"
     return None
 
 
-def refusal(tasks: Sequence[Naming], offers: Sequence[Naming]) -> str | None:
+def refusal(tasks: Sequence[Description], offers: Sequence[Description]) -> str | None:
     """Why a lane may not join a run. It need not offer every task, but none in another form."""
     unmatched = [task for task in tasks if all(differences(task, offer) for offer in offers)]
     pairs = [(task, offer) for task in unmatched for offer in offers]
@@ -90,8 +90,8 @@ def refusal(tasks: Sequence[Naming], offers: Sequence[Naming]) -> str | None:
     return f"{'; '.join(found)}. Give both the same task and agent."
 
 
-def _parts(naming: Naming) -> list[dict[str, Any]]:
-    return [naming["env"], naming["agent"] or {}, naming["opponent"] or {}]
+def _parts(description: Description) -> list[dict[str, Any]]:
+    return [description["env"], description["agent"] or {}, description["opponent"] or {}]
 
 
 def _identity(part: dict[str, Any]) -> Identity:

@@ -1,7 +1,7 @@
 """The messages between a driver and a remote lane's relay. See docs/lane-protocol.md.
 
-A connection serves one lane, and is never resumed. A turn is one lane process's work on one task.
-Within a turn, the lane's own messages pass with `turn` added.
+A connection serves one lane at a time, and is never resumed. Each lane's messages pass with its
+number on that connection added, in the field `turn`.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal, TypedDict
 
 import msgspec
 
+from lanewise.net.messages import Count, Message, fields_of, type_of
 from lanewise.settings import MOST_ROWS
 from lanewise_lanes.wire import messages
 from lanewise_lanes.wire.codec import WireError, decode
@@ -22,11 +23,8 @@ FILE_CHUNK_BYTES = 1 << 20
 # Liveness is ours to judge: ZeroMQ's own thread would answer for a process that hangs.
 SOCKET_OPTIONS = {"heartbeat_ivl": 0, "tcp_keepalive": 1}
 
-Message = dict[str, Any]
-Count = Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
 
-
-class Naming(TypedDict):
+class Description(TypedDict):
     """What a task's code is. A part that one side leaves to the other is None."""
 
     name: str
@@ -38,7 +36,7 @@ class Naming(TypedDict):
 
 class Hello(TypedDict):
     host: str
-    offers: list[Naming]
+    offers: list[Description]
 
 
 class Welcome(TypedDict):
@@ -68,6 +66,7 @@ class Start(TypedDict):
 
 class _GrantsOptions(TypedDict, total=False):
     film: bool
+    give_back: Count
 
 
 class Grants(_GrantsOptions):
@@ -138,23 +137,12 @@ TO_RELAY: Mapping[str, Any] = {
 
 def read(frames: list[Any], kinds: Mapping[str, Any]) -> Message:
     """The message, with the fields of its type and no others. Raises `WireError`."""
-    message = decode(frames)
-    kind = message.get("type") if isinstance(message, dict) else None
-    if not isinstance(kind, str) or kind not in kinds:
-        raise WireError("a message is not of the lanes' protocol")
+    kind = type_of(message := decode(frames), kinds)
     if kind in ("hello", "welcome") and repr(version := message.get("version")) != repr(VERSION):
         own, other = ("lane", "driver") if kind == "welcome" else ("driver", "lane")
         raise WireError(
             f"the {other} speaks protocol version {version!r:.20} and the {own} {VERSION}; "
             "install the same Lanewise for both"
         )
-    try:
-        turn = msgspec.convert(message.get("turn", 0), int)
-        return {**msgspec.convert(message, kinds[kind]), "type": kind, "turn": turn}
-    except (msgspec.ValidationError, IndexError) as error:  # it takes an array for a map
-        raise WireError(f"a malformed {kind} message: {error}") from None
-
-
-def require(condition: object, problem: str) -> None:
-    if not condition:
-        raise WireError(problem)
+    turn = fields_of(message.get("turn", 0), int, "turn")
+    return {**fields_of(message, kinds[kind], f"{kind} message"), "type": kind, "turn": turn}

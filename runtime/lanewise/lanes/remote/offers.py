@@ -11,8 +11,9 @@ from lanewise.inference.interface import Traits
 from lanewise.inference.placement import Reached
 from lanewise.lanes.interpreters import Launch, lane_versions
 from lanewise.lanes.jobs import Placed, make_job
-from lanewise.lanes.remote.matching import naming_of
-from lanewise.lanes.remote.messages import InDriver, Message, Naming, require
+from lanewise.lanes.remote.matching import description_of
+from lanewise.lanes.remote.messages import Description, InDriver
+from lanewise.net.messages import Message, require
 from lanewise.plan.copies import as_data
 from lanewise.plan.snapshot import Contents, Snapshot
 from lanewise.plan.suite import make_tasks
@@ -24,7 +25,7 @@ from lanewise_lanes.job import DriversOpponent, Job
 
 
 class Offer(Protocol):
-    naming: Naming
+    description: Description
 
     def job(self, start: Message) -> tuple[Job, Settings]:
         """The job, and the settings by which its lane is launched and watched."""
@@ -78,9 +79,9 @@ class OwnOffer:
         self._contents = contents
         self.threads = task.settings.threads
         self._task = task
-        self.naming = naming_of(task, contents, versions)
+        self.description = description_of(task, contents, versions)
         if task.opponent is None:
-            self.naming["opponent"] = None
+            self.description["opponent"] = None
 
     def job(self, start: Message) -> tuple[Job, Settings]:
         own = self._task.settings
@@ -89,8 +90,8 @@ class OwnOffer:
             {name: start["settings"].get(name) for name in options_of(Settings, Use.SENT)}
         )
         options.update(fresh_env=own.fresh_env, in_process=own.in_process, placement="lane")
-        require(start["agent"] or self.naming["agent"], "the lane has no agent of its own")
-        agent = self._task.player.agent if self.naming["agent"] else "random"
+        require(start["agent"] or self.description["agent"], "the lane has no agent of its own")
+        agent = self._task.player.agent if self.description["agent"] else "random"
         task = replace(
             make_task(self._task.env, agent, options),
             name=start["task"],

@@ -1,29 +1,30 @@
-"""Have Ray place lanes and restart them. Each is a Ray task that joins the driver over ZeroMQ."""
+"""Have Ray place lanes and restart them. Each joins the driver over ZeroMQ, as any remote one."""
 
 from __future__ import annotations
 
 import logging
 import socket
 import tempfile
+import threading
 import uuid
-from collections.abc import AsyncIterator, Iterator
-from contextlib import ExitStack, asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager, suppress
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import anyio
 import zmq
 
-from lanewise.driver.task_run import Dispatch
-from lanewise.lanes.remote.connection import Visitor
+from lanewise.lanes.interface import NoMoreLanes
+from lanewise.lanes.remote.connection import Connection
 from lanewise.lanes.remote.driver_connection import Route
 from lanewise.lanes.remote.host import host_lanes
-from lanewise.lanes.remote.lane import Turn
+from lanewise.lanes.remote.lane import RemoteLane, borrow_remote
 from lanewise.lanes.remote.listener import LISTENING_OPTIONS, listening
-from lanewise.lanes.remote.shipping import OUR_PACKAGES, Parcel, ShippedOffer, pack
-from lanewise.lanes.remote.visit import RemotePlace, Visit
+from lanewise.lanes.remote.shipping import OUR_PACKAGES, Shipment, ShippedOffer, pack
+from lanewise.lanes.request import LaneRequest
 from lanewise.net.addresses import host_and_port, zmq_address
-from lanewise.net.listening import Lock, bound
+from lanewise.net.listening import Keys, bound
 from lanewise.results.folder import package_versions
 from lanewise.settings import MOST_LANES, Settings
 from lanewise.wakeup import Wakeup
@@ -36,7 +37,7 @@ except ModuleNotFoundError:
 
 log = logging.getLogger("lanewise")
 
-_SECONDS_TO_REACH_DRIVER = 120.0
+_SECONDS_TO_REACH_DRIVER, _SECONDS_TO_END = 120.0, 5.0
 _POLL_SECONDS, _QUIET_SECONDS = 0.5, 10.0
 
 
@@ -51,10 +52,13 @@ async def open_cluster(settings: Settings) -> AsyncIterator[RayCluster]:
         drivers, lanes = zmq.curve_keypair(), zmq.curve_keypair()
         host = ray.util.get_node_ip_address()  # type: ignore[no-untyped-call]
         address = zmq_address(f"tcp://{f'[{host}]' if ':' in host else host}:0", binding=True)
-        router = stack.enter_context(bound(address, Lock(drivers, {lanes[0]}), **LISTENING_OPTIONS))
+        router = stack.enter_context(bound(address, Keys(drivers, {lanes[0]}), **LISTENING_OPTIONS))
         cluster = RayCluster(Route(router.get_string(zmq.LAST_ENDPOINT), (*lanes, drivers[0])))
         async with listening(router, settings.lease, cluster.arrive):
-            yield cluster
+            try:
+                yield cluster
+            finally:
+                await cluster.end_workers(unless_like=None)
 
 
 def _connect(address: str) -> None:
@@ -70,10 +74,15 @@ def _connect(address: str) -> None:
 
 
 class RayCluster:
+    """The cluster's workers, each of which runs one lane at a time and stays warm between tasks."""
+
     def __init__(self, route: Route) -> None:
-        self._route = route
-        self._places: dict[str, _RayPlace] = {}
-        self._shipments: WeakKeyDictionary[Dispatch, _Shipment] = WeakKeyDictionary()
+        self.route = route
+        self.may_say_waiting = True
+        self._workers: dict[str, Worker] = {}  # by name
+        self._idle: list[Worker] = []
+        self._shipments: WeakKeyDictionary[LaneRequest, Any] = WeakKeyDictionary()
+        self._packing = anyio.Lock()
 
     @property
     def cores(self) -> int:
@@ -85,101 +94,121 @@ class RayCluster:
         rooms = [int(has.get(name, 0) / each) for name, each in needs.items() if each]
         return max(1, min(MOST_LANES, *rooms or [self.cores]))
 
-    def arrive(self, visitor: Visitor) -> None:
-        place = self._places.get(visitor.offers[0]["name"] if visitor.offers else "")
-        if place is None:
-            visitor.dismiss()
+    def arrive(self, connection: Connection) -> None:
+        worker = self._workers.get(connection.offers[0]["name"] if connection.offers else "")
+        if worker is None:
+            connection.dismiss()
         else:
-            place.arrive(visitor)
+            self.may_say_waiting = False
+            worker.arrive(connection)
 
-    @contextmanager
-    def place(self, dispatch: Dispatch) -> Iterator[_RayPlace]:
-        shipment = self._shipments.setdefault(dispatch, _Shipment(dispatch.task.settings))
-        place = _RayPlace(dispatch, shipment, self._route)
-        self._places[place.name] = place
+    @asynccontextmanager
+    async def worker_for(self, request: LaneRequest) -> AsyncIterator[Worker]:
+        needs = _resources(request.task.settings)
+        await self.end_workers(unless_like=needs)  # as they may hold the room that this one needs
+        self.may_say_waiting |= len(self._idle) == len(self._workers)
+        worker = self._idle.pop() if self._idle else Worker(self, needs)
+        self._workers[worker.name] = worker
         try:
-            yield place
+            yield worker
         finally:
-            self._places.pop(place.name).close()
+            self._idle.append(worker)
 
-
-class _Shipment:
-    """What a task's lanes have in common."""
-
-    def __init__(self, settings: Settings) -> None:
-        self.versions = {} if settings.lane_python else dict(package_versions())
-        self.may_say_waiting = True
-        self._parcel: Any = None
-        self._packing = anyio.Lock()
-
-    async def parcel(self, dispatch: Dispatch) -> Any:
-        """Its reference in Ray's object store."""
-        while (job := dispatch.job) is None:
-            await dispatch.changed.wait()
+    async def shipment_for(self, request: LaneRequest) -> tuple[Any, dict[str, str]]:
+        """The job's reference in Ray's object store, and the versions that lanes should have."""
+        job, task = await request.wait_for_job(), request.task
         async with self._packing:
-            self._parcel = self._parcel or await anyio.to_thread.run_sync(
-                lambda: ray.put(pack(dispatch.task, job))
-            )
-        return self._parcel
+            if request not in self._shipments:
+                reference = await anyio.to_thread.run_sync(lambda: ray.put(pack(task, job)))
+                versions = {} if task.settings.lane_python else dict(package_versions())
+                self._shipments[request] = reference, versions
+        return self._shipments[request]  # type: ignore[no-any-return]
+
+    async def end_workers(self, unless_like: dict[str, float] | None) -> None:
+        """End the idle workers, but for those that work and have these resources."""
+        ending = []
+        for worker in list(self._idle):
+            if worker.needs != unless_like or worker.has_ended:
+                self._idle.remove(worker)
+                ending.append(self._workers.pop(worker.name))
+                worker.dismiss()
+        try:
+            with anyio.move_on_after(_SECONDS_TO_END, shield=True):  # to close their environments
+                while any(each.connection and not each.has_ended for each in ending):  # noqa: ASYNC110
+                    await anyio.sleep(0.02)
+        finally:
+            for worker in ending:
+                ray.kill(worker.actor)
 
 
-class _RayPlace(RemotePlace):
-    def __init__(self, dispatch: Dispatch, shipment: _Shipment, route: Route) -> None:
+class Worker:
+    """The driver's end of one Ray actor. If its node dies, Ray starts it again on another."""
+
+    def __init__(self, cluster: RayCluster, needs: dict[str, float]) -> None:
         self.name = uuid.uuid4().hex
-        self._dispatch = dispatch
-        self._shipment = shipment
-        self._route = route
-        self._task: Any = None
-        self._visitor: Visitor | None = None
+        self.needs = needs
+        self.connection: Connection | None = None
+        self.actor = _Actor.options(
+            num_cpus=needs["CPU"], num_gpus=needs["GPU"], max_concurrency=2
+        ).remote(self.name)
+        self._cluster = cluster
+        self._serving = self.actor.serve.remote(cluster.route)
         self._arrived = Wakeup()
 
-    def arrive(self, visitor: Visitor) -> None:
-        if self._visitor is not None:
-            self._visitor.part("it was started again")
-        self._visitor, self._shipment.may_say_waiting = visitor, False
+    @property
+    def has_ended(self) -> bool:
+        return bool(ray.wait([self._serving], timeout=0)[0])
+
+    def arrive(self, connection: Connection) -> None:
+        if self.connection is not None:
+            self.connection.close("it was started again")
+        self.connection = connection
         self._arrived.wake()
 
-    async def take(self) -> Turn:
-        self._task = self._task or await self._submit()
-        waited = 0.0
+    def dismiss(self) -> None:
+        if self.connection is not None:
+            self.connection.dismiss()
+
+    @asynccontextmanager
+    async def borrow(self, request: LaneRequest) -> AsyncIterator[RemoteLane]:
+        """Lend a lane, waiting for as long as Ray takes to place or restart the worker."""
+        shipment, versions = await self._cluster.shipment_for(request)
         while True:
-            if self._visitor is not None:
-                visit = Visit(self._visitor, 0, self._dispatch, self._shipment.versions)
-                if turn := await visit.take():
-                    return turn
-            self._raise_if_ended()
+            connection = await self._connected()
+            # Pickles go by Ray's own channel, and never over our socket.
+            connection.offers[0]["versions"] = await _result_of(self.actor.unpack.remote(shipment))
+            with suppress(NoMoreLanes):
+                async with borrow_remote(connection, 0, request, versions) as lane:
+                    yield lane
+                    return
+
+    async def _connected(self) -> Connection:
+        waited = 0.0
+        while self.connection is None or not self.connection.is_open:
+            if self.has_ended:
+                await _result_of(self._serving)
+                raise RunError("a Ray lane ended before its task did")
             with anyio.move_on_after(_POLL_SECONDS):
                 await self._arrived.wait()
             waited += _POLL_SECONDS
-            if waited == _QUIET_SECONDS and self._shipment.may_say_waiting:
-                self._shipment.may_say_waiting = False
-                needs = _resources(self._dispatch.task.settings)
-                log.warning("waiting for Ray to place a lane, which needs %s", needs)
+            if waited == _QUIET_SECONDS and self._cluster.may_say_waiting:
+                self._cluster.may_say_waiting = False
+                log.warning("waiting for Ray to place a lane, which needs %s", self.needs)
+        return self.connection
 
-    def close(self) -> None:
-        if self._visitor is not None and self._visitor.farewell is None:
-            self._visitor.dismiss()
-        elif self._task is not None:
-            ray.cancel(self._task, force=True)
 
-    async def _submit(self) -> Any:
-        parcel = await self._shipment.parcel(self._dispatch)
-        needs = _resources(self._dispatch.task.settings)
-        return _ray_lane.options(num_cpus=needs["CPU"], num_gpus=needs["GPU"]).remote(
-            parcel, self.name, self._route
-        )
-
-    def _raise_if_ended(self) -> None:
-        if ray.wait([self._task], timeout=0)[0]:
-            try:
-                error = ray.get(self._task)
-            except ray.exceptions.RayError as failure:
-                last_line = str(failure).strip().rpartition("\n")[2]
-                error = RunError(
-                    f"Ray could not start a lane: {last_line}. Every node needs the packages that "
-                    "Lanewise does."
-                )
-            raise error or RunError("a Ray lane ended before its task did")
+async def _result_of(reference: Any) -> Any:
+    try:
+        result = await reference
+    except ray.exceptions.RayError as failure:
+        last_line = str(failure).strip().rpartition("\n")[2]
+        raise RunError(
+            f"Ray could not start a lane: {last_line}. Every node needs the packages that "
+            "Lanewise does."
+        ) from None
+    if isinstance(result, LanewiseError):
+        raise result
+    return result
 
 
 def _resources(settings: Settings) -> dict[str, float]:
@@ -187,16 +216,37 @@ def _resources(settings: Settings) -> dict[str, float]:
     return {"CPU": cpus, "GPU": settings.ray_gpus or 0}
 
 
-def lanewise_lane(parcel: Parcel, name: str, route: Route) -> LanewiseError | None:
-    """On a node. An error is returned, so that Ray does not wrap it in a traceback."""
-    try:
-        with tempfile.TemporaryDirectory(prefix="lanewise-mirror-") as folder:
-            offers = [ShippedOffer(parcel, name, folder)]
-            anyio.run(host_lanes, route, offers, 1, _SECONDS_TO_REACH_DRIVER)
-    except LanewiseError as error:
-        kind = InputError if isinstance(error, InputError) else RunError
-        return kind(f"on the Ray node {socket.gethostname()}: {error}")
-    return None
+class LanewiseLane:
+    """Runs on a node. Its methods return an error, since Ray would wrap one in a traceback."""
+
+    def __init__(self, name: str) -> None:
+        self._folder = tempfile.TemporaryDirectory(prefix="lanewise-mirror-")
+        self._offer = ShippedOffer(name, self._folder.name)
+        self._unpacking = threading.Lock()
+
+    def serve(self, route: Route) -> LanewiseError | None:
+        """Stay joined to the driver until it has no more work."""
+        try:
+            with self._folder:
+                anyio.run(host_lanes, route, [self._offer], 1, _SECONDS_TO_REACH_DRIVER)
+        except LanewiseError as error:
+            return _on_this_node(error)
+        return None
+
+    def unpack(self, shipment: Shipment) -> dict[str, str] | LanewiseError:
+        """Make this the job that the next lane plays. Returns the versions of its packages."""
+        try:
+            with self._unpacking:
+                return self._offer.unpack(shipment)
+        except LanewiseError as error:
+            return _on_this_node(error)
 
 
-_ray_lane = ray.remote(max_retries=-1, scheduling_strategy="SPREAD")(lanewise_lane)
+def _on_this_node(error: LanewiseError) -> LanewiseError:
+    kind = InputError if isinstance(error, InputError) else RunError
+    return kind(f"on the Ray node {socket.gethostname()}: {error}")
+
+
+_Actor: Any = ray.remote(max_restarts=-1, max_task_retries=-1, scheduling_strategy="SPREAD")(
+    LanewiseLane
+)

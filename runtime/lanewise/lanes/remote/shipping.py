@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 import site
 import sys
 import sysconfig
@@ -12,7 +13,8 @@ from pathlib import Path
 
 import lanewise_lanes
 from lanewise.lanes.interpreters import Launch, lane_versions
-from lanewise.lanes.remote.messages import Message, Naming
+from lanewise.lanes.remote.messages import Description
+from lanewise.net.messages import Message
 from lanewise.plan.task import Task
 from lanewise.settings import Settings
 from lanewise_lanes.errors import InputError
@@ -25,13 +27,13 @@ OUR_PACKAGES = [str(Path(__file__).parents[2]), *lanewise_lanes.__path__]
 
 
 @dataclass(frozen=True)
-class Parcel:
+class Shipment:
     job: Job
     settings: Settings  # with nothing of the user's code in it
     files: dict[str, bytes]  # by absolute path
 
 
-def pack(task: Task, job: Job) -> Parcel:
+def pack(task: Task, job: Job) -> Shipment:
     """With the files that the task names, and the Python source that is not installed."""
     inputs = [each for each in job.inputs if _users_own([each.path])]
     # What the run has no copy of is too large for that, and so for sending.
@@ -54,7 +56,7 @@ def pack(task: Task, job: Job) -> Parcel:
             f"the task's files are more than the {MOST_BYTES >> 30} GiB that Ray lanes are sent; "
             "use --placement driver, or serve the agent"
         )
-    return Parcel(
+    return Shipment(
         replace(
             job, import_path=job.import_path and _users_own(job.import_path), inputs=tuple(inputs)
         ),
@@ -66,12 +68,25 @@ def pack(task: Task, job: Job) -> Parcel:
 
 
 class ShippedOffer:
-    """A parcel on its node. Unless the node has the same files, they are mirrored in `folder`."""
+    """The latest shipment on a node. Unless the node has its files, they are put in `folder`."""
 
-    def __init__(self, parcel: Parcel, name: str, folder: str) -> None:
-        job, settings = parcel.job, parcel.settings
-        root = "" if os.path.isdir(job.folder) and _has_files(parcel) else folder
-        for path, content in parcel.files.items():
+    def __init__(self, name: str, folder: str) -> None:
+        self._folder = os.path.join(folder, "root")
+        self.description: Description = {
+            "name": name,
+            "env": {},
+            "agent": None,
+            "opponent": None,
+            "versions": {},
+        }
+
+    def unpack(self, shipment: Shipment) -> dict[str, str]:
+        """Returns the versions of the packages that the job's lane will have."""
+        shutil.rmtree(folder := self._folder, ignore_errors=True)
+        os.makedirs(folder, exist_ok=True)
+        job, settings = shipment.job, shipment.settings
+        root = "" if os.path.isdir(job.folder) and _has_files(shipment) else folder
+        for path, content in shipment.files.items():
             Path(folder + path).parent.mkdir(parents=True, exist_ok=True)
             Path(folder + path).write_bytes(content)
         inputs = tuple(
@@ -95,22 +110,16 @@ class ShippedOffer:
         if settings.lane_python and os.sep in settings.lane_python:
             settings = replace(settings, lane_python=os.path.join(job.folder, settings.lane_python))
         self._job, self._settings = replace(job, folder=root + job.folder), settings
-        self.naming: Naming = {
-            "name": name,
-            "env": {},
-            "agent": None,
-            "opponent": None,
-            "versions": lane_versions(Launch.of(settings)),
-        }
+        return lane_versions(Launch.of(settings))
 
     def job(self, start: Message) -> tuple[Job, Settings]:
         return self._job, self._settings
 
 
-def _has_files(parcel: Parcel) -> bool:
+def _has_files(shipment: Shipment) -> bool:
     return all(
         os.path.isfile(path) and Path(path).read_bytes() == content
-        for path, content in parcel.files.items()
+        for path, content in shipment.files.items()
     )
 
 

@@ -8,17 +8,19 @@ from typing import Any
 import numpy as np
 
 from lanewise.results.reading import Result
-from lanewise.results.totals import Tally
+from lanewise.results.totals import TaskTotals
 from lanewise.results.wording import number
 
 WIDTH, _BAR_HEIGHT, _BINS = 640, 56, 40
 
 
 def distribution(
-    task: str, runs: Sequence[Result], tallies: Sequence[dict[str, Tally]]
+    task: str, runs: Sequence[Result], totals_by_task: Sequence[dict[str, TaskTotals]]
 ) -> dict[str, Any] | None:
     """The runs share one axis. Heights are shares of a run's scored episodes."""
-    scored = {place: own[task].scores().rewards for place, own in enumerate(tallies) if task in own}
+    scored = {
+        place: own[task].scores().rewards for place, own in enumerate(totals_by_task) if task in own
+    }
     rewards = {place: own for place, own in scored.items() if len(own)}
     if not rewards:
         return None

@@ -12,7 +12,7 @@ from urllib.parse import quote
 from lanewise.plan.names import task_subfolder
 from lanewise.results import wording
 from lanewise.results.comparison import compare, run_folders
-from lanewise.results.reading import Result, load, read_run, tallies_of
+from lanewise.results.reading import Result, load, read_run, totals_of
 from lanewise.results.report.charts import WIDTH, distribution
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.wrappers.episode_files import VIDEOS, kept_path
@@ -39,7 +39,7 @@ def render_report(given: Sequence[str], out: Path) -> str:
         for name, run in zip(names, runs, strict=True)
         for line in _verdicts(name, run, len(runs) == 1)
     ]
-    tallies = list(map(tallies_of, runs))
+    totals_by_task = list(map(totals_of, runs))
     tasks = dict.fromkeys(task for run in runs for task in run.summary["tasks"])
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, ""),
@@ -58,7 +58,7 @@ def render_report(given: Sequence[str], out: Path) -> str:
         ],
         verdicts=verdicts,
         comparisons=comparisons,
-        charts=list(filter(None, (distribution(task, runs, tallies) for task in tasks))),
+        charts=list(filter(None, (distribution(task, runs, totals_by_task) for task in tasks))),
         faults=[
             fault for name, run in zip(names, runs, strict=True) for fault in _faults(name, run)
         ],

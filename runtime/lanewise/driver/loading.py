@@ -1,0 +1,89 @@
+"""Get a task ready to play: start its lanes, place its agents, and learn its entry."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from functools import partial
+
+from lanewise.driver.lane_actor import keep_lane_at_work
+from lanewise.driver.task_run import TaskRun
+from lanewise.inference.agent_actor import AgentActor
+from lanewise.inference.interface import Introduction
+from lanewise.inference.placement import DriversAgents, Reached, placed_agent
+from lanewise.lanes.jobs import make_job
+from lanewise.lanes.request import LaneRequest
+from lanewise.lanes.source import LaneSource
+from lanewise.plan.identity import Entry, task_entry
+from lanewise.plan.needs import AGENT_ROLES, OPPONENT_ROLES
+from lanewise.results.timings import Timings
+from lanewise.task_groups import in_background, task_group
+from lanewise_lanes.errors import InputError
+
+
+@asynccontextmanager
+async def loaded(
+    run: TaskRun,
+    lanes: LaneSource,
+    agents: DriversAgents,
+    room: Callable[[], Awaitable[None]],
+    most_lanes: int,
+    on_spare_lane: Callable[[], None],
+) -> AsyncIterator[Entry]:
+    """Yield the task's entry in `run.json`, once a lane has told its part of that.
+
+    The task's lanes and agents are at work within the block, and are given back after it.
+    """
+    task, contents = run.task, run.contents
+    own = min(lanes.count_for(task.settings), most_lanes)
+    request = run.request_lanes(own, most_lanes, lanes.joined is not None, on_spare_lane)
+    try:
+        async with (
+            in_background(partial(lanes.supply, request, partial(keep_lane_at_work, run, room))),
+            placed_agent(task, task.player, agents, contents.paths_of(*AGENT_ROLES)) as agent,
+            placed_agent(task, task.opponent, agents, contents.paths_of(*OPPONENT_ROLES)) as other,
+            task_group() as serving,
+        ):
+            if isinstance(agent, Reached):
+                run.agent = AgentActor(agent.connectors, agent.traits, run.timings, request.warn)
+                serving.start_soon(_serve, run.agent, request, False)
+            if isinstance(other, Reached):
+                run.opponent = AgentActor(other.connectors, other.traits, Timings(""), request.warn)
+                serving.start_soon(_serve, run.opponent, request, True)
+            request.job = make_job(task, agent, other, contents)
+            request.changed.wake()
+            entry = task_entry(task, contents, await request.wait_until_ready())
+            _note_identity(entry, "agent_id", run.agent)
+            _note_identity(entry, "opponent_id", run.opponent)
+            if request.versions or task.settings.lane_python:
+                entry["versions"] = request.versions or await lanes.local.versions(task.settings)
+            yield entry
+            serving.cancel_scope.cancel()
+    except InputError as error:
+        if task.place is None:
+            raise
+        raise InputError(f"task {task.name!r}: {error}") from None
+    finally:
+        run.unload()
+
+
+def _note_identity(entry: Entry, field: str, actor: AgentActor | None) -> None:
+    """A server says what its agent is, unless the user has."""
+    if actor and not entry[field]:
+        entry[field], former = actor.traits.identity, actor.traits.former_identity
+        if former not in (None, entry[field]):
+            entry.setdefault("former_ids", {})[field] = former
+
+
+async def _serve(actor: AgentActor, request: LaneRequest, is_opponent: bool) -> None:
+    while is_opponent not in request.spaces:
+        await request.changed.wait()
+    spaces, ready = request.spaces[is_opponent], await request.wait_until_ready()
+    introduction = Introduction(
+        request.task.name,
+        ready["batch_size"],
+        spaces["observation_space"],
+        spaces["action_space"],
+        request.task.settings.agent_seconds,
+    )
+    await actor.run(introduction, any_row=ready.get("any_row", False) and not is_opponent)

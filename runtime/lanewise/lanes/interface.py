@@ -1,0 +1,77 @@
+"""A lane as the driver sees it, wherever it runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from typing import Protocol
+
+from lanewise_lanes.job import Job
+from lanewise_lanes.progress import Suspect
+from lanewise_lanes.wire.messages import Blame, Cause, Failure, FromLane, ToLane
+
+# Codes of a death that no record ever has, since no episode is to blame.
+CUT_OFF, FILMING = "cut_off", "filming"
+
+
+@dataclass(frozen=True)
+class Death:
+    """Why a lane was lost, and the attempts that were in the call which it was making."""
+
+    cause: Cause
+    suspects: Sequence[Suspect] = ()
+    attempts: Sequence[Suspect] = ()  # all that were under way, if the lane was on this machine
+    in_step: bool = False
+
+    @property
+    def from_outside(self) -> bool:
+        return self.cause["code"] in ("killed", CUT_OFF, FILMING)
+
+    def failures(self) -> list[Failure]:
+        own: Blame = "batch" if len(self.suspects) > 1 else "episode"
+        return [
+            {
+                "ticket": suspect.ticket,
+                "steps": suspect.steps,
+                "total_reward": suspect.total_reward,
+                "env_index": suspect.slot,
+                "started_from_auto_reset": False,
+                "seconds": 0.0,
+                "cause": self.cause,
+                "blame": "outside" if self.from_outside else own,
+            }
+            for suspect in self.suspects
+        ]
+
+
+class LaneLost(Exception):
+    """A lane has crashed, hung, been killed or been cut off. This is the only way that is told."""
+
+    def __init__(self, death: Death) -> None:
+        super().__init__(death.cause["message"])
+        self.death = death
+
+
+class NoMoreLanes(Exception):
+    """The machine that was to give another lane has gone."""
+
+
+class Lane(Protocol):
+    """One lane, lent for one job. It is watched for as long as it is lent."""
+
+    stays_warm: bool
+    """Set this to False, and the lane's process ends when the lane is given back."""
+
+    def start(self, job: Job) -> None:
+        """Have the lane load the job. It comes before any other message."""
+
+    def send(self, message: ToLane) -> None:
+        """Send without waiting. A lost lane drops the message."""
+
+    async def receive(self) -> FromLane:
+        """The next message. After a lost lane's last one, this raises `LaneLost`."""
+
+
+BorrowLane = Callable[[], AbstractAsyncContextManager[Lane]]
+"""Lends one lane after another from the same place. Entering may raise `NoMoreLanes`."""
