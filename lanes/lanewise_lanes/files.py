@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import hashlib
 import os
-import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
 DRAFT_SUFFIX = ".draft"
-DRAFTS = f".{'[0-9a-f]' * 32}{DRAFT_SUFFIX}"  # the pattern of those that `replacing` makes
+DRAFTS = f".{'[0-9a-f]' * 32}{DRAFT_SUFFIX}"  # the pattern of their names
 
 
 def file_sha256(path: str) -> str:
@@ -22,22 +21,37 @@ def file_sha256(path: str) -> str:
     return digest.hexdigest()
 
 
+class Draft:
+    """A hidden file beside `target`, which takes the target's name only once it is whole."""
+
+    def __init__(self, target: str | os.PathLike[str]) -> None:
+        self.target = Path(os.path.realpath(target))
+        self.path = self.target.with_name(f".{os.urandom(16).hex()}{DRAFT_SUFFIX}")
+
+    def commit(self) -> None:
+        self.path.replace(self.target)
+
+    def discard(self) -> None:
+        """Remove the draft, unless it has been committed."""
+        with suppress(OSError):
+            self.path.unlink()
+
+
 @contextmanager
 def replacing(path: str | os.PathLike[str], durable: bool = True) -> Iterator[IO[bytes]]:
-    """Yield a draft that gets the path's name at the end, synced to the disk if `durable`."""
-    target = Path(os.path.realpath(path))
-    draft = target.with_name(f".{uuid.uuid4().hex}{DRAFT_SUFFIX}")
+    """Yield an open `Draft`, which is committed at the end, and synced to the disk if `durable`."""
+    draft = Draft(path)
     try:
-        with draft.open("wb") as file:
+        with draft.path.open("w+b") as file:
             yield file
+            file.flush()
             if durable:
-                file.flush()
                 os.fsync(file.fileno())
-        draft.replace(target)
+        draft.commit()
     finally:
-        draft.unlink(missing_ok=True)
+        draft.discard()
     if durable:
-        folder = os.open(target.parent, os.O_RDONLY)
+        folder = os.open(draft.target.parent, os.O_RDONLY)
         try:
             os.fsync(folder)
         finally:

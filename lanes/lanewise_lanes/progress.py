@@ -7,12 +7,14 @@ is stopped, or spins in native code.
 from __future__ import annotations
 
 import mmap
-import os
+from array import array
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
+
+from lanewise_lanes.files import replacing
 
 PHASE, PLACE, TICK, _SLOTS = range(4)
 _HEADER_BYTES = 4 * 8
@@ -41,14 +43,12 @@ class Progress:
 
     def __init__(self, path: str, slots: int = 0) -> None:
         # Written out in full, since a store to a sparse page of a full disk is a SIGBUS.
-        with open(path + ".new", "w+b") as file:
-            file.write(bytes(_HEADER_BYTES + 4 * 8 * slots))
+        with replacing(path, durable=False) as file:
+            file.write(array("q", [0, 0, 0, slots]).tobytes() + bytes(4 * 8 * slots))
             file.flush()
             memory = mmap.mmap(file.fileno(), 0)
         self.header = memoryview(memory)[:_HEADER_BYTES].cast("q")
-        self.header[_SLOTS] = slots
         self.tickets, self.groups, self.steps, self.totals = _columns(memory, slots)
-        os.replace(path + ".new", path)
 
     def note(self, phase: Phase, place: int = 0) -> None:
         header = self.header

@@ -17,6 +17,7 @@ import msgpack
 import numpy as np
 
 from lanewise_lanes.agents import columns
+from lanewise_lanes.tree import map_leaves
 from lanewise_lanes.wire.codec import array_over
 
 _LEAST_ROW_BYTES = 4096  # smaller rows cross the socket as quickly
@@ -50,7 +51,7 @@ class SharedWriter:
 
     def lend(self, observations: Any, rows: list[int]) -> Any:
         """The rows, with handles in place of shared columns."""
-        return columns.map_leaves(
+        return map_leaves(
             observations, lambda leaf: self._handles.get(id(leaf)) or columns.take(leaf, rows)
         )
 
@@ -77,7 +78,7 @@ class SharedReader:
                 return leaf
             return columns.Picked(self._array(leaf), rows, partial(self._copy_on_write, leaf))
 
-        return columns.map_leaves(observations, pick)
+        return map_leaves(observations, pick)
 
     def close(self) -> None:
         if self.descriptor is not None:

@@ -14,6 +14,7 @@ from lanewise_lanes.agents.masks import choices_in, places_of
 from lanewise_lanes.digest import discrete_bytes, wide_dtype
 from lanewise_lanes.faults import Unusable
 from lanewise_lanes.job import ANY_HORIZON
+from lanewise_lanes.tree import map_leaves
 from lanewise_lanes.wire.messages import Space
 from lanewise_lanes.wire.spaces import STACKED_KINDS
 
@@ -98,9 +99,9 @@ def chunk_length(chunk: Any, horizon: int) -> int:
 
 
 def from_chunk(chunk: Any, index: int) -> Any:
-    if isinstance(chunk, dict):
-        return {key: from_chunk(part, index) for key, part in chunk.items()}
-    return chunk[index]
+    if not isinstance(chunk, dict):
+        return chunk[index]
+    return map_leaves(chunk, lambda part: part[index], branches=lambda each: isinstance(each, dict))
 
 
 def _length(value: Any) -> int | None:

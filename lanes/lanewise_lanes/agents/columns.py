@@ -12,11 +12,13 @@ import operator
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Callable
 
 import numpy as np
 
 from lanewise_lanes.faults import Unusable
+from lanewise_lanes.tree import has_parts, map_leaves, parts_of
 from lanewise_lanes.wire.messages import Space
 from lanewise_lanes.wire.spaces import STACKED_KINDS
 from lanewise_lanes.wire.values import plain
@@ -73,7 +75,7 @@ def writer(column: Any, where: str = "the observation") -> Callable[[int, Any], 
         return _array_writer(column, where)
     if isinstance(column, list):
         return lambda row, value: column.__setitem__(row, plain(value, copy.deepcopy))
-    parts = [(key, writer(part, f"{where}[{key!r}]")) for key, part in _parts(column)]
+    parts = [(key, writer(part, f"{where}[{key!r}]")) for key, part in parts_of(column)]
 
     def write_parts(row: int, value: Any) -> None:
         for key, write in parts:
@@ -171,8 +173,7 @@ def put(column: Any, rows: Sequence[int], values: Any) -> None:
         for row, value in zip(rows, values):
             column[row] = value
     else:
-        for key, part in _parts(column):
-            put(part, rows, values[key])
+        map_leaves(column, lambda leaf, own: put(leaf, rows, own), values)
 
 
 def take_over(column: Any, values: Any, borrowed: list[Mapped]) -> Any:
@@ -180,9 +181,8 @@ def take_over(column: Any, values: Any, borrowed: list[Mapped]) -> Any:
 
     Those that still lie in a lane's memory are added to `borrowed`.
     """
-    if isinstance(column, (dict, tuple)):
-        parts = {key: take_over(own, values[key], borrowed) for key, own in _parts(column)}
-        return parts if isinstance(column, dict) else tuple(parts.values())
+    if has_parts(column):
+        return map_leaves(column, partial(take_over, borrowed=borrowed), values)
     if type(values) is Picked and values.whole is not None:
         borrowed.append(mapped := values.whole())
         return mapped.array
@@ -193,12 +193,11 @@ def take_over(column: Any, values: Any, borrowed: list[Mapped]) -> Any:
     return column
 
 
-def join(parts: list[Any], room: Any) -> Any:
+def join(parts: Sequence[Any], room: Any) -> Any:
     """Columns end to end, in the first rows of `room` unless they already lie so."""
+    if has_parts(room):
+        return map_leaves(room, lambda own, *leaves: join(leaves, own), *parts)
     first = parts[0]
-    if isinstance(room, (dict, tuple)):
-        joined = {key: join([part[key] for part in parts], own) for key, own in _parts(room)}
-        return joined if isinstance(room, dict) else tuple(joined.values())
     if len(parts) == 1 and not isinstance(first, Picked):
         return first
     if len(parts) == 1 and len(first) == len(first.array):
@@ -218,7 +217,7 @@ def is_like(column: Any, values: Any, count: int) -> bool:
         return bool(values.shape == (count, *column.shape[1:]) and values.dtype == column.dtype)
     if isinstance(column, list):
         return len(values) == count
-    own, given = dict(_parts(column)), dict(_parts(values))
+    own, given = dict(parts_of(column)), dict(parts_of(values))
     return own.keys() == given.keys() and all(is_like(own[k], given[k], count) for k in own)
 
 
@@ -229,17 +228,4 @@ def repeat(column: Any, source: int, rows: list[int]) -> None:
     elif isinstance(column, list):
         put(column, rows, [plain(column[source], copy.deepcopy)] * len(rows))
     else:
-        for _, part in _parts(column):
-            repeat(part, source, rows)
-
-
-def map_leaves(column: Any, change: Callable[[Any], Any]) -> Any:
-    if isinstance(column, dict):
-        return {key: map_leaves(part, change) for key, part in column.items()}
-    if isinstance(column, tuple):
-        return tuple(map_leaves(part, change) for part in column)
-    return change(column)
-
-
-def _parts(column: Any) -> Any:
-    return column.items() if isinstance(column, dict) else enumerate(column)
+        map_leaves(column, lambda leaf: repeat(leaf, source, rows))

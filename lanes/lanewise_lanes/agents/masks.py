@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from lanewise_lanes.faults import Unusable
+from lanewise_lanes.tree import leaves
 from lanewise_lanes.wire.messages import Space
 
 
@@ -61,7 +62,8 @@ def _pieces(space: Space, mask: Any) -> Iterator[Any]:
     elif _says_which_bits(space, mask):
         yield np.stack([mask != 1, mask != 0], axis=-1).ravel()
     else:
-        yield from _leaves(mask)
+        for leaf in leaves(mask, lambda each: isinstance(each, (dict, tuple, list))):
+            yield np.ravel(leaf).astype(bool)
 
 
 def _says_which_bits(space: Space, mask: Any) -> bool:
@@ -71,11 +73,3 @@ def _says_which_bits(space: Space, mask: Any) -> bool:
         and isinstance(mask, np.ndarray)
         and (mask.dtype, list(mask.shape)) == (np.int8, space["shape"])
     )
-
-
-def _leaves(mask: Any) -> Iterator[Any]:
-    if isinstance(mask, (Mapping, tuple, list)):
-        for part in mask.values() if isinstance(mask, Mapping) else mask:
-            yield from _leaves(part)
-    else:
-        yield np.ravel(mask).astype(bool)

@@ -22,6 +22,7 @@ from lanewise_lanes.errors import Halt
 from lanewise_lanes.faults import USER_ERRORS
 from lanewise_lanes.files import DRAFT_SUFFIX, file_sha256
 from lanewise_lanes.threads import runs_users_code
+from lanewise_lanes.tree import is_container, map_leaves
 
 T = TypeVar("T")
 Signature = list[int]  # of a file: its size, its times of change, and its inode
@@ -196,12 +197,10 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
                     each.note_use(os.path.abspath(os.fsdecode(path)), is_writing)
 
 
-def _replaced(value: Any, copies: dict[str, str]) -> Any:
-    if isinstance(value, (str, os.PathLike)) and os.fspath(value) in copies:
-        copy = copies[os.fspath(value)]
-        return copy if isinstance(value, str) else Path(copy)
-    if type(value) is dict:
-        return {key: _replaced(part, copies) for key, part in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(_replaced(part, copies) for part in value)
-    return value
+def _replaced(arguments: Any, copies: dict[str, str]) -> Any:
+    def replace(value: Any) -> Any:
+        if isinstance(value, (str, os.PathLike)) and (copy := copies.get(os.fspath(value))):
+            return copy if isinstance(value, str) else Path(copy)
+        return value
+
+    return map_leaves(arguments, replace, branches=is_container)

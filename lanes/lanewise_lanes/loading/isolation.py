@@ -8,14 +8,18 @@ from functools import partial
 from types import CellType, FunctionType
 from typing import Any
 
+from lanewise_lanes.tree import is_container, map_leaves
+
 
 def own_copy(value: Any) -> Any:
     """A deep copy. What cannot be copied, such as a lock or a socket, is shared."""
     with suppress(Exception):  # whatever the user's __reduce__ raises
         return copy.deepcopy(value)
-    if type(value) is dict:
-        return {key: own_copy(part) for key, part in value.items()}
-    return type(value)(map(own_copy, value)) if type(value) in (list, tuple) else value
+    return (
+        map_leaves(value, own_copy, branches=is_container, depth=1)
+        if is_container(value)
+        else value
+    )
 
 
 def with_own_state(factory: Any) -> Any:
@@ -47,10 +51,6 @@ def _own_cell(cell: CellType) -> CellType:
     return cell
 
 
-def copy_containers(value: Any, depth: int = 20) -> Any:
+def copy_containers(value: Any) -> Any:
     """A copy of nested dicts, lists, tuples and sets, which holds the very same other objects."""
-    if depth and type(value) is dict:
-        return {key: copy_containers(part, depth - 1) for key, part in value.items()}
-    if depth and type(value) in (list, tuple, set):
-        return type(value)(copy_containers(part, depth - 1) for part in value)
-    return value
+    return map_leaves(value, lambda leaf: leaf, branches=is_container)

@@ -18,6 +18,7 @@ from lanewise_lanes.pool.messages import Controls, Event, Flags, Message
 from lanewise_lanes.seeds import derived_seed
 from lanewise_lanes.simulators.interface import BaseSlice
 from lanewise_lanes.stepper import Stepper
+from lanewise_lanes.tree import map_leaves
 from lanewise_lanes.wire.messages import Grant
 
 
@@ -176,4 +177,4 @@ class Episodes:
     def _last_observation(self, row: int, finished: bool) -> Any:
         if finished:
             return plain_info(self.latest[row].last[0])
-        return columns.map_leaves(self.group.table.observations, lambda leaf: copy.copy(leaf[row]))
+        return map_leaves(self.group.table.observations, lambda leaf: copy.copy(leaf[row]))

@@ -16,6 +16,7 @@ from lanewise_lanes.pool.masks import pack_masks
 from lanewise_lanes.pool.messages import Message
 from lanewise_lanes.shared import SharedWriter
 from lanewise_lanes.simulators.interface import REWARDS_KEY, SEAT_KEY, BaseSlice
+from lanewise_lanes.tree import map_leaves
 
 _INT16 = np.iinfo(np.int16)
 
@@ -79,11 +80,11 @@ class Packer:
             return within.astype(np.int16)
 
         if self._narrow is None:
-            self._narrow = columns.map_leaves(self._table.observations, self._int16_like)
-        own = columns.map_leaves(columns.take(self._table.observations, rows), narrow)
+            self._narrow = map_leaves(self._table.observations, self._int16_like)
+        own = map_leaves(columns.take(self._table.observations, rows), narrow)
         columns.put(self._narrow, rows, own)
         for event in finals:
-            event["observation"] = columns.map_leaves(event["observation"], narrow)
+            event["observation"] = map_leaves(event["observation"], narrow)
         reply.update(observations=self._shared.lend(self._narrow, rows), overflows=clamped)
 
     def _int16_like(self, leaf: Any) -> Any:

@@ -14,6 +14,7 @@ from typing import Any
 import envpool
 import numpy as np
 
+from lanewise_lanes.agents.columns import row_of
 from lanewise_lanes.errors import InputError, suggest
 from lanewise_lanes.seeds import SEED_LIMIT
 from lanewise_lanes.simulators.interface import BaseSlice, Info, Step
@@ -73,7 +74,7 @@ class EnvPoolSlice(BaseSlice):
             self._places.update({each: (wave, place) for place, each in enumerate(seeds)})
         wave, place = self._places[slot]
         row = wave.info["env_id"].tolist().index(place)
-        return _row(wave.observations, row), _row(_own(wave.info), row)
+        return row_of(wave.observations, row), row_of(_own(wave.info), row)
 
     def step(self, slots: Sequence[int], actions: Sequence[Any]) -> Iterator[Step]:
         waves: dict[_Wave, dict[int, int]] = {}  # place in the wave: place in `slots`
@@ -87,7 +88,7 @@ class EnvPoolSlice(BaseSlice):
             columns = zip(info["env_id"].tolist(), *(each.tolist() for each in flags))
             info = _own(info)
             for row, (place, *outcome) in enumerate(columns):
-                results[indices[place]] = (_row(observations, row), *outcome, _row(info, row))
+                results[indices[place]] = (row_of(observations, row), *outcome, row_of(info, row))
         return iter(results)
 
     def close(self, slot: int) -> None:
@@ -102,9 +103,3 @@ class EnvPoolSlice(BaseSlice):
 
 def _own(info: Info) -> Info:
     return {key: column for key, column in info.items() if key not in _OF_THE_POOL}
-
-
-def _row(columns: Any, row: int) -> Any:
-    if isinstance(columns, dict):
-        return {key: _row(column, row) for key, column in columns.items()}
-    return tuple(_row(each, row) for each in columns) if type(columns) is tuple else columns[row]

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from lanewise_lanes.errors import Halt
-from lanewise_lanes.files import DRAFT_SUFFIX
+from lanewise_lanes.files import Draft
 from lanewise_lanes.simulators.interface import BaseSlice, SliceWrapper
 from lanewise_lanes.wire.codec import WireError
 from lanewise_lanes.wire.messages import Failure, Grant, Outcome
@@ -30,7 +30,7 @@ class EpisodeFileWriter(SliceWrapper):
         self.run_folder = ""
         self.grants: dict[int, Grant] = {}
         self._subfolder = subfolder
-        self._drafts: dict[int, str] = {}
+        self._drafts: dict[int, Draft] = {}
 
     def keeps(self, ending: Outcome | Failure) -> bool:
         raise NotImplementedError
@@ -43,27 +43,26 @@ class EpisodeFileWriter(SliceWrapper):
         self.inner.prepare(grants)
 
     def new_draft(self, slot: int) -> str:
-        folder = os.path.dirname(self._path(slot))
-        os.makedirs(folder, exist_ok=True)
-        handle, self._drafts[slot] = tempfile.mkstemp(DRAFT_SUFFIX, dir=folder)
-        os.fchmod(handle, os.stat(folder).st_mode & 0o666)
-        os.close(handle)
-        return self._drafts[slot]
+        """The path to which the slot's attempt is to be written."""
+        episode = self.grants[slot]["episode"]
+        draft = Draft(Path(self.run_folder, kept_path(self.kind, self._subfolder, episode)))
+        draft.path.parent.mkdir(parents=True, exist_ok=True)
+        self._drafts[slot] = draft
+        return str(draft.path)
 
     def finish(self, slot: int, ending: Outcome | Failure | None) -> None:
+        """Keep or drop the slot's file. With no `ending`, the attempt was cut short."""
         if (draft := self._drafts.pop(slot, None)) is None:
             return
         with self.writing():
             try:
                 self.close_draft(slot)
                 if ending is not None and self.keeps(ending):
-                    return os.replace(draft, self._path(slot))
+                    draft.commit()
+                elif ending is not None:
+                    draft.target.unlink(missing_ok=True)  # an earlier attempt's
             finally:
-                with suppress(FileNotFoundError):
-                    os.unlink(draft)
-            if ending is not None:
-                with suppress(FileNotFoundError):
-                    os.unlink(self._path(slot))  # an earlier attempt's
+                draft.discard()
 
     def close(self, slot: int) -> None:
         with suppress(Halt):
@@ -76,7 +75,3 @@ class EpisodeFileWriter(SliceWrapper):
             yield
         except (OSError, WireError) as error:
             raise Halt(f"cannot save {self.kind} in {self.run_folder}: {error}") from None
-
-    def _path(self, slot: int) -> str:
-        episode = self.grants[slot]["episode"]
-        return os.path.join(self.run_folder, kept_path(self.kind, self._subfolder, episode))

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lanewise_lanes.agents.columns import map_leaves, row_of
+from lanewise_lanes.agents.columns import row_of
 from lanewise_lanes.errors import InputError
+from lanewise_lanes.tree import map_leaves
 from lanewise_lanes.wire.values import NUMERIC_KINDS, to_numpy
 
 
@@ -41,7 +42,7 @@ class TrajectoryBatch:
     def __post_init__(self) -> None:
         lengths: dict[str, list[int | None]] = {name: [] for name in vars(self)}
         for name, found in lengths.items():
-            map_leaves(getattr(self, name), lambda leaf, found=found: found.append(_length(leaf)))  # type: ignore[misc]
+            map_leaves(getattr(self, name), lambda leaf, found=found: found.append(_length(leaf)))
         if (
             len(distinct := {n for found in lengths.values() for n in found}) > 1
             or None in distinct

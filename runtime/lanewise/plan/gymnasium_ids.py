@@ -7,6 +7,7 @@ from collections.abc import Collection
 from typing import Any
 
 from lanewise_lanes.loading.sources import is_own
+from lanewise_lanes.tree import is_container, leaves
 
 
 def registered() -> dict[str, Any]:
@@ -31,6 +32,6 @@ def _is_light(spec: Any) -> bool:
 
 
 def _is_plain(value: Any) -> bool:
-    if isinstance(value, (dict, list, tuple)):
-        return all(map(_is_plain, value.values() if isinstance(value, dict) else value))
-    return value is None or type(value) in (str, int, float, bool)
+    return all(
+        type(each) in (type(None), str, int, float, bool) for each in leaves(value, is_container)
+    )

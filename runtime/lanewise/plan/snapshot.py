@@ -7,7 +7,7 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
@@ -23,6 +23,7 @@ from lanewise_lanes.errors import InputError
 from lanewise_lanes.files import file_sha256
 from lanewise_lanes.loading.inputs import Input, listing
 from lanewise_lanes.loading.sources import follow_imports, imports_in, is_own
+from lanewise_lanes.tree import leaves
 
 _MET_THE_COPY = (
     "whatever was built after that got the run's own copy, but code that opens the path later on "
@@ -74,7 +75,7 @@ class Snapshot:
             contents.paths[role] = [found]
             contents.sha256[role] = digest_of(found) or ""
         for role, value in needs.arguments.items():
-            self._take_paths(contents, role, list(_texts_in(value)), role.startswith(copied))
+            self._take_paths(contents, role, _texts_in(value), role.startswith(copied))
             if role in needs.weights and role in contents.inputs:
                 contents.sha256[role] = contents.inputs.pop(role)
         for role, found_in in needs.objects.items():
@@ -169,12 +170,9 @@ def _outline(path: str) -> dict[str, Any]:
     return {name: signature[:2] for name, signature in listing(path)}
 
 
-def _texts_in(value: Any) -> Iterator[str]:
-    if isinstance(value, (str, os.PathLike)):
-        yield os.fsdecode(value)
-    elif isinstance(value, (Mapping, list, tuple)):
-        for part in value.values() if isinstance(value, Mapping) else value:
-            yield from _texts_in(part)
+def _texts_in(value: Any) -> list[str]:
+    found = leaves(value, lambda each: isinstance(each, (dict, list, tuple)))
+    return [os.fsdecode(each) for each in found if isinstance(each, (str, os.PathLike))]
 
 
 def _may_be_path(text: str) -> bool:

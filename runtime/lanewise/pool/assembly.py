@@ -14,6 +14,7 @@ from lanewise.settings.layout import Layout
 from lanewise_lanes.agents import columns
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.pool.masks import pack_masks
+from lanewise_lanes.tree import map_leaves
 from lanewise_lanes.wire.messages import Space
 
 # The shape of a row, and the dtype.
@@ -90,7 +91,7 @@ class Assembler:
         if count < rows:
             views = {name: getattr(step, name)[:count] for name in forms}
             if step.observations is not None:
-                views["observations"] = columns.map_leaves(step.observations, lambda c: c[:count])
+                views["observations"] = map_leaves(step.observations, lambda c: c[:count])
             step = Step(**views)
         elif out is not None:
             for name in (*(n for n in _SOMETIMES if n not in forms), "legal_ids", "legal_offsets"):

@@ -23,6 +23,7 @@ from lanewise_lanes.agents.table import Table
 from lanewise_lanes.attempt import pick
 from lanewise_lanes.errors import InputError, RunError
 from lanewise_lanes.job import AgentRecipe
+from lanewise_lanes.tree import map_leaves
 from lanewise_lanes.wire.spaces import describe
 
 
@@ -99,7 +100,7 @@ class _Collector:
             )
             now = self._restart(after)
         whole = states, next_states, actions, rewards, terminated, truncated
-        return TrajectoryBatch(*columns.map_leaves(whole, lambda column: column[:count]))
+        return TrajectoryBatch(*map_leaves(whole, lambda column: column[:count]))
 
     def _restart(self, step: Step | None) -> Step:
         """Where every slot stands, once those with no episode under way have one."""

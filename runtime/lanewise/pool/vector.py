@@ -15,10 +15,10 @@ from lanewise.pool.commands import read_slots
 from lanewise.pool.settings import Variant
 from lanewise.pool.step import Step
 from lanewise.settings.layout import Layout
-from lanewise_lanes.agents import columns
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.pool.infos import columns_of
 from lanewise_lanes.pool.steering import Order
+from lanewise_lanes.tree import map_leaves
 
 _NOT_FOR_VECTORS = ("size", "seed", "auto_reset", "layout", "replay_share")
 
@@ -142,6 +142,4 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
 
 
 def _with_tuples(observations: Any) -> Any:
-    return columns.map_leaves(
-        observations, lambda leaf: tuple(leaf) if type(leaf) is list else leaf
-    )
+    return map_leaves(observations, lambda leaf: tuple(leaf) if type(leaf) is list else leaf)

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import os
-import uuid
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +10,7 @@ import numpy as np
 from lanewise.lanes.remote.messages import FILE_CHUNK_BYTES
 from lanewise.net.messages import Message, require
 from lanewise.settings import Settings
-from lanewise_lanes.files import DRAFT_SUFFIX
+from lanewise_lanes.files import Draft
 from lanewise_lanes.wrappers.episode_files import TRAJECTORIES, VIDEOS, kept_path
 
 
@@ -44,7 +41,7 @@ class FileReceiver:
         self._subfolder = subfolder
         self._kinds = kinds
         self._unfinished: tuple[int, str] | None = None  # a ticket and a kind
-        self._draft: Path | None = None
+        self._draft: Draft | None = None
 
     def take(self, piece: Message, run_folder: str, episode: int) -> None:
         require(piece["kind"] in self._kinds, "it sent a file that the run does not keep")
@@ -56,15 +53,14 @@ class FileReceiver:
             self.discard()
             path.parent.mkdir(parents=True, exist_ok=True)
             self._unfinished = piece["ticket"], piece["kind"]
-            self._draft = path.with_name(uuid.uuid4().hex + DRAFT_SUFFIX)
-        with self._draft.open("ab") as file:
+            self._draft = Draft(path)
+        with self._draft.path.open("ab") as file:
             file.write(data.data)
         if piece["last"]:
-            os.replace(self._draft, path)
+            self._draft.commit()
             self._draft = None
 
     def discard(self) -> None:
         if self._draft is not None:
-            with suppress(OSError):
-                self._draft.unlink()
+            self._draft.discard()
             self._draft = None
