@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Sequence
 from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 
+from lanewise.results.distributions import fisher_p, sign_test_p, t_quantile, t_test_p
 from lanewise.results.sequential import ALPHA
 from lanewise.results.statistics import wilson_interval
 
@@ -18,12 +18,10 @@ POWER = 0.8
 
 def paired(a: Any, b: Any, is_success: bool) -> dict[str, Any]:
     """A t test, or for success an exact McNemar test."""
-    from scipy import stats
-
     changes, count = b - a, len(a)
     better, worse = int((changes > 0).sum()), int((changes < 0).sum())
     spread = float(changes.std(ddof=1)) if count > 1 else 0.0
-    p = stats.binomtest(better, better + worse).pvalue if better + worse else 1.0
+    p = sign_test_p(better, worse)
     interval = None
     if is_success:
         # Agresti and Min's: half a pair more in each cell gives it width when none differ.
@@ -31,10 +29,10 @@ def paired(a: Any, b: Any, is_success: bool) -> dict[str, Any]:
         weights = np.concatenate([np.ones(count), np.full(4, 0.5)])
         centre = np.average(padded, weights=weights)
         error = math.sqrt(np.average((padded - centre) ** 2, weights=weights) / (count + 2))
-        interval = np.clip(stats.norm.interval(1 - ALPHA, centre, error), -1, 1).tolist()
+        half = NormalDist().inv_cdf(1 - ALPHA / 2) * error
+        interval = np.clip([centre - half, centre + half], -1, 1).tolist()
     elif spread > 1e-12 * abs(changes.mean()):  # else the sign test above is all that can be said
-        test = stats.ttest_1samp(changes, 0)
-        p, interval = test.pvalue, list(map(float, test.confidence_interval(1 - ALPHA)))
+        p, interval = _t_test(float(changes.mean()), spread / math.sqrt(count), count - 1)
     return {
         **_means(a, b),
         "ci95": interval,
@@ -47,13 +45,11 @@ def paired(a: Any, b: Any, is_success: bool) -> dict[str, Any]:
 
 def unpaired(a: Any, b: Any, is_success: bool) -> dict[str, Any]:
     """Welch's t test, or for success Fisher's exact test and Newcombe's interval."""
-    from scipy import stats
-
     means, enough = _means(a, b), min(len(a), len(b)) > 1
+    interval: list[float] | None
     spread = math.sqrt(a.var(ddof=1) + b.var(ddof=1)) if enough else 0.0
     if is_success:
-        table = [[round(each.sum()), len(each) - round(each.sum())] for each in (a, b)]
-        p = stats.fisher_exact(table).pvalue
+        p = fisher_p(round(a.sum()), len(a), round(b.sum()), len(b))
         (low_a, high_a), (low_b, high_b) = (
             wilson_interval(each.sum(), len(each)) for each in (a, b)
         )
@@ -61,13 +57,21 @@ def unpaired(a: Any, b: Any, is_success: bool) -> dict[str, Any]:
         above = math.hypot(high_b - means["b"], means["a"] - low_a)
         interval = [means["difference"] - below, means["difference"] + above]
     elif spread:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # about a side whose scores are all equal
-            test = stats.ttest_ind(b, a, equal_var=False)
-        p, interval = test.pvalue, list(map(float, test.confidence_interval(1 - ALPHA)))
+        of_a, of_b = (float(each.var(ddof=1)) / len(each) for each in (a, b))
+        share = of_a / (of_a + of_b)
+        freedom = 1 / (share**2 / (len(a) - 1) + (1 - share) ** 2 / (len(b) - 1))
+        p, interval = _t_test(means["difference"], math.sqrt(of_a + of_b), freedom)
     else:
         p, interval = 2 / math.comb(len(a) + len(b), len(a)) if means["difference"] else 1.0, None
     return {**means, "ci95": interval, "p": float(min(p, 1)), "spread": spread}
+
+
+def _t_test(difference: float, error: float, freedom: float) -> tuple[float, list[float] | None]:
+    """The p-value and the interval of a difference with this standard error."""
+    if not (0 < error < math.inf and math.isfinite(freedom)):  # rewards whose squares overflow
+        return 1.0, None
+    half = t_quantile(freedom) * error
+    return t_test_p(difference / error, freedom), [difference - half, difference + half]
 
 
 def _means(a: Any, b: Any) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from lanewise.results.distributions import t_quantile
 from lanewise.results.record import json_safe
 
 _Z = NormalDist().inv_cdf(0.975)
@@ -36,33 +37,6 @@ def mean_with_interval(
         half = t_quantile(freedom or 1) * error
     interval = [mean - half, mean + half] if math.isfinite(half) else None
     return {"mean": json_safe(mean), "std": json_safe(std), "ci95": interval}
-
-
-def t_quantile(freedom: int) -> float:
-    """The 97.5% point of Student's t. SciPy has it, but takes a third of a short run to import."""
-    if freedom > 1000:  # the Cornish-Fisher expansion, good to 1e-11 from here
-        terms = [
-            (_Z**3 + _Z) / 4,
-            (5 * _Z**5 + 16 * _Z**3 + 3 * _Z) / 96,
-            (3 * _Z**7 + 19 * _Z**5 + 17 * _Z**3 - 15 * _Z) / 384,
-        ]
-        return _Z + sum(term / freedom**power for power, term in enumerate(terms, 1))
-    # With t = sqrt(freedom) * tan(angle), the angle's density is a power of its cosine.
-    low, high = 0.0, math.pi / 2
-    for _ in range(60):
-        angle = (low + high) / 2
-        low, high = (angle, high) if _share_within(angle, freedom - 1) < 0.95 else (low, angle)
-    return math.sqrt(freedom) * math.tan(low)
-
-
-def _share_within(angle: float, power: int) -> float:
-    """The integral of cos**power up to `angle`, over that up to a right angle."""
-    sine, cosine = math.sin(angle), math.cos(angle)
-    part, whole = (sine, 1.0) if power % 2 else (angle, math.pi / 2)
-    for n in range(2 + power % 2, power + 1, 2):
-        part = (cosine ** (n - 1) * sine + (n - 1) * part) / n
-        whole *= (n - 1) / n
-    return part / whole
 
 
 def wilson_interval(successes: float, count: float) -> list[float]:

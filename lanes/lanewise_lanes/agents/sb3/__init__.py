@@ -1,1 +1,0 @@
-"""Stable-Baselines3 checkpoints. Only `files` may be imported without torch."""
