@@ -10,6 +10,7 @@ from lanewise_lanes.faults import as_input_error
 from lanewise_lanes.loading import modules
 from lanewise_lanes.loading.inputs import Input, build_from
 from lanewise_lanes.loading.isolation import own_copy
+from lanewise_lanes.plugins import Plugin
 from lanewise_lanes.rules import SuccessRule
 from lanewise_lanes.wire.codec import decode
 
@@ -88,6 +89,7 @@ class Job:
     success: SuccessRule
     any_row: bool | None = None  # None: as the lane's agent says
     row_state: bool = False  # of the lane's own agent
+    plugins: tuple[Plugin, ...] = ()  # those that the task's names call for
     trace: bool = False
     pool: PoolRules | None = None
 

@@ -10,6 +10,7 @@ import signal
 import sys
 from dataclasses import dataclass
 
+from lanewise_lanes import plugins
 from lanewise_lanes.job import Job
 from lanewise_lanes.lane import serve
 from lanewise_lanes.link import Link
@@ -47,6 +48,7 @@ def main(folder: str, name: str, driver: int, shared: int | None) -> None:
             return None
         os.chdir(job.folder)
         sys.path[:] = job.import_path or own_path
+        plugins.adopt(job.plugins, has_own=job.import_path is None)
         return job
 
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]

@@ -1,17 +1,21 @@
 """Run the real command, and wait on what its processes do."""
 
+import io
 import os
 import re
 import shlex
 import subprocess
 import sys
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, redirect_stderr, redirect_stdout
+from subprocess import CompletedProcess
+from unittest import mock
 
 import psutil
 
 import lanewise
 import lanewise_lanes
+from lanewise.cli.main import main
 from tests.kit.needs import ROOT
 
 
@@ -37,6 +41,7 @@ class Commands(ExitStack):
         self.folder = folder
         self.temporary = self.enter_context(tempfile.TemporaryDirectory())
         self.variables = {**os.environ, "PYTHONPATH": str(ROOT), "TMPDIR": self.temporary}
+        self._usual_variables = dict(self.variables)
 
     def python(self, *arguments, before=(), **popen):
         process = subprocess.Popen(
@@ -54,6 +59,21 @@ class Commands(ExitStack):
         return self.python("-m", "lanewise", *shlex.split(words), **popen)
 
     def __call__(self, words, status=0, **popen):
+        """Run a command to its end: in this process, unless it needs something of its own."""
+        if popen or self.variables != self._usual_variables:
+            return self.in_own_process(words, status, **popen)
+        stdout, stderr, here = io.StringIO(), io.StringIO(), os.getcwd()
+        with mock.patch.dict(os.environ, self.variables), ExitStack() as stack:
+            stack.enter_context(redirect_stdout(stdout))
+            stack.enter_context(redirect_stderr(stderr))
+            stack.callback(os.chdir, here)
+            os.chdir(self.folder)
+            ended = main(shlex.split(words))
+        return _checked(
+            CompletedProcess(words, ended, stdout.getvalue(), stderr.getvalue()), status
+        )
+
+    def in_own_process(self, words, status=0, **popen):
         return finish(self.start(words, **popen), status)
 
     def serve(self, words, **popen):
@@ -64,9 +84,13 @@ class Commands(ExitStack):
 
 def finish(process, status=0):
     stdout, stderr = process.communicate()
-    assert process.returncode == status, stderr
-    assert not shows_our_frames(stderr), stderr
-    return subprocess.CompletedProcess(process.args, status, stdout, stderr)
+    return _checked(CompletedProcess(process.args, process.returncode, stdout, stderr), status)
+
+
+def _checked(ended, status):
+    assert ended.returncode == status, ended.stderr
+    assert not shows_our_frames(ended.stderr), ended.stderr
+    return ended
 
 
 def shows_our_frames(text):

@@ -7,6 +7,7 @@ import os
 from functools import partial
 from typing import Any
 
+from lanewise_lanes import plugins
 from lanewise_lanes.agents.builtin import BUILT_IN
 from lanewise_lanes.errors import InputError, suggest
 from lanewise_lanes.faults import as_input_error
@@ -14,11 +15,11 @@ from lanewise_lanes.job import AgentRecipe
 from lanewise_lanes.loading import names
 from lanewise_lanes.loading.inputs import build_from
 
-CHECKPOINT_SUFFIXES = (".zip", ".onnx")
-
 
 def is_checkpoint(agent: Any) -> bool:
-    return isinstance(agent, str) and agent.lower().endswith(CHECKPOINT_SUFFIXES)
+    """Whether the agent is a file whose suffix a plug-in claims."""
+    plugin, _ = plugins.loader_for(agent)
+    return plugin is not None and plugin.name.startswith(".")
 
 
 def check_name(name: str) -> None:
@@ -26,38 +27,47 @@ def check_name(name: str) -> None:
     if is_checkpoint(name):
         names.existing_file(name, "agent")
     elif name not in BUILT_IN and not names.split(name)[0]:
-        hint = suggest(name, BUILT_IN) or (
-            f" Did you mean {name}.zip?" if os.path.isfile(f"{name}.zip") else ""
-        )
+        claimed = [each.spelling for each in plugins.installed() if each.group == plugins.AGENTS]
+        files = [name + suffix for suffix in claimed if os.path.isfile(name + suffix)]
+        hint = suggest(name, BUILT_IN) or (f" Did you mean {files[0]}?" if files else "")
         raise InputError(
             f"there is no agent {name!r}.{hint} Give random, first-legal, module:name, "
-            "file.py:name, a .zip or .onnx checkpoint, or an address such as tcp://HOST:PORT."
+            f"file.py:name, a checkpoint ({', '.join(claimed)}), or an address such as "
+            "tcp://HOST:PORT."
         )
 
 
 def find(agent: Any) -> Any:
-    """The class, function or object. Nothing is built yet."""
+    """The class, function or object that the user named. Nothing is built yet."""
     if not isinstance(agent, str):
         return agent
     check_name(agent)
-    if agent in BUILT_IN:
-        return BUILT_IN[agent]
-    return agent if is_checkpoint(agent) else names.find(agent, "agent")
+    if plugin := plugins.loader_for(agent)[0]:
+        return plugin.load()
+    return BUILT_IN[agent] if agent in BUILT_IN else names.find(agent, "agent")
 
 
 def load(recipe: AgentRecipe) -> Any:
-    named = [recipe.agent, recipe.arguments]
-    return build_from(recipe.inputs, named, lambda given: _load(*given), is_agent=True)
+    """Build the agent, from the run's copies of any files that have changed since it started."""
+    found, (plugin, name) = find(recipe.agent), plugins.loader_for(recipe.agent)
+
+    def build(given: list[Any]) -> Any:
+        path, arguments = given
+        if plugin is None:
+            return _built(found, arguments)
+        path = names.existing_file(path, "agent") if is_checkpoint(recipe.agent) else path
+        _check_call(found, arguments, path)
+        with as_input_error(f"loading {recipe.agent}"), plugin.explaining_imports():
+            return _built(found(path, **arguments), {})
+
+    with names.no_arguments():
+        return build_from(recipe.inputs, [name, recipe.arguments], build, is_agent=True)
 
 
-def _load(agent: Any, arguments: dict[str, Any]) -> Any:
-    agent = find(agent)
-    if is_checkpoint(agent):
-        arguments = {"path": names.existing_file(agent, "agent"), **arguments}
-        agent = _checkpoint_class(agent)
+def _built(agent: Any, arguments: dict[str, Any]) -> Any:
     if isinstance(agent, type):
         _check_call(agent, arguments)
-        with as_input_error(f"building the agent {agent.__name__}"), names.no_arguments():
+        with as_input_error(f"building the agent {agent.__name__}"):
             agent = agent(**arguments)
     elif arguments:
         if not inspect.isfunction(agent):
@@ -87,21 +97,6 @@ def claims(agent: Any, name: str) -> bool:
     if not isinstance(value, bool):
         raise InputError(f"the agent's {name} is {value!r:.80}; it must be True or False")
     return value
-
-
-def _checkpoint_class(path: str) -> type:
-    onnx = path.lower().endswith(".onnx")
-    try:
-        if onnx:
-            from lanewise_lanes.agents.onnx import OnnxAgent
-
-            return OnnxAgent
-        from lanewise_lanes.agents.sb3.agent import Checkpoint
-
-        return Checkpoint
-    except ModuleNotFoundError as error:
-        package = "onnxruntime" if onnx else "stable-baselines3 sb3-contrib"
-        raise InputError(f"{path} needs {error.name}: pip install {package}") from None
 
 
 def _check_call(target: Any, arguments: dict[str, Any], *positional: Any) -> None:

@@ -6,7 +6,6 @@ import os
 from typing import Any
 
 import numpy as np
-import onnxruntime
 
 from lanewise_lanes.agents.batch import Batch
 from lanewise_lanes.errors import InputError, suggest
@@ -20,6 +19,8 @@ class OnnxAgent:
     """`output` names the output that holds actions; `clip` keeps them inside a Box."""
 
     def __init__(self, path: str, output: str | None = None, clip: bool = True) -> None:
+        import onnxruntime  # not above, since the driver imports this module too
+
         self._name = os.path.basename(path)
         self._clip = clip
         options = onnxruntime.SessionOptions()

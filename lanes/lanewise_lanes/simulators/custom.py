@@ -38,20 +38,17 @@ class Slice(Protocol):
         """Called when the lane is done with it."""
 
 
-def is_custom(env: Any) -> bool:
-    return isinstance(env, type) and Slice in env.__mro__
-
-
 class CustomSlice(BaseSlice):
     def __init__(self, cls: Any, count: int, recipe: EnvRecipe) -> None:
         self._make = partial(recipe.build, partial(cls, count))
+        own_name = getattr(cls, "func", cls).__name__
         self._built: set[int] = set()
         self._closed: set[int] = set()  # while the simulator lived on for the others
-        with as_input_error(f"building the slice {cls.__name__}"):
+        with as_input_error(f"building the slice {own_name}"):
             self._own: Any = self._make()
         for name in ("observation_space", "action_space", "seats"):
             if not hasattr(self._own, name):
-                raise InputError(f"the slice {cls.__name__} has no {name}; set it in __init__")
+                raise InputError(f"the slice {own_name} has no {name}; set it in __init__")
             setattr(self, name, getattr(self._own, name))
 
     def build(self, slot: int) -> None:

@@ -9,6 +9,7 @@ import secrets
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import envpool
@@ -16,12 +17,17 @@ import numpy as np
 
 from lanewise_lanes.agents.columns import row_of
 from lanewise_lanes.errors import InputError, suggest
+from lanewise_lanes.job import EnvRecipe
 from lanewise_lanes.seeds import SEED_LIMIT
 from lanewise_lanes.simulators.interface import BaseSlice, Info, Step
 from lanewise_lanes.wire.messages import Grant
 
 _OURS = frozenset({"seed", "num_envs", "batch_size", "num_threads", "env_seed"})
 _OF_THE_POOL = frozenset({"env_id", "players"})  # info that would depend on the wave
+
+
+def find(name: str) -> Any:
+    return partial(EnvPoolSlice, name)
 
 
 @contextmanager
@@ -43,7 +49,8 @@ class EnvPoolSlice(BaseSlice):
     resets_in_waves = True
     masks_are_rules = False
 
-    def __init__(self, name: str, arguments: Mapping[str, Any]) -> None:
+    def __init__(self, name: str, slots: int, recipe: EnvRecipe) -> None:
+        arguments = recipe.arguments
         if name not in (known := envpool.list_all_envs()):
             raise InputError(f"EnvPool has no environment {name!r}.{suggest(name, known)}")
         if taken := _OURS & arguments.keys():

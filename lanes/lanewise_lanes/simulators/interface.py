@@ -34,6 +34,7 @@ class BaseSlice:
     resets_in_waves = False  # episodes that start together step faster
     masks_are_rules = True  # and not mere hints, as in Gymnasium
     renders = False
+    takes_wrappers = False
     facts: Mapping[str, Any] = MappingProxyType({})  # what else a result depends on
 
     def build(self, slot: int) -> None:

@@ -1,51 +1,34 @@
-"""Which kind of slice an environment calls for."""
+"""Build the slice that an environment calls for."""
 
 from __future__ import annotations
 
-import importlib.util
-from typing import Any
+from functools import partial
 
+from lanewise_lanes import plugins
 from lanewise_lanes.errors import InputError
+from lanewise_lanes.faults import as_input_error
 from lanewise_lanes.job import EnvRecipe
-from lanewise_lanes.simulators.custom import CustomSlice, is_custom
+from lanewise_lanes.simulators.custom import CustomSlice, Slice
+from lanewise_lanes.simulators.gymnasium import GymnasiumSlice
+from lanewise_lanes.simulators.gymnasium_names import maker, register
 from lanewise_lanes.simulators.interface import BaseSlice
-
-_MODULES = {"weiss": "weiss_sim", "envpool": "envpool", "pettingzoo": "pettingzoo"}
-
-
-def split_scheme(env: Any) -> tuple[str, str]:
-    """`weiss`, `envpool` or `pettingzoo`, and the rest of the name. Else both are empty."""
-    scheme, colon, rest = env.partition(":") if isinstance(env, str) else ("", "", "")
-    return (scheme, rest) if colon and scheme in _MODULES else ("", "")
 
 
 def load_slice(recipe: EnvRecipe, slots: int) -> BaseSlice:
-    scheme, name = split_scheme(recipe.env)
-    if not scheme:
-        from lanewise_lanes.simulators.gymnasium import GymnasiumSlice
-        from lanewise_lanes.simulators.gymnasium_names import maker, register
-
-        register(recipe.registry)
+    register(recipe.registry)
+    plugin, name = plugins.simulator_for(recipe.env)
+    if plugin is None:
         make = maker(recipe.env)
-        if not is_custom(make):
-            return GymnasiumSlice(recipe, make)
-    elif importlib.util.find_spec(_MODULES[scheme]) is None:
-        package = _MODULES[scheme].replace("_", "-")
-        raise InputError(f"environment {recipe.env!r} needs a package: pip install {package}")
+    else:
+        find = plugin.load()
+        with as_input_error(f"finding {recipe.env}"), plugin.explaining_imports():
+            make = maker(find(name))
+    built = make.func if isinstance(make, partial) else make
+    bases = built.__mro__ if isinstance(built, type) else ()
+    if BaseSlice not in bases and Slice not in bases:
+        return GymnasiumSlice(recipe, make)
     if recipe.reset is not None:
         raise InputError("--reset needs a Gymnasium environment")
-    if scheme == "pettingzoo":
-        from lanewise_lanes.simulators.pettingzoo import PettingZooSlice
-
-        return PettingZooSlice(name, recipe)
-    if recipe.wrappers:
+    if recipe.wrappers and not (BaseSlice in bases and built.takes_wrappers):  # type: ignore[attr-defined]
         raise InputError("a batched simulator takes no --wrapper; use --env-arg or --adapter")
-    if scheme == "weiss":
-        from lanewise_lanes.simulators.weiss import WeissSlice
-
-        return WeissSlice(name, slots, recipe.arguments)
-    if scheme == "envpool":
-        from lanewise_lanes.simulators.envpool import EnvPoolSlice
-
-        return EnvPoolSlice(name, recipe.arguments)
-    return CustomSlice(make, slots, recipe)
+    return make(slots, recipe) if BaseSlice in bases else CustomSlice(make, slots, recipe)

@@ -27,13 +27,17 @@ from lanewise_lanes.simulators.interface import (
 )
 
 
+def find(name: str) -> Any:
+    return partial(PettingZooSlice, name)
+
+
 class PettingZooSlice(BaseSlice):
     """Seats are the places in `possible_agents`. A parallel game's choose in turn, unseen."""
 
     steps_together = False
-    renders = True
+    renders = takes_wrappers = True
 
-    def __init__(self, name: str, recipe: EnvRecipe) -> None:
+    def __init__(self, name: str, slots: int, recipe: EnvRecipe) -> None:
         rendering = {"render_mode": "rgb_array"} if recipe.video else {}
         self._factory = partial(recipe.build, _factory(name), **rendering)
         self._wrappers = [find_wrapper(wrapper) for wrapper in recipe.wrappers]

@@ -18,15 +18,20 @@ def advice(traceback: str) -> str:
     return _HEADLESS if is_gl and not os.environ.get("DISPLAY") else ""
 
 
-def prefer_headless_gl() -> None:
+def headless_backend() -> str | None:
+    """The value of `MUJOCO_GL` that can render here with no display, if any can."""
     import ctypes.util
 
+    libraries = {"egl": "EGL", "osmesa": "OSMesa"}
+    return next((each for each in libraries if ctypes.util.find_library(libraries[each])), None)
+
+
+def prefer_headless_gl() -> None:
     if os.environ.keys() & {"DISPLAY", "WAYLAND_DISPLAY"} or sys.platform != "linux":
         return
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # else pygame prints errors as it searches
-    for backend, library in [("egl", "EGL"), ("osmesa", "OSMesa")]:
-        if "MUJOCO_GL" not in os.environ and ctypes.util.find_library(library):
-            os.environ["MUJOCO_GL"] = backend
+    if "MUJOCO_GL" not in os.environ and (backend := headless_backend()):
+        os.environ["MUJOCO_GL"] = backend
 
 
 def focus(env: Any) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from gymnasium import spaces
 
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.faults import Caused, cause
+from lanewise_lanes.job import EnvRecipe
 from lanewise_lanes.simulators.interface import (
     MASK_KEY,
     REWARDS_KEY,
@@ -40,6 +42,10 @@ _FAULTS = {
 }
 
 
+def find(deck: str) -> Any:
+    return partial(WeissSlice, deck)
+
+
 class _Engine:
     """One native pool, with a game for every slot."""
 
@@ -60,9 +66,9 @@ class WeissSlice(BaseSlice):
     seats = 2
     has_step_limit = True
 
-    def __init__(self, deck: str, count: int, arguments: Mapping[str, Any]) -> None:
+    def __init__(self, deck: str, count: int, recipe: EnvRecipe) -> None:
         self._count = count
-        self._arguments = {**({"deck": deck} if deck else {}), **arguments}
+        self._arguments = {**({"deck": deck} if deck else {}), **recipe.arguments}
         zero_sum = self._arguments.pop("zero_sum", True)
         self._default = _Engine(count, self._arguments)
         self._for_next_game: dict[int, _Engine] = {}

@@ -1,7 +1,11 @@
-"""The `lanewise` command, with `serve` and `keygen`."""
+"""The `lanewise` command, with `serve`, `keygen` and `doctor`."""
 
 from __future__ import annotations
 
+import json
+import sys
+from collections.abc import Sequence
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,15 +14,30 @@ import click
 
 from lanewise.api import block_on
 from lanewise.cli import terminal
-from lanewise.cli.flags import flags_of
+from lanewise.cli.flags import flags_of, json_flag
 from lanewise.cli.joining import lane
 from lanewise.cli.reading import compare, export, report, show
 from lanewise.cli.replaying import replay, verify
 from lanewise.cli.running import run
+from lanewise.cli.tables import print_findings
 from lanewise.inference import server
 from lanewise.net.keys import make_keys
 from lanewise.settings import ServerSettings
 from lanewise.settings.kinds import checked
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status.
+
+    With `argv`, the command is a guest in the caller's process: it prints to `sys.stdout` and
+    `sys.stderr`, leaves signals alone, and restores what it changes. Otherwise it reads `sys.argv`.
+    """
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    invocation = terminal.Invocation(arguments, owns_process=argv is None)
+    try:
+        commands.main(arguments, "lanewise", obj=invocation)
+    except SystemExit as end:
+        return int(end.code or 0)
 
 
 @click.group(
@@ -26,11 +45,11 @@ from lanewise.settings.kinds import checked
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="lanewise", prog_name="lanewise")
-def main() -> None:
+def commands() -> None:
     """Evaluate reinforcement-learning and robot policies."""
 
 
-@main.command()
+@commands.command()
 @click.argument("agent")
 @click.option(
     "--bind",
@@ -47,10 +66,26 @@ def serve(agent: str, bind: str, **options: Any) -> None:
         block_on(partial(server.serve, agent, bind, **options))
 
 
-@main.command()
+@commands.command()
 @click.argument("name", default="lanewise", type=click.Path(path_type=Path))
 def keygen(name: Path) -> None:
     """Write a key pair: NAME.key to hand out, and NAME.key_secret to keep."""
     with terminal.command() as results:
         public, secret = make_keys(name)
         print(f"Public key: {public}\nSecret key: {secret}", file=results)
+
+
+@commands.command()
+@json_flag
+def doctor(as_json: bool) -> None:
+    """List what is installed and usable, with the command that fills each gap."""
+    from lanewise.doctor import examine
+
+    with terminal.command() as results:
+        findings = examine()
+        if as_json:
+            print(json.dumps(list(map(asdict, findings)), indent=2), file=results)
+        else:
+            print_findings(findings, results)
+        if any(each.state == "broken" for each in findings):
+            sys.exit(terminal.CHECK_FAILED)

@@ -6,6 +6,7 @@ import json
 import os
 import shlex
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -37,15 +38,15 @@ from lanewise_lanes.loading.isolation import copy_containers
 @click.option(
     "--env",
     metavar="ENV",
-    help="A Gymnasium id, module:EnvId, module:factory, file.py:factory, weiss:[DECK], "
-    "envpool:ID or pettingzoo:MODULE.",
+    help="A Gymnasium id, module:EnvId, module:factory, file.py:factory, or SCHEME:NAME for a "
+    "plug-in that `lanewise doctor` lists.",
 )
 @click.option(
     "--agent",
     "agents",
     multiple=True,
     metavar="AGENT",
-    help="random, first-legal, module:name, file.py:name, a .zip or .onnx checkpoint, or a "
+    help="random, first-legal, module:name, file.py:name, a checkpoint, or a "
     "server's address. Several addresses are replicas; other agents, or a pattern, are a sweep.",
 )
 @click.option("--task", multiple=True, metavar="GLOB", help="Play only these tasks of the suite.")
@@ -94,10 +95,9 @@ def run(
         runs: dict[str, Run] = {}
         if out and settings.overwrite:
             (out / REPORT).unlink(missing_ok=True)
-        outputs = [
-            os.path.realpath(f"/dev/fd/{results.fileno()}"),
-            *([str(junit)] if junit else []),
-        ]
+        outputs = [str(junit)] if junit else []
+        with suppress(OSError):  # a caller's stream may be no file
+            outputs.append(os.path.realpath(f"/dev/fd/{results.fileno()}"))
         status = _play(name, plans, runs, bool(sweep), outputs)
         summaries = {key: each.summary for key, each in runs.items() if each.summary}
         if summaries:
@@ -149,7 +149,7 @@ def _play(
             block_on(play_all, tick)
     except InputError:
         raise
-    except (LanewiseError, terminal.Interrupted) as error:
+    except (LanewiseError, KeyboardInterrupt) as error:
         statuses.append(terminal.status_of(error))
     return max(statuses)
 
@@ -196,5 +196,5 @@ def _print_plan(tasks: list[Task], results: TextIO) -> None:
 
 
 def _resume_command(out: Path | None) -> str:
-    arguments = [each for each in terminal.ARGUMENTS if each != "--overwrite"]
+    arguments = [each for each in terminal.arguments() if each != "--overwrite"]
     return shlex.join(["lanewise", *arguments, *(["--out", str(out)] if out else [])])

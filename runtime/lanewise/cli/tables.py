@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import Any, TextIO
 
@@ -39,3 +39,13 @@ def print_table(rows: wording.Rows, lines: Iterable[str], file: TextIO) -> None:
         console.print(table)
     for line in lines:
         console.print(line, soft_wrap=True)
+
+
+def print_findings(findings: Sequence[Any], file: TextIO) -> None:
+    """Print a line for each of `doctor`'s findings, with any fix below it."""
+    width = max(len(f"{each.kind} {each.name}") for each in findings)
+    for each in findings:
+        line = f"{each.state:7}  {f'{each.kind} {each.name}':{width}}  {each.detail}"
+        print("".join(filter(str.isprintable, line)), file=file)
+        if each.fix:
+            print(f"{'':{width + 11}}fix: {each.fix}", file=file)

@@ -1,4 +1,4 @@
-"""Make this process the command line's own: its streams, signals, threads and exit status."""
+"""What surrounds a command: its streams, signals, threads and exit status."""
 
 from __future__ import annotations
 
@@ -10,17 +10,24 @@ import resource
 import signal
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, redirect_stdout, suppress
+from dataclasses import dataclass
 from types import FrameType
 from typing import Any, TextIO
 
+import click
 from threadpoolctl import threadpool_limits
 
 from lanewise_lanes.errors import InputError, LanewiseError
 from lanewise_lanes.threads import thread_variables
 
 SOME_ERRORS, BAD_INPUT, CHECK_FAILED, UNFINISHED = 1, 2, 3, 4
-ARGUMENTS: list[str] = []  # those of this command, once it has hidden them
+
+
+@dataclass(frozen=True)
+class Invocation:
+    arguments: list[str]
+    owns_process: bool  # and so may take over its streams and signals
 
 
 class Interrupted(KeyboardInterrupt):
@@ -58,43 +65,82 @@ def say(text: str) -> None:
     print(f"lanewise: {text}", file=sys.stderr, flush=True)
 
 
-def status_of(error: LanewiseError | Interrupted) -> int:
-    if isinstance(error, Interrupted):
-        return error.status
+def status_of(error: LanewiseError | KeyboardInterrupt) -> int:
+    """The exit status for an error, which is printed, or for an interruption."""
+    if isinstance(error, KeyboardInterrupt):
+        return error.status if isinstance(error, Interrupted) else 128 + signal.SIGINT
     say(f"error: {error}")
     return BAD_INPUT if isinstance(error, InputError) else UNFINISHED
 
 
 @contextmanager
 def command() -> Iterator[TextIO]:
-    """Yields the stream for results. Everything else that is printed goes to stderr."""
+    """Yield the stream for results. Everything else that is printed goes to stderr."""
+    given: Invocation = click.get_current_context().obj
+    with _own_process() if given.owns_process else _guest() as results, _logging_to_stderr():
+        try:
+            yield results
+        except (LanewiseError, KeyboardInterrupt) as error:
+            sys.exit(status_of(error))
+        finally:
+            results.flush()
+
+
+def arguments() -> list[str]:
+    """The words that the command was given."""
+    given: Invocation = click.get_current_context().obj
+    return given.arguments
+
+
+def use_threads(threads: int) -> None:
+    """Set the thread count of the libraries that are loaded, and of those that will be."""
+    os.environ.update(thread_variables(threads))
+    click.get_current_context().with_resource(threadpool_limits(threads))
+
+
+@contextmanager
+def _own_process() -> Iterator[TextIO]:
     while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:  # in place of a stream that is closed
         os.set_inheritable(spare, True)
     os.close(spare)
     results = _stream(os.dup(1))
     os.dup2(2, 1)
     sys.stdout, sys.stderr = _stream(1), _stream(2)
-    ARGUMENTS[:], sys.argv[1:] = sys.argv[1:], []  # an agent's own parser must not see our flags
-    log = logging.getLogger("lanewise")
-    log.addHandler(_ToStderr())
-    log.setLevel(logging.INFO)
-    log.propagate = False
+    del sys.argv[1:]  # an agent's own parser must not see our flags
     _on_signals(_interrupt)
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as nohup sets it
         signal.signal(signal.SIGHUP, _interrupt)
     _allow_many_sockets()
+    yield results
+
+
+@contextmanager
+def _guest() -> Iterator[TextIO]:
+    results, folder = sys.stdout, os.getcwd()
+    variables = {name: os.environ.get(name) for name in thread_variables(1)}
     try:
-        yield results
-    except (LanewiseError, Interrupted) as error:
-        sys.exit(status_of(error))
+        with redirect_stdout(sys.stderr):
+            yield results
     finally:
-        results.flush()
+        os.chdir(folder)
+        for name, text in variables.items():
+            os.environ.pop(name, None)
+            os.environ.update({} if text is None else {name: text})
 
 
-def use_threads(threads: int) -> None:
-    """For the libraries that are already loaded, and those that the agent will load."""
-    os.environ.update(thread_variables(threads))
-    threadpool_limits(threads)
+@contextmanager
+def _logging_to_stderr() -> Iterator[None]:
+    log = logging.getLogger("lanewise")
+    level, propagates = log.level, log.propagate
+    log.addHandler(handler := _ToStderr())
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
+        log.propagate = propagates
 
 
 def _allow_many_sockets() -> None:

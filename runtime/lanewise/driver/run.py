@@ -189,9 +189,8 @@ class Run:
         return StopRule(entry["seats"], width, baseline, self.settings.on_error == "score")
 
     def _remark_on(self, task: Task) -> None:
-        for role, path in task.needs.checkpoints.items():
-            if role.endswith("vecnormalize"):
-                self.recorder.say(f"applying frozen VecNormalize statistics from {path}")
+        for remark in task.needs.remarks():
+            self.recorder.say(remark)
         if (task.settings.success_reward or 0) < 0 and not task.settings.success_rule.at_last:
             self.recorder.warn(
                 f"an episode of {task.name} starts above its negative --success-reward, so it can "

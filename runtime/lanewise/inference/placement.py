@@ -64,7 +64,7 @@ async def placed_agent(
 
         # A class that asks for lanes is not built here.
         find = partial(loading.find, player.agent)
-        if loading.is_checkpoint(player.agent) or not asks_for_lanes(await local.call(find)):
+        if not asks_for_lanes(await local.call(find)):
             if local.agent is None:
                 await local.load(replace(player.recipe, inputs=inputs))
             if not asks_for_lanes(local.agent):

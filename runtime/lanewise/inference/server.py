@@ -62,7 +62,7 @@ async def serve(
             f"{agent} is an address; give the agent to serve, and the address in --bind"
         )
     needs, arguments = Needs(), options.agent_arg or {}
-    needs.add_agent(agent, arguments)
+    recipe = needs.add_agent(agent, arguments)
     options = replace(options, agent_arg=copy_containers(options.agent_arg))
     with ExitStack() as stack:
         socket = stack.enter_context(listen(address, options, "use the agent and read its traffic"))
@@ -71,15 +71,15 @@ async def serve(
             contents = await anyio.to_thread.run_sync(snapshot.take, needs)
             stack.enter_context(modules.evaluation(contents.sources))
             stack.enter_context(watching(inputs := contents.paths_of("")))
-            await local.load(replace(needs.recipe_of(agent, arguments), inputs=inputs))
+            await local.load(replace(recipe, inputs=inputs))
         imported = modules.LateImports(contents.sources).news().values()
         identity, former = served_identities(agent, options, contents, imported)
         traits = await local.traits()
         batch_size = options.batch_size or traits.batch_size
         traits = replace(traits, identity=identity, former_identity=former, batch_size=batch_size)
         bound = socket.get_string(zmq.LAST_ENDPOINT)
-        if statistics := needs.checkpoints.get("vecnormalize"):
-            log.warning("applying frozen VecNormalize statistics from %s", statistics)
+        for remark in needs.remarks():
+            log.warning("%s", remark)
         log.info("serving %s at %s", agent if isinstance(agent, str) else traits.name, bound)
         task_status.started(bound)
         with unwrapped():

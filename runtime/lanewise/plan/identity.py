@@ -17,7 +17,6 @@ from lanewise.plan.task import Task
 from lanewise.settings import ServerSettings, Settings
 from lanewise.settings.kinds import Part, Use, options_of
 from lanewise.settings.seeds import SeedList
-from lanewise_lanes.agents.loading import is_checkpoint
 from lanewise_lanes.wire.messages import Ready
 
 Entry = dict[str, Any]
@@ -53,8 +52,7 @@ class Difference:
         """Whether code or data has changed under the same name, which may be harmless."""
         return self.field.endswith(" contents") or (
             self.field.endswith(" file")
-            and not self.field.endswith(("checkpoint file", "vecnormalize file"))
-            and "agent_arg " not in self.field
+            and {"checkpoint", "vecnormalize", "agent_arg"}.isdisjoint(self.field.split())
         )
 
     def values(self) -> tuple[str, str]:
@@ -89,14 +87,14 @@ class Identity:
         fields["any_row"] = fields["any_row"] or None
         files = {f"{role} file": digest for role, digest in entry["sha256"].items()}
         files.update({f"{label} contents": each for label, each in entry.get("inputs", {}).items()})
-        if is_checkpoint(entry["agent"]):
+        if "checkpoint" in entry["sha256"]:
             arguments = entry["agent_arg"] or {}
             fields["agent"] = "checkpoint"
             fields["agent_arg"] = {k: v for k, v in arguments.items() if k != "vecnormalize"}
         if entry["agent_id"]:
             fields["agent"] = {"agent_id": entry["agent_id"]}
             files = {k: v for k, v in files.items() if not k.startswith(("agent ", "checkpoint "))}
-        if entry.get("opponent_id") or is_checkpoint(fields["opponent"]):
+        if entry.get("opponent_id") or "opponent checkpoint" in entry["sha256"]:
             fields["opponent"] = entry.get("opponent_id") or "checkpoint"
         elif fields["opponent"] == "random":
             fields["opponent"] = None

@@ -13,20 +13,23 @@ from typing import Any
 
 from lanewise_lanes.faults import without_addresses
 from lanewise_lanes.loading import names
-from lanewise_lanes.simulators.loading import split_scheme
+from lanewise_lanes.plugins import Plugin, loader_for, simulator_for
 from lanewise_lanes.wire.values import plain
 
 OBJECT_KEY = "python_object"
 
 
 def is_address(agent: Any) -> bool:
-    return isinstance(agent, str) and "://" in agent
+    return isinstance(agent, str) and "://" in agent and not _scheme_of(agent)
 
 
 def short_name(thing: Any) -> str:
     """The same wherever its file lies."""
-    if scheme := split_scheme(thing)[0]:
-        return f"{scheme}:{os.path.basename(split_scheme(thing)[1])}"
+    plugin, name = simulator_for(thing)
+    if plugin and (":" in name or "." in os.path.basename(name)):  # a file, or code in one
+        return f"{plugin.name}:{os.path.basename(name)}"
+    if plugin or _scheme_of(thing):
+        return str(thing)
     if isinstance(thing, str):
         place, name = names.split(thing)
         return f"{os.path.basename(place)}:{name}" if place else thing
@@ -67,6 +70,11 @@ def holds_object(stored_value: Any) -> bool:
 
 def sha256_of(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def _scheme_of(agent: Any) -> Plugin | None:
+    plugin = loader_for(agent)[0]
+    return plugin if plugin and agent.startswith(plugin.spelling) else None
 
 
 def _description(value: Any) -> Any:

@@ -9,11 +9,12 @@ from typing import Any
 
 from lanewise.plan.fingerprint import Fingerprint, fingerprint
 from lanewise.plan.names import holds_object, stored
+from lanewise_lanes import plugins
 from lanewise_lanes.agents.loading import check_name, is_checkpoint
-from lanewise_lanes.agents.sb3.files import find_statistics
+from lanewise_lanes.faults import as_input_error
 from lanewise_lanes.job import AgentRecipe
 from lanewise_lanes.loading import names
-from lanewise_lanes.simulators.loading import split_scheme
+from lanewise_lanes.plugins import Plugin
 
 # How the roles of each part of a task start.
 ENV_ROLES: tuple[str, ...] = ("env", "wrapper", "adapter", "reset", "options")
@@ -29,6 +30,7 @@ class Needs:
 
     code: dict[str, tuple[str, str | None]] = field(default_factory=dict)  # file, module if by that
     checkpoints: dict[str, str] = field(default_factory=dict)
+    plugins: dict[str, Plugin] = field(default_factory=dict)
     arguments: dict[str, Any] = field(default_factory=dict)  # any text in one may name a path
     objects: dict[str, Fingerprint] = field(default_factory=dict)
     registered: dict[str, Fingerprint] = field(default_factory=dict)  # Gymnasium's specs, by id
@@ -51,40 +53,51 @@ class Needs:
             if code is not None:
                 self.objects[role] = fingerprint(code)
             return
-        scheme, rest = split_scheme(code)
-        if scheme and (scheme != "pettingzoo" or rest.startswith(scheme)):
-            return self.arguments.update({role: rest} if "." in rest else {})
-        if scheme:
-            code = rest if ":" in rest else f"{rest}:env"
+        plugin, name = plugins.simulator_for(code) if role == "env" else (None, "")
+        if plugin is not None:
+            # What follows the scheme may be the user's code, or a file of data.
+            self.plugins[role], code = plugin, name if ":" in name else f"{name}:env"
+            if name.startswith(plugin.name) or not names.source_file(code, role):
+                return self.arguments.update({role: name} if "." in name or os.sep in name else {})
         elif role.startswith("wrapper") and ":" not in code and not code.endswith(".py"):
             return self._add_dotted(role, code)
         if path := names.source_file(code, role):
             place = names.split(code)[0]
             self.code[role] = path, None if place.endswith(".py") else place
 
-    def add_agent(self, agent: Any, arguments: dict[str, Any], prefix: str = "") -> None:
-        """`prefix` is `opponent ` for one. A live object cannot be told from another."""
+    def add_agent(self, agent: Any, arguments: dict[str, Any], prefix: str = "") -> AgentRecipe:
+        """Add an agent or, with the prefix `opponent `, an opponent. Returns how to build it.
+
+        A checkpoint's files are settled now, so that those which appear later change nothing.
+        """
+        plugin, name = plugins.loader_for(agent)
         if isinstance(agent, str):
             check_name(agent)
-        if not is_checkpoint(agent):
-            if isinstance(agent, str):
-                self.add_code(f"{prefix}agent", agent)
-            return self.add_arguments(f"{prefix}agent_arg", arguments)
-        self.checkpoints[f"{prefix}checkpoint"] = names.existing_file(agent, "agent")
-        if agent.lower().endswith(".zip") and (
-            found := find_statistics(agent, arguments.get("vecnormalize"))
-        ):
-            self.checkpoints[f"{prefix}vecnormalize"] = found
+        if plugin is not None:
+            self.plugins[f"{prefix}agent"] = plugin
+        elif isinstance(agent, str):
+            self.add_code(f"{prefix}agent", agent)
+        companions: dict[str, Any] = {}
+        if plugin is not None and is_checkpoint(agent):
+            agent = self.checkpoints[f"{prefix}checkpoint"] = names.existing_file(agent, "agent")
+            with as_input_error(f"finding the files that go with {name}"):
+                companions = getattr(plugin.load(), "companions", lambda *_: {})(name, arguments)
+        elif plugin is not None:
+            self.arguments[f"{prefix}agent"] = name
+        for argument, path in companions.items():
+            if path:
+                self.checkpoints[prefix + companion_role(argument)] = os.fspath(path)
+        others = {key: value for key, value in arguments.items() if key not in companions}
+        self.add_arguments(f"{prefix}agent_arg", others)
+        return AgentRecipe(agent, {**arguments, **companions} if companions else arguments)
 
-    def recipe_of(self, agent: Any, arguments: dict[str, Any], prefix: str = "") -> AgentRecipe:
-        """A checkpoint's files are settled now, so that those which appear later change nothing."""
-        path = self.checkpoints.get(f"{prefix}checkpoint")
-        if path and path.lower().endswith(".zip"):
-            arguments = {
-                **arguments,
-                "vecnormalize": self.checkpoints.get(f"{prefix}vecnormalize", False),
-            }
-        return AgentRecipe(path or agent, arguments)
+    def remarks(self) -> list[str]:
+        """Say which files go with the checkpoints, since the user may not have named them."""
+        return [
+            f"using {path} as the checkpoint's {role.rpartition(' ')[2]}"
+            for role, path in self.checkpoints.items()
+            if role not in ("checkpoint", "opponent checkpoint")
+        ]
 
     def add_arguments(self, setting: str, arguments: Mapping[str, Any]) -> None:
         for name, value in arguments.items():
@@ -96,3 +109,8 @@ class Needs:
         """A wrapper may be written `module.name`."""
         if module := name.rpartition(".")[0]:
             self.objects[role] = Fingerprint(name, modules={module})
+
+
+def companion_role(argument: str) -> str:
+    """The role of a file that goes with a checkpoint. Format 1 stores one by its bare name."""
+    return argument if argument in AGENT_ROLES else f"checkpoint {argument}"

@@ -67,6 +67,8 @@ class Snapshot:
         contents = Contents()
         for role, (path, module) in needs.code.items():
             self._take_code(contents, role, path, module)
+        for role, plugin in needs.plugins.items():
+            self._take_modules(contents, role, [plugin.module])
         for role, name in needs.checkpoints.items():
             try:
                 found = self._input(role, name, role.startswith(copied), may_be_log=False)

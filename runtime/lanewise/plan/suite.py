@@ -18,7 +18,7 @@ from lanewise.settings.kinds import Use, checked_values, options_of
 from lanewise_lanes.agents.loading import is_checkpoint
 from lanewise_lanes.errors import InputError, suggest
 from lanewise_lanes.loading.isolation import copy_containers
-from lanewise_lanes.simulators.loading import split_scheme
+from lanewise_lanes.plugins import loader_for, simulator_for
 from lanewise_lanes.wire.codec import NESTING
 
 if sys.version_info >= (3, 11):
@@ -168,9 +168,10 @@ def _beside(path: Path, table: dict[str, Any]) -> dict[str, Any]:
             return list(map(code, name))
         if not isinstance(name, str) or is_address(name):
             return name
-        scheme, rest = split_scheme(name)
-        if scheme:
-            return f"{scheme}:{file(rest) if rest.endswith('.json') else code(rest)}"
+        for plugin, rest in (simulator_for(name), loader_for(name)):
+            if plugin and rest != name:
+                beside = file(rest) if rest and os.path.exists(file(rest)) else code(rest)
+                return name.removesuffix(rest) + beside
         return file(name) if is_checkpoint(name) or ".py:" in f"{name}:" else name
 
     def argument(value: Any) -> Any:

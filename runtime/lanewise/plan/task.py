@@ -15,12 +15,12 @@ from lanewise.plan.needs import Needs
 from lanewise.settings import Settings
 from lanewise.settings.kinds import checked
 from lanewise_lanes.agents.builtin import BUILT_IN
-from lanewise_lanes.agents.loading import is_checkpoint
 from lanewise_lanes.agents.opponents import HEURISTIC
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.job import AgentRecipe, EnvRecipe
 from lanewise_lanes.loading.isolation import copy_containers
 from lanewise_lanes.loading.sources import entry_point_module
+from lanewise_lanes.plugins import loader_for
 from lanewise_lanes.threads import torch_grad
 
 
@@ -119,8 +119,7 @@ def _player(
             raise InputError("arguments cannot reach a served agent; give them to the server")
         return Player(addresses, {}, AgentRecipe(None))
     agent = os.fspath(agent) if isinstance(agent, os.PathLike) else agent
-    needs.add_agent(agent, arguments, prefix)
-    recipe = needs.recipe_of(agent, arguments, prefix)
+    recipe = needs.add_agent(agent, arguments, prefix)
     in_lanes = placement_of(agent, settings) == "lane"
     lane_copy = copy_for_lanes(recipe, settings) if in_lanes else None
     return Player(agent, copy_containers(arguments), recipe, lane_copy)
@@ -132,11 +131,12 @@ def placement_of(agent: Any, settings: Settings) -> str:
         return settings.placement or (
             "lane" if isinstance(agent, str) and agent in BUILT_IN else "driver"
         )
-    ours = isinstance(agent, str) and (agent in BUILT_IN or is_checkpoint(agent))
-    wish = getattr(agent, "placement", None)
-    return settings.placement or (
-        "lane" if ours or (isinstance(wish, str) and wish == "lane") else "driver"
-    )
+    if plugin := loader_for(agent)[0]:
+        wish = getattr(plugin.load(), "placement", "lane")
+    else:
+        is_built_in = isinstance(agent, str) and agent in BUILT_IN
+        wish = "lane" if is_built_in else getattr(agent, "placement", None)
+    return settings.placement or ("lane" if isinstance(wish, str) and wish == "lane" else "driver")
 
 
 def _addresses(agent: Any) -> tuple[str, ...]:

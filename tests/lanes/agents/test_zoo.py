@@ -35,7 +35,7 @@ async def test_statistics_are_announced_frozen_and_optional(runtime, caplog):
     (statistics,) = path.parent.glob("*/vecnormalize.pkl")
     before = hashlib.sha256(statistics.read_bytes()).digest()
     few, many = [await runtime.evaluate("MountainCar-v0", path, episodes=n) for n in (4, 40)]
-    assert f"frozen VecNormalize statistics from {statistics}" in caplog.text
+    assert f"using {statistics} as the checkpoint's vecnormalize" in caplog.text
     assert answers(few) == answers(many)[:4]
     assert all(record.total_reward == -record.steps > -200 for record in few.episodes)
     assert hashlib.sha256(statistics.read_bytes()).digest() == before

@@ -1,11 +1,16 @@
 import json
+import logging
 import os
 import pty
 import re
+import signal
+import sys
 from contextlib import suppress
 
 import pytest
+from threadpoolctl import threadpool_info
 
+from lanewise.cli.main import main
 from tests.kit.processes import finish
 
 KIT = "tests.kit.envs"
@@ -106,3 +111,16 @@ def test_bad_input_gets_one_message_and_status_2(cli, words, message):
     assert run.stderr.count(message) == 1
     assert "Traceback" not in run.stderr
     assert (run.stdout, os.listdir(cli.temporary)) == ("", [])
+
+
+def test_main_leaves_its_callers_process_as_it_found_it(tmp_path, capsys):
+    def state():
+        handlers = signal.getsignal(signal.SIGINT), logging.getLogger("lanewise").handlers[:]
+        return os.getcwd(), dict(os.environ), sys.stdout, sys.argv[:], handlers, threadpool_info()
+
+    run = ["run", "--env", "CartPole-v1", "--agent", "random", "--episodes", "2", "--threads", "2"]
+    before = state()
+    assert main([*run, "--json", "--out", str(tmp_path)]) == 0
+    assert json.loads(capsys.readouterr().out)["tasks"]["CartPole-v1"]["done"] == 2
+    assert [main(["verify", str(tmp_path)]), main(["--help"]), main(["run", "--what"])] == [0, 0, 2]
+    assert state() == before

@@ -1,0 +1,128 @@
+"""Find the plug-ins that installed packages register: simulators, and loaders of agents.
+
+An entry point's name is a scheme, as in `weiss:DECK`, or for agents also a suffix, as in `.zip`.
+Lanewise's own plug-ins are registered the same way. docs/plugins.md has the contract.
+"""
+
+from __future__ import annotations
+
+import importlib
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache, reduce
+from typing import Any
+
+from lanewise_lanes.errors import InputError
+from lanewise_lanes.faults import as_input_error
+from lanewise_lanes.loading import modules
+
+SIMULATORS, AGENTS = "lanewise.simulators", "lanewise.agents"
+
+
+@dataclass(frozen=True)
+class Plugin:
+    group: str
+    name: str
+    module: str
+    attribute: str
+    package: str
+    requirements: tuple[str, ...]  # of the package's extra that is named as the module is
+
+    @property
+    def spelling(self) -> str:
+        return self.name if self.name.startswith(".") else f"{self.name}:"
+
+    def load(self) -> Any:
+        """Import the entry point's object. Raises `InputError` with the reason and the fix."""
+        doing = as_input_error(f"importing the plug-in {self.spelling} of {self.package}")
+        with doing, self.explaining_imports(), modules.importing(None, [self.module]):
+            module = importlib.import_module(self.module)
+            return reduce(getattr, filter(None, self.attribute.split(".")), module)
+
+    @contextmanager
+    def explaining_imports(self) -> Iterator[None]:
+        """Within it, a module that is missing is bad input, with the command that installs it."""
+        try:
+            yield
+        except ModuleNotFoundError as error:
+            if not self.requirements:
+                raise
+            raise InputError(
+                f"the plug-in {self.spelling} of {self.package} needs the module {error.name}: "
+                f"pip install {shlex.join(self.requirements)}"
+            ) from None
+
+
+_from_driver: Sequence[Plugin] | None = None
+_has_own = True
+
+
+def adopt(plugins: Sequence[Plugin], has_own: bool) -> None:
+    """Make a lane use its job's plug-ins. Only one in another Python also looks for its own."""
+    global _from_driver, _has_own
+    _from_driver, _has_own = plugins, has_own
+
+
+@cache
+def installed() -> tuple[Plugin, ...]:
+    from importlib import metadata  # a lane seldom needs it
+
+    found: dict[tuple[str, str, str], Plugin] = {}
+    for package in metadata.distributions():
+        for entry in package.entry_points:
+            if entry.group in (SIMULATORS, AGENTS):
+                module, _, attribute = entry.value.partition("[")[0].partition(":")
+                extra = requirements_of(package.requires, module.strip().rpartition(".")[2])
+                names = entry.group, entry.name, module.strip(), attribute.strip()
+                plugin = Plugin(*names, package.metadata["Name"], extra)
+                found.setdefault((plugin.package, plugin.group, plugin.name), plugin)
+    return tuple(found[key] for key in sorted(found))
+
+
+def requirements_of(requires: Sequence[str] | None, extra: str) -> tuple[str, ...]:
+    """Of a package's requirements, those that one extra adds."""
+    marker = rf"""extra *== *['"]{re.escape(extra.replace("_", "-"))}['"]"""
+    return tuple(
+        each.partition(";")[0].strip() for each in requires or () if re.search(marker, each)
+    )
+
+
+def simulator_for(env: Any) -> tuple[Plugin | None, str]:
+    """The plug-in whose scheme starts the name, if any, and the name without that scheme."""
+    return _claimant(SIMULATORS, env) if isinstance(env, str) and ":" in env else (None, "")
+
+
+def loader_for(agent: Any) -> tuple[Plugin | None, str]:
+    """The plug-in that claims the name, if any, and the name without its scheme."""
+    may_be_claimed = isinstance(agent, str) and (":" in agent or "." in agent)
+    return _claimant(AGENTS, agent) if may_be_claimed else (None, "")
+
+
+def _claimant(group: str, name: str) -> tuple[Plugin | None, str]:
+    claims = _claims(_from_driver or (), group, name)
+    claims = claims or _claims(installed() if _has_own else (), group, name)
+    if not claims:
+        return None, ""
+    if rivals := [each for each in claims[1:] if each.name == claims[0].name]:
+        raise InputError(conflict([claims[0], *rivals]))
+    is_scheme = not claims[0].name.startswith(".")
+    return claims[0], name.partition(":")[2].removeprefix("//") if is_scheme else name
+
+
+def _claims(plugins: Sequence[Plugin], group: str, name: str) -> list[Plugin]:
+    """A scheme comes before a suffix, and a longer suffix before a shorter."""
+    own = [each for each in plugins if each.group == group]
+    schemes = [each for each in own if name.startswith(f"{each.name}:")]
+    suffixes = [e for e in own if e.name.startswith(".") and name.lower().endswith(e.name.lower())]
+    return schemes or sorted(suffixes, key=lambda each: -len(each.name))
+
+
+def conflict(plugins: Sequence[Plugin]) -> str:
+    packages = [each.package for each in plugins]
+    return (
+        f"the packages {' and '.join(packages)} each have a plug-in for {plugins[0].spelling}; "
+        f"remove all but one, as with: pip uninstall {packages[-1]}"
+    )

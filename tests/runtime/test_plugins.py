@@ -1,0 +1,132 @@
+"""Other packages add simulators and checkpoint formats, and a broken one breaks nothing else."""
+
+import json
+import shutil
+
+import pytest
+
+import lanewise
+from tests.kit.needs import ROOT, needs, needs_python
+from tests.kit.oracle import outcome, plain_loop
+from tests.kit.scripted import PAYS_ACTION, rewards
+
+TABLE = ROOT / "examples/plugin/rightwards.qtable"
+
+
+@pytest.mark.parametrize("placement", ["lane", "driver"])
+async def test_the_example_package_adds_a_simulator_and_a_format(runtime, tmp_path, placement):
+    corridor = pytest.importorskip("lanewise_corridor", reason="pip install ./examples/plugin")
+    settings = {"episodes": 8, "placement": placement, "out": tmp_path / "run"}
+    result = await runtime.evaluate("corridor:5", table := shutil.copy(TABLE, tmp_path), **settings)
+    for record in result.episodes:
+        assert outcome(record) == plain_loop(corridor.Corridor(5), lambda _: 1, record.seed)
+    (entry,) = json.loads((tmp_path / "run/run.json").read_text())["tasks"]
+    assert entry["packages"]["lanewise-corridor"] == "1.0"
+    (tmp_path / TABLE.name).write_text("1 0\n" * 5)
+    with pytest.raises(lanewise.InputError, match="another experiment: checkpoint file"):
+        await runtime.evaluate("corridor:5", table, **settings)
+    with pytest.raises(lanewise.InputError, match="needs a length"):
+        await runtime.evaluate("corridor:long", "random")
+
+
+@pytest.fixture
+def install(cli):
+    """Lay a package out as pip would, where only this test's commands find it."""
+    site = cli.folder / "site-packages"
+    cli.variables["PYTHONPATH"] += f":{site}"
+
+    def install(name, source, simulators="", agents="", metadata=""):
+        (about := site / f"{name}-1.dist-info").mkdir(parents=True)
+        (site / f"{name}.py").write_text(source)
+        (about / "METADATA").write_text(
+            f"Metadata-Version: 2.1\nName: {name}\nVersion: 1\n{metadata}"
+        )
+        groups = f"[lanewise.simulators]\n{simulators}\n[lanewise.agents]\n{agents}"
+        (about / "entry_points.txt").write_text(groups)
+
+    return install
+
+
+def test_a_plugin_that_fails_or_clashes_is_named_and_breaks_nothing_else(cli, install):
+    install("raises", "raise RuntimeError('no licence')", "bad = raises:find")
+    install("crashes", "import ctypes; ctypes.string_at(0)", "worse = crashes:find")
+    install("heavy", "import absent", agents=".big = heavy:Agent", metadata=HEAVY)
+    for name in ("first", "second"):
+        install(name, "", f"twice = {name}:find")
+    (cli.folder / "policy.big").write_text("")
+    cli("run --env CartPole-v1 --agent random --episodes 1")
+    for task, words in [
+        ("--env bad:x --agent random", ["plug-in bad: of raises", "no licence"]),
+        ("--env twice:x --agent random", ["packages first and second"]),
+        ("--env CartPole-v1 --agent policy.big", ["of heavy", "pip install 'absent-package>=2'"]),
+    ]:
+        said = cli(f"run {task} --lanes 1", 2).stderr
+        assert [each for each in words if each not in said] == []
+    found = {each["name"]: each for each in json.loads(cli("doctor --json", 3).stdout)}
+    for name, state, words in [
+        ("bad:", "broken", "no licence"),
+        ("worse:", "broken", "signal 11"),
+        ("twice:", "broken", "first claims it too"),
+        (".big", "missing", "pip install 'absent-package>=2'"),
+        ("cores", "ok", "usable"),
+        ("images", "ok", "pillow"),
+    ]:
+        assert (found[name]["state"], words in str(found[name].values())) == (state, True)
+
+
+HEAVY = "Provides-Extra: heavy\nRequires-Dist: absent-package>=2; extra == 'heavy'\n"
+LOADERS = """
+from pathlib import Path
+
+class FromFolder:
+    placement = "driver"
+
+    def __init__(self, name):
+        self.action = int(Path(name, "action").read_text())
+
+    def act(self, batch):
+        return [self.action] * len(batch)
+
+class WithOffset(FromFolder):
+    def __init__(self, path, offset):
+        self.action = int(Path(path).read_text()) + int(Path(offset).read_text())
+
+    @staticmethod
+    def companions(path, arguments):
+        return {"offset": path + ".offset"}
+"""
+
+
+@pytest.mark.parametrize(
+    ("agent", "changed", "total", "refusal"),
+    [
+        ("folder://w", "w/action", 3, "agent changed"),
+        ("w/policy.sum", "w/policy.sum.offset", 7, "checkpoint offset file was"),
+    ],
+)
+def test_the_files_that_a_loader_reads_are_part_of_the_experiment(
+    cli, install, agent, changed, total, refusal
+):
+    install("loaders", LOADERS, agents="folder = loaders:FromFolder\n.sum = loaders:WithOffset")
+    (cli.folder / "w").mkdir()
+    for name, text in {"action": "3", "policy.sum": "3", "policy.sum.offset": "4"}.items():
+        (cli.folder / "w" / name).write_text(text)
+    command = f"run --env {PAYS_ACTION} --agent {agent} --episodes 1 --out run"
+    cli(command)
+    assert rewards(lanewise.load(cli.folder / "run")) == [total]
+    (cli.folder / changed).write_text("1")
+    assert refusal in cli(command, 2).stderr
+
+
+@needs("weiss_sim", "envpool", "pettingzoo", "onnxruntime", "sb3_contrib", "mujoco")
+def test_doctor_finds_our_own_plugins_usable(cli):
+    lines = [line.split() for line in cli("doctor").stdout.splitlines()]
+    usable = {name for state, _, name, *_ in lines if state == "ok"}
+    assert {"weiss:", "envpool:", "pettingzoo:", ".zip", ".onnx", "rendering", "mujoco"} <= usable
+
+
+@needs_python("LANEWISE_METAWORLD")
+def test_a_lane_in_another_python_says_what_a_plugin_lacks_there(cli):
+    python = cli.variables["LANEWISE_METAWORLD"]
+    said = cli(f"run --env envpool:Taxi-v3 --agent random --lane-python {python}", 2).stderr
+    assert "needs the module envpool: pip install 'envpool>=" in said
