@@ -17,7 +17,7 @@ from benchmarks.workloads import WORKLOADS
 from lanewise.lanes.cores import usable_cores
 from lanewise.lanes.local import LocalLanes
 from lanewise.settings import Settings
-from lanewise_lanes.progress import PLACE, Phase, Progress
+from lanewise_lanes.progress import INDEX, Phase, Progress
 
 
 def seconds_noting_a_step():
@@ -28,7 +28,7 @@ def seconds_noting_a_step():
         progress.note(Phase.ACTING, 0)
         progress.note(Phase.STEPPING, 0)
         for slot in range(16):
-            header[PLACE] = slot
+            header[INDEX] = slot
             steps[slot] = 100
             totals[slot] = totals[slot]
 

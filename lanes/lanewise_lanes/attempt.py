@@ -11,7 +11,7 @@ import numpy as np
 
 from lanewise_lanes.adapters.chain import AdapterContext
 from lanewise_lanes.digest import start_digest, value_bytes
-from lanewise_lanes.faults import Unusable, without_addresses
+from lanewise_lanes.faults import BadValue, without_addresses
 from lanewise_lanes.wire.messages import Blame, Cause, Ending, Failure, Grant, Outcome, Score
 from lanewise_lanes.wire.values import plain
 
@@ -99,12 +99,12 @@ def as_reward(value: Any) -> float:
         return float(value.item() if hasattr(value, "item") else value + 0)
     except (TypeError, ValueError, OverflowError, RuntimeError):
         found = type(value).__name__
-        raise Unusable("bad_reward", f"the reward must be one number, not this {found}") from None
+        raise BadValue("bad_reward", f"the reward must be one number, not this {found}") from None
 
 
-def not_finite(reward: float) -> Unusable:
+def not_finite(reward: float) -> BadValue:
     what = "the total reward overflowed" if math.isfinite(reward) else f"the reward is {reward}"
-    return Unusable("bad_reward", what)
+    return BadValue("bad_reward", what)
 
 
 def _shown(value: Any) -> str:

@@ -24,7 +24,7 @@ _OUR_FOLDER = os.path.dirname(__file__) + os.sep
 _ADDRESS = re.compile(r"(?<= at )0x[0-9a-fA-F]+")
 
 
-class Unusable(Exception):
+class BadValue(Exception):
     """An environment or an agent gave a value that cannot be used."""
 
     def __init__(self, code: str, message: str) -> None:
@@ -32,7 +32,7 @@ class Unusable(Exception):
         self.code = code
 
 
-class Caused(Exception):
+class KnownFault(Exception):
     """Carries a cause that is already described."""
 
     def __init__(self, cause: Cause, blame: Blame = "episode", by_opponent: bool = False) -> None:
@@ -58,9 +58,9 @@ def cause(code: str, source: str, message: str, *, origin: str = "", detail: str
 
 
 def cause_of(error: BaseException, code: str, source: str) -> Cause:
-    if isinstance(error, Caused):
+    if isinstance(error, KnownFault):
         return error.cause
-    if isinstance(error, Unusable):
+    if isinstance(error, BadValue):
         return cause(error.code, source, str(error))
     frames = _user_frames(error)
     # Only the innermost frame: the path to it differs between a new environment and a used one.

@@ -35,7 +35,7 @@ class Groups:
         self._any_row = bool(job.any_row)
         self._row_state = job.row_state
 
-    def seat(self, grant: Grant) -> tuple[Group, int] | None:
+    def assign(self, grant: Grant) -> tuple[Group, int] | None:
         """A group that can take the episode now, and its row there."""
         row = 0 if self._any_row else grant["episode"] % self._batch_size
         if grant["alone"] and not self.all[-1].alone:

@@ -16,7 +16,6 @@ from lanewise_lanes.adapters.chain import AdapterChain
 from lanewise_lanes.agents import loading
 from lanewise_lanes.agents.opponents import OPPONENTS_GROUP
 from lanewise_lanes.agents.runner import AgentRunner, refuse_moving_rows
-from lanewise_lanes.assembly import Waiter, assemble
 from lanewise_lanes.errors import Halt, InputError
 from lanewise_lanes.faults import USER_ERRORS, broken
 from lanewise_lanes.groups import Group
@@ -41,6 +40,7 @@ from lanewise_lanes.threads import running_users_code, set_torch_grad
 from lanewise_lanes.wire.codec import WireError
 from lanewise_lanes.wire.messages import Ask, FromLane, Reply, Space, ToLane
 from lanewise_lanes.wire.spaces import describe, rebuild
+from lanewise_lanes.wrappers.assembly import AsyncRunner, assemble
 from lanewise_lanes.wrappers.episode_files import EpisodeFileWriter
 from lanewise_lanes.wrappers.video import VideoWriter
 
@@ -105,7 +105,7 @@ class EvaluationLoop:
         self._progress = Progress(progress_path)
         self._runner: AgentRunner | None = None
         self._file_writers: list[EpisodeFileWriter] = []
-        self._wait_for = Waiter()
+        self._wait_for = AsyncRunner()
         self._opponents_reply: Reply | None = None
         self._answers: deque[tuple[Group, Reply]] = deque()
         self._warnings: set[str] = set()
@@ -209,17 +209,17 @@ class EvaluationLoop:
     def _start_episodes(self) -> None:
         stepper = self._stepper
         self._stopwatch.switch(RESETS)
-        seated = stepper.seat()
-        if seated and not self._told_built:
+        assigned = stepper.assign()
+        if assigned and not self._told_built:
             self._told_built = True
             self._link.send({"type": "built"})
             self._stopwatch.restart()
             self._stopwatch.switch(RESETS)
         options = {}
-        for _, attempt in seated if self._options else ():
+        for _, attempt in assigned if self._options else ():
             turn = attempt.grant["episode"] // self._slice.seats % len(self._options)
             options[attempt.slot] = copy.deepcopy(self._options[turn])
-        stepper.reset(seated, options)
+        stepper.reset(assigned, options)
 
     def _ask(self, group: Group) -> None:
         if not self._introduced:

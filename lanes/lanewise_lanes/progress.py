@@ -16,7 +16,7 @@ from typing import Any
 
 from lanewise_lanes.files import replacing
 
-PHASE, PLACE, TICK, _SLOTS = range(4)
+PHASE, INDEX, TICK, _SLOTS = range(4)
 _HEADER_BYTES = 4 * 8
 
 
@@ -39,7 +39,7 @@ def _columns(memory: Any, slots: int) -> tuple[Any, Any, Any, Any]:
 
 
 class Progress:
-    """The lane's side. `header[PLACE]` is a slot, or a group in a call for all its slots."""
+    """The lane's side. `header[INDEX]` is a slot, or a group in a call for all its slots."""
 
     def __init__(self, path: str, slots: int = 0) -> None:
         # Written out in full, since a store to a sparse page of a full disk is a SIGBUS.
@@ -52,14 +52,14 @@ class Progress:
 
     def note(self, phase: Phase, place: int = 0) -> None:
         header = self.header
-        header[PLACE] = place
+        header[INDEX] = place
         header[PHASE] = phase
         header[TICK] += 1
 
     @contextmanager
     def aside(self, phase: Phase, place: int = 0) -> Iterator[None]:
         """Note something that is done in the middle of another thing."""
-        was = Phase(self.header[PHASE]), self.header[PLACE]
+        was = Phase(self.header[PHASE]), self.header[INDEX]
         self.note(phase, place)
         try:
             yield
@@ -78,13 +78,13 @@ class Suspect:
 
 
 @dataclass(frozen=True)
-class Reading:
+class ProgressReading:
     """The supervisor's side. Two readings are equal if the lane made no progress between them."""
 
     raw: bytes
 
     @classmethod
-    def take(cls, path: str) -> Reading:
+    def take(cls, path: str) -> ProgressReading:
         try:
             with open(path, "rb", buffering=0) as file:
                 return cls(file.read())
@@ -105,7 +105,7 @@ class Reading:
         groups = _columns(self.raw, header[_SLOTS])[1]
         slots = []
         if self.phase in (Phase.ACTING, Phase.STEPPING_TOGETHER):
-            slots = [slot for slot, group in enumerate(groups) if group == header[PLACE]]
+            slots = [slot for slot, group in enumerate(groups) if group == header[INDEX]]
         elif self.phase in (Phase.RESETTING, Phase.STEPPING, Phase.FILMING):
-            slots = [header[PLACE]]
+            slots = [header[INDEX]]
         return [attempt for attempt in self.attempts() if attempt.slot in slots]

@@ -24,11 +24,11 @@ from lanewise_lanes.agents.masks import flat_mask
 from lanewise_lanes.agents.table import Table
 from lanewise_lanes.attempt import GAME_KEY, Attempt, as_reward, not_finite, pick
 from lanewise_lanes.digest import reward_bytes, value_bytes
-from lanewise_lanes.faults import USER_ERRORS, Caused, Unusable, cause_of
+from lanewise_lanes.faults import USER_ERRORS, BadValue, KnownFault, cause_of
 from lanewise_lanes.groups import Group, Groups
 from lanewise_lanes.job import Job
-from lanewise_lanes.progress import PLACE, Phase, Progress
-from lanewise_lanes.simulators.interface import MASK_KEY, OVER_KEY, BaseSlice, Step
+from lanewise_lanes.progress import INDEX, Phase, Progress
+from lanewise_lanes.simulators.interface import MASK_KEY, OVER_KEY, BaseSlice, StepResult
 from lanewise_lanes.slots import Slots
 from lanewise_lanes.wire.messages import Blame, Cause, Failure, Grant, Outcome, Reply, Space
 from lanewise_lanes.wire.spaces import describe
@@ -71,22 +71,22 @@ class Stepper:
         self._steps_together = slice_.steps_together
         self._checks_masks = job.pool.check_masks if job.pool else slice_.masks_are_rules
 
-    def seat(self) -> list[tuple[Group, Attempt]]:
+    def assign(self) -> list[tuple[Group, Attempt]]:
         """Give granted episodes a row and a slot, building environments as needed."""
         if self._slice.resets_in_waves:
             playing = sum(len(group.attempts) for group in self.groups.all)
             if len(self.slots.free) < playing:
                 return []
-        seated, waiting = [], []
+        assigned, waiting = [], []
         for grant in self.queue:
-            place = self.groups.seat(grant) if self.slots.free else None
+            place = self.groups.assign(grant) if self.slots.free else None
             if place is None or (slot := self.slots.take()) is None:
                 waiting.append(grant)
                 continue
             group, row = place
-            seated.append((group, self.occupy(group, row, slot, grant)))
+            assigned.append((group, self.occupy(group, row, slot, grant)))
         self.queue = waiting
-        return seated
+        return assigned
 
     def occupy(self, group: Group, row: int, slot: int, grant: Grant) -> Attempt:
         attempt = Attempt(grant, self._job.task, row, slot, slot in self.slots.used)
@@ -94,10 +94,10 @@ class Stepper:
         group.table.occupy(row, grant)
         return attempt
 
-    def reset(self, seated: list[tuple[Group, Attempt]], options: Mapping[int, Any]) -> None:
+    def reset(self, assigned: list[tuple[Group, Attempt]], options: Mapping[int, Any]) -> None:
         """`options` are by slot."""
-        self._slice.prepare({attempt.slot: attempt.grant for _, attempt in seated})
-        for group, attempt in seated:
+        self._slice.prepare({attempt.slot: attempt.grant for _, attempt in assigned})
+        for group, attempt in assigned:
             self._reset(group, attempt, options.get(attempt.slot))
 
     def _reset(self, group: Group, attempt: Attempt, options: Any) -> None:
@@ -138,7 +138,7 @@ class Stepper:
         for attempt, chunk in zip(attempts, chunks):
             try:
                 going.append((attempt, chunk, chunk_length(chunk, horizon)))
-            except Unusable as error:
+            except BadValue as error:
                 self._fail(group, attempt, cause_of(error, "", "agent"))
         index = 0
         while going and index != self._job.settings["execute"]:
@@ -167,7 +167,7 @@ class Stepper:
             return
         progress.note(Phase.STEPPING, attempts[0].slot)
         for attempt, action in zip(attempts, action_bytes):
-            header[PLACE] = slot = attempt.slot
+            header[INDEX] = slot = attempt.slot
             row = attempt.row
             code = "step_error"
             try:
@@ -202,7 +202,7 @@ class Stepper:
             try:
                 check_legal(self.action_space, action, group.table.masks[attempt.row])
                 kept.append(place)
-            except Unusable as error:
+            except BadValue as error:
                 self._fail(group, attempt, cause_of(error, "", "agent"))
         return tuple(columns.take(each, kept) for each in checked)
 
@@ -220,7 +220,7 @@ class Stepper:
                 mapped = action if adapter is None else adapter.action(action, attempt.context)
                 good.append(check(self.action_space, mapped))
                 kept.append(attempt)
-            except (Unusable, Caused) as error:
+            except (BadValue, KnownFault) as error:
                 self._fail(group, attempt, cause_of(error, "", "agent"))
         return kept, good, [value_bytes(action, widen=True) for action in good]
 
@@ -269,7 +269,9 @@ class Stepper:
                 f"max_episode_steps={self._max_steps} lifts it"
             )
 
-    def _finish(self, group: Group, attempt: Attempt, steps: int, total: float, last: Step) -> None:
+    def _finish(
+        self, group: Group, attempt: Attempt, steps: int, total: float, last: StepResult
+    ) -> None:
         observation, _, terminated, truncated, _ = last
         attempt.last, attempt.steps = last, steps
         if not (terminated or truncated or self._max_steps):
@@ -296,9 +298,9 @@ class Stepper:
             group,
             attempt,
             cause_of(error, code, "env"),
-            error.blame if isinstance(error, Caused) else "episode",
+            error.blame if isinstance(error, KnownFault) else "episode",
         )
-        if isinstance(error, Caused) and error.by_opponent:
+        if isinstance(error, KnownFault) and error.by_opponent:
             self.failures[-1]["by_opponent"] = True
 
     def release(self, group: Group, attempt: Attempt, spoiled: bool) -> None:
@@ -317,4 +319,4 @@ def _explained(error: BaseException) -> BaseException:
         "step gave four values, as in the old gym; it must give five: observation, reward, "
         "terminated, truncated and info"
     )
-    return Caused(why)
+    return KnownFault(why)

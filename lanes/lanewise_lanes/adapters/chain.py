@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.faults import USER_ERRORS, Caused, as_input_error, cause_of
+from lanewise_lanes.faults import USER_ERRORS, KnownFault, as_input_error, cause_of
 from lanewise_lanes.loading import names
 from lanewise_lanes.wire.messages import Space
 from lanewise_lanes.wire.values import plain
@@ -70,7 +70,7 @@ def _through(steps: list[Any], value: Any, context: AdapterContext) -> Any:
         for step in steps:
             value = step(value, context)
     except USER_ERRORS as error:
-        raise Caused(cause_of(error, "adapter_error", "agent")) from None
+        raise KnownFault(cause_of(error, "adapter_error", "agent")) from None
     return value
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from lanewise_lanes.agents.masks import choices_in, places_of
 from lanewise_lanes.digest import discrete_bytes, wide_dtype
-from lanewise_lanes.faults import Unusable
+from lanewise_lanes.faults import BadValue
 from lanewise_lanes.job import ANY_HORIZON
 from lanewise_lanes.tree import map_leaves
 from lanewise_lanes.wire.messages import Space
@@ -42,22 +42,22 @@ def check_quickly(space: Space, actions: Any) -> tuple[list[Any], list[bytes]] |
 
 
 def check(space: Space, action: Any, where: str = "the action") -> Any:
-    """The action as the environment takes it. Raises `Unusable`."""
+    """The action as the environment takes it. Raises `BadValue`."""
     kind = space["kind"]
     if kind in STACKED_KINDS:
         return _check_array(space, action, where)
     if kind == "Dict":
         parts = space["spaces"]
         if not isinstance(action, dict) or action.keys() != parts.keys():
-            raise Unusable("action_shape", f"{where} must be a dict with the keys {list(parts)}")
+            raise BadValue("action_shape", f"{where} must be a dict with the keys {list(parts)}")
         return {key: check(part, action[key], f"{where}[{key!r}]") for key, part in parts.items()}
     if kind == "Tuple":
         parts = space["spaces"]
         if _length(action) != len(parts):
-            raise Unusable("action_shape", f"{where} must be a tuple of {len(parts)} parts")
+            raise BadValue("action_shape", f"{where} must be a tuple of {len(parts)} parts")
         return tuple(check(part, action[i], f"{where}[{i}]") for i, part in enumerate(parts))
     if kind == "Text" and not isinstance(action, str):
-        raise Unusable("action_shape", f"{where} must be a str, not {type(action).__name__}")
+        raise BadValue("action_shape", f"{where} must be a str, not {type(action).__name__}")
     return action
 
 
@@ -71,7 +71,7 @@ def are_legal(space: Space, actions: list[Any], masks: Any, rows: list[int]) -> 
 
 
 def check_legal(space: Space, action: Any, mask: Any) -> None:
-    """`action` has passed `check`. Raises `Unusable`."""
+    """`action` has passed `check`. Raises `BadValue`."""
     if mask is None or not (sizes := choices_in(space)):
         return
     if space["kind"] not in ("Discrete", "MultiDiscrete") and np.size(mask) != sum(sizes):
@@ -80,10 +80,10 @@ def check_legal(space: Space, action: Any, mask: Any) -> None:
     try:
         legal = np.ravel(mask)[places]
     except IndexError:
-        raise Unusable("bad_observation", "the action mask is too short for its space") from None
+        raise BadValue("bad_observation", "the action mask is too short for its space") from None
     if not legal.all():
         shown = np.asarray(action).tolist() if space["kind"] in STACKED_KINDS else action
-        raise Unusable("illegal_action", f"the action, {shown}, is forbidden by its mask")
+        raise BadValue("illegal_action", f"the action, {shown}, is forbidden by its mask")
 
 
 def chunk_length(chunk: Any, horizon: int) -> int:
@@ -94,7 +94,7 @@ def chunk_length(chunk: Any, horizon: int) -> int:
     if not length or horizon not in (length, ANY_HORIZON):
         found = "a single value" if length is None else f"{length} actions"
         wanted = "a chunk of actions" if horizon == ANY_HORIZON else f"its horizon of {horizon}"
-        raise Unusable("action_shape", f"agent returned {found} for a row; return {wanted}")
+        raise BadValue("action_shape", f"agent returned {found} for a row; return {wanted}")
     return length
 
 
@@ -117,25 +117,25 @@ def _check_array(space: Space, action: Any, where: str) -> Any:
         array = np.array(None)
     if array.dtype.kind not in "biuf":
         found = type(action).__name__
-        raise Unusable("action_shape", f"{where} must be numbers of shape {shape}, not {found}")
+        raise BadValue("action_shape", f"{where} must be numbers of shape {shape}, not {found}")
     if array.shape != shape:
         wanted = "one integer" if kind == "Discrete" else f"shape {shape}"
-        raise Unusable(
+        raise BadValue(
             "action_shape",
             f"{where} has shape {array.shape}, but the {kind} action space takes {wanted}",
         )
     if array.dtype.kind == "f" and np.isnan(array).any():
-        raise Unusable("action_value", f"{where} holds NaN")
+        raise BadValue("action_value", f"{where} holds NaN")
     if space["dtype"].startswith("float"):
         return array if array.dtype.kind == "f" else array.astype(np.float64)
     with np.errstate(invalid="ignore"):
         whole = array.astype(space["dtype"])
     if (whole != array).any():
-        raise Unusable("action_value", f"{where} must be {space['dtype']}, but is {array.tolist()}")
+        raise BadValue("action_value", f"{where} must be {space['dtype']}, but is {array.tolist()}")
     if kind != "Box":
         offset = whole - space.get("start", 0)
         if (offset < 0).any() or (offset >= space.get("n", space.get("nvec", 2))).any():
-            raise Unusable(
+            raise BadValue(
                 "action_value", f"{where}, {whole.tolist()}, is outside its {kind} space"
             )
     return int(whole) if kind == "Discrete" else whole

@@ -9,7 +9,7 @@ import numpy as np
 from lanewise_lanes.agents.batch import Batch
 from lanewise_lanes.agents.masks import choices_in, parts_of
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.faults import Unusable
+from lanewise_lanes.faults import BadValue
 from lanewise_lanes.wire.messages import Space
 from lanewise_lanes.wire.spaces import describe, rebuild
 
@@ -81,7 +81,7 @@ class FirstLegal:
         legal = np.flatnonzero(mask)
         if mask.size != count or not len(legal):
             problem = f"allows {len(legal)} of its {mask.size} entries, for {count} actions"
-            raise Unusable("agent_error", f"no action can be chosen: the action mask {problem}")
+            raise BadValue("agent_error", f"no action can be chosen: the action mask {problem}")
         return int(legal[self.pick(len(legal), rng)])
 
 

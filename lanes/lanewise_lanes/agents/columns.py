@@ -17,7 +17,7 @@ from typing import Any, Callable
 
 import numpy as np
 
-from lanewise_lanes.faults import Unusable
+from lanewise_lanes.faults import BadValue
 from lanewise_lanes.tree import has_parts, map_leaves, parts_of
 from lanewise_lanes.wire.messages import Space
 from lanewise_lanes.wire.spaces import STACKED_KINDS
@@ -70,7 +70,7 @@ def allocate(space: Space, size: int, new_array: NewArray = aligned_zeros) -> An
 
 
 def writer(column: Any, where: str = "the observation") -> Callable[[int, Any], None]:
-    """A function that copies an observation into a row. It raises `Unusable` for a misfit."""
+    """A function that copies an observation into a row. It raises `BadValue` for a misfit."""
     if isinstance(column, np.ndarray):
         return _array_writer(column, where)
     if isinstance(column, list):
@@ -83,7 +83,7 @@ def writer(column: Any, where: str = "the observation") -> Callable[[int, Any], 
                 item = value[key]
             except (LookupError, TypeError):
                 problem = f"{where} has no part {key!r}, but its space has"
-                raise Unusable("bad_observation", problem) from None
+                raise BadValue("bad_observation", problem) from None
             write(row, item)
 
     return write_parts
@@ -118,7 +118,7 @@ def _check_fit(value: Any, shape: tuple[int, ...], dtype: Any, where: str) -> An
         found = f"holds {given.dtype}, but its space says {dtype}, which cannot hold those values"
     else:
         return given
-    raise Unusable("bad_observation", f"{where} {found}; correct observation_space")
+    raise BadValue("bad_observation", f"{where} {found}; correct observation_space")
 
 
 def _can_hold(dtype: Any, given: Any) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise_lanes.faults import Unusable
+from lanewise_lanes.faults import BadValue
 from lanewise_lanes.tree import leaves
 from lanewise_lanes.wire.messages import Space
 
@@ -38,7 +38,7 @@ def flat_mask(space: Space, mask: Any) -> Any:
     try:
         pieces = list(_pieces(space, mask))
     except (LookupError, TypeError):
-        raise Unusable("bad_observation", "the action mask lacks a part of its space") from None
+        raise BadValue("bad_observation", "the action mask lacks a part of its space") from None
     return np.concatenate(pieces) if pieces else None
 
 

@@ -14,7 +14,7 @@ from lanewise_lanes.agents.choices import Choice, choose, parts_of
 from lanewise_lanes.agents.loading import claims
 from lanewise_lanes.agents.table import Table
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.faults import USER_ERRORS, Unusable, as_input_error, cause, cause_of
+from lanewise_lanes.faults import USER_ERRORS, BadValue, as_input_error, cause, cause_of
 from lanewise_lanes.wire.messages import Cause, Refused, Reply, Space
 from lanewise_lanes.wire.spaces import describe
 from lanewise_lanes.wire.values import NUMERIC_KINDS, plain, to_numpy
@@ -126,7 +126,7 @@ class AgentRunner:
         try:
             parts = parts_of(choice, self._action_space, count)
         except InputError as error:
-            raise Unusable("action_shape", str(error)) from None
+            raise BadValue("action_shape", str(error)) from None
         keys = table.seeds[rows], table.seats[rows], table.steps[rows]
         masks = None if table.masks is None else table.masks[rows]
         return choose(self._action_space, parts, masks, keys)[0]
@@ -189,7 +189,7 @@ def split_actions(result: Any, rows: list[int], size: int, space: Space) -> Any:
     count = len(result) if is_array or isinstance(result, (list, tuple)) else None
     if count != size:
         found = f"{count} actions" if count is not None else f"one {type(result).__name__}"
-        raise Unusable(
+        raise BadValue(
             "action_shape",
             f"agent returned {found} for a batch of {size} rows; "
             "return one per row, padding included",
@@ -201,7 +201,7 @@ def split_actions(result: Any, rows: list[int], size: int, space: Space) -> Any:
 
 
 def _not_an_action(value: Any) -> NoReturn:
-    raise Unusable(
+    raise BadValue(
         "action_shape",
         f"agent returned a {type(value).__name__} as an action; "
         "return numbers, lists, or NumPy, torch or JAX arrays",

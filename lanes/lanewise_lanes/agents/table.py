@@ -9,7 +9,7 @@ from typing import Any, Callable, Final
 import numpy as np
 
 from lanewise_lanes.agents import columns
-from lanewise_lanes.faults import Unusable
+from lanewise_lanes.faults import BadValue
 from lanewise_lanes.wire.messages import Grant, Rows, Space
 
 _LISTS: Final = ("tickets", "episodes", "seeds", "seats", "steps", "rewards")
@@ -75,7 +75,7 @@ class Table:
             self._mask_shape = shape
         if shape != self.masks.shape[1:]:
             problem = f"an action mask has shape {shape}, after others of {self.masks.shape[1:]}"
-            raise Unusable("bad_observation", problem)
+            raise BadValue("bad_observation", problem)
         self.masks[row] = mask
 
     def pad(self) -> None:

@@ -9,21 +9,21 @@ from contextlib import closing, suppress
 from typing import Any
 
 from lanewise_lanes.agents.choices import choose
-from lanewise_lanes.assembly import Waiter, assemble
 from lanewise_lanes.errors import Halt
 from lanewise_lanes.faults import USER_ERRORS, broken
 from lanewise_lanes.job import Job
 from lanewise_lanes.link import Link
 from lanewise_lanes.loading import modules
+from lanewise_lanes.pool.calls import CallRunner
 from lanewise_lanes.pool.episodes import Episodes
 from lanewise_lanes.pool.messages import Message, pool_address
 from lanewise_lanes.pool.packing import Packer
 from lanewise_lanes.pool.replays import Drafts
-from lanewise_lanes.pool.steering import Steering
 from lanewise_lanes.progress import Phase, Progress
 from lanewise_lanes.shared import SharedWriter
 from lanewise_lanes.stepper import Stepper
 from lanewise_lanes.wire.messages import FromLane, ToLane
+from lanewise_lanes.wrappers.assembly import AsyncRunner, assemble
 
 
 class _Stop(BaseException):
@@ -45,7 +45,7 @@ class PoolLoop:
         self._progress_path = progress_path
         self._progress = Progress(progress_path)
         self._shared = shared_writer
-        self._wait_for = Waiter()
+        self._wait_for = AsyncRunner()
         self._stepper: Stepper | None = None
         self._warnings: list[str] = []
 
@@ -85,7 +85,9 @@ class PoolLoop:
         self._slice = slice_
         stepper = Stepper(job, slice_, None, self._progress, self._warn, self._shared.allocate)
         self._stepper = stepper
-        self._steering = Steering(slice_, os.path.dirname(self._progress_path), self._number, slots)
+        self._steering = CallRunner(
+            slice_, os.path.dirname(self._progress_path), self._number, slots
+        )
         self._steering.restore(state["orders"])
         stepper.slots.on_build = self._steering.redo
         for row in range(len(slots)):

@@ -6,7 +6,7 @@ import os
 from typing import Any
 
 from lanewise_lanes.job import PoolRules
-from lanewise_lanes.pool.steering import Order
+from lanewise_lanes.pool.calls import EnvCall
 from lanewise_lanes.seeds import uniforms
 from lanewise_lanes.wire.journal import entry_bytes
 from lanewise_lanes.wire.values import plain
@@ -29,7 +29,7 @@ class Drafts:
         self._rules = rules
         self._slots = slots
 
-    def begin(self, row: int, episode: int, options: Any, orders: list[Order]) -> None:
+    def begin(self, row: int, episode: int, options: Any, orders: list[EnvCall]) -> None:
         self._paths.pop(row, None)
         if is_sampled(self._rules, episode):
             self._paths[row] = draft_path(self._rules, episode)
@@ -37,7 +37,7 @@ class Drafts:
                 self.note_order(row, order)
             self.note(row, {"options": options})
 
-    def note_order(self, row: int, order: Order) -> None:
+    def note_order(self, row: int, order: EnvCall) -> None:
         self.note(row, {order.verb: order.name, "value": order.values[self._slots[row]]})
 
     def note(self, row: int, entry: dict[str, Any]) -> None:

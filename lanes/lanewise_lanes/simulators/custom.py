@@ -7,9 +7,9 @@ from functools import partial
 from typing import Any, Protocol
 
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.faults import Unusable, as_input_error
+from lanewise_lanes.faults import BadValue, as_input_error
 from lanewise_lanes.job import EnvRecipe
-from lanewise_lanes.simulators.interface import BaseSlice, Info, Step, each_or_raise
+from lanewise_lanes.simulators.interface import BaseSlice, Info, StepResult, each_or_raise
 
 
 class Slice(Protocol):
@@ -27,8 +27,10 @@ class Slice(Protocol):
     def reset(self, slot: int, seed: int | None, options: Any) -> tuple[Any, Info]:
         """Start an episode, whatever state a fault has left the slot in."""
 
-    def step(self, slots: Sequence[int], actions: Sequence[Any]) -> Sequence[Step | Exception]:
-        """Step these slots and no others. None of them has ended.
+    def step(
+        self, slots: Sequence[int], actions: Sequence[Any]
+    ) -> Sequence[StepResult | Exception]:
+        """StepResult these slots and no others. None of them has ended.
 
         Give each its observation, reward, terminated, truncated and info, or else an exception,
         which fails that slot alone. Raising fails them all.
@@ -62,10 +64,10 @@ class CustomSlice(BaseSlice):
     def reset(self, slot: int, seed: int | None, options: Any) -> tuple[Any, Info]:
         return self._own.reset(slot, seed, options)  # type: ignore[no-any-return]
 
-    def step(self, slots: Sequence[int], actions: Sequence[Any]) -> Iterator[Step]:
+    def step(self, slots: Sequence[int], actions: Sequence[Any]) -> Iterator[StepResult]:
         results = list(self._own.step(slots, actions))
         if len(results) != len(slots):
-            raise Unusable("step_error", "the slice's step must give one result for each slot")
+            raise BadValue("step_error", "the slice's step must give one result for each slot")
         return each_or_raise(results)
 
     def close(self, slot: int) -> None:

@@ -19,7 +19,7 @@ from lanewise_lanes.agents.columns import row_of
 from lanewise_lanes.errors import InputError, suggest
 from lanewise_lanes.job import EnvRecipe
 from lanewise_lanes.seeds import SEED_LIMIT
-from lanewise_lanes.simulators.interface import BaseSlice, Info, Step
+from lanewise_lanes.simulators.interface import BaseSlice, Info, StepResult
 from lanewise_lanes.wire.messages import Grant
 
 _OURS = frozenset({"seed", "num_envs", "batch_size", "num_threads", "env_seed"})
@@ -83,7 +83,7 @@ class EnvPoolSlice(BaseSlice):
         row = wave.info["env_id"].tolist().index(place)
         return row_of(wave.observations, row), row_of(_own(wave.info), row)
 
-    def step(self, slots: Sequence[int], actions: Sequence[Any]) -> Iterator[Step]:
+    def step(self, slots: Sequence[int], actions: Sequence[Any]) -> Iterator[StepResult]:
         waves: dict[_Wave, dict[int, int]] = {}  # place in the wave: place in `slots`
         for index, slot in enumerate(slots):
             wave, place = self._places[slot]

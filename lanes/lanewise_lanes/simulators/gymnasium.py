@@ -9,10 +9,10 @@ from typing import Any, Callable
 
 import numpy as np
 
-from lanewise_lanes.faults import Unusable
+from lanewise_lanes.faults import BadValue
 from lanewise_lanes.job import EnvRecipe
 from lanewise_lanes.simulators.gymnasium_names import builder, find_function, is_instance
-from lanewise_lanes.simulators.interface import MASK_KEY, BaseSlice, Info, Step
+from lanewise_lanes.simulators.interface import MASK_KEY, BaseSlice, Info, StepResult
 from lanewise_lanes.simulators.old_gym import OldEnv, layers
 from lanewise_lanes.simulators.rendering import focus, focused, prefer_headless_gl, release
 from lanewise_lanes.wire.messages import Grant
@@ -45,7 +45,7 @@ class GymnasiumSlice(BaseSlice):
         self._build = builder(recipe, make)
         self._borrowed = is_instance(recipe.env)
         self._envs: dict[int, Any] = {}
-        self._steps: dict[int, Callable[[Any], Step]] = {}
+        self._steps: dict[int, Callable[[Any], StepResult]] = {}
         self._monitor: str | None = None
 
     def build(self, slot: int) -> None:
@@ -77,7 +77,7 @@ class GymnasiumSlice(BaseSlice):
         else:
             result = env.reset(seed=seed, options=options)
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
-            raise Unusable("reset_error", "reset must return an observation and an info dict")
+            raise BadValue("reset_error", "reset must return an observation and an info dict")
         observation, info = result
         self._steps[slot] = focused(env, env.step)
         looks = self._recipe.masks and MASK_KEY not in info
@@ -87,12 +87,12 @@ class GymnasiumSlice(BaseSlice):
             info = {**info, MASK_KEY: read_mask(observation)}
         return observation, info
 
-    def step(self, slots: Sequence[int], actions: Sequence[Any]) -> Iterator[Step]:
+    def step(self, slots: Sequence[int], actions: Sequence[Any]) -> Iterator[StepResult]:
         steps = self._steps
         # Unlike a generator, `map` goes on after an exception.
         return map(lambda slot, action: steps[slot](action), slots, actions)
 
-    def remark(self, slot: int, total_reward: float, steps: int, last: Step) -> str | None:
+    def remark(self, slot: int, total_reward: float, steps: int, last: StepResult) -> str | None:
         if self._monitor is None:
             return None
         _, _, terminated, _, info = last
@@ -155,8 +155,10 @@ def _mask_reader(env: Any, observation: Any) -> Callable[[Any], Any] | None:
     return None
 
 
-def _with_mask(step: Callable[[Any], Step], read: Callable[[Any], Any]) -> Callable[[Any], Step]:
-    def step_with_mask(action: Any) -> Step:
+def _with_mask(
+    step: Callable[[Any], StepResult], read: Callable[[Any], Any]
+) -> Callable[[Any], StepResult]:
+    def step_with_mask(action: Any) -> StepResult:
         observation, reward, terminated, truncated, info = step(action)
         if not (terminated or truncated):
             info = {MASK_KEY: read(observation), **info}

@@ -9,7 +9,7 @@ from typing import Any
 from lanewise_lanes.wire.messages import Grant
 
 Info = dict[str, Any]
-Step = tuple[Any, Any, Any, Any, Info]
+StepResult = tuple[Any, Any, Any, Any, Info]
 
 # In `info`: the legal actions; and in a game the seat to act, each seat's reward, and the winner.
 MASK_KEY, SEAT_KEY, REWARDS_KEY, WINNER_KEY = "action_mask", "seat", "rewards", "winner"
@@ -50,7 +50,7 @@ class BaseSlice:
     def reset(self, slot: int, seed: int | None, options: Any) -> tuple[Any, Info]:
         raise NotImplementedError
 
-    def step(self, slots: Sequence[int], actions: Sequence[Any]) -> Iterator[Step]:
+    def step(self, slots: Sequence[int], actions: Sequence[Any]) -> Iterator[StepResult]:
         """Each `next` gives one slot's observation, reward, terminated, truncated and info.
 
         If a `next` raises, that slot alone has failed, and the one after gives the next slot's
@@ -58,7 +58,7 @@ class BaseSlice:
         """
         raise NotImplementedError
 
-    def remark(self, slot: int, total_reward: float, steps: int, last: Step) -> str | None:
+    def remark(self, slot: int, total_reward: float, steps: int, last: StepResult) -> str | None:
         """A warning for the user about the episode that just ended, if there is one."""
         return None
 
@@ -104,12 +104,12 @@ class SliceWrapper:
         return getattr(self.inner, name)
 
 
-def each_or_raise(results: Sequence[Step | BaseException]) -> Iterator[Step]:
+def each_or_raise(results: Sequence[StepResult | BaseException]) -> Iterator[StepResult]:
     # Unlike a generator, `map` goes on after an exception.
     return map(_unless_failed, results)
 
 
-def _unless_failed(result: Step | BaseException) -> Step:
+def _unless_failed(result: StepResult | BaseException) -> StepResult:
     if isinstance(result, BaseException):
         raise result
     return result

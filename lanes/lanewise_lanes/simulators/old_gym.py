@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from functools import lru_cache, partial
 from typing import Any
 
-from lanewise_lanes.faults import Unusable
-from lanewise_lanes.simulators.interface import Info, Step
+from lanewise_lanes.faults import BadValue
+from lanewise_lanes.simulators.interface import Info, StepResult
 
 _NO_OPTIONS = "this environment's reset takes no options; add that parameter, or use --reset"
 
@@ -48,7 +48,7 @@ def _reset_without_options(
 ) -> Any:
     """Gymnasium's wrappers pass `options=None` on, whether or not the layer below takes it."""
     if options is not None:
-        raise Unusable("reset_error", _NO_OPTIONS)
+        raise BadValue("reset_error", _NO_OPTIONS)
     return reset(*arguments, **keywords)
 
 
@@ -71,14 +71,14 @@ class OldEnv:
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, Info]:
         keywords = {} if options is None else {"options": options}
         if not keywords.keys() <= self._keywords:
-            raise Unusable("reset_error", _NO_OPTIONS)
+            raise BadValue("reset_error", _NO_OPTIONS)
         if "seed" in self._keywords:
             keywords["seed"] = seed
         elif seed is not None and hasattr(self.env, "seed"):  # else it has the global generators
             self.env.seed(seed)
         return self.env.reset(**keywords), {}
 
-    def step(self, action: Any) -> Step:
+    def step(self, action: Any) -> StepResult:
         result = self.env.step(action)
         if len(result) != 4:
             return result  # type: ignore[no-any-return]

@@ -23,7 +23,7 @@ from lanewise_lanes.simulators.interface import (
     SEAT_KEY,
     BaseSlice,
     Info,
-    Step,
+    StepResult,
 )
 
 
@@ -67,10 +67,10 @@ class PettingZooSlice(BaseSlice):
         game.reset(seed=seed, options=options)
         return self._turn(game, game.agent_selection)
 
-    def step(self, slots: Sequence[int], actions: Sequence[Any]) -> Iterator[Step]:
+    def step(self, slots: Sequence[int], actions: Sequence[Any]) -> Iterator[StepResult]:
         return map(self._step, slots, actions)
 
-    def _step(self, slot: int, action: Any) -> Step:
+    def _step(self, slot: int, action: Any) -> StepResult:
         game = self._games[slot]
         player = game.agent_selection
         game.step(action)

@@ -13,7 +13,7 @@ import weiss_sim
 from gymnasium import spaces
 
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.faults import Caused, cause
+from lanewise_lanes.faults import KnownFault, cause
 from lanewise_lanes.job import EnvRecipe
 from lanewise_lanes.simulators.interface import (
     MASK_KEY,
@@ -22,7 +22,7 @@ from lanewise_lanes.simulators.interface import (
     WINNER_KEY,
     BaseSlice,
     Info,
-    Step,
+    StepResult,
     each_or_raise,
 )
 
@@ -105,14 +105,16 @@ class WeissSlice(BaseSlice):
         actor = self._actors[slot] = int(out.actor[slot])
         return out.obs[slot].copy(), {MASK_KEY: out.masks[slot].astype(bool), SEAT_KEY: actor}
 
-    def step(self, slots: Sequence[int], actions: Sequence[Any]) -> Iterator[Step]:
-        results: dict[int, Step | Caused] = {}
+    def step(self, slots: Sequence[int], actions: Sequence[Any]) -> Iterator[StepResult]:
+        results: dict[int, StepResult | KnownFault] = {}
         for engine in dict.fromkeys(map(self._engines.__getitem__, slots)):
             own = {s: action for s, action in zip(slots, actions) if self._engines[s] is engine}
             results.update(self._step_engine(engine, own))
         return each_or_raise([results[slot] for slot in slots])
 
-    def _step_engine(self, engine: _Engine, actions: dict[int, int]) -> dict[int, Step | Caused]:
+    def _step_engine(
+        self, engine: _Engine, actions: dict[int, int]
+    ) -> dict[int, StepResult | KnownFault]:
         slots = np.fromiter(actions, np.intp)
         engine.actions.fill(_NO_ACTION)
         engine.actions[slots] = list(actions.values())
@@ -122,7 +124,7 @@ class WeissSlice(BaseSlice):
         flags = (out.rewards, out.terminated, out.truncated, out.actor, out.engine_status)
         columns = [out.obs.take(slots, 0), out.masks.take(slots, 0).view(bool)]
         columns += [flag.take(slots).tolist() for flag in flags]
-        results: dict[int, Step | Caused] = {}
+        results: dict[int, StepResult | KnownFault] = {}
         for slot, seen, mask, reward, terminated, truncated, actor, status in zip(
             actions, *columns
         ):
@@ -201,6 +203,6 @@ class WeissSlice(BaseSlice):
         return engine.readings[method]
 
 
-def _fault(code: str, status: int) -> Caused:
+def _fault(code: str, status: int) -> KnownFault:
     message = f"the weiss-sim engine gave status {status}: {_FAULTS.get(status, 'unknown')}"
-    return Caused(cause(code, "env", message, origin=str(status)))
+    return KnownFault(cause(code, "env", message, origin=str(status)))

@@ -14,7 +14,7 @@ from lanewise_lanes.simulators.interface import (
     BaseSlice,
     Info,
     SliceWrapper,
-    Step,
+    StepResult,
 )
 from lanewise_lanes.wire.messages import Score
 
@@ -37,12 +37,12 @@ class WithScore(SliceWrapper):
         self._scores[slot] = score
         return observation, {**info, GAME_KEY: score}
 
-    def step(self, slots: Sequence[int], actions: Sequence[Any]) -> Iterator[Step]:
+    def step(self, slots: Sequence[int], actions: Sequence[Any]) -> Iterator[StepResult]:
         results = self.inner.step(slots, actions)
         # Unlike a generator, `map` goes on after an exception.
         return map(lambda slot: self._count(self._scores[slot], next(results)), slots)  # noqa: C417
 
-    def _count(self, score: Score, result: Step) -> Step:
+    def _count(self, score: Score, result: StepResult) -> StepResult:
         observation, reward, terminated, truncated, info = result
         totals = score["totals"]
         for seat, paid in enumerate(info[REWARDS_KEY]):

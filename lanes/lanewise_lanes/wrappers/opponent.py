@@ -11,7 +11,7 @@ from lanewise_lanes.agents.masks import flat_mask
 from lanewise_lanes.agents.opponents import Opponent, seat_ticket
 from lanewise_lanes.agents.table import Table
 from lanewise_lanes.attempt import pick
-from lanewise_lanes.faults import USER_ERRORS, Caused, Unusable, cause, cause_of
+from lanewise_lanes.faults import USER_ERRORS, BadValue, KnownFault, cause, cause_of
 from lanewise_lanes.simulators.interface import (
     MASK_KEY,
     OVER_KEY,
@@ -20,7 +20,7 @@ from lanewise_lanes.simulators.interface import (
     BaseSlice,
     Info,
     SliceWrapper,
-    Step,
+    StepResult,
     each_or_raise,
 )
 from lanewise_lanes.wire.messages import Acted, Blame, Cause, Grant
@@ -34,7 +34,7 @@ class _Match:
     grant: Grant
     owed: list[float]  # each seat's reward since it last acted
     turns: list[int]
-    latest: Step = field(init=False)
+    latest: StepResult = field(init=False)
     failure: BaseException | None = None
 
     @property
@@ -74,18 +74,18 @@ class WithOpponent(SliceWrapper):
         try:
             self._play_others([slot])
         except USER_ERRORS as error:
-            raise Caused(cause_of(error, "step_error", "env")) from None
+            raise KnownFault(cause_of(error, "step_error", "env")) from None
         if match.failure:
             raise match.failure
         observation, *_, info = match.latest
         return observation, {**info, OVER_KEY: self._result(match)} if match.is_over else info
 
-    def step(self, slots: Sequence[int], actions: Sequence[Any]) -> Iterator[Step]:
+    def step(self, slots: Sequence[int], actions: Sequence[Any]) -> Iterator[StepResult]:
         self._move(dict(zip(slots, actions)))
         self._play_others(slots)
         return each_or_raise([self._result(self._matches[slot]) for slot in slots])
 
-    def _result(self, match: _Match) -> Step | BaseException:
+    def _result(self, match: _Match) -> StepResult | BaseException:
         observation, _, terminated, truncated, info = match.latest
         seat = match.grant["seat"]
         reward, match.owed[seat] = match.owed[seat], 0.0
@@ -103,7 +103,7 @@ class WithOpponent(SliceWrapper):
                     match.owed[seat] += reward
             except USER_ERRORS as error:
                 why = cause_of(error, "step_error", "env")
-                match.failure = Caused(why, by_opponent=seat_acting != match.grant["seat"])
+                match.failure = KnownFault(why, by_opponent=seat_acting != match.grant["seat"])
 
     def _play_others(self, slots: Sequence[int]) -> None:
         matches = self._matches
@@ -119,7 +119,7 @@ class WithOpponent(SliceWrapper):
             by_row = {matches[slot].grant["episode"] % self._table.size: slot for slot in slots}
             self._move(self._choose(by_row))
         for slot in slots:
-            matches[slot].failure = Unusable("step_error", "the agent's turn never comes")
+            matches[slot].failure = BadValue("step_error", "the agent's turn never comes")
 
     def _choose(self, by_row: dict[int, int]) -> dict[int, Any]:
         table = self._table
@@ -129,10 +129,10 @@ class WithOpponent(SliceWrapper):
         for row, slot in list(by_row.items()):
             try:
                 self._show(row, self._matches[slot])
-            except Unusable as error:
+            except BadValue as error:
                 table.vacate(row)
                 why = cause_of(error, "", "env")
-                self._matches[by_row.pop(row)].failure = Caused(why, by_opponent=True)
+                self._matches[by_row.pop(row)].failure = KnownFault(why, by_opponent=True)
         if not by_row:
             return actions
         alone = any(self._matches[slot].grant["alone"] for slot in by_row.values())
@@ -151,7 +151,7 @@ class WithOpponent(SliceWrapper):
                     mask = flat_mask(self._action_space, match.latest[4].get(MASK_KEY))
                     check_legal(self._action_space, action, mask)
                     actions[slot] = action
-                except Unusable as error:
+                except BadValue as error:
                     match.failure = _opponents_fault(cause(error.code, "agent", str(error)))
         return actions
 
@@ -176,7 +176,7 @@ class WithOpponent(SliceWrapper):
             table.infos[row] = pick(info, self._info)
 
 
-def _opponents_fault(why: Cause, blame: Blame = "episode") -> Caused:
+def _opponents_fault(why: Cause, blame: Blame = "episode") -> KnownFault:
     message = f"the opponent: {why['message']}"
     own = cause(why["code"], "agent", message, origin=why["fingerprint"], detail=why["detail"])
-    return Caused(own, blame, by_opponent=True)
+    return KnownFault(own, blame, by_opponent=True)

@@ -7,7 +7,7 @@ from typing import Any
 
 from lanewise_lanes.attempt import SUCCESS_KEYS, as_flag, as_reward
 from lanewise_lanes.rules import SuccessRule
-from lanewise_lanes.simulators.interface import BaseSlice, Info, SliceWrapper, Step
+from lanewise_lanes.simulators.interface import BaseSlice, Info, SliceWrapper, StepResult
 
 
 class WithSuccessRule(SliceWrapper):
@@ -27,11 +27,11 @@ class WithSuccessRule(SliceWrapper):
         (self._succeeded.add if success else self._succeeded.discard)(slot)
         return observation, _with(info, success)
 
-    def step(self, slots: Sequence[int], actions: Sequence[Any]) -> Iterator[Step]:
+    def step(self, slots: Sequence[int], actions: Sequence[Any]) -> Iterator[StepResult]:
         results = self.inner.step(slots, actions)
         return map(lambda slot: self._judge(slot, next(results)), slots)  # noqa: C417
 
-    def _judge(self, slot: int, result: Step) -> Step:
+    def _judge(self, slot: int, result: StepResult) -> StepResult:
         observation, reward, terminated, truncated, info = result
         self._totals[slot] += as_reward(reward)
         threshold = self._rule.reward

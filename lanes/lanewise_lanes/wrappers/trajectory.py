@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import IO, Any
 
 from lanewise_lanes.attempt import as_reward
-from lanewise_lanes.simulators.interface import BaseSlice, Info, Step
+from lanewise_lanes.simulators.interface import BaseSlice, Info, StepResult
 from lanewise_lanes.wire.journal import entry_bytes
 from lanewise_lanes.wire.messages import Failure, Outcome
 from lanewise_lanes.wire.spaces import describe
@@ -46,12 +46,12 @@ class TrajectoryWriter(EpisodeFileWriter):
             self._files[slot].write(entry_bytes(start))
         return observation, info
 
-    def step(self, slots: Sequence[int], actions: Sequence[Any]) -> Iterator[Step]:
+    def step(self, slots: Sequence[int], actions: Sequence[Any]) -> Iterator[StepResult]:
         given = [plain(action, copy.copy) for action in actions]  # a simulator may write into them
         results = self.inner.step(slots, actions)
         return map(lambda slot, action: self._note(slot, action, next(results)), slots, given)
 
-    def _note(self, slot: int, action: Any, result: Step) -> Step:
+    def _note(self, slot: int, action: Any, result: StepResult) -> StepResult:
         observation = plain(result[0], copy.copy)
         entry = {"action": action, "reward": as_reward(result[1]), "observation": observation}
         with self.writing():

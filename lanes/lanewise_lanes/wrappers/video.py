@@ -10,9 +10,9 @@ from typing import Any, Callable
 import numpy as np
 
 from lanewise_lanes.errors import Halt, InputError
-from lanewise_lanes.faults import USER_ERRORS, Unusable, cause_of
+from lanewise_lanes.faults import USER_ERRORS, BadValue, cause_of
 from lanewise_lanes.progress import Phase, Progress
-from lanewise_lanes.simulators.interface import BaseSlice, Info, Step
+from lanewise_lanes.simulators.interface import BaseSlice, Info, StepResult
 from lanewise_lanes.simulators.rendering import advice
 from lanewise_lanes.wire.messages import Failure, Outcome
 from lanewise_lanes.wire.values import to_numpy
@@ -81,7 +81,7 @@ class VideoWriter(EpisodeFileWriter):
                 self._start(slot, _as_image(self.inner.frame(slot)))
         return result
 
-    def step(self, slots: Sequence[int], actions: Sequence[Any]) -> Iterator[Step]:
+    def step(self, slots: Sequence[int], actions: Sequence[Any]) -> Iterator[StepResult]:
         results = self.inner.step(slots, actions)
         return map(lambda slot: self._film(slot, next(results)), slots)  # noqa: C417
 
@@ -95,7 +95,7 @@ class VideoWriter(EpisodeFileWriter):
         self._encoders[slot] = process, frame.shape
         self._write(slot, frame)
 
-    def _film(self, slot: int, result: Step) -> Step:
+    def _film(self, slot: int, result: StepResult) -> StepResult:
         if slot in self._encoders:
             with self._filming(slot):
                 self._write(slot, _as_image(self.inner.frame(slot)))
@@ -104,7 +104,7 @@ class VideoWriter(EpisodeFileWriter):
     def _write(self, slot: int, frame: Any) -> None:
         process, shape = self._encoders[slot]
         if frame.shape != shape:
-            raise Unusable("", "the size of its frames changes within an episode")
+            raise BadValue("", "the size of its frames changes within an episode")
         try:
             process.stdin.write(frame.data)
         except BrokenPipeError:
@@ -133,7 +133,7 @@ def _as_image(frame: Any) -> Any:
     if image.ndim == 3 and image.shape[0] in (1, 3, 4) and image.shape[2] > 4:
         image = np.moveaxis(image, 0, -1)
     if image.ndim != 3 or image.shape[2] not in (1, 3, 4) or image.dtype.kind not in "biuf":
-        raise Unusable("", 'with render_mode="rgb_array", render must give an image')
+        raise BadValue("", 'with render_mode="rgb_array", render must give an image')
     image = image.repeat(3, axis=2) if image.shape[2] == 1 else image[..., :3]
     if image.dtype != np.uint8:
         is_fraction = image.dtype.kind in "bf" and not np.nanmax(image) >= 2

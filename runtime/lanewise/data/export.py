@@ -15,7 +15,7 @@ from lanewise.results.reading import load, read_run, task_named
 from lanewise.results.record import Record
 from lanewise_lanes.agents import columns
 from lanewise_lanes.errors import InputError, RunError
-from lanewise_lanes.faults import Unusable
+from lanewise_lanes.faults import BadValue
 from lanewise_lanes.wire.codec import WireError
 from lanewise_lanes.wire.journal import read_entries
 from lanewise_lanes.wire.messages import Space
@@ -58,7 +58,7 @@ def export(folder: Path, task: str | None, name: str | None) -> tuple[str, Path,
         shutil.rmtree(target, ignore_errors=True)
         if isinstance(error, OSError):
             raise RunError(f"cannot write {target}: {error}") from None
-        if isinstance(error, (NotImplementedError, Unusable)):
+        if isinstance(error, (NotImplementedError, BadValue)):
             raise InputError(f"Minari cannot store this task's spaces: {error}") from None
         raise
     return name, target, len(records)

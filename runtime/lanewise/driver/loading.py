@@ -9,8 +9,8 @@ from functools import partial
 from lanewise.driver.lane_actor import keep_lane_at_work
 from lanewise.driver.task_run import TaskRun
 from lanewise.inference.agent_actor import AgentActor
-from lanewise.inference.interface import Introduction
-from lanewise.inference.placement import DriversAgents, Reached, placed_agent
+from lanewise.inference.interface import TaskInfo
+from lanewise.inference.placement import DriversAgents, ReachedAgent, placed_agent
 from lanewise.lanes.jobs import make_job
 from lanewise.lanes.request import LaneRequest
 from lanewise.lanes.source import LaneSource
@@ -44,10 +44,10 @@ async def loaded(
             placed_agent(task, task.opponent, agents, contents.paths_of(*OPPONENT_ROLES)) as other,
             task_group() as serving,
         ):
-            if isinstance(agent, Reached):
+            if isinstance(agent, ReachedAgent):
                 run.agent = AgentActor(agent.connectors, agent.traits, run.timings, request.warn)
                 serving.start_soon(_serve, run.agent, request, False)
-            if isinstance(other, Reached):
+            if isinstance(other, ReachedAgent):
                 run.opponent = AgentActor(other.connectors, other.traits, Timings(""), request.warn)
                 serving.start_soon(_serve, run.opponent, request, True)
             request.job = make_job(task, agent, other, contents)
@@ -79,11 +79,11 @@ async def _serve(actor: AgentActor, request: LaneRequest, is_opponent: bool) -> 
     while is_opponent not in request.spaces:
         await request.changed.wait()
     spaces, ready = request.spaces[is_opponent], await request.wait_until_ready()
-    introduction = Introduction(
+    task_info = TaskInfo(
         request.task.name,
         ready["batch_size"],
         spaces["observation_space"],
         spaces["action_space"],
         request.task.settings.agent_seconds,
     )
-    await actor.run(introduction, any_row=ready.get("any_row", False) and not is_opponent)
+    await actor.run(task_info, any_row=ready.get("any_row", False) and not is_opponent)

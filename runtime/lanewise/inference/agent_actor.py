@@ -20,7 +20,7 @@ from lanewise.inference.interface import (
     Connection,
     ConnectionLost,
     Connector,
-    Introduction,
+    TaskInfo,
     Traits,
 )
 from lanewise.results.timings import Timings
@@ -116,13 +116,13 @@ class AgentActor:
         self._unrouted: list[RequestPart] = []  # while there is no line
         self._group_order: dict[tuple[int, int], int] = {}
 
-    async def run(self, introduction: Introduction, any_row: bool) -> None:
+    async def run(self, task_info: TaskInfo, any_row: bool) -> None:
         """Serves until it is cancelled."""
         async with task_group() as replicas:
             for replica in range(len(self._connectors)):
-                replicas.start_soon(self._keep_connected, replica, introduction, any_row)
+                replicas.start_soon(self._keep_connected, replica, task_info, any_row)
             while True:
-                limit = float("inf") if self._replicas else introduction.timeout
+                limit = float("inf") if self._replicas else task_info.timeout
                 with anyio.move_on_after(limit) as waited:
                     await self._replicas_changed.wait()
                 if waited.cancelled_caught and any(c.is_remote for c in self._connectors):
@@ -143,11 +143,9 @@ class AgentActor:
                 line.connection.forget(known)
                 line.changed.wake()
 
-    async def _keep_connected(
-        self, replica: int, introduction: Introduction, any_row: bool
-    ) -> None:
+    async def _keep_connected(self, replica: int, task_info: TaskInfo, any_row: bool) -> None:
         while True:
-            async with self._connectors[replica].connect(introduction, self.traits) as connection:
+            async with self._connectors[replica].connect(task_info, self.traits) as connection:
                 kind = (
                     LockstepQueue
                     if self.traits.row_state
@@ -156,7 +154,7 @@ class AgentActor:
                     else CallQueue
                 )
                 line = _Replica(
-                    connection, kind(introduction.batch_size), self._timings, replica, self._warn
+                    connection, kind(task_info.batch_size), self._timings, replica, self._warn
                 )
                 self._replicas.append(line)
                 self._reroute([])

@@ -9,7 +9,7 @@ from typing import Any
 
 from lanewise.inference import protocol
 from lanewise.inference.dealer import Dealer, dial
-from lanewise.inference.interface import Introduction, Traits
+from lanewise.inference.interface import TaskInfo, Traits
 from lanewise.inference.remote import SERVER_GONE, Dropped, RemoteServer, unreadable
 from lanewise.net import keys
 from lanewise.net.messages import Message
@@ -28,9 +28,9 @@ class LanewiseServer(RemoteServer):
         self._keys = keys.read_clients(settings.client_key, settings.server_key)
 
     @asynccontextmanager
-    async def _try(self, introduction: Introduction | None) -> AsyncIterator[tuple[Traits, Any]]:
+    async def _try(self, task_info: TaskInfo | None) -> AsyncIterator[tuple[Traits, Any]]:
         async with dial(self.address, _parse, self._keys) as dealer:
-            reply = await _request(dealer, protocol.hello_request(introduction), math.inf)
+            reply = await _request(dealer, protocol.hello_request(task_info), math.inf)
             try:
                 if reply.get("type") == "error":
                     why = protocol.read_error(reply)
@@ -38,18 +38,18 @@ class LanewiseServer(RemoteServer):
                 traits = protocol.read_hello_reply(reply)
             except WireError as error:
                 raise Dropped(unreadable(error)) from None
-            yield traits, introduction and _Session(dealer, introduction, traits)
+            yield traits, task_info and _Session(dealer, task_info, traits)
 
 
 class _Session:
     depth = 2  # the next call travels while the agent works
 
-    def __init__(self, dealer: Dealer, introduction: Introduction, traits: Traits) -> None:
+    def __init__(self, dealer: Dealer, task_info: TaskInfo, traits: Traits) -> None:
         self._dealer = dealer
         self.warnings: list[str] = []
-        self._timeout = introduction.timeout
-        space = UNSTACKED if traits.per_observation else introduction.observation_space
-        self._rooms = [allocate(space, introduction.batch_size) for _ in range(self.depth)]
+        self._timeout = task_info.timeout
+        space = UNSTACKED if traits.per_observation else task_info.observation_space
+        self._rooms = [allocate(space, task_info.batch_size) for _ in range(self.depth)]
 
     async def act(self, parts: list[Rows]) -> Reply:
         room = self._rooms.pop()  # ZeroMQ reads from it until the server has answered

@@ -9,7 +9,7 @@ from typing import Any
 
 from lanewise.inference import foreign
 from lanewise.inference.dealer import Dealer, dial
-from lanewise.inference.interface import Introduction, Traits
+from lanewise.inference.interface import TaskInfo, Traits
 from lanewise.inference.protocol import foreign_cause
 from lanewise.inference.remote import Dropped, RemoteServer, unreadable
 from lanewise.net.addresses import zmq_address
@@ -18,7 +18,7 @@ from lanewise.settings import Settings
 from lanewise_lanes.agents.runner import refuse, split_actions
 from lanewise_lanes.agents.table import Table
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.faults import Unusable, cause_of
+from lanewise_lanes.faults import BadValue, cause_of
 from lanewise_lanes.job import ANY_HORIZON
 from lanewise_lanes.wire.codec import WireError
 from lanewise_lanes.wire.messages import Reply, Rows
@@ -30,7 +30,7 @@ class Gr00tServer(RemoteServer):
         self._adapted = settings.adapter is not None
 
     @asynccontextmanager
-    async def _try(self, introduction: Introduction | None) -> AsyncIterator[tuple[Traits, Any]]:
+    async def _try(self, task_info: TaskInfo | None) -> AsyncIterator[tuple[Traits, Any]]:
         async with dial(zmq_address(self.address), _parse) as dealer:
             if error := _error_in(await _call(dealer, "ping", None, math.inf)):
                 raise InputError(
@@ -41,7 +41,7 @@ class Gr00tServer(RemoteServer):
             traits = Traits(
                 f"gr00t {sha256_of(repr(modalities))[:12]}", None, None, ANY_HORIZON, False
             )
-            yield traits, introduction and _Session(dealer, introduction, self._adapted)
+            yield traits, task_info and _Session(dealer, task_info, self._adapted)
 
 
 class _Session:
@@ -49,12 +49,12 @@ class _Session:
 
     depth = 2
 
-    def __init__(self, dealer: Dealer, introduction: Introduction, adapted: bool) -> None:
+    def __init__(self, dealer: Dealer, task_info: TaskInfo, adapted: bool) -> None:
         self._dealer = dealer
         self.warnings: list[str] = []
-        self._introduction = introduction
-        self._table = Table(introduction.batch_size, introduction.observation_space)
-        self._wants_parts = adapted or introduction.action_space["kind"] == "Dict"
+        self._introduction = task_info
+        self._table = Table(task_info.batch_size, task_info.observation_space)
+        self._wants_parts = adapted or task_info.action_space["kind"] == "Dict"
 
     async def act(self, parts: list[Rows]) -> Reply:
         table, task = self._table, self._introduction
@@ -75,7 +75,7 @@ class _Session:
             (actions,) = actions.values()
         try:
             chunks = split_actions(actions, rows, task.batch_size, task.action_space)
-        except Unusable as problem:
+        except BadValue as problem:
             return [refuse(rows, cause_of(problem, "", "agent"))]
         return [{"rows": rows, "actions": chunks}]
 

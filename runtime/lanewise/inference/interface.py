@@ -24,7 +24,7 @@ class Traits:
 
 
 @dataclass(frozen=True)
-class Introduction:
+class TaskInfo:
     """What an agent is told of a task before its first batch."""
 
     task: str
@@ -66,5 +66,5 @@ class Connector(Protocol):
     async def traits(self) -> Traits: ...
 
     def connect(
-        self, introduction: Introduction, expected: Traits
+        self, task_info: TaskInfo, expected: Traits
     ) -> AbstractAsyncContextManager[Connection]: ...

@@ -12,7 +12,7 @@ from typing import Any
 import anyio
 
 from lanewise.inference.agent_thread import AgentThread, Call
-from lanewise.inference.interface import Connection, Introduction, Traits
+from lanewise.inference.interface import Connection, TaskInfo, Traits
 from lanewise.plan.names import short_name
 from lanewise_lanes.agents import loading
 from lanewise_lanes.agents.batch import AttemptState
@@ -34,7 +34,7 @@ class LocalAgent:
 
     def __init__(self, torch_grad: bool) -> None:
         self.agent: Any = None
-        self.turn = asyncio.Lock()
+        self.lock = asyncio.Lock()
         self.rows = asyncio.Lock()  # held for a whole task, if the agent keeps state by row
         self.set_up_for: list[bytes] | None = None
         self.users = 0
@@ -76,10 +76,8 @@ class LocalAgent:
         )
 
     @asynccontextmanager
-    async def connect(
-        self, introduction: Introduction, expected: Traits
-    ) -> AsyncIterator[Connection]:
-        connection = LocalConnection(self, introduction)
+    async def connect(self, task_info: TaskInfo, expected: Traits) -> AsyncIterator[Connection]:
+        connection = LocalConnection(self, task_info)
         with closing(connection):
             await connection.open()
             yield connection
@@ -108,13 +106,13 @@ def shared_agent(
 class LocalConnection:
     depth = 1
 
-    def __init__(self, local: LocalAgent, introduction: Introduction) -> None:
+    def __init__(self, local: LocalAgent, task_info: TaskInfo) -> None:
         self._local = local
-        self._introduction = introduction
+        self._introduction = task_info
         self.warnings: list[str] = []
-        self._runner = AgentRunner(local.agent, introduction.task, self.warnings.append)
+        self._runner = AgentRunner(local.agent, task_info.task, self.warnings.append)
         self._has_rows = False
-        self._spaces = (introduction.observation_space, introduction.action_space)
+        self._spaces = (task_info.observation_space, task_info.action_space)
         self._spaces_key = list(map(bytes, encode(self._spaces)))
         self._ended: list[int] = []
         self._acting = False
@@ -125,7 +123,7 @@ class LocalConnection:
     async def open(self) -> None:
         if loading.claims(self._local.agent, "row_state"):
             self._has_rows = await self._local.rows.acquire()
-        async with self._local.turn:
+        async with self._local.lock:
             with anyio.move_on_after(max(self._introduction.timeout, 30)):
                 return await self._set_up()
             stack = self._local.abandon_call()
@@ -134,7 +132,7 @@ class LocalConnection:
     async def act(self, parts: list[Rows]) -> Reply:
         self._acting = True
         try:
-            async with self._local.turn:
+            async with self._local.lock:
                 self.table.load(parts, copy=self._has_hung)
                 call = self._start() if self._local.set_up_for == self._spaces_key else None
                 if call and call.is_done and type(reply := await call.result()) is list:

@@ -22,7 +22,7 @@ from lanewise_lanes.loading.inputs import Input
 
 
 @dataclass(frozen=True)
-class Reached:
+class ReachedAgent:
     connectors: Sequence[Connector]
     traits: Traits
 
@@ -47,13 +47,13 @@ class DriversAgents(ExitStack):
 @asynccontextmanager
 async def placed_agent(
     task: Task, player: Player | None, agents: DriversAgents, inputs: tuple[Input, ...]
-) -> AsyncIterator[bytes | Reached | None]:
+) -> AsyncIterator[bytes | ReachedAgent | None]:
     """The lanes' copy of the agent, or the ways to the driver's."""
     if player is None or player.lane_copy is not None:
         yield player.lane_copy if player else None
     elif isinstance(player.agent, tuple):
         connectors = [connector_for(address, task.settings) for address in player.agent]
-        yield Reached(
+        yield ReachedAgent(
             connectors, await _first_traits(connectors, player, task.settings.agent_seconds)
         )
     else:
@@ -68,7 +68,7 @@ async def placed_agent(
             if local.agent is None:
                 await local.load(replace(player.recipe, inputs=inputs))
             if not asks_for_lanes(local.agent):
-                yield Reached([local], await local.traits())
+                yield ReachedAgent([local], await local.traits())
                 return
         as_given = replace(player.recipe, arguments={**player.recipe.arguments, **player.arguments})
         yield copy_for_lanes(as_given, task.settings)

@@ -11,7 +11,7 @@ from typing import Annotated, Any, TypedDict
 import numpy as np
 from msgspec import Meta
 
-from lanewise.inference.interface import Introduction, Traits
+from lanewise.inference.interface import TaskInfo, Traits
 from lanewise.net.messages import Count, Message, fields_of, require, type_of
 from lanewise.settings import MOST_ROWS
 from lanewise_lanes.agents import columns
@@ -89,11 +89,11 @@ class _Space(TypedDict):
     spaces: list[Any] | dict[Any, Any] | None
 
 
-def hello_request(introduction: Introduction | None) -> Message:
-    return {"type": "hello", "version": VERSION, **(vars(introduction) if introduction else {})}
+def hello_request(task_info: TaskInfo | None) -> Message:
+    return {"type": "hello", "version": VERSION, **(vars(task_info) if task_info else {})}
 
 
-def read_hello_request(message: Message) -> Introduction | None:
+def read_hello_request(message: Message) -> TaskInfo | None:
     """The task that a hello introduces, or None if it only asks what the agent is."""
     _check_version(message)
     if message.get("task") is None:
@@ -103,7 +103,7 @@ def read_hello_request(message: Message) -> Introduction | None:
     for space in (hello["observation_space"], hello["action_space"]):
         size = hello["batch_size"] * _row_bytes(space)
         require(size <= MESSAGE_BYTES, "a batch would exceed 1 GiB; lower --batch-size")
-    return Introduction(**hello)
+    return TaskInfo(**hello)
 
 
 def hello_reply(traits: Traits, instance: str) -> Message:

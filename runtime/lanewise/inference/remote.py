@@ -9,7 +9,7 @@ from typing import Any
 
 import anyio
 
-from lanewise.inference.interface import Connection, ConnectionLost, Introduction, Traits
+from lanewise.inference.interface import Connection, ConnectionLost, TaskInfo, Traits
 from lanewise.task_groups import unwrapped
 from lanewise_lanes.agents.runner import refuse
 from lanewise_lanes.errors import InputError, RunError
@@ -50,9 +50,7 @@ class RemoteServer:
         self.address = address
         self._connections = 0
 
-    def _try(
-        self, introduction: Introduction | None
-    ) -> AbstractAsyncContextManager[tuple[Traits, Any]]:
+    def _try(self, task_info: TaskInfo | None) -> AbstractAsyncContextManager[tuple[Traits, Any]]:
         """Yields the agent's traits and a `Connection`. Raises `Dropped` if there is no server."""
         raise NotImplementedError
 
@@ -61,14 +59,12 @@ class RemoteServer:
             return traits
 
     @asynccontextmanager
-    async def connect(
-        self, introduction: Introduction, expected: Traits
-    ) -> AsyncIterator[Connection]:
+    async def connect(self, task_info: TaskInfo, expected: Traits) -> AsyncIterator[Connection]:
         if self._connections:
             log.warning("lost the agent at %s; the episodes that it held start again", self.address)
             # Its traits first, since another agent may well refuse the task, for a lesser reason.
             self._check(await self.traits(), expected)
-        async with self._reach(introduction) as (traits, connection):
+        async with self._reach(task_info) as (traits, connection):
             self._check(traits, expected)
             if self._connections:
                 doubt = "" if traits.identity else ", though nothing shows that it is unchanged"
@@ -85,7 +81,7 @@ class RemoteServer:
                 )
 
     @asynccontextmanager
-    async def _reach(self, introduction: Introduction | None) -> AsyncIterator[tuple[Traits, Any]]:
+    async def _reach(self, task_info: TaskInfo | None) -> AsyncIterator[tuple[Traits, Any]]:
         async with AsyncExitStack() as stack:
             stack.enter_context(unwrapped())
             tasks = await stack.enter_async_context(anyio.create_task_group())
@@ -93,7 +89,7 @@ class RemoteServer:
             tasks.start_soon(self._say_waiting, waiting)
             while True:
                 try:
-                    reached = await stack.enter_async_context(self._try(introduction))
+                    reached = await stack.enter_async_context(self._try(task_info))
                     break
                 except Dropped as dropped:
                     if dropped.why is not SERVER_GONE:

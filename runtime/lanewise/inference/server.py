@@ -16,7 +16,7 @@ from anyio.abc import TaskGroup, TaskStatus
 from typing_extensions import Unpack
 
 from lanewise.inference import protocol
-from lanewise.inference.interface import Introduction, Traits
+from lanewise.inference.interface import TaskInfo, Traits
 from lanewise.inference.local import LocalAgent, LocalConnection, shared_agent
 from lanewise.net.listening import listen
 from lanewise.net.messages import Message, type_of
@@ -136,14 +136,14 @@ class _Server:
             except anyio.WouldBlock:
                 self._refuse(client, message, "busy", f"{_CALLS_PER_SESSION} calls already wait")
 
-    def _greet(self, client: bytes, hello: Message, introduction: Introduction | None) -> None:
+    def _greet(self, client: bytes, hello: Message, task_info: TaskInfo | None) -> None:
         self._end_session(client)
-        if introduction is None:
+        if task_info is None:
             self._reply(client, hello, self._hello)
         elif len(self._sessions) >= _MOST_SESSIONS:
             self._refuse(client, hello, "busy", f"{_MOST_SESSIONS} drivers are already served")
         else:
-            session = self._sessions[client] = _Session(LocalConnection(self._local, introduction))
+            session = self._sessions[client] = _Session(LocalConnection(self._local, task_info))
             self._tasks.start_soon(self._serve_session, client, session, hello)
 
     async def _serve_session(self, client: bytes, session: _Session, hello: Message) -> None:

@@ -15,14 +15,14 @@ from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import InvalidStatus, WebSocketException
 
 from lanewise.inference import foreign
-from lanewise.inference.interface import Introduction, Traits
+from lanewise.inference.interface import TaskInfo, Traits
 from lanewise.inference.protocol import foreign_cause
 from lanewise.inference.remote import SERVER_GONE, Dropped, RemoteServer, unreadable
 from lanewise.plan.names import sha256_of
 from lanewise_lanes.agents.runner import refuse, timeout_cause
 from lanewise_lanes.agents.table import merge
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.faults import Caused
+from lanewise_lanes.faults import KnownFault
 from lanewise_lanes.job import ANY_HORIZON
 from lanewise_lanes.wire.codec import HEADER_BYTES, WireError
 from lanewise_lanes.wire.messages import Reply, Rows
@@ -53,7 +53,7 @@ class Openpi:
     async def _receive(self) -> dict[Any, Any]:
         frame = await self.socket.recv()
         if isinstance(frame, str):
-            raise Caused(foreign_cause(frame.strip().rpartition("\n")[2], frame.strip()))
+            raise KnownFault(foreign_cause(frame.strip().rpartition("\n")[2], frame.strip()))
         message = foreign.unpack(frame)
         if not isinstance(message, dict):
             raise WireError("it is not a map")
@@ -93,7 +93,7 @@ class VlaEval(Openpi):
             if not isinstance(answer, dict) or not isinstance(number, int):
                 raise WireError("it has no payload or seq")
             if str(message.get("type")) == "error":
-                raise Caused(foreign_cause(str(answer.get("error"))))
+                raise KnownFault(foreign_cause(str(answer.get("error"))))
             if number == self._sent:
                 return answer
 
@@ -135,18 +135,18 @@ class WebSocketServer(RemoteServer):
             raise
 
     @asynccontextmanager
-    async def _try(self, introduction: Introduction | None) -> AsyncIterator[tuple[Traits, Any]]:
+    async def _try(self, task_info: TaskInfo | None) -> AsyncIterator[tuple[Traits, Any]]:
         try:
             talk, name = await self.open()
             await talk.socket.close()
         except _GONE:
             raise Dropped(SERVER_GONE) from None
-        except (WireError, Caused) as error:
+        except (WireError, KnownFault) as error:
             raise Dropped(unreadable(error)) from None
         talks: dict[int, Openpi] = {}
         try:
             async with anyio.create_task_group() as closing:
-                session = introduction and _Session(self, name, introduction, talks, closing)
+                session = task_info and _Session(self, name, task_info, talks, closing)
                 yield Traits(name, None, None, ANY_HORIZON, True), session
         finally:
             for talk in talks.values():
@@ -160,14 +160,14 @@ class _Session:
         self,
         server: WebSocketServer,
         name: str,
-        introduction: Introduction,
+        task_info: TaskInfo,
         talks: dict[int, Openpi],
         closing: TaskGroup,
     ) -> None:
         self.warnings: list[str] = []
         self._server = server
         self._name = name
-        self._introduction = introduction
+        self._introduction = task_info
         self._talks = talks  # by ticket
         self._closing = closing
 
@@ -194,7 +194,7 @@ class _Session:
                 answer = await talk.act(foreign.as_map(rows["observations"][place]))
                 return reply.append({"rows": row, "actions": [self._chunk(answer)]})
             reply.append(refuse(row, timeout_cause(task.timeout)))
-        except Caused as error:
+        except KnownFault as error:
             reply.append(refuse(row, error.cause))
         except WireError as error:
             reply.append(refuse(row, unreadable(error)))

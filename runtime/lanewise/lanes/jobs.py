@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from lanewise.inference.placement import Reached
+from lanewise.inference.placement import ReachedAgent
 from lanewise.plan.names import task_subfolder
 from lanewise.plan.needs import AGENT_ROLES, ENV_ROLES, OPPONENT_ROLES
 from lanewise.plan.snapshot import Contents
@@ -15,12 +15,15 @@ from lanewise_lanes.agents.runner import refuse_moving_rows
 from lanewise_lanes.job import DEFAULT_BATCH_SIZE, DriversOpponent, Job
 from lanewise_lanes.loading.sources import base_path
 
-Placed = bytes | Reached | None
+Placed = bytes | ReachedAgent | None
 
 
 def make_job(task: Task, agent: Placed, opponent: Placed, contents: Contents) -> Job:
     settings = task.settings
-    batch_size, traits = settings.batch_size, agent.traits if isinstance(agent, Reached) else None
+    batch_size, traits = (
+        settings.batch_size,
+        agent.traits if isinstance(agent, ReachedAgent) else None,
+    )
     if not isinstance(agent, bytes):
         batch_size = batch_size or (traits.batch_size if traits else None) or DEFAULT_BATCH_SIZE
     roles = (
@@ -28,7 +31,7 @@ def make_job(task: Task, agent: Placed, opponent: Placed, contents: Contents) ->
         + AGENT_ROLES * isinstance(agent, bytes)
         + OPPONENT_ROLES * isinstance(opponent, bytes)
     )
-    if isinstance(opponent, Reached):
+    if isinstance(opponent, ReachedAgent):
         check_opponent(opponent.traits.horizon, opponent.traits.row_state)
     any_row = traits.any_row if traits and settings.any_row is None else settings.any_row
     refuse_moving_rows(bool(traits and traits.row_state), any_row)
@@ -49,7 +52,7 @@ def make_job(task: Task, agent: Placed, opponent: Placed, contents: Contents) ->
         folder=os.getcwd(),
         torch_grad=task.torch_grad,
         opponent=DriversOpponent(opponent.traits.per_observation)
-        if isinstance(opponent, Reached)
+        if isinstance(opponent, ReachedAgent)
         else opponent,
         subfolder=task_subfolder(task.name, task.place),
         success=settings.success_rule,

@@ -25,7 +25,7 @@ from lanewise_lanes.job import Job
 from lanewise_lanes.lane import serve
 from lanewise_lanes.link import Link, is_readable, open_socket, receive_on, send_on
 from lanewise_lanes.main import STACK_SIGNAL, LaneFiles
-from lanewise_lanes.progress import Reading
+from lanewise_lanes.progress import ProgressReading
 from lanewise_lanes.shared import SharedReader
 from lanewise_lanes.watchdog import MARK, kill_marked
 from lanewise_lanes.wire.codec import encode
@@ -198,8 +198,8 @@ class ProcessLane(LocalLane):
     def is_alive(self) -> bool:
         return self.process.poll() is None
 
-    def read_progress(self) -> Reading:
-        return Reading.take(self.files.path("progress"))
+    def read_progress(self) -> ProgressReading:
+        return ProgressReading.take(self.files.path("progress"))
 
     async def dump_stack(self) -> None:
         self.process.send_signal(STACK_SIGNAL)

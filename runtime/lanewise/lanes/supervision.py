@@ -17,7 +17,7 @@ from lanewise_lanes.agents.runner import timeout_cause
 from lanewise_lanes.errors import RunError
 from lanewise_lanes.faults import cause
 from lanewise_lanes.main import INTERRUPTED
-from lanewise_lanes.progress import Phase, Reading
+from lanewise_lanes.progress import Phase, ProgressReading
 
 _POLL_SECONDS, _SECONDS_FOR_LAST_MESSAGES = 0.1, 0.02
 _LEAST_WAITING_SECONDS = 2.0  # a waiting lane ticks five times a second
@@ -41,7 +41,7 @@ async def watch(lane: LocalLane, settings: Settings) -> None:
         await until_silent(lane.is_alive, lambda alive: math.inf if alive else -1, _POLL_SECONDS)
         raise RunError("the in-process lane ended before its episodes did")
 
-    def limit(reading: Reading) -> float:
+    def limit(reading: ProgressReading) -> float:
         return _limit(reading.phase, settings) if lane.is_alive() else -1
 
     reading = await until_silent(lane.read_progress, limit, _POLL_SECONDS)
@@ -72,7 +72,7 @@ def _limit(phase: Phase, settings: Settings) -> float:
     return settings.agent_seconds if phase == Phase.ACTING else settings.step_timeout
 
 
-async def _end_hung(lane: ProcessLane, reading: Reading, limit: float) -> Death:
+async def _end_hung(lane: ProcessLane, reading: ProgressReading, limit: float) -> Death:
     stopped = False
     with suppress(psutil.Error):
         stopped = psutil.Process(lane.process.pid).status() == psutil.STATUS_STOPPED
@@ -88,7 +88,7 @@ async def _end_hung(lane: ProcessLane, reading: Reading, limit: float) -> Death:
     )
 
 
-def _death(lane: ProcessLane, reading: Reading, code: str, how: str) -> Death:
+def _death(lane: ProcessLane, reading: ProgressReading, code: str, how: str) -> Death:
     doing = _DOING[reading.phase]
     code = FILMING if reading.phase == Phase.FILMING and code != "killed" else code
     origin = doing if code == "timeout" else f"{how} {doing}"

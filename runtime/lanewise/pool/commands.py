@@ -15,7 +15,7 @@ from lanewise_lanes.agents import columns
 from lanewise_lanes.agents.choices import Choice, parts_of
 from lanewise_lanes.agents.runner import split_actions
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.faults import Unusable
+from lanewise_lanes.faults import BadValue
 from lanewise_lanes.pool.messages import Message
 from lanewise_lanes.wire.messages import Space
 from lanewise_lanes.wire.spaces import STACKED_KINDS
@@ -115,7 +115,7 @@ def reset_commands(
 def _by_row(actions: Any, count: int, space: Space) -> Any:
     try:
         by_row = split_actions(actions, list(range(count)), count, space)
-    except Unusable:
+    except BadValue:
         found = (
             len(actions) if isinstance(actions, list) or getattr(actions, "ndim", None) else None
         )

@@ -38,7 +38,7 @@ from lanewise.results.wording import describe_fault
 from lanewise.settings.kinds import checked
 from lanewise_lanes.errors import InputError, RunError
 from lanewise_lanes.job import PoolRules
-from lanewise_lanes.pool.steering import Order
+from lanewise_lanes.pool.calls import EnvCall
 from lanewise_lanes.wire.spaces import describe
 from lanewise_lanes.wire.values import plain
 
@@ -226,9 +226,9 @@ class PoolCore:
 
     def _order(self, verb: str, name: str, value: Any, slots: Any, keep: bool = False) -> list[Any]:
         chosen = range(self.size) if slots is None else read_slots(slots, self.size)
-        return self._carry_out(Order(verb, name, dict.fromkeys(chosen, value), keep))
+        return self._carry_out(EnvCall(verb, name, dict.fromkeys(chosen, value), keep))
 
-    def _carry_out(self, order: Order) -> list[Any]:
+    def _carry_out(self, order: EnvCall) -> list[Any]:
         if not order.values:
             return []
         self._lanes.check()

@@ -14,10 +14,10 @@ from anyio.from_thread import BlockingPortal
 
 from lanewise.lanes.interface import Death, LaneLost
 from lanewise.lanes.local import LocalLanes
+from lanewise.pool.calls import EnvCalls
 from lanewise.pool.channel import WAIT_MS, Channel
 from lanewise.pool.commands import Command
 from lanewise.pool.episodes import SlotEpisodes
-from lanewise.pool.orders import Orders
 from lanewise.settings import Settings
 from lanewise_lanes.errors import InputError, LanewiseError, RunError
 from lanewise_lanes.faults import in_full
@@ -53,7 +53,7 @@ class PoolLanes:
         self._is_open = False
         self._owned = ExitStack()
         number = self._owned.enter_context(local.posted(job, settings.in_process))
-        self.orders = self._owned.enter_context(closing(Orders(local.folder, number, shares)))
+        self.orders = self._owned.enter_context(closing(EnvCalls(local.folder, number, shares)))
         context = self._owned.enter_context(zmq.Context())
         self._new_channel = partial(Channel, portal, local, context, settings, job, number)
 

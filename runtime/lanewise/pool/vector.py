@@ -16,8 +16,8 @@ from lanewise.pool.settings import Variant
 from lanewise.pool.step import Step
 from lanewise.settings.layout import Layout
 from lanewise_lanes.errors import InputError
+from lanewise_lanes.pool.calls import EnvCall
 from lanewise_lanes.pool.infos import columns_of
-from lanewise_lanes.pool.steering import Order
 from lanewise_lanes.tree import map_leaves
 
 _NOT_FOR_VECTORS = ("size", "seed", "auto_reset", "layout", "replay_share")
@@ -103,7 +103,7 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         values = values if isinstance(values, (list, tuple)) else [values] * self.num_envs
         if len(values) != self.num_envs:
             raise InputError(f"{len(values)} values were given for {self.num_envs} environments")
-        self._pool._carry_out(Order("set", name, dict(enumerate(values)), keep=True))
+        self._pool._carry_out(EnvCall("set", name, dict(enumerate(values)), keep=True))
 
     @property
     def np_random_seed(self) -> Any:

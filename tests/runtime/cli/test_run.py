@@ -24,7 +24,7 @@ def act(observation, push=0):
     os.write(1, b"native noise")
     return push
 """)
-    run = cli(
+    run = cli.in_own_process(
         "run --env FrozenLake-v1 --env-arg is_slippery=false --env-arg map_name=8x8 --json "
         "--agent policy.py:act --agent-arg push=1 --wrapper FlattenObservation --max-steps 20"
     )

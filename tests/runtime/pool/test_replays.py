@@ -47,7 +47,7 @@ def test_replays_play_to_the_end_or_the_fault_with_their_curriculum(cli, kind, s
         for _ in range(12):
             pool.step(Choice.uniform())
     assert "The digest matches" in cli("replay r --episode 0").stdout
-    failed = cli("replay r --episode 1", status)
+    failed = cli.in_own_process("replay r --episode 1", status)
     assert ("The fault matches" in failed.stdout) == (
         kind == "exception"
     )  # else it exits, as it did

@@ -9,7 +9,7 @@ from lanewise.net.messages import Message
 from lanewise.results.wording import printable
 
 
-class Connection:
+class LaneConnection:
     """It carries one lane after another. Once it is closed, the other side has to join anew."""
 
     def __init__(self, hello: Message, post: Callable[[Message], bool]) -> None:

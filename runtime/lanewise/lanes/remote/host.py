@@ -29,7 +29,7 @@ log = logging.getLogger("lanewise")
 _SECONDS_BETWEEN_REPEATS = 3.0
 
 
-class _Voice:
+class _SharedLog:
     """A host's lanes all meet the same things, which are said once."""
 
     def __init__(self) -> None:
@@ -43,13 +43,13 @@ class _Voice:
 
 async def host_lanes(route: Route, offers: Sequence[Offer], lanes: int, wait: float) -> None:
     """Raises `RunError` after `wait` seconds with no driver."""
-    local, voice = LocalLanes(lanes, shares_memory=False), _Voice()
+    local, shared_log = LocalLanes(lanes, shares_memory=False), _SharedLog()
     try:
         with zmq.asyncio.Context() as context, unwrapped():
             context.max_sockets = 8 * MOST_LANES
             async with anyio.create_task_group() as tasks:
                 for _ in range(lanes):
-                    tasks.start_soon(_keep_joined, context, route, local, offers, wait, voice)
+                    tasks.start_soon(_keep_joined, context, route, local, offers, wait, shared_log)
     except Dismissed:
         log.info("the driver has no more work")
     finally:
@@ -62,21 +62,21 @@ async def _keep_joined(
     local: LocalLanes,
     offers: Sequence[Offer],
     wait: float,
-    voice: _Voice,
+    shared_log: _SharedLog,
 ) -> None:
     hello = {"host": socket.gethostname(), "offers": [offer.description for offer in offers]}
     deadline, has_said_so = anyio.current_time() + wait, False
     while (patience := deadline - anyio.current_time()) > 0:
         try:
             async with connect_to_driver(context, route, hello, patience) as driver:
-                voice.say(logging.INFO, f"joined the driver at {route.address}")
+                shared_log.say(logging.INFO, f"joined the driver at {route.address}")
                 await relay(driver, local, offers)
         except CutOff:
             deadline, has_said_so = anyio.current_time() + wait, False
-            voice.say(logging.WARNING, f"lost the driver at {route.address}; joining again")
+            shared_log.say(logging.WARNING, f"lost the driver at {route.address}; joining again")
         except Unanswered:
             if not has_said_so:
-                voice.say(
+                shared_log.say(
                     logging.WARNING, "waiting for the driver (are the address and keys right?)"
                 )
             has_said_so = True

@@ -13,7 +13,7 @@ import anyio
 import zmq
 
 from lanewise.lanes.local import LocalLanes
-from lanewise.lanes.remote.connection import Connection
+from lanewise.lanes.remote.connection import LaneConnection
 from lanewise.lanes.remote.lane import borrow_remote
 from lanewise.lanes.remote.listener import LISTENING_OPTIONS, listening
 from lanewise.lanes.remote.matching import check_named, description_of, differences, lack, refusal
@@ -50,12 +50,12 @@ async def listen_for_lanes(settings: Settings) -> AsyncIterator[JoinedLanes]:
 class JoinedLanes:
     def __init__(self, address: str) -> None:
         self.address = address
-        self._idle: dict[Connection, None] = {}  # in the order of their coming
+        self._idle: dict[LaneConnection, None] = {}  # in the order of their coming
         self._runs: dict[int, list[Description]] = {}  # the tasks of each run under way
         self._descriptions: dict[int, Description] = {}  # by the id of the task
         self._changed = Wakeup()
 
-    def arrive(self, connection: Connection) -> None:
+    def arrive(self, connection: LaneConnection) -> None:
         reasons = [refusal(tasks, connection.offers) for tasks in self._runs.values()]
         if reasons and all(reasons):
             connection.refuse(str(reasons[0]))
@@ -96,9 +96,9 @@ class JoinedLanes:
                 'module:name, or use placement="driver"'
             )
         offer_of = cache(partial(_matching_offer, description, job))
-        numbers, at_work = count(request.own_lanes), set[Connection]()
+        numbers, at_work = count(request.own_lanes), set[LaneConnection]()
 
-        async def put_to_work(connection: Connection, offer: int) -> None:
+        async def put_to_work(connection: LaneConnection, offer: int) -> None:
             borrow = partial(borrow_remote, connection, offer, request, description["versions"])
             if why := await use(next(numbers), borrow):
                 connection.refuse(f"its lanes keep failing:\n{in_full(why)}")
@@ -131,13 +131,13 @@ class JoinedLanes:
         log.warning("waiting for a lane that offers %s", task)
         await self._changed.wait()
 
-    def _make_idle(self, connection: Connection) -> None:
+    def _make_idle(self, connection: LaneConnection) -> None:
         if connection.is_open:
             self._idle[connection] = None
         self._changed.wake()
 
 
-def _matching_offer(task: Description, job: Job, connection: Connection) -> int | None:
+def _matching_offer(task: Description, job: Job, connection: LaneConnection) -> int | None:
     """The number of the offer that is this task. One that lacks a player gets the lane refused."""
     player = None
     for number, offer in enumerate(connection.offers):

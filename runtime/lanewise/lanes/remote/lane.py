@@ -11,7 +11,7 @@ import anyio
 
 from lanewise.lanes.interface import CUT_OFF, Death, LaneLost, NoMoreLanes
 from lanewise.lanes.remote.checks import MessageChecker
-from lanewise.lanes.remote.connection import Connection
+from lanewise.lanes.remote.connection import LaneConnection
 from lanewise.lanes.remote.files import FileReceiver, kinds_kept
 from lanewise.lanes.remote.offers import terms_of
 from lanewise.lanes.request import LaneRequest
@@ -29,7 +29,7 @@ _CUT_OFF = Death(cause(CUT_OFF, "lane", "the lane's connection was lost"))
 
 @asynccontextmanager
 async def borrow_remote(
-    connection: Connection, offer: int, request: LaneRequest, versions: dict[str, str]
+    connection: LaneConnection, offer: int, request: LaneRequest, versions: dict[str, str]
 ) -> AsyncIterator[RemoteLane]:
     """Lend a lane that plays one of the connection's offers.
 
@@ -55,7 +55,9 @@ async def borrow_remote(
 class RemoteLane:
     """It is a `Lane`. The relay beside the real one watches that, and reports its death."""
 
-    def __init__(self, connection: Connection, offer: int, request: LaneRequest, job: Job) -> None:
+    def __init__(
+        self, connection: LaneConnection, offer: int, request: LaneRequest, job: Job
+    ) -> None:
         self.stays_warm = True
         self._connection = connection
         self._offer = offer

@@ -13,7 +13,7 @@ import anyio
 import zmq
 import zmq.asyncio
 
-from lanewise.lanes.remote.connection import Connection
+from lanewise.lanes.remote.connection import LaneConnection
 from lanewise.lanes.remote.messages import (
     HEARTBEAT_SECONDS,
     SOCKET_OPTIONS,
@@ -35,7 +35,7 @@ _MS_TO_SAY_DONE = 1_000
 
 @asynccontextmanager
 async def listening(
-    socket: zmq.asyncio.Socket, lease: float, arrive: Callable[[Connection], None]
+    socket: zmq.asyncio.Socket, lease: float, arrive: Callable[[LaneConnection], None]
 ) -> AsyncIterator[None]:
     """Within it, `arrive` is called with each new connection. All are dismissed at its end."""
     async with task_group() as tasks:
@@ -54,14 +54,14 @@ class _Listener:
         self,
         socket: zmq.asyncio.Socket,
         lease: float,
-        arrive: Callable[[Connection], None],
+        arrive: Callable[[LaneConnection], None],
         tasks: Tasks,
     ) -> None:
         self._socket = socket
         self._lease = lease
         self._arrive = arrive
         self._tasks = tasks
-        self._connections: dict[bytes, Connection] = {}
+        self._connections: dict[bytes, LaneConnection] = {}
         self._news: Counter[str] = Counter()  # logged together, as a host has many lanes
 
     async def read(self) -> None:
@@ -104,14 +104,14 @@ class _Listener:
     def _welcome(self, sender: bytes, hello: Message) -> None:
         has_room = len(self._connections) < _MOST_CONNECTIONS
         require(has_room, f"{_MOST_CONNECTIONS:,} lanes have joined")
-        connection = self._connections[sender] = Connection(hello, partial(self._post, sender))
+        connection = self._connections[sender] = LaneConnection(hello, partial(self._post, sender))
         connection.send({"type": "welcome", "version": VERSION, "lease": self._lease})
         self._tasks.start_soon(self._keep_lease, connection)
         self._arrive(connection)
         if connection.is_open:
             self._news[f"joined from {connection.host}"] += 1
 
-    async def _keep_lease(self, connection: Connection) -> None:
+    async def _keep_lease(self, connection: LaneConnection) -> None:
         def beat() -> int:
             connection.send({"type": "alive"})
             return connection.messages_heard

@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any, Protocol
 
 from lanewise.inference.interface import Traits
-from lanewise.inference.placement import Reached
+from lanewise.inference.placement import ReachedAgent
 from lanewise.lanes.interpreters import Launch, lane_versions
 from lanewise.lanes.jobs import Placed, make_job
 from lanewise.lanes.remote.matching import description_of
@@ -105,4 +105,6 @@ class OwnOffer:
 def _placed(player: Player | None, in_driver: InDriver | None) -> Placed:
     if in_driver is None:
         return player.lane_copy if player else None
-    return Reached([], Traits("", None, None, in_driver["horizon"], in_driver["per_observation"]))
+    return ReachedAgent(
+        [], Traits("", None, None, in_driver["horizon"], in_driver["per_observation"])
+    )

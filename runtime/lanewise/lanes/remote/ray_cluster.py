@@ -16,7 +16,7 @@ import anyio
 import zmq
 
 from lanewise.lanes.interface import NoMoreLanes
-from lanewise.lanes.remote.connection import Connection
+from lanewise.lanes.remote.connection import LaneConnection
 from lanewise.lanes.remote.driver_connection import Route
 from lanewise.lanes.remote.host import host_lanes
 from lanewise.lanes.remote.lane import RemoteLane, borrow_remote
@@ -94,7 +94,7 @@ class RayCluster:
         rooms = [int(has.get(name, 0) / each) for name, each in needs.items() if each]
         return max(1, min(MOST_LANES, *rooms or [self.cores]))
 
-    def arrive(self, connection: Connection) -> None:
+    def arrive(self, connection: LaneConnection) -> None:
         worker = self._workers.get(connection.offers[0]["name"] if connection.offers else "")
         if worker is None:
             connection.dismiss()
@@ -147,7 +147,7 @@ class Worker:
     def __init__(self, cluster: RayCluster, needs: dict[str, float]) -> None:
         self.name = uuid.uuid4().hex
         self.needs = needs
-        self.connection: Connection | None = None
+        self.connection: LaneConnection | None = None
         self.actor = _Actor.options(
             num_cpus=needs["CPU"], num_gpus=needs["GPU"], max_concurrency=2
         ).remote(self.name)
@@ -159,7 +159,7 @@ class Worker:
     def has_ended(self) -> bool:
         return bool(ray.wait([self._serving], timeout=0)[0])
 
-    def arrive(self, connection: Connection) -> None:
+    def arrive(self, connection: LaneConnection) -> None:
         if self.connection is not None:
             self.connection.close("it was started again")
         self.connection = connection
@@ -182,7 +182,7 @@ class Worker:
                     yield lane
                     return
 
-    async def _connected(self) -> Connection:
+    async def _connected(self) -> LaneConnection:
         waited = 0.0
         while self.connection is None or not self.connection.is_open:
             if self.has_ended:

@@ -21,7 +21,7 @@ from lanewise_lanes.wrappers.trajectory import TrajectoryWriter
 from lanewise_lanes.wrappers.video import VideoWriter
 
 
-class Waiter:
+class AsyncRunner:
     """Runs what async agents return, on one loop that is made when first needed."""
 
     def __init__(self) -> None:
@@ -43,7 +43,7 @@ def assemble(
     recipe: EnvRecipe,
     progress: Progress,
     warn: Callable[[str], None],
-    wait_for: Waiter,
+    wait_for: AsyncRunner,
     ask: Callable[[Ask], Reply] | None = None,
 ) -> tuple[BaseSlice, list[EpisodeFileWriter]]:
     """Without `ask`, which reaches the driver's opponent, a game has an opponent only if given."""
@@ -71,7 +71,7 @@ def _as_game(
     job: Job,
     game: BaseSlice,
     warn: Callable[[str], None],
-    wait_for: Waiter,
+    wait_for: AsyncRunner,
     ask: Callable[[Ask], Reply] | None,
 ) -> BaseSlice:
     assert job.batch_size

@@ -17,7 +17,7 @@ from lanewise_lanes.simulators.interface import BaseSlice
 
 
 @dataclass(frozen=True)
-class Order:
+class EnvCall:
     verb: str  # has, get, set or call
     name: str
     values: dict[int, Any]  # by slot: what to set, or a call's arguments and keyword arguments
@@ -40,9 +40,9 @@ def done_path(folder: str, job: int, number: int, first_slot: int) -> str:
     return f"{order_path(folder, job, number)}-{first_slot}"
 
 
-class Steering:
+class CallRunner:
     def __init__(self, slice_: BaseSlice, folder: str, job: int, slots: range) -> None:
-        self.kept: list[list[Order]] = [[] for _ in slots]  # by row
+        self.kept: list[list[EnvCall]] = [[] for _ in slots]  # by row
         self._slice = slice_
         self._files = folder, job
         self._slots = slots
@@ -60,7 +60,7 @@ class Steering:
 
     def carry_out(
         self, number: int, build: Callable[[int], None]
-    ) -> tuple[Order | None, list[int]]:
+    ) -> tuple[EnvCall | None, list[int]]:
         """Returns the order, and the rows that keep it."""
         order, results, kept = None, {}, []
         try:
@@ -81,7 +81,7 @@ class Steering:
             file.write(packed)
         return order, [slot - self._slots.start for slot in kept]
 
-    def _apply(self, order: Order, row: int) -> tuple[Any, bool]:
+    def _apply(self, order: EnvCall, row: int) -> tuple[Any, bool]:
         """The result, and whether it did more than read."""
         value = copy.deepcopy(order.values[self._slots[row]])  # slots must share nothing
         if order.verb == "set":

@@ -11,14 +11,14 @@ import cloudpickle
 
 from lanewise.pool.commands import Command
 from lanewise_lanes.errors import InputError, RunError
-from lanewise_lanes.pool.steering import Done, Order, done_path, order_path
+from lanewise_lanes.pool.calls import Done, EnvCall, done_path, order_path
 
 
 class MissingAttribute(InputError, AttributeError):
     """Libraries that probe an environment catch `AttributeError`."""
 
 
-class Orders:
+class EnvCalls:
     def __init__(self, folder: str, job: int, shares: list[range]) -> None:
         self._files = folder, job
         self._shares = shares
@@ -33,7 +33,7 @@ class Orders:
         )
         return name
 
-    def post(self, order: Order) -> list[Command]:
+    def post(self, order: EnvCall) -> list[Command]:
         try:
             packed = cloudpickle.dumps(order)
         except Exception as error:  # whatever the user's __reduce__ raises
@@ -46,7 +46,7 @@ class Orders:
             if any(slot in share for slot in order.values)
         ]
 
-    def results(self, order: Order, commands: list[Command]) -> list[Any]:
+    def results(self, order: EnvCall, commands: list[Command]) -> list[Any]:
         """One for each of the order's slots."""
         number, parts = commands[0].message["number"], []
         for command in commands:
@@ -72,7 +72,7 @@ class Orders:
         for path in Path(folder).glob(Path(order_path(folder, job, "*")).name):
             path.unlink()
 
-    def _keep(self, number: int, order: Order, packed: bytes, slots: set[int]) -> None:
+    def _keep(self, number: int, order: EnvCall, packed: bytes, slots: set[int]) -> None:
         if not slots:
             return
         self._kept[number] = packed, slots
