@@ -12,7 +12,7 @@ EXAMPLES = ROOT / "examples"
 
 
 def test_every_example_is_run_here():
-    names = {path.name for path in EXAMPLES.glob("*.py")}
+    names = {path.name for path in EXAMPLES.glob("*.py")}  # test_plugins.py and CI run the others
     assert names == {
         "adapter.py",
         "batched_slice.py",

@@ -66,6 +66,8 @@ class Commands(ExitStack):
         with mock.patch.dict(os.environ, self.variables), ExitStack() as stack:
             stack.enter_context(redirect_stdout(stdout))
             stack.enter_context(redirect_stderr(stderr))
+            # Unless a test asks for more lanes, one is enough, and starts in half the time.
+            stack.enter_context(mock.patch("os.sched_getaffinity", return_value={0}, create=True))
             stack.callback(os.chdir, here)
             os.chdir(self.folder)
             ended = main(shlex.split(words))

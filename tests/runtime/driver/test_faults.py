@@ -2,7 +2,6 @@
 
 import os
 import threading
-import time
 
 import pytest
 
@@ -13,7 +12,7 @@ from tests.kit.oracle import answers
 from tests.kit.processes import shows_our_frames, survivors
 
 placements = pytest.mark.parametrize("placement", ["driver", "lane"])
-EIGHT = {"seeds": "0-7", "lanes": 1, "step_timeout": 1}
+EIGHT = {"seeds": "0-7", "lanes": 1}
 
 
 @pytest.fixture(scope="module")
@@ -70,8 +69,9 @@ async def test_a_lost_lane_is_charged_to_the_episode_that_was_stepping(
     runtime, clean, doorbell, placement, kind, code, words
 ):
     arguments = {"kind": kind, "doorbell": doorbell.path}
+    settings = {**EIGHT, "step_timeout": 1 if code == "timeout" else None}
     result = await runtime.evaluate(
-        envs.Faulty, agents.Steer, env_arg=arguments, placement=placement, retries=0, **EIGHT
+        envs.Faulty, agents.Steer, env_arg=arguments, placement=placement, retries=0, **settings
     )
     fault = only_error(result, clean)
     assert (fault.code, fault.source, fault.step) == (code, "lane", 2)
@@ -90,8 +90,14 @@ async def test_a_passing_fault_changes_no_record(
     runtime, clean, tmp_path, placement, kind, retries
 ):
     arguments = {"kind": kind, "folder": tmp_path}
+    settings = {**EIGHT, "retries": retries, "step_timeout": 1 if kind == "SIGSTOP" else None}
     result = await runtime.evaluate(
-        envs.Faulty, agents.Steer, env_arg=arguments, placement=placement, retries=retries, **EIGHT
+        envs.Faulty,
+        agents.Steer,
+        env_arg=arguments,
+        placement=placement,
+        retries=retries,
+        **settings,
     )
     assert (tmp_path / "3-0").exists()
     assert answers(result) == answers(clean)
@@ -119,8 +125,9 @@ async def test_a_crash_on_import_is_bad_input(runtime, tmp_path, placement):
 async def test_only_an_episode_that_fails_alone_pays_for_its_agent(
     runtime, clean, placement, kind, code
 ):
+    settings = {**EIGHT, "agent_timeout": 0.7 if kind == "sleep" else None}
     result = await runtime.evaluate(
-        envs.Walk, agents.Faulty(kind), placement=placement, agent_timeout=0.7, retries=0, **EIGHT
+        envs.Walk, agents.Faulty(kind), placement=placement, retries=0, **settings
     )
     fault = only_error(result, clean)
     assert (fault.code, fault.source, fault.step) == (code, "agent", 2)
@@ -214,18 +221,26 @@ async def test_short_episodes_that_a_crash_takes_unreported_are_played_again(run
     assert answers(crashed) == answers(await runtime.evaluate(envs.Walk, agents.Steer, **settings))
 
 
-async def test_a_simulator_that_lasts_only_a_few_episodes_still_gets_through():
+async def test_a_simulator_that_lasts_only_a_few_episodes_still_gets_through(tmp_path):
+    recorded = tmp_path / "recorded"
+
     class Brittle(envs.Counted):
         def reset(self, *, seed=None, options=None):
             os.environ["RESETS"] = os.environ.get("RESETS", "") + "x"
-            if len(os.environ["RESETS"]) == 11:
-                time.sleep(0.2)  # the work of a reset, in which what was sent gets out
+            if len(os.environ["RESETS"]) == 1:
+                recorded.unlink(missing_ok=True)
+            elif len(os.environ["RESETS"]) == 11:
+                while not recorded.exists():  # until the report that it has sent is in
+                    os.sched_yield()
                 os._exit(1)
             return super().reset(seed=seed)
 
-    settings = {"seeds": "0-15", "lanes": 1, "slots": 8, "placement": "lane", "retries": 1}
-    async with lanewise.Runtime(1) as own:
-        result = await own.evaluate(
-            Brittle, agents.stay, env_arg={"lengths": range(2, 18)}, **settings
-        )
+    settings = {"seeds": "0-15", "slots": 8, "placement": "lane", "retries": 1, "lanes": 1}
+    result = await lanewise.evaluate(
+        Brittle,
+        agents.stay,
+        env_arg={"lengths": range(2, 18)},
+        on_record=lambda _: recorded.touch(),
+        **settings,
+    )
     assert [record.status for record in result.episodes] == ["done"] * 16

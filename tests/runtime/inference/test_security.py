@@ -26,18 +26,18 @@ async def test_only_an_allowed_key_is_answered(runtime, keys):
     locks = {"key": keys / "server.key_secret", "allow": keys / "allowed"}
     async with served(lambda seen: calls.append(seen) or 0, **locks) as address:
 
-        def play(name, server="server"):
+        def play(name, server="server", patience=None):
             own = name and {
                 "key": keys / f"{name}.key_secret",
                 "server_key": keys / f"{server}.key",
             }
             return runtime.evaluate(
-                envs.Counted, address, episodes=1, agent_timeout=1.5, **own or {}
+                envs.Counted, address, episodes=1, agent_timeout=patience, **own or {}
             )
 
         with pytest.raises(lanewise.InputError, match="refused this key"):
             await play("stranger")
-        for attempt in (play(None), play("allowed/friend", server="stranger")):
+        for attempt in (play(None, patience=0.5), play("allowed/friend", "stranger", 0.5)):
             with pytest.raises(lanewise.LanewiseError, match="key"):
                 await attempt
         assert calls == []
