@@ -1,1 +1,1 @@
-"""What may run in a lane. Internal: programs import `lanewise`."""
+"""The code that runs in a lane. It is internal: programs import `lanewise`."""

@@ -20,6 +20,8 @@ GAME_KEY = "game"  # in the `info` of a game, its score so far
 
 
 class Attempt:
+    """The state of one try at an episode, from which its outcome or failure is made."""
+
     def __init__(self, grant: Grant, task: str, row: int, slot: int, slot_was_used: bool) -> None:
         self.grant = grant
         self.row = row
@@ -42,6 +44,7 @@ class Attempt:
         return self._digest.digest() if hasattr(self, "_digest") else b""
 
     def note_success(self, info: Mapping[str, Any], steps: int, may_lapse: bool) -> None:
+        """Read success from `info`. Once true it stays true, unless `may_lapse` is set."""
         for key in SUCCESS_KEYS:
             if key in info and (may_lapse or not self._success):
                 flag = as_flag(info[key])
@@ -79,7 +82,7 @@ class Attempt:
 
 
 def unplayed(grant: Grant, slot: int, cause: Cause) -> Failure:
-    """The failure of an attempt that took no step."""
+    """Return the failure of an attempt that took no step."""
     return Attempt(grant, "", slot, slot, False).failure(0, 0.0, cause, "episode")
 
 
@@ -88,8 +91,8 @@ def pick(info: Mapping[str, Any], keys: tuple[str, ...]) -> dict[str, Any]:
 
 
 def plain_info(value: Any) -> Any:
-    """A copy. An object that is not plain data becomes its repr."""
-    return plain(value, _shown)
+    """Return a copy of `value`. An object that is not plain data becomes its repr."""
+    return plain(value, _stable_repr)
 
 
 def as_reward(value: Any) -> float:
@@ -107,11 +110,12 @@ def not_finite(reward: float) -> BadValue:
     return BadValue("bad_reward", what)
 
 
-def _shown(value: Any) -> str:
+def _stable_repr(value: Any) -> str:
     return without_addresses(repr(value))
 
 
 def as_flag(value: Any) -> bool | None:
+    """Return a single number as a bool, with NaN as False. Return None for anything else."""
     if hasattr(value, "item") and math.prod(np.shape(value)) == 1:
         value = value.item()
     return bool(value) and not math.isnan(value) if isinstance(value, (int, float)) else None

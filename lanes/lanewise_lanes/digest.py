@@ -20,7 +20,7 @@ def start_digest(first_observation: Any) -> hashlib.blake2b:
 
 
 def value_bytes(value: Any, widen: bool = False) -> bytes:
-    """With `widen`, as for actions, every float takes 8 bytes and so does every integer."""
+    """Return the bytes to hash. With `widen`, as for actions, each number takes 8 bytes."""
     if type(value) is not np.ndarray:
         if isinstance(value, Mapping):
             return b"".join(value_bytes(value[key], widen) for key in sorted(value, key=str))

@@ -19,11 +19,11 @@ class RunError(LanewiseError):
 
 
 class Halt(BaseException):
-    """The run cannot go on, and no episode is to blame, so it passes the stepper's handlers by."""
+    """The run cannot go on, and no episode is to blame. `except Exception` does not catch it."""
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """A sentence that names the nearest known names, or nothing."""
+    """Return a sentence that suggests the nearest known names, or "" if none is near."""
     names = sorted(known)
     closest = difflib.get_close_matches(name.lower(), {each.lower() for each in names}, n=3)
     near = [each for lower in closest for each in names if each.lower() == lower]

@@ -33,7 +33,7 @@ class BadValue(Exception):
 
 
 class KnownFault(Exception):
-    """Carries a cause that is already described."""
+    """A fault whose cause and blame have already been worked out."""
 
     def __init__(self, cause: Cause, blame: Blame = "episode", by_opponent: bool = False) -> None:
         super().__init__(cause["message"])
@@ -47,7 +47,10 @@ def without_addresses(text: str) -> str:
 
 
 def cause(code: str, source: str, message: str, *, origin: str = "", detail: str = "") -> Cause:
-    """`origin` tells apart two causes with one code. It must not depend on the episode."""
+    """Build a `Cause`.
+
+    `origin` tells apart two causes with one code. It must not depend on the episode.
+    """
     return {
         "code": code,
         "source": source,
@@ -58,6 +61,7 @@ def cause(code: str, source: str, message: str, *, origin: str = "", detail: str
 
 
 def cause_of(error: BaseException, code: str, source: str) -> Cause:
+    """Describe an exception as a `Cause`. `code` is used unless the error carries its own."""
     if isinstance(error, KnownFault):
         return error.cause
     if isinstance(error, BadValue):
@@ -72,13 +76,14 @@ def cause_of(error: BaseException, code: str, source: str) -> Cause:
 
 
 def in_full(why: Cause) -> str:
+    """Return the cause's message and detail as one text, without repeating the message."""
     if why["detail"].endswith(why["message"]):
         return why["detail"]
     return f"{why['message']}\n{why['detail']}".rstrip()
 
 
 def broken(error: BaseException) -> Broken:
-    """What a lane says when it cannot play its job."""
+    """Return the message that a lane sends when it cannot play its job."""
     why = cause_of(error, "build_error", "env")
     if isinstance(error, (InputError, Halt)):
         why = cause("build_error", "env", str(error).splitlines()[-1], detail=str(error))
@@ -86,7 +91,7 @@ def broken(error: BaseException) -> Broken:
 
 
 def user_traceback(error: BaseException) -> str:
-    """The traceback as Python prints it, less Lanewise's own frames."""
+    """Return the traceback as Python prints it, without Lanewise's own frames."""
     whole = traceback.TracebackException.from_exception(error)
     link: traceback.TracebackException | None = whole
     while link is not None:
@@ -96,9 +101,9 @@ def user_traceback(error: BaseException) -> str:
 
 
 def user_stack(frame: FrameType | None) -> str:
-    """Where a thread is in the user's code, which Lanewise's `agents` called."""
+    """Return the part of a thread's stack that is in the user's code, as text."""
     frames = traceback.extract_stack(frame) if frame else []
-    ours = [place for place, each in enumerate(frames) if each.filename.startswith(_OUR_FOLDER)]
+    ours = [index for index, each in enumerate(frames) if each.filename.startswith(_OUR_FOLDER)]
     return "".join(traceback.format_list(frames[ours[-1] + 1 :] if ours else []))
 
 

@@ -1,4 +1,4 @@
-"""Read a file's digest, and write a file so that it is there whole or not at all."""
+"""Hash a file, and write a file so that it appears whole or not at all."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO
 
 DRAFT_SUFFIX = ".draft"
-DRAFTS = f".{'[0-9a-f]' * 32}{DRAFT_SUFFIX}"  # the pattern of their names
+DRAFTS = f".{'[0-9a-f]' * 32}{DRAFT_SUFFIX}"  # a glob pattern for drafts' names
 
 
 def file_sha256(path: str) -> str:

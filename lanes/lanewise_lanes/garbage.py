@@ -1,6 +1,6 @@
-"""Free closed environments and finished agents now, and not when Python's collector comes by.
+"""Free closed environments and finished agents at once, without waiting for Python's collector.
 
-It counts objects and not bytes, so a few large ones in reference cycles can wait for a long time.
+The collector counts objects, not bytes, so a few large ones in reference cycles can wait long.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ _modules_frozen = 0  # how many there were at the last freeze; 0 if a job's obje
 
 
 def before_many_closings() -> None:
-    """Spare each collection the libraries' objects, which take most of its time."""
+    """Freeze existing objects, since scanning the libraries' takes most of a collection's time."""
     global _modules_frozen
     if MARK in os.environ:  # an embedding program's collector is left alone
         gc.freeze()
@@ -25,7 +25,7 @@ def before_many_closings() -> None:
 
 
 def after_closing() -> None:
-    """Collect, unless that would take over a third of the time."""
+    """Collect garbage, unless collecting would then take over a third of the time."""
     global _next_collection
     if (started := time.monotonic()) >= _next_collection:
         gc.collect()
@@ -33,6 +33,7 @@ def after_closing() -> None:
 
 
 def after_job() -> None:
+    """In a lane process, collect the job's garbage and freeze newly imported modules."""
     global _modules_frozen
     if MARK not in os.environ:
         return
@@ -46,6 +47,6 @@ def after_job() -> None:
 
 
 def after_dropping_modules() -> None:
-    """They may be frozen, so the next collection has to look at everything."""
+    """Make the next `after_job` scan everything, since the dropped modules may be frozen."""
     global _modules_frozen
     _modules_frozen = 0

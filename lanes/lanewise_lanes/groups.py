@@ -1,4 +1,4 @@
-"""Seat granted episodes in groups. A group is the slots whose rows go to the agent together."""
+"""Assign granted episodes to groups. A group is the slots whose rows go to the agent together."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ from lanewise_lanes.wire.messages import Grant
 
 
 class Group:
+    """The attempts that share one call to the agent, and the table that holds their rows."""
+
     def __init__(self, number: int, batch_size: int, capacity: int, alone: bool) -> None:
         self.number = number
         self.capacity = capacity
@@ -18,15 +20,14 @@ class Group:
         self.table = Table(batch_size, UNSTACKED)
         self.laid_out = False
         self.attempts: dict[int, Attempt] = {}  # by row
-        self.asked = False  # while true, the table is the agent's
+        self.asked = False  # while true, the agent is reading the table
 
 
 class Groups:
-    def __init__(self, slots: int, batch_size: int, job: Job) -> None:
-        """For an agent outside the lane there are two at least: one steps while the other waits.
+    """A lane's groups. One is added at the end when an episode has to be alone in its calls."""
 
-        The last group is for an episode that has to be alone in its calls.
-        """
+    def __init__(self, slots: int, batch_size: int, job: Job) -> None:
+        # An agent outside the lane gets at least two groups, so one steps while another waits.
         overlap = job.agent is None and not job.pool
         count = max(groups_for(slots, batch_size), 2 if overlap and slots > 1 else 1)
         capacity = -(-slots // count) if overlap else batch_size
@@ -36,7 +37,7 @@ class Groups:
         self._row_state = job.row_state
 
     def assign(self, grant: Grant) -> tuple[Group, int] | None:
-        """A group that can take the episode now, and its row there."""
+        """Return a group that can take the episode now and its row there, or None."""
         row = 0 if self._any_row else grant["episode"] % self._batch_size
         if grant["alone"] and not self.all[-1].alone:
             self.all.append(Group(len(self.all), self._batch_size, 1, True))

@@ -23,7 +23,10 @@ ANY_HORIZON = -1  # of a server that sends chunks without saying how long they a
 
 @dataclass(frozen=True)
 class EnvRecipe:
-    """`env` is a name, a factory, a Gymnasium `EnvSpec` or, in process, an instance."""
+    """How to build an environment.
+
+    `env` is a name, a factory, a Gymnasium `EnvSpec` or, in process, an instance.
+    """
 
     env: Any
     arguments: dict[str, Any] = field(default_factory=dict)
@@ -31,21 +34,21 @@ class EnvRecipe:
     fresh: bool | None = None
     adapter: Any = None
     reset: Any = None
-    options: tuple[Any, ...] = ()  # episodes take them in turn
+    options: tuple[Any, ...] = ()  # reset options, which episodes cycle through
     video: int | str | None = None
     masks: bool = True  # whether to look for them beyond `info`
     registry: tuple[Any, ...] = ()  # the `EnvSpec`s that the embedding program may have registered
     inputs: tuple[Input, ...] = ()
 
     def build(self, make: Callable[..., T], /, **more: Any) -> T:
-        """Call `make` with a copy of the arguments, so that none sees what another did to them."""
+        """Call `make` with its own copy of the arguments, so that no build affects another."""
         given = {**self.arguments, **more}
         return build_from(self.inputs, given, lambda arguments: make(**own_copy(arguments)))
 
 
 @dataclass(frozen=True)
 class AgentRecipe:
-    """`agent` is a name, a function, a class or an object."""
+    """How to build an agent. `agent` is a name, a function, a class or an object."""
 
     agent: Any
     arguments: dict[str, Any] = field(default_factory=dict)
@@ -54,11 +57,15 @@ class AgentRecipe:
 
 @dataclass(frozen=True)
 class DriversOpponent:
+    """Marks an opponent whose actions the lane gets from the driver."""
+
     per_observation: bool
 
 
 @dataclass(frozen=True)
 class PoolRules:
+    """The settings of a pool that stay fixed while it is open."""
+
     size: int
     seed: int | None  # None: an episode is seeded only if its reset names a seed
     auto_reset: str  # off, same_step or next_step
@@ -69,7 +76,7 @@ class PoolRules:
 
 @dataclass(frozen=True)
 class Job:
-    """Recipes stay pickled until the lane has the driver's import path."""
+    """One task as a lane gets it. Recipes stay pickled until the lane has set its import path."""
 
     task: str
     settings: dict[str, Any]  # each one that is defined with `Use.SENT`, as the user gave it
@@ -81,7 +88,7 @@ class Job:
     slots: int | None
     sources: dict[str, bytes]  # the user's own modules as the run found them, by path
     inputs: tuple[Input, ...]
-    import_path: list[str] | None  # None: the lane's interpreter is another, and keeps its own
+    import_path: list[str] | None  # None: the lane runs another Python, and keeps its own path
     folder: str
     torch_grad: bool
     opponent: bytes | DriversOpponent | None
@@ -89,12 +96,12 @@ class Job:
     success: SuccessRule
     any_row: bool | None = None  # None: as the lane's agent says
     row_state: bool = False  # of the lane's own agent
-    plugins: tuple[Plugin, ...] = ()  # those that the task's names call for
+    plugins: tuple[Plugin, ...] = ()  # those that the task's environment and agents need
     trace: bool = False
     pool: PoolRules | None = None
 
     def unpack(self, recipe: Any, what: str) -> Any:
-        """The `EnvRecipe` or `AgentRecipe`, which builds from this job's inputs."""
+        """Return the recipe, unpickled if needed, and set to build from this job's inputs."""
         if isinstance(recipe, bytes):
             with as_input_error(f"copying the {what} into a lane"), modules.importing():
                 recipe = pickle.loads(recipe)

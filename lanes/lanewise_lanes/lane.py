@@ -1,4 +1,4 @@
-"""A lane's main loop: take a job, play the episodes that the driver leases, and report them."""
+"""A lane's main loop: take a job, play the episodes that the driver grants, and report them."""
 
 from __future__ import annotations
 
@@ -44,8 +44,8 @@ from lanewise_lanes.wrappers.assembly import AsyncRunner, assemble
 from lanewise_lanes.wrappers.episode_files import EpisodeFileWriter
 from lanewise_lanes.wrappers.video import VideoWriter
 
-# Between looks for a message, each of which is a system call: with a slot free, and with none.
-_LOOK_SECONDS = 0.001, 0.02
+# The time between polls for a message, with a slot free and with none. Each is a system call.
+_POLL_SECONDS = 0.001, 0.02
 
 
 class _Stop(BaseException):
@@ -94,7 +94,7 @@ def _play(
 
 
 class EvaluationLoop:
-    """A lane during one job."""
+    """Plays one evaluation job: starts episodes, gets actions, steps, and reports endings."""
 
     def __init__(
         self, link: Link[ToLane, FromLane], progress_path: str, shared_writer: SharedWriter
@@ -109,7 +109,7 @@ class EvaluationLoop:
         self._opponents_reply: Reply | None = None
         self._answers: deque[tuple[Group, Reply]] = deque()
         self._warnings: set[str] = set()
-        self._told_built = self._introduced = False
+        self._sent_built = self._agent_has_spaces = False
 
     def play(self, job: Job) -> None:
         try:
@@ -129,21 +129,21 @@ class EvaluationLoop:
             self._wait_for.close()
 
     def _run(self) -> None:
-        stepper, stopwatch, last_look = self._stepper, self._stopwatch, 0.0
+        stepper, stopwatch, last_poll = self._stepper, self._stopwatch, 0.0
         free, spent = stepper.slots.free, stepper.slots.spent
         while True:
             if free and stepper.queue:
                 self._start_episodes()
             # A failed reset frees a slot, so there may be more to start without waiting.
-            if has_news := bool((free or spent) and (stepper.outcomes or stepper.failures)):
+            if has_endings := bool((free or spent) and (stepper.outcomes or stepper.failures)):
                 self._report()
             for group in stepper.groups.all:
                 if group.attempts and not group.asked:
                     self._ask(group)
-            if not (has_news or self._answers):
+            if not (has_endings or self._answers):
                 self._receive()
-            elif (now := time.monotonic()) - last_look > _LOOK_SECONDS[not free]:
-                last_look = now
+            elif (now := time.monotonic()) - last_poll > _POLL_SECONDS[not free]:
+                last_poll = now
                 self._link.check_driver()
                 while self._link.has_message():
                     self._receive()
@@ -210,20 +210,20 @@ class EvaluationLoop:
         stepper = self._stepper
         self._stopwatch.switch(RESETS)
         assigned = stepper.assign()
-        if assigned and not self._told_built:
-            self._told_built = True
+        if assigned and not self._sent_built:
+            self._sent_built = True
             self._link.send({"type": "built"})
             self._stopwatch.restart()
             self._stopwatch.switch(RESETS)
         options = {}
         for _, attempt in assigned if self._options else ():
-            turn = attempt.grant["episode"] // self._slice.seats % len(self._options)
-            options[attempt.slot] = copy.deepcopy(self._options[turn])
+            index = attempt.grant["episode"] // self._slice.seats % len(self._options)
+            options[attempt.slot] = copy.deepcopy(self._options[index])
         stepper.reset(assigned, options)
 
     def _ask(self, group: Group) -> None:
-        if not self._introduced:
-            self._introduce()
+        if not self._agent_has_spaces:
+            self._give_agent_spaces()
         group.asked = True
         if self._runner is not None:
             self._stopwatch.switch(AGENT)
@@ -234,11 +234,11 @@ class EvaluationLoop:
             self._answers.append((group, reply if type(reply) is list else self._wait_for(reply)))
             return
         self._stopwatch.switch(TRANSPORT)
-        rows = group.table.extract(self._shared.lend)
+        rows = group.table.extract(self._shared.share)
         self._send_ask({"type": "ask", "group": group.number, "alone": group.alone, "rows": rows})
 
     def _ask_opponent(self, ask: Ask) -> Reply:
-        """In the middle of a step or a reset, which waits for the answer."""
+        """Ask the driver's opponent for actions and wait, in the middle of a step or a reset."""
         self._opponents_reply = None
         with self._progress.aside(Phase.WAITING):
             self._send_ask(ask)
@@ -258,9 +258,9 @@ class EvaluationLoop:
                 "them into arrays with a wrapper or an adapter."
             ) from None
 
-    def _introduce(self) -> None:
+    def _give_agent_spaces(self) -> None:
         """Tell the agent the task's spaces, before its first batch."""
-        self._introduced = True
+        self._agent_has_spaces = True
         seen, actions = self._stepper.observation_space, self._stepper.action_space
         if self._runner is None:
             return self._send_spaces(seen, actions, for_opponent=False)
@@ -323,7 +323,7 @@ class EvaluationLoop:
             self._warnings.add(text)
             self._link.send({"type": "notice", "text": text})
 
-    def _give_up(self, last_word: FromLane) -> None:
-        self._link.send(last_word)
+    def _give_up(self, message: FromLane) -> None:
+        self._link.send(message)
         while self._link.receive(self._tick)["type"] != "stop":
             pass

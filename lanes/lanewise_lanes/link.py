@@ -18,7 +18,7 @@ _EVENTS, _READABLE, _MORE = int(zmq.EVENTS), int(zmq.POLLIN), int(zmq.RCVMORE)
 
 def open_socket(context: zmq.Context[Any], wait_ms: int) -> zmq.Socket[bytes]:
     socket: zmq.Socket[bytes] = context.socket(zmq.DEALER)
-    # The protocol bounds the queues: a queue, and one question for each group.
+    # The protocol bounds the queues: the granted episodes, and one `Ask` for each group.
     socket.sndhwm = socket.rcvhwm = socket.linger = 0
     socket.rcvtimeo = wait_ms
     return socket
@@ -29,7 +29,7 @@ def is_readable(socket: zmq.Socket[bytes]) -> bool:
 
 
 def send_on(socket: zmq.Socket[bytes], frames: list[Any], flags: int = 0) -> None:
-    """Large arrays are not copied, so they must stay as they are until the other side answers."""
+    """Send the frames. Large arrays are not copied: leave them unchanged until the answer comes."""
     if len(frames) == 1:
         socket.send(frames[0], flags)
     else:
@@ -37,7 +37,7 @@ def send_on(socket: zmq.Socket[bytes], frames: list[Any], flags: int = 0) -> Non
 
 
 def receive_on(socket: zmq.Socket[bytes]) -> Any:
-    """The next message, or None if the socket's time to wait is up."""
+    """Return the next message, or None if the socket's wait times out."""
     try:
         frames: list[Any] = [socket.recv()]
     except zmq.Again:
@@ -48,6 +48,8 @@ def receive_on(socket: zmq.Socket[bytes]) -> Any:
 
 
 class Link(Generic[In, Out]):
+    """A lane's socket to its driver. A wait raises `KeyboardInterrupt` if the driver has gone."""
+
     def __init__(self, address: str, driver_lives: Callable[[], bool]) -> None:
         self.address = address
         self.driver_lives = driver_lives
@@ -73,7 +75,7 @@ class Link(Generic[In, Out]):
         return is_readable(self._socket)
 
     def receive(self, tick: Callable[[], None]) -> In:
-        """Waits, calling `tick` now and then to show that the lane is alive."""
+        """Wait for the next message, calling `tick` now and then to show that the lane is alive."""
         tick()
         while (message := receive_on(self._socket)) is None:
             self.check_driver()

@@ -22,6 +22,8 @@ INTERRUPTED = 130
 
 @dataclass(frozen=True)
 class LaneFiles:
+    """The paths of one lane's private files and socket."""
+
     folder: str
     name: str
 
@@ -64,4 +66,4 @@ def main(folder: str, name: str, driver: int, shared: int | None) -> None:
         serve(link, files.path("progress"), read_job, shared)
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
-    gc.freeze()  # each job's objects are finalised; passing over torch's again would take a second
+    gc.freeze()  # each job's objects are finalised; scanning torch's again would take a second

@@ -24,12 +24,14 @@ SIMULATORS, AGENTS = "lanewise.simulators", "lanewise.agents"
 
 @dataclass(frozen=True)
 class Plugin:
+    """An entry point that a package has registered. Nothing is imported until `load`."""
+
     group: str
     name: str
     module: str
     attribute: str
     package: str
-    requirements: tuple[str, ...]  # of the package's extra that is named as the module is
+    requirements: tuple[str, ...]  # of the package's extra that has the module's name
 
     @property
     def spelling(self) -> str:
@@ -44,7 +46,7 @@ class Plugin:
 
     @contextmanager
     def explaining_imports(self) -> Iterator[None]:
-        """Within it, a module that is missing is bad input, with the command that installs it."""
+        """Turn a missing module into an `InputError` with the command that installs it."""
         try:
             yield
         except ModuleNotFoundError as error:
@@ -61,7 +63,7 @@ _has_own = True
 
 
 def adopt(plugins: Sequence[Plugin], has_own: bool) -> None:
-    """Make a lane use its job's plug-ins. Only one in another Python also looks for its own."""
+    """Make a lane use its job's plug-ins and, if `has_own`, those of its own Python too."""
     global _from_driver, _has_own
     _from_driver, _has_own = plugins, has_own
 
@@ -83,7 +85,7 @@ def installed() -> tuple[Plugin, ...]:
 
 
 def requirements_of(requires: Sequence[str] | None, extra: str) -> tuple[str, ...]:
-    """Of a package's requirements, those that one extra adds."""
+    """Return the requirements in `requires` that belong to `extra`."""
     marker = rf"""extra *== *['"]{re.escape(extra.replace("_", "-"))}['"]"""
     return tuple(
         each.partition(";")[0].strip() for each in requires or () if re.search(marker, each)
@@ -91,29 +93,29 @@ def requirements_of(requires: Sequence[str] | None, extra: str) -> tuple[str, ..
 
 
 def simulator_for(env: Any) -> tuple[Plugin | None, str]:
-    """The plug-in whose scheme starts the name, if any, and the name without that scheme."""
-    return _claimant(SIMULATORS, env) if isinstance(env, str) and ":" in env else (None, "")
+    """Return the plug-in for the name's scheme and the rest of the name, or `(None, "")`."""
+    return _plugin_for(SIMULATORS, env) if isinstance(env, str) and ":" in env else (None, "")
 
 
 def loader_for(agent: Any) -> tuple[Plugin | None, str]:
-    """The plug-in that claims the name, if any, and the name without its scheme."""
-    may_be_claimed = isinstance(agent, str) and (":" in agent or "." in agent)
-    return _claimant(AGENTS, agent) if may_be_claimed else (None, "")
+    """Return the plug-in for the name and the name without its scheme, or `(None, "")`."""
+    may_match = isinstance(agent, str) and (":" in agent or "." in agent)
+    return _plugin_for(AGENTS, agent) if may_match else (None, "")
 
 
-def _claimant(group: str, name: str) -> tuple[Plugin | None, str]:
-    claims = _claims(_from_driver or (), group, name)
-    claims = claims or _claims(installed() if _has_own else (), group, name)
-    if not claims:
+def _plugin_for(group: str, name: str) -> tuple[Plugin | None, str]:
+    matches = _matching(_from_driver or (), group, name)
+    matches = matches or _matching(installed() if _has_own else (), group, name)
+    if not matches:
         return None, ""
-    if rivals := [each for each in claims[1:] if each.name == claims[0].name]:
-        raise InputError(conflict([claims[0], *rivals]))
-    is_scheme = not claims[0].name.startswith(".")
-    return claims[0], name.partition(":")[2].removeprefix("//") if is_scheme else name
+    if rivals := [each for each in matches[1:] if each.name == matches[0].name]:
+        raise InputError(conflict([matches[0], *rivals]))
+    is_scheme = not matches[0].name.startswith(".")
+    return matches[0], name.partition(":")[2].removeprefix("//") if is_scheme else name
 
 
-def _claims(plugins: Sequence[Plugin], group: str, name: str) -> list[Plugin]:
-    """A scheme comes before a suffix, and a longer suffix before a shorter."""
+def _matching(plugins: Sequence[Plugin], group: str, name: str) -> list[Plugin]:
+    """Return the plug-ins that match the name: schemes if any, else suffixes, longest first."""
     own = [each for each in plugins if each.group == group]
     schemes = [each for each in own if name.startswith(f"{each.name}:")]
     suffixes = [e for e in own if e.name.startswith(".") and name.lower().endswith(e.name.lower())]

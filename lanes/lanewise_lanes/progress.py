@@ -21,6 +21,8 @@ _HEADER_BYTES = 4 * 8
 
 
 class Phase(IntEnum):
+    """What a lane is doing."""
+
     LOADING = 0
     WAITING = 1
     BUILDING = 2
@@ -39,7 +41,7 @@ def _columns(memory: Any, slots: int) -> tuple[Any, Any, Any, Any]:
 
 
 class Progress:
-    """The lane's side. `header[INDEX]` is a slot, or a group in a call for all its slots."""
+    """Writes the file. `header[INDEX]` is a slot, or a group in a call for all its slots."""
 
     def __init__(self, path: str, slots: int = 0) -> None:
         # Written out in full, since a store to a sparse page of a full disk is a SIGBUS.
@@ -50,17 +52,17 @@ class Progress:
         self.header = memoryview(memory)[:_HEADER_BYTES].cast("q")
         self.tickets, self.groups, self.steps, self.totals = _columns(memory, slots)
 
-    def note(self, phase: Phase, place: int = 0) -> None:
+    def note(self, phase: Phase, index: int = 0) -> None:
         header = self.header
-        header[INDEX] = place
+        header[INDEX] = index
         header[PHASE] = phase
         header[TICK] += 1
 
     @contextmanager
-    def aside(self, phase: Phase, place: int = 0) -> Iterator[None]:
-        """Note something that is done in the middle of another thing."""
+    def aside(self, phase: Phase, index: int = 0) -> Iterator[None]:
+        """Note `phase` for the length of the block, then go back to the phase before it."""
         was = Phase(self.header[PHASE]), self.header[INDEX]
-        self.note(phase, place)
+        self.note(phase, index)
         try:
             yield
         finally:
@@ -79,7 +81,7 @@ class Suspect:
 
 @dataclass(frozen=True)
 class ProgressReading:
-    """The supervisor's side. Two readings are equal if the lane made no progress between them."""
+    """A snapshot of the file. Two are equal if the lane made no progress between them."""
 
     raw: bytes
 
@@ -96,11 +98,12 @@ class ProgressReading:
         return Phase(memoryview(self.raw).cast("q")[PHASE])
 
     def attempts(self) -> list[Suspect]:
-        """All that were under way."""
+        """Return every attempt that was under way."""
         tickets, _, steps, totals = _columns(self.raw, memoryview(self.raw).cast("q")[_SLOTS])
         return [Suspect(t, slot, steps[slot], totals[slot]) for slot, t in enumerate(tickets) if t]
 
     def suspects(self) -> list[Suspect]:
+        """Return the attempts that were in the call which the lane was making."""
         header = memoryview(self.raw).cast("q")
         groups = _columns(self.raw, header[_SLOTS])[1]
         slots = []

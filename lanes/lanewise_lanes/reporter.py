@@ -16,10 +16,10 @@ _SHORT_EPISODE_SECONDS, _HOLD_SECONDS = 1.0, 0.1
 
 
 class Reporter:
-    """A report costs as much as many cheap steps, so short episodes share one.
+    """Builds a lane's reports. One costs as much as many cheap steps, so short episodes share it.
 
-    A crash loses those that are held, and they are played again. They are few beside those that
-    the lane has reported, so even one that always crashes early gets on.
+    A crash loses the outcomes that are held back, and they are played again. They are few compared
+    with those already reported, so even a lane that always crashes early makes progress.
     """
 
     def __init__(
@@ -40,7 +40,7 @@ class Reporter:
         self._deadline = math.inf
 
     def may_hold(self) -> bool:
-        """Whether the outcomes can wait for others, without the queue running out."""
+        """Return whether the outcomes can wait for others without the queue running out."""
         stepper, now = self._stepper, time.monotonic()
         self._deadline = min(self._deadline, now + _HOLD_SECONDS)
         return (
@@ -65,13 +65,13 @@ class Reporter:
         }
 
     def take(self) -> Report:
-        """Once the attempts' files are in their places."""
+        """Finish the files of the attempts that ended, and return a report of those attempts."""
         stepper = self._stepper
         report: Report = {
             "type": "report",
             "outcomes": stepper.outcomes,
             "failures": stepper.failures,
-            # If `close` crashed with the report still queued, the attempts would be made forever.
+            # If `close` crashed with the report still queued, the attempts would repeat forever.
             "sync": bool(stepper.slots.spent),
             "calls": self.calls,
             "live_rows": self.live_rows,
@@ -81,7 +81,7 @@ class Reporter:
             for each in endings:
                 self._progress.note(Phase.CLOSING, each["env_index"])
                 writer.finish(each["env_index"], each)
-        self._stopwatch.enter_in(report)
+        self._stopwatch.add_to(report)
         self._reported += len(stepper.outcomes)
         stepper.outcomes, stepper.failures = [], []
         self.calls, self.live_rows, self._deadline = 0, 0, math.inf

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class SuccessRule:
+    """How success is judged: by a key of `info`, or by a threshold on the total reward."""
+
     key: str | None = None
     reward: float | None = None
     at_last: bool = False
@@ -14,10 +16,10 @@ class SuccessRule:
 
     @property
     def needs_the_end(self) -> bool:
-        """A total starts above a negative threshold, so an episode reaches it only by ending."""
+        """Whether only the last step can succeed: a total starts above a negative threshold."""
         return self.at_last and self.reward is not None and self.reward < 0
 
 
 def groups_for(slots: int, batch_size: int) -> int:
-    """How many episodes of one row a lane with `slots` can play at once."""
+    """Return how many episodes of one row a lane with `slots` can play at once."""
     return -(-slots // batch_size)

@@ -1,4 +1,4 @@
-"""Numbers that follow from seeds."""
+"""Derive seeds and random numbers from seeds."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ _GOLDEN = 0x9E3779B97F4A7C15
 
 
 def derived_seed(seed: int, episode: int) -> int:
-    """Unlike `seed + episode`, neighbouring seeds share no episodes."""
+    """Return an episode's seed. Unlike `seed + episode`, neighbouring seeds share no episodes."""
     return (seed ^ (episode * _GOLDEN)) % SEED_LIMIT
 
 
 def uniforms(*keys: Any) -> Any:
-    """For each row of integer `keys`, a number in [0, 1) that depends on that row alone.
+    """Return a number in [0, 1) for each row of integer `keys`, which depends on that row alone.
 
     It is SplitMix64's output function, applied after each key is added.
     """

@@ -1,7 +1,7 @@
 """Large observations, in memory that a lane shares with the driver that started it.
 
-In a lane's question, a handle stands in for each such column, and the driver reads the rows from
-the lane's own table. That table stays as it is until the question is answered.
+In a lane's `Ask`, a handle stands in for each such column, and the driver reads the rows from
+the lane's own table. That table stays as it is until the driver has answered.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ _LEAST_ROW_BYTES = 4096  # smaller rows cross the socket as quickly
 
 
 class SharedWriter:
-    """The lane's side, for one job. `descriptor` is that of the driver's `SharedReader`, if any."""
+    """Allocates one job's arrays in the memory of `descriptor`, or privately if that is None."""
 
     def __init__(self, descriptor: int | None, everything: bool) -> None:
         self._descriptor = descriptor
@@ -49,8 +49,8 @@ class SharedWriter:
         self._used += length + -length % mmap.ALLOCATIONGRANULARITY
         return array
 
-    def lend(self, observations: Any, rows: list[int]) -> Any:
-        """The rows, with handles in place of shared columns."""
+    def share(self, observations: Any, rows: list[int]) -> Any:
+        """Return the rows to send, with a handle instead of each shared column."""
         return map_leaves(
             observations, lambda leaf: self._handles.get(id(leaf)) or columns.take(leaf, rows)
         )
@@ -62,7 +62,7 @@ class SharedWriter:
 
 
 class SharedReader:
-    """The driver's side, for one lane process. Without memfd, as on macOS, nothing is shared."""
+    """Reads one lane's shared arrays in the driver. Without memfd (macOS), nothing is shared."""
 
     def __init__(self) -> None:
         self.descriptor = os.memfd_create("lanewise") if hasattr(os, "memfd_create") else None
@@ -71,7 +71,7 @@ class SharedReader:
         self._private: dict[bytes, tuple[mmap.mmap, Any]] = {}
 
     def borrow(self, observations: Any, rows: Sequence[int]) -> Any:
-        """The reverse of `lend`."""
+        """Return the observations with each handle replaced by `rows` of its shared array."""
 
         def pick(leaf: Any) -> Any:
             if type(leaf) is not bytes:

@@ -11,6 +11,8 @@ from lanewise_lanes.simulators.interface import BaseSlice
 
 
 class Slots:
+    """A lane's slots. A `spent` one needs its environment closed before it is free again."""
+
     def __init__(
         self, count: int, slice_: BaseSlice, progress: Progress, warn: Callable[[str], None]
     ) -> None:
@@ -24,10 +26,10 @@ class Slots:
         self._warn = warn
 
     def take(self) -> int | None:
-        """A slot with an environment in it.
+        """Return a free slot with its environment built, or None if none is free.
 
-        A slot that cannot be built is given up, so that it fails no episode. If it was the last
-        one with hope, the error is raised.
+        A slot that cannot be built is dropped, so that it fails no episode. If no other slot is
+        built, the error is raised.
         """
         while self.free:
             slot = self.free.pop()

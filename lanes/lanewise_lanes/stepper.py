@@ -37,7 +37,7 @@ DEFAULT_STEP_LIMIT = 100_000
 
 
 class Stepper:
-    """`job` has its batch size, slots and agent's traits settled."""
+    """Steps a slice's episodes. `job` must have its batch size, slots and agent's traits set."""
 
     def __init__(
         self,
@@ -79,11 +79,11 @@ class Stepper:
                 return []
         assigned, waiting = [], []
         for grant in self.queue:
-            place = self.groups.assign(grant) if self.slots.free else None
-            if place is None or (slot := self.slots.take()) is None:
+            group_and_row = self.groups.assign(grant) if self.slots.free else None
+            if group_and_row is None or (slot := self.slots.take()) is None:
                 waiting.append(grant)
                 continue
-            group, row = place
+            group, row = group_and_row
             assigned.append((group, self.occupy(group, row, slot, grant)))
         self.queue = waiting
         return assigned
@@ -95,7 +95,7 @@ class Stepper:
         return attempt
 
     def reset(self, assigned: list[tuple[Group, Attempt]], options: Mapping[int, Any]) -> None:
-        """`options` are by slot."""
+        """Reset the slots of the assigned attempts. `options` holds the reset options by slot."""
         self._slice.prepare({attempt.slot: attempt.grant for _, attempt in assigned})
         for group, attempt in assigned:
             self._reset(group, attempt, options.get(attempt.slot))
@@ -120,6 +120,7 @@ class Stepper:
             self._fail_on(group, attempt, error, code)
 
     def advance(self, group: Group, reply: Reply) -> None:
+        """Apply the agent's reply: step the rows that have actions, and fail those refused."""
         group.asked = False
         for part in reply:
             attempts = [group.attempts[row] for row in part["rows"]]
@@ -193,15 +194,15 @@ class Stepper:
                 self._fail_on(group, attempt, _explained(error), code)
 
     def _legal(self, group: Group, *checked: list[Any]) -> tuple[list[Any], ...]:
-        """`_check`'s three lists, less the attempts whose actions their masks forbid."""
+        """Fail each attempt whose mask forbids its action, and drop it from `_check`'s lists."""
         rows = [attempt.row for attempt in checked[0]]
         if are_legal(self.action_space, checked[1], group.table.masks, rows):
             return checked
         kept = []
-        for place, (attempt, action) in enumerate(zip(*checked[:2])):
+        for index, (attempt, action) in enumerate(zip(*checked[:2])):
             try:
                 check_legal(self.action_space, action, group.table.masks[attempt.row])
-                kept.append(place)
+                kept.append(index)
             except BadValue as error:
                 self._fail(group, attempt, cause_of(error, "", "agent"))
         return tuple(columns.take(each, kept) for each in checked)
@@ -209,7 +210,7 @@ class Stepper:
     def _check(
         self, group: Group, attempts: list[Attempt], actions: Any
     ) -> tuple[list[Attempt], list[Any], list[bytes]]:
-        """The attempts whose actions are good, those actions, and their digest bytes."""
+        """Fail attempts with bad actions. Return the others, their actions and digest bytes."""
         adapter = self._adapter if self._adapter and self._adapter.maps_actions else None
         if adapter is None and (checked := check_quickly(self.action_space, actions)):
             return (attempts, *checked)
@@ -311,7 +312,7 @@ class Stepper:
 
 
 def _explained(error: BaseException) -> BaseException:
-    """A step of four values fails here or in one of Gymnasium's wrappers, and says too little."""
+    """Return a clearer error if a step gave four values instead of five, else `error` itself."""
     if not (type(error) is ValueError and str(error).endswith("(expected 5, got 4)")):
         return error
     why = cause_of(error, "step_error", "env")

@@ -1,4 +1,4 @@
-"""Where a lane's time goes. It is switched for each batch, never for each step."""
+"""Measure where a lane's time goes. The stopwatch switches for each batch, never for each step."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from lanewise_lanes.wire.messages import Report
 
-_MOST_SPANS = 10_000  # between two reports
+_MAX_SPANS = 10_000  # between two reports
 
 
 class Activity(IntEnum):
@@ -26,6 +26,8 @@ SIMULATOR, RESETS, AGENT, TRANSPORT, WAITING = map(int, Activity)
 
 
 class Stopwatch:
+    """Adds up the seconds spent on each `Activity`."""
+
     is_full = False
 
     def __init__(self) -> None:
@@ -41,14 +43,14 @@ class Stopwatch:
         self._doing = activity
         self._since = now
 
-    def enter_in(self, report: Report) -> None:
-        """The time since the last one."""
+    def add_to(self, report: Report) -> None:
+        """Put the times since the last report into `report`, and start again from zero."""
         self.switch(self._doing)
         report["time"], self._seconds = self._seconds, [0.0] * len(Activity)
 
 
 class TracingStopwatch(Stopwatch):
-    """It also keeps each span: its activity, and its start and end since the epoch."""
+    """A stopwatch that also keeps each span's activity, start and end, in Unix time."""
 
     def restart(self) -> None:
         super().restart()
@@ -61,9 +63,9 @@ class TracingStopwatch(Stopwatch):
         if self._spans and self._spans[-1][0] == doing:
             since = self._spans.pop()[1]
         self._spans.append((doing, since, self._since))
-        self.is_full = len(self._spans) >= _MOST_SPANS
+        self.is_full = len(self._spans) >= _MAX_SPANS
 
-    def enter_in(self, report: Report) -> None:
-        super().enter_in(report)
+    def add_to(self, report: Report) -> None:
+        super().add_to(report)
         report["spans"] = np.add(self._spans, (0, self._epoch, self._epoch))
         self._spans, self.is_full = [], False

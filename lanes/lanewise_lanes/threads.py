@@ -22,7 +22,7 @@ _THREAD_VARIABLES = (
 
 
 def thread_variables(threads: int) -> dict[str, str]:
-    """The environment under which BLAS, OpenMP and torch start with `threads` threads."""
+    """Return the environment variables that give BLAS, OpenMP and torch `threads` threads."""
     return dict.fromkeys(_THREAD_VARIABLES, str(threads))
 
 
@@ -37,7 +37,7 @@ def set_torch_grad(enabled: bool) -> None:
 
 
 def runs_users_code() -> bool:
-    """Whether this thread works for an evaluation, and not for a program that embeds one."""
+    """Return whether this thread works for an evaluation, not for a program that embeds one."""
     return LANE_MARK in os.environ or getattr(_thread, "runs_users_code", False)
 
 

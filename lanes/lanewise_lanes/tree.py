@@ -4,21 +4,21 @@ from __future__ import annotations
 
 from typing import Any, Callable
 
-_DEEPEST = 20  # below it all is one leaf, so that a value which holds itself has an end
+_DEEPEST = 20  # anything deeper is one leaf, so the walk ends on a value that holds itself
 
 
 def has_parts(value: Any) -> bool:
-    """In a space's values, dicts and tuples have parts. A list is one column, and so a leaf."""
+    """Return whether a space's value is a dict or tuple. A list is one column, and so a leaf."""
     return isinstance(value, (dict, tuple))
 
 
 def is_container(value: Any) -> bool:
-    """In arguments, the built-in containers have parts. A subclass is an object like any other."""
+    """Return whether an argument is a dict, list, tuple or set. A subclass does not count."""
     return type(value) in (dict, list, tuple, set)
 
 
 def parts_of(tree: Any) -> Any:
-    """Each part with its key, or with its position."""
+    """Return each part paired with its key or index."""
     return tree.items() if isinstance(tree, dict) else enumerate(tree)
 
 
@@ -29,7 +29,7 @@ def map_leaves(
     branches: Callable[[Any], bool] = has_parts,
     depth: int = _DEEPEST,
 ) -> Any:
-    """New containers of the same shape, with `change(leaf, *the others' leaves)` for each leaf."""
+    """Return a tree of the same shape, with `change(leaf, *the others' leaves)` for each leaf."""
     if not (depth and branches(tree)):
         return change(tree, *others)
     changed = {

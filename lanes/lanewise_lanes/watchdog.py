@@ -34,7 +34,7 @@ def kill_marked(prefix: str) -> None:
 
 
 def main(folder: str, driver: int) -> None:
-    """Standard input is a pipe from the driver, which closes when the driver dies."""
+    """Wait for the driver to die, which closes standard input. Then end its lanes and clean up."""
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     # A fork of the driver would keep the pipe open, so the parent is checked too.
     while not select.select([sys.stdin], [], [], 0.5)[0] and os.getppid() == driver:

@@ -29,7 +29,7 @@ class AdapterContext:
 
 
 class AdapterChain:
-    """Observations go through the steps in order, and actions in reverse."""
+    """Runs an adapter's steps: in order on observations, and in reverse on actions."""
 
     def __init__(self, adapter: Any) -> None:
         if isinstance(adapter, str):
@@ -75,7 +75,7 @@ def _through(steps: list[Any], value: Any, context: AdapterContext) -> Any:
 
 
 def infer_space(value: Any) -> Space:
-    """A space that holds `value` and others like it, since an adapter declares none."""
+    """Return a space that holds `value` and others like it, since an adapter declares none."""
     if isinstance(value, Mapping):
         return {"kind": "Dict", "spaces": {key: infer_space(part) for key, part in value.items()}}
     if isinstance(value, tuple):

@@ -44,10 +44,10 @@ class Rename:
         renamed = {key: part for key, part in value.items() if key not in self._names}
         for new, part in moved:
             *outer, last = new if isinstance(new, tuple) else (new,)
-            place = renamed
+            parent = renamed
             for key in outer:
-                place = place.setdefault(key, {})
-            place[last] = part
+                parent = parent.setdefault(key, {})
+            parent[last] = part
         return renamed
 
 
@@ -63,13 +63,15 @@ class AddText:
         if self._from_info is not None and (
             self._from_info in context.info or self not in context.memory
         ):
-            # Kept, since many environments give it with the reset alone.
+            # Kept, since many environments give it only with the reset.
             context.memory[self] = str(_part(context.info, self._from_info))
         parts = value if isinstance(value, Mapping) else {"state": value}
         return {**parts, self._key: self._text or context.memory.get(self, context.task)}
 
 
 class _OnParts:
+    """The base of steps that change some parts of an observation; by default, its images."""
+
     def __init__(self, keys: str | Sequence[str] = ()) -> None:
         self._keys = (keys,) if isinstance(keys, str) else tuple(keys)
 
@@ -176,6 +178,8 @@ class ScaleActions:
 
 
 class ClipActions:
+    """Clip actions to the range from `low` to `high`."""
+
     def __init__(self, low: Any, high: Any) -> None:
         self._low, self._high = low, high
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise_lanes.agents.masks import choices_in, places_of
+from lanewise_lanes.agents.masks import choices_in, indices_of
 from lanewise_lanes.digest import discrete_bytes, wide_dtype
 from lanewise_lanes.faults import BadValue
 from lanewise_lanes.job import ANY_HORIZON
@@ -20,7 +20,7 @@ from lanewise_lanes.wire.spaces import STACKED_KINDS
 
 
 def check_quickly(space: Space, actions: Any) -> tuple[list[Any], list[bytes]] | None:
-    """All the actions and their digest bytes, if they are of the usual kinds and all good."""
+    """Return the actions and their digest bytes if a fast check passes them all, else None."""
     kind = space["kind"]
     is_array = type(actions) is np.ndarray
     if kind == "Discrete":
@@ -42,7 +42,7 @@ def check_quickly(space: Space, actions: Any) -> tuple[list[Any], list[bytes]] |
 
 
 def check(space: Space, action: Any, where: str = "the action") -> Any:
-    """The action as the environment takes it. Raises `BadValue`."""
+    """Return the action as the environment takes it, or raise `BadValue`."""
     kind = space["kind"]
     if kind in STACKED_KINDS:
         return _check_array(space, action, where)
@@ -62,7 +62,7 @@ def check(space: Space, action: Any, where: str = "the action") -> Any:
 
 
 def are_legal(space: Space, actions: list[Any], masks: Any, rows: list[int]) -> bool:
-    """Whether it is quickly seen that all are. They have passed `check`."""
+    """Return True if a fast check finds all checked actions legal. If not, use `check_legal`."""
     return (
         space["kind"] == "Discrete"
         and masks.shape[1:] == (space["n"],)
@@ -71,14 +71,14 @@ def are_legal(space: Space, actions: list[Any], masks: Any, rows: list[int]) -> 
 
 
 def check_legal(space: Space, action: Any, mask: Any) -> None:
-    """`action` has passed `check`. Raises `BadValue`."""
+    """Raise `BadValue` if the mask forbids `action`, which must have passed `check`."""
     if mask is None or not (sizes := choices_in(space)):
         return
     if space["kind"] not in ("Discrete", "MultiDiscrete") and np.size(mask) != sum(sizes):
-        return  # it has a form of the simulator's own
-    places = np.cumsum(sizes) - sizes + list(places_of(space, action))
+        return  # the mask is in the simulator's own format
+    indices = np.cumsum(sizes) - sizes + list(indices_of(space, action))
     try:
-        legal = np.ravel(mask)[places]
+        legal = np.ravel(mask)[indices]
     except IndexError:
         raise BadValue("bad_observation", "the action mask is too short for its space") from None
     if not legal.all():
@@ -87,7 +87,7 @@ def check_legal(space: Space, action: Any, mask: Any) -> None:
 
 
 def chunk_length(chunk: Any, horizon: int) -> int:
-    """A chunk has `horizon` actions along its first axis, or is a dict of such."""
+    """Return the length of a chunk, or of a dict of chunks. Raise `BadValue` if not `horizon`."""
     if isinstance(chunk, dict):
         return min((chunk_length(part, horizon) for part in chunk.values()), default=1)
     length = _length(chunk)

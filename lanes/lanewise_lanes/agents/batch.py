@@ -28,25 +28,26 @@ class AttemptState:
 
 
 class Batch:
-    """Exactly `batch_size` rows; episode `k` is in row `k % batch_size`, unless `any_row` is set.
+    """The input of one call to `act`, which always has exactly `batch_size` rows.
 
-    A row with no episode is padding: it holds a valid observation and mask, and its action is
-    dropped. The agent sees every observation of an episode except the last. Writing into a batch
-    harms nothing, and whatever the agent keeps of it stays as it was.
+    Episode `k` is in row `k % batch_size`, unless `any_row` is set. A row with no episode is
+    padding: it holds a valid observation and mask, and its action is dropped. The agent sees every
+    observation of an episode except the last. Writing into a batch harms nothing, and whatever the
+    agent keeps of it stays as it was.
     """
 
     task: str
     """The task's name."""
     observations: Any
-    """Stacked. A Dict or Tuple keeps its structure; what cannot be stacked is a list."""
+    """The stacked observations. Dicts and Tuples keep their form; what cannot stack is a list."""
     masks: NDArray[np.bool_] | None
-    """The legal actions of each row, if the environment tells them."""
+    """The legal actions of each row, or None if the environment gives no masks."""
 
     def __init__(
         self, task: str, table: Table, state: AttemptState, lent: list[weakref.ref[Any]]
     ) -> None:
         self.task = task
-        self.observations = columns.lend(table.observations, lent)
+        self.observations = columns.tracked_view(table.observations, lent)
         self.masks = None if table.masks is None else table.masks.copy()
         self._table = table
         self._state = state
@@ -55,7 +56,7 @@ class Batch:
         return self._table.size
 
     def _detach(self) -> None:
-        """The agent has kept the batch itself, whose fields are otherwise read only when asked."""
+        """Copy the table, so that a batch which the agent has kept does not change later."""
         self._table = table = copy.copy(self._table)
         for name, column in vars(table).items():
             vars(table)[name] = column.copy() if type(column) in (list, dict) else column
@@ -78,6 +79,7 @@ class Batch:
 
     @cached_property
     def seeds(self) -> NDArray[np.int64]:
+        """The episode's seed; 0 in padding."""
         return np.array(self._table.seeds, np.int64)
 
     @cached_property
@@ -87,7 +89,7 @@ class Batch:
 
     @cached_property
     def steps(self) -> NDArray[np.int64]:
-        """Steps taken so far."""
+        """The number of steps that the attempt has taken so far."""
         return np.array(self._table.steps, np.int64)
 
     @cached_property

@@ -15,7 +15,7 @@ from lanewise_lanes.wire.spaces import describe, rebuild
 
 
 class FirstLegal:
-    """The lowest legal action; in a Box, the point nearest to zero."""
+    """An agent that plays the lowest legal action or, in a Box, the point nearest to zero."""
 
     placement = "lane"
 
@@ -30,7 +30,7 @@ class FirstLegal:
         return self._act_on_each(batch)
 
     def pick_legal(self, masks: Any, batch: Batch) -> Any:
-        """For a Discrete space, as `choose` would."""
+        """Return each row's action index in a Discrete space, as `choose` would pick it."""
         return masks.argmax(axis=1)
 
     def _act_on_each(self, batch: Batch) -> list[Any]:
@@ -86,7 +86,7 @@ class FirstLegal:
 
 
 class Random(FirstLegal):
-    """Uniform over legal actions, from the episode's generator."""
+    """An agent that draws uniformly among legal actions, from the episode's generator."""
 
     def pick(self, count: int, rng: np.random.Generator) -> int:
         return int(rng.integers(count))
@@ -94,8 +94,8 @@ class Random(FirstLegal):
     def pick_legal(self, masks: Any, batch: Batch) -> Any:
         counts = masks.sum(axis=1)
         rows = zip(counts.tolist(), batch.rngs, batch.live.tolist())
-        places = [self.pick(count, rng) if live else 0 for count, rng, live in rows]
-        return masks.nonzero()[1][counts.cumsum() - counts + places]
+        indices = [self.pick(count, rng) if live else 0 for count, rng, live in rows]
+        return masks.nonzero()[1][counts.cumsum() - counts + indices]
 
     def point(self, space: Space, rng: np.random.Generator) -> Any:
         low, high = space["low"], space["high"]

@@ -28,19 +28,22 @@ class Choice:
 
     @classmethod
     def first_legal(cls) -> Choice:
+        """Choose the lowest legal action."""
         return cls(False)
 
     @classmethod
     def uniform(cls, seeds: Any = None) -> Choice:
+        """Draw uniformly among the legal actions."""
         return cls(True, None, _copy(seeds))
 
     @classmethod
     def argmax(cls, logits: Any) -> Choice:
+        """Choose the legal action with the highest logit."""
         return cls(False, to_numpy(logits))
 
     @classmethod
     def sample(cls, logits: Any, seeds: Any = None) -> Choice:
-        """From the softmax of the legal actions' logits."""
+        """Draw from the softmax of the legal actions' logits."""
         return cls(True, to_numpy(logits), _copy(seeds))
 
 
@@ -49,7 +52,10 @@ def _copy(seeds: Any) -> Any:
 
 
 def parts_of(choice: Choice, space: Space, count: int | None) -> tuple[bool, Any, Any]:
-    """Whether it draws, its logits and its seeds, once they fit `count` rows, or one bare row."""
+    """Return whether the choice draws, its logits and its seeds.
+
+    Raise `InputError` unless they fit `count` rows or, if that is None, one row with no row axis.
+    """
     if space["kind"] != "Discrete":
         raise InputError(f"a Choice needs a Discrete action space, not {space['kind']}")
     rows = () if count is None else (count,)
@@ -67,7 +73,7 @@ def parts_of(choice: Choice, space: Space, count: int | None) -> tuple[bool, Any
 def choose(
     space: Space, parts: tuple[bool, Any, Any], masks: Any, keys: tuple[Any, ...]
 ) -> tuple[list[Any], Any]:
-    """Actions, and their log-probabilities. `keys` stand in for seeds that were not given.
+    """Return actions and their log-probabilities. `keys` stand in for seeds that were not given.
 
     The action is NaN, and so a fault, where none is legal or a legal one's logit is NaN.
     """

@@ -32,15 +32,15 @@ NewArray = Callable[[tuple[int, ...], Any], Any]
 
 @dataclass(frozen=True)
 class Mapped:
-    """A lane's array, such that writing to it harms nothing. It is valid until the lane goes on."""
+    """A copy-on-write view of a lane's array. It is valid until the lane steps again."""
 
     array: Any
-    keep: Callable[[], object]  # makes it valid for good
+    keep: Callable[[], object]  # makes it stay valid after that
 
 
 @dataclass(frozen=True)
 class Picked:
-    """Some rows of a large array, which are not copied until they reach their place."""
+    """Some rows of a large array, which are not copied until they reach their destination."""
 
     array: Any
     rows: Sequence[int]
@@ -51,7 +51,7 @@ class Picked:
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Any:
-    """Some BLAS kernels sum in another order when their input is aligned otherwise."""
+    """Return zeros at a fixed alignment, since some BLAS kernels' sums depend on alignment."""
     length = math.prod(shape) * dtype.itemsize
     memory = np.zeros(length + _ALIGNMENT, np.uint8)
     start = -memory.ctypes.data % _ALIGNMENT
@@ -70,7 +70,7 @@ def allocate(space: Space, size: int, new_array: NewArray = aligned_zeros) -> An
 
 
 def writer(column: Any, where: str = "the observation") -> Callable[[int, Any], None]:
-    """A function that copies an observation into a row. It raises `BadValue` for a misfit."""
+    """Return a function that copies an observation into a row, or raises `BadValue` if unfit."""
     if isinstance(column, np.ndarray):
         return _array_writer(column, where)
     if isinstance(column, list):
@@ -105,7 +105,7 @@ def _array_writer(column: Any, where: str) -> Callable[[int, Any], None]:
 
 
 def _check_fit(value: Any, shape: tuple[int, ...], dtype: Any, where: str) -> Any:
-    """Refuse what writing would broadcast, cut or wrap around. A float may lose precision."""
+    """Raise `BadValue` if writing would broadcast, cut or wrap. A float may lose precision."""
     try:
         given = np.asarray(value)
     except ValueError:  # its parts differ in length
@@ -146,19 +146,23 @@ def row_of(column: Any, row: int) -> Any:
     return map_leaves(column, operator.itemgetter(row))
 
 
-def lend(column: Any, lent: list[weakref.ref[Any]]) -> Any:
-    """The same data in new containers and arrays, which an agent may rearrange as it likes.
+def tracked_view(column: Any, refs: list[weakref.ref[Any]]) -> Any:
+    """Return the same data in new containers and arrays, which an agent may rearrange freely.
 
-    A reference to each array is added to `lent`. It lives for as long as any view of it does.
+    A weak reference to each array is added to `refs`. It lives as long as any view of the array.
     """
     if type(column) is np.ndarray:
-        lent.append(weakref.ref(array := np.asarray(column.data)))
+        refs.append(weakref.ref(array := np.asarray(column.data)))
         return array
-    return column[:] if type(column) is list else map_leaves(column, lambda leaf: lend(leaf, lent))
+    return (
+        column[:]
+        if type(column) is list
+        else map_leaves(column, lambda leaf: tracked_view(leaf, refs))
+    )
 
 
 def put(column: Any, rows: Sequence[int], values: Any) -> None:
-    """The reverse of `take`."""
+    """Write `values` into `rows` of the column. This is the reverse of `take`."""
     if type(values) is Picked:
         if type(rows) is range and values.rows == range(len(values.array)):
             column[rows.start : rows.stop] = values.array
@@ -176,15 +180,15 @@ def put(column: Any, rows: Sequence[int], values: Any) -> None:
         map_leaves(column, lambda leaf, own: put(leaf, rows, own), values)
 
 
-def take_over(column: Any, values: Any, borrowed: list[Mapped]) -> Any:
-    """As `column` would be with `values` in all its rows. Large arrays are not copied into it.
+def take_over(column: Any, values: Any, views: list[Mapped]) -> Any:
+    """Return `column` with `values` in all its rows. A large array is used as it is, not copied.
 
-    Those that still lie in a lane's memory are added to `borrowed`.
+    Arrays that are still in a lane's memory are added to `views`.
     """
     if has_parts(column):
-        return map_leaves(column, partial(take_over, borrowed=borrowed), values)
+        return map_leaves(column, partial(take_over, views=views), values)
     if type(values) is Picked and values.whole is not None:
-        borrowed.append(mapped := values.whole())
+        views.append(mapped := values.whole())
         return mapped.array
     is_large = type(values) is np.ndarray and values.nbytes >= _LARGE_BYTES
     if is_large and values.flags.writeable and values.dtype.kind in "biu":  # floats need aligning
@@ -193,10 +197,10 @@ def take_over(column: Any, values: Any, borrowed: list[Mapped]) -> Any:
     return column
 
 
-def join(parts: Sequence[Any], room: Any) -> Any:
-    """Columns end to end, in the first rows of `room` unless they already lie so."""
-    if has_parts(room):
-        return map_leaves(room, lambda own, *leaves: join(leaves, own), *parts)
+def join(parts: Sequence[Any], buffer: Any) -> Any:
+    """Return the columns end to end, copied into the first rows of `buffer` only if needed."""
+    if has_parts(buffer):
+        return map_leaves(buffer, lambda own, *leaves: join(leaves, own), *parts)
     first = parts[0]
     if len(parts) == 1 and not isinstance(first, Picked):
         return first
@@ -205,12 +209,12 @@ def join(parts: Sequence[Any], room: Any) -> Any:
     end = 0
     for part in parts:
         start, end = end, end + len(part)
-        put(room, list(range(start, end)), part)
-    return room[:end]
+        put(buffer, list(range(start, end)), part)
+    return buffer[:end]
 
 
 def is_like(column: Any, values: Any, count: int) -> bool:
-    """Whether `values` could have been taken from `count` rows of `column`."""
+    """Return whether `values` could have been taken from `count` rows of `column`."""
     if type(values) is not type(column):
         return False
     if isinstance(column, np.ndarray):

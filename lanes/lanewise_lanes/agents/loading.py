@@ -17,13 +17,13 @@ from lanewise_lanes.loading.inputs import build_from
 
 
 def is_checkpoint(agent: Any) -> bool:
-    """Whether the agent is a file whose suffix a plug-in claims."""
+    """Return whether the agent is a file whose suffix has a plug-in."""
     plugin, _ = plugins.loader_for(agent)
     return plugin is not None and plugin.name.startswith(".")
 
 
 def check_name(name: str) -> None:
-    """Refuse a name that cannot be an agent's, without importing anything."""
+    """Raise `InputError` if the name cannot be an agent's. Nothing is imported."""
     if is_checkpoint(name):
         names.existing_file(name, "agent")
     elif name not in BUILT_IN and not names.split(name)[0]:
@@ -38,7 +38,7 @@ def check_name(name: str) -> None:
 
 
 def find(agent: Any) -> Any:
-    """The class, function or object that the user named. Nothing is built yet."""
+    """Return the class, function or object that the user named. Nothing is built yet."""
     if not isinstance(agent, str):
         return agent
     check_name(agent)
@@ -71,7 +71,10 @@ def _built(agent: Any, arguments: dict[str, Any]) -> Any:
             agent = agent(**arguments)
     elif arguments:
         if not inspect.isfunction(agent):
-            raise InputError("--agent-arg needs a class or a function, but this agent is built")
+            raise InputError(
+                "--agent-arg needs a class or a function, but this agent is an object that is "
+                "already built; give its class, or leave --agent-arg out"
+            )
         _check_call(agent, arguments, "observation")
         agent = partial(agent, **arguments)
         agent.__dict__.update(agent.func.__dict__)
@@ -84,7 +87,7 @@ def _built(agent: Any, arguments: dict[str, Any]) -> Any:
 
 
 def declared(agent: Any, name: str) -> int | None:
-    """The agent's `batch_size` or `horizon`, if it has one."""
+    """Return the agent's `batch_size` or `horizon`, or None if it has none."""
     value = getattr(agent, name, None)
     if value is not None and not (hasattr(value, "__index__") and value > 0):
         raise InputError(f"the agent's {name} is {value!r}; it must be a whole number from 1")
@@ -92,7 +95,7 @@ def declared(agent: Any, name: str) -> int | None:
 
 
 def claims(agent: Any, name: str) -> bool:
-    """The agent's `any_row` or `row_state`."""
+    """Return the agent's `any_row` or `row_state`, or False if it has none."""
     value = getattr(agent, name, False)
     if not isinstance(value, bool):
         raise InputError(f"the agent's {name} is {value!r:.80}; it must be True or False")

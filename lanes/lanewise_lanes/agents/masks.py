@@ -13,7 +13,7 @@ from lanewise_lanes.wire.messages import Space
 
 
 def choices_in(space: Space) -> list[int]:
-    """How many entries each discrete choice of the space has in a mask. A bit has two."""
+    """Return how many mask entries each discrete choice of the space has. A bit has two."""
     if space["kind"] in ("Dict", "Tuple"):
         return [size for _, part in parts_of(space) for size in choices_in(part)]
     if space["kind"] not in ("Discrete", "MultiDiscrete", "MultiBinary"):
@@ -24,16 +24,16 @@ def choices_in(space: Space) -> list[int]:
 
 
 def parts_of(space: Space) -> list[tuple[Any, Space]]:
-    """The parts of a Dict or Tuple space, each with its key or place."""
+    """Return the parts of a Dict or Tuple space, each with its key or index."""
     parts = space["spaces"]
     return list(parts.items() if isinstance(parts, dict) else enumerate(parts))
 
 
 def flat_mask(space: Space, mask: Any) -> Any:
-    """`mask` may have the form that `space.sample(mask=)` takes. One that is flat stays so."""
+    """Flatten a mask of the form that `space.sample(mask=)` takes. A flat one is left as it is."""
     if mask is None or space["kind"] == "Discrete":
         return mask
-    if not (isinstance(mask, (Mapping, tuple, list)) or _says_which_bits(space, mask)):
+    if not (isinstance(mask, (Mapping, tuple, list)) or _is_bit_mask(space, mask)):
         return mask
     try:
         pieces = list(_pieces(space, mask))
@@ -42,11 +42,11 @@ def flat_mask(space: Space, mask: Any) -> Any:
     return np.concatenate(pieces) if pieces else None
 
 
-def places_of(space: Space, action: Any) -> Iterator[int]:
-    """For each discrete choice in a checked action, which of its entries was taken."""
+def indices_of(space: Space, action: Any) -> Iterator[int]:
+    """Yield the index of the entry taken, for each discrete choice in a checked action."""
     if space["kind"] in ("Dict", "Tuple"):
         for key, part in parts_of(space):
-            yield from places_of(part, action[key])
+            yield from indices_of(part, action[key])
     elif choices_in(space):
         yield from np.ravel(action - space.get("start", 0)).tolist()
 
@@ -59,15 +59,15 @@ def _pieces(space: Space, mask: Any) -> Iterator[Any]:
         for key, part in parts_of(space):
             if choices_in(part):
                 yield from _pieces(part, mask[key])
-    elif _says_which_bits(space, mask):
+    elif _is_bit_mask(space, mask):
         yield np.stack([mask != 1, mask != 0], axis=-1).ravel()
     else:
         for leaf in leaves(mask, lambda each: isinstance(each, (dict, tuple, list))):
             yield np.ravel(leaf).astype(bool)
 
 
-def _says_which_bits(space: Space, mask: Any) -> bool:
-    """Gymnasium's mask for a MultiBinary: 0 and 1 force a bit, and 2 leaves it free."""
+def _is_bit_mask(space: Space, mask: Any) -> bool:
+    """Return whether it is Gymnasium's MultiBinary mask: 0 and 1 force a bit, and 2 frees it."""
     return (
         space["kind"] == "MultiBinary"
         and isinstance(mask, np.ndarray)

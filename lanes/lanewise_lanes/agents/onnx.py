@@ -16,7 +16,7 @@ _NUMPY_NAMES = {"float": "float32", "double": "float64"}
 
 
 class OnnxAgent:
-    """`output` names the output that holds actions; `clip` keeps them inside a Box."""
+    """Runs an ONNX model. `output` names the output with actions; `clip` keeps them in a Box."""
 
     def __init__(self, path: str, output: str | None = None, clip: bool = True) -> None:
         import onnxruntime  # not above, since the driver imports this module too
@@ -66,7 +66,7 @@ class OnnxAgent:
         for name, wanted in self._inputs.items():
             dtype = wanted.type[len("tensor(") : -1]
             feed[name] = columns[name].astype(_NUMPY_NAMES.get(dtype, dtype), copy=False)
-        # A fixed axis takes the batch in pieces, in which every row still has its own place.
+        # A fixed axis takes the batch in pieces, and a row's position in its piece never varies.
         size, piece = len(batch), self._fixed_rows or len(batch)
         results = []
         for start in range(0, size, piece):

@@ -17,15 +17,16 @@ from lanewise_lanes.wire.spaces import describe
 
 HEURISTIC = "heuristic"
 OPPONENTS_GROUP = -1
-_MOST_SEATS = 1 << 16
+_MAX_SEATS = 1 << 16
 
 
 def seat_ticket(ticket: int, seat: int) -> int:
-    """An opponent keeps its state apart for each seat of each attempt."""
-    return ticket * _MOST_SEATS + seat
+    """Return a ticket for one seat of one attempt, so an opponent keeps each one's state apart."""
+    return ticket * _MAX_SEATS + seat
 
 
 def check_opponent(horizon: int | None, row_state: bool) -> None:
+    """Raise `InputError` if an agent with these traits cannot be an opponent."""
     if row_state:
         raise InputError(
             "an --opponent is called only in rows where it is to move, so it cannot have "
@@ -36,17 +37,21 @@ def check_opponent(horizon: int | None, row_state: bool) -> None:
 
 
 class Opponent:
+    """The player of every seat but the agent's."""
+
     observation_space: Space = columns.UNSTACKED  # of its table
 
     def act(self, table: Table, slots: Mapping[int, int], alone: bool) -> Reply:
-        """`slots` is by row."""
+        """Return actions for the table's live rows. `slots` maps each row to its slot."""
         raise NotImplementedError
 
     def forget(self, tickets: list[int]) -> None:
-        """These have ended."""
+        """Drop any state kept for these tickets, whose attempts have ended."""
 
 
 class Heuristic(Opponent):
+    """The simulator's own player as an opponent."""
+
     def __init__(self, game: BaseSlice) -> None:
         if game.heuristic([]) is None:
             raise InputError("this game has no heuristic player; give another --opponent")
@@ -57,6 +62,8 @@ class Heuristic(Opponent):
 
 
 class InLane(Opponent):
+    """An opponent that is loaded and called in the lane."""
+
     def __init__(
         self,
         recipe: AgentRecipe,
@@ -86,7 +93,7 @@ class InLane(Opponent):
 
 
 class InDriver(Opponent):
-    """The driver learns from the lane's reports when to forget."""
+    """An opponent that the driver calls. The lane's reports tell the driver when to forget."""
 
     def __init__(self, game: BaseSlice, per_observation: bool, ask: Callable[[Ask], Reply]) -> None:
         self._ask = ask

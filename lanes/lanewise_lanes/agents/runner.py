@@ -21,7 +21,7 @@ from lanewise_lanes.wire.values import NUMERIC_KINDS, plain, to_numpy
 
 _SHARED_ROWS = (
     "the agent reads batch.first and never batch.memory. If it keeps state by row, its score is "
-    "wrong, since episodes take turns in a row: set row_state = True on it, or use batch.memory"
+    "wrong, since several episodes share a row: set row_state = True on it, or use batch.memory"
 )
 
 
@@ -37,7 +37,7 @@ def is_per_observation(agent: Any) -> bool:
 
 
 def refuse(rows: list[int], why: Cause) -> Refused:
-    """A failed call is charged to an episode only if that episode was alone in it."""
+    """Return a refusal of `rows`. An episode is blamed only if it was alone in the failed call."""
     return {"rows": list(rows), "cause": why, "blame": "batch" if len(rows) > 1 else "episode"}
 
 
@@ -47,10 +47,10 @@ def timeout_cause(seconds: float, detail: str = "") -> Cause:
 
 
 class AgentRunner:
-    """One agent on one task. For an async agent, `setup` and `act` return awaitables."""
+    """Calls one agent on one task. For an async agent, `setup` and `act` return awaitables."""
 
     def __init__(self, agent: Any, task: str, warn: Callable[[str], None] | None = None) -> None:
-        """`warn` is needed unless each row is one episode's for as long as that lasts."""
+        """Give `warn` if episodes may share a row, to warn an agent that keeps state by row."""
         self._warn = None if claims(agent, "row_state") else warn
         self.state = AttemptState()
         self.per_observation = is_per_observation(agent)
@@ -76,38 +76,38 @@ class AgentRunner:
         if self.per_observation:
             return self._act_on_each(rows, table)
         table.pad()
-        lent: list[weakref.ref[Any]] = []
+        refs: list[weakref.ref[Any]] = []
         try:
-            result = self._agent.act(self._batch(table, lent))
+            result = self._agent.act(self._batch(table, refs))
             if type(result) is not np.ndarray and inspect.isawaitable(result):
-                return self._finish_batch(rows, table, result, lent)
+                return self._finish_batch(rows, table, result, refs)
             reply = self._reply(result, rows, table)
             del result  # which may be a view of the observations
         except USER_ERRORS as error:
             reply = [refuse(rows, cause_of(error, "agent_error", "agent"))]
-        self._after_call(table, lent)
+        self._after_call(table, refs)
         return reply
 
     async def _finish_batch(
-        self, rows: list[int], table: Table, pending: Awaitable[Any], lent: list[weakref.ref[Any]]
+        self, rows: list[int], table: Table, pending: Awaitable[Any], refs: list[weakref.ref[Any]]
     ) -> Reply:
         try:
             reply = self._reply(await pending, rows, table)
         except USER_ERRORS as error:
             reply = [refuse(rows, cause_of(error, "agent_error", "agent"))]
-        self._after_call(table, lent)
+        self._after_call(table, refs)
         return reply
 
-    def _batch(self, table: Table, lent: list[weakref.ref[Any]]) -> Batch:
-        batch = Batch(self._task, table, self.state, lent)
-        lent.append(weakref.ref(batch))
+    def _batch(self, table: Table, refs: list[weakref.ref[Any]]) -> Batch:
+        batch = Batch(self._task, table, self.state, refs)
+        refs.append(weakref.ref(batch))
         return batch
 
-    def _after_call(self, table: Table, lent: list[weakref.ref[Any]]) -> None:
-        """`lent` holds the arrays that the agent was given, and last the batch."""
-        for each in lent:
+    def _after_call(self, table: Table, refs: list[weakref.ref[Any]]) -> None:
+        """Protect what the agent kept. `refs` has the arrays it was given, and last the batch."""
+        for each in refs:
             if each() is not None:
-                if (batch := lent[-1]()) is not None:
+                if (batch := refs[-1]()) is not None:
                     batch._detach()
                 table.give_up_observations()
                 break
@@ -163,7 +163,7 @@ class AgentRunner:
                 refused.append(refuse([row], cause_of(error, "agent_error", "agent")))
 
         async def finish_all() -> Reply:
-            import asyncio  # a seventh of a lane's start
+            import asyncio  # imported late, as it would take a seventh of a lane's start-up
 
             await asyncio.gather(*map(finish, pending))
             return reply()
@@ -172,7 +172,7 @@ class AgentRunner:
 
 
 def split_actions(result: Any, rows: list[int], size: int, space: Space) -> Any:
-    """A copy of the actions for `rows`: an array with a row axis, or a list."""
+    """Return a copy of the actions for `rows`, as an array with a row axis or as a list."""
     parts = space.get("spaces")
     if isinstance(result, Mapping):
         known = parts if isinstance(parts, dict) else {}

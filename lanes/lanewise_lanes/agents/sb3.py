@@ -29,6 +29,8 @@ _USUAL_NAMES = ("vecnormalize.pkl", "vec_normalize.pkl")
 
 
 class Checkpoint:
+    """An agent that plays a checkpoint's policy, with its VecNormalize statistics if any."""
+
     def __init__(
         self,
         path: str,
@@ -49,6 +51,7 @@ class Checkpoint:
 
     @staticmethod
     def companions(path: str, arguments: Mapping[str, Any]) -> dict[str, str | bool]:
+        """Return the arguments that name the other files which the checkpoint needs."""
         return {"vecnormalize": _find_statistics(path, arguments.get("vecnormalize")) or False}
 
     def setup(self, observation_space: Any, action_space: Any) -> None:
@@ -93,7 +96,7 @@ class Checkpoint:
         return tuple(np.stack(parts, axis=1) for parts in zip(*states))
 
     def _moments(self) -> dict[str | None, Any]:
-        """Running means and variances by key; the key of a plain Box is None."""
+        """Return the running means and variances by key. The key of a plain Box is None."""
         if self._statistics is None or not self._statistics.norm_obs:
             return {}
         moments = self._statistics.obs_rms
@@ -137,7 +140,10 @@ def _outline(space: Any) -> str:
 
 
 def _find_statistics(checkpoint: str, named: object = None) -> str | None:
-    """`named` is the user's `vecnormalize` argument: a path, false for none, or None to look."""
+    """Return the path of the checkpoint's VecNormalize statistics, or None.
+
+    `named` is the user's `vecnormalize` argument: a path, False for none, or None to search.
+    """
     if named is False:
         return None
     if named not in (None, True):
@@ -160,7 +166,10 @@ def _find_statistics(checkpoint: str, named: object = None) -> str | None:
         if found:
             return found[0]
     if named:
-        raise InputError(f"no statistics lie beside {path}; give --agent-arg vecnormalize=PATH")
+        raise InputError(
+            f"there are no VecNormalize statistics beside {path}; "
+            "give --agent-arg vecnormalize=PATH"
+        )
     return None
 
 
@@ -176,6 +185,8 @@ class _StandIn:
 
 
 class _Unpickler(pickle.Unpickler):
+    """Loads spaces, generators and vector environments as stand-ins, so that old files load."""
+
     def find_class(self, module: str, name: str) -> Any:
         is_space = module.startswith(("gym.", "gymnasium.spaces"))
         if is_space or module.startswith("numpy.random") or "vec_env" in module:
@@ -189,7 +200,7 @@ class _Unpickler(pickle.Unpickler):
 
 
 def _read_policy(path: str, device: str) -> tuple[Any, dict[str, Any]]:
-    """The policy with its weights, and the plain values that were saved beside it."""
+    """Return the policy with its weights, and the plain values that were saved beside it."""
     import torch
 
     try:

@@ -16,7 +16,7 @@ _LISTS: Final = ("tickets", "episodes", "seeds", "seats", "steps", "rewards")
 
 
 class Table:
-    """A lane's slots write straight into one. A driver or a server merges `Rows` into one."""
+    """One batch's columns. A lane writes rows into it; a driver or a server loads `Rows`."""
 
     def __init__(self, size: int, space: Space) -> None:
         self.size = size
@@ -35,15 +35,15 @@ class Table:
 
     def lay_out(self, space: Space, new_array: columns.NewArray = columns.aligned_zeros) -> None:
         self._space, self._new_array = space, new_array
-        self._borrowed: list[columns.Mapped] = []
-        self.observations = self._room = columns.allocate(space, self.size, new_array)
+        self._views: list[columns.Mapped] = []
+        self.observations = self._buffer = columns.allocate(space, self.size, new_array)
         self.write = columns.writer(self.observations)
 
     def give_up_observations(self) -> None:
-        """An agent has kept them, so they stay as they are, and the table goes on in new arrays."""
-        for mapped in self._borrowed:
+        """Move to new arrays, so that the observations which an agent has kept never change."""
+        for mapped in self._views:
             mapped.keep()
-        kept, is_filled_in_place = self.observations, self.observations is self._room
+        kept, is_filled_in_place = self.observations, self.observations is self._buffer
         self.lay_out(self._space, self._new_array)
         if is_filled_in_place:
             columns.put(self.observations, range(self.size), kept)
@@ -60,7 +60,7 @@ class Table:
         self.infos.pop(row, None)
 
     def write_mask(self, row: int, mask: Any) -> None:
-        """`None` allows every action."""
+        """Set the row's action mask. `None` allows every action."""
         if type(mask) is np.ndarray and mask.shape == self._mask_shape and self.masks is not None:
             self.masks[row] = mask
             return
@@ -87,7 +87,7 @@ class Table:
                 columns.repeat(self.masks, self.rows[0], empty)
 
     def extract(self, take: Callable[[Any, list[int]], Any]) -> Rows:
-        """The live rows, with the observations that `take` picks."""
+        """Return the live rows, with the observations that `take` picks."""
         whole: Rows = {
             "rows": self._every_row,
             "tickets": self.tickets,
@@ -105,21 +105,21 @@ class Table:
         return live
 
     def load(self, parts: Sequence[Rows], copy: bool = False) -> None:
-        """Hold exactly `parts`, which have no row in common. They are this table's from now on."""
-        self.rows, self.infos, self.masks, self.observations = [], {}, None, self._room
-        self._borrowed.clear()
+        """Replace the contents with `parts`, which share no row. It may keep their arrays."""
+        self.rows, self.infos, self.masks, self.observations = [], {}, None, self._buffer
+        self._views.clear()
         self.tickets, self.seeds, self.seats, self.steps = ([0] * self.size for _ in range(4))
         self.episodes, self.rewards = [-1] * self.size, [0.0] * self.size
         for part in parts:
             rows: Any = part["rows"]
             self.rows += rows
-            rows = range(self.size) if rows == self._every_row else rows  # which is copied whole
+            rows = range(self.size) if rows == self._every_row else rows  # a range copies faster
             if type(rows) is range and not copy:
                 self.observations = columns.take_over(
-                    self._room, part["observations"], self._borrowed
+                    self._buffer, part["observations"], self._views
                 )
             else:
-                columns.put(self._room, rows, part["observations"])
+                columns.put(self._buffer, rows, part["observations"])
             for name in _LISTS:
                 columns.put(getattr(self, name), rows, part[name])
             if part["masks"] is not None:
@@ -131,10 +131,10 @@ class Table:
         self.rows.sort()
 
 
-def merge(parts: list[Rows], room: Any) -> Rows:
-    """The parts, end to end. `room` is a batch's worth of columns for the observations."""
+def merge(parts: list[Rows], buffer: Any) -> Rows:
+    """Return the parts end to end. `buffer` has a batch's worth of columns for observations."""
     merged: Any = {name: [each for part in parts for each in part[name]] for name in _LISTS}
-    merged["observations"] = columns.join([part["observations"] for part in parts], room)
+    merged["observations"] = columns.join([part["observations"] for part in parts], buffer)
     mask = next((part["masks"][0] for part in parts if part["masks"] is not None), None)
     merged["masks"] = merged["infos"] = None
     if mask is not None:
@@ -148,12 +148,12 @@ def merge(parts: list[Rows], room: Any) -> Rows:
     return merged  # type: ignore[no-any-return]
 
 
-def select(rows: Rows, places: list[int]) -> Rows:
-    """The entries at `places`, which are in order."""
-    if len(places) == len(rows["rows"]):
+def select(rows: Rows, indices: list[int]) -> Rows:
+    """Return the entries at `indices`, which must be in ascending order."""
+    if len(indices) == len(rows["rows"]):
         return rows
     chosen: Any = {
-        name: None if column is None else columns.take(column, places)
+        name: None if column is None else columns.take(column, indices)
         for name, column in rows.items()
     }
     return chosen  # type: ignore[no-any-return]

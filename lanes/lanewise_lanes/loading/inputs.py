@@ -1,7 +1,7 @@
-"""The files and folders that arguments name: keep to them as they were when the run started.
+"""Read the files and folders that arguments name as they were when the run started.
 
-Training may overwrite `best.pt` in mid-run, and whatever is built after that gets the run's copy.
-A file that the run's own code writes, such as a log, is noted as that and is no input.
+Training may overwrite `best.pt` in mid-run, and whatever is built after that gets the run's copy. A
+file that the run's own code writes, such as a log, is noted as written and is not an input.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ from lanewise_lanes.tree import is_container, map_leaves
 T = TypeVar("T")
 Signature = list[int]  # of a file: its size, its times of change, and its inode
 
-_OF_A_RUN = {
+_RUN_FILES = {
     ".lock", "run.json", "episodes.jsonl", "summary.json", "report.html", "videos", "trajectories",
 }  # fmt: skip
 _FILE_EVENTS = frozenset({"open", "os.rename", "os.remove", "os.listdir", "os.scandir"})
@@ -45,7 +45,7 @@ class Input:
     files: dict[str, tuple[Signature, str]] = field(default_factory=dict)  # as in `listing`
     copy: str | None = None
     _was_opened = _has_changed = False
-    _next_look = 0.0
+    _next_check = 0.0
     _noted: set[str] = field(default_factory=set)
 
     @cached_property
@@ -53,7 +53,7 @@ class Input:
         return {self.path, os.path.realpath(self.path)}
 
     def written(self) -> set[str]:
-        """The files here that the code of this run, or of an earlier one, has written."""
+        """Return the files here that the code of this run, or of an earlier one, has written."""
         with suppress(OSError, ValueError), open(self.notes or "") as lines:
             return set(map(json.loads, lines))
         return set()
@@ -70,7 +70,7 @@ class Input:
                             lines.write(json.dumps(within) + "\n")
 
     def changes(self) -> list[str]:
-        """The files that something else has changed, added or removed since the run started."""
+        """Return the files that something else has changed, added or removed during the run."""
         now = dict(listing(self.path)) if self.files else {}
         differing = {
             name
@@ -87,19 +87,19 @@ class Input:
         return sorted(differing)
 
     def needs_copy(self, added_files_matter: bool) -> bool:
-        """Whether it has changed, and the argument is really meant as a path."""
-        if not self._has_changed and (started := time.monotonic()) >= self._next_look:
+        """Return whether the input has changed, and the argument is really meant as a path."""
+        if not self._has_changed and (started := time.monotonic()) >= self._next_check:
             self._has_changed = any(added_files_matter or n in self.files for n in self.changes())
             took = time.monotonic() - started
-            self._next_look = started + 20 * took * (took > 0.01)  # a large folder is slow to list
+            self._next_check = started + 20 * took * (took > 0.01)  # a large folder is slow to list
         is_bare_word = self.name.isidentifier()  # as in mode=train, beside a folder called train
         return self._has_changed and (self._was_opened or not is_bare_word)
 
     def stand_in(self) -> str:
-        """The copy's path. Beside it lies what lies beside the original, such as its settings."""
+        """Return the copy's path, with links beside it to the original's sibling files."""
         if self.copy is None:
             raise Halt(
-                f"{self.name} changed during the run, which keeps no copy of so much data; "
+                f"{self.name} changed during the run, and is too large for the run to keep a copy; "
                 "restore it, and evaluate a copy of anything that training still writes"
             )
         with suppress(OSError):
@@ -118,7 +118,7 @@ def signature_of(status: os.stat_result) -> Signature:
 
 
 def listing(path: str) -> Iterator[tuple[str, Signature]]:
-    """Each regular file at or below `path`, by its name within it: a file itself is under ''.
+    """Yield each regular file at or below `path`, by relative name. A file itself is named ''.
 
     Hidden folders, Python's bytecode and the files of a run folder are left out.
     """
@@ -134,7 +134,7 @@ def listing(path: str) -> Iterator[tuple[str, Signature]]:
                 seen.add(status[1:3])  # its inode and device, since links can form a loop
                 entries = set(os.listdir(inside(path, name)))
                 if ".lock" in entries or {"run.json", "episodes.jsonl"} <= entries:
-                    entries = {e for e in entries - _OF_A_RUN if not e.endswith(DRAFT_SUFFIX)}
+                    entries = {e for e in entries - _RUN_FILES if not e.endswith(DRAFT_SUFFIX)}
                 waiting += [os.path.join(name, entry) for entry in sorted(entries)]
 
 
@@ -143,7 +143,7 @@ def build_from(
 ) -> T:
     """Call `build(arguments)`, with the copy in place of each input that has changed.
 
-    An agent may pick the latest checkpoint in a folder, so for one a new file is a change too.
+    An agent may pick the latest checkpoint in a folder, so with `is_agent` a new file is a change.
     """
 
     def changed() -> dict[str, str]:
@@ -154,7 +154,7 @@ def build_from(
         try:
             built = build(_replaced(arguments, copies) if copies else arguments)
         except USER_ERRORS:
-            if changed() == copies:  # else it may have met a file that was half written
+            if changed() == copies:  # else it may have read a file that was half written
                 raise
             continue
         if changed() == copies:
@@ -165,7 +165,7 @@ def build_from(
 
 @contextmanager
 def watching(inputs: Iterable[Input]) -> Iterator[None]:
-    """Within it, what the user's code opens or writes at these paths is noted."""
+    """Note what the user's code opens or writes at these paths, for the length of the block."""
     own = [each for each in inputs if each.notes]
     if own:
         _add_hook()
@@ -186,7 +186,7 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     if event not in _FILE_EVENTS or not _watched or not runs_users_code():
         return
     if sys._getframe(1).f_globals.get("__name__") in (__name__, file_sha256.__module__):
-        return  # our own look at an input
+        return  # Lanewise itself is reading the input
     is_writing = event in ("os.rename", "os.remove") or (
         event == "open" and bool(arguments[2] & (os.O_WRONLY | os.O_RDWR))
     )

@@ -12,7 +12,7 @@ from lanewise_lanes.tree import is_container, map_leaves
 
 
 def own_copy(value: Any) -> Any:
-    """A deep copy. What cannot be copied, such as a lock or a socket, is shared."""
+    """Return a deep copy. What cannot be copied, such as a lock or a socket, is shared."""
     with suppress(Exception):  # whatever the user's __reduce__ raises
         return copy.deepcopy(value)
     return (
@@ -23,7 +23,7 @@ def own_copy(value: Any) -> Any:
 
 
 def with_own_state(factory: Any) -> Any:
-    """The factory, with copies of the dicts, lists and sets that it closes over or names.
+    """Return the factory with copies of the dicts, lists and sets that it closes over or names.
 
     Other objects stay shared, since one may be a large asset that is meant to be loaded once.
     """
@@ -52,5 +52,5 @@ def _own_cell(cell: CellType) -> CellType:
 
 
 def copy_containers(value: Any) -> Any:
-    """A copy of nested dicts, lists, tuples and sets, which holds the very same other objects."""
+    """Copy nested dicts, lists, tuples and sets, but share every other object in them."""
     return map_leaves(value, lambda leaf: leaf, branches=is_container)

@@ -35,13 +35,15 @@ Sources = Mapping[str, bytes]  # by path
 
 @dataclass
 class _Loaded:
+    """One of the user's modules, with the source that it was loaded from."""
+
     name: str
     source: bytes
     module: ModuleType | None = None  # None for a compiled one, which Python loads itself
     imported: set[str] = field(default_factory=set)  # the files that it was seen to import
 
     def needs(self, path: str) -> set[str]:
-        """The top-level names that it may have imported."""
+        """Return the top-level names that the module may have imported."""
         written = sources.imports_in(self.source, sources.package_of(self.name, path))
         seen = [_loaded[each].name for each in self.imported if each in _loaded]
         return set(map(top_of, [*written, *seen]))
@@ -57,7 +59,7 @@ _folders: list[str | None] = []  # of the named files, the current one last; Non
 
 
 def source_of(path: str) -> bytes:
-    """The file as the latest evaluation that names it found it, and else as it is now."""
+    """Return the file as the latest evaluation pinned it, else as it is now; b"" if unreadable."""
     for pinned in reversed(_evaluations):
         if path in pinned:
             return pinned[path]
@@ -68,7 +70,7 @@ def source_of(path: str) -> bytes:
 
 @contextmanager
 def evaluation(pinned: Sources) -> Iterator[None]:
-    """Within it, the files in `pinned` are imported as given there, whatever is on disk."""
+    """Import the files in `pinned` as given there, whatever is on disk, during the block."""
     with _lock:
         if _FINDER not in sys.meta_path:
             sys.meta_path.insert(0, _FINDER)
@@ -95,7 +97,7 @@ def evaluation(pinned: Sources) -> Iterator[None]:
 
 @contextmanager
 def importing(folder: str | None = None, names: Iterable[str] = ()) -> Iterator[None]:
-    """Make imports mean what they do to a file in `folder`. The code will import `names`."""
+    """Resolve imports as for a file in `folder`. `names` are what the block will import."""
     with running_users_code():
         with _lock:
             _set_programs_aside(list(names), folder)
@@ -110,7 +112,7 @@ def importing(folder: str | None = None, names: Iterable[str] = ()) -> Iterator[
 
 
 def run_file(path: str) -> ModuleType:
-    """The module of a named file. It runs once, and again after it or one that it needs changed."""
+    """Return a named file's module. It runs once, and again after it or an import has changed."""
     folder, name = os.path.dirname(path), Path(path).stem.replace(".", "_")
     if location(sources.find_spec(name, base_path(), folder)) != path:
         name += "-" + hashlib.sha256(os.fsencode(path)).hexdigest()[:8]  # the name is taken
@@ -131,15 +133,15 @@ def run_file(path: str) -> ModuleType:
 
 
 class LateImports:
-    """The user's modules that the code in `pinned` imports in ways that reading it cannot show."""
+    """Finds the user's modules that `pinned` imports in ways that its source does not show."""
 
     def __init__(self, pinned: Sources) -> None:
         self._pinned = pinned
-        self._told: set[str] = set()
+        self._reported: set[str] = set()
         self._modules_seen = 0
 
     def news(self) -> dict[str, str]:
-        """The SHA-256 of each one that has not been told yet, by path."""
+        """Return the SHA-256 of each such module that has not been returned before, by path."""
         if self._modules_seen == len(sys.modules):
             return {}
         self._modules_seen = len(sys.modules)
@@ -148,12 +150,14 @@ class LateImports:
             if (path := waiting.pop()) not in found and (loaded := _loaded.get(path)):
                 found[path] = loaded.source
                 waiting += list(loaded.imported)
-        new = sorted(found.keys() - self._pinned.keys() - self._told)
-        self._told.update(new)
+        new = sorted(found.keys() - self._pinned.keys() - self._reported)
+        self._reported.update(new)
         return {path: hashlib.sha256(found[path]).hexdigest() for path in new}
 
 
 class _Loader(SourceFileLoader):
+    """Loads a module from its pinned source, or brings it back if it has already run."""
+
     def __init__(self, name: str, path: str) -> None:
         super().__init__(name, path)
         self._source = source_of(path)
@@ -192,6 +196,8 @@ class _Loader(SourceFileLoader):
 
 
 class _Finder:
+    """Sends the user's own modules through `_Loader`, and notes which module imported each."""
+
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
         if not runs_users_code() or target is not None:
             return None
@@ -216,7 +222,7 @@ _FINDER = _Finder()
 
 
 def _importer(folder: str) -> Any:
-    """An agent and its opponent may each import their own `model` in the middle of a call."""
+    """Return an `__import__` for `folder`: an agent and its opponent may each have a `model`."""
 
     def import_from_folder(*arguments: Any, **keywords: Any) -> Any:
         with _lock:
@@ -266,12 +272,12 @@ def _drop_changed() -> None:
     changed = {path: each for path, each in list(_loaded.items()) if each.source != source_of(path)}
     for path, loaded in changed.items():
         if loaded.module is None and not path.endswith(".py") and os.path.exists(path):
-            raise InputError(f"{path} has changed, and Python cannot load it again; start anew")
+            raise InputError(f"{path} has changed, and Python cannot reload it; restart Python")
     _forget(_dependents({top_of(each.name) for each in changed.values()}, _loaded))
 
 
 def _dependents(tops: set[str], among: Mapping[str, _Loaded]) -> set[str]:
-    """`tops`, and the top-level names of all that import one of them, however indirectly."""
+    """Return `tops`, and the top-level names of all that import one of them, even indirectly."""
     needs = (
         [(top_of(each.name), each.needs(path)) for path, each in list(among.items())]
         if tops

@@ -20,16 +20,16 @@ MIRROR = "LANEWISE_MIRROR"  # names a folder that stands for the root of the dri
 
 
 def split(name: str) -> tuple[str, str]:
-    """The module or file, and the name within it. The first is empty if there is no colon."""
+    """Return the module or file, and the name within it. The first is empty without a colon."""
     if name.endswith(".py"):
         raise InputError(f"say which object of {name} to use: {name}:NAME")
-    place, _, attribute = name.rpartition(":")
-    return place, attribute
+    module_name, _, attribute = name.rpartition(":")
+    return module_name, attribute
 
 
 def find(name: str, what: str) -> Any:
-    place, attribute = split(name)
-    return find_in(load_module(place, what), attribute, f"{what} {name!r}")
+    module_name, attribute = split(name)
+    return find_in(load_module(module_name, what), attribute, f"{what} {name!r}")
 
 
 def find_in(module: ModuleType, attribute: str, what: str) -> Any:
@@ -41,19 +41,23 @@ def find_in(module: ModuleType, attribute: str, what: str) -> Any:
         raise InputError(f"{what}: there is no {attribute!r} in that module.{hint}") from None
 
 
-def load_module(place: str, what: str) -> ModuleType:
-    if place.endswith(".py"):
-        path = existing_file(place, what)
+def load_module(module_name: str, what: str) -> ModuleType:
+    if module_name.endswith(".py"):
+        path = existing_file(module_name, what)
         with as_input_error(f"importing {os.path.basename(path)}"), no_arguments():
             return modules.run_file(path)
-    with as_input_error(f"importing {place}"), no_arguments(), modules.importing(None, [place]):
+    with (
+        as_input_error(f"importing {module_name}"),
+        no_arguments(),
+        modules.importing(None, [module_name]),
+    ):
         try:
-            return importlib.import_module(place)
+            return importlib.import_module(module_name)
         except ModuleNotFoundError as error:
-            if not f"{place}.".startswith(f"{error.name}."):
+            if not f"{module_name}.".startswith(f"{error.name}."):
                 raise
     raise InputError(
-        f"{what}: there is no module {place!r}. Install it, or name a file as file.py:NAME."
+        f"{what}: there is no module {module_name!r}. Install it, or name a file as file.py:NAME."
     )
 
 
@@ -80,8 +84,8 @@ def existing_file(path: str, what: str) -> str:
 
 
 def source_file(name: str, what: str) -> str | None:
-    """The file behind `module:name` or `file.py:name`, found without running any of it."""
-    place, _ = split(name)
-    if place.endswith(".py"):
-        return existing_file(place, what)
-    return dict(module_files(place, None)).get(place) if place else None
+    """Return the file behind `module:name` or `file.py:name`, or None, without running it."""
+    module_name, _ = split(name)
+    if module_name.endswith(".py"):
+        return existing_file(module_name, what)
+    return dict(module_files(module_name, None)).get(module_name) if module_name else None

@@ -29,7 +29,7 @@ class Imported:
 
 
 def is_own(path: str | None, name: str = "") -> bool:
-    """Whether the file is the user's: neither Python's, nor an installed package's, nor ours."""
+    """Return whether the file is the user's: not Python's, an installed package's or ours."""
     return bool(
         path
         and os.path.isabs(path)
@@ -44,7 +44,7 @@ def top_of(name: str) -> str:
 
 
 def location(spec: ModuleSpec | None) -> str | None:
-    """A module's file, or the first folder of a package that has no `__init__.py`."""
+    """Return a module's file, or the first folder of a package that has no `__init__.py`."""
     if spec is None:
         return None
     return (
@@ -55,7 +55,7 @@ def location(spec: ModuleSpec | None) -> str | None:
 
 
 def base_path() -> list[str]:
-    """`sys.path` as the program itself has set it."""
+    """Return `sys.path` without the entries that were added for named files."""
     return [entry for entry in sys.path if entry not in added_paths]
 
 
@@ -77,7 +77,7 @@ def find_spec(name: str, path: Iterable[str], folder: str | None = None) -> Modu
 
 
 def module_files(name: str, folder: str | None) -> Iterator[tuple[str, str]]:
-    """The name and file of each module that importing `name` runs: its packages, then itself."""
+    """Yield the name and file of each module that importing `name` runs, packages first."""
     parts = name.split(".")
     spec = find_spec(parts[0], [*base_path(), os.getcwd()], folder)
     for depth in range(1, len(parts) + 1):
@@ -92,7 +92,7 @@ def module_files(name: str, folder: str | None) -> Iterator[tuple[str, str]]:
 def follow_imports(
     names: Iterable[str], folder: str | None, read: Callable[[str], bytes]
 ) -> Imported:
-    """`folder` is that of the named file, whose siblings come first."""
+    """Return all that importing `names` would import. Modules in `folder` come first."""
     found, waiting, seen = Imported(), list(names), set()
     while waiting:
         if (name := waiting.pop()) in seen or top_of(name) in (
@@ -118,7 +118,7 @@ def package_of(module: str, path: str) -> str:
 
 @lru_cache(4096)
 def imports_in(source: bytes, package: str = "", only_late: bool = False) -> tuple[str, ...]:
-    """Every name that the source may import. With `only_late`, just those inside functions."""
+    """Return every name that the source may import; with `only_late`, only within functions."""
     try:
         roots: list[ast.AST] = [ast.parse(source)]
     except (SyntaxError, ValueError, RecursionError):
@@ -131,7 +131,7 @@ def imports_in(source: bytes, package: str = "", only_late: bool = False) -> tup
 
 
 def entry_point_module(text: object) -> str | None:
-    """The module of a `module:name`, as Gymnasium's registry and Lanewise itself write one."""
+    """Return the module of a `module:name` string, or None if `text` is not one."""
     found = _ENTRY_POINT.fullmatch(text) if isinstance(text, str) else None
     return found[1] if found else None
 

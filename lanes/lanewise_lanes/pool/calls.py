@@ -1,4 +1,4 @@
-"""`call` and `set` on a pool's environments, and doing them again after a rebuild.
+"""Run `call` and `set` on a pool's environments, and repeat them after a rebuild.
 
 Arguments and results are any Python objects, so they travel in private files and not on a socket.
 """
@@ -18,14 +18,18 @@ from lanewise_lanes.simulators.interface import BaseSlice
 
 @dataclass(frozen=True)
 class EnvCall:
+    """A request to read, set or call an attribute of some slots' environments."""
+
     verb: str  # has, get, set or call
     name: str
     values: dict[int, Any]  # by slot: what to set, or a call's arguments and keyword arguments
-    keep: bool
+    keep: bool  # whether to repeat it after a rebuild
 
 
 @dataclass(frozen=True)
 class Done:
+    """The results of an `EnvCall` in one lane, or its failure."""
+
     results: dict[int, Any]  # by slot
     kept: list[int]  # the slots in which it has changed something that must outlive a rebuild
     traceback: str = ""  # if it failed
@@ -41,6 +45,8 @@ def done_path(folder: str, job: int, number: int, first_slot: int) -> str:
 
 
 class CallRunner:
+    """Runs `EnvCall`s on a lane's slots, and keeps those that a rebuild has to repeat."""
+
     def __init__(self, slice_: BaseSlice, folder: str, job: int, slots: range) -> None:
         self.kept: list[list[EnvCall]] = [[] for _ in slots]  # by row
         self._slice = slice_
@@ -48,48 +54,47 @@ class CallRunner:
         self._slots = slots
 
     def restore(self, file: str) -> None:
-        """Take over the orders of the lane that this one replaces, each with its slots."""
+        """Load the kept calls of the lane that this one replaces."""
         for packed, slots in self._read(file):
-            order = pickle.loads(packed)
+            call = pickle.loads(packed)
             for slot in filter(self._slots.__contains__, slots):
-                self.kept[slot - self._slots.start].append(order)
+                self.kept[slot - self._slots.start].append(call)
 
     def redo(self, row: int) -> None:
-        for order in () if self._slice.remembers(row) else self.kept[row]:
-            self._apply(order, row)
+        """Repeat the row's kept calls on its newly built environment."""
+        for call in () if self._slice.remembers(row) else self.kept[row]:
+            self._apply(call, row)
 
-    def carry_out(
-        self, number: int, build: Callable[[int], None]
-    ) -> tuple[EnvCall | None, list[int]]:
-        """Returns the order, and the rows that keep it."""
-        order, results, kept = None, {}, []
+    def run(self, number: int, build: Callable[[int], None]) -> tuple[EnvCall | None, list[int]]:
+        """Run call `number` and write its results. Return the call, and the rows that keep it."""
+        call, results, kept = None, {}, []
         try:
-            order = self._read(number)
-            for slot in filter(self._slots.__contains__, order.values):
+            call = self._read(number)
+            for slot in filter(self._slots.__contains__, call.values):
                 build(row := slot - self._slots.start)
-                results[slot], changes = self._apply(order, row)
-                if changes and order.keep:
-                    if order.verb == "set":  # which supersedes those before it
+                results[slot], changes = self._apply(call, row)
+                if changes and call.keep:
+                    if call.verb == "set":  # which supersedes those before it
                         own = self.kept[row]
-                        own[:] = [old for old in own if (old.verb, old.name) != ("set", order.name)]
-                    self.kept[row].append(order)
+                        own[:] = [old for old in own if (old.verb, old.name) != ("set", call.name)]
+                    self.kept[row].append(call)
                     kept.append(slot)
             packed = _dumps(Done(results, kept))
         except USER_ERRORS as error:
             packed = _dumps(Done({}, kept, user_traceback(error), type(error) is AttributeError))
         with open(done_path(*self._files, number, self._slots.start), "wb") as file:
             file.write(packed)
-        return order, [slot - self._slots.start for slot in kept]
+        return call, [slot - self._slots.start for slot in kept]
 
-    def _apply(self, order: EnvCall, row: int) -> tuple[Any, bool]:
-        """The result, and whether it did more than read."""
-        value = copy.deepcopy(order.values[self._slots[row]])  # slots must share nothing
-        if order.verb == "set":
-            self._slice.set_attribute(row, order.name, value)
+    def _apply(self, call: EnvCall, row: int) -> tuple[Any, bool]:
+        """Return the call's result in one row, and whether it did more than read."""
+        value = copy.deepcopy(call.values[self._slots[row]])  # slots must share nothing
+        if call.verb == "set":
+            self._slice.set_attribute(row, call.name, value)
             return None, True
-        found = self._slice.attribute(row, order.name)
-        if order.verb != "call" or not callable(found):
-            return order.verb == "has" or found, False
+        found = self._slice.attribute(row, call.name)
+        if call.verb != "call" or not callable(found):
+            return call.verb == "has" or found, False
         return found(*value[0], **value[1]), True
 
     def _read(self, number: int | str) -> Any:

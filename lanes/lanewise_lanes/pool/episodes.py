@@ -23,7 +23,7 @@ from lanewise_lanes.wire.messages import Grant
 
 
 def pool_grant(rules: PoolRules, episode: int, seats: int, seed: int | None = None) -> Grant:
-    """`seats` is 1 unless an opponent plays."""
+    """Return the grant for a pool's episode. `seats` is 1 unless an opponent plays."""
     if seed is None and rules.seed is not None:
         seed = derived_seed(rules.seed, episode // seats)
     seed_or_none: Any = seed
@@ -48,12 +48,14 @@ class Round:
 
 
 class Episodes:
+    """Starts, steps and ends the episodes in one lane's rows of a pool."""
+
     controls: Controls
 
     def __init__(
         self, stepper: Stepper, slice_: BaseSlice, rules: PoolRules, seats: int, state: Message
     ) -> None:
-        """`state` is where the rows were in the lane that this one replaces, if any."""
+        """Start from `state`, which is where the rows were if this lane replaces another."""
         self.group = stepper.groups.all[0]
         self.latest: dict[int, Attempt] = {}  # also when it has ended
         self.on_start: Callable[[int, int, Any], None] | None = None  # row, episode, options
@@ -66,13 +68,13 @@ class Episodes:
         self._unreported: dict[int, Event] = state["failed"]
 
     def step(self, rows: list[int], actions: Any) -> Round:
-        """With no `actions`, nothing is played and endings are reported."""
+        """Step `rows` and report their endings. If `actions` is None, only report endings."""
         done, playing = Round(), rows
         restarts = []
         if self._stopped or self._unreported:
-            places = [place for place, row in enumerate(rows) if row in self.group.attempts]
-            playing = columns.take(rows, places)
-            actions = None if actions is None else columns.take(actions, places)
+            indices = [index for index, row in enumerate(rows) if row in self.group.attempts]
+            playing = columns.take(rows, indices)
+            actions = None if actions is None else columns.take(actions, indices)
             restarts = [row for row in rows if row in self._stopped and self._restarts(row, True)]
         if playing and actions is not None:
             self._stepper.advance(self.group, [{"rows": playing, "actions": actions}])
@@ -85,7 +87,7 @@ class Episodes:
         return done
 
     def reset(self, seeds: dict[int, Any], options: dict[int, Any], shown: list[int]) -> Round:
-        """An episode that is cut off has no record."""
+        """Start an episode in each row of `seeds`. One that this cuts off has no record."""
         done = Round()
         for row in seeds:
             if row in self.group.attempts:
@@ -126,7 +128,7 @@ class Episodes:
     def _start(self, done: Round, seeds: dict[int, Any], options: dict[int, Any]) -> None:
         if not seeds:
             return
-        stepper, seated = self._stepper, []
+        stepper, assigned = self._stepper, []
         stepper.slots.close_spent()
         for row, seed in seeds.items():
             grant = pool_grant(self._rules, self._next[row], self._seats, seed)
@@ -148,8 +150,8 @@ class Episodes:
                 }
                 continue
             self.latest[row] = stepper.occupy(self.group, row, row, grant)
-            seated.append((self.group, self.latest[row]))
-        stepper.reset(seated, options)
+            assigned.append((self.group, self.latest[row]))
+        stepper.reset(assigned, options)
         self._collect_endings(acting=False)
 
     def _collect_endings(self, acting: bool) -> None:

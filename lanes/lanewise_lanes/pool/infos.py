@@ -10,7 +10,7 @@ import numpy as np
 
 from lanewise_lanes.attempt import plain_info
 
-# Places in the reply, keys, and for each key a kind and its values. Numbers are bytes, which cost
+# Indices in the reply, keys, and for each key a kind and its values. Numbers are bytes, which cost
 # far less to send than arrays; their kind is a dtype's name, after `py` for Python's own.
 Block = list[Any]
 
@@ -18,16 +18,16 @@ _PYTHON_KINDS = {bool: "pybool", int: "pyint64", float: "pyfloat64"}
 
 
 def pack_infos(infos: Sequence[Mapping[str, Any]]) -> list[Block]:
-    """Rows with the same keys and types make a block. Blocks are ordered by their first rows."""
+    """Return a block for each set of rows with the same keys and types, in order of first row."""
     alike: dict[Any, list[int]] = {}
-    for place, info in enumerate(infos):
+    for index, info in enumerate(infos):
         if info:
-            alike.setdefault((*info, *map(type, info.values())), []).append(place)
+            alike.setdefault((*info, *map(type, info.values())), []).append(index)
     blocks = []
-    for places in alike.values():
-        keys = list(infos[places[0]])
-        packed = map(_column, zip(*[infos[place].values() for place in places]))
-        blocks.append([places, keys, *map(list, zip(*packed))])
+    for indices in alike.values():
+        keys = list(infos[indices[0]])
+        packed = map(_column, zip(*[infos[index].values() for index in indices]))
+        blocks.append([indices, keys, *map(list, zip(*packed))])
     return blocks
 
 
@@ -41,15 +41,15 @@ def _column(values: tuple[Any, ...]) -> tuple[str, Any]:
 
 
 def columns_of(block: Block) -> Iterator[tuple[Any, Any, bool]]:
-    """Each key, its values as an array or a list, and whether they were Python's numbers."""
+    """Yield each key, its values as an array or a list, and whether they were Python numbers."""
     for key, kind, values in zip(*block[1:]):
         column = np.frombuffer(values, kind.removeprefix("py")) if kind else values
         yield key, column, kind.startswith("py")
 
 
 def unpack_infos(blocks: list[Block]) -> Iterator[tuple[int, dict[Any, Any]]]:
-    """Each row's place and info."""
+    """Yield each row's index in the reply, with its info."""
     for block in blocks:
         values = [column.tolist() if python else column for _, column, python in columns_of(block)]
-        for place, row in zip(block[0], zip(*values)):
-            yield place, dict(zip(block[1], row))
+        for index, row in zip(block[0], zip(*values)):
+            yield index, dict(zip(block[1], row))

@@ -31,6 +31,8 @@ class _Stop(BaseException):
 
 
 class PoolLoop:
+    """Answers a pool's commands for one job, until the pool is closed."""
+
     def __init__(
         self,
         driver: Link[ToLane, FromLane],
@@ -85,11 +87,11 @@ class PoolLoop:
         self._slice = slice_
         stepper = Stepper(job, slice_, None, self._progress, self._warn, self._shared.allocate)
         self._stepper = stepper
-        self._steering = CallRunner(
+        self._call_runner = CallRunner(
             slice_, os.path.dirname(self._progress_path), self._number, slots
         )
-        self._steering.restore(state["orders"])
-        stepper.slots.on_build = self._steering.redo
+        self._call_runner.restore(state["orders"])
+        stepper.slots.on_build = self._call_runner.redo
         for row in range(len(slots)):
             stepper.slots.build(row)
         own_seats = 1 if job.opponent is None else slice_.seats
@@ -98,7 +100,7 @@ class PoolLoop:
         self._packer = Packer(self._episodes, slice_, self._shared, own_seats == slice_.seats)
         self._drafts = Drafts(rules, slots) if rules.replay_share else None
         if drafts := self._drafts:
-            kept = self._steering.kept
+            kept = self._call_runner.kept
             self._episodes.on_start = lambda row, episode, options: drafts.begin(
                 row, episode, options, kept[row]
             )
@@ -113,16 +115,16 @@ class PoolLoop:
     def _answer(self, command: Message) -> None:
         self._take_controls(command)
         if command["type"] == "steer":
-            reply = self._steer(command["number"])
+            reply = self._run_call(command["number"])
         elif command["type"] == "inspect":
             reply = {"type": "inspected", "rows": self._inspect()}
         else:
-            reply = self._move(command)
+            reply = self._step_or_reset(command)
         if self._warnings:
             reply["warnings"], self._warnings = self._warnings, []
         self._link.send(reply)
 
-    def _move(self, command: Message) -> Message:
+    def _step_or_reset(self, command: Message) -> Message:
         episodes, rows = self._episodes, command["rows"]
         extra: Message = {}
         actions, started = command.get("actions"), time.perf_counter()
@@ -152,14 +154,14 @@ class PoolLoop:
         masks = None if table.masks is None else table.masks[rows]
         return choose(self._stepper.action_space, parts, masks, keys)
 
-    def _steer(self, number: int) -> Message:
+    def _run_call(self, number: int) -> Message:
         assert self._stepper is not None
         self._stepper.slots.close_spent()
         self._progress.note(Phase.LOADING)
-        order, rows = self._steering.carry_out(number, self._stepper.slots.build)
-        if self._drafts and order:
+        call, rows = self._call_runner.run(number, self._stepper.slots.build)
+        if self._drafts and call:
             for row in self._episodes.group.attempts.keys() & rows:
-                self._drafts.note_order(row, order)
+                self._drafts.note_call(row, call)
         return {"type": "steered"}
 
     def _inspect(self) -> list[dict[str, Any]]:

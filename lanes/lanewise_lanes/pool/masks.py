@@ -8,7 +8,7 @@ import numpy as np
 
 
 def pack_masks(masks: Any, form: str) -> Any:
-    """Booleans by row, as `bits`, or as the legal ids of all rows with each row's count."""
+    """Return boolean masks as `bits`, or else as all rows' legal ids and each row's count."""
     flat = masks.reshape(len(masks), -1)
     if form == "bits":
         return np.packbits(flat, axis=1, bitorder="little")

@@ -3,11 +3,11 @@
     open    ->  opened or broken
     reset   ->  moved       seeds and options by row; the reply shows all of `rows`
     step    ->  moved       rows, with actions or a choice
-    steer   ->  steered     a number, which names a file of the arguments and one of the results
+    steer   ->  steered     the number of an `EnvCall`, whose arguments and results are in files
     inspect ->  inspected
     stop
 
-A command may carry new `controls`. A row is a slot's place in its lane. A field that has nothing to
+A command may carry new `controls`. A row is a slot's index in its lane. A field that has nothing to
 say is left out.
 """
 
@@ -46,5 +46,5 @@ class Event(TypedDict, total=False):
 
 
 def pool_address(lane_address: str, job: int) -> str:
-    """A socket of its own, so that the caller's thread can step with no event loop in between."""
+    """Return the address of the pool's own socket, which the caller uses with no event loop."""
     return f"{lane_address}-{job}"

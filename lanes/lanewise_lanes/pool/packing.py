@@ -22,16 +22,18 @@ _INT16 = np.iinfo(np.int16)
 
 
 class Packer:
+    """Builds the reply to a step or a reset, in the forms that the pool's controls ask for."""
+
     def __init__(
-        self, episodes: Episodes, slice_: BaseSlice, shared_writer: SharedWriter, alone: bool
+        self, episodes: Episodes, slice_: BaseSlice, shared_writer: SharedWriter, one_seat: bool
     ) -> None:
-        """`alone` says that the caller plays one seat only, or there is just one."""
+        """Set `one_seat` if the caller plays only one seat, or there is only one."""
         self.seats = [-1 if slice_.seats > 1 else 0] * episodes.group.table.size
         self._episodes = episodes
         self._table = episodes.group.table
         self._slice = slice_
         self._shared = shared_writer
-        self._alone = alone
+        self._one_seat = one_seat
         self._narrow: Any = None
 
     def pack(self, rows: list[int], done: Round) -> Message:
@@ -40,7 +42,7 @@ class Packer:
         if done.events or done.flags:
             reply.update(flags=done.flags, events=done.events, rebuilds=done.rebuilds)
         if controls["observations"] == "raw":
-            reply["observations"] = self._shared.lend(self._table.observations, rows)
+            reply["observations"] = self._shared.share(self._table.observations, rows)
         else:
             self._reduce_observations(reply, rows, done)
         if controls["masks"] != "off" and self._table.masks is not None:
@@ -48,16 +50,16 @@ class Packer:
         if controls["infos"] or controls["debug"] or self._slice.seats > 1:
             infos = [latest[row].context.info if row in latest else {} for row in rows]
             # A finished episode's last step is what its reward came from.
-            paid = [done.last_infos.get(row, info) for row, info in zip(rows, infos)]
+            reward_infos = [done.last_infos.get(row, info) for row, info in zip(rows, infos)]
             if controls["infos"]:
                 reply["infos"] = pack_infos(infos)
             if self._slice.seats > 1:
-                self._add_seats(reply, rows, infos, paid, done)
+                self._add_seats(reply, rows, infos, reward_infos, done)
             if controls["debug"]:
                 reply["fingerprints"] = np.array(
                     [self._fingerprints(row) for row in rows], np.uint64
                 )
-                reply["reward_parts"] = list(map(_reward_parts, paid))
+                reply["reward_parts"] = list(map(_reward_parts, reward_infos))
             for row in latest.keys() & rows:
                 latest[row].context.info = {}
         return reply
@@ -85,7 +87,7 @@ class Packer:
         columns.put(self._narrow, rows, own)
         for event in finals:
             event["observation"] = map_leaves(event["observation"], narrow)
-        reply.update(observations=self._shared.lend(self._narrow, rows), overflows=clamped)
+        reply.update(observations=self._shared.share(self._narrow, rows), overflows=clamped)
 
     def _int16_like(self, leaf: Any) -> Any:
         if isinstance(leaf, list):
@@ -96,7 +98,7 @@ class Packer:
         masks = self._table.masks
         reply["mask_shape"] = masks.shape[1:]
         reply["masks"] = (
-            self._shared.lend(masks, rows) if form == "bool" else pack_masks(masks[rows], form)
+            self._shared.share(masks, rows) if form == "bool" else pack_masks(masks[rows], form)
         )
         if form == "ids+data":
             playing = self._episodes.group.attempts
@@ -105,30 +107,35 @@ class Packer:
             ]
 
     def _add_seats(
-        self, reply: Message, rows: list[int], infos: list[Any], paid: list[Any], done: Round
+        self,
+        reply: Message,
+        rows: list[int],
+        infos: list[Any],
+        reward_infos: list[Any],
+        done: Round,
     ) -> None:
         playing, count = self._episodes.group.attempts, self._slice.seats
         seat_rewards = np.zeros((len(rows), count))
-        for place, row in enumerate(rows):
+        for index, row in enumerate(rows):
             reward, acted = done.rewards.get(row), self.seats[row]
             if row in done.flags and done.flags[row][2]:
                 if reward and acted >= 0:
-                    seat_rewards[place] = -reward / (count - 1)
-                    seat_rewards[place, acted] = reward
+                    seat_rewards[index] = -reward / (count - 1)
+                    seat_rewards[index, acted] = reward
             elif reward is not None:
-                seat_rewards[place] = paid[place].get(REWARDS_KEY, 0.0)
+                seat_rewards[index] = reward_infos[index].get(REWARDS_KEY, 0.0)
             if row not in playing:
                 self.seats[row] = -1
-            elif self._alone:
+            elif self._one_seat:
                 self.seats[row] = playing[row].grant["seat"]
             else:
-                self.seats[row] = int(infos[place].get(SEAT_KEY, acted))
+                self.seats[row] = int(infos[index].get(SEAT_KEY, acted))
         reply["seats"] = [self.seats[row] for row in rows]
-        if not self._alone:
+        if not self._one_seat:
             reply["seat_rewards"] = seat_rewards
 
     def _fingerprints(self, row: int) -> list[int]:
-        """Without the simulator's own: of the observation, and of the episode's digest so far."""
+        """Return the simulator's fingerprints, else hashes of the observation and the digest."""
         attempt: Attempt | None = self._episodes.latest.get(row)
         if attempt is None:
             return [0, 0]

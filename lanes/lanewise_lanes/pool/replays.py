@@ -22,23 +22,23 @@ def draft_path(rules: PoolRules, episode: int) -> str:
 
 
 class Drafts:
-    """Each entry reaches the operating system before the step, which may be the lane's last."""
+    """Writes sampled episodes' entries, each before its step, in case that step kills the lane."""
 
     def __init__(self, rules: PoolRules, slots: range) -> None:
         self._paths: dict[int, str] = {}  # by row
         self._rules = rules
         self._slots = slots
 
-    def begin(self, row: int, episode: int, options: Any, orders: list[EnvCall]) -> None:
+    def begin(self, row: int, episode: int, options: Any, calls: list[EnvCall]) -> None:
         self._paths.pop(row, None)
         if is_sampled(self._rules, episode):
             self._paths[row] = draft_path(self._rules, episode)
-            for order in orders:
-                self.note_order(row, order)
+            for call in calls:
+                self.note_call(row, call)
             self.note(row, {"options": options})
 
-    def note_order(self, row: int, order: EnvCall) -> None:
-        self.note(row, {order.verb: order.name, "value": order.values[self._slots[row]]})
+    def note_call(self, row: int, call: EnvCall) -> None:
+        self.note(row, {call.verb: call.name, "value": call.values[self._slots[row]]})
 
     def note(self, row: int, entry: dict[str, Any]) -> None:
         if row in self._paths:

@@ -1,4 +1,4 @@
-"""`--wrapper atari`."""
+"""The standard Atari preprocessing, which `--wrapper atari` applies."""
 
 from __future__ import annotations
 
@@ -10,7 +10,10 @@ NAME = "atari"
 
 
 def preprocess(env: Any) -> Any:
-    """Up to 30 no-ops, 4 frames an action, 4 grey 84x84 frames stacked; whole games, raw scores."""
+    """Wrap an Atari game with up to 30 no-ops, 4 frames an action, and 4 grey 84x84 frames.
+
+    Episodes are whole games, and rewards are raw scores.
+    """
     from gymnasium import wrappers
 
     if not hasattr(env.unwrapped, "ale"):

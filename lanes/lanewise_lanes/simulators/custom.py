@@ -30,17 +30,19 @@ class Slice(Protocol):
     def step(
         self, slots: Sequence[int], actions: Sequence[Any]
     ) -> Sequence[StepResult | Exception]:
-        """StepResult these slots and no others. None of them has ended.
+        """Step these slots and no others. None of them has ended.
 
-        Give each its observation, reward, terminated, truncated and info, or else an exception,
+        Return for each its observation, reward, terminated, truncated and info, or an exception,
         which fails that slot alone. Raising fails them all.
         """
 
     def close(self) -> None:
-        """Called when the lane is done with it."""
+        """Release the simulator's resources. The lane calls this when it is done with it."""
 
 
 class CustomSlice(BaseSlice):
+    """Adapts a user's `Slice` to `BaseSlice`. It is closed only when its last slot closes."""
+
     def __init__(self, cls: Any, count: int, recipe: EnvRecipe) -> None:
         self._make = partial(recipe.build, partial(cls, count))
         own_name = getattr(cls, "func", cls).__name__

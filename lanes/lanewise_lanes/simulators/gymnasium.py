@@ -43,7 +43,7 @@ class GymnasiumSlice(BaseSlice):
         self._reset = recipe.reset and find_function(recipe.reset)
         self._episodes: dict[int, int] = {}
         self._build = builder(recipe, make)
-        self._borrowed = is_instance(recipe.env)
+        self._is_users_instance = is_instance(recipe.env)
         self._envs: dict[int, Any] = {}
         self._steps: dict[int, Callable[[Any], StepResult]] = {}
         self._monitor: str | None = None
@@ -61,7 +61,7 @@ class GymnasiumSlice(BaseSlice):
             if hasattr(layer, "__dict__")
         )
         self.own_limit = min((each for each in limits if type(each) is int), default=None)
-        leaks = bool(classes & LEAKS_STATE) and not self._borrowed
+        leaks = bool(classes & LEAKS_STATE) and not self._is_users_instance
         self.fresh = leaks if self._recipe.fresh is None else self._recipe.fresh
         self._monitor = min(classes & _MONITORS, default=None)
 
@@ -113,7 +113,7 @@ class GymnasiumSlice(BaseSlice):
     def close(self, slot: int) -> None:
         env = self._envs.pop(slot)
         self._steps.pop(slot, None)
-        if not self._borrowed and hasattr(env, "close"):
+        if not self._is_users_instance and hasattr(env, "close"):
             release(env)
             env.close()
 
@@ -136,7 +136,7 @@ class GymnasiumSlice(BaseSlice):
         setattr(self._holder(slot, name), name, value)
 
     def _holder(self, slot: int, name: str) -> Any:
-        """The outermost layer that has the attribute, else the bare environment."""
+        """Return the outermost layer that has the attribute, else the bare environment."""
         own = [layer for layer in layers(self._envs[slot]) if not isinstance(layer, OldEnv)]
         return next((layer for layer in own if hasattr(layer, name)), own[-1])
 

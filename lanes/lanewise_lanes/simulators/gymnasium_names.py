@@ -37,7 +37,7 @@ _registered_by: WeakKeyDictionary[Any, list[Any]] = WeakKeyDictionary()
 
 
 def builder(recipe: EnvRecipe, make: Callable[..., Any]) -> Callable[[], Any]:
-    """Checks every name, and builds nothing yet."""
+    """Check every name, and return a function that builds one wrapped environment."""
     wrappers = [find_wrapper(wrapper) for wrapper in recipe.wrappers]
 
     more: dict[str, Any] = {}
@@ -55,7 +55,7 @@ def builder(recipe: EnvRecipe, make: Callable[..., Any]) -> Callable[[], Any]:
     def build() -> Any:
         try:
             env = recipe.build(own(make), **more)
-        except _lacks() as error:
+        except _setup_errors() as error:
             raise InputError(f"the environment cannot be built: {error}") from None
         except TypeError as error:
             if "argument" not in str(error):
@@ -76,16 +76,16 @@ def builder(recipe: EnvRecipe, make: Callable[..., Any]) -> Callable[[], Any]:
 
 
 def _libraries() -> list[Any]:
-    """Gymnasium and `gym`, as far as they are imported."""
+    """Return whichever of Gymnasium and `gym` have been imported."""
     return [sys.modules[name] for name in ("gymnasium", "gym") if name in sys.modules]
 
 
-def _lacks() -> tuple[type[Exception], ...]:
+def _setup_errors() -> tuple[type[Exception], ...]:
     return ImportError, *(library.error.Error for library in _libraries())
 
 
 def _library_of(make: Any) -> str | None:
-    """The one whose `make` this is."""
+    """Return the name of the library if `make` is a partial of its `make`, else None."""
     function = make.func if isinstance(make, partial) else None
     return next((each.__name__ for each in _libraries() if each.make is function), None)
 
@@ -125,23 +125,24 @@ def _check_is_env(env: Any, what: str) -> None:
 
 
 def maker(env: Any) -> Callable[..., Any]:
+    """Return a function that makes the environment, from a name, spec, factory or instance."""
     if type(env).__name__ == "EnvSpec":
         return partial(spaces_library().make, env)
     if is_instance(env):
         return lambda: env
     if not isinstance(env, str):
         return env  # type: ignore[no-any-return]
-    place, name = names.split(env)
-    if place:
-        module = _load_registering(place)
+    module_name, name = names.split(env)
+    if module_name:
+        module = _load_registering(module_name)
         if hasattr(module, name.partition(".")[0]) or (
-            name.isidentifier() and not _registrar(name)
+            name.isidentifier() and not _library_with_id(name)
         ):
             factory = names.find_in(module, name, f"environment {env!r}")
             if not callable(factory):
                 raise InputError(f"environment {env!r} must be a function or class that builds one")
             return factory  # type: ignore[no-any-return]
-    return partial((module if place == "gym" else _find_id(name)).make, name)
+    return partial((module if module_name == "gym" else _find_id(name)).make, name)
 
 
 def register(specs: Sequence[Any]) -> None:
@@ -152,10 +153,10 @@ def register(specs: Sequence[Any]) -> None:
         warnings.filterwarnings("ignore", ".*Overriding environment")
 
 
-def _load_registering(place: str) -> Any:
-    """A module runs once, so its ids are registered again, in case another has taken them since."""
+def _load_registering(module_name: str) -> Any:
+    """Import the module and register its ids again, in case another has since taken them."""
     before = dict(getattr(sys.modules.get("gymnasium"), "registry", {}))
-    module = names.load_module(place, "environment")
+    module = names.load_module(module_name, "environment")
     now = getattr(sys.modules.get("gymnasium"), "registry", {})
     new = [spec for name, spec in now.items() if before.get(name) is not spec]
     register(_registered_by.setdefault(module, new))
@@ -167,8 +168,8 @@ def _ids(library: Any) -> list[str]:
     return list(getattr(registry, "env_specs", registry))
 
 
-def _registrar(env_id: str) -> Any:
-    """The library that knows the id, if any."""
+def _library_with_id(env_id: str) -> Any:
+    """Return the library that knows the id, or None."""
     for library in _libraries():
         if any(env_id in (known, known.rpartition("-v")[0]) for known in _ids(library)):
             return library
@@ -177,7 +178,7 @@ def _registrar(env_id: str) -> Any:
 
 def _find_id(env_id: str) -> Any:
     usual = spaces_library()
-    if library := _registrar(env_id):
+    if library := _library_with_id(env_id):
         return library
     for prefixes, module, package in _PROVIDERS:
         if env_id.startswith(prefixes) or (module == "ale_py" and "NoFrameskip" in env_id):
@@ -185,7 +186,7 @@ def _find_id(env_id: str) -> Any:
                 raise InputError(f"environment {env_id!r} needs a package: pip install {package}")
             with as_input_error(f"importing {module}"):
                 importlib.import_module(module)
-    if library := _registrar(env_id):
+    if library := _library_with_id(env_id):
         return library
     hint = suggest(env_id, _ids(usual)) or (
         " If a package registers it, install that and write module:EnvId."

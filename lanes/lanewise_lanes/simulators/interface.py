@@ -18,7 +18,7 @@ OVER_KEY = "over"  # in the `info` of a game's reset: its last step, if the agen
 
 
 class BaseSlice:
-    """A lane's environments, one in each slot. The spaces hold after the first `build`.
+    """A lane's environments, one in each slot. The spaces are set after the first `build`.
 
     In a game, an observation is for the seat that acts next, and a reward for the one that acted.
     """
@@ -30,9 +30,9 @@ class BaseSlice:
     has_step_limit = False
     own_limit: int | None = None  # in steps, if it is known
     fresh = False  # each episode needs a newly built environment
-    steps_together = True  # the call to `step` does the work, and not each `next`
+    steps_together = True  # True if the call to `step` does the work, False if each `next` does
     resets_in_waves = False  # episodes that start together step faster
-    masks_are_rules = True  # and not mere hints, as in Gymnasium
+    masks_are_rules = True  # False if they are only hints, as in Gymnasium
     renders = False
     takes_wrappers = False
     facts: Mapping[str, Any] = MappingProxyType({})  # what else a result depends on
@@ -41,17 +41,17 @@ class BaseSlice:
         """Make the slot's environment. The slot is new, or was closed."""
 
     def remembers(self, slot: int) -> bool:
-        """Whether the slot that was just built still has what `call` and `set` did to it."""
+        """Return whether the slot just built still has what `call` and `set` did to it."""
         return False
 
     def prepare(self, grants: Mapping[int, Grant]) -> None:
-        """These slots are about to be reset."""
+        """Take note of the episodes, by slot, that are about to be reset."""
 
     def reset(self, slot: int, seed: int | None, options: Any) -> tuple[Any, Info]:
         raise NotImplementedError
 
     def step(self, slots: Sequence[int], actions: Sequence[Any]) -> Iterator[StepResult]:
-        """Each `next` gives one slot's observation, reward, terminated, truncated and info.
+        """Step the slots, and return an iterator of their results, in order.
 
         If a `next` raises, that slot alone has failed, and the one after gives the next slot's
         step. If the call raises, all have. A slot is never stepped after its episode ended.
@@ -59,14 +59,14 @@ class BaseSlice:
         raise NotImplementedError
 
     def remark(self, slot: int, total_reward: float, steps: int, last: StepResult) -> str | None:
-        """A warning for the user about the episode that just ended, if there is one."""
+        """Return a warning for the user about the episode that just ended, or None."""
         return None
 
     def close(self, slot: int) -> None:
         """Release the slot's environment."""
 
     def frame(self, slot: int) -> Any:
-        """An RGB image, if it `renders`."""
+        """Return an RGB image of the slot. It is called only if `renders` is true."""
         raise NotImplementedError
 
     def fps(self, slot: int) -> float:
@@ -79,18 +79,18 @@ class BaseSlice:
         raise AttributeError(f"this simulator has nothing called {name!r} that can be set")
 
     def inspect(self, slot: int) -> dict[str, Any]:
-        """Any of `fingerprints` (of state and events), `ticks` and `steps_without_progress`."""
+        """Return any of `fingerprints` (state, events), `ticks` and `steps_without_progress`."""
         return {}
 
     def action_data(self, slot: int) -> Any:
-        """An array with a row for each legal action, if the simulator describes them."""
+        """Return an array with a row that describes each legal action, or None."""
         return None
 
     def want_reward_parts(self, wanted: bool) -> None:
-        """They are the keys of `info` that start with `reward_`."""
+        """Switch on or off the reward's parts: the keys of `info` that start with `reward_`."""
 
     def heuristic(self, slots: Sequence[int]) -> list[Any] | None:
-        """The actions of the simulator's own player, if it has one."""
+        """Return the actions of the simulator's own player, or None if it has none."""
         return None
 
 
@@ -105,6 +105,7 @@ class SliceWrapper:
 
 
 def each_or_raise(results: Sequence[StepResult | BaseException]) -> Iterator[StepResult]:
+    """Return an iterator that gives each result, or raises it if it is an exception."""
     # Unlike a generator, `map` goes on after an exception.
     return map(_unless_failed, results)
 

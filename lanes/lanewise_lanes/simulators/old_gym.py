@@ -15,7 +15,7 @@ _NO_OPTIONS = "this environment's reset takes no options; add that parameter, or
 
 
 def layers(env: Any) -> Iterator[Any]:
-    """The outermost wrapper first, the bare environment last."""
+    """Yield each wrapper, outermost first, and then the bare environment."""
     yield env
     while any(base.__name__ in ("Wrapper", "OldEnv") for base in type(env).__mro__):
         env = env.env
@@ -27,6 +27,7 @@ def has_old_gym() -> bool:
 
 
 def modernised(env: Any) -> Any:
+    """Return the environment with Gymnasium's `reset` and `step`, wrapping it if it is old."""
     packages = {base.__module__.partition(".")[0] for base in type(env).__mro__}
     is_old = "gym" in packages and has_old_gym()
     if "gymnasium" not in packages and (is_old or not inspect.signature(env.reset).parameters):
@@ -46,13 +47,15 @@ def _takes_options(reset: Any) -> bool:
 def _reset_without_options(
     reset: Any, *arguments: Any, options: Any = None, **keywords: Any
 ) -> Any:
-    """Gymnasium's wrappers pass `options=None` on, whether or not the layer below takes it."""
+    """Call a `reset` that takes no options, since Gymnasium's wrappers always pass them on."""
     if options is not None:
         raise BadValue("reset_error", _NO_OPTIONS)
     return reset(*arguments, **keywords)
 
 
 class OldEnv:
+    """Gives an old `gym` environment Gymnasium's interface."""
+
     def __init__(self, env: Any) -> None:
         self.env = env
         *wrappers, bare = (inspect.signature(each.reset).parameters for each in layers(env))

@@ -32,7 +32,10 @@ def find(name: str) -> Any:
 
 
 class PettingZooSlice(BaseSlice):
-    """Seats are the places in `possible_agents`. A parallel game's choose in turn, unseen."""
+    """A slice of PettingZoo games. A seat's number is its index in `possible_agents`.
+
+    In a parallel game the seats choose in turn, without seeing each other's actions.
+    """
 
     steps_together = False
     renders = takes_wrappers = True
@@ -65,7 +68,7 @@ class PettingZooSlice(BaseSlice):
         game = self._games[slot]
         seed_globals(seed)
         game.reset(seed=seed, options=options)
-        return self._turn(game, game.agent_selection)
+        return self._observe(game, game.agent_selection)
 
     def step(self, slots: Sequence[int], actions: Sequence[Any]) -> Iterator[StepResult]:
         return map(self._step, slots, actions)
@@ -82,13 +85,13 @@ class PettingZooSlice(BaseSlice):
             shown = player if player in game.agents else game.agent_selection
         else:
             while game.terminations[game.agent_selection] or game.truncations[game.agent_selection]:
-                game.step(None)  # takes a player who is out off the table
+                game.step(None)  # removes a player who is out of the game
             shown = game.agent_selection
-        observation, info = self._turn(game, shown)
+        observation, info = self._observe(game, shown)
         info[REWARDS_KEY] = rewards
         return observation, rewards[self._players.index(player)], terminated, truncated, info
 
-    def _turn(self, game: Any, player: Any) -> tuple[Any, Info]:
+    def _observe(self, game: Any, player: Any) -> tuple[Any, Info]:
         observation = game.observe(player)
         info = {**game.infos.get(player, {}), SEAT_KEY: self._players.index(player)}
         if isinstance(observation, Mapping) and MASK_KEY in observation:
@@ -116,7 +119,7 @@ class PettingZooSlice(BaseSlice):
 
 
 def _factory(name: str) -> Callable[..., Any]:
-    """`name` is a file, a module, or one of PettingZoo's own, with or without its family."""
+    """Return the factory in a file, a module, or a PettingZoo game, whose family is optional."""
     own = {
         short: f"pettingzoo.{family}.{game.name}"
         for family in ("classic", "butterfly", "sisl", "atari", "mpe")

@@ -13,13 +13,13 @@ _HEADLESS = (
 
 
 def advice(traceback: str) -> str:
-    """What to set, if this is MuJoCo failing to render with no display."""
+    """Return advice if MuJoCo failed to render with no display, and else an empty string."""
     is_gl = "mujoco" in traceback and any(word in traceback for word in ("GL", "_rendering.py"))
     return _HEADLESS if is_gl and not os.environ.get("DISPLAY") else ""
 
 
 def headless_backend() -> str | None:
-    """The value of `MUJOCO_GL` that can render here with no display, if any can."""
+    """Return the value of `MUJOCO_GL` that can render here with no display, or None."""
     import ctypes.util
 
     libraries = {"egl": "EGL", "osmesa": "OSMesa"}
@@ -35,13 +35,13 @@ def prefer_headless_gl() -> None:
 
 
 def focus(env: Any) -> None:
-    """Each has a GL context of its own, but draws in, and frees from, whichever is current."""
+    """Make the environment's GL context current, since MuJoCo draws in and frees from that one."""
     if (viewer := _viewer(env)) is not None:
         viewer.make_context_current()
 
 
 def release(env: Any) -> None:
-    """Before closing. Left to the garbage collector, this would free a neighbour's buffers."""
+    """Free the GL buffers before closing; the garbage collector would free a neighbour's."""
     focus(env)
     if hasattr(viewer := _viewer(env), "con"):
         viewer.con.free()
@@ -53,7 +53,7 @@ def _viewer(env: Any) -> Any:
 
 
 def focused(env: Any, step: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """`step` itself, unless the environment is one that renders with MuJoCo."""
+    """Return `step`, wrapped to call `focus` first if the environment renders with MuJoCo."""
     bare = getattr(env, "unwrapped", env)
     if not (hasattr(bare, "mujoco_renderer") and getattr(bare, "render_mode", None)):
         return step

@@ -158,7 +158,7 @@ class WeissSlice(BaseSlice):
         return engine.config[name] if name == "curriculum" else super().attribute(slot, name)
 
     def set_attribute(self, slot: int, name: str, value: Any) -> None:
-        """The engine cannot change its rules, so the slot's next game is on another one."""
+        """Set the curriculum for the slot's next game, which then runs on another engine."""
         if name != "curriculum":
             return super().set_attribute(slot, name, value)
         if self._latest[0] != (key := json.dumps(value, sort_keys=True, default=repr)):

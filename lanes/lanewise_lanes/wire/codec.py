@@ -44,7 +44,7 @@ class WireError(LanewiseError):
 
 
 def encode(message: Any, local: bool = False) -> list[Any]:
-    """The frames of `message`. They share memory with its contiguous arrays."""
+    """Return the frames of `message`. They share memory with its contiguous arrays."""
     frames: list[Any] = [b""]
     room = HEADER_BYTES // 16 if local else -1
 
@@ -78,7 +78,7 @@ def encode(message: Any, local: bool = False) -> list[Any]:
 
 
 def decode(frames: Sequence[Any], local: bool = False) -> Any:
-    """The message in `frames`. Its arrays share memory with them."""
+    """Return the message in `frames`. Its arrays share memory with them."""
     if not local:
         _check_limits(frames)
     unused = set(range(1, len(frames)))
@@ -113,7 +113,7 @@ def decode(frames: Sequence[Any], local: bool = False) -> Any:
 
 
 def check_msgpack(packed: Any) -> None:
-    """Refuse msgpack that is too large, too deep or cut short, without decoding it."""
+    """Raise `WireError` if the msgpack is too large, too deep or cut short, without decoding."""
     if len(packed) > HEADER_BYTES:
         raise WireError(f"a message may hold {HEADER_BYTES >> 20} MiB of msgpack at most")
     if len(packed) < 4096 and len(bytes(packed).translate(None, _NOT_CONTAINERS)) <= NESTING:
@@ -157,7 +157,7 @@ def _unpack_small(data: bytes) -> Any:
 
 
 def array_over(dtype_name: Any, shape: Any, buffer: Any) -> Any:
-    """An array over `buffer`, once its dtype is known to be numeric and its shape to fit."""
+    """Return an array over `buffer`. Raise `WireError` unless it is numeric and the shape fits."""
     dtype = _DTYPES.get(dtype_name)
     if dtype is None:
         raise WireError(f"dtype {dtype_name!r:.40} is refused; arrays are numeric, little-endian")

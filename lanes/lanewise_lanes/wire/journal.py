@@ -16,7 +16,7 @@ def entry_bytes(entry: dict[str, Any]) -> bytes:
 
 
 def read_entries(path: str | os.PathLike[str]) -> Iterator[dict[str, Any]]:
-    """A last entry that was cut off in the writing is passed over. Raises `WireError`."""
+    """Yield each entry, skipping a last one that was cut off. Raise `WireError` if malformed."""
     with open(path, "rb") as file:
         try:
             for frames in msgpack.Unpacker(

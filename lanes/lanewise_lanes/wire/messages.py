@@ -30,6 +30,8 @@ Blame = Literal["episode", "batch", "outside", "nobody"]
 
 
 class Cause(TypedDict):
+    """Why an attempt failed. Equal fingerprints mean the same fault."""
+
     code: str
     source: str
     message: str
@@ -38,6 +40,8 @@ class Cause(TypedDict):
 
 
 class Grant(TypedDict):
+    """An episode that the driver gives a lane to attempt."""
+
     ticket: int
     episode: int
     seed: int
@@ -46,6 +50,8 @@ class Grant(TypedDict):
 
 
 class Ending(TypedDict):
+    """The fields that an `Outcome` and a `Failure` share."""
+
     ticket: int
     steps: int
     total_reward: float
@@ -55,7 +61,7 @@ class Ending(TypedDict):
 
 
 class Score(TypedDict):
-    """Of a game. One seat alone in `best` has won, and several have drawn."""
+    """A game's score. A seat that is alone in `best` has won; several there have drawn."""
 
     first: int
     totals: list[float]
@@ -122,14 +128,14 @@ class Start(TypedDict):
 
 
 class _GrantsOptions(TypedDict, total=False):
-    film: bool  # false once filming has ended one of the task's lanes
+    film: bool  # false once filming has killed one of the task's lanes
     give_back: int  # this many episodes that the lane has not started, for another lane
 
 
 class Grants(_GrantsOptions):
     type: Literal["grants"]
     grants: list[Grant]
-    folder: str | None  # the run's
+    folder: str | None  # the run folder
 
 
 class Answer(TypedDict):

@@ -16,7 +16,7 @@ _KINDS = STACKED_KINDS | {"Text", "Dict", "Tuple", "Sequence", "Graph", "OneOf"}
 
 
 def describe(space: Any) -> Space:
-    """A description with a `kind`. A space of the user's own making has the kind `Other`."""
+    """Return the space as a dict with a `kind`. A custom space has the kind `Other`."""
     names = (base.__name__ for base in type(space).__mro__)
     kind = next((name for name in names if name in _KINDS), "Other")
     described: Space = {"kind": kind}
@@ -45,7 +45,7 @@ def describe(space: Any) -> Space:
 
 
 def spaces_library() -> Any:
-    """Gymnasium, or `gym` in an interpreter that has only that."""
+    """Return Gymnasium, or `gym` in an interpreter that has only that."""
     for name in ("gymnasium", "gym"):
         if importlib.util.find_spec(name):
             return importlib.import_module(name)
@@ -53,7 +53,7 @@ def spaces_library() -> Any:
 
 
 def rebuild(described: Space) -> Any:
-    """The Gymnasium space that was described."""
+    """Return the Gymnasium space that was described. This is the reverse of `describe`."""
     spaces, kind = spaces_library().spaces, described["kind"]
     dtype: Any = np.dtype(described["dtype"]) if kind in STACKED_KINDS else None
     if kind == "Box":

@@ -12,7 +12,7 @@ NUMERIC_KINDS = "biufc"
 
 
 def plain(value: Any, otherwise: Callable[[Any], Any], depth: int = 20) -> Any:
-    """A deep copy made of NumPy arrays and scalars, dicts, lists, tuples and built-in scalars.
+    """Return a deep copy made of NumPy values, dicts, lists, tuples and built-in scalars.
 
     `otherwise` decides what becomes of anything else, and of what lies deeper than `depth`.
     """
@@ -44,7 +44,7 @@ def plain(value: Any, otherwise: Callable[[Any], Any], depth: int = 20) -> Any:
 
 
 def to_numpy(array: Any) -> Any:
-    """A NumPy copy of a NumPy, torch or JAX array, on whichever device it is."""
+    """Return a NumPy copy of a NumPy, torch or JAX array, whichever device it is on."""
     if "bfloat16" in str(getattr(array, "dtype", "")):
         array = array.float() if hasattr(array, "detach") else array.astype("float32")
     if hasattr(array, "detach"):

@@ -28,7 +28,7 @@ class AsyncRunner:
         self._loop: Any = None
 
     def __call__(self, pending: Any) -> Any:
-        import asyncio  # a seventh of a lane's start
+        import asyncio  # imported late, as it would take a seventh of a lane's start-up
 
         self._loop = self._loop or asyncio.new_event_loop()
         return self._loop.run_until_complete(pending)
@@ -46,7 +46,10 @@ def assemble(
     wait_for: AsyncRunner,
     ask: Callable[[Ask], Reply] | None = None,
 ) -> tuple[BaseSlice, list[EpisodeFileWriter]]:
-    """Without `ask`, which reaches the driver's opponent, a game has an opponent only if given."""
+    """Return the job's slice with its wrappers, and those of them that write files.
+
+    `ask` reaches the driver's opponent. If it is given, a game's opponent defaults to `random`.
+    """
     assert job.slots
     slice_: Any = load_slice(recipe, job.slots)
     if recipe.fresh:

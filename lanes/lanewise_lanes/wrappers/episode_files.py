@@ -18,11 +18,13 @@ SUFFIXES = {TRAJECTORIES: ".msgpack", VIDEOS: ".mp4"}
 
 
 def kept_path(kind: str, subfolder: str, episode: int | str) -> str:
-    """Within the run folder."""
+    """Return the path of an episode's file, relative to the run folder."""
     return os.path.join(kind, subfolder, f"episode-{episode}{SUFFIXES[kind]}")
 
 
 class EpisodeFileWriter(SliceWrapper):
+    """The base of wrappers that write a draft for each attempt, then keep or drop it."""
+
     kind: str
 
     def __init__(self, inner: BaseSlice, subfolder: str) -> None:
@@ -43,7 +45,7 @@ class EpisodeFileWriter(SliceWrapper):
         self.inner.prepare(grants)
 
     def new_draft(self, slot: int) -> str:
-        """The path to which the slot's attempt is to be written."""
+        """Start a draft for the slot's attempt, and return the path to write to."""
         episode = self.grants[slot]["episode"]
         draft = Draft(Path(self.run_folder, kept_path(self.kind, self._subfolder, episode)))
         draft.path.parent.mkdir(parents=True, exist_ok=True)

@@ -20,7 +20,7 @@ from lanewise_lanes.wire.messages import Score
 
 
 class WithScore(SliceWrapper):
-    """Unless the simulator names the winner, the seats with the highest total lead."""
+    """Adds the score to `info`. The highest total wins, unless the simulator names a winner."""
 
     def __init__(self, inner: BaseSlice) -> None:
         super().__init__(inner)
@@ -45,10 +45,10 @@ class WithScore(SliceWrapper):
     def _count(self, score: Score, result: StepResult) -> StepResult:
         observation, reward, terminated, truncated, info = result
         totals = score["totals"]
-        for seat, paid in enumerate(info[REWARDS_KEY]):
-            totals[seat] += float(paid)
+        for seat, seat_reward in enumerate(info[REWARDS_KEY]):
+            totals[seat] += float(seat_reward)
             if not math.isfinite(totals[seat]):
-                raise not_finite(paid)
+                raise not_finite(seat_reward)
         if terminated or truncated:
             if WINNER_KEY not in info:
                 score["best"] = [seat for seat, total in enumerate(totals) if total == max(totals)]

@@ -26,11 +26,13 @@ from lanewise_lanes.simulators.interface import (
 from lanewise_lanes.wire.messages import Acted, Blame, Cause, Grant
 from lanewise_lanes.wire.spaces import describe
 
-_MOST_TURNS_WITHOUT_THE_AGENT = 100_000
+_MAX_TURNS_WITHOUT_THE_AGENT = 100_000
 
 
 @dataclass
 class _Match:
+    """The state of the game in one slot."""
+
     grant: Grant
     owed: list[float]  # each seat's reward since it last acted
     turns: list[int]
@@ -47,6 +49,8 @@ class _Match:
 
 
 class WithOpponent(SliceWrapper):
+    """Plays the opponent's turns inside `reset` and `step`, so the agent sees only its own."""
+
     steps_together = True
 
     def __init__(
@@ -107,7 +111,7 @@ class WithOpponent(SliceWrapper):
 
     def _play_others(self, slots: Sequence[int]) -> None:
         matches = self._matches
-        for _ in range(_MOST_TURNS_WITHOUT_THE_AGENT):
+        for _ in range(_MAX_TURNS_WITHOUT_THE_AGENT):
             slots = [
                 slot
                 for slot in slots
@@ -128,7 +132,7 @@ class WithOpponent(SliceWrapper):
             table.vacate(row)
         for row, slot in list(by_row.items()):
             try:
-                self._show(row, self._matches[slot])
+                self._write_row(row, self._matches[slot])
             except BadValue as error:
                 table.vacate(row)
                 why = cause_of(error, "", "env")
@@ -140,14 +144,14 @@ class WithOpponent(SliceWrapper):
             if "actions" in part and (good := self._all_good(part)):
                 actions.update(zip(map(by_row.__getitem__, part["rows"]), good))
                 continue
-            for place, row in enumerate(part["rows"]):
+            for index, row in enumerate(part["rows"]):
                 slot = by_row[row]
                 match = self._matches[slot]
                 if "cause" in part:
                     match.failure = _opponents_fault(part["cause"], part["blame"])
                     continue
                 try:
-                    action = check(self._action_space, part["actions"][place])
+                    action = check(self._action_space, part["actions"][index])
                     mask = flat_mask(self._action_space, match.latest[4].get(MASK_KEY))
                     check_legal(self._action_space, action, mask)
                     actions[slot] = action
@@ -164,7 +168,7 @@ class WithOpponent(SliceWrapper):
             else None
         )
 
-    def _show(self, row: int, match: _Match) -> None:
+    def _write_row(self, row: int, match: _Match) -> None:
         table, grant, seat = self._table, match.grant, match.seat_to_act
         observation, *_, info = match.latest
         table.occupy(row, {**grant, "ticket": seat_ticket(grant["ticket"], seat), "seat": seat})

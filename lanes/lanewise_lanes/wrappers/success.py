@@ -11,7 +11,7 @@ from lanewise_lanes.simulators.interface import BaseSlice, Info, SliceWrapper, S
 
 
 class WithSuccessRule(SliceWrapper):
-    """It puts its verdict under the keys that the stepper reads."""
+    """Judges success by a rule, and puts it under the `info` keys that the stepper reads."""
 
     def __init__(self, inner: BaseSlice, rule: SuccessRule) -> None:
         super().__init__(inner)

@@ -18,7 +18,7 @@ from lanewise_lanes.wire.messages import Failure, Outcome
 from lanewise_lanes.wire.values import to_numpy
 from lanewise_lanes.wrappers.episode_files import VIDEOS, EpisodeFileWriter
 
-# H.264 as browsers play it, which needs even sides. Nothing is held back to be looked ahead at.
+# H.264 as browsers play it, which needs even sides. No frames are buffered for look-ahead.
 _ENCODING = (
     "-vf pad=ceil(iw/2)*2:ceil(ih/2)*2 -c:v libx264 -preset veryfast -tune zerolatency -threads 1 "
     "-pix_fmt yuv420p -f mp4"
@@ -26,9 +26,9 @@ _ENCODING = (
 
 
 class VideoWriter(EpisodeFileWriter):
-    """`which` is `all`, `failures`, or how many of the first episodes.
+    """Films episodes. `which` is `all`, `failures`, or how many of the first episodes.
 
-    Filming changes no record: whatever goes wrong here costs that video, and draws a warning.
+    Filming changes no record: whatever goes wrong here loses that video and gives a warning.
     """
 
     kind = VIDEOS
@@ -127,7 +127,7 @@ class VideoWriter(EpisodeFileWriter):
 
 
 def _as_image(frame: Any) -> Any:
-    """RGB bytes, from a grey or colour image whose floats go from 0 to 1, or to 255."""
+    """Return RGB bytes from a grey or colour image whose floats go from 0 to 1, or to 255."""
     image = to_numpy(frame)
     image = image[..., np.newaxis] if image.ndim == 2 else image
     if image.ndim == 3 and image.shape[0] in (1, 3, 4) and image.shape[2] > 4:
