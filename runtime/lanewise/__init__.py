@@ -71,7 +71,7 @@ _MODULES = {
     "lanewise_lanes.simulators.custom": ("Slice",),
 }
 
-if not TYPE_CHECKING:  # or a misspelt name would pass
+if not TYPE_CHECKING:  # so that type checkers still catch a misspelt name
 
     def __getattr__(name):
         for module, names in _MODULES.items():

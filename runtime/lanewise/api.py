@@ -1,4 +1,4 @@
-"""The ways into Lanewise from Python."""
+"""The Python entry points: `evaluate`, `run` and `Runtime`."""
 
 from __future__ import annotations
 
@@ -40,10 +40,10 @@ _RUNTIME_SETTINGS = options_of(Settings, Use.RUNTIME).keys()
 
 
 class Runtime:
-    """Lanes that stay warm between evaluations. Use it with `async with`.
+    """Keeps lanes running between evaluations. Use it with `async with`.
 
-    Evaluations that run at once share the lanes; one that finds none free gets one more.
-    `remote` may be `listen`, `key`, `allow`, `insecure`, `lease` and `ray`, as the flags.
+    Evaluations that run at once share the lanes; one that finds none free gets one more. `remote`
+    takes `listen`, `key`, `allow`, `insecure`, `lease` and `ray`, like the flags.
     """
 
     def __init__(
@@ -61,7 +61,7 @@ class Runtime:
         self._lanes: LaneSource | None = None
         self._closing = AsyncExitStack()
         self.address: str | None = None
-        """Where it listens for lanes while it is open, with the port that was picked."""
+        """The address at which the open runtime listens for lanes, with the actual port."""
         self._agents: dict[int, LocalAgent] = {}
         self._running: set[anyio.CancelScope] = set()
         self._one_ended = Wakeup()
@@ -90,19 +90,19 @@ class Runtime:
         on_record: OnRecord | None = None,
         **settings: Unpack[RunKeywords],
     ) -> Coroutine[Any, Any, Result]:
-        """As `lanewise.evaluate`, on this runtime's lanes."""
+        """Evaluate as `lanewise.evaluate` does, on this runtime's lanes."""
         return _result_of(self._tasks(env, agent, settings), _checked(on_record), self._run)
 
     def stream(
         self, env: Any, agent: Any = None, **settings: Unpack[RunKeywords]
     ) -> AbstractAsyncContextManager[AsyncIterator[Record]]:
-        """Each record as its episode ends. Leaving the block early stops the work."""
+        """Yield each record as its episode ends. Leaving the block early stops the work."""
         return self._stream(self._tasks(env, agent, settings))
 
     def pool(
         self, env: Any, **settings: Unpack[PoolKeywords]
     ) -> AbstractAsyncContextManager[AsyncPool]:
-        """As `lanewise.Pool`, with methods to await. It starts from this runtime's warm lanes."""
+        """Open a pool like `lanewise.Pool`, with methods to await, on this runtime's lanes."""
         from lanewise.pool.asynchronous import AsyncPool
 
         own = self._settings
@@ -142,7 +142,7 @@ class Runtime:
 
 
 class _RecordStream:
-    """An evaluation's error is raised to the reader, after the records that came before it."""
+    """Queues records for a reader. An error is raised after the records that came before it."""
 
     def __init__(self) -> None:
         self._records: deque[Record] = deque()
@@ -209,7 +209,7 @@ def run(
     on_record: OnRecord | None = None,
     **settings: Unpack[RunKeywords],
 ) -> Result:
-    """As `evaluate`, but blocks. It also works where an event loop runs, as in a notebook."""
+    """Evaluate as `evaluate` does, but block. It also works inside an event loop or a notebook."""
     return block_on(
         partial(_result_of, make_tasks(env, agent, settings), _checked(on_record), run_on_new_lanes)
     )

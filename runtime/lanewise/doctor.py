@@ -46,7 +46,7 @@ with mujoco.Renderer(model, 8, 8) as renderer:
 
 @dataclass(frozen=True)
 class Finding:
-    """What is `missing` is optional, and not installed. What is `broken` is, and does not work."""
+    """The result of one check. `missing` is not installed; `broken` is installed, but fails."""
 
     kind: str
     name: str
@@ -56,6 +56,7 @@ class Finding:
 
 
 def examine() -> list[Finding]:
+    """Check the machine, each plug-in and each extra, and return the findings."""
     memory = psutil.virtual_memory()
     free = f"{memory.available / 2**30:.1f} GiB free of {memory.total / 2**30:.1f}"
     versions = f"Lanewise {metadata.version('lanewise')} on {platform.python_version()}"
@@ -79,7 +80,7 @@ def _examine_plugin(plugin: Plugin) -> Finding:
         others = " and ".join(each.package for each in rivals if each != plugin)
         return Finding(kind, name, "broken", f"{origin}; {others} claims it too", removal)
     if _unmet(plugin.requirements):
-        return Finding(kind, name, "missing", origin, _installing(plugin.requirements))
+        return Finding(kind, name, "missing", origin, _install_command(plugin.requirements))
     if error := _failure_of(_IMPORT.format(plugin)):
         fix = f"pip install --upgrade {plugin.package}, or {removal}"
         return Finding(kind, name, "broken", f"{origin}; importing it fails: {error}", fix)
@@ -93,7 +94,7 @@ def _examine_extras() -> Iterator[Finding]:
             continue
         if unmet := _unmet(wanted):
             yield Finding(
-                "extra", extra, "missing", f"needs {', '.join(unmet)}", _installing(wanted)
+                "extra", extra, "missing", f"needs {', '.join(unmet)}", _install_command(wanted)
             )
         else:
             names = (Requirement(each).name for each in wanted)
@@ -122,7 +123,7 @@ def _examine_rendering() -> Finding:
 
 
 def _unmet(requirements: Iterable[str]) -> list[str]:
-    """The packages that are absent or of another version, among these and their extras."""
+    """Return the packages, of these and their extras, that are absent or of the wrong version."""
     unmet = []
     for wanted in map(Requirement, requirements):
         try:
@@ -140,12 +141,12 @@ def _unmet(requirements: Iterable[str]) -> list[str]:
     return unmet
 
 
-def _installing(requirements: Iterable[str]) -> str:
+def _install_command(requirements: Iterable[str]) -> str:
     return f"pip install {shlex.join(requirements)}"
 
 
 def _failure_of(program: str) -> str | None:
-    """Run it in a process of its own, as it may crash or hang. Returns why it failed, if it did."""
+    """Run a program that may crash or hang in its own process. Return why it failed, or None."""
     try:
         ran = subprocess.run(
             [sys.executable, "-c", program],

@@ -18,7 +18,7 @@ if sys.version_info < (3, 11):
 
 @contextmanager
 def unwrapped() -> Iterator[None]:
-    """Raise a group's first error by itself. Any others are its echoes in other lanes."""
+    """Raise only the first error of an exception group. The others usually follow from it."""
     try:
         yield
     except BaseExceptionGroup as group:
@@ -56,7 +56,7 @@ async def _run_and_forget(work: list[Callable[[], Awaitable[object]]]) -> None:
 
 @asynccontextmanager
 async def task_group() -> AsyncIterator[Tasks]:
-    """The block ends when its tasks have. The first error ends them all, and is raised."""
+    """Open a task group that waits for its tasks. The first error cancels them, and is raised."""
     with unwrapped():
         async with anyio.create_task_group() as group:
             yield Tasks(group)
@@ -66,7 +66,7 @@ async def task_group() -> AsyncIterator[Tasks]:
 async def in_background(
     *functions: Callable[[], Coroutine[Any, Any, object]],
 ) -> AsyncIterator[None]:
-    """They run for as long as the block does. An error in one ends the block."""
+    """Run the functions for as long as the block runs. An error in one ends the block."""
     async with task_group() as tasks:
         for function in functions:
             tasks.start_soon(function)

@@ -26,7 +26,7 @@ from lanewise_lanes.wrappers.episode_files import VIDEOS, kept_path
 
 _ALONE_FRESH = {"slots": 1, "fresh_env": True}
 _ALONE_REUSED = {"slots": 1, "fresh_env": False}
-_IN_FIXED_ROWS = {**_ALONE_FRESH, "any_row": False}  # with any row, one alone is in the first
+_IN_FIXED_ROWS = {**_ALONE_FRESH, "any_row": False}  # or a lone episode always gets row 0
 _TOGETHER_FRESH = {"slots": None, "fresh_env": True}
 
 IGNORES_SEED = (
@@ -62,6 +62,8 @@ UNEXPLAINED = (
 
 @dataclass(frozen=True)
 class Verdict:
+    """What `verify` found. `finding` explains the mismatches, and is None if there are none."""
+
     played: int
     mismatched: list[Record]  # as they were stored
     finding: str | None
@@ -74,7 +76,10 @@ def same_outcome(one: Record, other: Record) -> bool:
 
 
 class StoredRun:
-    """Opening one enters the folder that its command ran in, where its relative paths hold."""
+    """One task of a run folder, to be played again.
+
+    Opening it changes to the directory that the run started in, so that relative paths work.
+    """
 
     def __init__(self, folder: Path, task: str | None, overrides: dict[str, Any]) -> None:
         self._folder = folder.absolute()
@@ -95,7 +100,7 @@ class StoredRun:
             os.chdir(self._run["folder"])
 
     def changes(self) -> list[str]:
-        """What is known to differ from when the run was made."""
+        """Describe what is known to have changed since the run."""
         task = self._task({})
         with closing(Snapshot()) as snapshot:
             contents = snapshot.take(task.needs, copied=())
@@ -113,6 +118,7 @@ class StoredRun:
         ]
 
     def record(self, episode: int) -> Record | None:
+        """Return the stored record of a planned episode, or None if it has none."""
         if not 0 <= episode < self._entry["episodes"]:
             last = self._entry["episodes"] - 1
             raise InputError(f"--episode is {episode}; this run has episodes 0 to {last}")
@@ -130,6 +136,7 @@ class StoredRun:
         return record
 
     async def verify(self, sample_size: int) -> Verdict:
+        """Play a sample of episodes again, each alone, and explain any mismatch."""
         stored = self._sample(sample_size)
         episodes = [record.episode for record in stored]
         async with Runtime(1) as runtime:
@@ -145,22 +152,22 @@ class StoredRun:
         return (record for record, _ in records if record.task == self._entry["name"])
 
     def _sample(self, size: int) -> list[Record]:
-        """Done episodes spread over the plan. The last is among them, as leaks show late."""
+        """Return done records spread over the plan, with the last, since leaks show late."""
         done = sorted(r.episode for r in self._records() if not r.fault)
         if not done:
             raise InputError(f"No episodes are done in {self._folder}, so there is none to verify")
-        chosen = {done[-1 - place * len(done) // size] for place in range(size)}
+        chosen = {done[-1 - index * len(done) // size] for index in range(size)}
         records = (r for r in self._records() if r.episode in chosen)
         return sorted(records, key=lambda record: record.episode)
 
     async def _diagnose(self, runtime: Runtime, alone: list[Record], wrong: list[Record]) -> str:
-        """Change one thing at a time: first under an agent beyond doubt, then the user's."""
+        """Find the cause by changing one thing at a time, first with the random agent."""
         episodes = [record.episode for record in alone]
 
         async def differs(
             baseline: list[Record], changes: dict[str, Any], episodes: Sequence[int] = episodes
         ) -> bool:
-            # The first two as well, so that even a sample of one has company and a past.
+            # Add the first two, so that even a sample of one has episodes beside and before it.
             if changes["slots"] != 1 or not changes["fresh_env"]:
                 episodes = sorted({*episodes, *range(min(2, self._entry["episodes"]))})
             again = {r.episode: r for r in await self._play(runtime, episodes, changes)}

@@ -6,7 +6,7 @@ import asyncio
 
 
 class Wakeup:
-    """A waiter checks its condition, waits, and checks again."""
+    """Wakes all waiting tasks. A waiter checks its condition, waits, and checks again."""
 
     def __init__(self) -> None:
         self._waiters: list[asyncio.Future[None]] = []

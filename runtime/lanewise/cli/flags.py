@@ -16,7 +16,7 @@ from lanewise.settings.kinds import VARIABLES, Option, flag, options_of
 F = TypeVar("F", bound=Callable[..., Any])
 
 folder_argument = click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
-task_flag = click.option("--task", metavar="NAME", help="Which, in a suite's run.")
+task_flag = click.option("--task", metavar="NAME", help="The task to use, if the run has several.")
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
 junit_flag = click.option(
     "--junit",
@@ -48,7 +48,7 @@ def _flag_for(option: Option) -> Callable[[F], F]:
         pairs = partial(_pairs, str if kind is VARIABLES else _value)
         keywords.update(multiple=True, callback=pairs if kind.typed_as is dict else None)
     elif kind.typed_as is tuple:
-        keywords.update(multiple=True, callback=_values_in_turn)
+        keywords.update(multiple=True, callback=_flattened_values)
     elif kind.typed_as is object:
         keywords.update(callback=lambda _, __, text: text and _value(text))
     else:
@@ -70,10 +70,10 @@ def _pairs(
     return pairs or None
 
 
-def _values_in_turn(
+def _flattened_values(
     _: click.Context, __: click.Parameter, given: tuple[str, ...]
 ) -> tuple[Any, ...]:
-    """Each may be one value or a list of them."""
+    """Parse a repeated flag, each use of which gives one value or a list of them."""
     return tuple(
         each
         for value in map(_value, given)
@@ -82,7 +82,7 @@ def _values_in_turn(
 
 
 def _value(text: str) -> Any:
-    """JSON or a Python literal; anything else is text."""
+    """Parse JSON or a Python literal. Return anything else as text."""
     for read in (json.loads, ast.literal_eval):
         try:
             return read(text.lower() if text.lower() in ("true", "false") else text)

@@ -1,4 +1,4 @@
-"""`lanewise lane`."""
+"""The `lanewise lane` command."""
 
 from __future__ import annotations
 
@@ -38,14 +38,14 @@ from lanewise_lanes.errors import InputError
 def lane(
     suite: str | None, connect: str, env: str | None, agents: tuple[str, ...], **options: Any
 ) -> None:
-    """Lend this machine's cores to a `lanewise run --listen`, until that ends."""
+    """Run lanes on this machine for a `lanewise run --listen`, until that run ends."""
     from lanewise.lanes.remote.driver_connection import Route
     from lanewise.lanes.remote.host import host_lanes
     from lanewise.lanes.remote.offers import own_offers
 
     with terminal.command():
         if (suite is None) == (env is None) or (suite and not is_suite(suite)):
-            raise InputError("give either a suite's .toml file or --env, as the run has")
+            raise InputError("give either a suite's .toml file or --env, the same as the run's")
         if not connect.startswith(("tcp://", "ipc://")):
             raise InputError(f"cannot connect to {connect!r}; write tcp://HOST:PORT or ipc://PATH")
         given = {name: options.pop(name) for name in (*options_of(Settings, Use.LANES_OWN), "task")}

@@ -29,8 +29,8 @@ from lanewise.settings.kinds import checked
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status.
 
-    With `argv`, the command is a guest in the caller's process: it prints to `sys.stdout` and
-    `sys.stderr`, leaves signals alone, and restores what it changes. Otherwise it reads `sys.argv`.
+    Without `argv`, it reads `sys.argv` and takes over the process's streams and signals. With
+    `argv`, it prints to `sys.stdout` and `sys.stderr`, and restores whatever it changes.
     """
     arguments = list(sys.argv[1:] if argv is None else argv)
     invocation = terminal.Invocation(arguments, owns_process=argv is None)
@@ -60,7 +60,7 @@ def commands() -> None:
 )
 @flags_of(ServerSettings)
 def serve(agent: str, bind: str, **options: Any) -> None:
-    """Offer an agent to `lanewise run --agent ADDRESS`, until stopped."""
+    """Serve an agent to `lanewise run --agent ADDRESS`, until stopped."""
     with terminal.command():
         terminal.use_threads(checked(ServerSettings, options).threads)
         block_on(partial(server.serve, agent, bind, **options))
@@ -78,7 +78,7 @@ def keygen(name: Path) -> None:
 @commands.command()
 @json_flag
 def doctor(as_json: bool) -> None:
-    """List what is installed and usable, with the command that fills each gap."""
+    """List what is installed and usable, and how to install or repair the rest."""
     from lanewise.doctor import examine
 
     with terminal.command() as results:

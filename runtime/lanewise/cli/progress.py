@@ -17,7 +17,7 @@ _FIRST_LINE_SECONDS, _LINE_SECONDS = 5, 30
 
 @contextmanager
 def progress(current: Callable[[], tuple[str, Run] | None]) -> Iterator[Callable[[], None]]:
-    """Yields a function to call a few times a second. `current` names the run under way."""
+    """Yield a function to call a few times a second. `current` gives the run and its name."""
     if not sys.stderr.isatty():
         due = time.monotonic() + _FIRST_LINE_SECONDS
 
@@ -41,13 +41,13 @@ def progress(current: Callable[[], tuple[str, Run] | None]) -> Iterator[Callable
     with Progress(
         *columns, console=Console(stderr=True), transient=True, auto_refresh=False
     ) as bar:
-        line = bar.add_task("", total=None, status="")
+        bar_id = bar.add_task("", total=None, status="")
 
         def redraw() -> None:
             if run := current():
                 (ended, wanted), name, status = _counts(run[1]), printable(run[0]), _status(run[1])
                 bar.update(
-                    line,
+                    bar_id,
                     description=name,
                     total=wanted,
                     completed=ended,
@@ -59,8 +59,8 @@ def progress(current: Callable[[], tuple[str, Run] | None]) -> Iterator[Callable
 
 
 def _counts(run: Run) -> tuple[int, int]:
-    totals_by_task = run.totals.values()
-    return sum(t.done + t.errors for t in totals_by_task), sum(t.wanted for t in totals_by_task)
+    totals = run.totals.values()
+    return sum(t.done + t.errors for t in totals), sum(t.wanted for t in totals)
 
 
 def _status(run: Run) -> str:

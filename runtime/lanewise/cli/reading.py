@@ -50,7 +50,7 @@ def show(folder: Path, form: str | None, as_json: bool) -> None:
 @click.option(
     "--metric",
     type=click.Choice(METRICS),
-    help="What decides. [default: success where it is reported]",
+    help="What the verdict rests on. [default: success where it is reported]",
 )
 @click.option(
     "--fail-if-worse", is_flag=True, help="Exit with 3 if a B is shown to be worse on a task."
@@ -73,8 +73,8 @@ def compare(
         found = [comparison.compare(baseline, other, metric=metric).summary for other in others]
         if as_json:
             print(json.dumps({"comparisons": found}, indent=2), file=results)
-        for place, compared in enumerate(() if as_json else found):
-            results.write("\n" * bool(place))
+        for index, compared in enumerate(() if as_json else found):
+            results.write("\n" * bool(index))
             print_comparison(compared, results)
         if junit is not None:
             formats.write_junit(
@@ -90,10 +90,10 @@ def compare(
     "--out",
     metavar="FILE",
     type=click.Path(dir_okay=False, path_type=Path),
-    help="[default: report.html, in DIR if there is one only]",
+    help="[default: report.html, inside DIR if only one is given]",
 )
 def report(folders: tuple[str, ...], out: Path | None) -> None:
-    """Write one HTML task about some runs. The others are compared with the first."""
+    """Write an HTML report on some runs. The others are compared with the first."""
     with terminal.command() as results:
         inside = len(folders) == 1 and Path(folders[0]).is_dir()
         out = out or Path(folders[0] if inside else "", REPORT)

@@ -28,7 +28,7 @@ from lanewise_lanes.errors import InputError
 @folder_argument
 @task_flag
 @click.option("--episode", required=True, type=int, metavar="K", help="Its number, from 0.")
-@click.option("--video", is_flag=True, help="Film it, into the run folder.")
+@click.option("--video", is_flag=True, help="Save a video of it in the run folder.")
 @flags_of(Settings, Use.REPLAY)
 def replay(folder: Path, task: str | None, episode: int, video: bool, **options: Any) -> None:
     """Play one episode again in this process, where a debugger works.
@@ -39,7 +39,7 @@ def replay(folder: Path, task: str | None, episode: int, video: bool, **options:
         stored: Record | None
         if holds_replays(folder):
             if video:
-                raise InputError("--video needs a run folder; a pool's replays cannot be filmed")
+                raise InputError("--video needs a run folder; a pool's replays have no video")
             stored, played = play_replay(folder, episode, terminal.use_threads)
         else:
             stored_run = _open(folder, task, options)
@@ -50,7 +50,9 @@ def replay(folder: Path, task: str | None, episode: int, video: bool, **options:
         if played is None:
             assert stored is not None
             print(
-                f"Episode {episode} outlasts its actions. It was: {_outcome(stored)}", file=results
+                f"Episode {episode} had not ended when its saved actions ran out. "
+                f"The record has: {_outcome(stored)}",
+                file=results,
             )
             sys.exit(terminal.CHECK_FAILED)
         if played.fault:
@@ -84,7 +86,7 @@ def verify(folder: Path, task: str | None, sample: int, **options: Any) -> None:
         names: list[Any] = done if task is None and done else [task]
         here, status = Path.cwd(), 0
         for name in names:
-            os.chdir(here)  # which the run before has left
+            os.chdir(here)  # opening the previous task changed the directory
             verdict = block_on(partial(_open(folder, name, options).verify, sample))
             results.write(f"{printable(name)}: " if len(names) > 1 else "")
             if verdict.finding is None:

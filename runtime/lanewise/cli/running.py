@@ -1,4 +1,4 @@
-"""`lanewise run`."""
+"""The `lanewise run` command."""
 
 from __future__ import annotations
 
@@ -125,7 +125,10 @@ def _play(
     is_sweep: bool,
     outputs: list[str],
 ) -> int:
-    """One after another, on the same lanes. A sweep goes on past a checkpoint that is bad input."""
+    """Play the runs in order on the same lanes, and return the exit status.
+
+    A sweep goes on past a checkpoint that is bad input.
+    """
     statuses = [0]
 
     async def play_all() -> None:
@@ -165,7 +168,7 @@ def _print(summaries: dict[str, Any], is_sweep: bool, as_json: bool, results: Te
     if as_json:
         print(json.dumps(summaries if is_sweep else summaries[""], indent=2), file=results)
     elif is_sweep:
-        lines = ["The best of many is flattered by luck; confirm it with another --seed."]
+        lines = ["The top score is partly luck; confirm it with another --seed."]
         if any(task["errors"] for each in summaries.values() for task in each["tasks"].values()):
             lines.append("In the ranking, each error counts as a failure with the lowest reward.")
         print_table(ranking_rows(summaries), lines, results)

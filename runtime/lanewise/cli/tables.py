@@ -27,13 +27,13 @@ def print_comparison(compared: dict[str, Any], file: TextIO) -> None:
 
 
 def print_table(rows: wording.Rows, lines: Iterable[str], file: TextIO) -> None:
-    # Users' text stays text, and a log file gets whole lines.
+    # Markup in users' text is not interpreted, and lines in a log file are not wrapped.
     width = None if file.isatty() else 10_000
     console = Console(file=file, markup=False, emoji=False, highlight=False, width=width)
     if rows[1:]:
         table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-        for place, heading in enumerate(rows[0]):
-            table.add_column(heading, justify="right" if place else "left", overflow="fold")
+        for index, heading in enumerate(rows[0]):
+            table.add_column(heading, justify="right" if index else "left", overflow="fold")
         for row in rows[1:]:
             table.add_row(*row)
         console.print(table)

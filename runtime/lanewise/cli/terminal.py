@@ -26,24 +26,28 @@ SOME_ERRORS, BAD_INPUT, CHECK_FAILED, UNFINISHED = 1, 2, 3, 4
 
 @dataclass(frozen=True)
 class Invocation:
+    """The arguments of one call of the command line, and whether it has the process to itself."""
+
     arguments: list[str]
     owns_process: bool  # and so may take over its streams and signals
 
 
 class Interrupted(KeyboardInterrupt):
+    """Raised when a signal stops the command. `status` is the exit status for that signal."""
+
     def __init__(self, signal_number: int) -> None:
         self.status = 128 + signal_number
 
 
 class _Output(io.FileIO):
-    """When its terminal or its pipe goes away, what is written is dropped and the run goes on."""
+    """A stream that drops its output once its terminal or pipe is gone, so the run goes on."""
 
     def write(self, data: Any) -> int:
         try:
             return super().write(data)
         except OSError as error:
             if self.fileno() > 2 and error.errno not in (errno.EPIPE, errno.EIO):
-                raise  # results that do not fit on their disk
+                raise  # results must not be lost silently, as on a full disk
             with open(os.devnull, "wb") as nowhere:
                 os.dup2(nowhere.fileno(), self.fileno())
             return len(data)
@@ -66,7 +70,7 @@ def say(text: str) -> None:
 
 
 def status_of(error: LanewiseError | KeyboardInterrupt) -> int:
-    """The exit status for an error, which is printed, or for an interruption."""
+    """Return the exit status for an error or an interruption. An error is printed too."""
     if isinstance(error, KeyboardInterrupt):
         return error.status if isinstance(error, Interrupted) else 128 + signal.SIGINT
     say(f"error: {error}")
@@ -77,7 +81,10 @@ def status_of(error: LanewiseError | KeyboardInterrupt) -> int:
 def command() -> Iterator[TextIO]:
     """Yield the stream for results. Everything else that is printed goes to stderr."""
     given: Invocation = click.get_current_context().obj
-    with _own_process() if given.owns_process else _guest() as results, _logging_to_stderr():
+    with (
+        _own_process() if given.owns_process else _shared_process() as results,
+        _logging_to_stderr(),
+    ):
         try:
             yield results
         except (LanewiseError, KeyboardInterrupt) as error:
@@ -87,7 +94,7 @@ def command() -> Iterator[TextIO]:
 
 
 def arguments() -> list[str]:
-    """The words that the command was given."""
+    """Return the arguments that the command was given."""
     given: Invocation = click.get_current_context().obj
     return given.arguments
 
@@ -115,7 +122,7 @@ def _own_process() -> Iterator[TextIO]:
 
 
 @contextmanager
-def _guest() -> Iterator[TextIO]:
+def _shared_process() -> Iterator[TextIO]:
     results, folder = sys.stdout, os.getcwd()
     variables = {name: os.environ.get(name) for name in thread_variables(1)}
     try:
@@ -162,7 +169,7 @@ def _interrupt(number: int, _: FrameType | None) -> None:
 
 
 def _exit_at_once(number: int, _: FrameType | None) -> None:
-    """The watchdog ends the lanes."""
+    """Exit with no clean-up, on a second signal. The watchdog ends the lanes."""
     if os.isatty(2):
         os.write(2, b"\x1b[?25h\n")  # the progress bar hides the cursor
     os._exit(128 + number)

@@ -22,7 +22,7 @@ FORMAT = 1
 
 
 class ReplayBuffer:
-    """The latest `capacity` transitions. Index 0 is the oldest.
+    """Holds the latest `capacity` transitions. Index 0 is the oldest.
 
     The first transition fixes the shapes, and the arrays are allocated then. One is widened if a
     later value would not fit its dtype.
@@ -70,13 +70,16 @@ class ReplayBuffer:
                 *flags,
             )
             count = min(len(batch), self.capacity)
-            places = (self._next + np.arange(count)) % self.capacity
+            positions = (self._next + np.arange(count)) % self.capacity
             for column, values in zip(*self._fitted(rows, axes=1), strict=True):
-                column[places] = values[-count:]
+                column[positions] = values[-count:]
             self._advance(count)
 
     def sample_indices(self, count: int, seed: Any = None) -> NDArray[np.int64]:
-        """With replacement only if `count` is more than it holds. `seed` may be a generator."""
+        """Return `count` random indices, with replacement only if the buffer holds fewer.
+
+        `seed` may be a generator. An empty buffer raises `InputError`.
+        """
         if not self._length:
             raise InputError("the replay buffer is empty; push transitions before sampling")
         if not (isinstance(count, (int, np.integer)) and count >= 0):
@@ -85,11 +88,11 @@ class ReplayBuffer:
         return rng.choice(self._length, count, replace=count > self._length)
 
     def sample(self, count: int, seed: Any = None) -> TrajectoryBatch:
-        """A copy of the transitions at `sample_indices`."""
+        """Return a copy of the transitions that `sample_indices` picks."""
         return self._gather(self.sample_indices(count, seed))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """As a NumPy archive with no pickle. A file there is replaced whole, or not at all."""
+        """Write a NumPy archive with no pickle. An existing file is replaced atomically."""
         header = {
             "format": FORMAT,
             "capacity": self.capacity,
@@ -107,6 +110,7 @@ class ReplayBuffer:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> ReplayBuffer:
+        """Read a buffer that `save` wrote. Raise `InputError` if it is unreadable or damaged."""
         try:
             with open(path, "rb") as file, np.lib.npyio.NpzFile(file) as archive:
                 header = json.loads(archive["header"].item())
@@ -141,12 +145,12 @@ class ReplayBuffer:
         self._length = min(self._length + count, self.capacity)
 
     def _gather(self, indices: Any) -> TrajectoryBatch:
-        places = (indices + self._next - self._length) % self.capacity
-        rows = (c[places].tolist() if c.dtype == object else c[places] for c in self._columns)
+        positions = (indices + self._next - self._length) % self.capacity
+        rows = (c[positions].tolist() if c.dtype == object else c[positions] for c in self._columns)
         return TrajectoryBatch(*rebuilt(self._structure, rows))
 
     def _fitted(self, fields: tuple[Any, ...], axes: int) -> tuple[list[Any], list[Any]]:
-        """The columns, and the values for them. `axes` is 1 if those have a row axis."""
+        """Return the columns, widened to fit, and their values. `axes` is 1 for many rows."""
         structure = self._structure or structure_of(fields)
         try:
             values = [_as_array(leaf, axes) for leaf in leaves_of(structure, fields)]
@@ -164,9 +168,9 @@ class ReplayBuffer:
         if not self._columns:
             self._columns = [np.zeros((self.capacity, *v.shape[axes:]), v.dtype) for v in values]
             self._structure = structure
-        for place, (column, value) in enumerate(zip(self._columns, values, strict=True)):
+        for index, (column, value) in enumerate(zip(self._columns, values, strict=True)):
             if column.dtype != value.dtype and not np.can_cast(value.dtype, column.dtype):
-                self._columns[place] = column.astype(np.result_type(column.dtype, value.dtype))
+                self._columns[index] = column.astype(np.result_type(column.dtype, value.dtype))
         return self._columns, values
 
 

@@ -25,7 +25,7 @@ from lanewise_lanes.wrappers.trajectory import FORMAT
 
 
 def export(folder: Path, task: str | None, name: str | None) -> tuple[str, Path, int]:
-    """The dataset's id, folder and episode count. One episode is in memory at a time."""
+    """Write the dataset an episode at a time, and return its id, folder and episode count."""
     entry = task_named(read_run(folder), task)
     own = [record for record in load(folder).episodes if record.task == entry["name"]]
     records = [record for record in own if record.steps and not record.fault]

@@ -16,7 +16,7 @@ def structure_of(value: Any) -> Structure:
 
 
 def leaves_of(structure: Structure, value: Any) -> list[Any]:
-    """Raises ValueError if `value` has another structure."""
+    """Return the leaves of `value` in order. Raise ValueError if it has another structure."""
     if structure is None:
         return [value]
     kind, parts = structure

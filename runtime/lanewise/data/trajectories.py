@@ -16,7 +16,7 @@ from lanewise_lanes.wire.values import NUMERIC_KINDS, to_numpy
 
 
 class Transition(NamedTuple):
-    """`done` means terminated. A truncated episode's last state still has a future."""
+    """One step of experience. `done` means terminated, so it is False after a truncation."""
 
     state: Any
     action: Any
@@ -27,7 +27,7 @@ class Transition(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class TrajectoryBatch:
-    """Each field has a row for each transition. States and actions may be dicts or tuples of such.
+    """Transitions as columns, with a row for each. States and actions may be dicts or tuples.
 
     At an episode's end, `next_states` holds its final observation.
     """
@@ -64,7 +64,7 @@ class TrajectoryBatch:
         return map(self.__getitem__, range(len(self)))
 
     def to_numpy(self, dtype: Any = None) -> TrajectoryBatch:
-        """Floats take `dtype`, if given. A column that already fits shares its memory."""
+        """Return the batch as arrays, with floats as `dtype`. Columns that fit are not copied."""
 
         def convert(column: Any) -> Any:
             array = _as_array(column)
@@ -74,7 +74,7 @@ class TrajectoryBatch:
         return self._converted(convert)
 
     def to_torch(self, dtype: Any = None, device: Any = None) -> TrajectoryBatch:
-        """As `to_numpy`. Text stays a list."""
+        """Return the batch as tensors on `device`, with floats as `dtype`. Text stays a list."""
         import torch
 
         def convert(column: Any) -> Any:
@@ -96,7 +96,7 @@ def _length(column: Any) -> int | None:
 
 
 def _as_array(column: Any) -> Any:
-    """A list of what is not numbers stays a list."""
+    """Return the column as an array, or as a list if it does not hold numbers."""
     if hasattr(column, "detach"):
         return (
             to_numpy(column) if "bfloat16" in str(column.dtype) else column.detach().cpu().numpy()

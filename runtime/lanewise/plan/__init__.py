@@ -1,1 +1,1 @@
-"""What to play: settings, seeds and the experiment. Nothing here starts anything."""
+"""What to play: tasks, suites and the identity of an experiment. Nothing here starts a lane."""

@@ -16,6 +16,7 @@ from lanewise_lanes.wire.values import plain
 
 
 def copy_for_lanes(recipe: AgentRecipe | EnvRecipe, settings: Settings) -> bytes:
+    """Pickle the recipe for the lanes. Raise `InputError` if it cannot be copied."""
     is_agent = isinstance(recipe, AgentRecipe)
     if settings.lane_python:
         return pickle.dumps(_AsData(recipe), PICKLE_PROTOCOL)
@@ -30,7 +31,7 @@ def copy_for_lanes(recipe: AgentRecipe | EnvRecipe, settings: Settings) -> bytes
 
 
 def as_data(value: Any, lanes: str) -> Any:
-    """A plain copy. `lanes` says which lanes can be given no more than that."""
+    """Return a copy as plain data, or raise `InputError`, whose message names the `lanes`."""
 
     def refuse(part: Any) -> str:
         if isinstance(part, os.PathLike):

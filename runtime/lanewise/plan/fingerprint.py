@@ -27,6 +27,8 @@ _ATOMS = (type(None), bool, int, float, complex, range, slice, type(...))
 
 @dataclass
 class Fingerprint:
+    """The digest of a Python object, and the modules and texts that it refers to."""
+
     sha256: str = ""
     modules: set[str] = field(default_factory=set)  # that it imports, or is defined in
     texts: set[str] = field(default_factory=set)  # that it holds; each may be a path or an id
@@ -41,10 +43,12 @@ def fingerprint(value: Any) -> Fingerprint:
 
 
 class _Walk:
+    """Hashes an object and all that it refers to, each part once."""
+
     def __init__(self) -> None:
         self.found = Fingerprint()
         self._open: list[int] = []
-        self._known: dict[int, tuple[Any, bytes]] = {}  # the value is held so that its id stays
+        self._known: dict[int, tuple[Any, bytes]] = {}  # holding a value stops reuse of its id
 
     def digest(self, value: Any) -> bytes:
         if type(value) in _ATOMS:
@@ -124,7 +128,7 @@ class _Walk:
             is_numeric = array.dtype.kind in NUMERIC_KINDS
             yield array.tobytes() if is_numeric else self.digest(array.tolist())
         elif package == "gymnasium" and hasattr(value, "sample"):
-            yield self.digest(describe(value))  # without its generator, which sampling moves
+            yield self.digest(describe(value))  # without its generator, which sampling changes
         elif isinstance(value, (staticmethod, classmethod)):
             yield self.digest(value.__func__)
         elif isinstance(value, property):
@@ -138,7 +142,7 @@ class _Walk:
 
 
 def _is_named(code: Any) -> bool:
-    """Whether a lane would import it by its name, and so finds it in a file."""
+    """Return whether a lane would import this class or function by name, from a file."""
     module = sys.modules.get(code.__module__)
     if isinstance(code, type) and code.__module__ == "builtins":
         return True
@@ -151,7 +155,7 @@ def _is_named(code: Any) -> bool:
 
 
 def _members(cls: type) -> Mapping[str, Any]:
-    """Its methods and values, without what Python and the decorators keep there for themselves."""
+    """Return a class's methods and values, without those that Python keeps there for itself."""
     return {
         name: member
         for name, member in vars(cls).items()

@@ -11,12 +11,12 @@ from lanewise_lanes.tree import is_container, leaves
 
 
 def registered() -> dict[str, Any]:
-    """The `EnvSpec` of each id. It is empty unless this program has imported Gymnasium."""
+    """Return the `EnvSpec` of each id, or nothing if this program has not imported Gymnasium."""
     return dict(getattr(sys.modules.get("gymnasium"), "registry", {}))
 
 
 def specs_for_lanes(mentioned: Collection[str]) -> tuple[Any, ...]:
-    """The specs whose ids are mentioned, and all that a lane can take with no heavy import."""
+    """Return the specs that are mentioned, and all that a lane can load with no heavy import."""
     return tuple(
         spec for name, spec in registered().items() if name in mentioned or _is_light(spec)
     )

@@ -28,13 +28,15 @@ _ADDED_FIELDS = ("inputs", "unidentified", "registered", "imported", "packages")
 
 
 def part_of(field: str) -> Part:
-    """A field's first word is its setting or role. A module that was imported late has neither."""
+    """Return the part of the experiment that a field belongs to, going by its first word."""
     first = field.partition(" ")[0]
     return "agent" if first in (*AGENT_ROLES, "module") else EXPERIMENT_SETTINGS.get(first, "task")
 
 
 @dataclass(frozen=True)
 class Difference:
+    """One field of an identity that has two different values."""
+
     field: str
     before: Any
     after: Any
@@ -56,11 +58,11 @@ class Difference:
         )
 
     def values(self) -> tuple[str, str]:
-        """Both, short enough for a message."""
+        """Return both values as text that is short enough for a message."""
         return _shown(self.before), _shown(self.after)
 
     def between(self, first: str, second: str) -> str:
-        """In words, given a name for each side."""
+        """Describe the difference, calling its two sides `first` and `second`."""
         if self.field.endswith((" file", " contents")):
             return f"{self.field.removesuffix(' contents')} differs"
         return "{} differs ({} for {first}, {} for {second})".format(
@@ -74,13 +76,13 @@ class Identity:
 
     fields: Mapping[str, Any]
     noted: Mapping[str, Any] = field(default_factory=dict)
-    """What one side may not know, such as a version. It is compared only where both do."""
+    """Fields that one side may lack, such as versions. They are compared only if both have them."""
     unidentified: Sequence[str] = ()
     """What may have changed in ways that nothing stored would show."""
 
     @classmethod
     def of(cls, entry: Entry, versions: Mapping[str, str] | None = None) -> Identity:
-        """`versions` are the run's."""
+        """Build the identity of a task's entry in `run.json`, given the run's `versions`."""
         fields = {
             name: entry.get(name) for name in ("env", "agent", "simulator", *EXPERIMENT_SETTINGS)
         }
@@ -113,7 +115,7 @@ class Identity:
         )
 
     def differences(self, other: Identity) -> list[Difference]:
-        """From this one to the other. A longer list of seeds with the same start is no other."""
+        """List the changes from this to `other`. Appending seeds to a list is not a change."""
         before, after = dict(self.fields), dict(other.fields)
         for name in self.noted.keys() & other.noted.keys():
             before[name], after[name] = self.noted[name], other.noted[name]
@@ -127,7 +129,7 @@ class Identity:
             for name in names
             if stored(before.get(name)) != stored(after.get(name))
         ]
-        # Where a name differs, so does all that lies behind it, which says nothing more.
+        # If a name differs, its files differ too, and listing them would add nothing.
         renamed = {each.field for each in found if " " not in each.field}
         return [
             each
@@ -141,7 +143,7 @@ def config_hash(entries: list[Entry]) -> str:
 
 
 def identities(runs: Sequence[Mapping[str, Any]], entries: Sequence[Entry]) -> list[Identity]:
-    """Of one task in several runs, under the rules of the oldest."""
+    """Return one task's identity in each of several runs, under the rules of the oldest run."""
     if not all("inputs" in entry for entry in entries):
         entries = list(map(as_first_written, entries))
     return [Identity.of(entry, run["versions"]) for run, entry in zip(runs, entries, strict=True)]
@@ -150,7 +152,7 @@ def identities(runs: Sequence[Mapping[str, Any]], entries: Sequence[Entry]) -> l
 def differences_besides_agent(
     runs: Sequence[Mapping[str, Any]], task: str, names: Sequence[str]
 ) -> list[str]:
-    """In words, how a task differs between two runs in more than its agent and its seeds."""
+    """Describe how a task differs between two runs, apart from its agent and its seeds."""
     entries = [next(entry for entry in run["tasks"] if entry["name"] == task) for run in runs]
     one, other = identities(runs, entries)
     return [
@@ -161,21 +163,21 @@ def differences_besides_agent(
 
 
 def may_change_success(difference: str) -> bool:
-    """Whether one, as put in words, could make only one of two runs report success."""
+    """Return whether the described difference could make only one of two runs report success."""
     return difference.startswith(
         ("env", "wrapper", "success_", "stop_on", "reset", "options", "registration")
     )
 
 
 def as_first_written(entry: Entry) -> Entry:
-    """Version 0.1.0 identified only the files that were named, and its folders keep that rule."""
+    """Return the entry as version 0.1.0 would write it, which identified only the named files."""
     former = entry.get("former_ids", {})
     kept = {k: v for k, v in entry.items() if k not in (*_ADDED_FIELDS, "former_ids")}
     return {**kept, **former}
 
 
 def task_entry(task: Task, contents: Contents, ready: Ready | None = None) -> Entry:
-    """With `ready`, it has what only a lane can tell."""
+    """Return the task's entry in `run.json`. `ready` adds the facts that only a lane knows."""
     settings = replace(task.settings, seats=ready["seats"]) if ready else task.settings
     values = {name: getattr(settings, name) for name in EXPERIMENT_SETTINGS}
     rule = settings.success_rule
@@ -219,9 +221,9 @@ def is_replayable(entry: Entry) -> bool:
 def served_identities(
     agent: Any, settings: ServerSettings, contents: Contents, imported: Collection[str]
 ) -> tuple[str | None, str | None]:
-    """What a server says that its agent is, and what version 0.1.0 would have said.
+    """Return the identity that a server gives its agent, and the one that version 0.1.0 gave.
 
-    A live object has nothing to show but an `agent_id`. `imported` are further modules' digests.
+    A live object has none but its `agent_id`. `imported` holds the digests of further modules.
     """
     if settings.agent_id or not isinstance(agent, str):
         return settings.agent_id, settings.agent_id

@@ -24,21 +24,22 @@ from lanewise_lanes.loading.inputs import Input, Signature, inside, listing, sig
 log = logging.getLogger("lanewise")
 
 MOST_FILES = 100_000
-_MOST_BYTES_READ = 32 << 30  # beyond it, sizes and times stand for the content
+_MOST_BYTES_READ = 32 << 30  # above this, sizes and times are hashed, not the content
 _MOST_BYTES_COPIED = 2 << 30
 _ALWAYS_COPIED_BYTES = 16 << 20
 
 
 class Unreadable(Exception):
-    """The path's content cannot be told. The message says why, and follows the path's name."""
+    """A path's content cannot be hashed. The message says why, and reads on from its name."""
 
 
 def read_input(
     role: str, name: str, folder: str, copies: bool, ours: Iterable[str] | None
 ) -> Input:
-    """`folder` is private to the run. `ours` are files that Lanewise itself is going to write.
+    """Hash a file or folder and, with `copies`, copy it into the run's private `folder`.
 
-    Without `ours`, the path is known to be an input, and nothing that is written there is a log.
+    `ours` are files that Lanewise itself will write. If it is None, the path is known to be an
+    input, so no file that is written there is taken for a log.
     """
     path = os.path.abspath(os.path.expanduser(name))
     memo = _cache_folder(folder) / sha256_of([role, path])[:32]
@@ -58,7 +59,7 @@ def read_input(
     if copies and wanted and is_worth_copying and size <= _room_in(folder):
         found.copy = os.path.join(tempfile.mkdtemp(dir=folder), os.path.basename(path))
     if size <= _MOST_BYTES_READ and sum(wanted[within][0] for within in unread) > 1 << 30:
-        log.info("reading %s, to tell it from other versions", name)
+        log.info("reading %s to compute its checksum", name)
     trusted = dict(found.files)
     for within, signature in wanted.items():
         is_settled = _is_settled(signature)
@@ -76,7 +77,7 @@ def read_input(
 
 
 def digest_of(found: Input) -> str | None:
-    """A file's SHA-256, or one over a folder's files. None if there is no file."""
+    """Return a file's SHA-256, or one over a folder's files, or None if there is no file."""
     digests = {within: digest for within, (_, digest) in found.files.items()}
     if "" in digests or not digests:
         return digests.get("")
@@ -103,7 +104,7 @@ def _read(
 
 
 def _is_settled(signature: Signature) -> bool:
-    """A write within one tick of the file system's clock would leave the signature as it is."""
+    """Return whether the file is old enough that any new write would change its signature."""
     tick = 0.02 if signature[2] % 10**9 else 2.0
     return time.time() - signature[2] / 1e9 > tick
 

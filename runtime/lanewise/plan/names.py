@@ -24,15 +24,15 @@ def is_address(agent: Any) -> bool:
 
 
 def short_name(thing: Any) -> str:
-    """The same wherever its file lies."""
+    """Return a name for an environment or agent that does not depend on its file's folder."""
     plugin, name = simulator_for(thing)
     if plugin and (":" in name or "." in os.path.basename(name)):  # a file, or code in one
         return f"{plugin.name}:{os.path.basename(name)}"
     if plugin or _scheme_of(thing):
         return str(thing)
     if isinstance(thing, str):
-        place, name = names.split(thing)
-        return f"{os.path.basename(place)}:{name}" if place else thing
+        source, name = names.split(thing)
+        return f"{os.path.basename(source)}:{name}" if source else thing
     if isinstance(thing, functools.partial):
         return short_name(thing.func)
     own = getattr(getattr(thing, "spec", thing), "id", None) or getattr(thing, "__name__", None)
@@ -40,17 +40,17 @@ def short_name(thing: Any) -> str:
 
 
 def file_name(text: str) -> str:
-    """Safe in a path, whatever the text."""
+    """Return the text as a safe file name of at most 80 characters."""
     return re.sub(r"^[.-]|[^A-Za-z0-9_.-]+", "_", text)[:80]
 
 
 def task_subfolder(name: str, place: Any) -> str:
-    """For a task's trajectories and videos. A run that is no suite needs none."""
+    """Return the subfolder for a task's trajectories and videos. It is empty outside a suite."""
     return "" if place is None else f"{place[0]}-{file_name(name)}"
 
 
 def stored(value: Any) -> Any:
-    """`value` as strict JSON. What JSON cannot hold is described under `OBJECT_KEY`."""
+    """Return `value` as strict JSON. What JSON cannot hold is described under `OBJECT_KEY`."""
     if value is None or isinstance(value, (str, int)):
         return value
     if isinstance(value, float) and math.isfinite(value):

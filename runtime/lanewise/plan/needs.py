@@ -16,7 +16,7 @@ from lanewise_lanes.job import AgentRecipe
 from lanewise_lanes.loading import names
 from lanewise_lanes.plugins import Plugin
 
-# How the roles of each part of a task start.
+# The prefixes of the roles that belong to each part of a task.
 ENV_ROLES: tuple[str, ...] = ("env", "wrapper", "adapter", "reset", "options")
 AGENT_ROLES: tuple[str, ...] = ("agent", "checkpoint", "vecnormalize")
 OPPONENT_ROLES: tuple[str, ...] = ("opponent",)
@@ -28,7 +28,7 @@ _WEIGHTS = (".pt", ".pth", ".ckpt", ".safetensors", ".npy", ".npz", ".pkl", ".zi
 class Needs:
     """What a task or a served agent names, by role. Nothing has been read yet."""
 
-    code: dict[str, tuple[str, str | None]] = field(default_factory=dict)  # file, module if by that
+    code: dict[str, tuple[str, str | None]] = field(default_factory=dict)  # (file, module or None)
     checkpoints: dict[str, str] = field(default_factory=dict)
     plugins: dict[str, Plugin] = field(default_factory=dict)
     arguments: dict[str, Any] = field(default_factory=dict)  # any text in one may name a path
@@ -48,7 +48,7 @@ class Needs:
         }
 
     def add_code(self, role: str, code: Any) -> None:
-        """An environment, wrapper, adapter or reset function: its name, or the object itself."""
+        """Add an environment, wrapper, adapter or reset function, by name or as an object."""
         if not isinstance(code, str):
             if code is not None:
                 self.objects[role] = fingerprint(code)
@@ -62,13 +62,13 @@ class Needs:
         elif role.startswith("wrapper") and ":" not in code and not code.endswith(".py"):
             return self._add_dotted(role, code)
         if path := names.source_file(code, role):
-            place = names.split(code)[0]
-            self.code[role] = path, None if place.endswith(".py") else place
+            source = names.split(code)[0]
+            self.code[role] = path, None if source.endswith(".py") else source
 
     def add_agent(self, agent: Any, arguments: dict[str, Any], prefix: str = "") -> AgentRecipe:
-        """Add an agent or, with the prefix `opponent `, an opponent. Returns how to build it.
+        """Add an agent or, with the prefix `opponent `, an opponent. Return how to build it.
 
-        A checkpoint's files are settled now, so that those which appear later change nothing.
+        A checkpoint's files are chosen now, so that those which appear later change nothing.
         """
         plugin, name = plugins.loader_for(agent)
         if isinstance(agent, str):
@@ -106,11 +106,11 @@ class Needs:
                 self.objects[f"{setting} {name}"] = fingerprint(value)
 
     def _add_dotted(self, role: str, name: str) -> None:
-        """A wrapper may be written `module.name`."""
+        """Add a wrapper that is written `module.name`."""
         if module := name.rpartition(".")[0]:
             self.objects[role] = Fingerprint(name, modules={module})
 
 
 def companion_role(argument: str) -> str:
-    """The role of a file that goes with a checkpoint. Format 1 stores one by its bare name."""
+    """Return the role of a file that goes with a checkpoint. `vecnormalize` has no prefix."""
     return argument if argument in AGENT_ROLES else f"checkpoint {argument}"

@@ -1,4 +1,4 @@
-"""A set of whole numbers that is small when they come in runs."""
+"""A set of whole numbers that takes little memory when most are consecutive."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections import defaultdict
 
 
 class NumberSet:
-    """Numbers `stride` apart count as neighbours.
+    """A set stored as intervals, in which numbers `stride` apart count as neighbours.
 
     Each row of a plan advances at its own pace, so with the batch size as stride a run's finished
     episodes are about one interval a row, however far the rows drift apart.
@@ -19,22 +19,22 @@ class NumberSet:
         self._edges: defaultdict[int, list[int]] = defaultdict(list)
 
     def __contains__(self, number: int) -> bool:
-        place, remainder = divmod(number, self._stride)
-        return bisect_right(self._edges[remainder], place) % 2 == 1
+        position, remainder = divmod(number, self._stride)
+        return bisect_right(self._edges[remainder], position) % 2 == 1
 
     def add(self, number: int) -> bool:
-        """Whether it is new."""
-        place, remainder = divmod(number, self._stride)
+        """Add the number, and return whether it is new."""
+        position, remainder = divmod(number, self._stride)
         edges = self._edges[remainder]
-        if edges and edges[-1] == place:
+        if edges and edges[-1] == position:
             edges[-1] += 1
             return True
-        index = bisect_right(edges, place)
+        index = bisect_right(edges, position)
         if index % 2 == 1:
             return False
-        joins_left = index > 0 and edges[index - 1] == place
-        joins_right = index < len(edges) and edges[index] == place + 1
-        new_edges = [place] * (not joins_left) + [place + 1] * (not joins_right)
+        joins_left = index > 0 and edges[index - 1] == position
+        joins_right = index < len(edges) and edges[index] == position + 1
+        new_edges = [position] * (not joins_left) + [position + 1] * (not joins_right)
         edges[index - joins_left : index + joins_right] = new_edges
         return True
 

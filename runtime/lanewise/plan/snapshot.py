@@ -1,4 +1,4 @@
-"""Take down what a task rests on as its run starts: the user's modules, and the files it names."""
+"""Hash and copy what a task depends on as its run starts: the user's modules, and named files."""
 
 from __future__ import annotations
 
@@ -25,15 +25,18 @@ from lanewise_lanes.loading.inputs import Input, listing
 from lanewise_lanes.loading.sources import follow_imports, imports_in, is_own
 from lanewise_lanes.tree import leaves
 
-_MET_THE_COPY = (
-    "whatever was built after that got the run's own copy, but code that opens the path later on "
-    "saw the change"
+_USED_THE_COPY = (
+    "anything built after that used the run's copy of the original, but code that opened the "
+    "path later saw the change"
 )
 
 
 @dataclass
 class Contents:
-    """A role is a part of the task, such as `env`, `wrapper 1` or `agent_arg weights`."""
+    """The digests and copies of what a task depends on.
+
+    A role is a part of the task, such as `env`, `wrapper 1` or `agent_arg weights`.
+    """
 
     sha256: dict[str, str] = field(default_factory=dict)  # of each role's own file
     inputs: dict[str, str] = field(default_factory=dict)  # the digests of all else, by label
@@ -44,7 +47,7 @@ class Contents:
     paths: dict[str, list[Input]] = field(default_factory=dict)  # by role
 
     def paths_of(self, *prefixes: str) -> tuple[Input, ...]:
-        """Those of the roles that start so."""
+        """Return the inputs of the roles that start with one of `prefixes`."""
         return tuple(
             each for role, own in self.paths.items() if role.startswith(prefixes) for each in own
         )
@@ -54,7 +57,7 @@ class Snapshot:
     """One run's view of the disk. Each file is read once, however many tasks name it."""
 
     def __init__(self, parent: str | None = None, outputs: Iterable[str | None] = ()) -> None:
-        """Copies go below `parent`. `outputs` are files that the run is going to write."""
+        """Keep copies under `parent`. `outputs` are files that the run is going to write."""
         self._folder = tempfile.mkdtemp(prefix="lanewise-inputs-", dir=parent)
         streams = (os.path.realpath(f"/dev/fd/{number}") for number in (1, 2))
         self._outputs = [*streams, *map(os.path.abspath, filter(None, outputs))]
@@ -63,7 +66,7 @@ class Snapshot:
         self.sources: dict[str, bytes] = {}
 
     def take(self, needs: Needs, copied: tuple[str, ...] = ("",)) -> Contents:
-        """The run keeps a copy of the data of each role that starts with one of `copied`."""
+        """Hash all that `needs` names. Copy the data of roles with a prefix in `copied`."""
         contents = Contents()
         for role, (path, module) in needs.code.items():
             self._take_code(contents, role, path, module)
@@ -88,11 +91,11 @@ class Snapshot:
         return contents
 
     def close(self) -> list[str]:
-        """Remove the copies. Returns a warning for each input that has changed in mid-run."""
+        """Remove the copies. Return a warning for each input that changed during the run."""
         warnings = []
         for found in list(self._inputs.values()):
             if found.changes():
-                effect = _MET_THE_COPY if found.copy else "episodes may have met either version"
+                effect = _USED_THE_COPY if found.copy else "episodes may have used either version"
                 warnings.append(f"{found.name} changed during the run; {effect}")
             if found.copy and _outline(found.copy) != self._copied.get(found.copy):
                 kept = shutil.move(found.copy, tempfile.mkdtemp(prefix="lanewise-kept-"))
@@ -178,7 +181,7 @@ def _texts_in(value: Any) -> list[str]:
 
 
 def _may_be_path(text: str) -> bool:
-    """The root is taken for a separator, and the system's own folders hold no inputs."""
+    """Return whether the text could name an input. `/` and the system's folders cannot."""
     if not 0 < len(text) < 1024 or not text.isprintable():
         return False
     path = os.path.abspath(os.path.expanduser(text))
@@ -190,7 +193,7 @@ def _may_be_path(text: str) -> bool:
 
 @cache
 def _versions_of(module: str) -> dict[str, str]:
-    """Of the installed packages that provide a top-level module."""
+    """Return the versions of the installed packages that provide a top-level module."""
     with suppress(metadata.PackageNotFoundError):
         return {module.lower().replace("_", "-"): metadata.version(module)}
     return {

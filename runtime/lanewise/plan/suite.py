@@ -36,7 +36,7 @@ def is_suite(env: Any) -> bool:
 
 
 def make_tasks(env: Any, agent: Any, given: Mapping[str, Any], fallback: Any = None) -> list[Task]:
-    """The one task of `env`, or those of the suite that it names. `given` overrides a suite.
+    """Return the one task of `env`, or those of the suite that it names, which `given` overrides.
 
     `fallback` is the agent of a task that would have none.
     """
@@ -66,7 +66,7 @@ def _read_suite(
         _check_keys(defaults, {"agent", "task", "python", *_SETTINGS})
         if not (isinstance(tables, list) and tables and all(isinstance(t, dict) for t in tables)):
             raise InputError("it has no tasks; start each with a line [[task]]")
-        defaults = _beside(path, defaults)
+        defaults = _with_paths_resolved(path, defaults)
     named: dict[str, dict[str, Any]] = {}
     for place, table in enumerate(tables, 1):
         name = table.get("name", short_name(table["env"]) if "env" in table else None)
@@ -75,10 +75,12 @@ def _read_suite(
                 raise InputError(f"{key} holds for the whole run; move it above the first [[task]]")
             _check_keys(table, {"name", "env", "agent", "python", *_SETTINGS} - _OF_THE_WHOLE_RUN)
             if not (isinstance(table.get("env"), str) and isinstance(name, str) and name):
-                raise InputError('it needs an env, as in env = "CartPole-v1", and any name is text')
+                raise InputError('it needs an env, as in env = "CartPole-v1"; a name must be text')
             if name in named:
                 raise InputError("an earlier task has this name; give each a name of its own")
-            named[name] = _beside(path, {key: table[key] for key in table.keys() - {"name"}})
+            named[name] = _with_paths_resolved(
+                path, {key: table[key] for key in table.keys() - {"name"}}
+            )
     for pattern in patterns:
         if not any(_matches(name, pattern) for name in named):
             raise InputError(
@@ -136,7 +138,10 @@ def _check_keys(table: dict[str, Any], valid: set[str]) -> None:
 
 
 def _merged(*levels: dict[str, Any]) -> dict[str, Any]:
-    """A later level wins. Arguments merge by name, and one way to give seeds ends the other."""
+    """Merge settings, with later levels winning.
+
+    Arguments merge by name. `seeds` drops an earlier `seed` and `episodes`, and the reverse.
+    """
     values: dict[str, Any] = {}
     for level in levels:
         if "seeds" in level:
@@ -153,8 +158,8 @@ def _merged(*levels: dict[str, Any]) -> dict[str, Any]:
     return values
 
 
-def _beside(path: Path, table: dict[str, Any]) -> dict[str, Any]:
-    """With its paths taken as relative to the suite."""
+def _with_paths_resolved(path: Path, table: dict[str, Any]) -> dict[str, Any]:
+    """Return the table with its relative paths resolved against the suite's folder."""
 
     def file(name: Any) -> Any:
         if isinstance(name, list):

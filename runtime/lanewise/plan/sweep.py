@@ -1,4 +1,4 @@
-"""Several checkpoints on the same episodes."""
+"""Find and name the agents of a sweep, which all play the same episodes."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from lanewise_lanes.errors import InputError
 
 
 def sweep_of(agents: Sequence[str]) -> dict[str, str]:
-    """Each agent under a name for its folder; empty if this is one agent, or its replicas."""
+    """Return each agent under a name for its folder, or nothing for one agent or its replicas."""
     patterns = [
         a for a in agents if is_checkpoint(a) and glob.escape(a) != a and not os.path.exists(a)
     ]

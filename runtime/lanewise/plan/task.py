@@ -36,6 +36,8 @@ class Player:
 
 @dataclass(frozen=True)
 class Task:
+    """An environment with its players and settings, checked and ready to play."""
+
     name: str
     env: Any
     player: Player
@@ -48,13 +50,11 @@ class Task:
 
 
 def make_task(env: Any, agent: Any, options: Mapping[str, Any], masks: bool = True) -> Task:
-    """Without `masks`, an environment is not asked for its legal actions."""
+    """Check the input and build a task. Without `masks`, legal actions are not asked for."""
     settings, needs = checked(Settings, options), Needs()
     player = _player(agent, settings.agent_arg or {}, settings, needs)
     if isinstance(player.agent, tuple) and settings.placement == "lane":
-        raise InputError(
-            "an agent behind a socket cannot be placed in lanes; leave --placement out"
-        )
+        raise InputError("a served agent cannot be placed in lanes; leave --placement out")
     opponent = None
     if isinstance(settings.opponent, str) and settings.opponent == HEURISTIC:
         own = AgentRecipe(HEURISTIC)
@@ -87,7 +87,7 @@ def make_task(env: Any, agent: Any, options: Mapping[str, Any], masks: bool = Tr
 
 
 def _add_environment(needs: Needs, env: Any, settings: Settings) -> None:
-    wrappers = {f"wrapper {place}": each for place, each in enumerate(settings.wrapper, 1)}
+    wrappers = {f"wrapper {number}": each for number, each in enumerate(settings.wrapper, 1)}
     for role, code in {
         "env": env,
         "adapter": settings.adapter,
@@ -126,8 +126,8 @@ def _player(
 
 
 def placement_of(agent: Any, settings: Settings) -> str:
-    """A name's class or object may still ask for `lane` once it is loaded."""
-    if settings.lane_python:  # which is the simulator's, and may have nothing that a policy needs
+    """Return `lane` or `driver`. An agent given by name may still ask for `lane` once loaded."""
+    if settings.lane_python:  # that Python is the simulator's, and may lack the agent's packages
         return settings.placement or (
             "lane" if isinstance(agent, str) and agent in BUILT_IN else "driver"
         )

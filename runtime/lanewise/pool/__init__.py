@@ -1,1 +1,1 @@
-"""Lanes that the caller steps by hand."""
+"""Pools: environments in lanes, which the caller steps."""

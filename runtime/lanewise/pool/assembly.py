@@ -33,8 +33,9 @@ _SOMETIMES = ("masks", "seat_rewards", "fingerprints", *_CHOSEN)
 
 
 class Assembler:
+    """Copies lanes' replies into a `Step`. `own_seats` is how many seats the caller plays."""
+
     def __init__(self, size: int, space: Space, own_seats: int) -> None:
-        """`own_seats` is how many seats the caller plays."""
         self._size = size
         self._space = space
         self._own_seats = own_seats
@@ -42,6 +43,7 @@ class Assembler:
         self._templates = {form: self._allocate(form, 0) for form in ("raw", "int16")}
 
     def check(self, out: Step, layout: Layout) -> None:
+        """Raise `InputError` unless every array in `out` fits this pool and layout."""
         if not isinstance(out, Step):
             raise InputError(f"out is a {type(out).__name__}; give a lanewise.Step")
         for name, (shape, dtype) in self._forms(layout, chosen=True).items():
@@ -55,7 +57,7 @@ class Assembler:
             count += len(command.slots)
             chosen |= "choice" in command.message
             self._mask_shape = command.reply.get("mask_shape", self._mask_shape)
-        step, forms = self._room(count, layout, chosen, out)
+        step, forms = self._prepare(count, layout, chosen, out)
         end = 0
         for command in commands:
             start, end = end, end + len(command.slots)
@@ -76,7 +78,7 @@ class Assembler:
             forms["fingerprints"] = (2,), np.uint64
         return forms
 
-    def _room(
+    def _prepare(
         self, count: int, layout: Layout, chosen: bool, out: Step | None
     ) -> tuple[Step, dict[str, Form]]:
         forms, rows = self._forms(layout, chosen), count if out is None else self._size
@@ -108,12 +110,12 @@ class Assembler:
     def _fill(
         self, step: Step, forms: dict[str, Form], command: Command, start: int, end: int
     ) -> None:
-        reply, own, places = command.reply, slice(start, end), range(start, end)
+        reply, own, positions = command.reply, slice(start, end), range(start, end)
         step.slots[own] = command.slots
         step.rewards[own] = reply["rewards"]
         step.seats[own] = reply.get("seats", 0)
         if step.observations is not None:
-            columns.put(step.observations, places, reply["observations"])
+            columns.put(step.observations, positions, reply["observations"])
             step.overflows += reply.get("overflows", 0)
         if "flags" in reply:
             self._fill_endings(step, command, start)
@@ -123,7 +125,7 @@ class Assembler:
             return
         if "masks" in forms:
             form = "bool" if step.masks.dtype == bool else "bits"
-            columns.put(step.masks, places, self._masks_of(command, form))
+            columns.put(step.masks, positions, self._masks_of(command, form))
         if "actions" in forms:
             step.actions[own] = np.nan_to_num(reply.get("actions", -1), nan=-1)
             step.log_probs[own] = reply.get("log_probs", np.nan)
@@ -134,12 +136,12 @@ class Assembler:
 
     def _fill_endings(self, step: Step, command: Command, start: int) -> None:
         reply, rows = command.reply, command.message["rows"]
-        places = dict(zip(rows, range(start, start + len(rows)), strict=True))
+        positions = dict(zip(rows, range(start, start + len(rows)), strict=True))
         for row, flags in reply["flags"].items():
-            place = places[row]
-            step.terminated[place], step.truncated[place], step.faults[place] = flags
+            position = positions[row]
+            step.terminated[position], step.truncated[position], step.faults[position] = flags
         for event in reply["events"]:
-            slot = command.slots[places[event["row"]] - start]
+            slot = command.slots[positions[event["row"]] - start]
             if event.get("observation") is not None:
                 step.final_observations[slot] = event["observation"]
             if "info" in event:
@@ -163,7 +165,7 @@ class Assembler:
             )
 
     def _masks_of(self, command: Command, form: str) -> Any:
-        """A lane that has not met a mask yet allows everything."""
+        """Return the reply's masks. If its lane has seen no mask yet, every action is legal."""
         if "masks" in command.reply:
             return command.reply["masks"]
         assert self._mask_shape is not None
@@ -197,4 +199,4 @@ class Assembler:
                     f"{name}[{key!r}]", given[key] if given[key] is not None else 0, template[key]
                 )
         if not fits:
-            raise InputError(f"out.{name} must be {wanted}, or None; nothing has moved")
+            raise InputError(f"out.{name} must be {wanted}, or None; this call did nothing")

@@ -25,12 +25,12 @@ T = TypeVar("T")
 
 
 class AsyncPool(PoolCore):
-    """As `Pool`, with methods to await. The slots of a cancelled step are there for `recv`."""
+    """A `Pool` with methods to await. After a cancelled step, `recv` returns its slots."""
 
     def __init__(self, env: Any, settings: dict[str, Any]) -> None:
         self._plan(env, settings)
         self._is_closed = False
-        self._turn = anyio.Lock(fast_acquire=True)
+        self._lock = anyio.Lock(fast_acquire=True)
 
     @asynccontextmanager
     async def _opened(self, local: LocalLanes) -> AsyncIterator[AsyncPool]:
@@ -54,7 +54,7 @@ class AsyncPool(PoolCore):
         return await self._step_from(partial(self._step, actions, out), out)
 
     async def send(self, actions: Any, slots: Any = None) -> None:
-        await self._in_turn(partial(self._send, actions, slots))
+        await self._with_lock(partial(self._send, actions, slots))
 
     async def recv(self, at_least: int = 1, *, out: Step | None = None) -> Step:
         return await self._step_from(partial(self._ready, at_least, out), out)
@@ -66,26 +66,28 @@ class AsyncPool(PoolCore):
             set_torch_grad(grad)
             return collect(self, agent, steps)
 
-        return await self._in_turn(collect_as_caller_would)
+        return await self._with_lock(collect_as_caller_would)
 
     async def call(
         self, name: str, /, *args: Any, slots: Any = None, keep: bool = True, **kwargs: Any
     ) -> list[Any]:
-        return await self._in_turn(partial(self._order, "call", name, (args, kwargs), slots, keep))
+        return await self._with_lock(
+            partial(self._env_call, "call", name, (args, kwargs), slots, keep)
+        )
 
     async def set(self, name: str, value: Any, slots: Any = None) -> None:
-        await self._in_turn(partial(self._order, "set", name, value, slots, keep=True))
+        await self._with_lock(partial(self._env_call, "set", name, value, slots, keep=True))
 
     async def inspect(self) -> dict[str, Any]:
-        return await self._in_turn(self._inspect)
+        return await self._with_lock(self._inspect)
 
     async def _step_from(self, wait: Callable[[], list[Command]], out: Step | None) -> Step:
         # The replies are taken here and not in the thread, so that cancelling loses none.
-        async with self._turn:
+        async with self._lock:
             return self._take(await self._in_thread(wait), out)
 
-    async def _in_turn(self, work: Callable[[], T]) -> T:
-        async with self._turn:
+    async def _with_lock(self, work: Callable[[], T]) -> T:
+        async with self._lock:
             return await self._in_thread(work)
 
     async def _in_thread(self, work: Callable[[], T]) -> T:

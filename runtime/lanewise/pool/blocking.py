@@ -45,7 +45,7 @@ class Pool(PoolCore):
     def reset(
         self, slots: Any = None, seeds: Any = None, *, options: Any = None, out: Step | None = None
     ) -> Step:
-        """Start the next episode of `slots`, or of all. It shows all that are not stepping."""
+        """Start the next episode of `slots`, or of all. Return every slot that is not stepping."""
         return self._take(self._reset(slots, seeds, options, out), out)
 
     def step(self, actions: Any, *, out: Step | None = None) -> Step:
@@ -57,11 +57,11 @@ class Pool(PoolCore):
         self._send(actions, slots)
 
     def recv(self, at_least: int = 1, *, out: Step | None = None) -> Step:
-        """Whichever slots are ready, once that many are."""
+        """Wait until `at_least` slots have finished their step, and return all that have."""
         return self._take(self._ready(at_least, out), out)
 
     def collect(self, agent: Any, steps: int) -> TrajectoryBatch:
-        """Let `agent`, which runs here, step every slot `steps` times."""
+        """Step every slot `steps` times with `agent`, run here, and return the transitions."""
         return collect(self, agent, steps)
 
     def call(
@@ -69,20 +69,22 @@ class Pool(PoolCore):
     ) -> list[Any]:
         """Call a method of each environment, or read an attribute.
 
-        With `keep`, the call is made again on any environment that is built in their place.
+        With `keep`, the call is made again on any environment that replaces one of them.
         """
-        return self._order("call", name, (args, kwargs), slots, keep)
+        return self._env_call("call", name, (args, kwargs), slots, keep)
 
     def set(self, name: str, value: Any, slots: Any = None) -> None:
-        """Set an attribute of each environment, and of any that is built in its place."""
-        self._order("set", name, value, slots, keep=True)
+        """Set an attribute of each environment, and of any that later replaces it."""
+        self._env_call("set", name, value, slots, keep=True)
 
     def inspect(self) -> dict[str, Any]:
-        """An array by slot under each name; `None` for what the simulator does not count."""
+        """Return arrays of facts, with a row per slot; `None` for what the simulator lacks."""
         return self._inspect()
 
 
 class VariantPool(Pool):
+    """A pool for Lanewise's own use, which behaves as its `Variant` says."""
+
     def __init__(self, variant: Variant, env: Any, **settings: Any) -> None:
         self._variant = variant
         super().__init__(env, **settings)

@@ -26,6 +26,8 @@ WAIT_MS = 50
 
 
 class Channel:
+    """Borrows one lane, and matches its replies to the commands sent, in order."""
+
     def __init__(
         self,
         portal: BlockingPortal,
@@ -45,6 +47,7 @@ class Channel:
         self.socket.connect(pool_address(self._lane.files.address, job_number))
 
     def frames(self, command: Command, controls: Controls) -> list[Any]:
+        """Encode a command, with `controls` if the lane does not have them yet."""
         is_known = controls is self._controls
         message = command.message if is_known else {**command.message, "controls": controls}
         return encode(message, local=True)
@@ -55,7 +58,7 @@ class Channel:
         self.pending.append(command)
 
     def receive(self) -> Command | None:
-        """The oldest command, with its reply, if that comes soon. Raises `LaneLost`."""
+        """Return the oldest command with its reply, or None after `WAIT_MS`; see `check`."""
         if (reply := receive_on(self.socket)) is None or self._lane.is_hung:
             self.check()
             return None
@@ -70,14 +73,14 @@ class Channel:
         return command
 
     def check(self) -> None:
-        """Raise `LaneLost` if the lane is."""
+        """Raise `LaneLost` if the lane has been lost."""
         if self._holding.done():
             self._holding.result()
         if self._lane.death is not None:
             raise LaneLost(self._lane.death)
 
     def end(self) -> Future[None]:
-        """Give the lane back. When the future is done, `socket` is to be closed."""
+        """Give the lane back. The caller closes `socket` once the returned future is done."""
         with suppress(zmq.Again):
             self.socket.send_multipart(encode({"type": "stop"}), zmq.DONTWAIT)
         self._portal.start_task_soon(self._ended.set)

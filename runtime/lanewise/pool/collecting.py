@@ -45,7 +45,7 @@ async def _finished(pending: Awaitable[Any]) -> Any:
 
 
 class _Collector:
-    """It lasts while a pool is given the same agent, and so does the agent's `memory`."""
+    """Runs one agent on a pool. The agent's `memory` lasts until the pool gets another agent."""
 
     def __init__(self, pool: PoolCore, agent: Any) -> None:
         self.agent = agent
@@ -78,21 +78,21 @@ class _Collector:
         for _ in range(steps):
             taken = self._act(now, played)
             after = pool._take(pool._step(taken, None), None)
-            kept = np.flatnonzero(~after.faults.astype(bool)).tolist()  # a fault is no experience
-            places = list(range(count, count + len(kept)))
+            kept = np.flatnonzero(~after.faults.astype(bool)).tolist()  # a fault is no transition
+            rows = list(range(count, count + len(kept)))
             count += len(kept)
-            columns.put(states, places, columns.take(now.observations, kept))
-            columns.put(next_states, places, columns.take(after.observations, kept))
+            columns.put(states, rows, columns.take(now.observations, kept))
+            columns.put(next_states, rows, columns.take(after.observations, kept))
             for column, name in [
                 (rewards, "rewards"),
                 (terminated, "terminated"),
                 (truncated, "truncated"),
             ]:
-                column[places] = getattr(after, name)[kept]
-            for place, slot in zip(places, kept, strict=True):
-                write_action(place, check(self._actions, taken[slot]))
+                column[rows] = getattr(after, name)[kept]
+            for row, slot in zip(rows, kept, strict=True):
+                write_action(row, check(self._actions, taken[slot]))
                 if slot in after.final_observations:
-                    write_last(place, after.final_observations[slot])
+                    write_last(row, after.final_observations[slot])
             ended = after.terminated | after.truncated
             played, self._rewards = (
                 np.where(ended, 0, played + 1),
@@ -103,7 +103,7 @@ class _Collector:
         return TrajectoryBatch(*map_leaves(whole, lambda column: column[:count]))
 
     def _restart(self, step: Step | None) -> Step:
-        """Where every slot stands, once those with no episode under way have one."""
+        """Reset the slots that have no episode under way, and return a step of all slots."""
         pool = self._pool
         for record in step.records if step else ():
             for seat in range(pool.seats):

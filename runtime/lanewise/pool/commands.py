@@ -24,7 +24,7 @@ from lanewise_lanes.wire.values import to_numpy
 
 @dataclass(eq=False)
 class Command:
-    """For one lane. `reply` is empty until it comes."""
+    """A message for one lane, and its `reply`, which is empty until it comes."""
 
     lane: int
     message: Message
@@ -38,7 +38,7 @@ def share_slots(size: int, lanes: int) -> list[range]:
 
 
 def read_slots(given: Any, size: int) -> list[int]:
-    """Slots' numbers, or a boolean for each slot."""
+    """Return slot numbers from numbers or a boolean for each slot, or raise `InputError`."""
     array = np.atleast_1d(to_numpy(given))
     if array.dtype == bool and array.shape == (size,):
         return np.flatnonzero(array).tolist()
@@ -83,8 +83,8 @@ def step_commands(
         if slots is None:
             pick = operator.itemgetter(slice(share.start, share.stop))
         else:
-            places = [place for place, slot in enumerate(slots) if slot in share]
-            own, pick = columns.take(slots, places), partial(columns.take, rows=places)
+            positions = [position for position, slot in enumerate(slots) if slot in share]
+            own, pick = columns.take(slots, positions), partial(columns.take, rows=positions)
         if not own:
             continue
         message: Message = {"type": "step", "rows": [slot - share.start for slot in own]}

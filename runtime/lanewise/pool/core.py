@@ -63,6 +63,8 @@ class _Control:
 
 
 class PoolCore:
+    """The state and blocking operations behind `Pool` and `AsyncPool`."""
+
     layout = _Control()
     on_fault = _Control()
     fault_reward = _Control()
@@ -74,10 +76,10 @@ class PoolCore:
     seats: int
     observation_space: Any
     action_space: Any
-    """Of one slot."""
+    """The action space of one slot. `observation_space` is that of one slot too."""
     config_hash: str
     overflows = 0
-    """Values that did not fit int16. Set it to 0 to count from now."""
+    """The number of values that did not fit int16. Set it to 0 to count from now."""
 
     _variant = Variant()
 
@@ -111,14 +113,14 @@ class PoolCore:
         self._timings = {part: {"count": 0, "seconds": 0.0} for part in _PARTS}
 
     def _open(self, portal: BlockingPortal, local: LocalLanes, owned: ExitStack) -> None:
-        """Closing `owned` closes the pool."""
+        """Start the lanes and build the environments. Closing `owned` closes the pool."""
         task, self._portal = self._task, portal
         if self._replays is not None:
             owned.callback(self._replays.close)
         snapshot = owned.enter_context(closing(Snapshot(local.folder)))
         contents = snapshot.take(task.needs, copied=OPPONENT_ROLES)
         job = make_job(task, None, task.opponent.lane_copy if task.opponent else None, contents)
-        # Training may change an environment's files on purpose, so only the opponent's are held.
+        # Training may change an environment's files on purpose, so only the opponent's are copied.
         free = tuple(replace(each, files={}) for each in contents.paths_of(*ENV_ROLES))
         job = replace(job, pool=self._rules, inputs=free + contents.paths_of(*OPPONENT_ROLES))
         shares = share_slots(self.size, self.lanes)
@@ -129,7 +131,7 @@ class PoolCore:
         self.seats = self._episodes.seats = opened["seats"]
         self._episodes.dealt_seats = self.seats if task.opponent else 1
         (self.observation_space,), (self.action_space,) = (
-            self._order("get", name, None, [0]) for name in ("observation_space", "action_space")
+            self._env_call("get", name, None, [0]) for name in ("observation_space", "action_space")
         )
         self._actions = describe(self.action_space)
         own_seats = 1 if task.opponent else self.seats
@@ -140,7 +142,7 @@ class PoolCore:
 
     @property
     def rebuilds(self) -> int:
-        """Environments built anew after a fault. Set it to 0 to count from now."""
+        """The number of environments rebuilt after a fault. Set it to 0 to count from now."""
         return self._lanes.rebuilds
 
     @rebuilds.setter
@@ -148,7 +150,10 @@ class PoolCore:
         self._lanes.rebuilds = count
 
     def timings(self, reset: bool = False) -> dict[str, dict[str, float]]:
-        """For `choosing`, `stepping` and `packing`, slots and seconds while `timing` was on."""
+        """Return slot counts and seconds of `choosing`, `stepping` and `packing`.
+
+        They are counted only while `timing` is on. With `reset`, counting starts again from zero.
+        """
         so_far = {part: dict(figures) for part, figures in self._timings.items()}
         if reset:
             self._timings = {part: {"count": 0, "seconds": 0.0} for part in _PARTS}
@@ -179,7 +184,7 @@ class PoolCore:
         self._check_out(out)
         shown = [slot for slot in range(self.size) if slot not in busy]
         return self._wait_for(
-            self._send_off(reset_commands(self._lanes.shares, seeds, options, shown))
+            self._dispatch(reset_commands(self._lanes.shares, seeds, options, shown))
         )
 
     def _send(self, actions: Any, slots: Any, out: Step | None = None) -> list[Command]:
@@ -191,7 +196,7 @@ class PoolCore:
             for slot in set(wanted) - self._episodes.latest.keys():
                 raise InputError(f"slot {slot} has no episode yet; call reset first")
         self._check_out(out)
-        return self._send_off(step_commands(self._lanes.shares, chosen, actions, self._actions))
+        return self._dispatch(step_commands(self._lanes.shares, chosen, actions, self._actions))
 
     def _step(self, actions: Any, out: Step | None) -> list[Command]:
         return self._wait_for(self._send(actions, None, out))
@@ -199,7 +204,7 @@ class PoolCore:
     def _ready(self, at_least: int, out: Step | None) -> list[Command]:
         stepping = sum(len(command.slots) for command in self._in_flight)
         if not 1 <= at_least <= stepping:
-            raise InputError(f"recv is to wait for {at_least} slots, and {stepping} have been sent")
+            raise InputError(f"recv asks for {at_least} slots, but {stepping} have been sent")
         self._check_out(out)
         self._lanes.wait_for_more(0)
         while sum(len(command.slots) for command in self._in_flight if command.reply) < at_least:
@@ -224,18 +229,21 @@ class PoolCore:
                 )
         return step
 
-    def _order(self, verb: str, name: str, value: Any, slots: Any, keep: bool = False) -> list[Any]:
+    def _env_call(
+        self, verb: str, name: str, value: Any, slots: Any, keep: bool = False
+    ) -> list[Any]:
         chosen = range(self.size) if slots is None else read_slots(slots, self.size)
-        return self._carry_out(EnvCall(verb, name, dict.fromkeys(chosen, value), keep))
+        return self._run_call(EnvCall(verb, name, dict.fromkeys(chosen, value), keep))
 
-    def _carry_out(self, order: EnvCall) -> list[Any]:
-        if not order.values:
+    def _run_call(self, call: EnvCall) -> list[Any]:
+        if not call.values:
             return []
         self._lanes.check()
-        commands = self._lanes.orders.post(order)
+        commands = self._lanes.calls.post(call)
         self._lanes.send(commands)
-        self._lanes.wait_for(commands, threading.Event())  # to the end, or a rebuild would lose it
-        return self._lanes.orders.results(order, commands)
+        # This wait cannot be cancelled, or the call would not be kept for rebuilt environments.
+        self._lanes.wait_for(commands, threading.Event())
+        return self._lanes.calls.results(call, commands)
 
     def _inspect(self) -> dict[str, Any]:
         commands = [Command(lane, {"type": "inspect"}) for lane in range(self.lanes)]
@@ -252,7 +260,7 @@ class PoolCore:
             for plural, name in _INSPECTED.items()
         }
 
-    def _send_off(self, commands: list[Command]) -> list[Command]:
+    def _dispatch(self, commands: list[Command]) -> list[Command]:
         self._lanes.send(commands)
         self._in_flight += commands
         return commands

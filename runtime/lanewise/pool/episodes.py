@@ -1,4 +1,4 @@
-"""The driver's account of a pool's slots. It makes records, and outlives any lane."""
+"""Track the episodes of a pool's slots in the driver, so that they outlive any lane."""
 
 from __future__ import annotations
 
@@ -19,12 +19,12 @@ from lanewise_lanes.wire.messages import Grant
 
 
 class SlotEpisodes:
-    """Slot `i` plays the episodes `i`, `i + size` and so on, whichever lane has it."""
+    """Tracks each slot's episode, and makes records. Slot `i` plays `i`, `i + size` and so on."""
 
     def __init__(
         self, task: str, rules: PoolRules, first: int, replays: ReplayFolder | None
     ) -> None:
-        self.seats = self.dealt_seats = 1  # of the game; and those that episodes take in turn
+        self.seats = self.dealt_seats = 1  # the game's; and those that episodes rotate through
         self.latest: dict[int, Grant] = {}
         self._task = task
         self._rules = rules
@@ -50,7 +50,7 @@ class SlotEpisodes:
         return slot in self._playing
 
     def state(self, share: range) -> Message:
-        """What a lane must know to take over these slots."""
+        """Return what a lane must know to take over these slots."""
         return {
             "slots": [share.start, share.stop],
             "next_episodes": self._next[share.start : share.stop],
@@ -59,7 +59,7 @@ class SlotEpisodes:
         }
 
     def lose(self, lane: int, share: range, death: Death, pending: Iterable[Command]) -> None:
-        """Every episode in the lane fails, and so do those that it was told to start."""
+        """Fail every episode of a lost lane, including those that it was told to start."""
         for command in pending:
             for row, seed in command.message.get("seeds", {}).items():
                 self._start(share[row], self._grant(self._next[share[row]], seed))

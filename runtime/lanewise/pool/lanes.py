@@ -32,6 +32,8 @@ _MOST_LOSSES_IN_A_ROW = 10
 
 
 class PoolLanes:
+    """Holds a channel to each lane of a pool. `shares` has the slots of each lane."""
+
     controls: Controls
 
     def __init__(
@@ -53,12 +55,12 @@ class PoolLanes:
         self._is_open = False
         self._owned = ExitStack()
         number = self._owned.enter_context(local.posted(job, settings.in_process))
-        self.orders = self._owned.enter_context(closing(EnvCalls(local.folder, number, shares)))
+        self.calls = self._owned.enter_context(closing(EnvCalls(local.folder, number, shares)))
         context = self._owned.enter_context(zmq.Context())
         self._new_channel = partial(Channel, portal, local, context, settings, job, number)
 
     def open(self, cancelled: threading.Event) -> Message:
-        """What the first lane says of the simulator."""
+        """Start every lane, and return the first one's description of the simulator."""
         commands = []
         for lane in range(len(self.shares)):
             self._channels.append(self._new_channel())
@@ -68,6 +70,7 @@ class PoolLanes:
         return commands[0].reply
 
     def check(self) -> None:
+        """Raise if the pool is closed or has failed."""
         if self._failure is not None:
             raise self._failure
 
@@ -87,17 +90,17 @@ class PoolLanes:
             while not command.reply:
                 if cancelled.is_set():
                     raise CancelledError
-                self._attend(command.lane, Channel.receive)
+                self._poll(command.lane, Channel.receive)
 
     def wait_for_more(self, wait_ms: int = WAIT_MS) -> None:
-        """Take in the replies that are there, or come soon."""
+        """Take in the replies that have come, waiting up to `wait_ms` for the first."""
         self.check()
         busy = {
             channel.socket: lane for lane, channel in enumerate(self._channels) if channel.pending
         }
         ready = dict(zmq.zmq_poll([(socket, zmq.POLLIN) for socket in busy], wait_ms))
         for socket, lane in busy.items():
-            self._attend(lane, Channel.receive if socket in ready else Channel.check)
+            self._poll(lane, Channel.receive if socket in ready else Channel.check)
 
     def close(self) -> None:
         self._failure = InputError("this pool is closed; open another")
@@ -106,11 +109,11 @@ class PoolLanes:
             _end(channels)
 
     def _open(self, lane: int) -> Command:
-        state = {**self._episodes.state(self.shares[lane]), "orders": self.orders.post_kept(lane)}
+        state = {**self._episodes.state(self.shares[lane]), "orders": self.calls.post_kept(lane)}
         self.send([command := Command(lane, {"type": "open", **state})])
         return command
 
-    def _attend(self, lane: int, look: Callable[[Channel], Command | None]) -> None:
+    def _poll(self, lane: int, look: Callable[[Channel], Command | None]) -> None:
         self.check()
         try:
             command = look(self._channels[lane])

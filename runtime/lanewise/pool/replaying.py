@@ -15,7 +15,10 @@ from lanewise.results.record import Record
 def play_replay(
     folder: Path, episode: int, use_threads: Callable[[int], None]
 ) -> tuple[Record, Record | None]:
-    """The stored record, and the new one unless the actions ran out. It runs in this process."""
+    """Play a replay in this process, and return its stored record and the new one.
+
+    The new one is None if the saved actions ran out before the episode ended.
+    """
     header, stored, entries = read_replay(folder, episode)
     use_threads(header["settings"].get("threads", 1))
     if os.path.isdir(header["folder"]):

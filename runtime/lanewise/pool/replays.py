@@ -32,6 +32,8 @@ def holds_replays(folder: str | Path) -> bool:
 
 
 class ReplayFolder:
+    """Turns the drafts that lanes write for sampled episodes into finished replay files."""
+
     def __init__(self, task: Task, rules: PoolRules) -> None:
         assert rules.replay_folder is not None
         self._folder = rules.replay_folder
@@ -87,7 +89,7 @@ class ReplayFolder:
 
 
 def read_replay(folder: Path, episode: int) -> tuple[dict[str, Any], Record, list[dict[str, Any]]]:
-    """Its header, its record, and what was done to its slot."""
+    """Return a replay's header, its record, and the calls and actions that its slot was given."""
     path = replay_path(folder, episode)
     try:
         header, *entries = read_entries(path)

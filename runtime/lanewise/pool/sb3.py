@@ -15,7 +15,7 @@ from lanewise_lanes.simulators.gymnasium import WRAPPER_CLASSES, class_name
 
 
 class VecEnv(vec_env.VecEnv):
-    """It steps as `DummyVecEnv` does, on all cores. `settings` are a pool's."""
+    """A `VecEnv` that steps as `DummyVecEnv` does, on all cores. `settings` are a pool's."""
 
     def __init__(self, env: Any, num_envs: int, **settings: Any) -> None:
         self._pool = pool = gymnasium_pool(env, num_envs, AutoresetMode.SAME_STEP, settings)
@@ -48,11 +48,11 @@ class VecEnv(vec_env.VecEnv):
         self._pool.close()
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
-        return self._pool._order("get", attr_name, None, self._slots(indices))
+        return self._pool._env_call("get", attr_name, None, self._slots(indices))
 
     def has_attr(self, attr_name: str) -> bool:
         try:
-            return bool(self._pool._order("has", attr_name, None, [0]))
+            return bool(self._pool._env_call("has", attr_name, None, [0]))
         except AttributeError:
             return False
 
@@ -62,9 +62,9 @@ class VecEnv(vec_env.VecEnv):
     def env_method(
         self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any
     ) -> list[Any]:
-        """A call with arguments is made again on an environment that is rebuilt after a fault."""
+        """Call a method. If it has arguments, it is called again on a rebuilt environment."""
         keep = bool(args or kwargs)
-        return self._pool._order("call", method_name, (args, kwargs), self._slots(indices), keep)
+        return self._pool._env_call("call", method_name, (args, kwargs), self._slots(indices), keep)
 
     def env_is_wrapped(self, wrapper_class: type, indices: VecEnvIndices = None) -> list[bool]:
         return [class_name(wrapper_class) in own for own in self.get_attr(WRAPPER_CLASSES, indices)]

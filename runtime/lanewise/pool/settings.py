@@ -1,4 +1,4 @@
-"""A pool's settings. Those about the environment and the lanes are an evaluation's."""
+"""A pool's own settings. It shares those about environments and lanes with an evaluation."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ class PoolSettings:
 
 @dataclass(frozen=True)
 class Variant:
-    """What Lanewise's own users of a pool need, and no setting offers."""
+    """Behaviour that vector environments and replays need of a pool, and no setting offers."""
 
     seeds_like_gymnasium: bool = False  # and environments are not asked for masks
     resets_a_step_later: bool = False
@@ -67,7 +67,7 @@ class Variant:
 
 
 def split_settings(given: Mapping[str, Any]) -> tuple[PoolSettings, dict[str, Any]]:
-    """The pool's own, and those that are as in an evaluation."""
+    """Return the pool's own settings, checked, and those that it shares with an evaluation."""
     own_names, shared_names = options_of(PoolSettings), options_of(Settings, Use.POOL)
     for name in given.keys() - {*own_names, *shared_names}:
         hint = suggest(name, [*own_names, *shared_names])

@@ -12,16 +12,17 @@ from lanewise_lanes.pool.infos import Block, unpack_infos
 
 @dataclass(eq=False, kw_only=True)
 class Step:
-    """Arrays have a row for each of `slots`. What the layout leaves out is `None`.
+    """The result of a reset or a step. Arrays have a row for each of `slots`.
 
-    To have your own arrays filled, put them in a `Step` and give that as `out`.
+    What the layout leaves out is `None`. To have your own arrays filled, put them in a `Step` and
+    give that as `out`.
     """
 
     slots: Any = None
     observations: Any = None
-    """After an auto-reset, the new episode's first."""
+    """After an auto-reset, this holds the first observation of the new episode."""
     rewards: Any = None
-    """In a game, that of the seat which has just acted."""
+    """In a game, this is the reward of the seat that has just acted."""
     terminated: Any = None
     truncated: Any = None
     faults: Any = None
@@ -33,22 +34,22 @@ class Step:
     masks: Any = None
     legal_ids: Any = None
     legal_offsets: Any = None
-    """Row `i`'s are `legal_ids[legal_offsets[i] : legal_offsets[i + 1]]`."""
+    """Row `i`'s legal actions are `legal_ids[legal_offsets[i] : legal_offsets[i + 1]]`."""
     action_data: Any = None
     """The simulator's description of each of `legal_ids`."""
     actions: Any = None
     log_probs: Any = None
-    """Of the `actions` that a `Choice` took."""
+    """The log probability of each of `actions`, which a `Choice` picked."""
     fingerprints: Any = None
-    """Two columns: of the state, and of the events so far."""
+    """Two hashes for each row: of the state, and of the events so far."""
     reward_parts: list[dict[str, float]] | None = None
     overflows: int = 0
-    """Values that did not fit int16."""
+    """The number of values that did not fit int16."""
     final_observations: dict[int, Any] = field(default_factory=dict)
     final_infos: dict[int, dict[str, Any]] = field(default_factory=dict)
-    """By slot, where an episode ended and the next has begun."""
+    """The last `info` of each slot that was auto-reset. `final_observations` is keyed alike."""
     records: list[Record] = field(default_factory=list)
-    """Of the episodes that ended. `env_index` is the slot."""
+    """The records of the episodes that ended. `env_index` is the slot."""
     _info_blocks: list[tuple[int, list[Block]]] | None = field(default=None, repr=False)
 
     @property
@@ -58,8 +59,8 @@ class Step:
             return None
         infos: list[dict[str, Any]] = [{} for _ in self.slots]
         for start, blocks in self._info_blocks:
-            for place, info in unpack_infos(blocks):
-                infos[start + place] = info
+            for position, info in unpack_infos(blocks):
+                infos[start + position] = info
         return infos
 
 

@@ -26,7 +26,7 @@ _NOT_FOR_VECTORS = ("size", "seed", "auto_reset", "layout", "replay_share")
 def gymnasium_pool(
     env: Any, size: int, mode: AutoresetMode, settings: dict[str, Any]
 ) -> VariantPool:
-    """Environments are seeded, reused and stepped as Gymnasium's own vectors would."""
+    """Open a pool that seeds, reuses and steps environments as Gymnasium's own vectors do."""
     for name in settings.keys() & _NOT_FOR_VECTORS:
         raise InputError(f"a vector environment takes no {name}; use lanewise.Pool for that")
     return VariantPool(
@@ -41,13 +41,13 @@ def gymnasium_pool(
 
 def slice_attribute(pool: VariantPool, name: str, default: Any) -> Any:
     try:
-        return pool._order("get", name, None, [0])[0]
+        return pool._env_call("get", name, None, [0])[0]
     except AttributeError:
         return default
 
 
 class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
-    """It steps as `SyncVectorEnv` does, on all cores. `settings` are a pool's."""
+    """A vector that steps as `SyncVectorEnv` does, on all cores. `settings` are a pool's."""
 
     def __init__(
         self,
@@ -93,8 +93,8 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         return self.call("render")
 
     def call(self, name: str, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
-        """A call with arguments is made again on an environment that is rebuilt after a fault."""
-        return tuple(self._pool._order("call", name, (args, kwargs), None, bool(args or kwargs)))
+        """Call a method. If it has arguments, it is called again on a rebuilt environment."""
+        return tuple(self._pool._env_call("call", name, (args, kwargs), None, bool(args or kwargs)))
 
     def get_attr(self, name: str) -> tuple[Any, ...]:
         return self.call(name)
@@ -103,7 +103,7 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         values = values if isinstance(values, (list, tuple)) else [values] * self.num_envs
         if len(values) != self.num_envs:
             raise InputError(f"{len(values)} values were given for {self.num_envs} environments")
-        self._pool._carry_out(EnvCall("set", name, dict(enumerate(values)), keep=True))
+        self._pool._run_call(EnvCall("set", name, dict(enumerate(values)), keep=True))
 
     @property
     def np_random_seed(self) -> Any:
@@ -134,7 +134,7 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         return infos
 
     def _add_column(self, infos: dict[str, Any], key: str, slots: Any, values: Any) -> None:
-        """What `_add_info` does with numbers, for many environments at once."""
+        """Add one numeric key to `infos` as `_add_info` would, for many slots at once."""
         if key not in infos:
             infos[key] = np.zeros(self.num_envs, values.dtype)
             infos[f"_{key}"] = np.zeros(self.num_envs, bool)

@@ -12,7 +12,7 @@ from lanewise_lanes.errors import InputError
 
 
 def read_baseline(folder: str, task: Task, own_run: dict[str, Any], alpha: float) -> Baseline:
-    """`own_run` describes the run that is starting, as `run.json` would."""
+    """Read the task's successes from `folder`. `own_run` is the starting run's `run.json`."""
     other, successes = load(folder), {}
     if (totals := totals_of(other).get(task.name)) and totals.reported:
         keys = {r.episode: (r.seed, r.seat) for r in other.episodes if r.task == task.name}

@@ -17,7 +17,10 @@ def interval(estimates: Any) -> list[float]:
 
 
 def mean_across_tasks(tasks: Sequence[tuple[Any, Any]]) -> dict[str, Any] | None:
-    """Each task is its values' seeds, and the values. Those of one seed are drawn together."""
+    """Return the mean of the tasks' means with an interval, or None if a task has no values.
+
+    Each task is a pair of arrays: seeds and values. Values with one seed are resampled together.
+    """
     if not all(len(values) for _, values in tasks):
         return None
     rng, means, has_spread = np.random.default_rng(0), np.zeros(RESAMPLES), True
@@ -39,7 +42,7 @@ def mean_across_tasks(tasks: Sequence[tuple[Any, Any]]) -> dict[str, Any] | None
 
 
 def interquartile_mean(scores: Any) -> Any:
-    """Over the last two axes, which are runs and tasks."""
+    """Return the interquartile mean over the last two axes, which are runs and tasks."""
     ordered = np.sort(scores.reshape(*scores.shape[:-2], -1))
     cut = ordered.shape[-1] // 4
     return ordered[..., cut : ordered.shape[-1] - cut].mean(axis=-1)

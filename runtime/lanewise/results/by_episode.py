@@ -23,6 +23,8 @@ Key = tuple[int, int | None]  # a seed and a seat
 
 @dataclass(frozen=True)
 class Side:
+    """One run in a comparison."""
+
     name: str
     result: Result
     totals_by_task: dict[str, TaskTotals]
@@ -37,7 +39,7 @@ class _Scored(NamedTuple):
 def by_episode(
     a: Side, b: Side, tasks: dict[str, bool], metric: str | None, notes: list[str]
 ) -> dict[str, Any]:
-    """`tasks` says of each whether success can be compared."""
+    """Test each task, and give a verdict. `tasks` says whether each one's success is compared."""
     keys: list[dict[str, dict[int, Key]]] = [defaultdict(dict), defaultdict(dict)]
     for known, side in zip(keys, (a, b), strict=True):
         for record in side.result.episodes:
@@ -46,18 +48,14 @@ def by_episode(
     for task, has_success in tasks.items():
         if metric == "success" and not has_success:
             raise InputError(f"not every run of {task} reports success; use --metric total_reward")
-        totals_by_task, own_keys = (
-            [a.totals_by_task[task], b.totals_by_task[task]],
-            [each[task] for each in keys],
-        )
-        sides = [_by_key(t.scores(), k) for t, k in zip(totals_by_task, own_keys, strict=True)]
+        totals = [a.totals_by_task[task], b.totals_by_task[task]]
+        own_keys = [each[task] for each in keys]
+        sides = [_by_key(t.scores(), k) for t, k in zip(totals, own_keys, strict=True)]
         found[task] = _task(task, sides, has_success, notes)
         found[task]["metric"] = decides = metric or ("success" if has_success else "total_reward")
         test = cautious[task] = found[task][decides]
-        if totals_by_task[leader := int(test["difference"] > 0)].errors:
-            sides[leader] = _by_key(
-                totals_by_task[leader].cautious_scores(totals_by_task), own_keys[leader]
-            )
+        if totals[leader := int(test["difference"] > 0)].errors:
+            sides[leader] = _by_key(totals[leader].cautious_scores(totals), own_keys[leader])
             again = _task(task, sides, has_success, [])[decides]
             holds = again["difference"] * test["difference"] > 0
             cautious[task] = {"p": max(test["p"], again["p"]) if holds else 1.0}
@@ -113,7 +111,7 @@ def _verdict(a: Side, b: Side, found: dict[str, Any]) -> dict[str, Any]:
 
 
 def _remarks(a: Side, b: Side, task: str, own: dict[str, Any]) -> list[str]:
-    """What the verdict alone would hide."""
+    """Return sentences on what the verdict alone would hide: errors, or a tie in success."""
     test, reward = own[own["metric"]], own["total_reward"]
     if own["errors_could_explain"]:
         leader = b if test["difference"] > 0 else a

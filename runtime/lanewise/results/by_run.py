@@ -22,7 +22,7 @@ def by_run(
     metric: str | None,
     notes: list[str],
 ) -> dict[str, Any]:
-    """`tasks` says of each whether success can be compared."""
+    """Test the interquartile means. `tasks` says whether each task's success can be compared."""
     everyone = [side for method in methods for side in method]
     metric = metric or ("success" if all(tasks.values()) else "total_reward")
     if metric == "success" and not all(tasks.values()):
@@ -43,10 +43,10 @@ def by_run(
         return float(normalised(scores.rewards.mean(), reference))
 
     def measure(cautious: int | None) -> tuple[list[Any], list[Any], str]:
-        """The scores, their resampled means and the verdict, with one method's errors scored."""
+        """Return scores, resampled means and a verdict. Method `cautious` has errors scored."""
         scores = [
-            np.array([[score(side, task, place == cautious) for task in tasks] for side in method])
-            for place, method in enumerate(methods)
+            np.array([[score(side, task, index == cautious) for task in tasks] for side in method])
+            for index, method in enumerate(methods)
         ]
         rng = np.random.default_rng(0)
         draws = [bootstrap.resampled_interquartile_means(own, rng) for own in scores]

@@ -1,4 +1,4 @@
-"""Is B better than A?"""
+"""Decide whether run or method B is better than A."""
 
 from __future__ import annotations
 
@@ -18,8 +18,10 @@ from lanewise_lanes.errors import InputError
 
 @dataclass(frozen=True)
 class Comparison:
+    """The result of `compare`."""
+
     verdict: str
-    """Of B: `better`, `worse`, `mixed` (each on some tasks) or `not shown`."""
+    """How B did: `better`, `worse`, `mixed` (each on some tasks) or `not shown`."""
     sentence: str
     summary: dict[str, Any] = field(repr=False)
     """All the figures, as `lanewise compare --json` prints them."""
@@ -77,7 +79,7 @@ def _side(given: Any, letter: str) -> tuple[str, list[tuple[str, Result]]]:
 
 
 def run_folders(given: str | os.PathLike[str]) -> list[Path]:
-    """The folder itself, or those in it, or those that the pattern matches."""
+    """Return the folder if it is a run, or else the runs in it or that the pattern matches."""
     path = Path(given)
     inside = sorted(path.glob("*")) if path.exists() else sorted(map(Path, glob.glob(str(path))))
     found = [each for each in inside if (each / RUN).is_file()]
@@ -98,7 +100,7 @@ def _common_tasks(sides: list[Side]) -> list[str]:
 
 
 def _differences(sides: list[Side], task: str) -> list[str]:
-    """Between the first run and each of the others, besides the agent."""
+    """Describe how the task differs between the first run and the others, besides the agent."""
     known = [(side.name, side.result._run) for side in sides if side.result._run]
     return [
         text
@@ -108,7 +110,7 @@ def _differences(sides: list[Side], task: str) -> list[str]:
 
 
 def _listed(differences: dict[str, list[str]]) -> list[str]:
-    """Each once, with its task unless it holds for all."""
+    """List each difference once, with its task unless it holds for all tasks."""
     listed = [
         text if all(text in each for each in differences.values()) else f"on {task}, {text}"
         for task, own in differences.items()
@@ -118,7 +120,11 @@ def _listed(differences: dict[str, list[str]]) -> list[str]:
 
 
 def _has_success(sides: list[Side], task: str, differences: list[str]) -> bool:
-    """A run that never reported success has failed throughout, if its task is one that does."""
+    """Return whether success can be compared.
+
+    A run that never reported it counts as all failures, unless its task differs in a way that could
+    explain that.
+    """
     reports = [
         side.totals_by_task[task].reported for side in sides if side.totals_by_task[task].done
     ]
@@ -144,5 +150,5 @@ def _notes(side: Side, tasks: dict[str, bool]) -> list[str]:
         if task not in tasks:
             notes.append(f"{where} is left out, as not every run has done episodes of it.")
         elif "stopped_at" in own:
-            notes.append(f"{where} stopped early, which makes these tests too bold.")
+            notes.append(f"{where} stopped early, so these tests overstate the evidence.")
     return notes

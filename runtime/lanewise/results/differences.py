@@ -17,14 +17,14 @@ POWER = 0.8
 
 
 def paired(a: Any, b: Any, is_success: bool) -> dict[str, Any]:
-    """A t test, or for success an exact McNemar test."""
+    """Compare paired values by a t test, or successes by an exact McNemar test."""
     changes, count = b - a, len(a)
     better, worse = int((changes > 0).sum()), int((changes < 0).sum())
     spread = float(changes.std(ddof=1)) if count > 1 else 0.0
     p = sign_test_p(better, worse)
     interval = None
     if is_success:
-        # Agresti and Min's: half a pair more in each cell gives it width when none differ.
+        # Agresti and Min's interval adds half a pair to each cell, so it never has zero width.
         padded = np.concatenate([changes, [-1, 0, 0, 1]])
         weights = np.concatenate([np.ones(count), np.full(4, 0.5)])
         centre = np.average(padded, weights=weights)
@@ -44,7 +44,7 @@ def paired(a: Any, b: Any, is_success: bool) -> dict[str, Any]:
 
 
 def unpaired(a: Any, b: Any, is_success: bool) -> dict[str, Any]:
-    """Welch's t test, or for success Fisher's exact test and Newcombe's interval."""
+    """Compare values by Welch's t test, or successes by Fisher's test and Newcombe's interval."""
     means, enough = _means(a, b), min(len(a), len(b)) > 1
     interval: list[float] | None
     spread = math.sqrt(a.var(ddof=1) + b.var(ddof=1)) if enough else 0.0
@@ -67,7 +67,7 @@ def unpaired(a: Any, b: Any, is_success: bool) -> dict[str, Any]:
 
 
 def _t_test(difference: float, error: float, freedom: float) -> tuple[float, list[float] | None]:
-    """The p-value and the interval of a difference with this standard error."""
+    """Return the p-value and the interval of a difference with this standard error."""
     if not (0 < error < math.inf and math.isfinite(freedom)):  # rewards whose squares overflow
         return 1.0, None
     half = t_quantile(freedom) * error
@@ -85,21 +85,22 @@ def _means(a: Any, b: Any) -> dict[str, Any]:
 
 
 def probability_of_improvement(a: Any, b: Any) -> float:
-    """That one of B's, drawn at random, beats one of A's. A tie counts half."""
+    """Return the chance that a random value of B beats one of A. A tie counts half."""
     ordered = np.sort(a)
     beaten = np.searchsorted(ordered, b, "left") + np.searchsorted(ordered, b, "right")
     return float(beaten.mean() / 2 / len(a))
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
+    """Return the p-values adjusted for multiple tests by Holm's method, in the same order."""
     adjusted, floor = [0.0] * len(p_values), 0.0
-    for rank, place in enumerate(np.argsort(p_values)):
-        floor = adjusted[place] = max(floor, min(1.0, (len(p_values) - rank) * p_values[place]))
+    for rank, index in enumerate(np.argsort(p_values)):
+        floor = adjusted[index] = max(floor, min(1.0, (len(p_values) - rank) * p_values[index]))
     return adjusted
 
 
 def samples_to_tell(test: dict[str, Any], tests: int) -> int | None:
-    """How many more would most likely show a difference of the size that was seen."""
+    """Return how many more samples would likely show the difference seen, or None if it is 0."""
     if not test["difference"]:
         return None
     quantile = NormalDist().inv_cdf

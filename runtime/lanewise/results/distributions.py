@@ -9,14 +9,14 @@ _TINY = 1e-300
 
 
 def t_test_p(t: float, freedom: float) -> float:
-    """The two-sided p-value of Student's t."""
+    """Return the two-sided p-value of Student's t."""
     return _beta_share(freedom / 2, 0.5, freedom / (freedom + t * t), t * t / (freedom + t * t))
 
 
 @cache
 def t_quantile(freedom: float) -> float:
-    """The 97.5% point of Student's t."""
-    low, high = 0.0, 13.0  # which is above it from one degree of freedom on
+    """Return the 97.5% point of Student's t."""
+    low, high = 0.0, 13.0  # the point is 12.7 at one degree of freedom, and less with more
     for _ in range(60):
         middle = (low + high) / 2
         low, high = (middle, high) if t_test_p(middle, freedom) > 0.05 else (low, middle)
@@ -24,13 +24,13 @@ def t_quantile(freedom: float) -> float:
 
 
 def sign_test_p(better: int, worse: int) -> float:
-    """The two-sided p-value of so uneven a split of fair coins."""
+    """Return the two-sided p-value of a sign test."""
     fewer, more = sorted([better, worse])
     return 1.0 if fewer == more else min(1.0, 2 * _beta_share(more, fewer + 1, 0.5, 0.5))
 
 
 def fisher_p(successes_a: int, count_a: int, successes_b: int, count_b: int) -> float:
-    """Fisher's exact two-sided p-value: the chance of all tables that are no likelier than this."""
+    """Return Fisher's exact two-sided p-value: the chance of all tables no likelier than this."""
     successes = successes_a + successes_b
 
     def log_chance(of_a: int) -> float:
@@ -47,7 +47,7 @@ def _log_choose(count: int, chosen: int) -> float:
 
 
 def _beta_share(a: float, b: float, x: float, rest: float) -> float:
-    """The regularised incomplete beta function. `rest` is 1 - x, worked out exactly."""
+    """Return the regularised incomplete beta function. `rest` is 1 - x, without rounding."""
     if not (x > 0 and rest > 0):
         return 1.0 if x > 0 else 0.0
     if x > (a + 1) / (a + b + 2):  # where the fraction below converges slowly

@@ -1,4 +1,4 @@
-"""Write a run folder, so that whatever stops the run leaves it fit to resume."""
+"""Write a run folder, so that the run can be resumed whatever stops it."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ def package_versions() -> dict[str, str]:
 
 
 def new_folder(task: str) -> Path:
-    """Makes `runs/<time>-<task>`, with a number after it if that is taken."""
+    """Make and return `runs/<time>-<task>`, with a number after it if that is taken."""
     stem = f"{time.strftime('%Y%m%d-%H%M%S')}-{file_name(task)}"
     paths = (Path("runs", stem if n == 1 else f"{stem}-{n}") for n in count(1))
     with _as_input_error(Path("runs")):
@@ -85,7 +85,7 @@ class RunFolder:
                 ) from None
 
     def resume(self, new: dict[str, Any], settings: Settings) -> Iterator[Record]:
-        """Yields the records to keep. Only when all are read and sound is anything written."""
+        """Yield the stored records to keep. Nothing is written until all are read and valid."""
         entries = new["tasks"]
         run = {"format": FORMAT, "config_hash": "", **new, "folder": os.getcwd(), "notes": []}
         episodes = self._root / EPISODES
@@ -120,12 +120,12 @@ class RunFolder:
             self._size = os.fstat(self._episodes).st_size
 
     def write_run(self) -> None:
-        """Again, when a task's entry has gained its `stop`."""
+        """Write `run.json`. Call it again when a task's entry has gained its `stop`."""
         with self._writing():
             self._replace(RUN, [_pretty(self._run)])
 
     def append(self, records: list[Record]) -> None:
-        """All of them reach the operating system, or none."""
+        """Append the records. Either all of them reach the operating system, or none."""
         assert self._episodes is not None
         lines = "".join(map(to_line, records)).encode()
         with self._writing():
@@ -149,7 +149,7 @@ class RunFolder:
             self._replace(SUMMARY, [_pretty(summary)])
 
     def keep_videos_of_errors(self, entry: Entry) -> None:
-        """Drop a task's other videos: it never reported success, so its episodes did not fail."""
+        """Delete the videos of done episodes, for a task that never reported success."""
         subfolder = task_subfolder(entry["name"], entry.get("place"))
         for record, _ in read_records(self._root, self._run):
             if record.task == entry["name"] and not record.fault:
@@ -163,7 +163,7 @@ class RunFolder:
         self._files.close()
 
     def _tidy(self, keep: bool) -> None:
-        """Another experiment's report, trajectories and videos must not pass for this one's."""
+        """Delete drafts and, without `keep`, an earlier run's report, trajectories and videos."""
         for path in [*self._root.glob(DRAFTS), *([] if keep else [self._root / REPORT])]:
             path.unlink(missing_ok=True)
         for kind, suffix in SUFFIXES.items():
@@ -181,7 +181,7 @@ class RunFolder:
             yield
         except OSError as error:
             raise RunError(
-                f"cannot write to {self.path}: {error.strerror}. The records there are whole; "
+                f"cannot write to {self.path}: {error.strerror}. The records there are intact; "
                 "make room, and run again with the same --out to resume."
             ) from None
 

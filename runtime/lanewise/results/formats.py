@@ -1,4 +1,4 @@
-"""Results for other programs: CSV, Markdown and JUnit XML. Users' text stays text in each."""
+"""Write results as CSV, Markdown and JUnit XML, with users' text escaped in each."""
 
 from __future__ import annotations
 

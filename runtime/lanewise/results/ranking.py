@@ -13,7 +13,7 @@ from lanewise.results.wording import Rows, number, printable, span
 
 
 def ranking(runs: Mapping[str, Mapping[str, TaskTotals]]) -> list[str]:
-    """The runs' names, best first: by success if the tasks report it, and then by reward.
+    """Return the runs' names, best first: by success if the tasks report it, then by reward.
 
     Errors count as failures here, so that no agent leads on the episodes that it survived.
     """
@@ -40,7 +40,7 @@ def ranking(runs: Mapping[str, Mapping[str, TaskTotals]]) -> list[str]:
 
 
 def ranking_rows(summaries: Mapping[str, Any]) -> Rows:
-    """`summaries` are in the order of the ranking."""
+    """Return the ranking as a table. `summaries` must already be in order, best first."""
     rows = [["Agent", "Rank", "Mean score", "95% interval", "Success", "Errors", "Gates"]]
     for rank, (name, summary) in enumerate(summaries.items(), 1):
         tasks = summary["tasks"].values()

@@ -25,6 +25,8 @@ REPORT = "report.html"
 
 @dataclass(frozen=True)
 class Result:
+    """The records and summary of an evaluation."""
+
     episodes: list[Record] = field(repr=False)
     """The records, in plan order."""
     summary: dict[str, Any]
@@ -34,7 +36,7 @@ class Result:
     _run: dict[str, Any] | None = field(default=None, repr=False, compare=False)  # as run.json
 
     def to_pandas(self) -> Any:
-        """A row for each record. Nested fields are columns such as `fault.code`."""
+        """Return a DataFrame with a row per record, and columns such as `fault.code`."""
         try:
             import pandas
         except ModuleNotFoundError:
@@ -43,14 +45,14 @@ class Result:
 
 
 def load(folder: str | os.PathLike[str]) -> Result:
-    """The result stored in a run folder. The run need not have finished."""
+    """Return the result stored in a run folder. The run need not have finished."""
     records: list[Record] = []
     summary = read_summary(Path(folder), records.append)
     return Result(in_plan_order(records), summary, Path(folder), read_run(Path(folder)))
 
 
 def totals_of(result: Result) -> dict[str, TaskTotals]:
-    """Each task's totals, counted again from the records."""
+    """Return each task's totals, counted again from the records."""
     totals_by_task = {
         name: TaskTotals({"episodes": task["planned"]}, score_errors=task["scored"] > task["done"])
         for name, task in result.summary["tasks"].items()
@@ -61,7 +63,7 @@ def totals_of(result: Result) -> dict[str, TaskTotals]:
 
 
 def refuse_run_file(path: Path, flag: str, folder: str | None = None) -> None:
-    """Refuse an output that would destroy a run: any that is stored, or the one in `folder`."""
+    """Raise `InputError` if `path` is a file of a stored run, or of the run in `folder`."""
     target = Path(os.path.realpath(path))
     root = target.parent
     is_kept = target.suffix in SUFFIXES.values()
@@ -83,7 +85,7 @@ def in_plan_order(records: list[Record]) -> list[Record]:
 
 
 def read_summary(folder: Path, on_record: Callable[[Record], None] | None = None) -> dict[str, Any]:
-    """The summary, worked out again from the records."""
+    """Return the folder's summary, worked out again from its records."""
     run = read_run(folder)
     totals_by_task = {
         task["name"]: TaskTotals(task, run["on_error"] == "score") for task in run["tasks"]
@@ -102,6 +104,7 @@ def read_summary(folder: Path, on_record: Callable[[Record], None] | None = None
 
 
 def read_run(folder: Path) -> dict[str, Any]:
+    """Return the content of `run.json`. Raise `InputError` if it is absent, damaged or newer."""
     if not (folder / RUN).is_file():
         found = f"has no {RUN}" if folder.is_dir() else "is not a folder"
         raise InputError(f"{folder} {found}; give a folder that `lanewise run` wrote")
@@ -138,7 +141,7 @@ def _is_scorable(task: dict[str, Any]) -> bool:
 
 
 def task_named(run: dict[str, Any], name: str | None) -> dict[str, Any]:
-    """Without a name, the only one."""
+    """Return the entry of the named task or, without a name, of the run's only task."""
     tasks = {task["name"]: task for task in run["tasks"]}
     if name is None and len(tasks) == 1:
         (name,) = tasks
@@ -148,7 +151,7 @@ def task_named(run: dict[str, Any], name: str | None) -> dict[str, Any]:
 
 
 def read_records(folder: Path, run: dict[str, Any]) -> Iterator[tuple[Record, bytes]]:
-    """Each record with its line. A last line that was cut off in the writing is passed over."""
+    """Yield each record with its line. A last line that was cut off is skipped."""
     path = folder / EPISODES
     planned = {
         task["name"]: (task["episodes"], NumberSet(task["batch_size"])) for task in run["tasks"]
@@ -177,7 +180,7 @@ def read_records(folder: Path, run: dict[str, Any]) -> Iterator[tuple[Record, by
 def _damaged(path: Path, line: int, why: str) -> InputError:
     return InputError(
         f"{path}, line {line}, is damaged: {why}. Nothing was changed. "
-        "Mend or delete that line; a resumed run plays whatever is missing."
+        "Fix or delete that line; a resumed run plays whatever is missing."
     )
 
 

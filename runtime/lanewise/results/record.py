@@ -25,7 +25,7 @@ class Fault:
 
 @dataclass(frozen=True)
 class Record:
-    """docs/run-folder.md explains each field."""
+    """The one outcome of a planned episode. docs/run-folder.md explains each field."""
 
     task: str
     episode: int
@@ -71,7 +71,7 @@ def to_line(record: Record) -> str:
 
 
 def as_row(record: Record) -> dict[str, Any]:
-    """With `metrics`, `fault` and `game` spread out, as in `fault.code`."""
+    """Return the record as a flat dict, with nested fields under keys such as `fault.code`."""
     row = dict(vars(record))
     nested = {name: row.pop(name) for name in ("metrics", "fault", "game")}
     nested["fault"] = record.fault and vars(record.fault)
@@ -82,7 +82,7 @@ def as_row(record: Record) -> dict[str, Any]:
 
 
 def from_line(line: bytes) -> Record:
-    """Fields of later releases are ignored. Raises ValueError, saying what is wrong."""
+    """Parse a record, ignoring unknown fields. Raise ValueError, saying what is wrong."""
     try:
         record = _decode_exactly(line)
         vars(record).setdefault("game", None)
@@ -99,7 +99,7 @@ def from_line(line: bytes) -> Record:
 
 
 def _decode_loosely(line: str) -> Record:
-    """Slower. It reads the lone surrogates that a message may hold, and edited lines."""
+    """Parse, slowly, what msgspec refuses: lone surrogates in a message, and edited lines."""
     try:
         values = _decode(line)
         if values["fault"] is not None:
@@ -121,7 +121,7 @@ def _decode_loosely(line: str) -> Record:
 
 
 def json_safe(value: Any) -> Any:
-    """A metric as strict JSON holds it: arrays are lists, and what is not finite is null."""
+    """Return a metric as strict JSON: arrays become lists, and NaN and infinity become null."""
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, float):

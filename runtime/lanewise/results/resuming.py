@@ -13,7 +13,7 @@ from lanewise_lanes.errors import InputError
 from lanewise_lanes.files import file_sha256
 
 UNIDENTIFIED = "unidentified"
-_WAYS_OUT = "give another --out, or --overwrite to start anew"
+_ALTERNATIVES = "give another --out, or --overwrite to start anew"
 
 
 def continue_run(
@@ -30,7 +30,7 @@ def continue_run(
     for before in old["tasks"]:
         if (after := tasks.get(before["name"])) is None:
             raise InputError(
-                f"{folder} also holds the task {before['name']!r}. Include it, {_WAYS_OUT}."
+                f"{folder} also holds the task {before['name']!r}. Include it, {_ALTERNATIVES}."
             )
         if "imported" in before:  # they are known only once they are imported, so look now
             after["imported"] = digests_now(before["imported"])
@@ -61,30 +61,30 @@ def _accepted(
     if unidentified and not accept_doubts:
         raise InputError(
             f"{folder} holds a run, and {task}{'; '.join(unidentified)}. "
-            f"If nothing has changed, add --resume; otherwise {_WAYS_OUT}."
+            f"If nothing has changed, add --resume; otherwise {_ALTERNATIVES}."
         )
     changed = was.differences(now)
-    for field in ("name", "place"):  # records hold the one, and their ids follow from the other
+    for field in ("name", "place"):  # records hold the name, and their ids depend on the place
         if before.get(field) != after.get(field):
             changed.append(Difference(field, before.get(field), after.get(field)))
     if settings := [each for each in changed if not (each.is_of_content or each.is_version)]:
         listed = "; ".join("{} was {} and is now {}".format(e.field, *e.values()) for e in settings)
         raise InputError(
-            f"{folder} holds another experiment: {task}{listed}. Restore that, {_WAYS_OUT}."
+            f"{folder} holds another experiment: {task}{listed}. Restore that, {_ALTERNATIVES}."
         )
     if not accept_doubts and (contents := [each for each in changed if each.is_of_content]):
         listed = " and the ".join(_with_path(each.field, after) for each in contents[:3])
         listed += f" (and {len(contents) - 3} more)" * (len(contents) > 3)
         raise InputError(
             f"{task}the {listed} changed since the run in {folder} began. "
-            f"If results are not affected, add --resume; otherwise {_WAYS_OUT}."
+            f"If results are not affected, add --resume; otherwise {_ALTERNATIVES}."
         )
     doubts = [Difference(UNIDENTIFIED, text, None) for text in unidentified[:1]]
     return changed + doubts
 
 
 def _with_path(field: str, entry: Entry) -> str:
-    """An argument's field, with what it names."""
+    """Describe a changed field, with the path if it is an argument that names one."""
     setting, _, name = field.removesuffix(" contents").partition(" ")
     arguments = entry.get(setting)
     if isinstance(arguments, dict) and isinstance(arguments.get(name), str):
@@ -93,6 +93,7 @@ def _with_path(field: str, entry: Entry) -> str:
 
 
 def digests_now(paths: Iterable[str]) -> dict[str, str]:
+    """Return each file's SHA-256, or `missing` if it cannot be read."""
     digests = dict.fromkeys(paths, "missing")
     for path in digests:
         with suppress(OSError):

@@ -1,4 +1,4 @@
-"""Stop a task when its answer is known, by confidence sequences, which may be looked at always."""
+"""Stop a task once its answer is known. Confidence sequences stay valid at every look."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ ALPHA = 0.05
 
 
 def _evidence(rate: float, successes: float, count: int) -> float:
-    """The log of the likelihood ratio against `rate`, mixed over a uniform prior.
+    """Return the log of the likelihood ratio against `rate`, mixed over a uniform prior.
 
     If `rate` is true, the ratio ever reaches 1 / alpha with a chance of alpha at most (Ville's
     inequality). That holds too for values anywhere from 0 to 1.
@@ -26,6 +26,7 @@ def _evidence(rate: float, successes: float, count: int) -> float:
 
 
 def sequence_interval(successes: float, count: int) -> list[float]:
+    """Return a 95% interval for the success rate that holds whenever the task is stopped."""
     ends = []
     for end in (0.0, 1.0):
         inside, outside = successes / count, end
@@ -49,9 +50,10 @@ class Baseline:
 
 
 class StopRule:
-    """Give it a task's records in plan order. One seed's games are one sample.
+    """Decides when a task may stop, from its records in plan order.
 
-    An episode that never reported success is a failure once the task is known to report it.
+    The games of one seed are one sample. An episode that never reported success is a failure once
+    the task is known to report it.
     """
 
     def __init__(
@@ -70,12 +72,12 @@ class StopRule:
 
     @property
     def obstacle(self) -> str | None:
-        """Why it could not decide, if that was not for lack of episodes."""
+        """The reason why the rule cannot decide, or None if it only lacks episodes."""
         is_silent = self._count and not self._reports_success
         return self._obstacle or ("it reported no success or failure" if is_silent else None)
 
     def add(self, record: Record) -> dict[str, Any] | None:
-        """The reason to stop after this record, if there is one."""
+        """Count a record. Return the entry's `stop` if the task may stop now, or else None."""
         self._obstacle = self._obstacle or self._obstacle_in(record)
         if self._obstacle:
             return None

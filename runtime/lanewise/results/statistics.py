@@ -1,4 +1,4 @@
-"""Intervals at 95%."""
+"""Means and rates with their 95% intervals."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _Z = NormalDist().inv_cdf(0.975)
 def mean_with_interval(
     values: NDArray[np.float64], samples: NDArray[np.int64] | None = None
 ) -> dict[str, Any]:
-    """The mean, the sample standard deviation and a t interval; null where too few to say.
+    """Return the mean, sample standard deviation and t interval; None where values are too few.
 
     Values with the same number in `samples` are not independent, and count as one.
     """
@@ -47,7 +47,7 @@ def wilson_interval(successes: float, count: float) -> list[float]:
 
 
 def mean_of_rates(tasks: list[tuple[float, int]]) -> dict[str, Any]:
-    """The mean of tasks' success rates, each given with its count of samples, and an interval.
+    """Return the mean of success rates, each given with its count of samples, and an interval.
 
     The interval is Wilson's for all samples together, with a continuity correction. That is too
     wide when some tasks are easy and others hard, so the spread within tasks bounds it too.

@@ -12,7 +12,7 @@ from lanewise.results.totals import TaskTotals
 
 
 def summarise(totals_by_task: dict[str, TaskTotals], how_it_ran: dict[str, Any]) -> dict[str, Any]:
-    """`how_it_ran` has what records cannot tell."""
+    """Return the summary. `how_it_ran` adds what records do not hold, such as timings."""
     tasks = {name: totals.summary() for name, totals in totals_by_task.items()}
     doubts = [text for name, totals in totals_by_task.items() for text in totals.warnings(name)]
     return {
@@ -33,12 +33,12 @@ def normalised(score: Any, reference: list[float] | None) -> Any:
     return score if reference is None else (score - reference[0]) / (reference[1] - reference[0])
 
 
-def _overall(totals_by_task: list[TaskTotals]) -> dict[str, Any]:
-    """Each task weighs the same. With one unscored there is no mean, as it would be of others."""
-    references = [totals.entry.get("reference") for totals in totals_by_task]
+def _overall(tasks: list[TaskTotals]) -> dict[str, Any]:
+    """Return means in which each task weighs the same. A mean is None if any task lacks it."""
+    references = [totals.entry.get("reference") for totals in tasks]
     is_normalised = all(references)
     rewards, successes = [], []
-    for totals, reference in zip(totals_by_task, references, strict=True):
+    for totals, reference in zip(tasks, references, strict=True):
         scores = totals.scores()
         seeds = scores.episodes // totals.seats
         rewards.append((seeds, normalised(scores.rewards, reference if is_normalised else None)))
@@ -47,5 +47,5 @@ def _overall(totals_by_task: list[TaskTotals]) -> dict[str, Any]:
     return {
         "normalised": is_normalised,
         "total_reward": mean_across_tasks(rewards),
-        "success": mean_of_rates(successes) if len(successes) == len(totals_by_task) else None,
+        "success": mean_of_rates(successes) if len(successes) == len(tasks) else None,
     }

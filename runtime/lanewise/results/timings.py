@@ -63,19 +63,19 @@ class Timings:
                 self.trace.add(self._task, f"lane {lane}", [("waiting", since, now)])
 
 
-def time_summary(sheets: Sequence[Timings]) -> dict[str, float] | None:
-    seconds = {name: sum(sheet.in_lanes[name] for sheet in sheets) for name in ACTIVITIES}
+def time_summary(timings: Sequence[Timings]) -> dict[str, float] | None:
+    seconds = {name: sum(each.in_lanes[name] for each in timings) for name in ACTIVITIES}
     if not any(seconds.values()):
         return None
-    outside = sum(sheet.agent_outside for sheet in sheets)
+    outside = sum(each.agent_outside for each in timings)
     return {**seconds, "agent": seconds["agent"] + outside, "agent_outside_lanes": outside}
 
 
-def batch_summary(sheets: Sequence[Timings]) -> dict[str, Any] | None:
-    if not (used := [sheet for sheet in sheets if sheet.calls]):
+def batch_summary(timings: Sequence[Timings]) -> dict[str, Any] | None:
+    if not (used := [each for each in timings if each.calls]):
         return None
     return {
-        "size": max(sheet.batch_size for sheet in used),
-        "calls": sum(sheet.calls for sheet in used),
-        "fill": sum(s.live_rows for s in used) / sum(s.calls * s.batch_size for s in used),
+        "size": max(each.batch_size for each in used),
+        "calls": sum(each.calls for each in used),
+        "fill": sum(t.live_rows for t in used) / sum(t.calls * t.batch_size for t in used),
     }

@@ -1,4 +1,4 @@
-"""Decide what each of a task's records counts as, and keep that at 17 bytes a record."""
+"""Add up a task's records and decide how each is scored, in 17 bytes a record."""
 
 from __future__ import annotations
 
@@ -30,12 +30,12 @@ class Scores:
 
 
 class TaskTotals:
-    """Every figure of a task comes from here, so that all agree on which episodes count."""
+    """Adds up one task's records. All figures come from here, so they count the same episodes."""
 
     def __init__(self, entry: dict[str, Any], score_errors: bool) -> None:
         self.entry = entry  # the task's, in run.json
         self.done = self.errors = self.steps = 0
-        self.reported = 0  # done episodes that told of success or failure
+        self.reported = 0  # done episodes that reported success or failure
         self.worst = math.inf  # the lowest reward of a done episode
         self._reward_sum, self._successes = 0.0, 0
         self._score_errors = score_errors
@@ -86,11 +86,11 @@ class TaskTotals:
         self._endings.append(ending)
 
     def running_means(self) -> tuple[float, float] | None:
-        """The done episodes' mean reward and success so far, for a progress bar in any thread."""
+        """Return the mean reward and success so far, or None. Any thread may call it."""
         return (self._reward_sum / self.done, self._successes / self.done) if self.done else None
 
     def scores(self) -> Scores:
-        """The episodes that the score uses. A done one that never reported success has failed.
+        """Return the episodes that are scored. A done one that reported no success has failed.
 
         An error that is scored has failed too, with the lower of its reward so far and the worst
         done episode's. Where each step costs, a crash would otherwise raise the mean.
@@ -98,7 +98,7 @@ class TaskTotals:
         return self._scores(_ERROR if self._score_errors else _FAILED, self.worst)
 
     def cautious_scores(self, rivals: Iterable[TaskTotals]) -> Scores:
-        """The same, with every error scored. A run has to win on these to be called better."""
+        """Return `scores` with every error scored. To be called better, a run must win these."""
         is_settled = self._score_errors and self.done
         worst = min([self.worst, *(rival.worst for rival in rivals if not is_settled)])
         return self._scores(_UNPLAYED, worst)

@@ -16,7 +16,7 @@ Span = tuple[str, float, float]  # what it was, and its start and end since the 
 
 
 class Trace:
-    """A task is a process there, and each of its lanes and agents a thread.
+    """Writes the timeline, with each task as a process and each lane and agent as a thread.
 
     A run is worth more than its trace, so failing to write only ends the trace.
     """
@@ -63,7 +63,7 @@ class Trace:
             return self._end_early(f"it cannot be written: {error.strerror}")
         self._separator = ",\n"
         if self._count >= MOST_SPANS:
-            self._end_early(f"it holds {MOST_SPANS:,} spans, the most that it may")
+            self._end_early(f"it holds {MOST_SPANS:,} spans, which is the limit")
 
     def close(self) -> None:
         if not self._has_begun:

@@ -29,6 +29,7 @@ def span(interval: list[float] | None, show: Any = number) -> str:
 
 
 def printable(text: str) -> str:
+    """Return the first 300 characters, with a space for each that cannot be printed."""
     return "".join(each if each.isprintable() else " " for each in text[:300])
 
 
@@ -72,7 +73,7 @@ def time_taken(summary: dict[str, Any]) -> Iterator[str]:
         in_lanes = {name: spent[name] for name in ACTIVITIES} | {"agent": spent["agent"] - outside}
         whole = sum(in_lanes.values())
         shares = [f"{name} {own / whole:.0%}" for name, own in in_lanes.items() if own > 0]
-        beside = f" Beside them, calls to the agent took {outside:,.1f} s." * bool(outside)
+        beside = f" Outside the lanes, calls to the agent took {outside:,.1f} s." * bool(outside)
         yield f"The lanes' time: {', '.join(shares)}.{beside}"
     if summary["advice"]:
         yield printable(summary["advice"])

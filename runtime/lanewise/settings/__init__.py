@@ -300,7 +300,7 @@ class Settings(ServerSettings):
         None, path("FILE"), "Write a timeline that Perfetto opens.", Use.WHOLE_RUN
     )
 
-    seats: int = 1  # not a setting: the simulator tells it
+    seats: int = 1  # not a setting: the simulator reports it
 
     def __post_init__(self) -> None:
         if self.seeds is not None:
@@ -341,15 +341,15 @@ class Settings(ServerSettings):
         if (self.ray_cpus is not None or self.ray_gpus) and not self.ray:
             raise InputError("--ray-cpus and --ray-gpus need --ray")
         if self.ray and self.gpus:
-            raise InputError("Ray deals the devices; give --ray-gpus in place of --gpus")
+            raise InputError("Ray assigns the devices; give --ray-gpus in place of --gpus")
 
     @property
     def client_key(self) -> str | None:
-        """The key for an agent's server. With `listen` and no `server_key`, it is for lanes."""
+        """The key for an agent's server, or None if `key` is only for lanes that join."""
         return None if self.listen and not self.server_key else self.key
 
     def values_for(self, use: Use) -> dict[str, Any]:
-        """The values of the settings that have this use, by name."""
+        """Return the values of the settings that have this use, by name."""
         return {name: getattr(self, name) for name in options_of(Settings, use)}
 
     @property
@@ -364,7 +364,7 @@ class Settings(ServerSettings):
         return SuccessRule(self.success_key, self.success_reward, at_last, self.stop_on_success)
 
     def seed_of(self, episode: int) -> int:
-        """A game plays each seed from every seat."""
+        """Return an episode's seed. A game plays each seed from every seat."""
         number = episode // self.seats
         return self.seeds[number] if self.seeds else derived_seed(self.seed or 0, number)
 

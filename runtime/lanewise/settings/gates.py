@@ -1,4 +1,4 @@
-"""What a task's summary must show: `--require`."""
+"""Parse the rules of `--require`, and check a task's summary against them."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def is_rule(rule: Any) -> bool:
 
 
 def check_gates(rules: Iterable[str], task: dict[str, Any]) -> list[dict[str, Any]]:
-    """`task` is its part of the summary. What was not measured does not pass."""
+    """Check each rule against a task's summary. A value that was not measured fails."""
     values = {
         "success": task["success"] and task["success"]["rate"],
         "total_reward": task["total_reward"]["mean"],

@@ -43,14 +43,17 @@ _NOWHERE_ELSE = Use(0)
 
 @dataclasses.dataclass(frozen=True)
 class Kind:
-    """`check` returns the value in its usual form, or raises ValueError with what it must be."""
+    """A type of value.
+
+    `check` returns a value in its usual form, or raises ValueError with what it must be.
+    """
 
     check: Callable[[Any], Any]
     annotation: str  # of its keyword argument
     # As a flag: int, float, str, bool, list (repeats), dict (K=V), object (JSON), tuple (both).
     typed_as: type
     metavar: str = ""
-    names: Literal["code", "path", None] = None  # which, in a suite, is relative to its file
+    names: Literal["code", "path", None] = None  # in a suite, these are relative to its file
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,7 +93,7 @@ def flag(name: str) -> str:
 
 @functools.cache
 def options_of(cls: type, use: Use = _NOWHERE_ELSE) -> dict[str, Option]:
-    """The settings of a dataclass by name, or only those that have all of `use`."""
+    """Return the settings of a dataclass by name, or only those that have all of `use`."""
     return {
         field.name: dataclasses.replace(field.metadata["option"], name=field.name)
         for field in dataclasses.fields(cls)
@@ -99,7 +102,7 @@ def options_of(cls: type, use: Use = _NOWHERE_ELSE) -> dict[str, Option]:
 
 
 def checked(cls: type[T], given: Mapping[str, Any]) -> T:
-    """An instance of the dataclass `cls`. `None` stands for a setting's default."""
+    """Check the values, and build the dataclass `cls`. `None` stands for a setting's default."""
     return cls(**checked_values(cls, given))
 
 
@@ -137,7 +140,7 @@ def one_of(*choices: str) -> Kind:
 
 
 def several(item: str, metavar: str, accepts: Callable[[Any], bool], wanted: str) -> Kind:
-    """One value or a list of them. `item` is the annotation of one."""
+    """Return a kind that takes one value or a list. `item` is the annotation of one value."""
 
     def check(value: Any) -> tuple[Any, ...]:
         items = tuple(value) if isinstance(value, (list, tuple)) else (value,)

@@ -44,6 +44,7 @@ class SeedList:
         return ",".join(f"{r[0]}-{r[-1]}" if len(r) > 1 else str(r[0]) for r in self._ranges)
 
     def extends(self, other: SeedList) -> bool:
+        """Return whether this list starts with all the seeds of `other`, in the same order."""
         *whole, last = other._ranges
         if self._ranges[: len(whole)] != whole or len(self._ranges) == len(whole):
             return False
