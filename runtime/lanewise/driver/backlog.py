@@ -1,4 +1,4 @@
-"""Episodes that wait for a lane, by row."""
+"""Keep the episodes that wait for a lane, in one queue for each row."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable
 
 
 class Backlog:
-    """Episodes below `count`, which are never listed, and `extra` ones.
+    """Holds the episodes below `count`, without listing them, and any `extra` ones.
 
-    An episode that `is_waiting` no longer holds for is passed over, so it may be taken elsewhere.
+    An episode is skipped once `is_waiting` is false for it, so it may be in several backlogs.
     """
 
     def __init__(
@@ -33,7 +33,7 @@ class Backlog:
         self.rows.add(episode % self._batch_size)
 
     def first(self, row: int) -> int | None:
-        """The next episode of `row`, which stays in the backlog while it is waiting."""
+        """Return the row's next waiting episode without removing it, or None if there is none."""
         extra = self._extra[row]
         while extra:
             if self._is_waiting(extra[0]):

@@ -16,11 +16,12 @@ _FRUITLESS_KILLS = 20
 async def keep_lane_at_work(
     task: TaskRun, room: Callable[[], Awaitable[None]], number: int, borrow: BorrowLane
 ) -> Cause | None:
-    """Pass a lane's messages to the task until that can spare it. Returns why, if it gives up.
+    """Pass a lane's messages to the task until the task can spare it or no more lanes come.
 
-    `room` returns when whoever takes the records can take more.
+    Return None then, or the last cause if the lane keeps failing and is given up. `room` waits
+    until the consumer of the records can take more.
     """
-    # Lanes lost in a row with no attempt to show for it: by their own fault, and from outside.
+    # These count lanes lost since an attempt last ended: by their own fault, and from outside.
     failures = kills = 0
     with suppress(NoMoreLanes):
         while not task.let_go(number):

@@ -30,9 +30,9 @@ async def loaded(
     most_lanes: int,
     on_spare_lane: Callable[[], None],
 ) -> AsyncIterator[Entry]:
-    """Yield the task's entry in `run.json`, once a lane has told its part of that.
+    """Start the task's lanes and agents, and yield its `run.json` entry once a lane is ready.
 
-    The task's lanes and agents are at work within the block, and are given back after it.
+    The lanes and agents are given back when the block ends.
     """
     task, contents = run.task, run.contents
     own = min(lanes.count_for(task.settings), most_lanes)
@@ -68,7 +68,7 @@ async def loaded(
 
 
 def _note_identity(entry: Entry, field: str, actor: AgentActor | None) -> None:
-    """A server says what its agent is, unless the user has."""
+    """Put the identity that a server gives its agent in the entry, unless the user gave one."""
     if actor and not entry[field]:
         entry[field], former = actor.traits.identity, actor.traits.former_identity
         if former not in (None, entry[field]):

@@ -1,4 +1,4 @@
-"""Where a run's records and warnings go: to its folder, its listeners and the log."""
+"""Send a run's records and warnings to its folder, its listeners and the log."""
 
 from __future__ import annotations
 
@@ -28,6 +28,8 @@ _SYNC_SECONDS = 0.5
 
 
 class Recorder:
+    """Writes a run's records to its folder, calls its listeners, and collects its warnings."""
+
     def __init__(
         self,
         keep: Callable[[Record], None] | None = None,
@@ -36,16 +38,16 @@ class Recorder:
         new_name: str | None = None,
         quiet: bool = False,
     ) -> None:
-        """`keep` gets every record that counts, and the user's `on_record` only the new ones.
+        """Call `keep` with every record that counts, and the user's `on_record` with new ones.
 
-        With `new_name` there is a run folder even if the settings name none.
+        With `new_name`, a run folder is made even if the settings name none.
         """
-        self.run: dict[str, Any] = {}  # as much of run.json as says what was played
+        self.run: dict[str, Any] = {}  # the part of run.json that says what was played
         self.folder: RunFolder | None = None
-        self.path: Path | None = None  # once the folder holds this run
+        self.path: Path | None = None  # set once the folder holds this run
         self.lanes_folder: str | None = None  # where lanes keep trajectories and videos
         self.trace: Trace | None = None
-        self.late_imports: LateImports | None = None  # of the agents in this process
+        self.late_imports: LateImports | None = None  # what agents in this process import
         self.warnings: list[str] = []
         self.last_record_time = 0.0
         self._keep = keep
@@ -56,7 +58,7 @@ class Recorder:
         self._is_unsynced = False
 
     def open(self, settings: Settings) -> Iterator[Record]:
-        """Take the run folder, if there is one, and yield the records that are done there."""
+        """Open the run folder, if there is one, and yield the records already done there."""
         if settings.trace:
             refuse_run_file(Path(settings.trace), "--trace", settings.out)
             self.trace = Trace(Path(settings.trace), self.warn)
@@ -83,6 +85,7 @@ class Recorder:
             self.folder.write_run()
 
     def tell_listeners(self, record: Record, is_kept: bool) -> None:
+        """Pass a record to the listeners. An error in `on_record` does not end the run."""
         if self._keep is not None:
             self._keep(record)
         try:
@@ -94,7 +97,7 @@ class Recorder:
                 self.say(f"on_record failed, and the run goes on:\n{user_traceback(error)}")
 
     def note_imports(self, entry: Entry, imported: Mapping[str, str]) -> None:
-        """Note in a task's entry the modules that a lane, or an agent here, has imported."""
+        """Note newly imported modules in the entries. Raise `RunError` if a file has changed."""
         news = [(entry, imported)]
         if self.late_imports and (own := self.late_imports.news()):
             news += [(each, own) for each in self.run["tasks"]]
@@ -114,6 +117,7 @@ class Recorder:
             self.say(text)
 
     def say(self, text: str) -> None:
+        """Log a warning without keeping it for the summary."""
         if not self._quiet:
             log.warning("%s", text)
 

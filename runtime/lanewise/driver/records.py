@@ -11,6 +11,7 @@ EpisodeKey = tuple[str, int, int, int | None, str]  # task, episode, seed, seat,
 
 
 def done_record(key: EpisodeKey, outcome: Outcome, attempts: int, lane: int) -> Record:
+    """Return the record of a finished episode. A game is scored from the agent's seat."""
     task, episode, seed, seat, record_id = key
     total, success, game = outcome["total_reward"], outcome["success"], None
     steps_to_success = outcome["steps_to_success"]
@@ -51,6 +52,7 @@ def error_record(key: EpisodeKey, failure: Failure, attempts: int, lane: int) ->
 
 
 def abandoned_record(key: EpisodeKey, why: Cause) -> Record:
+    """Return the error record of an episode left unplayed because its task was abandoned."""
     message = (
         f"not played, as the task was abandoned over fault {why['fingerprint']} ({why['code']})"
     )

@@ -12,6 +12,8 @@ from lanewise_lanes.errors import InputError
 
 @dataclass(frozen=True)
 class EpisodeRecord:
+    """An episode's record id, with where and how the episode started."""
+
     record_id: str
     index: int
     """The number in `record_id`, from 1."""
@@ -39,7 +41,7 @@ class EpisodeRegistry:
         started_from_auto_reset: bool = False,
         indices: Sequence[int | None] = (),
     ) -> tuple[list[str], list[EpisodeRecord]]:
-        """The record id of each slot, and the records that this call started.
+        """Return the record id of each slot, and the records that this call started.
 
         An id seen before starts nothing, and an empty id gives an empty record id. An entry of
         `indices` pins a new episode's number; without one it gets the running count, or the next
@@ -88,24 +90,24 @@ class EpisodeRegistry:
 
 
 class PlanRegistry(EpisodeRegistry):
-    """A task's registry. Of an episode that has ended it keeps only that its number is taken."""
+    """A task's registry. Once an episode has ended, only its number is remembered."""
 
     def __init__(self, batch_size: int, place: tuple[int, int] | None = None) -> None:
-        """`place` is the task's in its suite, and how many tasks that has."""
+        """Number one task's episodes. `place` is its place in the suite and the suite's size."""
         super().__init__()
         self._first, self._tasks = (place[0] + 1, place[1]) if place else (1, 1)
         self._taken = NumberSet(batch_size * self._tasks)
 
     def keep(self, episode: int) -> None:
-        """It ended in an earlier run."""
+        """Mark an episode as ended by an earlier run."""
         self._taken.add(self._number(episode))
 
     def start(self, episode: int) -> None:
-        """Starting again, as a second attempt does, changes nothing."""
+        """Mark an episode as started. Starting it again, for a new attempt, changes nothing."""
         self.ensure_for_slots([str(episode)], indices=[self._number(episode)])
 
     def end(self, episode: int) -> str:
-        """The episode's record id. Ending an episode twice is an error."""
+        """End an episode and return its record id. Raise `InputError` if it has already ended."""
         if self._records.pop(str(episode), None) is None:
             self._reserve([self._number(episode)])
         return _record_id(self._number(episode))

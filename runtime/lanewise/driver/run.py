@@ -1,4 +1,4 @@
-"""A run from start to end: its tasks in order, each starting when the one before frees a lane."""
+"""Play a run's tasks in order, starting each when the one before frees a lane."""
 
 from __future__ import annotations
 
@@ -52,14 +52,15 @@ class Run:
         only: Sequence[int] | None = None,
         outputs: Sequence[str] = (),
     ) -> None:
-        """`room` holds lanes back while records pile up. `only` picks episodes of the plan.
+        """Prepare a run of the tasks, or of `only` those episodes of the plan.
 
-        `outputs` are further files that the caller writes, which are no inputs of the run.
+        Lanes wait on `room` while records pile up. `outputs` are other files that the caller
+        writes, so that they are not taken for the run's inputs.
         """
         self.tasks = {task.name: TaskRun(task, recorder) for task in tasks}
         self.recorder = recorder
         self.settings = tasks[0].settings
-        self.summary: dict[str, Any] | None = None  # at the end, if the run got as far as opening
+        self.summary: dict[str, Any] | None = None  # set at the end, if the run was opened
         self._room = room
         self._only = only
         self._outputs = outputs
@@ -94,13 +95,13 @@ class Run:
             with anyio.CancelScope(shield=True), closing(self.recorder):
                 for task in self.tasks.values() if self._is_open else ():
                     task.close()
-                # A run that is already ending in an error should not end in this one.
+                # A failure to write the summary must not hide the error that ended the run.
                 with suppress(*() if is_finished else (RunError,)):
                     if self._is_open:
                         await anyio.to_thread.run_sync(self._summarise)
 
     async def _play_tasks(self, lanes: LaneSource, agents: DriversAgents) -> None:
-        if len(self.tasks) > 1:  # the folder must know every task, and a bad one is best found now
+        if len(self.tasks) > 1:  # run.json needs every entry, and a bad task should fail early
             entries = []
             for task in self.tasks.values():
                 async with loaded(task, lanes, agents, self._room, 1, lambda: None) as entry:
@@ -131,7 +132,7 @@ class Run:
         spare.set()
 
     async def _take_snapshot(self, folder: str, stack: ExitStack) -> None:
-        """Until `stack` closes, the run keeps to its code and files as they are now."""
+        """Fix the run's code and input files as they are now, until `stack` closes."""
         snapshot = Snapshot(folder, [self.settings.trace, *self._outputs])
 
         @stack.callback

@@ -40,18 +40,22 @@ _FIRST_PROBES, _SPREAD_PROBES, _ERRORS_BEFORE_PROBING = 32, 8, 3
 
 @dataclass
 class _History:
-    charged: int = 0
+    """What an episode's failed attempts have left behind."""
+
+    charged: int = 0  # failures that count against `retries`
     kills: int = 0
     alone: bool = False
 
 
 @dataclass
 class _Lane:
+    """The scheduler's view of one lane."""
+
     slots: int
-    quota: float
+    quota: float  # how many more episodes it may be granted
     tickets: set[int] = field(default_factory=set)
     rows: Counter[int] = field(default_factory=Counter)
-    is_asked: bool = False  # to give episodes back, and has not reported since
+    is_asked: bool = False  # it was asked to give episodes back, and has not reported since
 
     @property
     def queued(self) -> int:
@@ -60,6 +64,8 @@ class _Lane:
 
 
 class Scheduler:
+    """Deals one task's episodes to lanes, and turns the ends of their attempts into records."""
+
     def __init__(
         self,
         task: str,
@@ -68,7 +74,7 @@ class Scheduler:
         only: Sequence[int] | None = None,
         place: tuple[int, int] | None = None,
     ) -> None:
-        """With `only`, just those episodes of the plan are played, and all of them."""
+        """Schedule the whole plan, or `only` those episodes, which are never found hopeless."""
         self.unfinished = settings.episode_count if only is None else len(only)
         self.expected_lanes = 0  # a share of the plan is kept for each that has not joined
         self.shares_rows = False  # all lanes use one agent that keeps its state by row
@@ -89,7 +95,7 @@ class Scheduler:
         self._histories: dict[int, _History] = {}  # of episodes that have failed
 
     def keep(self, episode: int) -> None:
-        """An earlier run has done this episode."""
+        """Count an episode that an earlier run has done, so that it is not played again."""
         self._registry.keep(episode)
         self.unfinished -= 1
         self._probes.clear()
@@ -98,7 +104,7 @@ class Scheduler:
         self._lanes[lane] = _Lane(slots, self._settings.recycle_after or float("inf"))
 
     def leave(self, lane: int) -> list[int]:
-        """The lane's episodes wait again, uncharged. Returns the tickets that they had."""
+        """Remove a lane and return its tickets. Its episodes wait again, and lose no retry."""
         tickets = list(self._lanes[lane].tickets) if lane in self._lanes else []
         for ticket in tickets:
             self._backlog.add(self._release(ticket)[0])
@@ -106,21 +112,21 @@ class Scheduler:
         return tickets
 
     def is_spent(self, lane: int) -> bool:
-        """The lane has played as many episodes as one may, and is to be replaced."""
+        """Return whether the lane has played its quota of episodes and must be replaced."""
         return lane in self._lanes and not (self._lanes[lane].quota or self._lanes[lane].tickets)
 
     def can_spare(self, lane: int) -> bool:
-        """Whether the lane has nothing to do, while another is there for any episode that fails."""
+        """Return whether the lane has no work, and a busy lane remains to replay any failure."""
         is_busy = lane in self._lanes and self._lanes[lane].tickets
         return not is_busy and bool(self._grants) and not self.has_work
 
     @property
     def has_work(self) -> bool:
-        """Whether an idle lane could get an episode: one waits here, or in another lane's queue."""
+        """Whether an episode waits, here or in a lane's queue, that an idle lane could take."""
         return self._any_waits() or any(lane.queued for lane in self._lanes.values())
 
     def recalls(self) -> dict[int, int]:
-        """How many queued episodes to ask back from each lane, for the lanes that are idle."""
+        """Return how many queued episodes to ask back from each lane, to give to idle lanes."""
         wanted = sum(lane.slots for lane in self._lanes.values() if lane.quota and not lane.tickets)
         recalls: dict[int, int] = {}
         for number, lane in self._lanes.items() if wanted and not self._any_waits() else ():
@@ -131,7 +137,7 @@ class Scheduler:
         return recalls
 
     def take_back(self, lane: int, tickets: Sequence[int]) -> None:
-        """The lane has reported, and gives back these episodes, which it has not started."""
+        """Note that the lane has reported, and put the episodes it gave back in the backlog."""
         if (own := self._lanes.get(lane)) is not None:
             own.is_asked = False
             for ticket in own.tickets.intersection(tickets):
@@ -142,13 +148,13 @@ class Scheduler:
         return self._grants[ticket][0] if ticket in self._grants else None
 
     def deal(self) -> dict[int, list[Grant]]:
-        """New grants. Every lane's slots are filled before any gets the episodes to follow."""
+        """Return new grants by lane. Every lane's slots are filled before any gets a queue."""
         backlog, left = self._backlog, self.unfinished
         if self._probes and self._errors >= _ERRORS_BEFORE_PROBING:
             backlog = Backlog(self._batch_size, self._is_waiting, extra=self._probes)
         grants: dict[int, list[Grant]] = {}
         if self.shares_rows and (alone := [e for e, past in self._histories.items() if past.alone]):
-            if self._grants:  # its calls would leave their rows out
+            if self._grants:  # a lone episode's calls would skip the other episodes' rows
                 return grants
             backlog = Backlog(self._batch_size, self._is_waiting, extra=[min(alone)])
         if not (self._lanes and backlog.rows):
@@ -167,6 +173,7 @@ class Scheduler:
         return grants
 
     def finish(self, outcome: Outcome) -> Record | None:
+        """Return the episode's record, or None if the outcome's ticket is no longer current."""
         if outcome["ticket"] not in self._grants:
             return None
         episode, lane = self._release(outcome["ticket"])
@@ -176,6 +183,7 @@ class Scheduler:
         return done_record(self._end(episode), outcome, attempts, lane)
 
     def fail(self, failure: Failure) -> Record | None:
+        """Return an error record, or None if the episode is tried again or the ticket is old."""
         if failure["ticket"] not in self._grants:
             return None
         episode, lane = self._release(failure["ticket"])
@@ -191,7 +199,7 @@ class Scheduler:
         return error_record(self._end(episode), failure, history.charged + history.kills, lane)
 
     def standing(self, records: list[Record]) -> list[Record]:
-        """The records that stand. Others are held back while the task may yet be abandoned."""
+        """Return the records that are final, holding back those that abandoning would replace."""
         if not self._probes:
             records, self._held = self._held + records, []
             return records
@@ -200,6 +208,7 @@ class Scheduler:
 
     @property
     def is_hopeless(self) -> bool:
+        """Whether every probe has ended in an error, so that the task should be abandoned."""
         return (
             bool(self._probes and self.unrecorded)
             and not self._grants
@@ -211,7 +220,7 @@ class Scheduler:
         return self.unfinished + len(self._held)
 
     def abandon(self, why: Cause) -> Iterator[Record]:
-        """A record for each episode that is left. Nothing may be granted."""
+        """Yield a record for each episode that is left. No episode may be granted at the time."""
         assert not self._grants
         is_hopeless, held, self._held = self.is_hopeless, self._held, []
         self._lanes.clear()
@@ -224,7 +233,7 @@ class Scheduler:
                     yield abandoned_record(self._end(episode), why)
 
     def _choose(self, backlog: Backlog, lane: _Lane, wanted: int, depth: int) -> Iterator[int]:
-        """Episodes for the rows that are least occupied: in this lane, and then in all."""
+        """Yield episodes for the least occupied rows: first in this lane, then in all lanes."""
         most = depth * groups_for(lane.slots, self._batch_size)
 
         def rank(row: int) -> list[tuple[int, int, int]]:
@@ -277,7 +286,7 @@ class Scheduler:
         return episode, number
 
     def _end(self, episode: int) -> EpisodeKey:
-        """Count the episode. Returns what names it in its record."""
+        """Count the episode as ended, and return the fields that identify its record."""
         record_id = self._registry.end(episode)
         self._histories.pop(episode, None)
         self.unfinished -= 1
@@ -287,9 +296,9 @@ class Scheduler:
 
 
 def _probes_of(planned: int) -> set[int]:
-    """A short plan has none, and is simply played out."""
+    """Return the episodes to probe. A short plan has none, and is played to its end."""
     if planned <= _FIRST_PROBES:
         return set()
     gap = planned // _SPREAD_PROBES
-    gap -= 1 - gap % 2  # odd, in case what fails depends on an episode's being even
+    gap -= 1 - gap % 2  # odd, so that both even and odd episodes are probed
     return {*range(_FIRST_PROBES), *(planned - 1 - i * gap for i in range(_SPREAD_PROBES))}

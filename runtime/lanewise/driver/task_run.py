@@ -37,28 +37,30 @@ from lanewise_lanes.wire.messages import Cause, Failure, FromLane, Grants, Outco
 
 
 class TaskRun:
+    """One task's state during a run: its scheduler, lanes, agents and totals."""
+
     request: LaneRequest  # from `request_lanes` to `unload`
     _scheduler: Scheduler  # from `open` on
 
     def __init__(self, task: Task, recorder: Recorder) -> None:
         settings = task.settings
         self.task = task
-        self.contents = Contents()  # the code and files that it rests on, once the run has started
+        self.contents = Contents()  # its code and input files, once the run has started
         self.totals = TaskTotals({"episodes": settings.episode_count}, settings.on_error == "score")
         self.timings = Timings(task.name)
         self.kept = 0  # episodes that an earlier run has done
         self.played = 0  # how many this run has done
         self.first_reset: float | None = None
         self.advice: str | None = None
-        self.agent: AgentActor | None = None  # unless it runs in the lanes, as may the opponent
+        self.agent: AgentActor | None = None  # None if it runs in the lanes
         self.opponent: AgentActor | None = None
         self._recorder = recorder
         self._rule: StopRule | None = None
-        self._out_of_order: dict[int, tuple[Record, bool]] = {}  # which the rule has to wait for
+        self._out_of_order: dict[int, tuple[Record, bool]] = {}  # not yet given to the rule
         self._is_playing = False
         self._lanes: dict[int, Lane] = {}
         self._others_may_join = False
-        self._told_before: tuple[Ready | None, dict[str, str] | None] = None, None
+        self._earlier_ready: tuple[Ready | None, dict[str, str] | None] = None, None
         self._may_film = True  # until filming has ended a lane
         self._misshapen: set[int] = set()
         self._announced: set[str] = set()  # the fingerprints of faults
@@ -69,7 +71,7 @@ class TaskRun:
         """Plan the episodes that the entry calls for, or `only` those."""
         self.totals.entry, self._rule = entry, rule
         settings = replace(self.task.settings, seats=entry["seats"])
-        rows = 1 if entry["any_row"] else entry["batch_size"]  # with any row, all wait in one line
+        rows = 1 if entry["any_row"] else entry["batch_size"]  # any_row needs only one queue
         self._scheduler = Scheduler(self.task.name, settings, rows, only, self.task.place)
 
     def keep(self, record: Record) -> None:
@@ -81,17 +83,18 @@ class TaskRun:
     def request_lanes(
         self, own: int, most: int, others_may_join: bool, on_spare_lane: Callable[[], None]
     ) -> LaneRequest:
+        """Make and return the task's request for lanes, which lasts until `unload`."""
         self._others_may_join = others_may_join
         self.request = LaneRequest(
             self.task, self.contents, own, most, self._recorder.warn, self._has_work, on_spare_lane
         )
-        if others_may_join:  # so that they need not wait for one of our own
-            self.request.ready, self.request.versions = self._told_before
+        if others_may_join:  # so that joined lanes need not wait for a local one to load
+            self.request.ready, self.request.versions = self._earlier_ready
         return self.request
 
     def unload(self) -> None:
-        """Forget the lanes and agents, which have been given back, and the job with them."""
-        self._told_before = self.request.ready, self.request.versions
+        """Forget the lanes, the agents and the job, once they have been given back."""
+        self._earlier_ready = self.request.ready, self.request.versions
         self._lanes, self._is_playing, self.agent, self.opponent = {}, False, None, None
         del self.request
 
@@ -113,7 +116,10 @@ class TaskRun:
         return self.totals.is_stopped or not self._scheduler.unfinished or is_stuck
 
     def finish(self) -> Iterator[None]:
-        """Give each episode that is left an error record. It yields between batches of them."""
+        """Give each unplayed episode an error record, yielding after every thousand.
+
+        Nothing is recorded if a rule stopped the task.
+        """
         scheduler, self._is_playing = self._scheduler, False
         self.timings.add_last_waits(self._lanes)
         if self.totals.is_stopped or not scheduler.unrecorded:
@@ -133,7 +139,7 @@ class TaskRun:
             yield
 
     def close(self) -> None:
-        """Count what ended out of order in a run that was cut short, and warn of any doubts."""
+        """Count the records still out of order, and warn of anything doubtful in the totals."""
         name, totals = self.task.name, self.totals
         for episode in () if totals.is_stopped else sorted(self._out_of_order):
             self._add_to_totals(*self._out_of_order.pop(episode))
@@ -147,7 +153,7 @@ class TaskRun:
         if self._rule and self._rule.obstacle:
             self._recorder.warn(f"{name} could not stop early, since {self._rule.obstacle}")
 
-    # What the lane actors tell and ask.
+    # The lane actors call these.
 
     def join(self, number: int, lane: Lane) -> None:
         self._lanes[number] = lane
@@ -195,22 +201,22 @@ class TaskRun:
                 f"{self.task.name} is filmed no further, as {death.cause['message']}"
             )
         elif death and death.cause["code"] == "killed":
-            self._recorder.say(f"{death.cause['message']}; a new one takes its place")
+            self._recorder.say(f"{death.cause['message']}; a new one replaces it")
         if self._is_playing:
             self._settle([], death.failures() if death else [])
             self._end_attempts(self._scheduler.leave(number), of_lane=number)
             self._deal()
 
     def is_spent(self, number: int) -> bool:
-        """Whether the lane has played as many episodes as one may, and is to be replaced."""
+        """Return whether the lane has played its quota of episodes and must be replaced."""
         return self._is_playing and self._scheduler.is_spent(number)
 
     def let_go(self, number: int) -> bool:
-        """Let the lane go on to the suite's next task, if this one can spare it."""
+        """Release the lane to the suite's next task and return True, if it can be spared."""
         if not (self.task.place and self._is_playing and self._scheduler.can_spare(number)):
             return False
         if number < self.request.own_lanes:
-            if self.request.own_lanes_left == 1:  # any other has joined, and may go at any time
+            if self.request.own_lanes_left == 1:  # keep one, as joined lanes may go at any time
                 return False
             self.request.own_lanes_left -= 1
         self.leave(number)
@@ -261,7 +267,7 @@ class TaskRun:
             self.request.changed.wake()
 
     def _settle(self, outcomes: Sequence[Outcome], failures: Sequence[Failure]) -> None:
-        """Give attempts that have ended to the scheduler, which returns those that are records."""
+        """Give the ended attempts to the scheduler, and record the episodes that are final."""
         if not self._is_playing:
             return
         scheduler = self._scheduler
@@ -283,7 +289,7 @@ class TaskRun:
             self.opponent.end([seat_ticket(t, seat) for t in tickets for seat in seats], of_lane)
 
     def _check_first_action(self, scheduler: Scheduler, failure: Failure) -> None:
-        """A first action of the wrong shape is bad input, if episodes 0 and 1 both have one."""
+        """Raise `InputError` if episodes 0 and 1 both start with an action of the wrong shape."""
         why, episode = failure["cause"], scheduler.episode_of(failure["ticket"])
         if episode in (0, 1) and failure["blame"] == "episode" and not self.kept:
             if _is_misshapen(why["code"], failure["steps"]):
@@ -304,7 +310,7 @@ class TaskRun:
             self._announce(record)
 
     def _count(self, record: Record, is_kept: bool) -> None:
-        """With a rule for stopping, records count in plan order, and none counts after the stop."""
+        """Add a record to the totals. With a stop rule, add in plan order and end at the stop."""
         if self._rule is None:
             return self._add_to_totals(record, is_kept)
         totals, waiting = self.totals, self._out_of_order

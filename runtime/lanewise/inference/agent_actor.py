@@ -34,14 +34,14 @@ _STATE_LOST = cause("agent_lost", "agent", "the server that held this attempt's 
 
 
 class _Replica:
-    """One connection for as long as it lasts. An attempt stays on the line that it started on."""
+    """One connection to the agent, and its queue. An attempt stays on its first replica."""
 
     def __init__(
         self,
         connection: Connection,
         queue: CallQueue,
         timings: Timings,
-        replica: int,
+        number: int,
         warn: Callable[[str], None],
     ) -> None:
         self._warn = warn
@@ -50,43 +50,43 @@ class _Replica:
         self.changed = Wakeup()
         self.lost = False
         self._timings = timings
-        self._replica = replica
+        self._number = number
         self._forecast = Forecast()
 
-    def add(self, piece: RequestPart) -> None:
-        self._forecast.asked(piece.request.group, monotonic())
-        self.queue.add(piece)
+    def add(self, part: RequestPart) -> None:
+        self._forecast.asked(part.request.group, monotonic())
+        self.queue.add(part)
         self.changed.wake()
 
     async def run(self) -> None:
-        """Returns when the connection is lost."""
+        """Make calls until the connection is lost."""
         async with task_group() as callers:
             for _ in range(self.connection.depth):
                 callers.start_soon(self._make_calls)
 
     async def _make_calls(self) -> None:
         while call := await self._next_call():
-            live_rows = sum([len(piece.rows["rows"]) for piece in call])
-            groups = [piece.request.group for piece in call]
+            live_rows = sum([len(part.rows["rows"]) for part in call])
+            groups = [part.request.group for part in call]
             self._forecast.call_left(groups, monotonic())
             try:
-                reply = await self.connection.act([piece.rows for piece in call])
+                reply = await self.connection.act([part.rows for part in call])
             except ConnectionLost as loss:
                 self.lost, reply = True, loss.reply
             self._forecast.call_returned(groups, monotonic())
-            self._timings.add_call(self._replica, self._forecast.call_seconds, live_rows)
+            self._timings.add_call(self._number, self._forecast.call_seconds, live_rows)
             while self.connection.warnings:
                 self._warn(self.connection.warnings.pop())
             share_out(call, reply)
             self.changed.wake()
 
     async def _next_call(self) -> list[RequestPart]:
-        """A call leaves when it is full, or nothing more can join it soon."""
+        """Return a call once it is full or no more rows will come soon, or [] after a loss."""
         ready_since = None
         while not self.lost:
             if self.queue.is_complete():
                 return self.queue.take_call()
-            if not (self.queue.pieces and self.queue.may_leave_early):
+            if not (self.queue.parts and self.queue.may_leave_early):
                 ready_since = None
                 await self.changed.wait()
                 continue
@@ -100,6 +100,8 @@ class _Replica:
 
 
 class AgentActor:
+    """Routes the lanes' requests to an agent's replicas, and reconnects those that are lost."""
+
     def __init__(
         self,
         connectors: Sequence[Connector],
@@ -113,14 +115,14 @@ class AgentActor:
         self._timings = timings
         self._replicas: list[_Replica] = []
         self._replicas_changed = Wakeup()
-        self._unrouted: list[RequestPart] = []  # while there is no line
+        self._unrouted: list[RequestPart] = []  # held while no replica is connected
         self._group_order: dict[tuple[int, int], int] = {}
 
     async def run(self, task_info: TaskInfo, any_row: bool) -> None:
-        """Serves until it is cancelled."""
+        """Serve until cancelled. Raise `RunError` if no server answers within the timeout."""
         async with task_group() as replicas:
-            for replica in range(len(self._connectors)):
-                replicas.start_soon(self._keep_connected, replica, task_info, any_row)
+            for number in range(len(self._connectors)):
+                replicas.start_soon(self._keep_connected, number, task_info, any_row)
             while True:
                 limit = float("inf") if self._replicas else task_info.timeout
                 with anyio.move_on_after(limit) as waited:
@@ -131,21 +133,22 @@ class AgentActor:
                     )
 
     def ask(self, ask: Ask, lane: int, send: Callable[[ToLane], None]) -> None:
+        """Queue a lane's request. `send` gets the answer once every row has one."""
         self._route(RequestPart(Request(ask, lane, send), ask["rows"]))
 
     def end(self, tickets: list[int], of_lane: int | None = None) -> None:
-        """Drop these attempts' state. With `of_lane`, that lane has left, and needs no answers."""
+        """Drop these attempts' state, and with `of_lane` the waiting requests of that lane."""
         if of_lane is not None:
-            for pieces in (self._unrouted, *(line.queue.pieces for line in self._replicas)):
-                pieces[:] = [piece for piece in pieces if piece.request.lane != of_lane]
-        for line in self._replicas:
-            if known := line.queue.end(tickets):
-                line.connection.forget(known)
-                line.changed.wake()
+            for parts in (self._unrouted, *(replica.queue.parts for replica in self._replicas)):
+                parts[:] = [part for part in parts if part.request.lane != of_lane]
+        for replica in self._replicas:
+            if known := replica.queue.end(tickets):
+                replica.connection.forget(known)
+                replica.changed.wake()
 
-    async def _keep_connected(self, replica: int, task_info: TaskInfo, any_row: bool) -> None:
+    async def _keep_connected(self, number: int, task_info: TaskInfo, any_row: bool) -> None:
         while True:
-            async with self._connectors[replica].connect(task_info, self.traits) as connection:
+            async with self._connectors[number].connect(task_info, self.traits) as connection:
                 kind = (
                     LockstepQueue
                     if self.traits.row_state
@@ -153,44 +156,44 @@ class AgentActor:
                     if any_row
                     else CallQueue
                 )
-                line = _Replica(
-                    connection, kind(task_info.batch_size), self._timings, replica, self._warn
+                replica = _Replica(
+                    connection, kind(task_info.batch_size), self._timings, number, self._warn
                 )
-                self._replicas.append(line)
+                self._replicas.append(replica)
                 self._reroute([])
-                await line.run()
-                self._replicas.remove(line)
-                self._reroute(line.queue.pieces)
+                await replica.run()
+                self._replicas.remove(replica)
+                self._reroute(replica.queue.parts)
 
-    def _reroute(self, pieces: list[RequestPart]) -> None:
-        pieces, self._unrouted = [*self._unrouted, *pieces], []
-        for piece in pieces:
-            self._route(piece)
+    def _reroute(self, parts: list[RequestPart]) -> None:
+        parts, self._unrouted = [*self._unrouted, *parts], []
+        for part in parts:
+            self._route(part)
         self._replicas_changed.wake()
 
-    def _route(self, piece: RequestPart) -> None:
+    def _route(self, part: RequestPart) -> None:
         if not self._replicas:
-            self._unrouted.append(piece)
+            self._unrouted.append(part)
             return
-        # A group's new attempts all go one way, which keeps calls full.
-        order = self._group_order.setdefault(piece.request.group, len(self._group_order))
+        # A group's new attempts all go to one replica, which keeps calls full.
+        order = self._group_order.setdefault(part.request.group, len(self._group_order))
         usual = self._replicas[order % len(self._replicas)]
-        tickets, steps = piece.rows["tickets"], piece.rows["steps"]
+        tickets, steps = part.rows["tickets"], part.rows["steps"]
         if all(map(usual.queue.tickets.__contains__, tickets)):
-            return usual.add(piece)
-        homes: dict[_Replica | None, list[int]] = {}
-        for place, ticket in enumerate(tickets):
-            home: _Replica | None = usual
+            return usual.add(part)
+        by_replica: dict[_Replica | None, list[int]] = {}
+        for index, ticket in enumerate(tickets):
+            owner: _Replica | None = usual
             if ticket not in usual.queue.tickets:
-                fallback = None if steps[place] else usual
-                home = next(
+                fallback = None if steps[index] else usual
+                owner = next(
                     (each for each in self._replicas if ticket in each.queue.tickets), fallback
                 )
-            homes.setdefault(home, []).append(place)
-        for line, places in homes.items():
-            part = piece.part(places)
-            if line is None:
-                rows = part.rows["rows"]
-                part.request.answer([{"rows": rows, "cause": _STATE_LOST, "blame": "nobody"}])
+            by_replica.setdefault(owner, []).append(index)
+        for replica, indices in by_replica.items():
+            share = part.subset(indices)
+            if replica is None:
+                rows = share.rows["rows"]
+                share.request.answer([{"rows": rows, "cause": _STATE_LOST, "blame": "nobody"}])
             else:
-                line.add(part)
+                replica.add(share)

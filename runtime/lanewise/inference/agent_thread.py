@@ -1,4 +1,4 @@
-"""A thread for a synchronous agent, so that a long call never blocks the event loop."""
+"""Run a synchronous agent in a thread, so that a long call never blocks the event loop."""
 
 from __future__ import annotations
 
@@ -16,11 +16,13 @@ from lanewise_lanes.threads import running_users_code
 
 T = TypeVar("T")
 
-# The loop waits this long itself if the last call was as quick. To be woken takes it longer.
+# After a quick call the loop blocks this long for the next, which is faster than being woken.
 _QUICK_SECONDS = 0.002
 
 
 class Call:
+    """One function call in the agent's thread, whose result the event loop can await."""
+
     def __init__(self, function: Callable[[], Any]) -> None:
         self.is_done = self.is_cancelled = False
         self.ended = threading.Lock()
@@ -57,7 +59,7 @@ class Call:
 
 
 class AgentThread:
-    """A daemon thread. A hung call in one of anyio's would block cancelling, and then exit."""
+    """Runs calls in a daemon thread. A hung call in anyio's would block cancelling and exit."""
 
     def __init__(self) -> None:
         self._calls: SimpleQueue[Call | None] = SimpleQueue()
@@ -66,7 +68,7 @@ class AgentThread:
         self._thread.start()
 
     def start(self, function: Callable[[], Any]) -> Call:
-        """If calls have been quick, it is most likely done when this returns."""
+        """Queue a call and return it. If the last call was quick, wait briefly for this one."""
         is_quick, self._was_quick = self._was_quick, False
         self._calls.put(call := Call(function))
         if is_quick:
@@ -81,7 +83,7 @@ class AgentThread:
         return user_stack(sys._current_frames().get(self._thread.ident or 0))
 
     def close(self) -> None:
-        """The thread ends when its call does."""
+        """Let the thread end after the calls that are already queued."""
         self._calls.put(None)
 
     @running_users_code()
@@ -92,7 +94,7 @@ class AgentThread:
                 call.run()
                 self._was_quick = time.monotonic() - started < _QUICK_SECONDS / 2
                 call.announce()
-            del call  # which would keep the agent's last batch, or the agent, alive
+            del call  # or it would keep the agent's last batch, or the agent, alive
 
 
 def _wake(waiter: asyncio.Future[None]) -> None:

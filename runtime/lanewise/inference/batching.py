@@ -25,6 +25,7 @@ class Request:
         return self.lane, self.ask["group"]
 
     def answer(self, reply: Reply) -> None:
+        """Add a reply for some rows, and answer the lane once every row has one."""
         self.reply += reply
         if sum(len(part["rows"]) for part in self.reply) == len(self.ask["rows"]["rows"]):
             self.send({"type": "answer", "group": self.ask["group"], "reply": self.reply})
@@ -36,12 +37,13 @@ class RequestPart:
 
     request: Request
     rows: Rows
-    lanes_rows: dict[int, int] | None = None  # by row in the call, if they were moved
+    lanes_rows: dict[int, int] | None = None  # call's row: lane's row, if the rows were moved
 
-    def part(self, places: list[int]) -> RequestPart:
-        return RequestPart(self.request, select(self.rows, places))
+    def subset(self, indices: list[int]) -> RequestPart:
+        return RequestPart(self.request, select(self.rows, indices))
 
     def moved_to(self, start: int) -> RequestPart:
+        """Return this part with its rows renumbered from `start`."""
         own = self.rows["rows"]
         rows = list(range(start, start + len(own)))
         return RequestPart(
@@ -50,28 +52,28 @@ class RequestPart:
 
 
 class CallQueue:
-    """What waits for one connection. Lanes' slots bound it: a group asks once at a time."""
+    """Holds the parts that wait for one connection. Each group has at most one request here."""
 
     may_leave_early = True
 
     def __init__(self, batch_size: int) -> None:
         self._batch_size = batch_size
-        self.pieces: list[RequestPart] = []
-        self.tickets: dict[int, int | None] = {}  # the attempts that live here, and their rows
-        self._rows: Counter[int] = Counter()  # of those that share calls
+        self.parts: list[RequestPart] = []
+        self.tickets: dict[int, int | None] = {}  # each attempt's row, or None if it plays alone
+        self._rows: Counter[int] = Counter()  # attempts in each row, except lone ones
 
-    def add(self, piece: RequestPart) -> None:
-        self.pieces.append(piece)
-        alone = piece.request.ask["alone"]
-        if 0 in piece.rows["steps"]:
-            for ticket, row in zip(piece.rows["tickets"], piece.rows["rows"], strict=True):
+    def add(self, part: RequestPart) -> None:
+        self.parts.append(part)
+        alone = part.request.ask["alone"]
+        if 0 in part.rows["steps"]:
+            for ticket, row in zip(part.rows["tickets"], part.rows["rows"], strict=True):
                 if ticket not in self.tickets:
                     self.tickets[ticket] = None if alone else row
                     if not alone:
                         self._rows[row] += 1
 
     def end(self, tickets: list[int]) -> list[int]:
-        """Those of `tickets` that lived here."""
+        """Forget these attempts, and return the tickets of those that this queue held."""
         known = [ticket for ticket in tickets if ticket in self.tickets]
         for row in map(self.tickets.pop, known):
             if row is not None:
@@ -81,82 +83,83 @@ class CallQueue:
         return known
 
     def is_complete(self) -> bool:
-        """Whether the next call has every row in which an attempt could still join it."""
-        if not self.pieces or self._goes_by_itself(self.pieces[0]):
-            return bool(self.pieces)
-        return self._fills([p.rows["rows"] for p in self.pieces if not p.request.ask["alone"]])
+        """Return whether the next call has every row that an attempt here could fill."""
+        if not self.parts or self._goes_by_itself(self.parts[0]):
+            return bool(self.parts)
+        return self._fills([p.rows["rows"] for p in self.parts if not p.request.ask["alone"]])
 
     def take_call(self) -> list[RequestPart]:
-        """The oldest piece, and whatever of the others fits beside it."""
-        first = self.pieces.pop(0)
-        if not self.pieces or self._goes_by_itself(first):
+        """Remove and return the oldest part, with whatever of the others fits beside it."""
+        first = self.parts.pop(0)
+        if not self.parts or self._goes_by_itself(first):
             return [first]
-        others, self.pieces = self.pieces, []
+        others, self.parts = self.parts, []
         return self._merge(first, others)
 
-    def _goes_by_itself(self, piece: RequestPart) -> bool:
-        return len(piece.rows["rows"]) == self._batch_size or piece.request.ask["alone"]
+    def _goes_by_itself(self, part: RequestPart) -> bool:
+        return len(part.rows["rows"]) == self._batch_size or part.request.ask["alone"]
 
     def _fills(self, rows: list[list[int]]) -> bool:
         return len(set().union(*rows)) >= len(self._rows)
 
     def _merge(self, first: RequestPart, others: list[RequestPart]) -> list[RequestPart]:
         call, taken = [first], set(first.rows["rows"])
-        for piece in others:
-            rows = piece.rows["rows"]
-            if taken.issuperset(rows) or piece.request.ask["alone"]:
-                self.pieces.append(piece)
+        for part in others:
+            rows = part.rows["rows"]
+            if taken.issuperset(rows) or part.request.ask["alone"]:
+                self.parts.append(part)
                 continue
-            call.append(piece.part([i for i, row in enumerate(rows) if row not in taken]))
+            call.append(part.subset([i for i, row in enumerate(rows) if row not in taken]))
             if left := [i for i, row in enumerate(rows) if row in taken]:
-                self.pieces.append(piece.part(left))
+                self.parts.append(part.subset(left))
             taken.update(rows)
         return call
 
 
 class AnyRowQueue(CallQueue):
-    """Pieces lie end to end in a call, whichever rows they have in their lanes."""
+    """Packs parts end to end in a call, whichever rows they have in their lanes."""
 
     def _fills(self, rows: list[list[int]]) -> bool:
         return sum(map(len, rows)) >= min(self._batch_size, self._rows.total())
 
     def _merge(self, first: RequestPart, others: list[RequestPart]) -> list[RequestPart]:
         call, used = [], 0
-        for piece in (first, *others):
-            places = list(range(len(piece.rows["rows"])))
-            fits = 0 if piece.request.ask["alone"] else min(len(places), self._batch_size - used)
+        for part in (first, *others):
+            indices = list(range(len(part.rows["rows"])))
+            fits = 0 if part.request.ask["alone"] else min(len(indices), self._batch_size - used)
             if fits:
-                call.append(piece.part(places[:fits]).moved_to(used))
+                call.append(part.subset(indices[:fits]).moved_to(used))
                 used += fits
-            if places[fits:]:
-                self.pieces.append(piece.part(places[fits:]))
+            if indices[fits:]:
+                self.parts.append(part.subset(indices[fits:]))
         return call
 
 
 class LockstepQueue(CallQueue):
-    """For an agent that keeps state by row: a call waits for every attempt that lives here."""
+    """Makes each call wait for every attempt here, for an agent that keeps state by row."""
 
     may_leave_early = False
 
 
 def share_out(call: list[RequestPart], reply: Reply) -> None:
-    for piece in call:
-        own = reply if len(call) == 1 else _for_rows(reply, set(piece.rows["rows"]))
-        if piece.lanes_rows is not None:
-            for part in own:
-                part["rows"] = [piece.lanes_rows[row] for row in part["rows"]]
-        piece.request.answer(own)
+    """Give each request in the call its own rows of the reply."""
+    for part in call:
+        own = reply if len(call) == 1 else _for_rows(reply, set(part.rows["rows"]))
+        if part.lanes_rows is not None:
+            for each in own:
+                each["rows"] = [part.lanes_rows[row] for row in each["rows"]]
+        part.request.answer(own)
 
 
 def _for_rows(reply: Reply, wanted: set[int]) -> Reply:
     own: Reply = []
     for part in reply:
-        places = [place for place, row in enumerate(part["rows"]) if row in wanted]
-        rows = take(part["rows"], places)
+        indices = [index for index, row in enumerate(part["rows"]) if row in wanted]
+        rows = take(part["rows"], indices)
         if not rows:
             continue
         if "cause" in part:
             own.append({"rows": rows, "cause": part["cause"], "blame": part["blame"]})
         else:
-            own.append({"rows": rows, "actions": take(part["actions"], places)})
+            own.append({"rows": rows, "actions": take(part["actions"], indices)})
     return own

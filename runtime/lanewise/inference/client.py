@@ -1,4 +1,4 @@
-"""The driver's side of Lanewise's own protocol: `tcp://` and `ipc://`."""
+"""Reach an agent over Lanewise's own protocol: `tcp://` and `ipc://`."""
 
 from __future__ import annotations
 
@@ -23,6 +23,8 @@ from lanewise_lanes.wire.messages import Reply, Rows
 
 
 class LanewiseServer(RemoteServer):
+    """The `Connector` for an agent that `lanewise serve` offers."""
+
     def __init__(self, address: str, settings: Settings) -> None:
         super().__init__(address)
         self._keys = keys.read_clients(settings.client_key, settings.server_key)
@@ -42,6 +44,8 @@ class LanewiseServer(RemoteServer):
 
 
 class _Session:
+    """One task's `Connection` to a Lanewise server."""
+
     depth = 2  # the next call travels while the agent works
 
     def __init__(self, dealer: Dealer, task_info: TaskInfo, traits: Traits) -> None:
@@ -49,12 +53,12 @@ class _Session:
         self.warnings: list[str] = []
         self._timeout = task_info.timeout
         space = UNSTACKED if traits.per_observation else task_info.observation_space
-        self._rooms = [allocate(space, task_info.batch_size) for _ in range(self.depth)]
+        self._buffers = [allocate(space, task_info.batch_size) for _ in range(self.depth)]
 
     async def act(self, parts: list[Rows]) -> Reply:
-        room = self._rooms.pop()  # ZeroMQ reads from it until the server has answered
-        reply = await self._call(merge(parts, room))
-        self._rooms.append(room)
+        buffer = self._buffers.pop()  # ZeroMQ reads from it until the server has answered
+        reply = await self._call(merge(parts, buffer))
+        self._buffers.append(buffer)
         return reply
 
     async def _call(self, rows: Rows) -> Reply:

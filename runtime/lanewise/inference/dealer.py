@@ -26,6 +26,8 @@ from lanewise_lanes.wire.messages import Cause
 
 
 class Dealer:
+    """Sends requests on a DEALER socket, and matches each reply to its request."""
+
     def __init__(self, socket: zmq.asyncio.Socket) -> None:
         self._socket = socket
         self._ids = count(1)
@@ -37,7 +39,7 @@ class Dealer:
             self._socket.send_multipart(frames, zmq.DONTWAIT, copy=False)
 
     async def request(self, frames_for: Callable[[int], list[Any]], seconds: float) -> Any:
-        """The reply. Its `seconds` start once the requests before it are answered."""
+        """Return the reply, or raise `Dropped`. `seconds` start when earlier requests end."""
         if self._broken:
             raise Dropped(SERVER_GONE, innocent=True)
         number, earlier = next(self._ids), list(self._waiting.values())
@@ -58,11 +60,11 @@ class Dealer:
                 reply.exception()  # so that asyncio does not log it as lost
 
     def drop(self, why: Cause) -> None:
-        """Only the oldest request can have caused it."""
+        """Give up the connection and fail every waiting request. Only the oldest is blamed."""
         self._broken = True
         unanswered = [reply for reply in self._waiting.values() if not reply.done()]
-        for place, reply in enumerate(unanswered):
-            reply.set_exception(Dropped(why, innocent=place > 0))
+        for index, reply in enumerate(unanswered):
+            reply.set_exception(Dropped(why, innocent=index > 0))
 
     async def read(self, parse: Callable[[list[Any]], tuple[Any, Any]]) -> None:
         while not self._broken:
@@ -84,7 +86,10 @@ class Dealer:
 async def dial(
     address: str, parse: Callable[[list[Any]], tuple[Any, Any]], keys: CurveKeys | None = None
 ) -> AsyncIterator[Dealer]:
-    """`parse` gives a reply's id and content. Requests wait in line until the server is there."""
+    """Yield a `Dealer` for the address. Requests are queued until the server is there.
+
+    `parse` turns a reply's frames into its id and content.
+    """
     with (
         zmq.asyncio.Context() as context,
         # The calls in flight and the attempts alive bound its queue.

@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Sequence
 
-# Shares of a call's length. An idle agent may wait for the first. A busy one is sent its next call
-# after the second, so that it arrives in time.
+# These are shares of a call's duration. An idle agent may wait `_LINGER` for more rows. A busy one
+# is sent its next call after `_HOLD`, so that the call arrives in time.
 _LINGER, _HOLD = 0.25, 0.5
 _LEAST_WAIT_SECONDS = 0.0005  # an event loop keeps no finer time
 
 
 class Forecast:
-    """A group is expected to ask again as long after its answer as it did the last time."""
+    """Predicts when each group asks again: as long after its answer as it did the last time."""
 
     def __init__(self) -> None:
         self._answered: dict[Hashable, float] = {}
@@ -37,7 +37,7 @@ class Forecast:
         self._answered.update(dict.fromkeys(groups, now))
 
     def leave_at(self, ready_since: float, now: float) -> float:
-        """When to send rows that have waited since `ready_since`. It is `now` if none can join."""
+        """Return when to send rows ready since `ready_since`: `now` if no more can join them."""
         linger = self.call_seconds * _LINGER
         if linger < _LEAST_WAIT_SECONDS:
             return now
@@ -47,7 +47,7 @@ class Forecast:
             latest = self._busy_since + self.call_seconds * _HOLD
         else:
             latest = max(ready_since, self._busy_since) + linger
-        # One that is long overdue has most likely run out of episodes.
+        # A group that is long overdue has most likely run out of episodes.
         coming = any(
             now - linger < answered + self._turnarounds.get(group, 0.0) < latest
             for group, answered in self._answered.items()

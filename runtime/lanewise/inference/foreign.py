@@ -1,4 +1,4 @@
-"""Arrays inside msgpack, as other projects' policy servers spell them.
+"""Pack and unpack arrays in msgpack, as other projects' policy servers spell them.
 
 Replies are held to the limits of our own protocol. An object array, which `msgpack-numpy` would
 unpickle, is refused.
@@ -19,7 +19,7 @@ API_KEY_VARIABLE = "LANEWISE_API_KEY"
 
 
 def api_key() -> str | None:
-    """From the environment, so that it is in no command line and no run folder."""
+    """Return the key from the environment, which keeps it out of commands and run folders."""
     return os.environ.get(API_KEY_VARIABLE) or None
 
 
@@ -58,7 +58,7 @@ def pack(value: Any, spell_array: Callable[[Any], dict[Any, Any]]) -> bytes:
 
 
 def unpack(data: bytes) -> Any:
-    """Reads all three spellings."""
+    """Decode a message with arrays in any of the three spellings. Raise `WireError` if bad."""
     check_msgpack(data)
     try:
         return msgpack.unpackb(data, object_hook=_restore, ext_hook=_refuse, strict_map_key=False)
@@ -67,7 +67,7 @@ def unpack(data: bytes) -> Any:
 
 
 def as_map(observation: Any) -> dict[Any, Any]:
-    """All three take a map of named parts."""
+    """Return the observation as the map that servers need. Any other value goes under "state"."""
     return observation if isinstance(observation, dict) else {"state": observation}
 
 

@@ -25,6 +25,8 @@ from lanewise_lanes.wire.messages import Reply, Rows
 
 
 class Gr00tServer(RemoteServer):
+    """The `Connector` for a GR00T policy server."""
+
     def __init__(self, address: str, settings: Settings) -> None:
         super().__init__(address)
         self._adapted = settings.adapter is not None
@@ -36,7 +38,7 @@ class Gr00tServer(RemoteServer):
                 raise InputError(
                     f"{self.address}: {error} (its token goes in {foreign.API_KEY_VARIABLE})"
                 )
-            # All that it tells of its policy, and so all that a restart can be checked against.
+            # The server tells nothing else of its policy, so a restart is checked against this.
             modalities = await _call(dealer, "get_modality_config", None, math.inf)
             traits = Traits(
                 f"gr00t {sha256_of(repr(modalities))[:12]}", None, None, ANY_HORIZON, False
@@ -45,19 +47,19 @@ class Gr00tServer(RemoteServer):
 
 
 class _Session:
-    """The server keeps nothing per episode, and is sent whole batches with fixed rows."""
+    """One task's `Connection`. It sends whole batches, as the server keeps no episode state."""
 
     depth = 2
 
     def __init__(self, dealer: Dealer, task_info: TaskInfo, adapted: bool) -> None:
         self._dealer = dealer
         self.warnings: list[str] = []
-        self._introduction = task_info
+        self._task_info = task_info
         self._table = Table(task_info.batch_size, task_info.observation_space)
         self._wants_parts = adapted or task_info.action_space["kind"] == "Dict"
 
     async def act(self, parts: list[Rows]) -> Reply:
-        table, task = self._table, self._introduction
+        table, task = self._table, self._task_info
         table.load(parts)
         table.pad()
         rows = table.rows
@@ -80,7 +82,7 @@ class _Session:
         return [{"rows": rows, "actions": chunks}]
 
     def forget(self, tickets: list[int]) -> None:
-        """Its `reset` is for the whole policy, so it is never called."""
+        """Do nothing, since the server's `reset` would reset the whole policy."""
 
 
 async def _call(dealer: Dealer, endpoint: str, data: Any, seconds: float) -> Any:

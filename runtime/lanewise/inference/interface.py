@@ -1,4 +1,4 @@
-"""How the driver reaches an agent, whether it is an object here or a server elsewhere."""
+"""Define how the driver reaches an agent, whether it is an object here or a server."""
 
 from __future__ import annotations
 
@@ -46,20 +46,20 @@ class ConnectionLost(Exception):
 
 
 class Connection(Protocol):
-    """One task's line to one copy of the agent, which keeps the state of its attempts."""
+    """One task's connection to one copy of the agent, which keeps its attempts' state."""
 
     depth: int  # how many calls may be on their way at once
-    warnings: list[str]  # about the agent, which the driver takes out
+    warnings: list[str]  # about the agent; the driver removes each as it reports it
 
     async def act(self, parts: list[Rows]) -> Reply:
-        """One call, on parts that have no row in common. The reply covers every row once."""
+        """Make one call on parts that share no row, and return a reply with every row once."""
 
     def forget(self, tickets: list[int]) -> None:
-        """These attempts have ended."""
+        """Drop the state of these attempts, which have ended."""
 
 
 class Connector(Protocol):
-    """Both methods wait for as long as the agent is not there."""
+    """Reaches one copy of the agent. Both methods wait for as long as the agent is not there."""
 
     is_remote: bool
 

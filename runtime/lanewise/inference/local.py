@@ -1,4 +1,4 @@
-"""An agent in this process: the driver's, or the one that a server offers."""
+"""Run an agent in this process, for the driver or for a server."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ from lanewise_lanes.wire.spaces import rebuild
 
 
 class LocalAgent:
-    """Tasks that share it take turns, a call at a time."""
+    """The `Connector` for an agent in this process. Tasks that share it call it one at a time."""
 
     is_remote = False
 
@@ -55,7 +55,7 @@ class LocalAgent:
         return self._thread.start(call_as_caller_would)
 
     def abandon_call(self) -> str:
-        """Leave a hung call to itself and go on in a new thread. Returns the call's stack."""
+        """Leave a hung call running, go on in a new thread, and return the call's stack."""
         stack = self._thread.stack()
         self.close()
         self._thread = AgentThread()
@@ -87,7 +87,7 @@ class LocalAgent:
 def shared_agent(
     in_use: dict[int, LocalAgent], agent: Any, torch_grad: bool
 ) -> Iterator[LocalAgent]:
-    """Evaluations of one live `act` object get one `LocalAgent`, as it may not be thread-safe."""
+    """Yield a `LocalAgent`. Runs of one `act` object share it, as that may not be thread-safe."""
     is_live = not isinstance(agent, type) and not is_per_observation(agent)
     local = (in_use.get(id(agent)) if is_live else None) or LocalAgent(torch_grad)
     if is_live:
@@ -104,11 +104,13 @@ def shared_agent(
 
 
 class LocalConnection:
+    """One task's `Connection` to an agent in this process."""
+
     depth = 1
 
     def __init__(self, local: LocalAgent, task_info: TaskInfo) -> None:
         self._local = local
-        self._introduction = task_info
+        self._task_info = task_info
         self.warnings: list[str] = []
         self._runner = AgentRunner(local.agent, task_info.task, self.warnings.append)
         self._has_rows = False
@@ -116,15 +118,16 @@ class LocalConnection:
         self._spaces_key = list(map(bytes, encode(self._spaces)))
         self._ended: list[int] = []
         self._acting = False
-        self._has_hung = False  # and so may yet write into the arrays that it was given
+        self._has_hung = False  # a hung call may still write into the arrays that it was given
         self._is_async = inspect.iscoroutinefunction(getattr(local.agent, "act", local.agent))
         self.table = self._new_table()
 
     async def open(self) -> None:
+        """Run the agent's `setup` for this task. Raise `InputError` if that hangs."""
         if loading.claims(self._local.agent, "row_state"):
             self._has_rows = await self._local.rows.acquire()
         async with self._local.lock:
-            with anyio.move_on_after(max(self._introduction.timeout, 30)):
+            with anyio.move_on_after(max(self._task_info.timeout, 30)):
                 return await self._set_up()
             stack = self._local.abandon_call()
         raise InputError(f"the agent's setup did not return (see --agent-timeout):\n{stack}")
@@ -137,12 +140,12 @@ class LocalConnection:
                 call = self._start() if self._local.set_up_for == self._spaces_key else None
                 if call and call.is_done and type(reply := await call.result()) is list:
                     return reply  # without the cost of a deadline
-                with anyio.move_on_after(self._introduction.timeout):
+                with anyio.move_on_after(self._task_info.timeout):
                     return await self._finish(call)
                 stack = "" if self._is_async else self._local.abandon_call()
                 self._has_hung = True
                 rows, self.table = self.table.rows, self._new_table()  # the hung call keeps the old
-                return [refuse(rows, timeout_cause(self._introduction.timeout, stack))]
+                return [refuse(rows, timeout_cause(self._task_info.timeout, stack))]
         finally:
             self._acting = False
             self.forget([])
@@ -153,7 +156,7 @@ class LocalConnection:
             self._runner.state.forget(self._ended.pop())
 
     def close(self) -> None:
-        """Free all attempts' state now. It may be large, and the collector slow to come."""
+        """Free all attempts' state now, as it may be too large to leave to the collector."""
         self._runner.state = AttemptState()
         if self._has_rows:
             self._has_rows = False
@@ -178,4 +181,4 @@ class LocalConnection:
 
     def _new_table(self) -> Table:
         space = UNSTACKED if self._runner.per_observation else self._spaces[0]
-        return Table(self._introduction.batch_size, space)
+        return Table(self._task_info.batch_size, space)

@@ -23,6 +23,8 @@ from lanewise_lanes.loading.inputs import Input
 
 @dataclass(frozen=True)
 class ReachedAgent:
+    """An agent outside the lanes, with a connector for each of its replicas."""
+
     connectors: Sequence[Connector]
     traits: Traits
 
@@ -48,7 +50,7 @@ class DriversAgents(ExitStack):
 async def placed_agent(
     task: Task, player: Player | None, agents: DriversAgents, inputs: tuple[Input, ...]
 ) -> AsyncIterator[bytes | ReachedAgent | None]:
-    """The lanes' copy of the agent, or the ways to the driver's."""
+    """Yield the agent pickled for the lanes, or a `ReachedAgent`, or None without a player."""
     if player is None or player.lane_copy is not None:
         yield player.lane_copy if player else None
     elif isinstance(player.agent, tuple):
@@ -75,14 +77,14 @@ async def placed_agent(
 
 
 def _key(value: Any) -> Any:
-    """Equal for equal plain data, and for the very same object."""
+    """Return a key that is equal for equal plain data, and otherwise for the same object."""
     if type(value) in (dict, list, tuple):
         return type(value), *map(_key, value.items() if type(value) is dict else value)
     return repr(value) if isinstance(value, (str, int, float)) else id(value)
 
 
 async def _first_traits(connectors: Sequence[Connector], player: Player, seconds: float) -> Traits:
-    """From whichever replica answers first. The others are held to them as they connect."""
+    """Return the traits of the first replica to answer. The others are checked on connecting."""
     found: list[Traits] = []
 
     async def ask(connector: Connector) -> None:

@@ -94,7 +94,7 @@ def hello_request(task_info: TaskInfo | None) -> Message:
 
 
 def read_hello_request(message: Message) -> TaskInfo | None:
-    """The task that a hello introduces, or None if it only asks what the agent is."""
+    """Return the task that a hello describes, or None if it only asks what the agent is."""
     _check_version(message)
     if message.get("task") is None:
         return None
@@ -125,7 +125,7 @@ def act_request(rows: Rows) -> Message:
 
 
 def read_act_request(message: Message, table: Table) -> Rows:
-    """The message's rows. Raises `WireError` unless they fit `table`."""
+    """Return the message's rows. Raise `WireError` unless they fit `table`."""
     act = _read(message, _Act, "act message")
     count = len(act["rows"])
     require(0 < count == len(set(act["rows"])), "rows must name each row once")
@@ -166,7 +166,7 @@ def error_reply(why: Cause) -> Message:
 
 
 def read_actions_reply(message: Message, asked: list[int]) -> tuple[Reply, list[str]]:
-    """The reply for the rows that were asked, and the server's warnings."""
+    """Return the reply for the `asked` rows and the server's warnings, or raise `WireError`."""
     if type_of(message, ("actions", "error")) == "error":
         return [refuse(asked, read_error(message))], []
     read = _read(message, _Actions, "reply")
@@ -191,7 +191,7 @@ def read_error(message: Message) -> Cause:
 
 
 def foreign_cause(text: str, traceback: str = "", code: str = "agent_error") -> Cause:
-    """Of an error that is only text. Its numbers are taken to vary with the episode."""
+    """Return the cause of an error that is only text. Its fingerprint ignores the digits."""
     origin = "".join(letter for letter in text[:2000] if not letter.isdigit())
     return cause(code, "agent", text, origin=origin, detail=traceback)
 
@@ -206,7 +206,7 @@ def _error_fields(why: Cause) -> Message:
 
 
 def _read(message: Message, shape: Any, what: str) -> Any:
-    """In this protocol, a field that is left out is the same as one that is nil."""
+    """Return the message's checked fields. One that is left out is the same as nil."""
     return fields_of({name: message.get(name) for name in shape.__annotations__}, shape, what)
 
 

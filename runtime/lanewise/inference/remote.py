@@ -1,4 +1,4 @@
-"""What the clients of all kinds of server share: waiting for one, and losing one."""
+"""Wait for an agent server and handle its loss, in the same way for every kind of server."""
 
 from __future__ import annotations
 
@@ -35,6 +35,7 @@ class Dropped(Exception):
         self._innocent = innocent
 
     def for_call(self, rows: list[int]) -> ConnectionLost:
+        """Return the `ConnectionLost` that fails these rows, with the right blame."""
         refused = refuse(rows, self.why)
         if self._innocent or self.why is SERVER_GONE:
             refused["blame"] = "nobody" if self._innocent else "outside"
@@ -42,7 +43,7 @@ class Dropped(Exception):
 
 
 class RemoteServer:
-    """A `Connector` that tries again and again. Subclasses give one try."""
+    """A `Connector` that retries until its server answers. Subclasses implement `_try`."""
 
     is_remote = True
 
@@ -51,7 +52,7 @@ class RemoteServer:
         self._connections = 0
 
     def _try(self, task_info: TaskInfo | None) -> AbstractAsyncContextManager[tuple[Traits, Any]]:
-        """Yields the agent's traits and a `Connection`. Raises `Dropped` if there is no server."""
+        """Yield the agent's traits and a `Connection`. Raise `Dropped` if there is no server."""
         raise NotImplementedError
 
     async def traits(self) -> Traits:
@@ -62,7 +63,7 @@ class RemoteServer:
     async def connect(self, task_info: TaskInfo, expected: Traits) -> AsyncIterator[Connection]:
         if self._connections:
             log.warning("lost the agent at %s; the episodes that it held start again", self.address)
-            # Its traits first, since another agent may well refuse the task, for a lesser reason.
+            # Check the traits first: a different agent may refuse the task, which would hide that.
             self._check(await self.traits(), expected)
         async with self._reach(task_info) as (traits, connection):
             self._check(traits, expected)

@@ -1,4 +1,4 @@
-"""Which client an agent's address calls for."""
+"""Choose the client for an agent's address."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ _SCHEMES = ("tcp", "ipc", "gr00t", "openpi", "openpi+tls", "vla-eval", "vla-eval
 
 
 def connector_for(address: str, settings: Settings) -> Connector:
+    """Return the connector for the address's scheme. Raise `InputError` if it is unusable."""
     scheme, _, rest = address.partition("://")
     if scheme not in _SCHEMES:
         hint = suggest(scheme, _SCHEMES) or f" Use one of {', '.join(_SCHEMES)}."

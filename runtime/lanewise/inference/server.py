@@ -100,6 +100,8 @@ class _Session:
 
 
 class _Server:
+    """Answers drivers' messages, with one session for each driver's task."""
+
     def __init__(
         self, socket: zmq.asyncio.Socket, local: LocalAgent, traits: Traits, tasks: TaskGroup
     ) -> None:
@@ -151,7 +153,7 @@ class _Server:
         with session.scope, session.put, session.calls, closing(connection):
             try:
                 await connection.open()
-            except Exception as error:  # the agent's, or Gymnasium's about a senseless space
+            except Exception as error:  # from the agent, or from Gymnasium about a bad space
                 self._refuse(client, hello, "setup_error", str(error))
                 return self._end_session(client)
             self._reply(client, hello, self._hello)
@@ -167,7 +169,7 @@ class _Server:
                     self._refuse(client, call, code, str(error))
 
     async def _probe(self) -> None:
-        """A ROUTER learns that a client has gone only by failing to send to it."""
+        """Send to each client often, as only a failed send shows that it has gone."""
         while True:
             await anyio.sleep(_PROBE_SECONDS)
             for client in list(self._sessions):

@@ -31,13 +31,13 @@ _GONE = (OSError, EOFError, WebSocketException)
 
 
 class Openpi:
-    """One socket. The server speaks first, then answers each observation."""
+    """Speaks openpi's protocol on one socket: a greeting, then an answer to each observation."""
 
     def __init__(self, socket: ClientConnection) -> None:
         self.socket = socket
 
     async def greet(self) -> str:
-        """All that the server tells of its policy."""
+        """Return a name for the server's policy, made from its greeting."""
         return f"openpi {sha256_of(repr(await self._receive()))[:12]}"
 
     async def begin(self, task: str, episode: int, seed: int) -> None:
@@ -61,7 +61,7 @@ class Openpi:
 
 
 class VlaEval(Openpi):
-    """Messages are numbered envelopes, and episodes are announced."""
+    """Speaks vla-eval's protocol, in which messages are numbered and episodes are announced."""
 
     _sent = 0
 
@@ -99,13 +99,15 @@ class VlaEval(Openpi):
 
 
 class WebSocketServer(RemoteServer):
+    """The `Connector` for an openpi or vla-eval server."""
+
     def __init__(self, address: str, url: str, dialect: type[Openpi]) -> None:
         super().__init__(address)
         self._url = url
         self._dialect = dialect
 
     async def open(self) -> tuple[Openpi, str]:
-        """A new socket, and the name that the server gave on it."""
+        """Open a socket, and return its client and the name that the server gave on it."""
         key = foreign.api_key()
         try:
             # No pings: these servers stop answering them while their model compiles.
@@ -127,9 +129,9 @@ class WebSocketServer(RemoteServer):
             ) from None
         except ssl.SSLCertVerificationError as error:
             raise InputError(f"{self.address}: {error}") from None
-        talk = self._dialect(socket)
+        client = self._dialect(socket)
         try:
-            return talk, await talk.greet()
+            return client, await client.greet()
         except BaseException:
             socket.transport.abort()
             raise
@@ -137,23 +139,25 @@ class WebSocketServer(RemoteServer):
     @asynccontextmanager
     async def _try(self, task_info: TaskInfo | None) -> AsyncIterator[tuple[Traits, Any]]:
         try:
-            talk, name = await self.open()
-            await talk.socket.close()
+            client, name = await self.open()
+            await client.socket.close()
         except _GONE:
             raise Dropped(SERVER_GONE) from None
         except (WireError, KnownFault) as error:
             raise Dropped(unreadable(error)) from None
-        talks: dict[int, Openpi] = {}
+        clients: dict[int, Openpi] = {}
         try:
             async with anyio.create_task_group() as closing:
-                session = task_info and _Session(self, name, task_info, talks, closing)
+                session = task_info and _Session(self, name, task_info, clients, closing)
                 yield Traits(name, None, None, ANY_HORIZON, True), session
         finally:
-            for talk in talks.values():
-                talk.socket.transport.abort()
+            for client in clients.values():
+                client.socket.transport.abort()
 
 
 class _Session:
+    """One task's `Connection`, which holds a socket for each attempt."""
+
     depth = 2
 
     def __init__(
@@ -161,37 +165,37 @@ class _Session:
         server: WebSocketServer,
         name: str,
         task_info: TaskInfo,
-        talks: dict[int, Openpi],
+        clients: dict[int, Openpi],
         closing: TaskGroup,
     ) -> None:
         self.warnings: list[str] = []
         self._server = server
         self._name = name
-        self._introduction = task_info
-        self._talks = talks  # by ticket
+        self._task_info = task_info
+        self._clients = clients  # by ticket
         self._closing = closing
 
     async def act(self, parts: list[Rows]) -> Reply:
-        rows, reply = merge(parts, [None] * self._introduction.batch_size), Reply()
+        rows, reply = merge(parts, [None] * self._task_info.batch_size), Reply()
         async with anyio.create_task_group() as tasks:
-            for place in range(len(rows["rows"])):
-                tasks.start_soon(self._act_on, rows, place, reply)
+            for index in range(len(rows["rows"])):
+                tasks.start_soon(self._act_on, rows, index, reply)
         if len(reply) < len(rows["rows"]):
             raise Dropped(SERVER_GONE).for_call(rows["rows"])
         return reply
 
-    async def _act_on(self, rows: Rows, place: int, reply: Reply) -> None:
-        """Adds nothing to `reply` if the server has gone."""
-        row, ticket, task = [rows["rows"][place]], rows["tickets"][place], self._introduction
+    async def _act_on(self, rows: Rows, index: int, reply: Reply) -> None:
+        """Add one row's actions or error to `reply`. Add nothing if the server has gone."""
+        row, ticket, task = [rows["rows"][index]], rows["tickets"][index], self._task_info
         try:
             with anyio.move_on_after(task.timeout):
-                if (talk := self._talks.get(ticket)) is None:
-                    talk, name = await self._server.open()
-                    self._talks[ticket] = talk
+                if (client := self._clients.get(ticket)) is None:
+                    client, name = await self._server.open()
+                    self._clients[ticket] = client
                     if name != self._name:
                         return
-                    await talk.begin(task.task, rows["episodes"][place], rows["seeds"][place])
-                answer = await talk.act(foreign.as_map(rows["observations"][place]))
+                    await client.begin(task.task, rows["episodes"][index], rows["seeds"][index])
+                answer = await client.act(foreign.as_map(rows["observations"][index]))
                 return reply.append({"rows": row, "actions": [self._chunk(answer)]})
             reply.append(refuse(row, timeout_cause(task.timeout)))
         except KnownFault as error:
@@ -202,7 +206,7 @@ class _Session:
             pass
 
     def _chunk(self, answer: dict[Any, Any]) -> Any:
-        """By both servers' custom, `actions` with two axes is a chunk, and else one action."""
+        """Return `actions` as a chunk. With fewer than two axes, it is a single action."""
         try:
             actions = np.asarray(answer["actions"])
         except (KeyError, ValueError):
@@ -212,20 +216,20 @@ class _Session:
                 f"it has no numbers under 'actions'; its keys are {list(answer)!r:.200}"
             )
         chunk = actions if actions.ndim > 1 else actions[np.newaxis]
-        is_discrete = self._introduction.action_space["kind"] == "Discrete"
+        is_discrete = self._task_info.action_space["kind"] == "Discrete"
         return chunk[:, 0] if is_discrete and chunk.shape[1:] == (1,) else chunk
 
     def forget(self, tickets: list[int]) -> None:
         for ticket in tickets:
-            if talk := self._talks.pop(ticket, None):
-                self._closing.start_soon(_close, talk)
+            if client := self._clients.pop(ticket, None):
+                self._closing.start_soon(_close, client)
 
 
-async def _close(talk: Openpi) -> None:
+async def _close(client: Openpi) -> None:
     try:
-        # Shielded, so that the last episodes' ends are told although the run is over.
+        # Shielded, so that the server hears of the last episodes' ends after the run is over.
         with suppress(*_GONE), anyio.move_on_after(1, shield=True):
-            await talk.end()
-            await talk.socket.close()
+            await client.end()
+            await client.socket.close()
     finally:
-        talk.socket.transport.abort()
+        client.socket.transport.abort()

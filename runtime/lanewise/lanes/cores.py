@@ -1,4 +1,4 @@
-"""How many cores this process may use."""
+"""Work out how many cores this process may use."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from pathlib import Path
 
 
 def usable_cores(root: Path = Path("/")) -> int:
-    """The least of the CPU affinity and every cgroup quota above this process."""
+    """Return the least of the CPU affinity and every cgroup quota above this process."""
     affinity = getattr(os, "sched_getaffinity", None)
     cores = len(affinity(0)) if affinity else os.cpu_count() or 1
     return min([cores, *(math.ceil(quota) for quota in _quotas(root) if quota > 0)])

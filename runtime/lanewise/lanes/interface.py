@@ -1,4 +1,4 @@
-"""A lane as the driver sees it, wherever it runs."""
+"""Define a lane as the driver sees it, wherever it runs."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from lanewise_lanes.job import Job
 from lanewise_lanes.progress import Suspect
 from lanewise_lanes.wire.messages import Blame, Cause, Failure, FromLane, ToLane
 
-# Codes of a death that no record ever has, since no episode is to blame.
+# No record has these codes, since no episode is to blame for such a death.
 CUT_OFF, FILMING = "cut_off", "filming"
 
 
@@ -29,6 +29,7 @@ class Death:
         return self.cause["code"] in ("killed", CUT_OFF, FILMING)
 
     def failures(self) -> list[Failure]:
+        """Return a failure for each attempt that was in the lane's last call."""
         own: Blame = "batch" if len(self.suspects) > 1 else "episode"
         return [
             {
@@ -46,7 +47,7 @@ class Death:
 
 
 class LaneLost(Exception):
-    """A lane has crashed, hung, been killed or been cut off. This is the only way that is told."""
+    """A lane has crashed, hung, been killed or been cut off. Every loss is reported this way."""
 
     def __init__(self, death: Death) -> None:
         super().__init__(death.cause["message"])
@@ -54,7 +55,7 @@ class LaneLost(Exception):
 
 
 class NoMoreLanes(Exception):
-    """The machine that was to give another lane has gone."""
+    """The machine that was to supply the next lane has gone."""
 
 
 class Lane(Protocol):
@@ -64,14 +65,14 @@ class Lane(Protocol):
     """Set this to False, and the lane's process ends when the lane is given back."""
 
     def start(self, job: Job) -> None:
-        """Have the lane load the job. It comes before any other message."""
+        """Have the lane load the job. Call this before sending anything else."""
 
     def send(self, message: ToLane) -> None:
         """Send without waiting. A lost lane drops the message."""
 
     async def receive(self) -> FromLane:
-        """The next message. After a lost lane's last one, this raises `LaneLost`."""
+        """Return the next message. Raise `LaneLost` once a lost lane's messages are all read."""
 
 
 BorrowLane = Callable[[], AbstractAsyncContextManager[Lane]]
-"""Lends one lane after another from the same place. Entering may raise `NoMoreLanes`."""
+"""Lends one lane after another from one source. Entering may raise `NoMoreLanes`."""

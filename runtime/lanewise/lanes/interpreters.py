@@ -1,4 +1,4 @@
-"""Start Python with `lanewise_lanes` lent to it: this interpreter, or a simulator's own."""
+"""Start this Python or a simulator's own, with `lanewise_lanes` importable in it."""
 
 from __future__ import annotations
 
@@ -16,9 +16,9 @@ from lanewise.settings import Settings
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.threads import thread_variables
 
-# By its file, since the folder that holds it may be the whole of the driver's site-packages. The
-# working folder is left off the path until a job needs it, lest it shadow our imports.
-_LEND = """\
+# The package is loaded by its file, as its parent folder may be the driver's whole site-packages.
+# The working folder stays off the path until a job needs it, so that it cannot shadow our imports.
+_BOOTSTRAP = """\
 import importlib.util, sys
 sys.path[:] = filter(None, sys.path)
 spec = importlib.util.spec_from_file_location("lanewise_lanes", {file!r})
@@ -27,7 +27,7 @@ from lanewise_lanes.{module} import main
 main(*{arguments!r})
 """
 
-# Any Python can parse this.
+# Any Python can parse this, so one that is too old gets a clear error.
 _INSPECT = """\
 import sys
 sys.path[:] = filter(None, sys.path)
@@ -47,7 +47,7 @@ _SECONDS_TO_INSPECT = 120
 
 @dataclass(frozen=True)
 class Launch:
-    """All that is settled when a lane's process starts. A warm lane serves an equal one."""
+    """What is fixed when a lane's process starts. A warm lane is reused for an equal launch."""
 
     python: str | None
     variables: dict[str, str]
@@ -75,13 +75,13 @@ class Launch:
 def start_python(
     module: str, *arguments: Any, python: str | None = None, **popen: Any
 ) -> subprocess.Popen[bytes]:
-    """Call `module.main(*arguments)` in a new interpreter, which the terminal's Ctrl-C misses."""
-    code = _LEND.format(file=lanewise_lanes.__file__, module=module, arguments=arguments)
+    """Call `module.main(*arguments)` in a new interpreter, out of reach of Ctrl-C."""
+    code = _BOOTSTRAP.format(file=lanewise_lanes.__file__, module=module, arguments=arguments)
     return subprocess.Popen([python or sys.executable, "-c", code], start_new_session=True, **popen)
 
 
 def lane_versions(launch: Launch) -> dict[str, str]:
-    """Of the packages that such a lane has. Raises `InputError` if no lane can run there."""
+    """Return the package versions of such a lane. Raise `InputError` if none can run."""
     python = launch.python
     if python is None:
         return package_versions()
@@ -106,7 +106,7 @@ def lane_versions(launch: Launch) -> dict[str, str]:
 
 
 def _find(python: str) -> str:
-    """Links are not followed, as that would leave the virtual environment."""
+    """Return the interpreter's absolute path. Following links would leave its environment."""
     found = shutil.which(os.path.join(python, "bin", "python")) or shutil.which(python)
     if found is None:
         raise InputError(

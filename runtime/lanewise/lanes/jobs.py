@@ -1,4 +1,4 @@
-"""Tell lanes what a task is."""
+"""Turn a task into the job that its lanes load."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ Placed = bytes | ReachedAgent | None
 
 
 def make_job(task: Task, agent: Placed, opponent: Placed, contents: Contents) -> Job:
+    """Return the task's job. A player given as bytes runs in the lanes."""
     settings = task.settings
     batch_size, traits = (
         settings.batch_size,

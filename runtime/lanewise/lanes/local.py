@@ -1,4 +1,4 @@
-"""This machine's lanes: started on demand, lent for one job at a time, and kept warm between."""
+"""Start this machine's lanes on demand, lend each for a job, and keep them warm between jobs."""
 
 from __future__ import annotations
 
@@ -33,10 +33,10 @@ _SECONDS_TO_NOTICE_STOP, _SECONDS_TO_CLOSE, _SECONDS_TO_EXIT = 0.5, 2.5, 1.0
 
 
 class LocalLanes:
-    """Evaluations, pools and `lanewise lane` all get their lanes' processes from one of these."""
+    """Owns the lanes' processes on this machine, for an evaluation, a pool or `lanewise lane`."""
 
     def __init__(self, size: int, shares_memory: bool = True) -> None:
-        """At most `size` stay warm. Without `shares_memory`, all that lanes say can be sent on."""
+        """Keep at most `size` lanes warm. Turn off `shares_memory` to relay their messages."""
         if MARK in os.environ:
             raise InputError(
                 "a lane imported a file that itself starts an evaluation; put that call under "
@@ -81,7 +81,7 @@ class LocalLanes:
 
     @contextmanager
     def posted(self, job: Job, in_process: bool) -> Iterator[int]:
-        """Yield the number by which lanes can fetch the job. All that play it share one file."""
+        """Yield the number by which lanes fetch the job. Lanes with one job share one file."""
         number = next((n for n, known in self._jobs.items() if known is job), next(self._numbers))
         path = job_path(self.folder, number)
         self._jobs[number] = job
@@ -99,7 +99,7 @@ class LocalLanes:
                     os.unlink(path)
 
     async def versions(self, settings: Settings) -> dict[str, str]:
-        """The versions of the packages in the lanes that these settings give."""
+        """Return the package versions in the lanes that these settings give."""
         launch = Launch.of(settings)
         if launch.python not in self._versions:
             self._versions[launch.python] = await anyio.to_thread.run_sync(lane_versions, launch)
@@ -121,7 +121,7 @@ class LocalLanes:
         if settings.in_process:
             return ThreadLane(self._context, files, post, self._jobs.get)
         if settings.lane_python:
-            await self.versions(settings)  # and so it is known to work
+            await self.versions(settings)  # raises if that interpreter cannot run a lane
         launch = Launch.of(settings, gpu)
         for lane in self._idle:
             if lane.launch == launch and lane.is_alive():
@@ -142,7 +142,7 @@ class LocalLanes:
 
 
 async def _end_job(lane: LocalLane) -> bool:
-    """Let the lane close its environments. Returns whether it did, and can take another job."""
+    """Let the lane close its environments, and return whether it can take another job."""
     if not lane.stop() or await lane.has_stopped(_SECONDS_TO_NOTICE_STOP):
         return lane.is_alive()
     if isinstance(lane, ProcessLane) and lane.read_progress().phase != Phase.CLOSING:

@@ -40,7 +40,7 @@ PostJob = Callable[[Job], AbstractContextManager[int]]
 
 
 class LocalLane:
-    """The driver's end of a lane on this machine. It is a `Lane`.
+    """The driver's end of a lane on this machine. It implements `Lane`.
 
     The lane binds, so that messages queue here while it starts. The socket is a plain one, which
     the event loop watches, since a send on `zmq.asyncio`'s costs a future.
@@ -49,7 +49,7 @@ class LocalLane:
     def __init__(self, context: zmq.Context[Any], files: LaneFiles, post: PostJob) -> None:
         self.files = files
         self.stays_warm = True
-        self.is_hung = False  # once it is judged so, nothing that it says counts
+        self.is_hung = False  # once set, the lane's messages are ignored
         self.death: Death | None = None
         self._post = post
         self._job: ExitStack | None = None
@@ -57,7 +57,7 @@ class LocalLane:
         self._socket = open_socket(context, -1)
         self._socket.reconnect_ivl = 5
         self._socket.connect(files.address)
-        asyncio.get_running_loop().add_reader(self._socket.fileno(), self._look)
+        asyncio.get_running_loop().add_reader(self._socket.fileno(), self._wake_if_readable)
 
     def start(self, job: Job) -> None:
         posting = ExitStack()
@@ -65,7 +65,7 @@ class LocalLane:
         self._job = posting
 
     def stop(self) -> bool:
-        """Tell the lane to end its job. Returns whether it had one."""
+        """Tell the lane to end its job, and return whether it had one."""
         posting, self._job = self._job, None
         if posting is not None:
             posting.close()  # so that a lane which has not read the job yet need not
@@ -75,7 +75,7 @@ class LocalLane:
     def send(self, message: ToLane) -> None:
         if not self._socket.closed:
             send_on(self._socket, encode(message, local=True), _DONT_WAIT)
-            self._look()  # a send may use up the signal that a message has come
+            self._wake_if_readable()  # a send may use up the signal that a message has come
 
     async def receive(self) -> FromLane:
         if is_readable(self._socket):
@@ -94,7 +94,7 @@ class LocalLane:
         raise NotImplementedError
 
     async def has_stopped(self, seconds: float) -> bool:
-        """Wait that long for the lane to confirm a stop. Its other messages are dropped."""
+        """Return whether the lane confirms a stop within `seconds`. Drop its other messages."""
         with anyio.move_on_after(seconds), suppress(LaneLost):
             while self.is_alive():
                 with anyio.move_on_after(0.02):
@@ -103,7 +103,7 @@ class LocalLane:
         return False
 
     async def wait(self, seconds: float) -> None:
-        """Wait that long for the lane to end."""
+        """Wait at most `seconds` for the lane to end."""
         with anyio.move_on_after(seconds):
             while self.is_alive():  # noqa: ASYNC110
                 await anyio.sleep(0.005)
@@ -116,7 +116,7 @@ class LocalLane:
             with suppress(OSError):
                 os.unlink(self.files.path(suffix))
 
-    def _look(self) -> None:
+    def _wake_if_readable(self) -> None:
         if is_readable(self._socket):
             self._changed.wake()
 
@@ -202,6 +202,7 @@ class ProcessLane(LocalLane):
         return ProgressReading.take(self.files.path("progress"))
 
     async def dump_stack(self) -> None:
+        """Have the lane write its Python stack to a file, and wait briefly for that."""
         self.process.send_signal(STACK_SIGNAL)
         self.process.send_signal(signal.SIGCONT)
         with anyio.move_on_after(0.5):
@@ -210,7 +211,7 @@ class ProcessLane(LocalLane):
             await anyio.sleep(0.01)
 
     def last_words(self) -> str:
-        """Its Python stack and last output. Whole once the lane has been killed."""
+        """Return the lane's Python stack and last output. Call `kill` first to get all of it."""
         output = "\n".join(self._tail.splitlines()[-_TAIL_LINES:])
         stack = "".join(
             line
@@ -255,7 +256,7 @@ class ProcessLane(LocalLane):
 
 
 def _read_lines(pipe: IO[bytes]) -> bytes:
-    """Up to a line's end if that comes soon, so that two lanes' lines are not mixed."""
+    """Read a chunk, waiting briefly for the end of a line so that lanes' lines do not mix."""
     chunk = more = pipe.read(_CHUNK_BYTES)
     while more and len(chunk) < _CHUNK_BYTES and not chunk.endswith((b"\n", b"\r")):
         with selectors.PollSelector() as selector:

@@ -1,4 +1,4 @@
-"""What a task asks of the source of lanes, and what its lanes have told of the task."""
+"""Hold what a task asks of the source of lanes, and what its lanes report about it."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from lanewise_lanes.wire.messages import Ready, Spaces
 
 @dataclass(eq=False)
 class LaneRequest:
-    """Lanes start while the agent loads, so the job and what follows from it come later.
+    """One task's request for lanes. Lanes start while the agent loads, so `job` is set later.
 
     The lanes that the run starts itself are numbered from 0, and those that join it after them.
     """
@@ -22,18 +22,18 @@ class LaneRequest:
     task: Task
     contents: Contents
     own_lanes: int
-    most_lanes: int  # that could have an episode each
+    most_lanes: int  # more would have no episode to play
     warn: Callable[[str], None]
-    has_work: Callable[[], bool]  # for one more lane
-    on_spare_lane: Callable[[], None]  # called when one is free for the suite's next task
+    has_work: Callable[[], bool]  # whether one more lane would get an episode
+    on_spare_lane: Callable[[], None]  # called when a lane is free for the suite's next task
 
     job: Job | None = None
     run_folder: str | None = None  # where lanes' trajectories and videos go
     own_lanes_left: int = field(init=False)
     ready: Ready | None = None  # from the first lane to load the job
-    versions: dict[str, str] | None = None  # of that lane, if it is a remote one
+    versions: dict[str, str] | None = None  # that lane's packages, if it is remote
     spaces: dict[bool, Spaces] = field(default_factory=dict)  # the opponent's are under True
-    changed: Wakeup = field(default_factory=Wakeup)  # any of the above, or the end of the task
+    changed: Wakeup = field(default_factory=Wakeup)  # a field changed, or the task ended
 
     def __post_init__(self) -> None:
         self.own_lanes_left = self.own_lanes

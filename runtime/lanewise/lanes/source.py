@@ -1,4 +1,4 @@
-"""The one source of lanes. It starts them here or through Ray, and accepts those that join."""
+"""Supply a run's lanes: start them here or through Ray, and accept those that join."""
 
 from __future__ import annotations
 
@@ -23,12 +23,12 @@ if TYPE_CHECKING:
     from lanewise.lanes.remote.ray_cluster import RayCluster
 
 UseLanes = Callable[[int, BorrowLane], Awaitable[Cause | None]]
-"""Keeps the lane of this number at work. If it gives up on that, it returns why."""
+"""Keeps the lane with this number at work. It returns the cause if it gives the lane up."""
 
 
 @asynccontextmanager
 async def open_lanes(settings: Settings) -> AsyncIterator[LaneSource]:
-    """Lanes stay warm within the block, and all have ended after it."""
+    """Yield the source of lanes. They stay warm within the block, and all end with it."""
     joined = cluster = None
     async with AsyncExitStack() as stack:
         if settings.listen:
@@ -46,7 +46,7 @@ async def open_lanes(settings: Settings) -> AsyncIterator[LaneSource]:
 
 
 class LaneSource:
-    """Tasks share `local.size` lanes, which are Ray's if there is a cluster. Others may join."""
+    """Shares `local.size` lanes, local or Ray's, among tasks, and adds any lanes that join."""
 
     def __init__(
         self, local: LocalLanes, cluster: RayCluster | None, joined: JoinedLanes | None
@@ -58,7 +58,7 @@ class LaneSource:
         self._one_freed = Wakeup()
 
     def count_for(self, settings: Settings) -> int:
-        """How many lanes a run with these settings starts itself."""
+        """Return how many lanes a run with these settings starts itself."""
         count = 1 if settings.in_process else settings.lanes
         if count is None and self.cluster:
             count = self.cluster.room_for(settings)
@@ -69,7 +69,7 @@ class LaneSource:
     def expecting(
         self, tasks: Sequence[tuple[Task, Contents]]
     ) -> AbstractAsyncContextManager[None]:
-        """Within it, a lane that joins is refused unless it can play one of these tasks."""
+        """Return a context in which a joining lane is refused unless it offers one of `tasks`."""
         if self.joined is None:
             return nullcontext()
         has_own_lanes = bool(self.count_for(tasks[0][0].settings))

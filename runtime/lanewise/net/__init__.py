@@ -1,1 +1,1 @@
-"""Addresses, keys and message checks, for agent servers and remote lanes alike."""
+"""Handle addresses, keys and message checks, for agent servers and remote lanes alike."""

@@ -12,7 +12,7 @@ from lanewise_lanes.errors import InputError
 
 
 def host_and_port(address: str, binding: bool = False) -> tuple[str, int]:
-    """An empty host is loopback. Only when binding may the port be 0 or `*`, for any."""
+    """Return the host, by default loopback, and the port. Only binding allows port 0 or `*`."""
     try:
         parts = urlsplit(address.removesuffix(":*") + ":0" if address.endswith(":*") else address)
         host, port = parts.hostname or "127.0.0.1", parts.port
@@ -25,6 +25,7 @@ def host_and_port(address: str, binding: bool = False) -> tuple[str, int]:
 
 
 def zmq_address(address: str, binding: bool = False) -> str:
+    """Return the address as ZeroMQ spells it. Raise `InputError` if it is malformed."""
     if address.startswith("ipc://"):
         if not 0 < len(os.fsencode(address[len("ipc://") :])) <= zmq.IPC_PATH_MAX_LEN:
             raise InputError(f"the path in {address} must have 1 to {zmq.IPC_PATH_MAX_LEN} bytes")
@@ -34,7 +35,7 @@ def zmq_address(address: str, binding: bool = False) -> str:
 
 
 def is_local(address: str) -> bool:
-    """Whether only this machine can reach what binds there."""
+    """Return whether only this machine can reach a socket bound to the address."""
     if address.startswith("ipc://"):
         return True
     try:

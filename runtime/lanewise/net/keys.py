@@ -1,4 +1,4 @@
-"""CURVE keys, in ZeroMQ's own file format."""
+"""Make and read CURVE keys, in ZeroMQ's own file format."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ CurveKeys = tuple[bytes, bytes, bytes]  # our public and secret, the server's pu
 
 
 def make_keys(name: Path) -> tuple[Path, Path]:
-    """Writes `name`.key and `name`.key_secret, and never replaces one."""
+    """Write `name`.key and `name`.key_secret, and return their paths. Neither may exist yet."""
     public, secret = Path(f"{name}.key"), Path(f"{name}.key_secret")
     if public.exists() or secret.exists():
         raise InputError(f"{public if public.exists() else secret} exists; choose another name")
@@ -37,10 +37,13 @@ def read_pair(path: str) -> tuple[bytes, bytes]:
 
 
 def read_clients(key: str | None, server_key: str | None) -> CurveKeys | None:
+    """Return the keys that a client connects with, or None if neither file is given."""
     if key and server_key:
         return (*read_pair(key), read_public(server_key))
     if key or server_key:
-        raise InputError("give both --key, your secret key, and --server-key, its public one")
+        raise InputError(
+            "give both --key, your secret key, and --server-key, the server's public key"
+        )
     return None
 
 
@@ -49,6 +52,7 @@ def read_public(path: str | os.PathLike[str]) -> bytes:
 
 
 def read_allowed(paths: Iterable[str | os.PathLike[str]]) -> set[bytes]:
+    """Return the public keys in these files, and in the .key files of these folders."""
     keys: set[bytes] = set()
     for path in map(Path, paths):
         files = sorted(path.glob("*.key")) if path.is_dir() else [path]

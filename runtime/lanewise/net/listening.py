@@ -1,4 +1,4 @@
-"""Bind a server's socket, as safely as its address calls for."""
+"""Bind a server's socket, and require keys unless only this machine can reach it."""
 
 from __future__ import annotations
 
@@ -25,6 +25,8 @@ _MESSAGES_PER_CLIENT = 16
 
 @dataclass(frozen=True)
 class Keys:
+    """A server's key pair and the client keys it allows. pyzmq asks `callback` about each."""
+
     pair: tuple[bytes, bytes]  # our public key and our secret one
     allowed: set[bytes]
 
@@ -35,7 +37,10 @@ class Keys:
 def listen(
     address: str, settings: ServerSettings, harm: str, **options: int
 ) -> AbstractContextManager[zmq.asyncio.Socket]:
-    """`harm` is what a stranger could do there without keys. `options` are the socket's."""
+    """Check the address and keys, and return a context that binds a ROUTER with `options`.
+
+    `harm` says what a stranger could do there, for the error raised when keys are missing.
+    """
     if not address.startswith(("tcp://", "ipc://")):
         raise InputError(f"cannot bind to {address!r}; write tcp://HOST:PORT or ipc://PATH")
     address = zmq_address(address, binding=True)
@@ -56,6 +61,7 @@ def listen(
 
 @contextmanager
 def bound(address: str, secrets: Keys | None, **options: int) -> Iterator[zmq.asyncio.Socket]:
+    """Yield a ROUTER bound to the address. With `secrets`, only allowed clients can connect."""
     with ExitStack() as stack:
         context = stack.enter_context(zmq.asyncio.Context())
         socket = stack.enter_context(context.socket(zmq.ROUTER))
@@ -87,7 +93,7 @@ def bound(address: str, secrets: Keys | None, **options: int) -> Iterator[zmq.as
 
 
 def _check_free(path: Path) -> None:
-    """ZeroMQ deletes whatever lies at an ipc path, be it a live server's socket or a document."""
+    """Raise `InputError` if the ipc path is in use, as binding would delete what is there."""
     if not path.exists():
         return
     if stat.S_ISSOCK(path.stat().st_mode):

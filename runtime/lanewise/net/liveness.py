@@ -11,10 +11,10 @@ T = TypeVar("T")
 
 
 async def until_silent(look: Callable[[], T], limit: Callable[[T], float], interval: float) -> T:
-    """Call `look` every `interval` seconds, and return its value once that has stayed the same.
+    """Call `look` every `interval` seconds, and return its value once it stops changing.
 
-    `limit` gives the seconds for which a value may stay; a negative one ends the wait at once.
-    Time is counted in looks and not by the clock, so a suspended machine accuses nobody.
+    `limit` gives the seconds for which a value may stay the same; a negative one ends the wait at
+    once. Time is counted in calls, not by the clock, so suspending the machine causes no timeout.
     """
     sign, silent_seconds = look(), 0.0
     while silent_seconds <= limit(sign):

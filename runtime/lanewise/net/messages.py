@@ -14,7 +14,7 @@ Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 
 
 def type_of(message: Any, known: Mapping[str, Any] | tuple[str, ...]) -> str:
-    """The message's type. Raises `WireError` unless it is a map whose type is one of `known`."""
+    """Return the message's type. Raise `WireError` unless it is a map of a `known` type."""
     kind = message.get("type") if isinstance(message, dict) else None
     if not isinstance(kind, str) or kind not in known:
         raise WireError(f"a message must be a map whose type is one of {', '.join(known)}")
@@ -22,7 +22,7 @@ def type_of(message: Any, known: Mapping[str, Any] | tuple[str, ...]) -> str:
 
 
 def fields_of(message: Any, shape: Any, what: str) -> Any:
-    """The fields that the TypedDict `shape` names, and no others. Raises `WireError`."""
+    """Return only the fields that the TypedDict `shape` names. Raise `WireError` on a bad one."""
     try:
         return msgspec.convert(message, shape)
     except (msgspec.ValidationError, IndexError) as error:  # it takes an array for a map

@@ -26,10 +26,10 @@ def set_limits(socket: zmq.Socket[Any], address: str) -> None:
 
 
 async def disconnection(monitor: zmq.asyncio.Socket, address: str) -> None:
-    """Waits for one. Raises `InputError` if the keys are why."""
+    """Wait until the connection breaks. Raise `InputError` if the keys are the reason."""
     event = parse_monitor_message(await monitor.recv_multipart())["event"]
     if event == zmq.EVENT_HANDSHAKE_FAILED_AUTH:
-        raise InputError(f"{address} refused this key; give its public half to --allow there")
+        raise InputError(f"{address} refused this key; add its .key file to --allow there")
     if event == zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL:
         raise InputError(
             f"the handshake with {address} failed; give --key and --server-key if the other side "
@@ -41,7 +41,7 @@ async def disconnection(monitor: zmq.asyncio.Socket, address: str) -> None:
 def connected(
     context: zmq.asyncio.Context, address: str, keys: CurveKeys | None, **options: int
 ) -> Iterator[tuple[zmq.asyncio.Socket, zmq.asyncio.Socket]]:
-    """A DEALER with these options, and its monitor."""
+    """Yield a DEALER with these options, connected to the address, and its monitor."""
     with context.socket(zmq.DEALER) as socket:
         set_limits(socket, address)
         for name, value in options.items():

@@ -1,1 +1,1 @@
-"""Lanes on other machines: those that connect by themselves, and those that Ray places."""
+"""Use lanes on other machines: those that connect by themselves, and those that Ray starts."""

@@ -1,7 +1,7 @@
-"""Check what a remote lane says, before the driver acts on it as on a lane of its own.
+"""Check a remote lane's messages before the driver acts on them.
 
-Its results are believed. But it can speak only of its own attempts, and of the same task as the
-other lanes, and nothing that it says may break the driver.
+Its results are trusted. But it may report only on its own attempts, its task must match that of the
+other lanes, and no message may crash the driver.
 """
 
 from __future__ import annotations
@@ -54,7 +54,7 @@ class MessageChecker:
             self._check_report(message)
 
     def own(self, endings: list[Any]) -> list[Any]:
-        """Keep those that end an attempt of this lane's. One that is repeated is dropped."""
+        """Return the endings that belong to this lane's attempts, without any repeats."""
         own = [each for each in endings if self.episodes.pop(each["ticket"], None) is not None]
         for each in own:
             finite = math.isfinite(each["total_reward"]) and math.isfinite(each.get("seconds", 0))
@@ -92,7 +92,7 @@ class MessageChecker:
                 continue
             try:
                 rebuild(spaces[name])
-            except Exception as error:  # Gymnasium's, about a senseless space
+            except Exception as error:  # from Gymnasium, about a bad space
                 raise WireError(f"its {name} is malformed: {error!r:.200}") from None
         request.spaces.setdefault(role, spaces)
 

@@ -10,15 +10,15 @@ from lanewise.results.wording import printable
 
 
 class LaneConnection:
-    """It carries one lane after another. Once it is closed, the other side has to join anew."""
+    """Carries one lane after another. Once it is closed, the other side has to join again."""
 
     def __init__(self, hello: Message, post: Callable[[Message], bool]) -> None:
-        """`post` sends a message, and returns whether the socket took it."""
+        """Start from a hello. `post` sends a message and returns whether the socket took it."""
         self.host = printable(hello["host"])
         self.offers: list[Description] = hello["offers"]
         self.lane_number = 0  # of the latest lane, whose messages alone are passed on
         self.messages_heard = 0
-        self.why_closed: str | None = None  # empty if that is no news
+        self.why_closed: str | None = None  # empty if the reason is not worth logging
         self.on_message: Callable[[Message], None] | None = None  # set while a lane is lent
         self._post = post
 

@@ -1,4 +1,4 @@
-"""A remote lane's connection to its driver. It lasts for one lease, and is never resumed."""
+"""Connect a remote lane to its driver. A connection that is lost is never resumed."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class Unanswered(Exception):
 
 
 class CutOff(Exception):
-    """The lease is over."""
+    """The driver has been silent for a whole lease, or says that the connection has expired."""
 
 
 class Dismissed(Exception):
@@ -46,6 +46,8 @@ class Dismissed(Exception):
 
 @dataclass(frozen=True)
 class Route:
+    """The driver's address, and the keys to connect with."""
+
     address: str
     keys: CurveKeys | None
 
@@ -54,7 +56,10 @@ class Route:
 async def connect_to_driver(
     context: zmq.asyncio.Context, route: Route, hello: Message, patience: float
 ) -> AsyncIterator[DriverConnection]:
-    """Entering and the block itself may end in any of the exceptions above."""
+    """Yield a connection that the driver has welcomed. Raise `Unanswered` if none answers.
+
+    Entering or the block may also end in `Dismissed`, and the block in `CutOff`.
+    """
     options = {**SOCKET_OPTIONS, "sndhwm": _MESSAGES_QUEUED}
     with connected(context, route.address, route.keys, **options) as (socket, monitor):
         driver = DriverConnection(socket, route.address)
@@ -73,6 +78,8 @@ async def connect_to_driver(
 
 
 class DriverConnection:
+    """A remote lane's end of its connection to the driver."""
+
     def __init__(self, socket: zmq.asyncio.Socket, address: str) -> None:
         self._socket = socket
         self._address = address
@@ -80,14 +87,14 @@ class DriverConnection:
         self._inbox: asyncio.Queue[Message] = asyncio.Queue()
 
     async def send(self, message: Message) -> None:
-        """Waits while the link is slow."""
+        """Send a message, waiting while the socket's queue is full."""
         await self._socket.send_multipart(encode(message), copy=False)
 
     async def receive(self) -> Message:
         return await self._inbox.get()
 
     async def welcome(self, monitor: zmq.asyncio.Socket, seconds: float) -> float:
-        """Returns the lease."""
+        """Wait for the welcome and return its lease. Raise `Unanswered` after `seconds`."""
 
         async def check_keys() -> None:
             while True:
@@ -119,7 +126,7 @@ class DriverConnection:
         raise CutOff
 
     def leave(self, reason: str) -> None:
-        """So that the driver need not wait out the lease."""
+        """Tell the driver that the lane is leaving, so that it need not wait out the lease."""
         goodbye = encode({"type": "leaving", "reason": reason})
         self._socket.send_multipart(goodbye, zmq.DONTWAIT).exception()  # type: ignore[attr-defined]
         self._socket.linger = _MS_TO_SAY_GOODBYE

@@ -15,12 +15,13 @@ from lanewise_lanes.wrappers.episode_files import TRAJECTORIES, VIDEOS, kept_pat
 
 
 def kinds_kept(settings: Settings) -> list[str]:
+    """Return the kinds of file that the run keeps for its episodes."""
     wanted = {TRAJECTORIES: settings.record_trajectories, VIDEOS: settings.video}
     return [kind for kind in wanted if wanted[kind]]
 
 
-def pieces_of(path: Path, kind: str, ticket: int) -> Iterator[Message]:
-    """The file is gone after the last."""
+def chunks_of(path: Path, kind: str, ticket: int) -> Iterator[Message]:
+    """Yield a file as messages and then delete it. A missing file gives one without data."""
     message = {"type": "file", "kind": kind, "ticket": ticket}
     if not path.exists():
         yield {**message, "data": None, "last": True}
@@ -35,7 +36,7 @@ def pieces_of(path: Path, kind: str, ticket: int) -> Iterator[Message]:
 
 
 class FileReceiver:
-    """Takes one lane's files, which come one after another. A file gets its name when whole."""
+    """Saves one lane's files, which arrive one by one. A file gets its name once it is whole."""
 
     def __init__(self, subfolder: str, kinds: list[str]) -> None:
         self._subfolder = subfolder
@@ -43,20 +44,20 @@ class FileReceiver:
         self._unfinished: tuple[int, str] | None = None  # a ticket and a kind
         self._draft: Draft | None = None
 
-    def take(self, piece: Message, run_folder: str, episode: int) -> None:
-        require(piece["kind"] in self._kinds, "it sent a file that the run does not keep")
-        path = Path(run_folder, kept_path(piece["kind"], self._subfolder, episode))
-        if (data := piece["data"]) is None:
-            return path.unlink(missing_ok=True)  # an earlier attempt's
+    def take(self, chunk: Message, run_folder: str, episode: int) -> None:
+        require(chunk["kind"] in self._kinds, "it sent a file that the run does not keep")
+        path = Path(run_folder, kept_path(chunk["kind"], self._subfolder, episode))
+        if (data := chunk["data"]) is None:
+            return path.unlink(missing_ok=True)  # an earlier attempt may have left one
         require(isinstance(data, np.ndarray), "a file's data must be an array")
-        if self._draft is None or self._unfinished != (piece["ticket"], piece["kind"]):
+        if self._draft is None or self._unfinished != (chunk["ticket"], chunk["kind"]):
             self.discard()
             path.parent.mkdir(parents=True, exist_ok=True)
-            self._unfinished = piece["ticket"], piece["kind"]
+            self._unfinished = chunk["ticket"], chunk["kind"]
             self._draft = Draft(path)
         with self._draft.path.open("ab") as file:
             file.write(data.data)
-        if piece["last"]:
+        if chunk["last"]:
             self._draft.commit()
             self._draft = None
 

@@ -1,4 +1,4 @@
-"""Keep some lanes of this machine at a driver's service, until it has no more work."""
+"""Run lanes on this machine for a remote driver, until it has no more work."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _SECONDS_BETWEEN_REPEATS = 3.0
 
 
 class _SharedLog:
-    """A host's lanes all meet the same things, which are said once."""
+    """Logs a message once when several of a host's lanes report it at about the same time."""
 
     def __init__(self) -> None:
         self._quiet_until: dict[str, float] = {}
@@ -42,7 +42,7 @@ class _SharedLog:
 
 
 async def host_lanes(route: Route, offers: Sequence[Offer], lanes: int, wait: float) -> None:
-    """Raises `RunError` after `wait` seconds with no driver."""
+    """Run lanes until the driver dismisses them. Raise `RunError` if it is gone for `wait` s."""
     local, shared_log = LocalLanes(lanes, shares_memory=False), _SharedLog()
     try:
         with zmq.asyncio.Context() as context, unwrapped():

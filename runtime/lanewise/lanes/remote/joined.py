@@ -1,4 +1,4 @@
-"""Lanes that joined by themselves: each waits for a task that it offers, or is refused."""
+"""Give each lane that joins by itself a task that it offers, or refuse it."""
 
 from __future__ import annotations
 
@@ -48,14 +48,17 @@ async def listen_for_lanes(settings: Settings) -> AsyncIterator[JoinedLanes]:
 
 
 class JoinedLanes:
+    """Keeps the connections from `lanewise lane`, and lends each to a task that it offers."""
+
     def __init__(self, address: str) -> None:
         self.address = address
-        self._idle: dict[LaneConnection, None] = {}  # in the order of their coming
+        self._idle: dict[LaneConnection, None] = {}  # in order of arrival
         self._runs: dict[int, list[Description]] = {}  # the tasks of each run under way
         self._descriptions: dict[int, Description] = {}  # by the id of the task
         self._changed = Wakeup()
 
     def arrive(self, connection: LaneConnection) -> None:
+        """Keep a connection for later work, or refuse it if it suits no run under way."""
         reasons = [refusal(tasks, connection.offers) for tasks in self._runs.values()]
         if reasons and all(reasons):
             connection.refuse(str(reasons[0]))
@@ -65,6 +68,7 @@ class JoinedLanes:
     async def expecting(
         self, tasks: Sequence[tuple[Task, Contents]], local: LocalLanes, has_own_lanes: bool
     ) -> AsyncIterator[None]:
+        """Within the block, check each connection's offers against these tasks."""
         own = {}
         for task, contents in tasks:
             check_named(task)
@@ -86,10 +90,10 @@ class JoinedLanes:
     async def supply(self, request: LaneRequest, use: UseLanes) -> None:
         """Until cancelled, call `use` for each connection that offers the task."""
         task, job = request.task, await request.wait_for_job()
-        if request.own_lanes:  # they say what the task is like
+        if request.own_lanes:  # joined lanes are checked against what these report
             await request.wait_until_ready()
         description = self._descriptions[id(task)]
-        terms_of(task, job)  # bad input is told before any lane comes
+        terms_of(task, job)  # raises on bad input before any lane joins
         if player := lack(job, description):
             raise InputError(
                 f"remote lanes cannot be sent the {player}; name it as file.py:name or "
@@ -138,7 +142,7 @@ class JoinedLanes:
 
 
 def _matching_offer(task: Description, job: Job, connection: LaneConnection) -> int | None:
-    """The number of the offer that is this task. One that lacks a player gets the lane refused."""
+    """Return the index of the offer that is this task, or None. Refuse one lacking a player."""
     player = None
     for number, offer in enumerate(connection.offers):
         if not differences(task, offer) and not (player := lack(job, offer, task)):

@@ -1,4 +1,4 @@
-"""A lane on another machine, which to the driver is a lane like any other."""
+"""Make a lane on another machine look to the driver like any other."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ async def borrow_remote(
 
 
 class RemoteLane:
-    """It is a `Lane`. The relay beside the real one watches that, and reports its death."""
+    """A `Lane` on another machine. The relay there watches the process, and reports its death."""
 
     def __init__(
         self, connection: LaneConnection, offer: int, request: LaneRequest, job: Job
@@ -111,12 +111,12 @@ class RemoteLane:
             self._inbox.append(message)
         self._changed.wake()
 
-    def _save(self, piece: Message) -> None:
-        folder, episode = self._request.run_folder, self._checker.episodes.get(piece["ticket"])
+    def _save(self, chunk: Message) -> None:
+        folder, episode = self._request.run_folder, self._checker.episodes.get(chunk["ticket"])
         try:
             if folder is not None and episode is not None:
-                self._files.take(piece, folder, episode)
+                self._files.take(chunk, folder, episode)
         except OSError as error:
-            kind = "notice" if piece["kind"] == VIDEOS else "halt"
-            text = f"cannot save {piece['kind']} in {folder}: {error}"
+            kind = "notice" if chunk["kind"] == VIDEOS else "halt"
+            text = f"cannot save {chunk['kind']} in {folder}: {error}"
             self._take_in({"type": kind, "text": text})

@@ -1,4 +1,4 @@
-"""The driver's socket for remote lanes: welcome them, pass on what they say, and keep leases."""
+"""Listen for remote lanes: welcome them, pass on their messages, and drop silent ones."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ _MS_TO_SAY_DONE = 1_000
 async def listening(
     socket: zmq.asyncio.Socket, lease: float, arrive: Callable[[LaneConnection], None]
 ) -> AsyncIterator[None]:
-    """Within it, `arrive` is called with each new connection. All are dismissed at its end."""
+    """Call `arrive` with each new connection during the block, and dismiss all at its end."""
     async with task_group() as tasks:
         listener = _Listener(socket, lease, arrive, tasks)
         tasks.start_soon(listener.read)
@@ -50,6 +50,8 @@ async def listening(
 
 
 class _Listener:
+    """Reads the driver's socket, and keeps a `LaneConnection` for each sender."""
+
     def __init__(
         self,
         socket: zmq.asyncio.Socket,
@@ -106,12 +108,12 @@ class _Listener:
         require(has_room, f"{_MOST_CONNECTIONS:,} lanes have joined")
         connection = self._connections[sender] = LaneConnection(hello, partial(self._post, sender))
         connection.send({"type": "welcome", "version": VERSION, "lease": self._lease})
-        self._tasks.start_soon(self._keep_lease, connection)
+        self._tasks.start_soon(self._close_when_silent, connection)
         self._arrive(connection)
         if connection.is_open:
             self._news[f"joined from {connection.host}"] += 1
 
-    async def _keep_lease(self, connection: LaneConnection) -> None:
+    async def _close_when_silent(self, connection: LaneConnection) -> None:
         def beat() -> int:
             connection.send({"type": "alive"})
             return connection.messages_heard

@@ -21,6 +21,7 @@ _USUAL_OPPONENT = {"opponent": "random", "opponent_arg": None}
 
 
 def check_named(task: Task) -> None:
+    """Raise `InputError` if any of the task's code is an object, which cannot be sent."""
     settings = task.settings
     for code in (task.env, *settings.wrapper, settings.adapter or "", settings.reset or ""):
         if not isinstance(code, str):
@@ -31,7 +32,7 @@ def check_named(task: Task) -> None:
 
 
 def description_of(task: Task, contents: Contents, versions: dict[str, str]) -> Description:
-    """What a lane's own flags give of the task's identity, as the protocol spells it."""
+    """Return the part of the task's identity that a lane's own flags give."""
     entry = {**task_entry(task, contents), "agent_id": None}
     parts: dict[str, dict[str, Any]] = {"task": {}, "agent": {}, "opponent": {}}
     for name in _LANES_OWN:
@@ -45,11 +46,11 @@ def description_of(task: Task, contents: Contents, versions: dict[str, str]) -> 
     for field, value in {**absent, **Identity.of(entry).fields}.items():
         role, part = field.rpartition(" ")[0], part_of(field)
         if role in task.needs.code and not is_own(task.needs.code[role][0]):
-            versions[field] = value[:12]  # installed, so another one is another version
+            versions[field] = value[:12]  # installed code, so a difference is one of versions
         elif role and not role.startswith("options"):
             parts[part][f"{role} file"] = value
         elif field in ("env", "agent", *_LANES_OWN):
-            parts[part][field] = _spelt(field, value, contents)
+            parts[part][field] = _portable(field, value, contents)
     has_opponent = not task.opponent or isinstance(task.opponent.agent, str)
     return {
         "name": task.name,
@@ -60,27 +61,31 @@ def description_of(task: Task, contents: Contents, versions: dict[str, str]) -> 
     }
 
 
-def differences(drivers: Description, lanes: Description) -> list[str]:
+def differences(of_driver: Description, of_lane: Description) -> list[str]:
+    """Return a sentence for each difference, ignoring a player that either side leaves out."""
     return [
         each.between("the driver", "the lane")
-        for here, there in zip(_parts(drivers), _parts(lanes), strict=True)
+        for here, there in zip(_parts(of_driver), _parts(of_lane), strict=True)
         if here and there
         for each in _identity(here).differences(_identity(there))
     ]
 
 
-def lack(job: Job, description: Description, drivers: Description | None = None) -> str | None:
-    """The player that the job's lanes must run, and that `description` does not name."""
+def lack(job: Job, description: Description, of_driver: Description | None = None) -> str | None:
+    """Return the player that the job's lanes must run but `description` lacks, or None."""
     if job.agent is not None and description["agent"] is None:
         return "agent"
-    is_usual = drivers is not None and drivers["opponent"] == _USUAL_OPPONENT
+    is_usual = of_driver is not None and of_driver["opponent"] == _USUAL_OPPONENT
     if isinstance(job.opponent, bytes) and description["opponent"] is None and not is_usual:
         return "opponent"
     return None
 
 
 def refusal(tasks: Sequence[Description], offers: Sequence[Description]) -> str | None:
-    """Why a lane may not join a run. It need not offer every task, but none in another form."""
+    """Return why a lane may not join a run, or None if it may.
+
+    It must offer at least one of the tasks, and no different task under the name of one.
+    """
     unmatched = [task for task in tasks if all(differences(task, offer) for offer in offers)]
     pairs = [(task, offer) for task in unmatched for offer in offers]
     namesakes = [(task, offer) for task, offer in pairs if task["name"] == offer["name"]]
@@ -95,15 +100,15 @@ def _parts(description: Description) -> list[dict[str, Any]]:
 
 
 def _identity(part: dict[str, Any]) -> Identity:
-    """A module that only one side has installed, or that an older release omits, is not known."""
+    """Return the part's identity. A file that only one side names is not a difference."""
     files = {k: v for k, v in part.items() if k.endswith(" file") and "vecnormalize" not in k}
     return Identity(
         {k: v for k, v in part.items() if k not in files and k != "seeds" and v is not None}, files
     )
 
 
-def _spelt(field: str, value: Any, contents: Contents) -> Any:
-    """A file is known by its content, wherever it lies."""
+def _portable(field: str, value: Any, contents: Contents) -> Any:
+    """Return the value with each file's path replaced by what is the same on every machine."""
     if field in ("agent", "opponent") and value == "checkpoint":
         return "a checkpoint"
     if not field.endswith("_arg"):

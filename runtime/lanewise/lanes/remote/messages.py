@@ -1,7 +1,7 @@
-"""The messages between a driver and a remote lane's relay. See docs/lane-protocol.md.
+"""The messages between a driver and a remote lane's relay. See docs/protocol.md.
 
-A connection serves one lane at a time, and is never resumed. Each lane's messages pass with its
-number on that connection added, in the field `turn`.
+A connection serves one lane at a time, and is never resumed. Each message of a lane carries the
+lane's number on that connection, in the field `turn`.
 """
 
 from __future__ import annotations
@@ -20,12 +20,12 @@ VERSION = 1
 HEARTBEAT_SECONDS = 1.0
 FILE_CHUNK_BYTES = 1 << 20
 
-# Liveness is ours to judge: ZeroMQ's own thread would answer for a process that hangs.
+# We send our own heartbeats, since ZeroMQ's thread would still answer for a process that hangs.
 SOCKET_OPTIONS = {"heartbeat_ivl": 0, "tcp_keepalive": 1}
 
 
 class Description(TypedDict):
-    """What a task's code is. A part that one side leaves to the other is None."""
+    """What identifies a task's code. A player that one side leaves to the other is None."""
 
     name: str
     env: dict[str, Any]
@@ -35,11 +35,15 @@ class Description(TypedDict):
 
 
 class Hello(TypedDict):
+    """The first message on a connection, with the tasks that its lanes can play."""
+
     host: str
     offers: list[Description]
 
 
 class Welcome(TypedDict):
+    """The driver's answer to a hello. `lease` is the seconds of silence that lose the lane."""
+
     lease: Annotated[float, msgspec.Meta(gt=0)]
 
 
@@ -48,14 +52,16 @@ class Farewell(TypedDict):
 
 
 class InDriver(TypedDict):
+    """What a lane must know of a player that runs in the driver."""
+
     per_observation: bool
     horizon: int | None
 
 
 class Start(TypedDict):
-    """All of it is data. The code is that of one of the lane's own offers."""
+    """Starts a lane on one of its own offers. It carries only data, never code."""
 
-    turn: int
+    turn: int  # the lane's number on its connection
     offer: Count
     task: str
     settings: dict[str, Any]
@@ -83,7 +89,7 @@ class Stop(TypedDict):
 
 
 class File(TypedDict):
-    """A piece of an attempt's file. With no `data`, the attempt keeps none of this kind."""
+    """A chunk of an attempt's file. With no `data`, the attempt keeps no file of this kind."""
 
     ticket: int
     kind: Literal["trajectories", "videos"]
@@ -104,7 +110,7 @@ class Died(TypedDict):
 
 
 class Bare(TypedDict):
-    pass
+    """A message with no field but its type."""
 
 
 TO_DRIVER: Mapping[str, Any] = {
@@ -136,7 +142,7 @@ TO_RELAY: Mapping[str, Any] = {
 
 
 def read(frames: list[Any], kinds: Mapping[str, Any]) -> Message:
-    """The message, with the fields of its type and no others. Raises `WireError`."""
+    """Return the message with only the fields of its type. Raise `WireError` if it is bad."""
     kind = type_of(message := decode(frames), kinds)
     if kind in ("hello", "welcome") and repr(version := message.get("version")) != repr(VERSION):
         own, other = ("lane", "driver") if kind == "welcome" else ("driver", "lane")
@@ -144,5 +150,5 @@ def read(frames: list[Any], kinds: Mapping[str, Any]) -> Message:
             f"the {other} speaks protocol version {version!r:.20} and the {own} {VERSION}; "
             "install the same Lanewise for both"
         )
-    turn = fields_of(message.get("turn", 0), int, "turn")
-    return {**fields_of(message, kinds[kind], f"{kind} message"), "type": kind, "turn": turn}
+    lane_number = fields_of(message.get("turn", 0), int, "turn")
+    return {**fields_of(message, kinds[kind], f"{kind} message"), "type": kind, "turn": lane_number}

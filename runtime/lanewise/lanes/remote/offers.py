@@ -1,4 +1,4 @@
-"""What a remote lane can play, and the terms on which a driver starts it."""
+"""Describe what a remote lane can play, and make its job from the driver's `start` message."""
 
 from __future__ import annotations
 
@@ -25,14 +25,16 @@ from lanewise_lanes.job import DriversOpponent, Job
 
 
 class Offer(Protocol):
+    """A task that a remote lane can play."""
+
     description: Description
 
     def job(self, start: Message) -> tuple[Job, Settings]:
-        """The job, and the settings by which its lane is launched and watched."""
+        """Return the job, and the settings by which its lane is launched and watched."""
 
 
 def terms_of(task: Task, job: Job) -> Message:
-    """The driver's part of a `Start`."""
+    """Return the fields of a `Start` that come from the driver's task and job."""
     settings = task.settings.values_for(Use.SENT)
     settled = {"batch_size": job.batch_size, "any_row": job.any_row, "trace": job.trace}
     opponent = job.opponent
@@ -56,7 +58,7 @@ def own_offers(
     has_no_agent: bool,
     snapshot: Snapshot,
 ) -> list[OwnOffer]:
-    """The tasks of an environment or a suite, with each agent of a sweep."""
+    """Return an offer for each task of an environment or suite, with each agent of a sweep."""
     players: list[Any] = [*sweep_of(agents).values()] or [*agents[:1]] or [None]
     # Nothing is copied for lanes until a driver has said where the agent runs.
     given = {"in_process": False, **given, "placement": "driver"}
@@ -69,7 +71,7 @@ def own_offers(
 
 
 def _left_to_the_driver(observation: Any) -> None:
-    """It has no name, so it is never offered."""
+    """Stand in for the driver's agent. It is not named by a string, so it is never offered."""
 
 
 class OwnOffer:

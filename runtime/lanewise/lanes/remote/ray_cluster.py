@@ -1,4 +1,4 @@
-"""Have Ray place lanes and restart them. Each joins the driver over ZeroMQ, as any remote one."""
+"""Have Ray start and restart lanes. Each joins the driver over ZeroMQ, like any remote lane."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ _POLL_SECONDS, _QUIET_SECONDS = 0.5, 10.0
 
 @asynccontextmanager
 async def open_cluster(settings: Settings) -> AsyncIterator[RayCluster]:
-    """A program that has called `ray.init` keeps its connection."""
+    """Yield the Ray cluster. A program that has called `ray.init` keeps its connection."""
     assert settings.ray
     with ExitStack() as stack:
         if not ray.is_initialized():
@@ -89,7 +89,7 @@ class RayCluster:
         return max(1, int(ray.cluster_resources().get("CPU", 0)))
 
     def room_for(self, settings: Settings) -> int:
-        """How many such lanes the cluster holds now."""
+        """Return how many lanes with these settings fit in the cluster now, and at least one."""
         has, needs = ray.cluster_resources(), _resources(settings)
         rooms = [int(has.get(name, 0) / each) for name, each in needs.items() if each]
         return max(1, min(MOST_LANES, *rooms or [self.cores]))
@@ -104,6 +104,7 @@ class RayCluster:
 
     @asynccontextmanager
     async def worker_for(self, request: LaneRequest) -> AsyncIterator[Worker]:
+        """Lend an idle worker that has the task's resources, or else a new one."""
         needs = _resources(request.task.settings)
         await self.end_workers(unless_like=needs)  # as they may hold the room that this one needs
         self.may_say_waiting |= len(self._idle) == len(self._workers)
@@ -115,7 +116,7 @@ class RayCluster:
             self._idle.append(worker)
 
     async def shipment_for(self, request: LaneRequest) -> tuple[Any, dict[str, str]]:
-        """The job's reference in Ray's object store, and the versions that lanes should have."""
+        """Return the job's Ray reference, and the package versions that lanes should have."""
         job, task = await request.wait_for_job(), request.task
         async with self._packing:
             if request not in self._shipments:
@@ -125,7 +126,7 @@ class RayCluster:
         return self._shipments[request]  # type: ignore[no-any-return]
 
     async def end_workers(self, unless_like: dict[str, float] | None) -> None:
-        """End the idle workers, but for those that work and have these resources."""
+        """End the idle workers, except live ones whose resources equal `unless_like`."""
         ending = []
         for worker in list(self._idle):
             if worker.needs != unless_like or worker.has_ended:
@@ -217,7 +218,7 @@ def _resources(settings: Settings) -> dict[str, float]:
 
 
 class LanewiseLane:
-    """Runs on a node. Its methods return an error, since Ray would wrap one in a traceback."""
+    """The Ray actor on a node. It returns errors, since Ray would wrap a raised one."""
 
     def __init__(self, name: str) -> None:
         self._folder = tempfile.TemporaryDirectory(prefix="lanewise-mirror-")
@@ -234,7 +235,7 @@ class LanewiseLane:
         return None
 
     def unpack(self, shipment: Shipment) -> dict[str, str] | LanewiseError:
-        """Make this the job that the next lane plays. Returns the versions of its packages."""
+        """Make this the job that the next lane plays, and return its package versions."""
         try:
             with self._unpacking:
                 return self._offer.unpack(shipment)

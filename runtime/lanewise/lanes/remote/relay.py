@@ -11,7 +11,7 @@ from typing import Any
 from lanewise.lanes.interface import Lane, LaneLost
 from lanewise.lanes.local import LocalLanes
 from lanewise.lanes.remote.driver_connection import DriverConnection
-from lanewise.lanes.remote.files import kinds_kept, pieces_of
+from lanewise.lanes.remote.files import chunks_of, kinds_kept
 from lanewise.lanes.remote.offers import Offer
 from lanewise.net.messages import Message, require
 from lanewise.settings import Settings
@@ -47,8 +47,8 @@ async def _relay_one(
         episode = episodes.pop(ticket)
         for kind in kinds_kept(settings):
             path = Path(folder, kept_path(kind, job.subfolder, episode))
-            for piece in pieces_of(path, kind, ticket):
-                await send(piece)
+            for chunk in chunks_of(path, kind, ticket):
+                await send(chunk)
 
     async def pass_up() -> None:
         try:

@@ -28,15 +28,17 @@ OUR_PACKAGES = [str(Path(__file__).parents[2]), *lanewise_lanes.__path__]
 
 @dataclass(frozen=True)
 class Shipment:
+    """A job with the settings and files that a Ray node needs to play it."""
+
     job: Job
     settings: Settings  # with nothing of the user's code in it
     files: dict[str, bytes]  # by absolute path
 
 
 def pack(task: Task, job: Job) -> Shipment:
-    """With the files that the task names, and the Python source that is not installed."""
+    """Return the job with the files that the task names and the uninstalled Python source."""
     inputs = [each for each in job.inputs if _users_own([each.path])]
-    # What the run has no copy of is too large for that, and so for sending.
+    # A folder too large for the run to copy is also too large to send.
     kept = {
         inside(each.path, name): inside(each.copy or each.path, name)
         for each in inputs
@@ -68,7 +70,7 @@ def pack(task: Task, job: Job) -> Shipment:
 
 
 class ShippedOffer:
-    """The latest shipment on a node. Unless the node has its files, they are put in `folder`."""
+    """Offers a node's latest shipment. Files that the node lacks are put in `folder`."""
 
     def __init__(self, name: str, folder: str) -> None:
         self._folder = os.path.join(folder, "root")
@@ -81,7 +83,7 @@ class ShippedOffer:
         }
 
     def unpack(self, shipment: Shipment) -> dict[str, str]:
-        """Returns the versions of the packages that the job's lane will have."""
+        """Write out the shipment's files, and return the package versions its lane will have."""
         shutil.rmtree(folder := self._folder, ignore_errors=True)
         os.makedirs(folder, exist_ok=True)
         job, settings = shipment.job, shipment.settings
@@ -93,11 +95,11 @@ class ShippedOffer:
             Input(
                 each.name,
                 root * bool(each.copy) + each.path,
-                each.notes and f"{folder}/written-{place}",
+                each.notes and f"{folder}/written-{index}",
                 each.files,
                 each.copy and folder + each.path,
             )
-            for place, each in enumerate(job.inputs)
+            for index, each in enumerate(job.inputs)
         )
         job = replace(
             job, sources={root + path: each for path, each in job.sources.items()}, inputs=inputs
@@ -124,7 +126,7 @@ def _has_files(shipment: Shipment) -> bool:
 
 
 def _users_own(paths: Iterable[object]) -> list[str]:
-    """Absolute, once each, and without what is installed."""
+    """Return the paths that are not part of an installed package, absolute and once each."""
     roots = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
     installed = tuple(r + os.sep for r in [*roots, *OUR_PACKAGES])
     whole = (os.path.abspath(each) for each in paths if isinstance(each, (str, os.PathLike)))
@@ -132,7 +134,7 @@ def _users_own(paths: Iterable[object]) -> list[str]:
 
 
 def _sources(folder: str) -> Iterator[str]:
-    """Those in the folder, and in the packages below it."""
+    """Yield the Python files in the folder, and in the packages below it."""
     for parent, folders, files in os.walk(folder):
         folders[:] = [f for f in folders if os.path.isfile(os.path.join(parent, f, "__init__.py"))]
         yield from (os.path.join(parent, name) for name in files if name.endswith(".py"))
