@@ -19,7 +19,7 @@ import lanewise
 from lanewise.lanes.remote.driver_connection import Route
 from lanewise.lanes.remote.host import host_lanes
 from lanewise.lanes.remote.offers import own_offers
-from lanewise.net.keys import make_keys, read_clients
+from lanewise.net.keys import make_keys, read_client_keys
 from lanewise.plan.snapshot import Snapshot
 
 ENV = "benchmarks.many_lanes:Sleeper"
@@ -40,7 +40,7 @@ class Sleeper(gymnasium.Env):
 
 
 async def host(address, lanes, folder):
-    keys = read_clients(f"{folder}/lane.key_secret", f"{folder}/driver.key")
+    keys = read_client_keys(f"{folder}/lane.key_secret", f"{folder}/driver.key")
     offers = own_offers(ENV, ["random"], {"in_process": True}, False, Snapshot(folder))
     await host_lanes(Route(address, keys), offers, int(lanes), 60)
 

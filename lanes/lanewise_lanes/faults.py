@@ -86,7 +86,9 @@ def broken(error: BaseException) -> Broken:
     """Return the message that a lane sends when it cannot play its job."""
     why = cause_of(error, "build_error", "env")
     if isinstance(error, (InputError, Halt)):
-        why = cause("build_error", "env", str(error).splitlines()[-1], detail=str(error))
+        why = cause(
+            "build_error", "env", str(error).rstrip().rpartition("\n")[2], detail=str(error)
+        )
     return {"type": "broken", "cause": why, "certain": isinstance(error, InputError)}
 
 

@@ -56,7 +56,7 @@ class AgentRecipe:
 
 
 @dataclass(frozen=True)
-class DriversOpponent:
+class OpponentInDriver:
     """Marks an opponent whose actions the lane gets from the driver."""
 
     per_observation: bool
@@ -91,7 +91,7 @@ class Job:
     import_path: list[str] | None  # None: the lane runs another Python, and keeps its own path
     folder: str
     torch_grad: bool
-    opponent: bytes | DriversOpponent | None
+    opponent: bytes | OpponentInDriver | None
     subfolder: str  # for this task's trajectories and videos
     success: SuccessRule
     any_row: bool | None = None  # None: as the lane's agent says

@@ -19,7 +19,7 @@ from lanewise_lanes.agents.runner import AgentRunner, refuse_moving_rows
 from lanewise_lanes.errors import Halt, InputError
 from lanewise_lanes.faults import USER_ERRORS, broken
 from lanewise_lanes.groups import Group
-from lanewise_lanes.job import ANY_HORIZON, DEFAULT_BATCH_SIZE, DriversOpponent, Job
+from lanewise_lanes.job import ANY_HORIZON, DEFAULT_BATCH_SIZE, Job, OpponentInDriver
 from lanewise_lanes.link import Link
 from lanewise_lanes.loading import modules
 from lanewise_lanes.loading.inputs import watching
@@ -150,6 +150,7 @@ class EvaluationLoop:
             if self._answers:
                 stopwatch.switch(SIMULATOR)
                 stepper.advance(*self._answers.popleft())
+                # A short episode's outcome may wait about 0.1 s, to share a report with others.
                 is_due = stepper.outcomes and not self._reporter.may_hold()
                 if is_due or stepper.failures or stopwatch.is_full:
                     self._report()
@@ -185,7 +186,7 @@ class EvaluationLoop:
             job, recipe, self._progress, self._warn, self._wait_for, self._ask_opponent
         )
         self._slice, self._options = slice_, recipe.options
-        if isinstance(job.opponent, DriversOpponent):
+        if isinstance(job.opponent, OpponentInDriver):
             spaces = describe(slice_.observation_space), describe(slice_.action_space)
             self._send_spaces(*spaces, for_opponent=True)
         self._adapted = adapter is not None
@@ -289,7 +290,7 @@ class EvaluationLoop:
         if imported := self._late_imports.news():
             report["imported"] = imported
         self._link.send(report)
-        if report["sync"]:
+        if report["sync"]:  # closing an environment may crash, so the driver must have it first
             while self._receive() != "synced":
                 pass
             self._stopwatch.switch(RESETS)

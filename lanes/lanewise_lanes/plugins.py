@@ -126,5 +126,10 @@ def conflict(plugins: Sequence[Plugin]) -> str:
     packages = [each.package for each in plugins]
     return (
         f"the packages {' and '.join(packages)} each have a plug-in for {plugins[0].spelling}; "
-        f"remove all but one, as with: pip uninstall {packages[-1]}"
+        f"remove all but one, as with: {removal(plugins)}"
     )
+
+
+def removal(plugins: Sequence[Plugin]) -> str:
+    """Return a command that removes one of these plug-ins, and never Lanewise itself."""
+    return f"pip uninstall {max(each.package for each in plugins if each.package != 'lanewise')}"

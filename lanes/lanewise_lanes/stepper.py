@@ -1,6 +1,10 @@
 """The one stepping path: start granted episodes, apply the agent's replies, and end attempts.
 
-It neither calls the agent nor touches a socket. A fault ends its own attempt and no other.
+It neither calls the agent nor touches a socket. A fault ends its own attempt and no other, unless
+a call for several fails as a whole.
+
+The slice holds the lane's environments, one in each slot. A group is the attempts that go to the
+agent together, each in a row of the group's table: row `episode % batch_size`, unless `any_row`.
 """
 
 from __future__ import annotations
@@ -101,6 +105,7 @@ class Stepper:
             self._reset(group, attempt, options.get(attempt.slot))
 
     def _reset(self, group: Group, attempt: Attempt, options: Any) -> None:
+        # The driver reads this file after a crash or a hang, to blame the attempt that was running.
         progress, slot = self._progress, attempt.slot
         progress.tickets[slot], progress.groups[slot] = attempt.grant["ticket"], group.number
         progress.steps[slot], progress.totals[slot] = 0, 0.0

@@ -134,7 +134,7 @@ class Runtime:
     @asynccontextmanager
     async def _stream(self, planned: list[Task]) -> AsyncIterator[AsyncIterator[Record]]:
         records = _RecordStream()
-        run = Run(planned, Recorder(records.put), records.room)
+        run = Run(planned, Recorder(records.put), records.wait_for_room)
         async with task_group() as tasks:
             tasks.start_soon(records.fill, partial(self._run, run))
             yield records
@@ -163,7 +163,7 @@ class _RecordStream:
         self._records.append(record)
         self._changed.wake()
 
-    async def room(self) -> None:
+    async def wait_for_room(self) -> None:
         while len(self._records) >= _STREAM_RECORDS:
             await self._changed.wait()
 

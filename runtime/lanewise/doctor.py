@@ -75,14 +75,14 @@ def examine() -> list[Finding]:
 def _examine_plugin(plugin: Plugin) -> Finding:
     kind, name = "simulator" if plugin.group == plugins.SIMULATORS else "agent", plugin.spelling
     rivals = [e for e in plugins.installed() if (e.group, e.name) == (plugin.group, plugin.name)]
-    origin, removal = f"from {plugin.package}", f"pip uninstall {plugin.package}"
-    if rivals[1:]:
-        others = " and ".join(each.package for each in rivals if each != plugin)
-        return Finding(kind, name, "broken", f"{origin}; {others} claims it too", removal)
+    origin = f"from {plugin.package}"
+    if others := [each.package for each in rivals if each != plugin]:
+        detail = f"{origin}; {' and '.join(others)} claims it too"
+        return Finding(kind, name, "broken", detail, plugins.removal(rivals))
     if _unmet(plugin.requirements):
         return Finding(kind, name, "missing", origin, _install_command(plugin.requirements))
     if error := _failure_of(_IMPORT.format(plugin)):
-        fix = f"pip install --upgrade {plugin.package}, or {removal}"
+        fix = _install_command(["--force-reinstall", *(plugin.requirements or [plugin.package])])
         return Finding(kind, name, "broken", f"{origin}; importing it fails: {error}", fix)
     return Finding(kind, name, "ok", origin)
 

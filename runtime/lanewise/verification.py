@@ -87,7 +87,7 @@ class StoredRun:
         self._entry = task_named(self._run, task)
         self.threads: int = self._entry.get("threads", 1)
         self._overrides = {
-            name: os.path.abspath(value) if name.endswith(("key", "python")) else value
+            name: os.path.abspath(value) if _is_local_path(name, value) else value
             for name, value in overrides.items()
             if value is not None
         }
@@ -216,6 +216,11 @@ class StoredRun:
         options.update({"retries": 0, **self._overrides, **changes})
         task = make_task(self._entry["env"], options.pop("agent"), copy.deepcopy(options))
         return replace(task, name=self._entry["name"], place=self._entry.get("place"))
+
+
+def _is_local_path(name: str, value: Any) -> bool:
+    """Return whether a setting names a file here, and not a program on the PATH."""
+    return name.endswith("key") or (name == "lane_python" and os.path.exists(value))
 
 
 def _differing(these: list[Record], those: list[Record]) -> list[Record]:

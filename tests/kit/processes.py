@@ -15,7 +15,6 @@ import psutil
 
 import lanewise
 import lanewise_lanes
-from lanewise.cli.main import main
 from tests.kit.needs import ROOT
 
 
@@ -62,6 +61,8 @@ class Commands(ExitStack):
         """Run a command to its end: in this process, unless it needs something of its own."""
         if popen or self.variables != self._usual_variables:
             return self.in_own_process(words, status, **popen)
+        from lanewise.cli.main import main  # not above, or each lane that loads a test would too
+
         stdout, stderr, here = io.StringIO(), io.StringIO(), os.getcwd()
         with mock.patch.dict(os.environ, self.variables), ExitStack() as stack:
             stack.enter_context(redirect_stdout(stdout))

@@ -130,3 +130,15 @@ def test_a_lane_in_another_python_says_what_a_plugin_lacks_there(cli):
     python = cli.variables["LANEWISE_METAWORLD"]
     said = cli(f"run --env envpool:Taxi-v3 --agent random --lane-python {python}", 2).stderr
     assert "needs the module envpool: pip install 'envpool>=" in said
+
+
+@needs("pettingzoo")
+@pytest.mark.parametrize("name", ["mygame", "pettingzoo_mine.py"])
+def test_the_users_code_behind_a_scheme_is_found_and_is_part_of_the_experiment(cli, name):
+    source = cli.folder / (name if name.endswith(".py") else f"{name}/__init__.py")
+    source.parent.mkdir(exist_ok=True)
+    source.write_text("from pettingzoo.classic.tictactoe_v3 import env\n")
+    (cli.folder / "suite.toml").write_text(f'[[task]]\nenv = "pettingzoo:{name}"')
+    cli(command := "run suite.toml --agent random --episodes 2 --out run")
+    source.write_text(source.read_text() + "# edited")
+    assert "env file changed" in cli(command, 2).stderr

@@ -27,7 +27,7 @@ class EnvCall:
 
 
 @dataclass(frozen=True)
-class Done:
+class CallResult:
     """The results of an `EnvCall` in one lane, or its failure."""
 
     results: dict[int, Any]  # by slot
@@ -36,12 +36,12 @@ class Done:
     is_missing: bool = False  # it failed with an AttributeError
 
 
-def order_path(folder: str, job: int, number: int | str) -> str:
+def call_path(folder: str, job: int, number: int | str) -> str:
     return os.path.join(folder, f"order-{job}-{number}")
 
 
 def done_path(folder: str, job: int, number: int, first_slot: int) -> str:
-    return f"{order_path(folder, job, number)}-{first_slot}"
+    return f"{call_path(folder, job, number)}-{first_slot}"
 
 
 class CallRunner:
@@ -79,9 +79,11 @@ class CallRunner:
                         own[:] = [old for old in own if (old.verb, old.name) != ("set", call.name)]
                     self.kept[row].append(call)
                     kept.append(slot)
-            packed = _dumps(Done(results, kept))
+            packed = _dumps(CallResult(results, kept))
         except USER_ERRORS as error:
-            packed = _dumps(Done({}, kept, user_traceback(error), type(error) is AttributeError))
+            packed = _dumps(
+                CallResult({}, kept, user_traceback(error), type(error) is AttributeError)
+            )
         with open(done_path(*self._files, number, self._slots.start), "wb") as file:
             file.write(packed)
         return call, [slot - self._slots.start for slot in kept]
@@ -98,10 +100,10 @@ class CallRunner:
         return found(*value[0], **value[1]), True
 
     def _read(self, number: int | str) -> Any:
-        with open(order_path(*self._files, number), "rb") as file:
+        with open(call_path(*self._files, number), "rb") as file:
             return pickle.load(file)
 
 
-def _dumps(done: Done) -> bytes:
+def _dumps(done: CallResult) -> bytes:
     # Only cloudpickle can send back a class from the user's script, and it is loaded if one came.
     return sys.modules.get("cloudpickle", pickle).dumps(done)  # type: ignore[no-any-return]

@@ -7,7 +7,7 @@ from typing import Any, Callable, cast
 from lanewise_lanes import garbage
 from lanewise_lanes.agents.opponents import HEURISTIC, Heuristic, InDriver, InLane, Opponent
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.job import AgentRecipe, DriversOpponent, EnvRecipe, Job
+from lanewise_lanes.job import AgentRecipe, EnvRecipe, Job, OpponentInDriver
 from lanewise_lanes.progress import Progress
 from lanewise_lanes.rules import SuccessRule
 from lanewise_lanes.simulators.interface import BaseSlice
@@ -83,7 +83,7 @@ def _as_game(
     opponent: Opponent
     if job.opponent is None and ask is None:
         return game
-    if isinstance(job.opponent, DriversOpponent):
+    if isinstance(job.opponent, OpponentInDriver):
         assert ask is not None
         opponent = InDriver(game, job.opponent.per_observation, ask)
     else:

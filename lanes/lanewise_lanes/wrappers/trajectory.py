@@ -1,4 +1,4 @@
-"""Write each attempt's trajectory as it is played. docs/data.md has the format."""
+"""Write each attempt's trajectory as it is played. docs/pool.md has the format."""
 
 from __future__ import annotations
 

@@ -13,7 +13,7 @@ from lanewise.cli import terminal
 from lanewise.cli.flags import flags_of
 from lanewise.lanes.cores import default_lanes
 from lanewise.net.addresses import zmq_address
-from lanewise.net.keys import read_clients
+from lanewise.net.keys import read_client_keys
 from lanewise.plan.snapshot import Snapshot
 from lanewise.plan.suite import is_suite
 from lanewise.settings import JoinSettings, Settings
@@ -50,7 +50,7 @@ def lane(
             raise InputError(f"cannot connect to {connect!r}; write tcp://HOST:PORT or ipc://PATH")
         given = {name: options.pop(name) for name in (*options_of(Settings, Use.LANES_OWN), "task")}
         own = checked(JoinSettings, options)
-        route = Route(zmq_address(connect), read_clients(own.key, own.server_key))
+        route = Route(zmq_address(connect), read_client_keys(own.key, own.server_key))
         with closing(Snapshot()) as snapshot:
             offers = own_offers(
                 str(suite or env), agents, given, own.placement == "driver", snapshot

@@ -37,7 +37,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         commands.main(arguments, "lanewise", obj=invocation)
     except SystemExit as end:
-        return int(end.code or 0)
+        if isinstance(end.code, str):
+            raise
+        return end.code or 0
 
 
 @click.group(

@@ -14,12 +14,12 @@ _FRUITLESS_KILLS = 20
 
 
 async def keep_lane_at_work(
-    task: TaskRun, room: Callable[[], Awaitable[None]], number: int, borrow: BorrowLane
+    task: TaskRun, wait_for_room: Callable[[], Awaitable[None]], number: int, borrow: BorrowLane
 ) -> Cause | None:
     """Pass a lane's messages to the task until the task can spare it or no more lanes come.
 
-    Return None then, or the last cause if the lane keeps failing and is given up. `room` waits
-    until the consumer of the records can take more.
+    Return None then, or the last cause if the lane keeps failing and is given up.
+    `wait_for_room` waits until the consumer of the records can take more.
     """
     # These count lanes lost since an attempt last ended: by their own fault, and from outside.
     failures = kills = 0
@@ -40,7 +40,7 @@ async def keep_lane_at_work(
                             why, failures = message["cause"], failures + 1
                         if not why and task.let_go(number):
                             return None
-                        await room()
+                        await wait_for_room()
                 except LaneLost as loss:
                     why, death = loss.death.cause, loss.death
                     failures = 0 if death.suspects else failures + (not death.from_outside)

@@ -10,7 +10,7 @@ from lanewise.driver.lane_actor import keep_lane_at_work
 from lanewise.driver.task_run import TaskRun
 from lanewise.inference.agent_actor import AgentActor
 from lanewise.inference.interface import TaskInfo
-from lanewise.inference.placement import DriversAgents, ReachedAgent, placed_agent
+from lanewise.inference.placement import AgentsInDriver, ReachedAgent, placed_agent
 from lanewise.lanes.jobs import make_job
 from lanewise.lanes.request import LaneRequest
 from lanewise.lanes.source import LaneSource
@@ -22,11 +22,11 @@ from lanewise_lanes.errors import InputError
 
 
 @asynccontextmanager
-async def loaded(
+async def with_lanes_and_agents(
     run: TaskRun,
     lanes: LaneSource,
-    agents: DriversAgents,
-    room: Callable[[], Awaitable[None]],
+    agents: AgentsInDriver,
+    wait_for_room: Callable[[], Awaitable[None]],
     most_lanes: int,
     on_spare_lane: Callable[[], None],
 ) -> AsyncIterator[Entry]:
@@ -39,7 +39,9 @@ async def loaded(
     request = run.request_lanes(own, most_lanes, lanes.joined is not None, on_spare_lane)
     try:
         async with (
-            in_background(partial(lanes.supply, request, partial(keep_lane_at_work, run, room))),
+            in_background(
+                partial(lanes.supply, request, partial(keep_lane_at_work, run, wait_for_room))
+            ),
             placed_agent(task, task.player, agents, contents.paths_of(*AGENT_ROLES)) as agent,
             placed_agent(task, task.opponent, agents, contents.paths_of(*OPPONENT_ROLES)) as other,
             task_group() as serving,

@@ -32,13 +32,13 @@ class Recorder:
 
     def __init__(
         self,
-        keep: Callable[[Record], None] | None = None,
+        on_counted: Callable[[Record], None] | None = None,
         *,
         on_record: Callable[[Record], object] | None = None,
         new_name: str | None = None,
         quiet: bool = False,
     ) -> None:
-        """Call `keep` with every record that counts, and the user's `on_record` with new ones.
+        """Call `on_counted` with every record that counts, and `on_record` with new ones.
 
         With `new_name`, a run folder is made even if the settings name none.
         """
@@ -50,7 +50,7 @@ class Recorder:
         self.late_imports: LateImports | None = None  # what agents in this process import
         self.warnings: list[str] = []
         self.last_record_time = 0.0
-        self._keep = keep
+        self._on_counted = on_counted
         self._on_record = on_record
         self._new_name = new_name
         self._quiet = quiet
@@ -58,7 +58,10 @@ class Recorder:
         self._is_unsynced = False
 
     def open(self, settings: Settings) -> Iterator[Record]:
-        """Open the run folder, if there is one, and yield the records already done there."""
+        """Open the run folder, if there is one, and yield the records already done there.
+
+        Error records and a torn last line are dropped, so that their episodes are played again.
+        """
         if settings.trace:
             refuse_run_file(Path(settings.trace), "--trace", settings.out)
             self.trace = Trace(Path(settings.trace), self.warn)
@@ -86,8 +89,8 @@ class Recorder:
 
     def tell_listeners(self, record: Record, is_kept: bool) -> None:
         """Pass a record to the listeners. An error in `on_record` does not end the run."""
-        if self._keep is not None:
-            self._keep(record)
+        if self._on_counted is not None:
+            self._on_counted(record)
         try:
             if self._on_record is not None and not is_kept:
                 self._on_record(record)

@@ -11,11 +11,11 @@ from typing import Any
 
 import anyio
 
-from lanewise.driver.loading import loaded
+from lanewise.driver.loading import with_lanes_and_agents
 from lanewise.driver.recorder import Recorder
 from lanewise.driver.task_run import TaskRun
 from lanewise.inference.local import LocalAgent
-from lanewise.inference.placement import DriversAgents
+from lanewise.inference.placement import AgentsInDriver
 from lanewise.lanes.cores import default_lanes
 from lanewise.lanes.source import LaneSource
 from lanewise.plan.identity import Entry
@@ -48,20 +48,20 @@ class Run:
         self,
         tasks: Sequence[Task],
         recorder: Recorder,
-        room: Callable[[], Awaitable[None]] = _always_room,
+        wait_for_room: Callable[[], Awaitable[None]] = _always_room,
         only: Sequence[int] | None = None,
         outputs: Sequence[str] = (),
     ) -> None:
         """Prepare a run of the tasks, or of `only` those episodes of the plan.
 
-        Lanes wait on `room` while records pile up. `outputs` are other files that the caller
-        writes, so that they are not taken for the run's inputs.
+        Lanes wait on `wait_for_room` while records pile up. `outputs` are other files that the
+        caller writes, so that they are not taken for the run's inputs.
         """
         self.tasks = {task.name: TaskRun(task, recorder) for task in tasks}
         self.recorder = recorder
         self.settings = tasks[0].settings
         self.summary: dict[str, Any] | None = None  # set at the end, if the run was opened
-        self._room = room
+        self._wait_for_room = wait_for_room
         self._only = only
         self._outputs = outputs
         self._is_open = False
@@ -79,7 +79,7 @@ class Run:
         """Play every task. However that ends, the folder gets the summary of what is done."""
         is_finished = False
         try:
-            with closing(DriversAgents(agents_in_use)) as agents:
+            with closing(AgentsInDriver(agents_in_use)) as agents:
                 await self._take_snapshot(lanes.local.folder, agents)
                 async with (
                     lanes.expecting([(each.task, each.contents) for each in self.tasks.values()]),
@@ -100,11 +100,13 @@ class Run:
                     if self._is_open:
                         await anyio.to_thread.run_sync(self._summarise)
 
-    async def _play_tasks(self, lanes: LaneSource, agents: DriversAgents) -> None:
+    async def _play_tasks(self, lanes: LaneSource, agents: AgentsInDriver) -> None:
         if len(self.tasks) > 1:  # run.json needs every entry, and a bad task should fail early
             entries = []
             for task in self.tasks.values():
-                async with loaded(task, lanes, agents, self._room, 1, lambda: None) as entry:
+                async with with_lanes_and_agents(
+                    task, lanes, agents, self._wait_for_room, 1, lambda: None
+                ) as entry:
                     entries.append(entry)
             await self._open(entries)
         async with task_group() as playing:
@@ -114,19 +116,21 @@ class Run:
                     await spare.wait()
 
     async def _play_task(
-        self, task: TaskRun, lanes: LaneSource, agents: DriversAgents, spare: anyio.Event
+        self, task: TaskRun, lanes: LaneSource, agents: AgentsInDriver, spare: anyio.Event
     ) -> None:
         """Play one task to its end. `spare` is set as soon as it has a lane to spare."""
         self._remark_on(task.task)
         most = len(self._only or ()) or task.task.settings.episode_count
-        async with loaded(task, lanes, agents, self._room, most, spare.set) as entry:
+        async with with_lanes_and_agents(
+            task, lanes, agents, self._wait_for_room, most, spare.set
+        ) as entry:
             if not self._is_open:
                 await self._open([entry])
             if not task.totals.is_stopped:
                 task.begin(task.request.own_lanes if lanes.cluster else 0)
                 while not task.is_over:
                     await task.request.changed.wait()
-                for _ in task.finish():
+                for _ in task.abandon_rest():
                     await anyio.lowlevel.checkpoint()
                 task.advice = advice(task.timings, _circumstances(task, lanes))
         spare.set()

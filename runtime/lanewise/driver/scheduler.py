@@ -5,10 +5,10 @@ There is no socket, clock or `await` here. An episode moves like this:
     waiting --deal-------------------------------------> granted, under a new ticket
     granted --its outcome is reported------------------> done
     granted --its lane leaves or gives it back---------> waiting
-    granted --it fails, and nobody is to blame---------> waiting
-    granted --a call for several episodes fails--------> waiting, to be played alone
-    granted --it fails by its own fault----------------> waiting, or error after `retries`
-    granted --its lane is killed from outside----------> waiting, or error after KILLS
+    granted --it fails, with blame `nobody`------------> waiting
+    granted --`batch`: a call for several fails--------> waiting, to be played alone
+    granted --`episode`: it raises, crashes or hangs---> waiting, or error after `retries`
+    granted --`outside`: its lane is killed------------> waiting, or error after `retries` + KILLS
     waiting --the task is abandoned--------------------> error
 
 Only an episode's current ticket counts, so a late or repeated message changes nothing.
@@ -70,7 +70,7 @@ class Scheduler:
         self,
         task: str,
         settings: Settings,
-        batch_size: int,
+        rows: int,
         only: Sequence[int] | None = None,
         place: tuple[int, int] | None = None,
     ) -> None:
@@ -80,10 +80,10 @@ class Scheduler:
         self.shares_rows = False  # all lanes use one agent that keeps its state by row
         self._task = task
         self._settings = settings
-        self._batch_size = batch_size
-        self._registry = PlanRegistry(batch_size, place)
+        self._batch_size = rows  # episode k waits for row k % rows
+        self._registry = PlanRegistry(rows, place)
         self._planned = settings.episode_count if only is None else 0
-        self._backlog = Backlog(batch_size, self._is_waiting, self._planned, only or ())
+        self._backlog = Backlog(rows, self._is_waiting, self._planned, only or ())
         self._probes = _probes_of(self._planned)  # empty once one of them is done
         self._held: list[Record] = []
         self._errors = 0
@@ -198,7 +198,7 @@ class Scheduler:
         self._errors += 1
         return error_record(self._end(episode), failure, history.charged + history.kills, lane)
 
-    def standing(self, records: list[Record]) -> list[Record]:
+    def final_records(self, records: list[Record]) -> list[Record]:
         """Return the records that are final, holding back those that abandoning would replace."""
         if not self._probes:
             records, self._held = self._held + records, []
@@ -258,6 +258,7 @@ class Scheduler:
         return episode not in self._granted and not self._registry.has_ended(episode)
 
     def _grant(self, episode: int, number: int) -> Grant:
+        """Start an attempt. Its seed follows from the plan's and the episode's number alone."""
         ticket, lane, row = next(self._tickets), self._lanes[number], episode % self._batch_size
         self._registry.start(episode)
         self._grants[ticket] = episode, number
@@ -286,7 +287,7 @@ class Scheduler:
         return episode, number
 
     def _end(self, episode: int) -> EpisodeKey:
-        """Count the episode as ended, and return the fields that identify its record."""
+        """Count the episode in the registry, which refuses to do so twice, and return its key."""
         record_id = self._registry.end(episode)
         self._histories.pop(episode, None)
         self.unfinished -= 1

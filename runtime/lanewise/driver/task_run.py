@@ -115,7 +115,7 @@ class TaskRun:
         is_stuck = self._is_playing and (self._scheduler.is_hopeless or not self._may_have_lanes)
         return self.totals.is_stopped or not self._scheduler.unfinished or is_stuck
 
-    def finish(self) -> Iterator[None]:
+    def abandon_rest(self) -> Iterator[None]:
         """Give each unplayed episode an error record, yielding after every thousand.
 
         Nothing is recorded if a rule stopped the task.
@@ -153,7 +153,7 @@ class TaskRun:
         if self._rule and self._rule.obstacle:
             self._recorder.warn(f"{name} could not stop early, since {self._rule.obstacle}")
 
-    # The lane actors call these.
+    # `lane_actor.py` calls these for each lane, and replaces one that is lost.
 
     def join(self, number: int, lane: Lane) -> None:
         self._lanes[number] = lane
@@ -167,6 +167,7 @@ class TaskRun:
         if message["type"] == "ask":
             agent = self.opponent if message["group"] == OPPONENTS_GROUP else self.agent
             if agent is not None:
+                # It batches the rows with other lanes', and later sends the lane an `answer`.
                 agent.ask(message, number, self._lanes[number].send)
         elif message["type"] == "report":
             self.timings.add_report(number, message)
@@ -181,7 +182,7 @@ class TaskRun:
             self._recorder.warn(message["text"])
         elif message["type"] == "halt":
             raise RunError(f"{message['text']}. Fix that, and run again to resume.")
-        elif message["type"] == "built":
+        elif message["type"] == "built":  # and so the lane is about to reset its first episode
             self.first_reset = self.first_reset or time.monotonic()
         elif message["type"] == "ready":
             request.ready = request.ready or message
@@ -254,7 +255,7 @@ class TaskRun:
             return
         scheduler = self._scheduler
         dealt, recalls = scheduler.deal(), scheduler.recalls()
-        for number in dealt.keys() | recalls.keys():
+        for number in (dealt.keys() | recalls.keys()) & self._lanes.keys():
             message: Grants = {
                 "type": "grants",
                 "grants": dealt.get(number, []),
@@ -278,7 +279,7 @@ class TaskRun:
             if record is not None and record.episode == 0:
                 self._first_cause = failure["cause"]
         self._end_attempts([ending["ticket"] for ending in (*outcomes, *failures)])
-        self._record(scheduler.standing([record for record in records if record]))
+        self._record(scheduler.final_records([record for record in records if record]))
 
     def _end_attempts(self, tickets: list[int], of_lane: int | None = None) -> None:
         """Have the agents drop these attempts' state, and any requests of a lane that has left."""

@@ -27,7 +27,7 @@ class LanewiseServer(RemoteServer):
 
     def __init__(self, address: str, settings: Settings) -> None:
         super().__init__(address)
-        self._keys = keys.read_clients(settings.client_key, settings.server_key)
+        self._keys = keys.read_client_keys(settings.client_key, settings.server_key)
 
     @asynccontextmanager
     async def _try(self, task_info: TaskInfo | None) -> AsyncIterator[tuple[Traits, Any]]:

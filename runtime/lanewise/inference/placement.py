@@ -29,7 +29,7 @@ class ReachedAgent:
     traits: Traits
 
 
-class DriversAgents(ExitStack):
+class AgentsInDriver(ExitStack):
     """A run's agents in this process. One that several tasks name is built once."""
 
     def __init__(self, in_use: dict[int, LocalAgent]) -> None:
@@ -48,7 +48,7 @@ class DriversAgents(ExitStack):
 
 @asynccontextmanager
 async def placed_agent(
-    task: Task, player: Player | None, agents: DriversAgents, inputs: tuple[Input, ...]
+    task: Task, player: Player | None, agents: AgentsInDriver, inputs: tuple[Input, ...]
 ) -> AsyncIterator[bytes | ReachedAgent | None]:
     """Yield the agent pickled for the lanes, or a `ReachedAgent`, or None without a player."""
     if player is None or player.lane_copy is not None:

@@ -12,7 +12,7 @@ from lanewise.plan.task import Task
 from lanewise.settings.kinds import Use
 from lanewise_lanes.agents.opponents import check_opponent
 from lanewise_lanes.agents.runner import refuse_moving_rows
-from lanewise_lanes.job import DEFAULT_BATCH_SIZE, DriversOpponent, Job
+from lanewise_lanes.job import DEFAULT_BATCH_SIZE, Job, OpponentInDriver
 from lanewise_lanes.loading.sources import base_path
 
 Placed = bytes | ReachedAgent | None
@@ -52,7 +52,7 @@ def make_job(task: Task, agent: Placed, opponent: Placed, contents: Contents) ->
         import_path=None if settings.lane_python else base_path(),
         folder=os.getcwd(),
         torch_grad=task.torch_grad,
-        opponent=DriversOpponent(opponent.traits.per_observation)
+        opponent=OpponentInDriver(opponent.traits.per_observation)
         if isinstance(opponent, ReachedAgent)
         else opponent,
         subfolder=task_subfolder(task.name, task.place),

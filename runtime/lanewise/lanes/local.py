@@ -80,7 +80,7 @@ class LocalLanes:
             self._gpus_taken[gpu] -= 1
 
     @contextmanager
-    def posted(self, job: Job, in_process: bool) -> Iterator[int]:
+    def job_file(self, job: Job, in_process: bool) -> Iterator[int]:
         """Yield the number by which lanes fetch the job. Lanes with one job share one file."""
         number = next((n for n, known in self._jobs.items() if known is job), next(self._numbers))
         path = job_path(self.folder, number)
@@ -117,7 +117,7 @@ class LocalLanes:
 
     async def _take(self, settings: Settings, gpu: str | None) -> LocalLane:
         files = LaneFiles(self.folder, f"lane-{next(self._numbers)}")
-        post = partial(self.posted, in_process=settings.in_process)
+        post = partial(self.job_file, in_process=settings.in_process)
         if settings.in_process:
             return ThreadLane(self._context, files, post, self._jobs.get)
         if settings.lane_python:

@@ -210,7 +210,7 @@ class ProcessLane(LocalLane):
                 await anyio.sleep(0.01)
             await anyio.sleep(0.01)
 
-    def last_words(self) -> str:
+    def stack_and_output(self) -> str:
         """Return the lane's Python stack and last output. Call `kill` first to get all of it."""
         output = "\n".join(self._tail.splitlines()[-_TAIL_LINES:])
         stack = "".join(

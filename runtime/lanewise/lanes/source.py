@@ -7,6 +7,8 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontext
 from functools import partial
 from typing import TYPE_CHECKING
 
+import anyio
+
 from lanewise.lanes.cores import default_lanes, usable_cores
 from lanewise.lanes.interface import BorrowLane
 from lanewise.lanes.local import LocalLanes
@@ -76,12 +78,19 @@ class LaneSource:
         return self.joined.expecting(tasks, self.local, has_own_lanes)
 
     async def supply(self, request: LaneRequest, use: UseLanes) -> None:
-        """Call `use` for each of the task's own lanes, and until cancelled for each that joins."""
+        """Call `use` for each of the task's own lanes and each that joins, until cancelled."""
         async with task_group() as tasks:
             for number in range(request.own_lanes):
                 tasks.start_soon(self._supply_own, request, number, use)
+            if request.own_lanes and self.cluster is None:
+                tasks.start_soon(self._keep_job_file, request)
             if self.joined:
                 await self.joined.supply(request, use)
+
+    async def _keep_job_file(self, request: LaneRequest) -> None:
+        """Keep the job's file, so that it is not written again for each lane that is replaced."""
+        with self.local.job_file(await request.wait_for_job(), request.task.settings.in_process):
+            await anyio.sleep_forever()
 
     async def _supply_own(self, request: LaneRequest, number: int, use: UseLanes) -> None:
         # A task's very first lane waits for no other task's, so that none starves.

@@ -82,7 +82,7 @@ async def _end_hung(lane: ProcessLane, reading: ProgressReading, limit: float) -
     if stopped:
         return _death(lane, reading, "killed", "was stopped by SIGSTOP")
     if reading.phase == Phase.ACTING:
-        return Death(timeout_cause(limit, lane.last_words()), reading.suspects())
+        return Death(timeout_cause(limit, lane.stack_and_output()), reading.suspects())
     return _death(
         lane, reading, "timeout", f"made no progress for {limit:g} s (see --step-timeout)"
     )
@@ -93,7 +93,7 @@ def _death(lane: ProcessLane, reading: ProgressReading, code: str, how: str) -> 
     code = FILMING if reading.phase == Phase.FILMING and code != "killed" else code
     origin = doing if code == "timeout" else f"{how} {doing}"
     why = cause(
-        code, "lane", f"the lane {how} while {doing}", origin=origin, detail=lane.last_words()
+        code, "lane", f"the lane {how} while {doing}", origin=origin, detail=lane.stack_and_output()
     )
     in_step = reading.phase in (Phase.STEPPING, Phase.STEPPING_TOGETHER)
     return Death(why, reading.suspects(), reading.attempts(), in_step)

@@ -36,7 +36,7 @@ def read_pair(path: str) -> tuple[bytes, bytes]:
     return public, secret
 
 
-def read_clients(key: str | None, server_key: str | None) -> CurveKeys | None:
+def read_client_keys(key: str | None, server_key: str | None) -> CurveKeys | None:
     """Return the keys that a client connects with, or None if neither file is given."""
     if key and server_key:
         return (*read_pair(key), read_public(server_key))

@@ -26,7 +26,7 @@ def is_address(agent: Any) -> bool:
 def short_name(thing: Any) -> str:
     """Return a name for an environment or agent that does not depend on its file's folder."""
     plugin, name = simulator_for(thing)
-    if plugin and (":" in name or "." in os.path.basename(name)):  # a file, or code in one
+    if plugin and (os.path.isabs(name) or ":" in name or "." in name):  # a file, or code in one
         return f"{plugin.name}:{os.path.basename(name)}"
     if plugin or _scheme_of(thing):
         return str(thing)

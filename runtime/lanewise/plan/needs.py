@@ -57,7 +57,8 @@ class Needs:
         if plugin is not None:
             # What follows the scheme may be the user's code, or a file of data.
             self.plugins[role], code = plugin, name if ":" in name else f"{name}:env"
-            if name.startswith(plugin.name) or not names.source_file(code, role):
+            is_its_own = name.startswith(f"{plugin.name}.") and ".py:" not in code
+            if is_its_own or not names.source_file(code, role):
                 return self.arguments.update({role: name} if "." in name or os.sep in name else {})
         elif role.startswith("wrapper") and ":" not in code and not code.endswith(".py"):
             return self._add_dotted(role, code)

@@ -18,7 +18,7 @@ from lanewise.settings.kinds import Use, checked_values, options_of
 from lanewise_lanes.agents.loading import is_checkpoint
 from lanewise_lanes.errors import InputError, suggest
 from lanewise_lanes.loading.isolation import copy_containers
-from lanewise_lanes.plugins import loader_for, simulator_for
+from lanewise_lanes.plugins import AGENTS, loader_for, simulator_for
 from lanewise_lanes.wire.codec import NESTING
 
 if sys.version_info >= (3, 11):
@@ -175,7 +175,9 @@ def _with_paths_resolved(path: Path, table: dict[str, Any]) -> dict[str, Any]:
             return name
         for plugin, rest in (simulator_for(name), loader_for(name)):
             if plugin and rest != name:
-                beside = file(rest) if rest and os.path.exists(file(rest)) else code(rest)
+                # A folder is an agent's weights, but a simulator's package, which is no path.
+                is_there = os.path.exists if plugin.group == AGENTS else os.path.isfile
+                beside = file(rest) if rest and is_there(file(rest)) else code(rest)
                 return name.removesuffix(rest) + beside
         return file(name) if is_checkpoint(name) or ".py:" in f"{name}:" else name
 

@@ -11,7 +11,7 @@ import cloudpickle
 
 from lanewise.pool.commands import Command
 from lanewise_lanes.errors import InputError, RunError
-from lanewise_lanes.pool.calls import Done, EnvCall, done_path, order_path
+from lanewise_lanes.pool.calls import CallResult, EnvCall, call_path, done_path
 
 
 class MissingAttribute(InputError, AttributeError):
@@ -30,7 +30,7 @@ class EnvCalls:
 
     def post_kept(self, lane: int) -> str:
         """Write the calls that a new lane must redo, and return the name of their file."""
-        Path(order_path(*self._files, name := f"kept-{lane}")).write_bytes(
+        Path(call_path(*self._files, name := f"kept-{lane}")).write_bytes(
             pickle.dumps(list(self._kept.values()))
         )
         return name
@@ -42,7 +42,7 @@ class EnvCalls:
         except Exception as error:  # whatever the user's __reduce__ raises
             raise InputError(f"the values for {call.name} cannot be copied: {error}") from None
         number = next(self._numbers)
-        Path(order_path(*self._files, number)).write_bytes(packed)
+        Path(call_path(*self._files, number)).write_bytes(packed)
         return [
             Command(lane, {"type": "steer", "number": number})
             for lane, share in enumerate(self._shares)
@@ -55,11 +55,11 @@ class EnvCalls:
         for command in commands:
             path = Path(done_path(*self._files, number, self._shares[command.lane].start))
             if command.reply["type"] == "lost":
-                parts.append(Done({}, [], command.reply["cause"]["message"]))
+                parts.append(CallResult({}, [], command.reply["cause"]["message"]))
             else:
                 parts.append(pickle.loads(path.read_bytes()))
             path.unlink(missing_ok=True)
-        posted = Path(order_path(*self._files, number))
+        posted = Path(call_path(*self._files, number))
         packed = posted.read_bytes()
         posted.unlink()
         self._keep(number, call, packed, {slot for done in parts for slot in done.kept})
@@ -72,7 +72,7 @@ class EnvCalls:
 
     def close(self) -> None:
         folder, job = self._files
-        for path in Path(folder).glob(Path(order_path(folder, job, "*")).name):
+        for path in Path(folder).glob(Path(call_path(folder, job, "*")).name):
             path.unlink()
 
     def _keep(self, number: int, call: EnvCall, packed: bytes, slots: set[int]) -> None:

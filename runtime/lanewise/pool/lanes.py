@@ -54,7 +54,7 @@ class PoolLanes:
         self._failure: LanewiseError | None = None
         self._is_open = False
         self._owned = ExitStack()
-        number = self._owned.enter_context(local.posted(job, settings.in_process))
+        number = self._owned.enter_context(local.job_file(job, settings.in_process))
         self.calls = self._owned.enter_context(closing(EnvCalls(local.folder, number, shares)))
         context = self._owned.enter_context(zmq.Context())
         self._new_channel = partial(Channel, portal, local, context, settings, job, number)

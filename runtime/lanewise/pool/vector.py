@@ -81,7 +81,8 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         if options is not None and "reset_mask" in options:
             options = dict(options)
             slots = read_slots(options.pop("reset_mask"), self.num_envs)
-        step = self._pool.reset(slots, seeds and [seeds[slot] for slot in slots], options=options)
+        chosen = None if seeds is None else [seeds[slot] for slot in slots]
+        step = self._pool.reset(slots, chosen, options=options)
         return _with_tuples(step.observations), self._infos(step)
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:

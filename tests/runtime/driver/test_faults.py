@@ -96,7 +96,6 @@ async def test_a_passing_fault_changes_no_record(
         agents.Steer,
         env_arg=arguments,
         placement=placement,
-        retries=retries,
         **settings,
     )
     assert (tmp_path / "3-0").exists()

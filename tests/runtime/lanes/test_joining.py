@@ -1,10 +1,12 @@
 import asyncio
+import os
 import shutil
 
 import pytest
 
 import lanewise
-from lanewise.net.keys import read_clients
+from lanewise.lanes.remote.joined import JoinedLanes
+from lanewise.net.keys import read_client_keys
 from tests.kit.joining import ENVS, GAMES, RECALLS, WALK, beside, join, listening
 from tests.kit.needs import needs
 from tests.kit.oracle import answers
@@ -114,7 +116,7 @@ async def test_what_remote_lanes_cannot_be_sent_is_bad_input():
 
 async def test_only_an_allowed_key_may_join(keys):
     def lane(name, **given):
-        own = name and read_clients(keys / f"{name}.key_secret", keys / "server.key")
+        own = name and read_client_keys(keys / f"{name}.key_secret", keys / "server.key")
         return join(driver.address, WALK, "random", keys=own, **given)
 
     async with listening(key=keys / "server.key_secret", allow=keys / "allowed") as driver:
@@ -163,3 +165,44 @@ async def test_a_late_lane_takes_over_what_another_has_not_started(tmp_path, doo
             settings = {"seeds": "0-1", "slots": 1, "batch_size": 1, "max_steps": 10**9}
             result = await driver.evaluate(env, "random", **settings, **given)
     assert [(record.lane, record.attempts) for record in result.episodes] == [(0, 1), (1, 1)]
+
+
+FICKLE = """
+from tests.kit.envs import Held
+from tests.kit.mischief import first_times, misbehave
+
+class Sim(Held):
+    '''The first lane is killed once it is let go, and the second cannot build it.'''
+
+    def __init__(self, folder):
+        super().__init__([0], folder, f"{folder}/doorbell")
+        self.is_first = first_times(folder, "first")
+        if not self.is_first and first_times(folder, "second"):
+            raise OSError("no licence left")
+
+    def step(self, action):
+        misbehave("SIGKILL" if self.is_first else None)
+        return super().step(action)
+"""
+
+
+async def test_an_idle_remote_lane_takes_the_work_of_one_that_is_given_up(
+    tmp_path, doorbell, monkeypatch
+):
+    (tmp_path / "fickle.py").write_text(FICKLE)
+    os.mkfifo(tmp_path / "go")
+    env, given = f"{tmp_path}/fickle.py:Sim", {"env_arg": {"folder": str(tmp_path)}}
+    arrive = JoinedLanes.arrive
+
+    def arrive_and_let_go(self, connection):
+        arrive(self, connection)
+        (tmp_path / "go").write_text("")
+
+    async def join_late():
+        await asyncio.to_thread(doorbell.wait)
+        await join(driver.address, env, "random", **given)
+
+    monkeypatch.setattr(JoinedLanes, "arrive", arrive_and_let_go)
+    async with listening(1) as driver, beside(join_late()):
+        result = await driver.evaluate(env, "random", seeds=[0], retries=0, **given)
+    assert (result.episodes[0].status, result.episodes[0].lane) == ("done", 1)

@@ -120,3 +120,9 @@ def test_vec_env_matches_dummy_vec_env():
         assert (ours.has_attr("action_masks"), ours.has_attr("nothing")) == (True, False)
         assert ours.env_is_wrapped(gymnasium.wrappers.TimeLimit, 1) == [True]
         assert ours.env_is_wrapped(Monitor) == [False] * 3
+
+
+def test_seeds_may_be_an_array():
+    vector = lanewise.VectorEnv("tests.kit.envs:Walk", 2, in_process=True)
+    assert vector.reset(seed=np.array([7, 3]))[0][:, 2].tolist() == [7, 3]
+    vector.close()

@@ -101,9 +101,13 @@ AGENT_BOUND = {"simulator": 4, "waiting": 16, "outside": 9.5, "calls": 500}
 )
 def test_advice_names_the_setting_that_would_help(spent, run, flag):
     calls, lanes = spent.get("calls", 1000), {name: spent.get(name, 0) for name in ACTIVITIES}
-    sheet = Timings("task")
-    sheet.in_lanes, sheet.agent_outside = lanes, spent.get("outside", 0)
-    sheet.calls, sheet.live_rows, sheet.batch_size = calls, 16 * calls * spent.get("fill", 1), 16
+    timings = Timings("task")
+    timings.in_lanes, timings.agent_outside = lanes, spent.get("outside", 0)
+    timings.calls, timings.live_rows, timings.batch_size = (
+        calls,
+        16 * calls * spent.get("fill", 1),
+        16,
+    )
     usual = {**USUAL, "any_row": False, "could_run_in_lanes": "outside" in spent}
-    line = advice(sheet, Circumstances(**{**usual, **run}))
+    line = advice(timings, Circumstances(**{**usual, **run}))
     assert line is None if flag is None else flag in line

@@ -19,7 +19,7 @@ from lanewise.settings import MOST_ROWS
 from lanewise_lanes.agents.columns import UNSTACKED
 from lanewise_lanes.agents.opponents import OPPONENTS_GROUP, seat_ticket
 from lanewise_lanes.agents.table import Table
-from lanewise_lanes.job import DriversOpponent, Job
+from lanewise_lanes.job import Job, OpponentInDriver
 from lanewise_lanes.stopwatch import Activity
 from lanewise_lanes.wire.codec import WireError, encode
 from lanewise_lanes.wire.spaces import rebuild
@@ -34,7 +34,7 @@ class MessageChecker:
         self._job = job
         # For each player in the driver, whether it takes one observation at a time.
         self._per_observation = {} if job.agent is not None else {False: job.per_observation}
-        if isinstance(job.opponent, DriversOpponent):
+        if isinstance(job.opponent, OpponentInDriver):
             self._per_observation[True] = job.opponent.per_observation
         self._versions = versions
         self._ready: Message | None = None

@@ -109,8 +109,14 @@ class JoinedLanes:
             at_work.remove(connection)
             self._make_idle(connection)
 
+        async def follow_request() -> None:
+            while True:  # a lane of our own that is given up leaves work for an idle one
+                await request.changed.wait()
+                self._changed.wake()
+
         try:
             async with task_group() as tasks:
+                tasks.start_soon(follow_request)
                 while True:
                     for connection in list(self._idle):
                         offer = offer_of(connection)

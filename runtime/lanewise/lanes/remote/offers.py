@@ -21,7 +21,7 @@ from lanewise.plan.sweep import sweep_of
 from lanewise.plan.task import Player, Task, make_task
 from lanewise.settings import Settings
 from lanewise.settings.kinds import Use, options_of
-from lanewise_lanes.job import DriversOpponent, Job
+from lanewise_lanes.job import Job, OpponentInDriver
 
 
 class Offer(Protocol):
@@ -45,7 +45,7 @@ def terms_of(task: Task, job: Job) -> Message:
         if job.agent is not None
         else {"per_observation": job.per_observation, "horizon": job.horizon},
         "opponent": {"per_observation": opponent.per_observation, "horizon": None}
-        if isinstance(opponent, DriversOpponent)
+        if isinstance(opponent, OpponentInDriver)
         else None,
         "torch_grad": job.torch_grad,
     }

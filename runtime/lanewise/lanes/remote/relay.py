@@ -60,6 +60,8 @@ async def _relay_one(
                     raise RunError(message["text"])
                 for ending in (*message.get("outcomes", ()), *message.get("failures", ())):
                     await send_files(ending["ticket"])
+                for ticket in message.get("returned", ()):
+                    del episodes[ticket]
                 await send(message)
         except LaneLost as loss:
             suspects = list(map(asdict, loss.death.suspects))
