@@ -1,9 +1,11 @@
 """A run that goes on for long, with nobody watching, stays small and keeps to what it was given."""
 
+import asyncio
 import gc
 import os
 import signal
 import subprocess
+import threading
 import weakref
 
 import numpy as np
@@ -81,10 +83,10 @@ async def test_the_driver_keeps_no_finished_agent(runtime, placement):
 
     gc.disable()
     try:
-        known = weakref.ref(agent := Light())
+        weakref.finalize(agent := Light(), (freed := threading.Event()).set)
         await runtime.evaluate(PaysAction, agent, episodes=2, placement=placement)
         del agent
-        assert known() is None
+        assert await asyncio.to_thread(freed.wait, 30)  # a worker thread may let go last
     finally:
         gc.enable()
 

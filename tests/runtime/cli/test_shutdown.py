@@ -1,6 +1,7 @@
 import json
 import os
 import signal
+from functools import partial
 
 import psutil
 import pytest
@@ -41,7 +42,8 @@ async def test_a_killed_driver_leaves_no_process_and_its_run_resumes(runtime, cl
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_writes_a_partial_summary_and_says_how_to_resume(cli, doorbell, number):
-    driver = cli.start(hang_at_60(cli, doorbell))
+    listen = partial(signal.signal, signal.SIGHUP, signal.SIG_DFL)  # the tests may be under nohup
+    driver = cli.start(hang_at_60(cli, doorbell), preexec_fn=listen)
     pids = doorbell.wait() + family(driver)
     driver.send_signal(number)
     run = finish(driver, 128 + number)
