@@ -23,9 +23,11 @@ if TYPE_CHECKING:
     from lanewise_lanes.agents.batch import Batch
     from lanewise_lanes.agents.choices import Choice
     from lanewise_lanes.errors import InputError, LanewiseError, RunError
+    from lanewise_lanes.simulators.arrays import ArraySlice
     from lanewise_lanes.simulators.custom import Slice
 
 __all__ = [
+    "ArraySlice",
     "Batch",
     "Choice",
     "Comparison",
@@ -69,6 +71,7 @@ _MODULES = {
     "lanewise_lanes.agents.batch": ("Batch",),
     "lanewise_lanes.agents.choices": ("Choice",),
     "lanewise_lanes.errors": ("InputError", "LanewiseError", "RunError"),
+    "lanewise_lanes.simulators.arrays": ("ArraySlice",),
     "lanewise_lanes.simulators.custom": ("Slice",),
 }
 

@@ -120,7 +120,7 @@ def test_the_files_that_a_loader_reads_are_part_of_the_experiment(
 
 @needs("weiss_sim", "envpool", "pettingzoo", "onnxruntime", "sb3_contrib", "mujoco")
 def test_doctor_finds_our_own_plugins_usable(cli):
-    lines = [line.split() for line in cli("doctor").stdout.splitlines()]
+    lines = [line.split() for line in cli("doctor").stdout.splitlines() if "fix:" not in line]
     usable = {name for state, _, name, *_ in lines if state == "ok"}
     assert {"weiss:", "envpool:", "pettingzoo:", ".zip", ".onnx", "rendering", "mujoco"} <= usable
 

@@ -16,6 +16,7 @@ from lanewise_lanes.faults import as_input_error
 from lanewise_lanes.job import EnvRecipe
 from lanewise_lanes.loading import names
 from lanewise_lanes.loading.isolation import with_own_state
+from lanewise_lanes.loading.sources import is_own
 from lanewise_lanes.simulators import atari
 from lanewise_lanes.simulators.old_gym import has_old_gym, modernised
 from lanewise_lanes.watchdog import MARK
@@ -143,6 +144,15 @@ def maker(env: Any) -> Callable[..., Any]:
                 raise InputError(f"environment {env!r} must be a function or class that builds one")
             return factory  # type: ignore[no-any-return]
     return partial((module if module_name == "gym" else _find_id(name)).make, name)
+
+
+def defines(module_name: str, name: str) -> bool:
+    """Return whether a module of the user's defines the name, as a factory or as an id."""
+    if not is_own(names.source_file(f"{module_name}:{name}", "environment")):
+        return False
+    module = _load_registering(module_name)
+    ids = [each for spec in _registered_by[module] for each in (spec.id, spec.name)]
+    return name in ids or callable(getattr(module, name.partition(".")[0], None))
 
 
 def register(specs: Sequence[Any]) -> None:

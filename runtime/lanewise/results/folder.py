@@ -37,7 +37,7 @@ PACKAGES = (
     "lanewise", "numpy", "gymnasium", "mujoco", "ale-py", "box2d", "minigrid",
     "torch", "jax", "stable-baselines3", "sb3-contrib", "onnxruntime",
     "weiss-sim", "envpool", "pettingzoo", "gym", "mujoco-py", "metaworld", "dm-control",
-    "robosuite", "pybullet", "gymnasium-robotics",
+    "robosuite", "pybullet", "gymnasium-robotics", "gymnax", "pgx", "playground", "mujoco-mjx",
 )  # fmt: skip
 
 
