@@ -46,7 +46,9 @@ class JaxSlice(ArraySlice):
     def __init__(
         self, describe: Callable[..., PureEnv], name: str, slots: int, /, **arguments: Any
     ) -> None:
-        key = describe, name, repr(arguments)
+        # An array's repr leaves out its middle, so only plain values can tell two tasks apart.
+        is_plain = all(type(each) in (bool, int, float, str) for each in arguments.values())
+        key = describe, name, repr(arguments) if is_plain else object()
         if key not in _compiled:  # a warm lane may play the task again
             if len(_compiled) == _MOST_COMPILED:
                 del _compiled[next(iter(_compiled))]
