@@ -14,7 +14,7 @@ from typing import Any
 from lanewise_lanes.errors import InputError, suggest
 from lanewise_lanes.faults import as_input_error
 from lanewise_lanes.loading import modules
-from lanewise_lanes.loading.sources import module_files
+from lanewise_lanes.loading.sources import is_own, module_files
 
 MIRROR = "LANEWISE_MIRROR"  # names a folder that stands for the root of the driver's machine
 
@@ -89,3 +89,9 @@ def source_file(name: str, what: str) -> str | None:
     if module_name.endswith(".py"):
         return existing_file(module_name, what)
     return dict(module_files(module_name, None)).get(module_name) if module_name else None
+
+
+def may_be_in_own_module(module_name: str, name: str) -> bool:
+    """Return whether the user has this module, and `name` is not itself a file or a module's."""
+    is_bare = ":" not in name and not name.endswith(".py")
+    return is_bare and is_own(dict(module_files(module_name, None)).get(module_name))

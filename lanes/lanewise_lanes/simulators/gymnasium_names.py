@@ -16,7 +16,6 @@ from lanewise_lanes.faults import as_input_error
 from lanewise_lanes.job import EnvRecipe
 from lanewise_lanes.loading import names
 from lanewise_lanes.loading.isolation import with_own_state
-from lanewise_lanes.loading.sources import is_own
 from lanewise_lanes.simulators import atari
 from lanewise_lanes.simulators.old_gym import has_old_gym, modernised
 from lanewise_lanes.watchdog import MARK
@@ -148,7 +147,7 @@ def maker(env: Any) -> Callable[..., Any]:
 
 def defines(module_name: str, name: str) -> bool:
     """Return whether a module of the user's defines the name, as a factory or as an id."""
-    if not is_own(names.source_file(f"{module_name}:{name}", "environment")):
+    if not names.may_be_in_own_module(module_name, name):
         return False
     module = _load_registering(module_name)
     ids = [each for spec in _registered_by[module] for each in (spec.id, spec.name)]

@@ -14,7 +14,6 @@ from lanewise_lanes.agents.loading import check_name, is_checkpoint
 from lanewise_lanes.faults import as_input_error
 from lanewise_lanes.job import AgentRecipe
 from lanewise_lanes.loading import names
-from lanewise_lanes.loading.sources import is_own
 from lanewise_lanes.plugins import Plugin
 
 # The prefixes of the roles that belong to each part of a task.
@@ -55,7 +54,7 @@ class Needs:
                 self.objects[role] = fingerprint(code)
             return
         plugin, name = plugins.simulator_for(code) if role == "env" else (None, "")
-        if plugin is not None and is_own(names.source_file(f"{plugin.name}:env", role)):
+        if plugin is not None and names.may_be_in_own_module(plugin.name, name):
             self.plugins[role] = plugin  # and a module of that name, which may define the rest
         elif plugin is not None:
             # What follows the scheme may be the user's code, or a file of data.
