@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import copy
+import logging
 import weakref
 from functools import cached_property
-from typing import Any
+from typing import Any, Callable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +20,7 @@ class AttemptState:
 
     def __init__(self) -> None:
         self.has_read_first = self.has_read_memory = False
+        self.warn: Callable[[str], None] | None = None
         self.memories: dict[int, dict[Any, Any]] = {}
         self.generators: dict[int, np.random.Generator] = {}
 
@@ -116,3 +118,8 @@ class Batch:
             if ticket not in generators:
                 generators[ticket] = np.random.default_rng([seed, 1 + seat])
         return [generators[ticket] for ticket in self._table.tickets]
+
+
+def warn_user(batch: Batch, text: str) -> None:
+    """Add a warning to the run's summary, from one of Lanewise's own agents."""
+    (batch._state.warn or logging.getLogger("lanewise").warning)(text)

@@ -53,6 +53,7 @@ class AgentRunner:
         """Give `warn` if episodes may share a row, to warn an agent that keeps state by row."""
         self._warn = None if claims(agent, "row_state") else warn
         self.state = AttemptState()
+        self.state.warn = warn
         self.per_observation = is_per_observation(agent)
         self._agent = agent
         self._task = task
