@@ -12,20 +12,16 @@ import inspect
 import io
 import json
 import os
-import pickle
-import re
 import zipfile
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from lanewise_lanes.agents.batch import Batch
+from lanewise_lanes.agents.pickles import StandIn, Unpickler
+from lanewise_lanes.agents.statistics import find_statistics, read_statistics
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.loading import names
-
-_USUAL_NAMES = ("vecnormalize.pkl", "vec_normalize.pkl")
 
 
 class Checkpoint:
@@ -46,13 +42,13 @@ class Checkpoint:
         self._exploration_rate = saved.get("exploration_rate", 0.0)
         self._takes_masks = "action_masks" in inspect.signature(self._policy.predict).parameters
         self._state_shape = getattr(self._policy, "lstm_hidden_state_shape", None)
-        statistics = _find_statistics(path, vecnormalize)
-        self._statistics = None if statistics is None else _read_statistics(statistics)
+        statistics = find_statistics(path, vecnormalize)
+        self._statistics = None if statistics is None else read_statistics(statistics)
 
     @staticmethod
     def companions(path: str, arguments: Mapping[str, Any]) -> dict[str, str | bool]:
         """Return the arguments that name the other files which the checkpoint needs."""
-        return {"vecnormalize": _find_statistics(path, arguments.get("vecnormalize")) or False}
+        return {"vecnormalize": find_statistics(path, arguments.get("vecnormalize")) or False}
 
     def setup(self, observation_space: Any, action_space: Any) -> None:
         for what, own, given in [
@@ -139,66 +135,6 @@ def _outline(space: Any) -> str:
     return f"Discrete({space.n})" if isinstance(space, spaces.Discrete) else str(space)
 
 
-def _find_statistics(checkpoint: str, named: object = None) -> str | None:
-    """Return the path of the checkpoint's VecNormalize statistics, or None.
-
-    `named` is the user's `vecnormalize` argument: a path, False for none, or None to search.
-    """
-    if named is False:
-        return None
-    if named not in (None, True):
-        return names.existing_file(str(named), "--agent-arg vecnormalize")
-    path = Path(names.existing_file(checkpoint, "agent"))
-    folder, stem = path.parent, path.stem
-    # CheckpointCallback saves run_vecnormalize_500_steps.pkl with run_500_steps.zip.
-    periodic = re.sub(r"_(\d+_steps)$", r"_vecnormalize_\1", stem)
-    own = [f"{stem}{joint}{name}" for joint in "/_." for name in _USUAL_NAMES]
-    own += [f"{periodic}.pkl"] if periodic != stem else []
-    # The zoo keeps best_model.zip beside ENV.zip, and their statistics in ENV/.
-    zoo = [f"{other.stem}/{_USUAL_NAMES[0]}" for other in sorted(folder.glob("*.zip"))]
-    for candidates in (own, _USUAL_NAMES, zoo if stem == "best_model" else []):
-        found = [str(folder / name) for name in candidates if (folder / name).is_file()]
-        if len(found) > 1:
-            raise InputError(
-                f"{' and '.join(found)} could each belong to {path.name}; "
-                "choose with --agent-arg vecnormalize=PATH"
-            )
-        if found:
-            return found[0]
-    if named:
-        raise InputError(
-            f"there are no VecNormalize statistics beside {path}; "
-            "give --agent-arg vecnormalize=PATH"
-        )
-    return None
-
-
-class _StandIn:
-    """Takes the state of an object whose class is gone or not needed."""
-
-    def __init__(self, *arguments: Any, **keywords: Any) -> None:
-        pass
-
-    def __setstate__(self, state: Any) -> None:
-        if isinstance(state, dict):
-            self.__dict__.update(state)
-
-
-class _Unpickler(pickle.Unpickler):
-    """Loads spaces, generators and vector environments as stand-ins, so that old files load."""
-
-    def find_class(self, module: str, name: str) -> Any:
-        is_space = module.startswith(("gym.", "gymnasium.spaces"))
-        if is_space or module.startswith("numpy.random") or "vec_env" in module:
-            return type(name, (_StandIn,), {})
-        try:
-            return super().find_class(module, name)
-        except ModuleNotFoundError as error:
-            package = "sb3-contrib" if error.name == "sb3_contrib" else None
-            advice = f"pip install {package}" if package else "install it, or run from its folder"
-            raise InputError(f"the checkpoint needs the module {error.name}: {advice}") from None
-
-
 def _read_policy(path: str, device: str) -> tuple[Any, dict[str, Any]]:
     """Return the policy with its weights, and the plain values that were saved beside it."""
     import torch
@@ -216,14 +152,14 @@ def _read_policy(path: str, device: str) -> tuple[Any, dict[str, Any]]:
     def item(name: str) -> Any:
         value = saved.get(name)
         if isinstance(value, dict) and ":serialized:" in value:
-            return _Unpickler(io.BytesIO(base64.b64decode(value[":serialized:"]))).load()
+            return Unpickler(io.BytesIO(base64.b64decode(value[":serialized:"]))).load()
         return value
 
     policy_class = item("policy_class")
     keywords = _current_keywords(item("policy_kwargs") or {})
     parameters = inspect.signature(policy_class).parameters
     if "optimizer_class" in parameters:  # a real one takes seconds to import torch's compiler
-        keywords["optimizer_class"] = _StandIn
+        keywords["optimizer_class"] = StandIn
     if saved.get("use_sde"):
         keywords["use_sde"] = True
     elif "use_sde" not in parameters:
@@ -246,17 +182,6 @@ def _read_policy(path: str, device: str) -> tuple[Any, dict[str, Any]]:
     policy.set_training_mode(False)
     policy.set_training_mode = lambda _: None  # `predict` would walk every layer on each call
     return policy.to(device), saved
-
-
-def _read_statistics(path: str) -> Any:
-    with open(path, "rb") as file:
-        try:
-            statistics = _Unpickler(file).load()
-        except (pickle.UnpicklingError, EOFError):
-            statistics = None
-    if not hasattr(statistics, "clip_obs"):
-        raise InputError(f"{path} is not a file that VecNormalize.save() wrote")
-    return statistics
 
 
 def _current_keywords(keywords: dict[str, Any]) -> dict[str, Any]:

@@ -1,0 +1,34 @@
+"""Read the pickles that Stable-Baselines3 wrote, old ones included."""
+
+from __future__ import annotations
+
+import pickle
+from typing import Any
+
+from lanewise_lanes.errors import InputError
+
+
+class StandIn:
+    """Takes the state of an object whose class is gone or not needed."""
+
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        pass
+
+    def __setstate__(self, state: Any) -> None:
+        if isinstance(state, dict):
+            self.__dict__.update(state)
+
+
+class Unpickler(pickle.Unpickler):
+    """Loads spaces, generators and vector environments as stand-ins, so that old files load."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        is_space = module.startswith(("gym.", "gymnasium.spaces"))
+        if is_space or module.startswith("numpy.random") or "vec_env" in module:
+            return type(name, (StandIn,), {})
+        try:
+            return super().find_class(module, name)
+        except ModuleNotFoundError as error:
+            package = "sb3-contrib" if error.name == "sb3_contrib" else None
+            advice = f"pip install {package}" if package else "install it, or run from its folder"
+            raise InputError(f"the checkpoint needs the module {error.name}: {advice}") from None
