@@ -84,7 +84,7 @@ class Runtime:
 
     def evaluate(
         self,
-        env: Any,
+        env: Any = None,
         agent: Any = None,
         *,
         on_record: OnRecord | None = None,
@@ -94,7 +94,7 @@ class Runtime:
         return _result_of(self._tasks(env, agent, settings), _checked(on_record), self._run)
 
     def stream(
-        self, env: Any, agent: Any = None, **settings: Unpack[RunKeywords]
+        self, env: Any = None, agent: Any = None, **settings: Unpack[RunKeywords]
     ) -> AbstractAsyncContextManager[AsyncIterator[Record]]:
         """Yield each record as its episode ends. Leaving the block early stops the work."""
         return self._stream(self._tasks(env, agent, settings))
@@ -181,7 +181,7 @@ class _RecordStream:
 
 
 def evaluate(
-    env: Any,
+    env: Any = None,
     agent: Any = None,
     *,
     on_record: OnRecord | None = None,
@@ -194,8 +194,9 @@ def evaluate(
     `act(batch)`, or anything that `--agent` takes. `settings` have the names of `lanewise run`'s
     flags. An agent that runs in lanes is copied now, not when the result is awaited.
 
-    `env` may also be a suite's `.toml` file, which `agent` and `settings` override. `on_record` is
-    called with each new record; if it raises, the run goes on.
+    `env` may also be a suite's `.toml` file, which `agent` and `settings` override. Leave it out to
+    have a checkpoint's recipe name it. `on_record` is called with each new record; if it raises,
+    the run goes on.
 
     Raises `InputError` for bad input, and `RunError` if the run cannot finish.
     """
@@ -203,7 +204,7 @@ def evaluate(
 
 
 def run(
-    env: Any,
+    env: Any = None,
     agent: Any = None,
     *,
     on_record: OnRecord | None = None,

@@ -15,6 +15,7 @@ from lanewise.driver.recorder import Recorder
 from lanewise.driver.run import Run
 from lanewise.plan.identity import EXPERIMENT_SETTINGS, identities, is_replayable
 from lanewise.plan.names import task_subfolder
+from lanewise.plan.recipes import as_before_recipes
 from lanewise.plan.snapshot import Snapshot
 from lanewise.plan.task import Task, make_task
 from lanewise.results.folder import package_versions
@@ -213,6 +214,7 @@ class StoredRun:
         # In the driver, an agent that uses the global generators is not seeded by the resets.
         options["placement"] = self._entry.get("placement") or "driver"
         options["lane_python"] = self._entry.get("lane_python")
+        options = as_before_recipes(self._entry, options)
         options.update({"retries": 0, **self._overrides, **changes})
         task = make_task(self._entry["env"], options.pop("agent"), copy.deepcopy(options))
         return replace(task, name=self._entry["name"], place=self._entry.get("place"))

@@ -1,27 +1,32 @@
 """A Stable-Baselines3 checkpoint as an agent, old ones included.
 
-Only the policy is built. That needs no algorithm, and none of the pickled schedules and buffers
-that keep old checkpoints from loading. The driver imports this module to find a checkpoint's
-statistics, so torch and Gymnasium are imported where they are used.
+The driver imports this module to find a checkpoint's recipe and statistics, so torch and Gymnasium
+are imported where they are used.
 """
 
 from __future__ import annotations
 
-import base64
 import inspect
-import io
-import json
 import os
-import zipfile
 from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from lanewise_lanes.agents.batch import Batch
-from lanewise_lanes.agents.pickles import StandIn, Unpickler
+from lanewise_lanes.agents import sb3_spaces, zoo_files
+from lanewise_lanes.agents.batch import Batch, warn_user
+from lanewise_lanes.agents.recipe import Recipe
+from lanewise_lanes.agents.sb3_files import read_policy, training_episodes
+from lanewise_lanes.agents.sb3_observations import FrameStack, Normaliser
+from lanewise_lanes.agents.sb3_spaces import fits, outline
 from lanewise_lanes.agents.statistics import find_statistics, read_statistics
+from lanewise_lanes.agents.zoo import read_recipe
 from lanewise_lanes.errors import InputError
+from lanewise_lanes.simulators.raw_score import NEW_LIFE
+
+_MOST_FRAMES = 1024
 
 
 class Checkpoint:
@@ -33,49 +38,81 @@ class Checkpoint:
         deterministic: bool = True,
         vecnormalize: str | bool | None = None,
         device: str = "cpu",
+        frame_stack: int = 1,
     ) -> None:
         if deterministic not in (True, False):
             raise InputError(f"--agent-arg deterministic is {deterministic!r}; give true or false")
+        if type(frame_stack) is not int or not 1 <= frame_stack <= _MOST_FRAMES:
+            raise InputError(
+                f"--agent-arg frame_stack is {frame_stack!r}; give a whole number from 1 to "
+                f"{_MOST_FRAMES}"
+            )
         self._name = os.path.basename(path)
         self._deterministic = deterministic
-        self._policy, saved = _read_policy(path, device)
+        self._policy, saved = read_policy(path, device)
         self._exploration_rate = saved.get("exploration_rate", 0.0)
         self._takes_masks = "action_masks" in inspect.signature(self._policy.predict).parameters
         self._state_shape = getattr(self._policy, "lstm_hidden_state_shape", None)
         statistics = find_statistics(path, vecnormalize)
-        self._statistics = None if statistics is None else read_statistics(statistics)
+        self._normalise = Normaliser(statistics and read_statistics(statistics))
+        self._frames = frame_stack
+        self._stack: FrameStack | None = None
+        self._doubt: str | None = None
 
     @staticmethod
     def companions(path: str, arguments: Mapping[str, Any]) -> dict[str, str | bool]:
         """Return the arguments that name the other files which the checkpoint needs."""
         return {"vecnormalize": find_statistics(path, arguments.get("vecnormalize")) or False}
 
+    @staticmethod
+    def recipe(path: str, env: Any) -> Recipe:
+        """Return what RL Zoo's files, if there are any, and the checkpoint say of its training."""
+        folder, episodes = zoo_files.find_folder(Path(path)), training_episodes(path)
+        return replace(
+            Recipe() if folder is None else read_recipe(folder, env),
+            training_rewards=[reward for reward, _ in episodes],
+            training_steps=max((steps for _, steps in episodes), default=0),
+        )
+
     def setup(self, observation_space: Any, action_space: Any) -> None:
-        for what, own, given in [
-            ("observations", self._policy.observation_space, observation_space),
-            ("actions", self._policy.action_space, action_space),
+        own, self._stack = self._policy, None
+        seen = observation_space
+        # The run's own wrappers may have stacked the frames, as for a server's client.
+        if self._frames > 1 and not fits(own.observation_space, seen):
+            self._stack = FrameStack(self._frames, seen)
+            seen = self._stack.space
+        for what, trained, given in [
+            ("observations", own.observation_space, seen),
+            ("actions", own.action_space, action_space),
         ]:
-            if not _fits(own, given):
-                raise InputError(
-                    f"{self._name} was trained for {what} of {_outline(own)}, but the environment "
-                    f"has {_outline(given)}; use the environment and wrappers of its training"
-                )
-        for key, moments in self._moments().items():
-            space = observation_space if key is None else observation_space[key]
-            if moments.mean.shape != space.shape:
-                raise InputError(
-                    f"the VecNormalize statistics have shape {moments.mean.shape}, but "
-                    f"observations have {space.shape}; give --agent-arg vecnormalize=PATH, or "
-                    "=false for none"
-                )
+            if not fits(trained, given):
+                raise InputError(self._mismatch(what, outline(trained), outline(given)))
+        self._normalise.check(observation_space)
+        if pair := sb3_spaces.other_pixels(own.observation_space, seen, self._normalise.moments):
+            raise InputError(self._mismatch("observations", *pair))
+        if sb3_spaces.have_other_bounds(own.action_space, action_space):
+            self._doubt = self._mismatch("actions", own.action_space, action_space)
+
+    def _mismatch(self, what: str, trained: Any, given: Any) -> str:
+        return (
+            f"{self._name} was trained for {what} of {trained}, but the environment has {given}; "
+            "use the environment and wrappers of its training"
+        )
 
     def act(self, batch: Batch) -> Any:
+        if self._doubt:
+            warn_user(batch, self._doubt)
+            self._doubt = None
         extra: dict[str, Any] = {}
         if self._takes_masks:
             extra["action_masks"] = batch.masks
-        if self._state_shape is not None:
-            extra.update(state=self._recall(batch), episode_start=batch.first)
-        observations = self._normalise(batch.observations)
+        observations = self._normalise(batch)
+        if self._stack or self._state_shape is not None:
+            starts = batch.first | [bool(info.get(NEW_LIFE)) for info in batch.infos]
+            if self._stack:
+                observations = self._stack(observations, batch, starts)
+            if self._state_shape is not None:
+                extra.update(state=self._recall(batch), episode_start=starts)
         actions, state = self._policy.predict(observations, deterministic=True, **extra)
         if self._state_shape is not None:
             for row, memory in enumerate(batch.memory):
@@ -90,129 +127,6 @@ class Checkpoint:
         blank = [np.zeros((layers, width), np.float32)] * 2
         states = [memory.get("lstm", blank) for memory in batch.memory]
         return tuple(np.stack(parts, axis=1) for parts in zip(*states))
-
-    def _moments(self) -> dict[str | None, Any]:
-        """Return the running means and variances by key. The key of a plain Box is None."""
-        if self._statistics is None or not self._statistics.norm_obs:
-            return {}
-        moments = self._statistics.obs_rms
-        return moments if isinstance(moments, dict) else {None: moments}
-
-    def _normalise(self, observations: Any) -> Any:
-        for key, moments in self._moments().items():
-            assert self._statistics is not None
-            limit, epsilon = self._statistics.clip_obs, self._statistics.epsilon
-            values = observations if key is None else observations[key]
-            scaled = (values - moments.mean) / np.sqrt(moments.var + epsilon)
-            scaled = np.clip(scaled, -limit, limit).astype(np.float32)
-            observations = scaled if key is None else {**observations, key: scaled}
-        return observations
-
-
-def _fits(own: Any, given: Any) -> bool:
-    from gymnasium import spaces
-
-    if isinstance(own, spaces.Dict):
-        return (
-            isinstance(given, spaces.Dict)
-            and own.keys() == given.keys()
-            and all(_fits(own[key], given[key]) for key in own.spaces)
-        )
-    if isinstance(own, spaces.Box) and isinstance(given, spaces.Box) and len(given.shape) == 3:
-        # Training puts an image's channels first, and `predict` does the same.
-        height, width, channels = given.shape
-        return own.shape in (given.shape, (channels, height, width))
-    return _outline(own) == _outline(given)
-
-
-def _outline(space: Any) -> str:
-    from gymnasium import spaces
-
-    if isinstance(space, spaces.Box):
-        return f"Box{space.shape}"
-    if isinstance(space, spaces.Dict):
-        return f"Dict({', '.join(f'{key}: {_outline(part)}' for key, part in space.items())})"
-    return f"Discrete({space.n})" if isinstance(space, spaces.Discrete) else str(space)
-
-
-def _read_policy(path: str, device: str) -> tuple[Any, dict[str, Any]]:
-    """Return the policy with its weights, and the plain values that were saved beside it."""
-    import torch
-
-    try:
-        with zipfile.ZipFile(path) as archive:
-            saved = json.loads(archive.read("data"))
-            weights = io.BytesIO(archive.read("policy.pth"))
-    except (zipfile.BadZipFile, KeyError, ValueError) as error:
-        raise InputError(
-            f"{path} is not a whole Stable-Baselines3 checkpoint ({error}); "
-            "give the .zip that model.save() wrote"
-        ) from None
-
-    def item(name: str) -> Any:
-        value = saved.get(name)
-        if isinstance(value, dict) and ":serialized:" in value:
-            return Unpickler(io.BytesIO(base64.b64decode(value[":serialized:"]))).load()
-        return value
-
-    policy_class = item("policy_class")
-    keywords = _current_keywords(item("policy_kwargs") or {})
-    parameters = inspect.signature(policy_class).parameters
-    if "optimizer_class" in parameters:  # a real one takes seconds to import torch's compiler
-        keywords["optimizer_class"] = StandIn
-    if saved.get("use_sde"):
-        keywords["use_sde"] = True
-    elif "use_sde" not in parameters:
-        keywords.pop("use_sde", None)
-    observation_space, action_space = (
-        _space(item("observation_space")),
-        _space(item("action_space")),
-    )
-    policy = policy_class(observation_space, action_space, lambda _: 0.0, **keywords)
-    state = torch.load(weights, map_location="cpu", weights_only=True)
-    missing, unexpected = policy.load_state_dict(state, strict=False)
-    # Before version 1.7 the one shared extractor was saved under one name only.
-    missing = [key for key in missing if not key.startswith(("pi_features_", "vf_features_"))]
-    if missing or unexpected:
-        raise InputError(
-            f"the weights in {path} do not fit its {policy_class.__name__} "
-            f"({', '.join([*missing, *unexpected][:3])}); "
-            "load and save it again with the Stable-Baselines3 version that can read it"
-        )
-    policy.set_training_mode(False)
-    policy.set_training_mode = lambda _: None  # `predict` would walk every layer on each call
-    return policy.to(device), saved
-
-
-def _current_keywords(keywords: dict[str, Any]) -> dict[str, Any]:
-    keywords = {k: v for k, v in keywords.items() if k not in ("device", "sde_net_arch")}
-    layers = keywords.get("net_arch")
-    if isinstance(layers, list) and layers and isinstance(layers[-1], dict):
-        *shared, separate = layers
-        if shared:
-            raise InputError(
-                "this checkpoint shares hidden layers between actor and critic, which "
-                "Stable-Baselines3 dropped in 1.8; export it to ONNX with the version that saved it"
-            )
-        keywords["net_arch"] = separate
-    return keywords
-
-
-def _space(saved: Any) -> Any:
-    from gymnasium import spaces
-
-    kind = type(saved).__name__
-    if kind == "Box":
-        return spaces.Box(saved.low, saved.high, dtype=np.dtype(saved.dtype).type)
-    if kind == "Discrete":
-        return spaces.Discrete(int(saved.n))
-    if kind == "MultiDiscrete":
-        return spaces.MultiDiscrete(saved.nvec)
-    if kind == "MultiBinary":
-        return spaces.MultiBinary(saved.n)
-    if kind == "Dict":
-        return spaces.Dict([(key, _space(part)) for key, part in saved.spaces.items()])
-    return saved
 
 
 def _sample(

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import ast
 import importlib
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,6 +20,15 @@ from lanewise_lanes.loading.sources import is_own, module_files
 
 MIRROR = "LANEWISE_MIRROR"  # names a folder that stands for the root of the driver's machine
 
+_CALL = re.compile(r"(.*?\w)\((\s*\w+\s*=.*|[^/]*)\)", re.DOTALL)
+# The packages of the modules that recipes name.
+_PACKAGES = {
+    "rl_zoo3": "rl_zoo3",
+    "sb3_contrib": "sb3-contrib",
+    "stable_baselines3": "stable-baselines3",
+    "minigrid": "minigrid",
+}
+
 
 def split(name: str) -> tuple[str, str]:
     """Return the module or file, and the name within it. The first is empty without a colon."""
@@ -25,6 +36,26 @@ def split(name: str) -> tuple[str, str]:
         raise InputError(f"say which object of {name} to use: {name}:NAME")
     module_name, _, attribute = name.rpartition(":")
     return module_name, attribute
+
+
+def split_arguments(name: str) -> tuple[str, dict[str, Any]]:
+    """Return the name and the arguments in `name(key=value, ...)`. The values are literals."""
+    if not (match := _CALL.fullmatch(name)):
+        return name, {}
+    try:
+        call = ast.parse(f"f({match[2]})", mode="eval").body
+        if isinstance(call, ast.Call) and not call.args and all(k.arg for k in call.keywords):
+            return match[1], {str(k.arg): ast.literal_eval(k.value) for k in call.keywords}
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        pass
+    raise InputError(f"write the arguments in {name:.200} as (key=value, ...), with plain values")
+
+
+def with_arguments(name: str, arguments: dict[str, Any]) -> str:
+    """Return the text that `split_arguments` takes apart."""
+    listed = ", ".join(f"{key}={value!r}" for key, value in arguments.items())
+    split_arguments(text := f"{name}({listed})" if arguments else name)
+    return text
 
 
 def find(name: str, what: str) -> Any:
@@ -56,6 +87,9 @@ def load_module(module_name: str, what: str) -> ModuleType:
         except ModuleNotFoundError as error:
             if not f"{module_name}.".startswith(f"{error.name}."):
                 raise
+            missing = str(error.name)
+    if package := _PACKAGES.get(missing):
+        raise InputError(f"{what}: {module_name} needs a package: pip install {package}")
     raise InputError(
         f"{what}: there is no module {module_name!r}. Install it, or name a file as file.py:NAME."
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import inspect
 import os
 import sys
 import warnings
@@ -16,11 +17,19 @@ from lanewise_lanes.faults import as_input_error
 from lanewise_lanes.job import EnvRecipe
 from lanewise_lanes.loading import names
 from lanewise_lanes.loading.isolation import with_own_state
-from lanewise_lanes.simulators import atari
+from lanewise_lanes.simulators import atari, raw_score
 from lanewise_lanes.simulators.old_gym import has_old_gym, modernised
 from lanewise_lanes.watchdog import MARK
 from lanewise_lanes.wire.spaces import spaces_library
 
+_BULLET = (
+    "Ant", "HalfCheetah", "Hopper", "Humanoid", "InvertedDoublePendulum", "InvertedPendulum",
+    "InvertedPendulumSwingup", "Reacher", "Walker2D",
+)  # fmt: skip
+_NO_VELOCITY = (
+    "CartPole", "LunarLander", "LunarLanderContinuous", "MountainCar", "MountainCarContinuous",
+    "Pendulum",
+)  # fmt: skip
 # The start of an id, the module that registers it, and the package that holds the module.
 _PROVIDERS = [
     (("ALE/", "Pong", "Breakout", "SpaceInvaders", "Seaquest", "Qbert"), "ale_py", "ale-py"),
@@ -29,16 +38,21 @@ _PROVIDERS = [
      "gymnasium_robotics", "gymnasium-robotics"),
     (("highway-", "merge-", "roundabout-", "parking-"), "highway_env", "highway-env"),
     (("Panda",), "panda_gym", "panda-gym"),
+    (tuple(f"{name}BulletEnv" for name in _BULLET), "pybullet_envs_gymnasium",
+     "pybullet-envs-gymnasium"),
+    (tuple(f"{name}NoVel-" for name in _NO_VELOCITY), "rl_zoo3.import_envs", "rl_zoo3"),
     (("gym_pusht/",), "gym_pusht", "gym-pusht"),
     (("gym_aloha/",), "gym_aloha", "gym-aloha"),
 ]  # fmt: skip
+
+_TRAINING_WRAPPERS = {"time-feature": "TimeFeature", "no-contact-forces": "NoContactForces"}
 
 _registered_by: WeakKeyDictionary[Any, list[Any]] = WeakKeyDictionary()
 
 
 def builder(recipe: EnvRecipe, make: Callable[..., Any]) -> Callable[[], Any]:
     """Check every name, and return a function that builds one wrapped environment."""
-    wrappers = [find_wrapper(wrapper) for wrapper in recipe.wrappers]
+    wrappers = [find_wrapper(each) for each in recipe.wrappers if each != raw_score.NAME]
 
     more: dict[str, Any] = {}
     if recipe.video and not (has_old_gym() and _library_of(make) != "gymnasium"):
@@ -51,6 +65,12 @@ def builder(recipe: EnvRecipe, make: Callable[..., Any]) -> Callable[[], Any]:
         return (
             with_own_state(factory) if MARK in os.environ and not _library_of(factory) else factory
         )
+
+    def wrapped(env: Any) -> Any:
+        for wrap in wrappers:
+            env = own(wrap)(env)
+            _check_is_env(env, "a wrapper")
+        return env
 
     def build() -> Any:
         try:
@@ -67,10 +87,8 @@ def builder(recipe: EnvRecipe, make: Callable[..., Any]) -> Callable[[], Any]:
                 f"the environment cannot be built: {reason}. Check --env-arg."
             ) from None
         _check_is_env(env, "the environment factory")
-        for wrap in wrappers:
-            env = own(wrap)(env)
-            _check_is_env(env, "a wrapper")
-        return modernised(env)
+        is_raw = raw_score.NAME in recipe.wrappers
+        return modernised(raw_score.around(env, wrapped) if is_raw else wrapped(env))
 
     return build
 
@@ -185,16 +203,28 @@ def _library_with_id(env_id: str) -> Any:
     return None
 
 
+def has_provider(env_id: str) -> bool:
+    """Return whether a lane knows which module to import for the id."""
+    return bool(_providers_of(env_id))
+
+
+def _providers_of(env_id: str) -> list[tuple[str, str]]:
+    return [
+        (module, package)
+        for prefixes, module, package in _PROVIDERS
+        if env_id.startswith(prefixes) or (module == "ale_py" and "NoFrameskip" in env_id)
+    ]
+
+
 def _find_id(env_id: str) -> Any:
     usual = spaces_library()
     if library := _library_with_id(env_id):
         return library
-    for prefixes, module, package in _PROVIDERS:
-        if env_id.startswith(prefixes) or (module == "ale_py" and "NoFrameskip" in env_id):
-            if importlib.util.find_spec(module) is None:
-                raise InputError(f"environment {env_id!r} needs a package: pip install {package}")
-            with as_input_error(f"importing {module}"):
-                importlib.import_module(module)
+    for module, package in _providers_of(env_id):
+        if importlib.util.find_spec(module.partition(".")[0]) is None:
+            raise InputError(f"environment {env_id!r} needs a package: pip install {package}")
+        with as_input_error(f"importing {module}"):
+            importlib.import_module(module)
     if library := _library_with_id(env_id):
         return library
     hint = suggest(env_id, _ids(usual)) or (
@@ -207,7 +237,12 @@ def find_wrapper(wrapper: Any) -> Callable[[Any], Any]:
     if wrapper == atari.NAME:
         return atari.preprocess
     if isinstance(wrapper, str):
-        if ":" not in wrapper and not wrapper.endswith(".py"):
+        name, arguments = names.split_arguments(wrapper)
+        if name != wrapper:
+            return _with_arguments(find_wrapper(name), arguments, name)
+        if wrapper in _TRAINING_WRAPPERS:
+            wrapper = f"{__package__}.training_wrappers:{_TRAINING_WRAPPERS[wrapper]}"
+        elif ":" not in wrapper and not wrapper.endswith(".py"):
             module, _, name = wrapper.rpartition(".")
             wrapper = f"{module or spaces_library().__name__ + '.wrappers'}:{name}"
         wrapper = names.find(wrapper, "wrapper")
@@ -216,3 +251,11 @@ def find_wrapper(wrapper: Any) -> Callable[[Any], Any]:
             f"wrapper {wrapper!r} must be a function or class that takes an environment"
         )
     return wrapper  # type: ignore[no-any-return]
+
+
+def _with_arguments(wrap: Any, arguments: dict[str, Any], name: str) -> Callable[[Any], Any]:
+    try:
+        inspect.signature(wrap).bind(None, **arguments)
+    except TypeError as error:
+        raise InputError(f"wrapper {name}: {error}; check its arguments") from None
+    return partial(wrap, **arguments)

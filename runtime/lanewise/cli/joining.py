@@ -44,7 +44,8 @@ def lane(
     from lanewise.lanes.remote.offers import own_offers
 
     with terminal.command():
-        if (suite is None) == (env is None) or (suite and not is_suite(suite)):
+        source: Any = env if suite is None else suite  # None: the agent's recipe names it
+        if (suite and (env or not is_suite(suite))) or not (source or agents):
             raise InputError("give either a suite's .toml file or --env, the same as the run's")
         if not connect.startswith(("tcp://", "ipc://")):
             raise InputError(f"cannot connect to {connect!r}; write tcp://HOST:PORT or ipc://PATH")
@@ -52,8 +53,7 @@ def lane(
         own = checked(JoinSettings, options)
         route = Route(zmq_address(connect), read_client_keys(own.key, own.server_key))
         with closing(Snapshot()) as snapshot:
-            offers = own_offers(
-                str(suite or env), agents, given, own.placement == "driver", snapshot
-            )
+            has_no_agent = own.placement == "driver" and source is not None
+            offers = own_offers(source, agents, given, has_no_agent, snapshot)
             lanes = own.lanes or default_lanes(offers[0].threads)
             block_on(partial(host_lanes, route, offers, lanes, own.wait))

@@ -19,7 +19,7 @@ from lanewise.cli.progress import progress
 from lanewise.cli.tables import print_summary, print_table
 from lanewise.driver.recorder import Recorder
 from lanewise.driver.run import Run
-from lanewise.plan.names import short_name
+from lanewise.plan.recipes import RecipeError
 from lanewise.plan.suite import is_suite, make_tasks
 from lanewise.plan.sweep import sweep_of
 from lanewise.plan.task import Task
@@ -39,14 +39,14 @@ from lanewise_lanes.loading.isolation import copy_containers
     "--env",
     metavar="ENV",
     help="A Gymnasium id, module:EnvId, module:factory, file.py:factory, or SCHEME:NAME for a "
-    "plug-in that `lanewise doctor` lists.",
+    "plug-in that `lanewise doctor` lists. A checkpoint with a recipe needs none.",
 )
 @click.option(
     "--agent",
     "agents",
     multiple=True,
     metavar="AGENT",
-    help="random, first-legal, module:name, file.py:name, a checkpoint, or a "
+    help="random, first-legal, module:name, file.py:name, a checkpoint, hf://OWNER/REPO, or a "
     "server's address. Several addresses are replicas; other agents, or a pattern, are a sweep.",
 )
 @click.option("--task", multiple=True, metavar="GLOB", help="Play only these tasks of the suite.")
@@ -65,33 +65,30 @@ def run(
 ) -> None:
     """Score an agent on an environment or a suite, and write a run folder."""
     with terminal.command() as results:
-        if (suite is None) == (env is None) or (suite and not is_suite(suite)):
+        if (suite and (env or not is_suite(suite))) or not (suite or env or agents):
             raise InputError(
-                "give either a suite's .toml file or --env; quote a pattern for --agent, so that "
-                "the shell does not expand it"
+                "give either a suite's .toml file or --env, or only a checkpoint as --agent; quote "
+                "a pattern for --agent, so that the shell does not expand it"
             )
-        source, sweep = str(suite or env), sweep_of(agents)
-        name = Path(source).stem if is_suite(source) else short_name(source)
-        players: dict[str, Any] = sweep or {
-            "": agents if len(agents) > 1 else next(iter(agents), None)
-        }
-        plans = {
-            key: make_tasks(source, agent, copy_containers(options))
-            for key, agent in players.items()
-        }
+        source, sweep = suite or env, sweep_of(agents)
+        if sweep:
+            plans, refused = _plan_sweep(source, sweep, options, options["out"])
+        else:
+            agent = agents if len(agents) > 1 else next(iter(agents), None)
+            plans, refused = {"": make_tasks(source, agent, copy_containers(options))}, {}
+        first = next(iter(plans.values()))[0]
+        name = Path(suite or env or "").stem if is_suite(source) else first.name
         if dry_run:
             return _print_plan([task for tasks in plans.values() for task in tasks], results)
-        settings = next(iter(plans.values()))[0].settings
+        settings = first.settings
         terminal.use_threads(settings.threads)
+        given_out = options["out"] or settings.out
         if junit is not None:
-            refuse_run_file(junit, "--junit", settings.out)
-        out = Path(settings.out or new_folder(name)) if sweep else None
-        for key in sweep:
-            own = {"out": os.path.join(out or "", key)}
-            if settings.trace:
-                stem, suffix = os.path.splitext(settings.trace)
-                own["trace"] = f"{stem}-{key}{suffix}"
-            plans[key] = make_tasks(source, sweep[key], {**copy_containers(options), **own})
+            refuse_run_file(junit, "--junit", given_out)
+        out = Path(given_out or new_folder(name)) if sweep else None
+        if out:
+            plans, refused = _plan_sweep(source, sweep, options, out, settings.trace)
+        statuses = [terminal.status_of(InputError(f"{k}: {e}")) for k, e in refused.items()]
         runs: dict[str, Run] = {}
         if out and settings.overwrite:
             (out / REPORT).unlink(missing_ok=True)
@@ -107,7 +104,7 @@ def run(
             out = out or runs[""].recorder.path
             terminal.say(f"the run folder{'s are in' if sweep else ' is'} {out}")
             if len(summaries) < len(plans) or any(each["partial"] for each in summaries.values()):
-                terminal.say(f"to resume, run: {_resume_command(None if settings.out else out)}")
+                terminal.say(f"to resume, run: {_resume_command(None if given_out else out)}")
             if junit is not None:
                 cases = [
                     c
@@ -115,7 +112,36 @@ def run(
                     for c in formats.run_cases(each, key and f"{key}: ")
                 ]
                 formats.write_junit(cases, junit)
-        sys.exit(max([status, *map(_status_of, summaries.values())]))
+        sys.exit(max([status, *statuses, *map(_status_of, summaries.values())]))
+
+
+def _plan_sweep(
+    source: str | None,
+    sweep: dict[str, str],
+    options: dict[str, Any],
+    out: str | Path | None,
+    trace: str | None = None,
+) -> tuple[dict[str, list[Task]], dict[str, RecipeError]]:
+    """Return each agent's tasks, and the error of each whose recipe cannot be followed."""
+    plans, refused = {}, {}
+    for key, agent in sweep.items():
+        own = {"out": os.path.join(out, key)} if out else {}
+        if trace:
+            stem, suffix = os.path.splitext(trace)
+            own["trace"] = f"{stem}-{key}{suffix}"
+        try:
+            plans[key] = make_tasks(source, agent, {**copy_containers(options), **own})
+        except RecipeError as error:
+            refused[key] = error
+    if not plans:
+        raise next(iter(refused.values()))
+    envs = dict.fromkeys(tasks[0].name for tasks in plans.values())
+    if len(envs) > 1:
+        raise InputError(
+            f"these checkpoints are for different environments ({', '.join(envs):.200}), so they "
+            "cannot be ranked; sweep each environment by itself, or list them in a suite"
+        )
+    return plans, refused
 
 
 def _play(
@@ -192,6 +218,8 @@ def _print_plan(tasks: list[Task], results: TextIO) -> None:
                 str(settings.max_steps or "its own"),
             ]
         )
+    for remark in dict.fromkeys(each for task in tasks for each in task.needs.notes):
+        terminal.say(remark)
     total = sum(task.settings.episode_count for task in tasks)
     print_table(
         rows, [f"{total:,} episodes in all. A game plays each seed from every seat."], results

@@ -65,7 +65,7 @@ async def placed_agent(
             return placement_of(agent, task.settings) == "lane"
 
         # A class that asks for lanes is not built here.
-        find = partial(loading.find, player.agent)
+        find = partial(loading.find, player.recipe.agent)
         if not asks_for_lanes(await local.call(find)):
             if local.agent is None:
                 await local.load(replace(player.recipe, inputs=inputs))

@@ -17,6 +17,7 @@ from lanewise.plan.task import Task
 from lanewise.settings import ServerSettings, Settings
 from lanewise.settings.kinds import Part, Use, options_of
 from lanewise.settings.seeds import SeedList
+from lanewise_lanes.loading.names import split_arguments
 from lanewise_lanes.wire.messages import Ready
 
 Entry = dict[str, Any]
@@ -102,7 +103,8 @@ class Identity:
             fields["opponent"] = None
         for name in ("env", "agent", "adapter", "opponent", "reset"):
             fields[name] = _without_folder(fields[name])
-        fields["wrapper"] = [_without_folder(each) for each in entry["wrapper"]]
+        fields["wrapper"] = [_wrapper_without_folder(each) for each in entry["wrapper"]]
+        fields.update({f"{role} commit": each for role, each in entry.get("commits", {}).items()})
         packages = {**(versions or {}), **entry.get("packages", {}), **entry.get("versions", {})}
         noted = {
             **{f"{package} version": version for package, version in packages.items()},
@@ -204,6 +206,8 @@ def task_entry(task: Task, contents: Contents, ready: Ready | None = None) -> En
         "agent_id": settings.agent_id,
         "opponent_id": None,
         **stored(values),
+        **task.noted,
+        **({"commits": task.needs.commits} if task.needs.commits else {}),
         "sha256": dict(contents.sha256),
         "inputs": dict(contents.inputs),
         **{
@@ -255,6 +259,13 @@ def _unidentified_players(entry: Entry) -> list[str]:
 
 def _without_folder(name: Any) -> Any:
     return short_name(name) if isinstance(name, str) else name
+
+
+def _wrapper_without_folder(wrapper: Any) -> Any:
+    if not isinstance(wrapper, str):
+        return wrapper
+    name = split_arguments(wrapper)[0]
+    return short_name(name) + wrapper.removeprefix(name)
 
 
 def _shown(value: Any) -> str:

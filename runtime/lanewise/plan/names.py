@@ -11,6 +11,7 @@ import os
 import re
 from typing import Any
 
+from lanewise.plan import hub
 from lanewise_lanes.faults import without_addresses
 from lanewise_lanes.loading import names
 from lanewise_lanes.plugins import Plugin, loader_for, simulator_for
@@ -20,7 +21,8 @@ OBJECT_KEY = "python_object"
 
 
 def is_address(agent: Any) -> bool:
-    return isinstance(agent, str) and "://" in agent and not _scheme_of(agent)
+    is_url = isinstance(agent, str) and "://" in agent
+    return is_url and not agent.startswith(hub.SCHEME) and not _scheme_of(agent)
 
 
 def short_name(thing: Any) -> str:

@@ -7,10 +7,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from lanewise.plan.checkpoints import Located, locate
 from lanewise.plan.fingerprint import Fingerprint, fingerprint
 from lanewise.plan.names import holds_object, stored
+from lanewise.plan.recipes import RecipeError, describe, read_recipe
 from lanewise_lanes import plugins
 from lanewise_lanes.agents.loading import check_name, is_checkpoint
+from lanewise_lanes.agents.recipe import Recipe
 from lanewise_lanes.faults import as_input_error
 from lanewise_lanes.job import AgentRecipe
 from lanewise_lanes.loading import names
@@ -34,6 +37,8 @@ class Needs:
     arguments: dict[str, Any] = field(default_factory=dict)  # any text in one may name a path
     objects: dict[str, Fingerprint] = field(default_factory=dict)
     registered: dict[str, Fingerprint] = field(default_factory=dict)  # Gymnasium's specs, by id
+    commits: dict[str, str] = field(default_factory=dict)  # of the players that are on the Hub
+    notes: list[str] = field(default_factory=list)  # what to tell the user of the recipe
 
     @property
     def weights(self) -> set[str]:
@@ -53,6 +58,7 @@ class Needs:
             if code is not None:
                 self.objects[role] = fingerprint(code)
             return
+        code = names.split_arguments(code)[0] if role.startswith("wrapper") else code
         plugin, name = plugins.simulator_for(code) if role == "env" else (None, "")
         if plugin is not None and names.may_be_in_own_module(plugin.name, name):
             self.plugins[role] = plugin  # and a module of that name, which may define the rest
@@ -68,11 +74,32 @@ class Needs:
             source = names.split(code)[0]
             self.code[role] = path, None if source.endswith(".py") else source
 
-    def add_agent(self, agent: Any, arguments: dict[str, Any], prefix: str = "") -> AgentRecipe:
+    def add_agent(self, agent: Any, arguments: dict[str, Any]) -> AgentRecipe:
+        """Add an agent that has no task, as a server's, with the agent's part of its recipe."""
+        located, recipe = locate(agent), Recipe()
+        try:
+            recipe = read_recipe(located, None)
+        except RecipeError as error:  # the environment is the run's concern, not the server's
+            self.notes.append(f"serving without the recipe: {error}")
+        own = dict(recipe.settings.get("agent_arg", {}))
+        if recipe.source and own.keys() - arguments.keys():
+            self.checkpoints["checkpoint recipe"] = recipe.source
+        if recipe.source:
+            self.notes.append(
+                f"{describe(recipe)}\n  --agent-arg is applied here; give the run the other flags"
+            )
+        return self.add_player(located, {**own, **arguments} if own else arguments)
+
+    def add_player(
+        self, located: Located, arguments: dict[str, Any], prefix: str = ""
+    ) -> AgentRecipe:
         """Add an agent or, with the prefix `opponent `, an opponent. Return how to build it.
 
         A checkpoint's files are chosen now, so that those which appear later change nothing.
         """
+        agent = located.local
+        if located.commit:
+            self.commits[prefix.strip() or "agent"] = located.commit
         plugin, name = plugins.loader_for(agent)
         if isinstance(agent, str):
             check_name(agent)
@@ -95,11 +122,11 @@ class Needs:
         return AgentRecipe(agent, {**arguments, **companions} if companions else arguments)
 
     def remarks(self) -> list[str]:
-        """Say which files go with the checkpoints, since the user may not have named them."""
-        return [
+        """Say which recipe and files go with the checkpoints, as the user may not know."""
+        return self.notes + [
             f"using {path} as the checkpoint's {role.rpartition(' ')[2]}"
             for role, path in self.checkpoints.items()
-            if role not in ("checkpoint", "opponent checkpoint")
+            if role not in ("checkpoint", "opponent checkpoint", "checkpoint recipe")
         ]
 
     def add_arguments(self, setting: str, arguments: Mapping[str, Any]) -> None:

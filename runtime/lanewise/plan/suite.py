@@ -11,10 +11,13 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
+from lanewise.plan import hub
+from lanewise.plan.checkpoints import locate
 from lanewise.plan.names import is_address, short_name
-from lanewise.plan.task import Task, make_task
+from lanewise.plan.task import Task, task_by_recipe
 from lanewise.settings import Settings
 from lanewise.settings.kinds import Use, checked_values, options_of
+from lanewise_lanes.agents.builtin import BUILT_IN
 from lanewise_lanes.agents.loading import is_checkpoint
 from lanewise_lanes.errors import InputError, suggest
 from lanewise_lanes.loading.isolation import copy_containers
@@ -38,7 +41,7 @@ def is_suite(env: Any) -> bool:
 def make_tasks(env: Any, agent: Any, given: Mapping[str, Any], fallback: Any = None) -> list[Task]:
     """Return the one task of `env`, or those of the suite that it names, which `given` overrides.
 
-    `fallback` is the agent of a task that would have none.
+    Without `env`, the agent's recipe names it. `fallback` is the agent of a task that has none.
     """
     given = {name: value for name, value in given.items() if not _is_unset(value)}
     patterns = given.pop("task", ())
@@ -49,7 +52,7 @@ def make_tasks(env: Any, agent: Any, given: Mapping[str, Any], fallback: Any = N
         raise InputError("--task picks among a suite's tasks; give a suite, or leave it out")
     if agent is None and fallback is None:
         raise InputError("no agent is given; give --agent")
-    return [make_task(env, fallback if agent is None else agent, given)]
+    return [task_by_recipe(env, fallback if agent is None else agent, given)]
 
 
 def _is_unset(value: Any) -> bool:
@@ -86,6 +89,7 @@ def _read_suite(
             raise InputError(
                 f"no task of {path} matches {pattern!r}; it has {', '.join(named):.500}"
             )
+    agent = agent if agent is None else locate(agent)  # once, for all the tasks
     tasks: list[Task] = []
     copies: dict[bytes | None, bytes | None] = {}  # tasks with one agent hold one copy of it
     for place, (name, table) in enumerate(named.items()):
@@ -95,7 +99,8 @@ def _read_suite(
                 own_agent = values.pop("agent", fallback)
                 if agent is None and own_agent is None:
                     raise InputError("it has no agent; give one there, or with --agent")
-                task = make_task(values.pop("env"), own_agent if agent is None else agent, values)
+                player = own_agent if agent is None else agent
+                task = task_by_recipe(values.pop("env"), player, values, name)
                 copy = copies.setdefault(task.player.lane_copy, task.player.lane_copy)
                 task = replace(task, player=replace(task.player, lane_copy=copy))
                 tasks.append(replace(task, name=name, place=(place, len(named))))
@@ -171,7 +176,7 @@ def _with_paths_resolved(path: Path, table: dict[str, Any]) -> dict[str, Any]:
     def code(name: Any) -> Any:
         if isinstance(name, list):
             return list(map(code, name))
-        if not isinstance(name, str) or is_address(name):
+        if not isinstance(name, str) or is_address(name) or hub.SCHEME in name:
             return name
         for plugin, rest in (simulator_for(name), loader_for(name)):
             if plugin and rest != name:
@@ -180,6 +185,10 @@ def _with_paths_resolved(path: Path, table: dict[str, Any]) -> dict[str, Any]:
                 beside = file(rest) if rest and is_there(file(rest)) else code(rest)
                 return name.removesuffix(rest) + beside
         return file(name) if is_checkpoint(name) or ".py:" in f"{name}:" else name
+
+    def player(name: Any) -> Any:
+        is_there = isinstance(name, str) and name not in BUILT_IN and os.path.isdir(file(name))
+        return file(name) if is_there else code(name)
 
     def argument(value: Any) -> Any:
         names_a_file = isinstance(value, str) and "." in value and os.path.isfile(file(value))
@@ -194,7 +203,9 @@ def _with_paths_resolved(path: Path, table: dict[str, Any]) -> dict[str, Any]:
         moved["lane_python"] = python if on_the_path else file(python)
     for key, value in table.items():
         names = _SETTINGS[key].kind.names if key in _SETTINGS else None
-        if key in ("env", "agent") or names == "code":
+        if key == "agent":
+            moved[key] = player(value)
+        elif key == "env" or names == "code":
             moved[key] = code(value)
         elif names == "path" and key != "lane_python":
             moved[key] = file(value)
@@ -208,4 +219,4 @@ def _in(where: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"{where}: {error}") from None
+        raise type(error)(f"{where}: {error}") from None

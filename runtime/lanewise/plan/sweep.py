@@ -7,6 +7,8 @@ import os
 import re
 from collections.abc import Sequence
 
+from lanewise.plan import hub
+from lanewise.plan.checkpoints import holds_checkpoint, is_folder, split_scheme
 from lanewise.plan.names import file_name, is_address
 from lanewise_lanes.agents.loading import is_checkpoint
 from lanewise_lanes.errors import InputError
@@ -14,28 +16,50 @@ from lanewise_lanes.errors import InputError
 
 def sweep_of(agents: Sequence[str]) -> dict[str, str]:
     """Return each agent under a name for its folder, or nothing for one agent or its replicas."""
-    patterns = [
-        a for a in agents if is_checkpoint(a) and glob.escape(a) != a and not os.path.exists(a)
-    ]
-    if not patterns and (len(agents) < 2 or any(map(is_address, agents))):
+    if not any(map(_is_pattern, agents)) and (len(agents) < 2 or any(map(is_address, agents))):
         return {}
-    found: list[str] = []
-    for agent in agents:
-        matches = (
-            glob.glob(os.path.expanduser(agent), recursive=True) if agent in patterns else [agent]
-        )
-        if not matches:
-            raise InputError(f"no checkpoint matches {agent}; check the pattern")
-        found += sorted(matches, key=_numbers_in_order)
-    found = list(dict.fromkeys(found))
-    paths = [os.path.abspath(agent) for agent in found if is_checkpoint(agent)]
-    root = os.path.commonpath([os.path.dirname(path) for path in paths]) if paths else ""
+    matches = (_matches(agent) if _is_pattern(agent) else [agent] for agent in agents)
+    found = list(dict.fromkeys(each for own in matches for each in own))
+    paths = {agent: path for agent in found if (path := _path_of(agent))}
+    root = os.path.commonpath(list(map(os.path.dirname, paths.values()))) if paths else ""
     sweep: dict[str, str] = {}
     for agent in found:
-        short = os.path.relpath(agent, root).rpartition(".")[0] if is_checkpoint(agent) else agent
-        name = file_name(short[-70:])
+        short = os.path.relpath(paths[agent], root) if agent in paths else agent
+        short = short.rpartition(".")[0] if is_checkpoint(agent) else short
+        name = file_name(short.removeprefix(hub.SCHEME)[-70:])
         sweep[f"{name}-{len(sweep) + 1}" if name in sweep else name] = agent
     return sweep
+
+
+def _is_pattern(agent: str) -> bool:
+    scheme, path = split_scheme(agent)
+    if glob.escape(path) == path or os.path.exists(path) or "://" in path:
+        return False
+    # What follows a scheme need not be a path, and `module:name` is none.
+    return bool(_glob(path)) if scheme else is_checkpoint(path) or ":" not in path
+
+
+def _matches(pattern: str) -> list[str]:
+    scheme, path = split_scheme(pattern)
+    found = [
+        scheme + each
+        for each in sorted(_glob(path), key=_numbers_in_order)
+        if scheme or (holds_checkpoint(each) if is_folder(each) else is_checkpoint(each))
+    ]
+    if not found:
+        raise InputError(f"no checkpoint matches {pattern}; check the pattern")
+    return found
+
+
+def _glob(pattern: str) -> list[str]:
+    return glob.glob(os.path.expanduser(pattern), recursive=True)
+
+
+def _path_of(agent: str) -> str | None:
+    """Return the absolute path of a checkpoint's file or folder on this machine, or None."""
+    path = split_scheme(agent)[1]
+    is_here = "://" not in path and (is_checkpoint(agent) or is_folder(path))
+    return os.path.abspath(path) if is_here else None
 
 
 def _numbers_in_order(path: str) -> str:

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from lanewise.plan.checkpoints import locate
 from lanewise.plan.copies import copy_for_lanes
 from lanewise.plan.fingerprint import fingerprint
 from lanewise.plan.gymnasium_ids import registered, specs_for_lanes
 from lanewise.plan.names import is_address, short_name
 from lanewise.plan.needs import Needs
+from lanewise.plan.recipes import follow
 from lanewise.settings import Settings
 from lanewise.settings.kinds import checked
 from lanewise_lanes.agents.builtin import BUILT_IN
@@ -47,6 +49,18 @@ class Task:
     needs: Needs
     torch_grad: bool
     place: tuple[int, int] | None = None  # in its suite, and of how many
+    noted: dict[str, Any] = field(default_factory=dict)  # what run.json keeps of the recipe
+
+
+def task_by_recipe(
+    env: Any, agent: Any, options: Mapping[str, Any], name: str | None = None
+) -> Task:
+    """Build a task as `make_task` does, with what the agent's recipe adds to the options."""
+    located = locate(agent)
+    followed = follow(env, located, options, name)
+    task = make_task(followed.env, located, followed.options)
+    task.needs.notes += followed.remarks
+    return replace(task, noted=followed.noted)
 
 
 def make_task(env: Any, agent: Any, options: Mapping[str, Any], masks: bool = True) -> Task:
@@ -114,15 +128,15 @@ def _add_environment(needs: Needs, env: Any, settings: Settings) -> None:
 def _player(
     agent: Any, arguments: dict[str, Any], settings: Settings, needs: Needs, prefix: str = ""
 ) -> Player:
-    if addresses := _addresses(agent):
+    located = locate(agent)
+    if addresses := _addresses(located.name):
         if arguments:
             raise InputError("arguments cannot reach a served agent; give them to the server")
         return Player(addresses, {}, AgentRecipe(None))
-    agent = os.fspath(agent) if isinstance(agent, os.PathLike) else agent
-    recipe = needs.add_agent(agent, arguments, prefix)
-    in_lanes = placement_of(agent, settings) == "lane"
+    recipe = needs.add_player(located, arguments, prefix)
+    in_lanes = placement_of(located.local, settings) == "lane"
     lane_copy = copy_for_lanes(recipe, settings) if in_lanes else None
-    return Player(agent, copy_containers(arguments), recipe, lane_copy)
+    return Player(located.name, copy_containers(arguments), recipe, lane_copy)
 
 
 def placement_of(agent: Any, settings: Settings) -> str:

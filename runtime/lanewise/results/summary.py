@@ -9,12 +9,18 @@ import numpy as np
 from lanewise.results.bootstrap import mean_across_tasks
 from lanewise.results.statistics import mean_of_rates
 from lanewise.results.totals import TaskTotals
+from lanewise.results.wording import number
+
+_FAR = 0.4  # of the size of the mean training reward
+_FEW = 5  # episodes, whose interval says too little
 
 
 def summarise(totals_by_task: dict[str, TaskTotals], how_it_ran: dict[str, Any]) -> dict[str, Any]:
     """Return the summary. `how_it_ran` adds what records do not hold, such as timings."""
     tasks = {name: totals.summary() for name, totals in totals_by_task.items()}
     doubts = [text for name, totals in totals_by_task.items() for text in totals.warnings(name)]
+    for name, totals in totals_by_task.items():
+        doubts += _below_training(name, tasks[name], totals.entry.get("training_reward"))
     return {
         "format": 1,
         "tasks": tasks,
@@ -27,6 +33,27 @@ def summarise(totals_by_task: dict[str, TaskTotals], how_it_ran: dict[str, Any])
         "batches": how_it_ran.get("batches"),
         "warnings": list(dict.fromkeys([*how_it_ran.get("warnings", []), *doubts])),
     }
+
+
+def _below_training(name: str, task: dict[str, Any], training: Any) -> list[str]:
+    """Warn if the score is far below the checkpoint's last training rewards, and not by chance.
+
+    The bar is low, since a policy that explored in training plays differently when it does not.
+    """
+    if not (training and task["done"]):
+        return []
+    score, interval = task["total_reward"]["mean"], task["total_reward"]["ci95"]
+    far_below = training["mean"] - _FAR * abs(training["mean"])
+    is_sure = score < training["lowest"] and task["done"] < _FEW
+    if interval and task["done"] >= _FEW:
+        is_sure = interval[1] < min(far_below, training["lower_quartile"])
+    if not (is_sure and score < far_below):
+        return []
+    return [
+        f"{name} scores {number(score)}, far below the {number(training['mean'])} of the "
+        f"checkpoint's last {training['episodes']} training episodes; check that the environment, "
+        "its wrappers, the statistics and the sampling of actions are as they were in training"
+    ]
 
 
 def normalised(score: Any, reference: list[float] | None) -> Any:

@@ -128,6 +128,13 @@ class Settings(ServerSettings):
     wrapper: tuple[Any, ...] = option(
         (), WRAPPERS, "Wrap the environment; the first is innermost.", _OWN_AND_POOL, "task"
     )
+    recipe: bool | None = option(
+        None,
+        SWITCH,
+        "Follow what the checkpoint's own files say about how to run it.",
+        Use.LANES_OWN,
+        otherwise="yes, unless you give wrappers or a factory",
+    )
     adapter: Any = option(
         None, CODE, "Map observations and actions, in the lane.", Use.LANES_OWN, "task"
     )

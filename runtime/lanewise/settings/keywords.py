@@ -24,6 +24,7 @@ class RunKeywords(TypedDict, total=False):
     env_arg: Mapping[str, Any] | None
     env_var: Mapping[str, Path | float] | None
     wrapper: Wrapper | Sequence[Wrapper] | None
+    recipe: bool | None
     adapter: Any
     info: str | Sequence[str] | None
     metrics: str | Sequence[str] | None

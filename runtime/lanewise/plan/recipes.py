@@ -1,0 +1,215 @@
+"""Ask a checkpoint's plug-in for its recipe, and turn that into a task's ordinary settings.
+
+Nothing after the plan knows of recipes: identity, resuming, replay and remote lanes see settings.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lanewise.plan.checkpoints import Located
+from lanewise.plan.names import stored
+from lanewise.settings import Settings
+from lanewise.settings.kinds import checked_values, flag
+from lanewise_lanes import plugins
+from lanewise_lanes.agents.loading import check_name, is_checkpoint
+from lanewise_lanes.agents.recipe import Recipe
+from lanewise_lanes.errors import InputError
+from lanewise_lanes.faults import as_input_error
+from lanewise_lanes.loading import names
+from lanewise_lanes.simulators import raw_score
+
+_FEWEST_TRAINING_EPISODES = 10
+
+
+class RecipeError(InputError):
+    """One checkpoint's files do not say how to run it. A sweep goes on without it."""
+
+
+@dataclass(frozen=True)
+class Followed:
+    """A task's environment and settings, with its recipe applied."""
+
+    env: Any
+    options: dict[str, Any]
+    noted: dict[str, Any] = field(default_factory=dict)  # for the task's entry in run.json
+    remarks: tuple[str, ...] = ()
+
+
+def follow(
+    env: Any, agent: Located, options: Mapping[str, Any], name: str | None = None
+) -> Followed:
+    """Apply the agent's recipe, if it has one, under the user's own `options`.
+
+    `name` is the task's in its suite. Raises `RecipeError` if the recipe cannot be followed, or
+    if no environment is known.
+    """
+    given = dict(options)
+    checked = checked_values(Settings, given)
+    earlier = _earlier_entry(checked, name)
+    against = _reason_against(env, checked, earlier)
+    recipe = Recipe()
+    with suppress(*(RecipeError,) * bool(against and env is not None)):
+        recipe = read_recipe(agent, env)
+    noted: dict[str, Any] = {"recipe": None} if _hook_of(agent) else {}
+    if training := _training_figures(recipe, checked):
+        noted["training_reward"] = training
+    remarks: list[str] = []
+    if env is None and recipe.env is None:
+        raise RecipeError(
+            f"nothing beside {agent.name} says which environment it is for; give --env"
+            if noted
+            else "no environment is given; give --env, or a suite's .toml file"
+        )
+    if recipe.source and against:
+        remarks.append(f"the recipe in {recipe.source} is not applied, as {against}")
+        if env is None:
+            own = {"env_arg": recipe.settings.get("env_arg")}
+            given = _under(given, checked, own if own["env_arg"] else {})
+            remarks[0] += f"; only its environment, {recipe.env}, is used"
+    elif recipe.source:
+        given = _under(given, checked, recipe.settings)
+        noted["recipe"] = stored(
+            {"source": recipe.source, "env": recipe.env, "settings": dict(recipe.settings)}
+        ) | {"notes": list(recipe.notes)}
+        remarks.append(describe(recipe if env is None else replace(recipe, env=None)))
+    elif checked.get("recipe"):
+        raise RecipeError(f"{agent.name} has no recipe; leave --recipe out")
+    if earlier is not None and recipe.source:
+        given = as_before_recipes(earlier, given)
+    wrappers = checked_values(Settings, {"wrapper": given.get("wrapper")}).get("wrapper", ())
+    is_hidden = raw_score.NAME not in wrappers and any(map(raw_score.is_called_for, wrappers))
+    if is_hidden and (earlier is None or raw_score.NAME in earlier["wrapper"]):
+        given["wrapper"] = (*wrappers, raw_score.NAME)
+        remarks.append(f"adding --wrapper {raw_score.NAME}, to score whole games and raw rewards")
+    return Followed(recipe.env if env is None else env, given, noted, tuple(remarks))
+
+
+def read_recipe(agent: Located, env: Any) -> Recipe:
+    """Return what the agent's plug-in reads from its files, or an empty recipe."""
+    if (hook := _hook_of(agent)) is None:
+        return Recipe()
+    check_name(agent.local)
+    plugin, path = plugins.loader_for(agent.local)
+    assert plugin is not None
+    path = names.existing_file(path, "agent") if is_checkpoint(agent.local) else path
+    try:
+        with as_input_error(f"reading the recipe of {agent.name}"), plugin.explaining_imports():
+            recipe = hook(path, env) or Recipe()
+            checked_values(Settings, recipe.settings)
+    except InputError as error:
+        raise RecipeError(
+            f"{str(error).rstrip('.')}. To run without the recipe, give --no-recipe, --env and any "
+            "--wrapper yourself."
+        ) from None
+    return recipe
+
+
+def describe(recipe: Recipe) -> str:
+    """Return the recipe in a few lines, as the flags that it stands for."""
+    flags = shlex.join(_flags({"env": recipe.env, **recipe.settings}))
+    lines = [flags or "it needs no settings", *recipe.notes]
+    text = [f"following the recipe in {recipe.source}", *(f"  {line}" for line in lines)]
+    return "\n".join("".join(c if c.isprintable() else " " for c in line) for line in text)
+
+
+def as_before_recipes(entry: Mapping[str, Any], options: dict[str, Any]) -> dict[str, Any]:
+    """Return the options, keeping a run of a release without recipes from gaining statistics."""
+    plugin = plugins.loader_for(entry["agent"])[0]
+    is_sb3 = plugin is not None and (plugin.package, plugin.name) == ("lanewise", ".zip")
+    if "recipe" in entry or "vecnormalize" in entry["sha256"] or not is_sb3:
+        return options
+    return {**options, "agent_arg": {"vecnormalize": False, **(options.get("agent_arg") or {})}}
+
+
+def _hook_of(agent: Located) -> Any:
+    plugin = plugins.loader_for(agent.local)[0]
+    return plugin and getattr(plugin.load(), "recipe", None)
+
+
+def _reason_against(env: Any, checked: Mapping[str, Any], earlier: Any) -> str | None:
+    if "recipe" in checked:
+        return None if checked["recipe"] else "--no-recipe is given"
+    if earlier is not None and not earlier.get("recipe"):
+        return f"the run in {checked['out']} began without it"
+    if checked.get("wrapper"):
+        return "--wrapper is given; add --recipe to have both"
+    if env is not None and _is_own_code(env):
+        return "your own code builds the environment; add --recipe if that does not wrap it"
+    return None
+
+
+def _is_own_code(env: Any) -> bool:
+    """Return whether the environment is a function or an object, and not an id."""
+    if not isinstance(env, str):
+        return True
+    is_name = re.fullmatch(r"[\w.]+", env.rpartition(":")[2])
+    return bool(":" in env and is_name and not plugins.simulator_for(env)[0])
+
+
+def _under(
+    given: dict[str, Any], checked: Mapping[str, Any], settings: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Put the settings under the user's. Tables merge by key, and the user's lists come last."""
+    merged = dict(given)
+    for name, value in checked_values(Settings, settings).items():
+        if name not in checked:
+            merged[name] = value
+        elif isinstance(value, dict):
+            merged[name] = {**value, **checked[name]}
+        elif name in ("wrapper", "info", "metrics"):
+            merged[name] = (*value, *(each for each in checked[name] if each not in value))
+    return merged
+
+
+def _earlier_entry(checked: Mapping[str, Any], name: str | None) -> dict[str, Any] | None:
+    """Return the task's entry in the run that is to be resumed, if there is one."""
+    if not checked.get("out") or checked.get("overwrite"):
+        return None
+    folder = Path(checked["out"])
+    # A damaged folder is refused later, when it is opened.
+    with suppress(OSError, ValueError, TypeError, LookupError, RecursionError):
+        if os.path.getsize(folder / "episodes.jsonl"):
+            entries = json.loads((folder / "run.json").read_bytes())["tasks"]
+            entry = next((each for each in entries if name in (None, each["name"])), None)
+            return entry if entry and {"agent", "sha256", "wrapper"} <= set(entry) else None
+    return None
+
+
+def _training_figures(recipe: Recipe, checked: Mapping[str, Any]) -> dict[str, Any] | None:
+    """Sum up the training rewards, unless they are few or the run cuts its episodes short."""
+    rewards = np.array(recipe.training_rewards, float)
+    is_cut = (
+        checked.get("stop_on_success") or checked.get("max_steps", np.inf) < recipe.training_steps
+    )
+    if len(rewards) < _FEWEST_TRAINING_EPISODES or is_cut or not np.isfinite(rewards).all():
+        return None
+    return {
+        "episodes": len(rewards),
+        "mean": float(rewards.mean()),
+        "lower_quartile": float(np.percentile(rewards, 25)),
+        "lowest": float(rewards.min()),
+    }
+
+
+def _flags(settings: Mapping[str, Any]) -> Iterator[str]:
+    for name, value in settings.items():
+        if isinstance(value, bool):
+            yield flag(name if value else f"no_{name}")
+        elif isinstance(value, dict):
+            for key, each in value.items():
+                text = each if isinstance(each, str) else json.dumps(stored(each))
+                yield from (flag(name), f"{key}={text}")
+        elif value is not None:
+            for each in value if isinstance(value, (list, tuple)) else [value]:
+                yield from (flag(name), each if isinstance(each, str) else json.dumps(stored(each)))
