@@ -2,7 +2,7 @@
 
 An adapter is one step or a list of them. Observations go through the list in order, and actions in
 reverse. A step has `observation(value, context)`, `action(value, context)` or both; a plain
-function maps observations. docs/agents.md has an example.
+function maps observations. examples/adapter.py has an example.
 """
 
 from lanewise_lanes.adapters import (

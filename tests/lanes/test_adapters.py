@@ -43,6 +43,24 @@ def test_resizing_is_pillows():
     np.testing.assert_equal(padded, np.pad(expected, [(1, 1), (0, 0), (0, 0)]))
 
 
+@needs("PIL", "openpi_client")
+def test_padded_images_are_openpis():
+    from openpi_client.image_tools import resize_with_pad
+
+    random = np.random.default_rng(0)
+    usual = [(480, 640, 224, 224), (256, 256, 224, 224), (180, 320, 224, 224), (200, 300, 224, 224)]
+    for rows, columns, height, width in [*usual, *random.integers(16, 120, (200, 4)).tolist()]:
+        image = random.integers(0, 256, (rows, columns, 3), np.uint8)
+        ours = observe(adapters.Resize(height, width, pad=True), image)
+        np.testing.assert_array_equal(ours, resize_with_pad(image, height, width), strict=True)
+
+
+def test_lists_of_numbers_are_stacked_and_text_is_left():
+    first, second = ({"x": [x], "words": ["up"]} for x in (0.5, 1.5))
+    stacked = observe(adapters.FrameStack(2), first, second)
+    np.testing.assert_equal(stacked, {"x": np.array([[0.5], [1.5]]), "words": ["up"]})
+
+
 def test_frames_stack_oldest_first():
     assert observe(adapters.FrameStack(3), 1, 2).tolist() == [1, 1, 2]
     assert observe(adapters.FrameStack(3), 1, 2, 3, 4).tolist() == [2, 3, 4]

@@ -110,8 +110,9 @@ class Resize(_OnParts):
     def _change(self, value: Any, path: tuple[Any, ...], memory: dict[Any, Any]) -> Any:
         height, width = self._height, self._width
         if self._pad:
-            scale = min(height / value.shape[0], width / value.shape[1])
-            height, width = (max(1, round(side * scale)) for side in value.shape[:2])
+            # Dividing and rounding down gives the sizes that openpi's models were trained with.
+            shrink = max(value.shape[0] / height, value.shape[1] / width)
+            height, width = (max(1, int(side / shrink)) for side in value.shape[:2])
         resized = np.zeros((self._height, self._width, *value.shape[2:]), value.dtype)
         top, left = (self._height - height) // 2, (self._width - width) // 2
         source = np.atleast_3d(value if value.dtype == np.uint8 else value.astype(np.float32))
@@ -147,6 +148,8 @@ class FrameStack(_OnParts):
         self._count = count
 
     def _suits(self, value: Any) -> bool:
+        if isinstance(value, list):  # as GR00T's environments give their state
+            return bool(value) and all(map(self._suits, value))
         return isinstance(value, (np.ndarray, np.generic, int, float))
 
     def _change(self, value: Any, path: tuple[Any, ...], memory: dict[Any, Any]) -> Any:
