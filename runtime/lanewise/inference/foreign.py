@@ -1,11 +1,12 @@
 """Pack and unpack arrays in msgpack, as other projects' policy servers spell them.
 
-Replies are held to the limits of our own protocol. An object array, which `msgpack-numpy` would
-unpickle, is refused.
+Replies are held to the limits of our own protocol. An object array, which `msgpack-numpy` or a
+.npy file would hold as a pickle, is refused.
 """
 
 from __future__ import annotations
 
+import io
 import os
 from collections.abc import Callable
 from typing import Any
@@ -16,6 +17,7 @@ import numpy as np
 from lanewise_lanes.wire.codec import WireError, array_over, check_msgpack
 
 API_KEY_VARIABLE = "LANEWISE_API_KEY"
+_NPY_HEADER_BYTES = 512
 
 
 def api_key() -> str | None:
@@ -31,6 +33,12 @@ def gr00t_array(array: Any) -> dict[Any, Any]:
         b"shape": array.shape,
         b"data": array.tobytes(),
     }
+
+
+def npy_array(array: Any) -> dict[Any, Any]:
+    file = io.BytesIO()
+    np.save(file, array, allow_pickle=False)
+    return {"__ndarray_class__": True, "as_npy": file.getvalue()}
 
 
 def openpi_array(array: Any) -> dict[Any, Any]:
@@ -58,7 +66,7 @@ def pack(value: Any, spell_array: Callable[[Any], dict[Any, Any]]) -> bytes:
 
 
 def unpack(data: bytes) -> Any:
-    """Decode a message with arrays in any of the three spellings. Raise `WireError` if bad."""
+    """Decode a message with arrays in any of these spellings. Raise `WireError` if bad."""
     check_msgpack(data)
     try:
         return msgpack.unpackb(data, object_hook=_restore, ext_hook=_refuse, strict_map_key=False)
@@ -80,7 +88,22 @@ def _restore(entry: dict[Any, Any]) -> Any:
         return array_over(entry[b"dtype"], entry[b"shape"], entry[b"data"])
     if "__ndarray__" in entry:
         return array_over(entry["dtype"], entry["shape"], entry["data"])
+    if "__ndarray_class__" in entry:
+        return _read_npy(entry["as_npy"])
     return entry[b"data"] if b"__npgeneric__" in entry else entry
+
+
+def _read_npy(data: bytes) -> Any:
+    """Return the array in a .npy file. `np.load` would allocate whatever its header claims."""
+    file = io.BytesIO(data)
+    try:
+        np.lib.format.read_magic(file)
+        # NumPy writes later versions only for records, which are refused in any case.
+        shape, is_fortran, dtype = np.lib.format.read_array_header_1_0(file, _NPY_HEADER_BYTES)
+    except Exception:  # Python's parser reads the header, and raises errors of many kinds
+        raise WireError("an array's .npy header is malformed or too long") from None
+    array = array_over(dtype.str, shape[::-1] if is_fortran else shape, data[file.tell() :])
+    return array.T if is_fortran else array
 
 
 def _refuse(code: int, data: bytes) -> Any:

@@ -12,8 +12,11 @@ from lanewise_lanes.errors import InputError, suggest
 _SCHEMES = ("tcp", "ipc", "gr00t", "openpi", "openpi+tls", "vla-eval", "vla-eval+tls")
 
 
-def connector_for(address: str, settings: Settings) -> Connector:
-    """Return the connector for the address's scheme. Raise `InputError` if it is unusable."""
+def connector_for(address: str, settings: Settings, suite: str | None = None) -> Connector:
+    """Return the connector for the address's scheme. Raise `InputError` if it is unusable.
+
+    `suite` names the suite that the task is in, for a server that asks.
+    """
     scheme, _, rest = address.partition("://")
     if scheme not in _SCHEMES:
         hint = suggest(scheme, _SCHEMES) or f" Use one of {', '.join(_SCHEMES)}."
@@ -32,4 +35,5 @@ def connector_for(address: str, settings: Settings) -> Connector:
     except ModuleNotFoundError as error:
         raise InputError(f"{scheme}:// needs {error.name}: pip install websockets") from None
     url = f"{'wss' if scheme.endswith('+tls') else 'ws'}://{rest}"
-    return WebSocketServer(address, url, Openpi if scheme.startswith("openpi") else VlaEval)
+    dialect = Openpi if scheme.startswith("openpi") else VlaEval
+    return WebSocketServer(address, url, dialect, settings, suite)

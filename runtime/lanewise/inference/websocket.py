@@ -15,10 +15,13 @@ from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import InvalidStatus, WebSocketException
 
 from lanewise.inference import foreign
+from lanewise.inference.chunk_notice import ChunkNotice
 from lanewise.inference.interface import TaskInfo, Traits
 from lanewise.inference.protocol import foreign_cause
 from lanewise.inference.remote import SERVER_GONE, Dropped, RemoteServer, unreadable
+from lanewise.inference.vla_eval_inputs import DeclaredInputs
 from lanewise.plan.names import sha256_of
+from lanewise.settings import Settings
 from lanewise_lanes.agents.runner import refuse, timeout_cause
 from lanewise_lanes.agents.table import merge
 from lanewise_lanes.errors import InputError
@@ -33,14 +36,17 @@ _GONE = (OSError, EOFError, WebSocketException)
 class Openpi:
     """Speaks openpi's protocol on one socket: a greeting, then an answer to each observation."""
 
+    custom = "openpi's own LIBERO client plays 5"
+
     def __init__(self, socket: ClientConnection) -> None:
         self.socket = socket
+        self.inputs = DeclaredInputs()  # openpi declares none, and fails on a missing key
 
     async def greet(self) -> str:
         """Return a name for the server's policy, made from its greeting."""
         return f"openpi {sha256_of(repr(await self._receive()))[:12]}"
 
-    async def begin(self, task: str, episode: int, seed: int) -> None:
+    async def begin(self, task: str, suite: str, episode: int, seed: int) -> None:
         pass
 
     async def act(self, observation: dict[Any, Any]) -> Any:
@@ -63,16 +69,17 @@ class Openpi:
 class VlaEval(Openpi):
     """Speaks vla-eval's protocol, in which messages are numbered and episodes are announced."""
 
+    custom = "vla-eval's own client takes one action for each observation"
     _sent = 0
 
     async def greet(self) -> str:
         hello = await self._ask("hello", {"harness_version": "lanewise", "protocol_version": 1})
+        self.inputs = DeclaredInputs.read(hello)
         return f"vla-eval {hello.get('model_server')}"
 
-    async def begin(self, task: str, episode: int, seed: int) -> None:
-        await self._send(
-            "episode_start", {"task": {"name": task, "episode_idx": episode, "seed": seed}}
-        )
+    async def begin(self, task: str, suite: str, episode: int, seed: int) -> None:
+        about = {"name": task, "suite": suite, "episode_idx": episode, "seed": seed}
+        await self._send("episode_start", {"task": about})
 
     async def act(self, observation: dict[Any, Any]) -> Any:
         return await self._ask("observation", observation)
@@ -101,8 +108,14 @@ class VlaEval(Openpi):
 class WebSocketServer(RemoteServer):
     """The `Connector` for an openpi or vla-eval server."""
 
-    def __init__(self, address: str, url: str, dialect: type[Openpi]) -> None:
+    def __init__(
+        self, address: str, url: str, dialect: type[Openpi], settings: Settings, suite: str | None
+    ) -> None:
         super().__init__(address)
+        self.notice = ChunkNotice(settings.execute, dialect.custom)
+        # vla-eval's benchmarks take an argument of this name, and pass it on to the server.
+        own_suite = (settings.env_arg or {}).get("suite")
+        self.suite = own_suite if isinstance(own_suite, str) else suite
         self._url = url
         self._dialect = dialect
 
@@ -140,6 +153,7 @@ class WebSocketServer(RemoteServer):
     async def _try(self, task_info: TaskInfo | None) -> AsyncIterator[tuple[Traits, Any]]:
         try:
             client, name = await self.open()
+            inputs = client.inputs
             await client.socket.close()
         except _GONE:
             raise Dropped(SERVER_GONE) from None
@@ -148,7 +162,7 @@ class WebSocketServer(RemoteServer):
         clients: dict[int, Openpi] = {}
         try:
             async with anyio.create_task_group() as closing:
-                session = task_info and _Session(self, name, task_info, clients, closing)
+                session = task_info and _Session(self, name, inputs, task_info, clients, closing)
                 yield Traits(name, None, None, ANY_HORIZON, True), session
         finally:
             for client in clients.values():
@@ -164,6 +178,7 @@ class _Session:
         self,
         server: WebSocketServer,
         name: str,
+        inputs: DeclaredInputs,
         task_info: TaskInfo,
         clients: dict[int, Openpi],
         closing: TaskGroup,
@@ -171,12 +186,16 @@ class _Session:
         self.warnings: list[str] = []
         self._server = server
         self._name = name
+        self._unchecked: DeclaredInputs | None = inputs
         self._task_info = task_info
         self._clients = clients  # by ticket
         self._closing = closing
 
     async def act(self, parts: list[Rows]) -> Reply:
         rows, reply = merge(parts, [None] * self._task_info.batch_size), Reply()
+        if self._unchecked is not None:
+            self.warnings += self._unchecked.check(self._server.address, rows["observations"][0])
+            self._unchecked = None
         async with anyio.create_task_group() as tasks:
             for index in range(len(rows["rows"])):
                 tasks.start_soon(self._act_on, rows, index, reply)
@@ -194,9 +213,11 @@ class _Session:
                     self._clients[ticket] = client
                     if name != self._name:
                         return
-                    await client.begin(task.task, rows["episodes"][index], rows["seeds"][index])
-                answer = await client.act(foreign.as_map(rows["observations"][index]))
-                return reply.append({"rows": row, "actions": [self._chunk(answer)]})
+                    episode, seed = rows["episodes"][index], rows["seeds"][index]
+                    await client.begin(task.task, self._server.suite or task.task, episode, seed)
+                chunk = self._chunk(await client.act(foreign.as_map(rows["observations"][index])))
+                self.warnings += self._server.notice.warnings_for(chunk)
+                return reply.append({"rows": row, "actions": [chunk]})
             reply.append(refuse(row, timeout_cause(task.timeout)))
         except KnownFault as error:
             reply.append(refuse(row, error.cause))

@@ -1,9 +1,12 @@
-"""Other projects' servers: vla-eval's own, and stand-ins built on the other two's real codecs."""
+"""Other projects' servers: their own, and stand-ins that are built on their real codecs."""
 
+import os
 import pickle
+import runpy
 import traceback
 from contextlib import suppress
 from functools import partial
+from types import SimpleNamespace
 
 import anyio
 import msgpack
@@ -20,6 +23,7 @@ from tests.kit.needs import needs
 from tests.kit.oracle import answers
 from tests.kit.serving import running
 
+PEERS = os.environ.get("LANEWISE_PEERS")
 TWELVE = {"seeds": "0-11", "retries": 0, "agent_timeout": 20}
 
 
@@ -115,13 +119,30 @@ async def openpi_server(task_status, cut_at=None):
 
 @needs("websockets", "openpi_client")
 @pytest.mark.parametrize("cut_at", [None, 3])
-async def test_openpi(runtime, monkeypatch, cut_at):
+async def test_openpi(runtime, monkeypatch, caplog, cut_at):
     async with running(partial(openpi_server, cut_at=cut_at)) as address:
         with pytest.raises(lanewise.InputError, match=r"401.*LANEWISE_API_KEY"):
             await runtime.evaluate(envs.Glide, address, **TWELVE)
         monkeypatch.setenv("LANEWISE_API_KEY", "sesame")
         result = await runtime.evaluate(envs.Glide, address, **TWELVE)
+    assert caplog.text.count("playing 3 of 3 actions of each chunk; openpi's own LIBERO") == 1
     await check_like_own(runtime, result)
+
+
+@needs("websockets", "openpi_client")
+@pytest.mark.skipif(not PEERS, reason="needs LANEWISE_PEERS, a folder with a checkout of openpi")
+async def test_the_real_openpi_server(runtime, unused_tcp_port):
+    source = runpy.run_path(f"{PEERS}/openpi/src/openpi/serving/websocket_policy_server.py")
+    policy = SimpleNamespace(infer=lambda seen: {"actions": chunk_for(seen["state"])})
+    server = source["WebsocketPolicyServer"](policy, "127.0.0.1", unused_tcp_port)
+
+    async def serve(task_status):
+        task_status.started(f"openpi://127.0.0.1:{unused_tcp_port}")
+        await server.run()
+
+    async with running(serve) as address:
+        result = await runtime.evaluate(envs.Glide, address, execute=2, **TWELVE)
+    await check_like_own(runtime, result, execute=2)
 
 
 @needs("vla_eval")
