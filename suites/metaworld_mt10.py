@@ -5,20 +5,25 @@ from functools import cache
 import metaworld
 import numpy as np
 from metaworld.policies import ENV_POLICY_MAP
+from metaworld.wrappers import OneHotWrapper
+
+OBSERVATION_SIZE = 39  # without the task's one-hot id
 
 
 @cache
-def benchmark(name):
-    """Its seed fixes the task's 50 goals."""
-    return metaworld.MT1(name, seed=0)
+def benchmark(seed):
+    """One seed fixes the goals of all ten tasks, so they are not those of MT1 with that seed."""
+    return metaworld.MT10(seed=seed)
 
 
-def make(name):
-    env = benchmark(name).train_classes[name]()
-    env.goals = benchmark(name).train_tasks
+def make(name, seed=0, use_one_hot=False):
+    """Give the `seed` and `use_one_hot` that the policy's training gave to Meta-World/MT10."""
+    classes = benchmark(seed).train_classes
+    env = classes[name]()
+    env.goals = [task for task in benchmark(seed).train_tasks if task.env_name == name]
     env.set_task(env.goals[0])
     env.observation_space = env.sawyer_observation_space  # now with the goal in view
-    return env
+    return OneHotWrapper(env, list(classes).index(name), len(classes)) if use_one_hot else env
 
 
 def next_goal(env, episode, seed):
@@ -33,5 +38,5 @@ class Scripted:
         policy = ENV_POLICY_MAP[batch.task]()
         actions = np.zeros((len(batch), 4), np.float32)
         for row in np.flatnonzero(batch.live):
-            actions[row] = policy.get_action(batch.observations[row])
+            actions[row] = policy.get_action(batch.observations[row, :OBSERVATION_SIZE])
         return actions

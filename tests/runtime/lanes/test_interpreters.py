@@ -135,12 +135,37 @@ def test_old_gym_takes_wrappers_adapters_and_a_camera(cli):
     cli("verify run")
 
 
+OWN_EVALUATION = """
+import gymnasium, json, metaworld, numpy, sys
+from metaworld.evaluation import evaluation
+from metaworld.policies import ENV_POLICY_MAP
+
+class Scripted:
+    def reset(self, ended): pass
+    def eval_action(self, seen):
+        names = [list(metaworld.env_dict.MT10_V3)[row[39:].argmax()] for row in seen]
+        return numpy.array([ENV_POLICY_MAP[n]().get_action(o[:39]) for n, o in zip(names, seen)])
+
+envs = gymnasium.make_vec("Meta-World/MT10", seed=7, use_one_hot=True, task_select="pseudorandom")
+goals = int(sys.argv[1])
+for env in envs.envs:
+    del env.get_wrapper_attr("tasks")[goals:]
+envs.call("toggle_sample_tasks_on_reset", True)
+json.dump(evaluation(Scripted(), envs, goals)[2:], sys.stdout)
+"""
+
+
 @needs_python("LANEWISE_METAWORLD")
-def test_meta_world_gives_the_same_records_on_one_and_two_lanes(cli):
-    run = f"run {ROOT}/suites/metaworld-mt10.toml --lane-python {os.environ['LANEWISE_METAWORLD']}"
-    for lanes in (1, 2):
-        cli(f"{run} --task 'door-*' --task reach-v3 --episodes 4 --lanes {lanes} --out {lanes}")
-    one, two = (lanewise.load(cli.folder / name) for name in "12")
-    assert answers(one) == answers(two)
-    assert len({record.digest for record in one.episodes}) == 8
-    assert one.summary["tasks"]["reach-v3"]["success"]["rate"] == 1
+def test_meta_world_scores_as_its_own_evaluation_does(cli):
+    python = os.environ["LANEWISE_METAWORLD"]
+    with subprocess.Popen([python, "-c", OWN_EVALUATION, "4"], stdout=subprocess.PIPE) as own:
+        cli(
+            f"run {ROOT}/suites/metaworld-mt10.toml --lane-python {python} --out run --episodes 4 "
+            "--task 'door-*' --task 'peg-*' --env-arg seed=7 --env-arg use_one_hot=true"
+        )
+        rates, returns = json.load(own.stdout)
+    result = lanewise.load(cli.folder / "run")
+    for task in ("door-open-v3", "peg-insert-side-v3"):
+        totals = [record.total_reward for record in result.episodes if record.task == task]
+        assert sorted(totals) == pytest.approx(sorted(returns[task]), rel=1e-5)  # it sums float32
+        assert result.summary["tasks"][task]["success"]["rate"] == rates[task]
