@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from lanewise.data.env_spec import spec_of
 from lanewise.plan.names import task_subfolder
 from lanewise.results.reading import load, read_run, task_named
 from lanewise.results.record import Record
@@ -77,6 +78,7 @@ def _write(
             dataset = minari.create_dataset_from_buffers(
                 name,
                 [],
+                env=spec_of(task, record, [start, *steps]),
                 observation_space=rebuild(seen),
                 action_space=rebuild(actions),
                 algorithm_name=str(task["agent"]),
