@@ -16,6 +16,7 @@ import numpy as np
 
 from lanewise_lanes.agents.batch import Batch, warn_user
 from lanewise_lanes.agents.masks import choices_in, parts_of
+from lanewise_lanes.agents.sb3_observations import Normaliser
 from lanewise_lanes.agents.statistics import find_statistics, read_statistics
 from lanewise_lanes.errors import InputError, suggest
 from lanewise_lanes.wire.messages import Space
@@ -58,7 +59,7 @@ class ExportedAgent:
         self._clip, self._asked_rescale = clip, rescale
         self._asked_output = None if output is None else str(output)
         statistics = find_statistics(path, vecnormalize)
-        self._statistics: Any = statistics and read_statistics(statistics)
+        self._normalise = Normaliser(statistics and read_statistics(statistics))
         self._load(path)
         first_axis = next((port.shape[0] for port in self._inputs if port.shape), None)
         self.batch_size = first_axis if first_axis != 1 else None
@@ -81,14 +82,14 @@ class ExportedAgent:
         self._warnings: list[str] = []
         self._output = self._choose_output()
         self._match_inputs()
-        self._check_statistics()
+        self._normalise.check(observation_space)
         self._try_out()
         self._rescale = self._should_rescale()
 
     def act(self, batch: Batch) -> Any:
         while self._warnings:
             warn_user(batch, self._warnings.pop())
-        feed = self._feed(self._normalise(batch.observations), batch.masks, len(batch))
+        feed = self._feed(self._normalise(batch), batch.masks, len(batch))
         if self._has_state:
             rows = np.flatnonzero(batch.live).tolist()
             played = np.concatenate([self._run_row(feed, row, batch.memory[row]) for row in rows])
@@ -171,31 +172,6 @@ class ExportedAgent:
             f"input {port.name!r} of {self._name} has shape {list(port.shape or ())}, batch axis "
             f"first, but observations have shape {shape}; check --env, or map them with --adapter"
         )
-
-    def _moments(self) -> dict[Any, Any]:
-        if not (self._statistics and self._statistics.norm_obs):
-            return {}
-        moments = self._statistics.obs_rms
-        return moments if isinstance(moments, dict) else {None: moments}
-
-    def _check_statistics(self) -> None:
-        parts = dict(parts_of(self._space)) if "spaces" in self._space else {None: self._space}
-        for key, moments in self._moments().items():
-            if list(moments.mean.shape) != (shape := parts.get(key, {}).get("shape")):
-                raise InputError(
-                    f"the VecNormalize statistics have shape {list(moments.mean.shape)}, but "
-                    f"observations have {shape}; give --agent-arg vecnormalize=PATH, or =false "
-                    "for none"
-                )
-
-    def _normalise(self, observations: Any) -> Any:
-        for key, moments in self._moments().items():
-            limit, epsilon = self._statistics.clip_obs, self._statistics.epsilon
-            values = observations if key is None else observations[key]
-            scaled = (values - moments.mean) / np.sqrt(moments.var + epsilon)
-            scaled = np.clip(scaled, -limit, limit).astype(np.float32)
-            observations = scaled if key is None else {**observations, key: scaled}
-        return observations
 
     def _feed(self, observations: Any, masks: Any, rows: int) -> dict[str, Any]:
         """Return every input but the recurrent state, with a row for each of the batch's."""
