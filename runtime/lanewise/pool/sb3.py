@@ -2,23 +2,62 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from functools import partial
 from typing import Any
 
+import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode
 from stable_baselines3.common import vec_env
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices
 
 from lanewise.pool.vector import gymnasium_pool
+from lanewise_lanes.errors import InputError
+from lanewise_lanes.pool.calls import EnvCall
 from lanewise_lanes.simulators.gymnasium import WRAPPER_CLASSES, class_name
 
 
-class VecEnv(vec_env.VecEnv):
-    """A `VecEnv` that steps as `DummyVecEnv` does, on all cores. `settings` are a pool's."""
+class _OneOf(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Stands for one of several environments, since a pool builds all its slots alike.
 
-    def __init__(self, env: Any, num_envs: int, **settings: Any) -> None:
+    It has only their spaces until `build_own` is called, which the pool repeats after a rebuild.
+    """
+
+    def __init__(self, factories: Sequence[Callable[[], Any]], spaces: tuple[Any, Any]) -> None:
+        blank: gymnasium.Env[Any, Any] = gymnasium.Env()
+        blank.observation_space, blank.action_space = spaces
+        super().__init__(blank)
+        self._factories = factories
+
+    def build_own(self, slot: int) -> None:
+        self.env = self._factories[slot]()
+
+
+class VecEnv(vec_env.VecEnv):
+    """A `VecEnv` that steps as `DummyVecEnv` does, on all cores. `settings` are a pool's.
+
+    `env` is as for a pool, with `num_envs`, or is a list with a function for each environment.
+    """
+
+    def __init__(self, env: Any, num_envs: int | None = None, **settings: Any) -> None:
+        factories = env if isinstance(env, (list, tuple)) else ()
+        if factories and num_envs in (None, len(factories)) and all(map(callable, factories)):
+            with closing(factories[0]()) as first:
+                env = partial(_OneOf, factories, (first.observation_space, first.action_space))
+            num_envs = len(factories)
+        elif factories or num_envs is None:
+            raise InputError(
+                "give VecEnv an environment and num_envs, or a list with a function for each"
+            )
         self._pool = pool = gymnasium_pool(env, num_envs, AutoresetMode.SAME_STEP, settings)
+        try:
+            calls: dict[int, Any] = {slot: ((slot,), {}) for slot in range(len(factories))}
+            pool._run_call(EnvCall("call", "build_own", calls, True))
+        except BaseException:
+            pool.close()
+            raise
         super().__init__(num_envs, pool.observation_space, pool.action_space)
 
     def reset(self) -> Any:

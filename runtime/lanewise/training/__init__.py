@@ -1,0 +1,1 @@
+"""Evaluation from inside a training loop."""
