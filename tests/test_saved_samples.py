@@ -135,6 +135,7 @@ async def test_the_driver_understands_version_1_replies(runtime):
                 env_arg={"action_space": envs.Walk.action_space},
                 episodes=2,
                 lanes=1,
+                slots=32,  # the saved reply is to a call with both episodes in it
                 metrics=["action"],
             )
             tasks.cancel_scope.cancel()

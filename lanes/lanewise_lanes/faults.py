@@ -75,6 +75,11 @@ def cause_of(error: BaseException, code: str, source: str) -> Cause:
     return cause(code, source, _last_line(error), origin=origin, detail=detail + advice(detail))
 
 
+def known(error: BaseException, code: str, source: str = "env") -> KnownFault:
+    """Return the error as a fault of its own episode, unless it already is one."""
+    return error if isinstance(error, KnownFault) else KnownFault(cause_of(error, code, source))
+
+
 def in_full(why: Cause) -> str:
     """Return the cause's message and detail as one text, without repeating the message."""
     if why["detail"].endswith(why["message"]):

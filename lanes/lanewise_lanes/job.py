@@ -39,6 +39,7 @@ class EnvRecipe:
     masks: bool = True  # whether to look for them beyond `info`
     registry: tuple[Any, ...] = ()  # the `EnvSpec`s that the embedding program may have registered
     inputs: tuple[Input, ...] = ()
+    batch_size: int | None = None  # the lane sets it
 
     def build(self, make: Callable[..., T], /, **more: Any) -> T:
         """Call `make` with its own copy of the arguments, so that no build affects another."""

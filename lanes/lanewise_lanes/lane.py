@@ -6,7 +6,6 @@ import copy
 import dataclasses
 import inspect
 import time
-from collections import deque
 from contextlib import closing
 from functools import partial
 from typing import Callable
@@ -26,6 +25,7 @@ from lanewise_lanes.loading.inputs import watching
 from lanewise_lanes.progress import PHASE, Phase, Progress
 from lanewise_lanes.reporter import Reporter
 from lanewise_lanes.shared import SharedWriter
+from lanewise_lanes.sizing import MOST_SLOTS, Sizer
 from lanewise_lanes.stepper import Stepper
 from lanewise_lanes.stopwatch import (
     AGENT,
@@ -38,7 +38,7 @@ from lanewise_lanes.stopwatch import (
 )
 from lanewise_lanes.threads import running_users_code, set_torch_grad
 from lanewise_lanes.wire.codec import WireError
-from lanewise_lanes.wire.messages import Ask, FromLane, Reply, Space, ToLane
+from lanewise_lanes.wire.messages import Answer, Ask, Asks, FromLane, Grants, Reply, Space, ToLane
 from lanewise_lanes.wire.spaces import describe, rebuild
 from lanewise_lanes.wrappers.assembly import AsyncRunner, assemble
 from lanewise_lanes.wrappers.episode_files import EpisodeFileWriter
@@ -107,7 +107,9 @@ class EvaluationLoop:
         self._file_writers: list[EpisodeFileWriter] = []
         self._wait_for = AsyncRunner()
         self._opponents_reply: Reply | None = None
-        self._answers: deque[tuple[Group, Reply]] = deque()
+        self._answers: list[tuple[Group, Reply]] = []
+        self._sizer: Sizer | None = None
+        self._may_send_asks = False
         self._warnings: set[str] = set()
         self._sent_built = self._agent_has_spaces = False
 
@@ -137,23 +139,45 @@ class EvaluationLoop:
             # A failed reset frees a slot, so there may be more to start without waiting.
             if has_endings := bool((free or spent) and (stepper.outcomes or stepper.failures)):
                 self._report()
-            for group in stepper.groups.all:
-                if group.attempts and not group.asked:
-                    self._ask(group)
-            if not (has_endings or self._answers):
+            if waiting := [g for g in stepper.groups.all if g.attempts and not g.asked]:
+                self._ask(waiting)
+            if not (has_endings or self._may_advance):
                 self._receive()
             elif (now := time.monotonic()) - last_poll > _POLL_SECONDS[not free]:
                 last_poll = now
                 self._link.check_driver()
                 while self._link.has_message():
                     self._receive()
-            if self._answers:
+            if self._may_advance:
                 stopwatch.switch(SIMULATOR)
-                stepper.advance(*self._answers.popleft())
+                stepper.advance(self._take_answers())
                 # A short episode's outcome may wait about 0.1 s, to share a report with others.
                 is_due = stepper.outcomes and not self._reporter.may_hold()
-                if is_due or stepper.failures or stopwatch.is_full:
+                if self._has_grown() or is_due or stepper.failures or stopwatch.is_full:
                     self._report()
+
+    @property
+    def _may_advance(self) -> bool:
+        if self._slice.steps_all and self._answers:
+            return len(self._answers) == sum(group.asked for group in self._stepper.groups.all)
+        return bool(self._answers)
+
+    def _take_answers(self) -> list[tuple[Group, Reply]]:
+        """Return the answers to step together. With the agent outside, that is one half's."""
+        answers, self._answers = self._answers, []
+        if self._runner is None and not self._slice.steps_all:
+            half = _half_of(answers[0][0])
+            self._answers = [each for each in answers if _half_of(each[0]) != half]
+            return [each for each in answers if _half_of(each[0]) == half]
+        return answers
+
+    def _has_grown(self) -> bool:
+        sizer, slots = self._sizer, self._stepper.slots
+        if sizer is None or slots.count >= sizer.most:
+            return False
+        if has_grown := sizer.after_round():
+            self._stepper.widen(sizer.slots)
+        return has_grown
 
     def _load(self, job: Job) -> None:
         self._late_imports = modules.LateImports(job.sources)
@@ -180,10 +204,12 @@ class EvaluationLoop:
         slots = job.slots or batch_size * (1 if self._runner else 2)
         slots = min(slots, batch_size) if job.row_state else slots  # one episode to a row
         refuse_moving_rows(job.row_state, job.any_row)
+        chooses_slots = job.slots is None
+        most = max(slots, MOST_SLOTS // slots * slots * (chooses_slots and not job.row_state))
         job = dataclasses.replace(job, batch_size=batch_size, slots=slots)
-        self._progress = Progress(self._progress_path, slots)
+        self._progress = Progress(self._progress_path, most)
         slice_, self._file_writers = assemble(
-            job, recipe, self._progress, self._warn, self._wait_for, self._ask_opponent
+            job, recipe, most, self._progress, self._warn, self._wait_for, self._ask_opponent
         )
         self._slice, self._options = slice_, recipe.options
         if isinstance(job.opponent, OpponentInDriver):
@@ -193,8 +219,10 @@ class EvaluationLoop:
         self._stepper = Stepper(
             job, self._slice, adapter, self._progress, self._warn, self._shared.allocate
         )
+        self._sizer = Sizer(slice_, slots, self._stopwatch) if chooses_slots else None
+        self._stepper.widen(self._sizer.slots if self._sizer else slots)
         self._reporter = Reporter(
-            self._stepper, slots, self._file_writers, self._progress, self._stopwatch
+            self._stepper, self._file_writers, self._progress, self._stopwatch
         )
         self._link.send(
             {
@@ -210,33 +238,48 @@ class EvaluationLoop:
     def _start_episodes(self) -> None:
         stepper = self._stepper
         self._stopwatch.switch(RESETS)
-        assigned = stepper.assign()
+        started, assigned = time.perf_counter(), stepper.assign()
         if assigned and not self._sent_built:
             self._sent_built = True
             self._link.send({"type": "built"})
             self._stopwatch.restart()
             self._stopwatch.switch(RESETS)
+            stepper.slots.building_seconds = 0.0
         options = {}
-        for _, attempt in assigned if self._options else ():
+        for attempt in assigned if self._options else ():
             index = attempt.grant["episode"] // self._slice.seats % len(self._options)
             options[attempt.slot] = copy.deepcopy(self._options[index])
+        new = sum(attempt.slot not in stepper.slots.used for attempt in assigned)
         stepper.reset(assigned, options)
+        if new and self._sizer:  # some simulators do their building in their first reset
+            self._sizer.note_builds(new, time.perf_counter() - started)
 
-    def _ask(self, group: Group) -> None:
+    def _ask(self, groups: list[Group]) -> None:
         if not self._agent_has_spaces:
             self._give_agent_spaces()
-        group.asked = True
-        if self._runner is not None:
-            self._stopwatch.switch(AGENT)
+        for group in groups:
+            group.asked = True
+        if self._runner is None:
+            return self._ask_driver(groups)
+        self._stopwatch.switch(AGENT)
+        self._reporter.calls += len(groups)
+        for group in groups:
             self._progress.note(Phase.ACTING, group.number)
-            self._reporter.calls += 1
             self._reporter.live_rows += len(group.attempts)
             reply = self._runner.act(group.table)
             self._answers.append((group, reply if type(reply) is list else self._wait_for(reply)))
-            return
+
+    def _ask_driver(self, groups: list[Group]) -> None:
         self._stopwatch.switch(TRANSPORT)
-        rows = group.table.extract(self._shared.share)
-        self._send_ask({"type": "ask", "group": group.number, "alone": group.alone, "rows": rows})
+        halves: dict[int, list[Ask]] = {}
+        for group in groups:
+            rows = group.table.extract(self._shared.share)
+            ask: Ask = {"type": "ask", "group": group.number, "alone": group.alone, "rows": rows}
+            halves.setdefault(_half_of(group) if self._may_send_asks else group.number, []).append(
+                ask
+            )
+        for asks in halves.values():
+            self._send_ask(asks[0] if len(asks) == 1 else {"type": "asks", "asks": asks})
 
     def _ask_opponent(self, ask: Ask) -> Reply:
         """Ask the driver's opponent for actions and wait, in the middle of a step or a reset."""
@@ -246,11 +289,11 @@ class EvaluationLoop:
             while self._opponents_reply is None:
                 self._receive()
         self._stopwatch.switch(
-            RESETS if self._progress.header[PHASE] == Phase.RESETTING else SIMULATOR
+            RESETS if self._progress.header[PHASE] == Phase.RESETTING_TOGETHER else SIMULATOR
         )
         return self._opponents_reply
 
-    def _send_ask(self, ask: Ask) -> None:
+    def _send_ask(self, ask: Ask | Asks) -> None:
         try:
             self._link.send(ask)
         except WireError as error:
@@ -303,18 +346,32 @@ class EvaluationLoop:
         if message["type"] == "stop":
             raise _Stop
         if message["type"] == "grants":
-            self._stepper.queue += message["grants"]
-            if count := message.get("give_back"):
-                self._link.send(self._reporter.give_back(count))
-            for writer in self._file_writers:
-                writer.run_folder = message["folder"] or ""
-                if isinstance(writer, VideoWriter):
-                    writer.is_on = message.get("film", True)
-        elif message["type"] == "answer" and message["group"] == OPPONENTS_GROUP:
-            self._opponents_reply = message["reply"]
+            self._take_grants(message)
         elif message["type"] == "answer":
-            self._answers.append((self._stepper.groups.all[message["group"]], message["reply"]))
+            self._take_answer(message)
+        elif message["type"] == "answers":
+            for answer in message["answers"]:
+                self._take_answer(answer)
         return message["type"]
+
+    def _take_grants(self, message: Grants) -> None:
+        self._stepper.queue += message["grants"]
+        self._may_send_asks = message.get("takes_asks", False)
+        if count := message.get("give_back"):
+            self._link.send(self._reporter.give_back(count))
+        for writer in self._file_writers:
+            writer.run_folder = message["folder"] or ""
+            if isinstance(writer, VideoWriter):
+                writer.is_on = message.get("film", True)
+        if self._sizer:
+            self._sizer.lanes = message.get("lanes", 1)
+            self._sizer.most = min(self._sizer.most, message.get("most_slots", self._sizer.most))
+
+    def _take_answer(self, answer: Answer) -> None:
+        if answer["group"] == OPPONENTS_GROUP:
+            self._opponents_reply = answer["reply"]
+        else:
+            self._answers.append((self._stepper.groups.all[answer["group"]], answer["reply"]))
 
     def _tick(self) -> None:
         self._progress.note(Phase.WAITING)
@@ -328,3 +385,8 @@ class EvaluationLoop:
         self._link.send(message)
         while self._link.receive(self._tick)["type"] != "stop":
             pass
+
+
+def _half_of(group: Group) -> int:
+    """Return which half of a lane the group is in. One steps while the other is with the agent."""
+    return group.number % 2

@@ -14,6 +14,8 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
 
+import numpy as np
+
 from lanewise_lanes.files import replacing
 
 PHASE, INDEX, TICK, _SLOTS = range(4)
@@ -32,25 +34,41 @@ class Phase(IntEnum):
     CLOSING = 6
     STEPPING_TOGETHER = 7
     FILMING = 8
+    RESETTING_TOGETHER = 9
 
 
-def _columns(memory: Any, slots: int) -> tuple[Any, Any, Any, Any]:
-    body = memoryview(memory)[_HEADER_BYTES:]
-    tickets, groups, steps, totals = (body[i * 8 * slots :][: 8 * slots] for i in range(4))
-    return tickets.cast("q"), groups.cast("q"), steps.cast("q"), totals.cast("d")
+_ALONE = {Phase.STEPPING_TOGETHER: Phase.STEPPING, Phase.RESETTING_TOGETHER: Phase.RESETTING}
+_COLUMNS = 5
+
+
+def _columns(memory: Any, slots: int) -> tuple[Any, ...]:
+    """Return each slot's ticket, group, latest call, steps and total reward."""
+    *whole, totals = np.frombuffer(memory, np.int64)[4:].reshape(_COLUMNS, slots)
+    return *whole, totals.view(np.float64)
 
 
 class Progress:
-    """Writes the file. `header[INDEX]` is a slot, or a group in a call for all its slots."""
+    """Writes the file. `header[INDEX]` is a slot, the group that is acting, or a call's number."""
 
     def __init__(self, path: str, slots: int = 0) -> None:
         # Written out in full, since a store to a sparse page of a full disk is a SIGBUS.
         with replacing(path, durable=False) as file:
-            file.write(array("q", [0, 0, 0, slots]).tobytes() + bytes(4 * 8 * slots))
+            file.write(array("q", [0, 0, 0, slots]).tobytes() + bytes(_COLUMNS * 8 * slots))
             file.flush()
             memory = mmap.mmap(file.fileno(), 0)
         self.header = memoryview(memory)[:_HEADER_BYTES].cast("q")
-        self.tickets, self.groups, self.steps, self.totals = _columns(memory, slots)
+        self.tickets, self.groups, self._calls, self.steps, self.totals = _columns(memory, slots)
+
+    def note_call(self, phase: Phase, slots: Any) -> None:
+        """Note a step or a reset of these slots together."""
+        self._calls[slots] = number = self.header[TICK] + 1
+        self.note(phase, number)
+
+    def narrow(self, slot: int) -> tuple[Any, int]:
+        """Note that the call is now at this slot. Return what to `note` to widen it again."""
+        phase, index = self.header[PHASE], self.header[INDEX]
+        self.note(_ALONE.get(phase, phase), slot)  # type: ignore[call-overload]
+        return phase, index
 
     def note(self, phase: Phase, index: int = 0) -> None:
         header = self.header
@@ -99,16 +117,27 @@ class ProgressReading:
 
     def attempts(self) -> list[Suspect]:
         """Return every attempt that was under way."""
-        tickets, _, steps, totals = _columns(self.raw, memoryview(self.raw).cast("q")[_SLOTS])
-        return [Suspect(t, slot, steps[slot], totals[slot]) for slot, t in enumerate(tickets) if t]
+        return self._attempts_where(self._columns[0] != 0)
 
     def suspects(self) -> list[Suspect]:
         """Return the attempts that were in the call which the lane was making."""
-        header = memoryview(self.raw).cast("q")
-        groups = _columns(self.raw, header[_SLOTS])[1]
-        slots = []
-        if self.phase in (Phase.ACTING, Phase.STEPPING_TOGETHER):
-            slots = [slot for slot, group in enumerate(groups) if group == header[INDEX]]
-        elif self.phase in (Phase.RESETTING, Phase.STEPPING, Phase.FILMING):
-            slots = [header[INDEX]]
-        return [attempt for attempt in self.attempts() if attempt.slot in slots]
+        tickets, groups, calls, *_ = self._columns
+        index = memoryview(self.raw).cast("q")[INDEX]
+        if self.phase == Phase.ACTING:
+            is_in_call = groups == index
+        elif self.phase in _ALONE:
+            is_in_call = calls == index
+        elif self.phase in (*_ALONE.values(), Phase.FILMING):
+            is_in_call = np.arange(len(tickets)) == index
+        else:
+            return []
+        return self._attempts_where(is_in_call & (tickets != 0))
+
+    @property
+    def _columns(self) -> tuple[Any, ...]:
+        return _columns(self.raw, memoryview(self.raw).cast("q")[_SLOTS])
+
+    def _attempts_where(self, is_chosen: Any) -> list[Suspect]:
+        tickets, _, _, steps, totals = (column.tolist() for column in self._columns)
+        slots = np.flatnonzero(is_chosen).tolist()
+        return [Suspect(tickets[slot], slot, steps[slot], totals[slot]) for slot in slots]

@@ -25,14 +25,12 @@ class Reporter:
     def __init__(
         self,
         stepper: Stepper,
-        slots: int,
         file_writers: Sequence[EpisodeFileWriter],
         progress: Progress,
         stopwatch: Stopwatch,
     ) -> None:
         self.calls = self.live_rows = 0  # of the lane's own agent
         self._stepper = stepper
-        self._slots = slots
         self._file_writers = file_writers
         self._progress = progress
         self._stopwatch = stopwatch
@@ -43,9 +41,10 @@ class Reporter:
         """Return whether the outcomes can wait for others without the queue running out."""
         stepper, now = self._stepper, time.monotonic()
         self._deadline = min(self._deadline, now + _HOLD_SECONDS)
+        most = min(stepper.slots.count / 2, len(stepper.queue), self._reported / 4)
         return (
             now < self._deadline
-            and len(stepper.outcomes) < min(self._slots / 2, len(stepper.queue), self._reported / 4)
+            and len(stepper.outcomes) < most
             and not (self._file_writers or stepper.slots.spent)
             and all(each["seconds"] < _SHORT_EPISODE_SECONDS for each in stepper.outcomes)
         )
@@ -75,6 +74,8 @@ class Reporter:
             "sync": bool(stepper.slots.spent),
             "calls": self.calls,
             "live_rows": self.live_rows,
+            "slots": stepper.slots.count,
+            "building": stepper.slots.building_seconds,
         }
         endings: list[Outcome | Failure] = [*stepper.outcomes, *stepper.failures]
         for writer in self._file_writers:
@@ -83,6 +84,6 @@ class Reporter:
                 writer.finish(each["env_index"], each)
         self._stopwatch.add_to(report)
         self._reported += len(stepper.outcomes)
-        stepper.outcomes, stepper.failures = [], []
+        stepper.outcomes, stepper.failures, stepper.slots.building_seconds = [], [], 0.0
         self.calls, self.live_rows, self._deadline = 0, 0, math.inf
         return report

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from typing import Callable
 
 from lanewise_lanes import garbage
@@ -13,24 +14,30 @@ from lanewise_lanes.simulators.interface import BaseSlice
 class Slots:
     """A lane's slots. A `spent` one needs its environment closed before it is free again."""
 
-    def __init__(
-        self, count: int, slice_: BaseSlice, progress: Progress, warn: Callable[[str], None]
-    ) -> None:
-        self.free = list(reversed(range(count)))  # taken from the end, where the built ones are
+    def __init__(self, slice_: BaseSlice, progress: Progress, warn: Callable[[str], None]) -> None:
+        self.count = 0  # how many of the slice's slots may be used
+        self.free: list[int] = []  # taken from the end, where the built ones are
         self.spent: list[int] = []
         self.used: set[int] = set()
         self.built: set[int] = set()
+        self.building_seconds = 0.0  # since the last report
         self.on_build: Callable[[int], None] = lambda slot: None
         self._slice = slice_
         self._progress = progress
         self._warn = warn
 
-    def take(self) -> int | None:
+    def widen(self, count: int) -> None:
+        self.free[:0] = reversed(range(self.count, count))
+        self.count = count
+
+    def take(self, preferred: int) -> int | None:
         """Return a free slot with its environment built, or None if none is free.
 
         A slot that cannot be built is dropped, so that it fails no episode. If no other slot is
         built, the error is raised.
         """
+        if self._slice.is_batched and preferred in self.free:
+            self.free.append(self.free.pop(self.free.index(preferred)))
         while self.free:
             slot = self.free.pop()
             if self._try_to_build(slot):
@@ -45,7 +52,9 @@ class Slots:
     def build(self, slot: int) -> None:
         if slot not in self.built:
             self._progress.note(Phase.BUILDING, slot)
+            started = time.perf_counter()
             self._slice.build(slot)
+            self.building_seconds += time.perf_counter() - started
             self.built.add(slot)
             try:
                 self.on_build(slot)

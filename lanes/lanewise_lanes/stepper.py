@@ -5,43 +5,43 @@ a call for several fails as a whole.
 
 The slice holds the lane's environments, one in each slot. A group is the attempts that go to the
 agent together, each in a row of the group's table: row `episode % batch_size`, unless `any_row`.
+Several groups may step in one call. What changes at every step is kept in columns, by slot, so
+Python touches a single attempt only when it starts or ends.
 """
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
-from functools import partial
+from collections.abc import Mapping, Sequence
 from typing import Any, Callable
+
+import numpy as np
 
 from lanewise_lanes.adapters.chain import AdapterChain, infer_space
 from lanewise_lanes.agents import columns
-from lanewise_lanes.agents.actions import (
-    are_legal,
-    check,
-    check_legal,
-    check_quickly,
-    chunk_length,
-    from_chunk,
-)
-from lanewise_lanes.agents.masks import flat_mask
-from lanewise_lanes.agents.table import Table
-from lanewise_lanes.attempt import GAME_KEY, Attempt, as_reward, not_finite, pick
-from lanewise_lanes.digest import reward_bytes, value_bytes
-from lanewise_lanes.faults import USER_ERRORS, BadValue, KnownFault, cause_of
+from lanewise_lanes.agents.actions import check_all, chunk_length, from_chunk, illegal
+from lanewise_lanes.attempt import GAME_KEY, Attempt, not_finite, pick, plain_info
+from lanewise_lanes.digest import Digests
+from lanewise_lanes.errors import InputError
+from lanewise_lanes.faults import USER_ERRORS, BadValue, KnownFault, cause_of, known
 from lanewise_lanes.groups import Group, Groups
 from lanewise_lanes.job import Job
-from lanewise_lanes.progress import INDEX, Phase, Progress
-from lanewise_lanes.simulators.interface import MASK_KEY, OVER_KEY, BaseSlice, StepResult
+from lanewise_lanes.measures import Measures
+from lanewise_lanes.progress import Phase, Progress
+from lanewise_lanes.simulators.interface import BaseSlice
+from lanewise_lanes.simulators.steps import MASK_KEY, Info, Steps, no_steps
 from lanewise_lanes.slots import Slots
-from lanewise_lanes.wire.messages import Blame, Cause, Failure, Grant, Outcome, Reply, Space
+from lanewise_lanes.wire.messages import Failure, Grant, Outcome, Reply, Space
 from lanewise_lanes.wire.spaces import describe
 
 DEFAULT_STEP_LIMIT = 100_000
 
 
 class Stepper:
-    """Steps a slice's episodes. `job` must have its batch size, slots and agent's traits set."""
+    """Steps a slice's episodes. `job` must have its batch size and agent's traits set.
+
+    No slot is in use until `widen` is called.
+    """
 
     def __init__(
         self,
@@ -52,205 +52,93 @@ class Stepper:
         warn: Callable[[str], None],
         new_array: columns.NewArray,
     ) -> None:
-        assert job.slots
         assert job.batch_size
-        rows = job.slots if job.pool else job.batch_size
-        self.slots = Slots(job.slots, slice_, progress, warn)
-        self.groups = Groups(job.slots, rows, job)
+        capacity, rows = slice_.capacity, slice_.capacity if job.pool else job.batch_size
+        self.slots = Slots(slice_, progress, warn)
+        self.groups = Groups(capacity, rows, job, job.row_state or slice_.steps_all)
+        self.digests = Digests(capacity)
+        self.playing: dict[int, Attempt] = {}  # by slot
         self.queue: list[Grant] = []
         self.outcomes: list[Outcome] = []
         self.failures: list[Failure] = []
         self.observation_space: Space = {}  # as the agent sees it; known after the first reset
         self.action_space: Space = {}
+        self.keeps_infos = adapter is not None  # in each attempt's context
         self._job = job
         self._slice = slice_
         self._adapter = adapter
         self._progress = progress
         self._warn = warn
         self._new_array = new_array
+        self._measures = Measures(capacity, job.settings["metrics"], job.success.at_last)
         self._step_limit = sys.maxsize
-        self._max_steps = job.settings["max_steps"]
-        self._metrics, self._info_keys = job.settings["metrics"], job.settings["info"]
-        self._reads_empty_info = bool(self._info_keys or adapter)
-        self._steps_together = slice_.steps_together
+        self._max_steps, self._info_keys = job.settings["max_steps"], job.settings["info"]
         self._checks_masks = job.pool.check_masks if job.pool else slice_.masks_are_rules
 
-    def assign(self) -> list[tuple[Group, Attempt]]:
+    def widen(self, slots: int) -> None:
+        """Let this many slots be used. Each is built when it is first needed."""
+        self.slots.widen(slots)
+        self.groups.share_out(slots)
+
+    def assign(self) -> list[Attempt]:
         """Give granted episodes a row and a slot, building environments as needed."""
-        if self._slice.resets_in_waves:
-            playing = sum(len(group.attempts) for group in self.groups.all)
-            if len(self.slots.free) < playing:
-                return []
+        free, with_room = self.slots.free, self.groups.with_room()
+        if self._slice.resets_in_waves and len(free) < len(self.playing):
+            return []
         assigned, waiting = [], []
-        for grant in self.queue:
-            group_and_row = self.groups.assign(grant) if self.slots.free else None
-            if group_and_row is None or (slot := self.slots.take()) is None:
-                waiting.append(grant)
-                continue
-            group, row = group_and_row
-            assigned.append((group, self.occupy(group, row, slot, grant)))
+        for index, grant in enumerate(self.queue):
+            if not free:
+                waiting += self.queue[index:]
+                break
+            if place := self.groups.place(grant, with_room):
+                group, row = place
+                # A simulator that steps in blocks then has each group's slots in one of them.
+                if (slot := self.slots.take(group.number * group.table.size + row)) is not None:
+                    assigned.append(self.occupy(group, row, slot, grant))
+                    continue
+            waiting.append(grant)
         self.queue = waiting
         return assigned
 
     def occupy(self, group: Group, row: int, slot: int, grant: Grant) -> Attempt:
         attempt = Attempt(grant, self._job.task, row, slot, slot in self.slots.used)
-        group.attempts[row] = attempt
-        group.table.occupy(row, grant)
+        self.playing[slot], self._progress.groups[slot] = attempt, group.number
+        self.groups.add(group, attempt)
         return attempt
 
-    def reset(self, assigned: list[tuple[Group, Attempt]], options: Mapping[int, Any]) -> None:
+    def reset(self, assigned: list[Attempt], options: Mapping[int, Any]) -> None:
         """Reset the slots of the assigned attempts. `options` holds the reset options by slot."""
-        self._slice.prepare({attempt.slot: attempt.grant for _, attempt in assigned})
-        for group, attempt in assigned:
-            self._reset(group, attempt, options.get(attempt.slot))
+        for alone in (False, True):
+            if grants := {a.slot: a.grant for a in assigned if a.grant["alone"] == alone}:
+                self._reset(grants, options)
 
-    def _reset(self, group: Group, attempt: Attempt, options: Any) -> None:
-        # The driver reads this file after a crash or a hang, to blame the attempt that was running.
-        progress, slot = self._progress, attempt.slot
-        progress.tickets[slot], progress.groups[slot] = attempt.grant["ticket"], group.number
-        progress.steps[slot], progress.totals[slot] = 0, 0.0
-        progress.note(Phase.RESETTING, slot)
-        code = "reset_error"
-        try:
-            observation, info = self._slice.reset(slot, attempt.grant["seed"], options)
-            code = "bad_observation"
-            self.action_space = self.action_space or describe(self._slice.action_space)
-            attempt.begin(observation)
-            attempt.score = info[GAME_KEY] if self._slice.seats > 1 else None
-            self._read_info(group.table, attempt, info, 0)
-            self._write_adapted(group, attempt.row, observation)
-            if attempt.score and (last := info.get(OVER_KEY)):
-                self._finish(group, attempt, 0, last[1], last)
-        except USER_ERRORS as error:
-            self._fail_on(group, attempt, error, code)
+    def advance(self, answers: Sequence[tuple[Group, Reply]]) -> None:
+        """Apply the agent's replies: step the rows that have actions, and fail those refused."""
+        slots: list[Any] = []
+        actions: list[Any] = []
+        for group, reply in answers:
+            group.asked = False
+            for part in reply:
+                rows = part["rows"]
+                own = group.slots.copy() if rows == group.table.every_row else group.slots[rows]
+                if "cause" in part:
+                    for slot in own.tolist():
+                        self._fail(slot, KnownFault(part["cause"], part["blame"]))
+                elif group.alone:
+                    self._play(own, part["actions"])
+                elif rows:
+                    slots.append(own)
+                    actions.append(part["actions"])
+        if len(slots) > 1:
+            self._play(np.concatenate(slots), columns.concatenate(actions, list(map(len, slots))))
+        elif slots:
+            self._play(slots[0], actions[0])
 
-    def advance(self, group: Group, reply: Reply) -> None:
-        """Apply the agent's reply: step the rows that have actions, and fail those refused."""
-        group.asked = False
-        for part in reply:
-            attempts = [group.attempts[row] for row in part["rows"]]
-            if "cause" in part:
-                for attempt in attempts:
-                    self._fail(group, attempt, part["cause"], part["blame"])
-            elif self._job.horizon is None:
-                self._step(group, attempts, part["actions"])
-            else:
-                self._play_chunks(group, attempts, part["actions"], self._job.horizon)
-
-    def _play_chunks(
-        self, group: Group, attempts: list[Attempt], chunks: Any, horizon: int
-    ) -> None:
-        going = []
-        for attempt, chunk in zip(attempts, chunks):
-            try:
-                going.append((attempt, chunk, chunk_length(chunk, horizon)))
-            except BadValue as error:
-                self._fail(group, attempt, cause_of(error, "", "agent"))
-        index = 0
-        while going and index != self._job.settings["execute"]:
-            self._step(group, [a for a, _, _ in going], [from_chunk(c, index) for _, c, _ in going])
-            index += 1
-            going = [(a, c, n) for a, c, n in going if index < n and a.row in group.attempts]
-
-    def _step(self, group: Group, attempts: list[Attempt], actions: Any) -> None:
-        attempts, actions, action_bytes = self._check(group, attempts, actions)
-        if self._checks_masks and group.table.masks is not None:
-            attempts, actions, action_bytes = self._legal(group, attempts, actions, action_bytes)
-        if not attempts:
-            return
-        table, progress = group.table, self._progress
-        header, noted_steps, totals = progress.header, progress.steps, progress.totals
-        step_counts, rewards, limit = table.steps, table.rewards, self._step_limit
-        write = table.write if self._adapter is None else partial(self._write_adapted, group)
-        if self._steps_together:
-            progress.note(Phase.STEPPING_TOGETHER, group.number)
-        try:
-            results = self._slice.step([attempt.slot for attempt in attempts], actions)
-        except USER_ERRORS as error:
-            why = cause_of(error, "step_error", "env")
-            for attempt in attempts:
-                self._fail(group, attempt, why, "batch" if len(attempts) > 1 else "episode")
-            return
-        progress.note(Phase.STEPPING, attempts[0].slot)
-        for attempt, action in zip(attempts, action_bytes):
-            header[INDEX] = slot = attempt.slot
-            row = attempt.row
-            code = "step_error"
-            try:
-                observation, reward, terminated, truncated, info = result = next(results)
-                code = "bad_observation"
-                if type(reward) is not float:
-                    reward = as_reward(reward)
-                total = totals[slot] + reward
-                if total - total:  # true of NaN and the infinities
-                    raise not_finite(reward)
-                attempt.add_to_digest(action + reward_bytes(reward))
-                steps = step_counts[row] + 1
-                if info or self._reads_empty_info:
-                    self._read_info(table, attempt, info, steps, terminated or truncated)
-                if terminated or truncated or steps >= limit:
-                    self._finish(group, attempt, steps, total, result)
-                    continue
-                write(row, observation)
-                step_counts[row] = noted_steps[slot] = steps
-                rewards[row] = reward
-                totals[slot] = total
-            except USER_ERRORS as error:
-                self._fail_on(group, attempt, _explained(error), code)
-
-    def _legal(self, group: Group, *checked: list[Any]) -> tuple[list[Any], ...]:
-        """Fail each attempt whose mask forbids its action, and drop it from `_check`'s lists."""
-        rows = [attempt.row for attempt in checked[0]]
-        if are_legal(self.action_space, checked[1], group.table.masks, rows):
-            return checked
-        kept = []
-        for index, (attempt, action) in enumerate(zip(*checked[:2])):
-            try:
-                check_legal(self.action_space, action, group.table.masks[attempt.row])
-                kept.append(index)
-            except BadValue as error:
-                self._fail(group, attempt, cause_of(error, "", "agent"))
-        return tuple(columns.take(each, kept) for each in checked)
-
-    def _check(
-        self, group: Group, attempts: list[Attempt], actions: Any
-    ) -> tuple[list[Attempt], list[Any], list[bytes]]:
-        """Fail attempts with bad actions. Return the others, their actions and digest bytes."""
-        adapter = self._adapter if self._adapter and self._adapter.maps_actions else None
-        if adapter is None and (checked := check_quickly(self.action_space, actions)):
-            return (attempts, *checked)
-        kept, good = [], []
-        for attempt, action in zip(attempts, actions):
-            self._progress.note(Phase.STEPPING, attempt.slot)
-            try:
-                mapped = action if adapter is None else adapter.action(action, attempt.context)
-                good.append(check(self.action_space, mapped))
-                kept.append(attempt)
-            except (BadValue, KnownFault) as error:
-                self._fail(group, attempt, cause_of(error, "", "agent"))
-        return kept, good, [value_bytes(action, widen=True) for action in good]
-
-    def _read_info(
-        self, table: Table, attempt: Attempt, info: Mapping[str, Any], steps: int, last: Any = False
-    ) -> None:
-        attempt.context.info = info
-        attempt.note_success(info, steps, self._job.success.at_last)
-        if self._metrics:
-            attempt.metrics.update(pick(info, self._metrics))
-        if last:
-            return
-        if self._info_keys:
-            table.infos[attempt.row] = pick(info, self._info_keys)
-        if MASK_KEY in info or table.masks is not None:
-            table.write_mask(attempt.row, flat_mask(self.action_space, info.get(MASK_KEY)))
-            self._reads_empty_info = True
-
-    def _write_adapted(self, group: Group, row: int, observation: Any) -> None:
-        if self._adapter is not None:
-            observation = self._adapter.observation(observation, group.attempts[row].context)
-        if not group.laid_out:
-            self.lay_out(group, observation)
-        group.table.write(row, observation)
+    def release(self, attempt: Attempt, spoiled: bool) -> None:
+        self._progress.tickets[attempt.slot] = 0
+        del self.playing[attempt.slot]
+        self.groups.remove(attempt)
+        self.slots.release(attempt.slot, spoiled)
 
     def lay_out(self, group: Group, adapted_observation: Any = None) -> None:
         if not self.observation_space:
@@ -258,6 +146,167 @@ class Stepper:
         if not self._job.per_observation:
             group.table.lay_out(self.observation_space, self._new_array)
         group.laid_out = True
+
+    # From the agent's actions to the slice.
+
+    def _reset(self, grants: dict[int, Grant], options: Mapping[int, Any]) -> None:
+        slots, progress = np.array(list(grants)), self._progress
+        # The driver reads this file after a crash or a hang, to blame the attempt that was running.
+        progress.steps[slots], progress.totals[slots] = 0, 0.0
+        progress.tickets[slots] = [grant["ticket"] for grant in grants.values()]
+        progress.note_call(Phase.RESETTING_TOGETHER, slots)
+        self._measures.begin(slots)
+        self._slice.prepare(grants)
+        seeds = [grant["seed"] for grant in grants.values()]
+        try:
+            steps = self._slice.reset(slots, seeds, [options.get(slot) for slot in grants])
+        except USER_ERRORS as error:
+            steps = _all_failed(slots, error, "reset_error")
+        errors = {}
+        for index, slot in enumerate(steps.slots.tolist()):
+            try:
+                self.action_space = self.action_space or describe(self._slice.action_space)
+                self.digests.begin(slot, steps.observation(index))
+                self.playing[slot].score = self._slice.score(slot) if self._job.pool else None
+            except USER_ERRORS as error:
+                errors[index] = error
+        steps = steps.failing(errors, "bad_observation")
+        self._take_in(steps, np.zeros(len(steps), np.int64), steps.rewards)
+
+    def _play(self, slots: Any, actions: Any) -> None:
+        if self._job.horizon is None:
+            return self._step(slots, actions)
+        lengths = np.zeros(len(slots), np.int64)
+        for index, chunk in enumerate(actions):
+            try:
+                lengths[index] = chunk_length(chunk, self._job.horizon)
+            except BadValue as error:
+                self._fail(slots.item(index), known(error, "", "agent"))
+        for step in range(min(lengths.max(), self._job.settings["execute"] or sys.maxsize)):
+            going = np.flatnonzero((step < lengths) & (self._progress.tickets[slots] != 0))
+            if not len(going):
+                break
+            if type(actions) is np.ndarray:
+                self._step(slots[going], actions[going, step])
+            else:
+                self._step(slots[going], [from_chunk(actions[i], step) for i in going.tolist()])
+
+    def _step(self, slots: Any, actions: Any) -> None:
+        slots, actions = self._checked(slots, actions)
+        if not len(slots):
+            return
+        if self._slice.steps_all and len(slots) < len(self.playing):
+            raise InputError("this simulator sets steps_all, so every episode must step each time")
+        progress = self._progress
+        self.digests.add_actions(slots, actions)
+        progress.note_call(Phase.STEPPING_TOGETHER, slots)
+        try:
+            steps = self._slice.step(slots, actions)
+        except USER_ERRORS as error:
+            steps = _all_failed(slots, error, "step_error")
+        totals = progress.totals[steps.slots] + steps.rewards
+        if np.count_nonzero(is_finite := np.isfinite(totals)) < len(totals):
+            bad = np.flatnonzero(~is_finite).tolist()
+            errors = {index: not_finite(steps.rewards.item(index)) for index in bad}
+            steps, totals = steps.failing(errors, ""), totals[is_finite]
+        self.digests.add_rewards(steps.slots, steps.rewards)
+        self._take_in(steps, progress.steps[steps.slots] + 1, totals)
+
+    def _checked(self, slots: Any, actions: Any) -> tuple[Any, Any]:
+        """Fail the attempts whose actions are bad. Return the others' slots and actions."""
+        if self._adapter is not None and self._adapter.maps_actions:
+            given, actions, errors = actions, [], {}
+            for index, slot in enumerate(slots.tolist()):
+                self._progress.note(Phase.STEPPING, slot)
+                try:
+                    actions.append(self._adapter.action(given[index], self.playing[slot].context))
+                except KnownFault as error:
+                    errors[index] = error
+            slots = slots[self._refuse(slots, errors)]
+        actions, bad = check_all(self.action_space, actions)
+        if bad:
+            slots = slots[self._refuse(slots, bad)]
+        if self._checks_masks and len(slots):
+            forbidden = {}
+            for group, own in self.groups.split(slots):
+                if (masks := group.table.masks) is not None:
+                    rows = self.groups.rows[slots[own]]
+                    found = illegal(self.action_space, columns.take(actions, own), masks, rows)
+                    forbidden.update(_renumbered(found, own, len(slots)))
+            if forbidden:
+                kept = self._refuse(slots, forbidden)
+                slots, actions = slots[kept], columns.take(actions, kept)
+        return slots, actions
+
+    def _refuse(self, slots: Any, errors: Mapping[int, BaseException]) -> Any:
+        """Fail the attempts at these indices, as the agent's fault. Return the other indices."""
+        for index, error in errors.items():
+            self._fail(slots.item(index), known(error, "", "agent"))
+        return np.delete(np.arange(len(slots)), list(errors))
+
+    # From the slice's results to the tables, the outcomes and the failures.
+
+    def _take_in(self, steps: Steps, counts: Any, totals: Any) -> None:
+        """End the attempts that are over, and show the agent the others' observations."""
+        for slot, fault in steps.faults.items():
+            self._fail(slot, fault)
+        self._measures.read(steps, counts)
+        is_over = steps.terminated | steps.truncated | (counts >= self._step_limit)
+        if np.count_nonzero(is_over):
+            for index in np.flatnonzero(is_over).tolist():
+                self._finish(steps, index, counts.item(index), totals.item(index))
+            going = np.flatnonzero(~is_over)
+            steps, counts, totals = steps.take(going), counts[going], totals[going]
+        slots = steps.slots
+        if len(slots) and (errors := self._show(steps, counts)):
+            for index, error in errors.items():
+                self._fail(slots.item(index), known(error, "bad_observation"))
+            slots, counts, totals = (np.delete(c, list(errors)) for c in (slots, counts, totals))
+        self._progress.steps[slots], self._progress.totals[slots] = counts, totals
+
+    def _show(self, steps: Steps, counts: Any) -> dict[int, BaseException]:
+        """Write the rows into their groups' tables. Return the errors of those that do not fit."""
+        errors: dict[int, BaseException] = {}
+        observations, masks = steps.observations, steps.column(MASK_KEY)
+        if self.keeps_infos:
+            for index, slot in enumerate(steps.slots.tolist()):
+                self.playing[slot].context.info = self._info(steps, index)
+        if self._adapter is not None:
+            observations = self._adapted(self._adapter, steps, errors)
+            if len(errors) == len(steps):
+                return errors
+        all_rows = self.groups.rows[steps.slots]
+        for group, own in self.groups.split(steps.slots):
+            table, rows = group.table, all_rows[own]
+            if not group.laid_out:
+                sound = next(index for index in range(len(steps)) if index not in errors)
+                self.lay_out(group, columns.row_of(observations, sound))
+            own_masks = None if masks is None else columns.take(masks, own)
+            if unfit := table.show(
+                rows, columns.take(observations, own), own_masks, self.action_space
+            ):
+                errors = {**_renumbered(unfit, own, len(steps)), **errors}
+            table.steps[rows], table.rewards[rows] = counts[own], steps.rewards[own]
+            if self._info_keys:
+                for row, index in zip(rows.tolist(), np.arange(len(steps))[own].tolist()):
+                    table.infos[row] = pick(self._info(steps, index), self._info_keys)
+        return errors
+
+    def _adapted(self, adapter: AdapterChain, steps: Steps, errors: dict[int, Any]) -> list[Any]:
+        observations = [None] * len(steps)
+        for index, slot in enumerate(steps.slots.tolist()):
+            was, context = self._progress.narrow(slot), self.playing[slot].context
+            try:
+                observations[index] = adapter.observation(steps.observation(index), context)
+            except USER_ERRORS as error:
+                errors[index] = error
+            self._progress.note(*was)
+        return observations
+
+    def _info(self, steps: Steps, index: int) -> Info:
+        if self._slice.seats == 1:
+            return steps.info(index)
+        return {**steps.info(index), GAME_KEY: self._slice.score(steps.slots.item(index))}
 
     def _learn_task(self, observation: Any) -> None:
         slice_ = self._slice
@@ -275,54 +324,60 @@ class Stepper:
                 f"max_episode_steps={self._max_steps} lifts it"
             )
 
-    def _finish(
-        self, group: Group, attempt: Attempt, steps: int, total: float, last: StepResult
-    ) -> None:
-        observation, _, terminated, truncated, _ = last
-        attempt.last, attempt.steps = last, steps
+    def _finish(self, last: Steps, index: int, steps: int, total: float) -> None:
+        slot, observation = last.slots.item(index), last.observation(index)
+        terminated, truncated = last.terminated.item(index), last.truncated.item(index)
         if not (terminated or truncated or self._max_steps):
             self._warn(
                 f"an episode was truncated after {DEFAULT_STEP_LIMIT:,} steps, the default for an "
                 "environment with no limit of its own; set --max-steps to choose another"
             )
-        if remark := self._slice.remark(attempt.slot, total, steps, last):
-            self._warn(remark)
-        truncated = bool(truncated) or steps >= self._step_limit
-        outcome = attempt.outcome(steps, total, observation, bool(terminated), truncated)
-        if outcome["success"] and self._job.success.needs_the_end:
-            outcome["steps_to_success"] = steps
-        self.outcomes.append(outcome)
-        self.release(group, attempt, spoiled=False)
-
-    def _fail(self, group: Group, attempt: Attempt, cause: Cause, blame: Blame = "episode") -> None:
-        steps, total = self._progress.steps[attempt.slot], self._progress.totals[attempt.slot]
-        self.failures.append(attempt.failure(steps, total, cause, blame))
-        self.release(group, attempt, spoiled=cause["source"] == "env")
-
-    def _fail_on(self, group: Group, attempt: Attempt, error: BaseException, code: str) -> None:
-        self._fail(
-            group,
-            attempt,
-            cause_of(error, code, "env"),
-            error.blame if isinstance(error, KnownFault) else "episode",
+        try:
+            digest = self.digests.end(slot, observation)
+            if remark := self._slice.remark(last, index, total, steps):
+                self._warn(remark)
+        except USER_ERRORS as error:
+            return self._fail(slot, known(error, "bad_observation"))
+        attempt = self.playing[slot]
+        if self._job.pool:
+            attempt.last = (
+                plain_info(observation),
+                last.rewards.item(index),
+                self._info(last, index),
+            )
+            attempt.steps = steps
+        success, steps_to_success = self._measures.success(slot)
+        if success and self._job.success.needs_the_end:
+            steps_to_success = steps
+        self.outcomes.append(
+            {
+                **attempt.ending(steps, total),
+                "terminated": terminated,
+                "truncated": truncated or steps >= self._step_limit,
+                "success": success,
+                "steps_to_success": steps_to_success,
+                "metrics": self._measures.metrics(slot),
+                "digest": digest,
+                "score": self._slice.score(slot),
+            }
         )
-        if isinstance(error, KnownFault) and error.by_opponent:
-            self.failures[-1]["by_opponent"] = True
+        self.release(attempt, spoiled=False)
 
-    def release(self, group: Group, attempt: Attempt, spoiled: bool) -> None:
-        self._progress.tickets[attempt.slot] = 0
-        del group.attempts[attempt.row]
-        group.table.vacate(attempt.row)
-        self.slots.release(attempt.slot, spoiled)
+    def _fail(self, slot: int, fault: KnownFault) -> None:
+        attempt, progress = self.playing[slot], self._progress
+        steps, total = progress.steps.item(slot), progress.totals.item(slot)
+        self.failures.append(attempt.failure(steps, total, fault.cause, fault.blame))
+        self.failures[-1]["by_opponent"] = fault.by_opponent
+        self.release(attempt, spoiled=fault.cause["source"] == "env")
 
 
-def _explained(error: BaseException) -> BaseException:
-    """Return a clearer error if a step gave four values instead of five, else `error` itself."""
-    if not (type(error) is ValueError and str(error).endswith("(expected 5, got 4)")):
-        return error
-    why = cause_of(error, "step_error", "env")
-    why["message"] = (
-        "step gave four values, as in the old gym; it must give five: observation, reward, "
-        "terminated, truncated and info"
-    )
-    return KnownFault(why)
+def _all_failed(slots: Any, error: BaseException, code: str) -> Steps:
+    steps = no_steps()
+    fault = KnownFault(cause_of(error, code, "env"), "batch" if len(slots) > 1 else "episode")
+    steps.faults = dict.fromkeys(slots.tolist(), fault)
+    return steps
+
+
+def _renumbered(errors: Mapping[int, Any], among: Any, count: int) -> dict[int, Any]:
+    """Return errors that are indexed within `among`, indexed within all `count` rows."""
+    return {np.arange(count)[among].item(index): error for index, error in errors.items()}

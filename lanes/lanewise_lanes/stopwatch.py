@@ -35,6 +35,7 @@ class Stopwatch:
 
     def restart(self) -> None:
         self._seconds = [0.0] * len(Activity)
+        self._reported = self._seconds.copy()
         self._doing, self._since = WAITING, perf_counter()
 
     def switch(self, activity: int) -> None:
@@ -43,10 +44,14 @@ class Stopwatch:
         self._doing = activity
         self._since = now
 
-    def add_to(self, report: Report) -> None:
-        """Put the times since the last report into `report`, and start again from zero."""
+    def totals(self) -> list[float]:
         self.switch(self._doing)
-        report["time"], self._seconds = self._seconds, [0.0] * len(Activity)
+        return self._seconds.copy()
+
+    def add_to(self, report: Report) -> None:
+        """Put the times since the last report into `report`."""
+        before, self._reported = self._reported, self.totals()
+        report["time"] = [now - then for now, then in zip(self._reported, before)]
 
 
 class TracingStopwatch(Stopwatch):

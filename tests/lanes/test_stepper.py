@@ -25,8 +25,9 @@ def stepper_for(tmp_path):
         job = make_job(task, task.player.lane_copy, None, Contents())
         job = replace(job, horizon=horizon)
         progress = Progress(str(tmp_path / "progress"), slots)
-        slice_ = load_slice(EnvRecipe(env, arguments), slots)
+        slice_ = load_slice(EnvRecipe(env, arguments), slots, slots, progress)
         stepper = Stepper(job, slice_, None, progress, pytest.fail, aligned_zeros)
+        stepper.widen(slots)
         stepper.queue += [
             {"ticket": 100 + each, "episode": each, "seed": each, "seat": 0, "alone": False}
             for each in episodes
@@ -39,7 +40,7 @@ def stepper_for(tmp_path):
 
 def answer(stepper, group, action):
     rows = list(group.table.rows)
-    stepper.advance(group, [{"rows": rows, "actions": np.array([action] * len(rows))}])
+    stepper.advance([(group, [{"rows": rows, "actions": np.array([action] * len(rows))}])])
 
 
 def test_episodes_end_as_in_a_plain_loop_while_others_take_their_slots(stepper_for):
@@ -65,13 +66,13 @@ def test_a_fault_ends_one_attempt_and_spoils_one_slot(stepper_for):
         answer(stepper, group, 1)
     (failure,) = stepper.failures
     assert (failure["ticket"], failure["steps"], failure["blame"]) == (101, 2, "episode")
-    assert (stepper.slots.spent, group.table.steps) == ([failure["env_index"]], [3, 0, 3, 3])
+    assert (stepper.slots.spent, list(group.table.steps)) == ([failure["env_index"]], [3, 0, 3, 3])
 
 
 def test_a_refused_call_and_a_bad_action_spoil_no_environment(stepper_for):
     stepper, group = stepper_for(envs.Walk, range(4))
     refused = {"rows": [0, 1], "cause": cause("agent_error", "agent", "no"), "blame": "batch"}
-    stepper.advance(group, [refused, {"rows": [2, 3], "actions": [1, 99]}])
+    stepper.advance([(group, [refused, {"rows": [2, 3], "actions": [1, 99]}])])
     assert [(each["cause"]["code"], each["blame"]) for each in stepper.failures] == [
         ("agent_error", "batch"),
         ("agent_error", "batch"),

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from lanewise_lanes.agents import columns
 from lanewise_lanes.agents.masks import choices_in, indices_of
-from lanewise_lanes.digest import discrete_bytes, wide_dtype
 from lanewise_lanes.faults import BadValue
 from lanewise_lanes.job import ANY_HORIZON
 from lanewise_lanes.tree import map_leaves
@@ -19,26 +19,36 @@ from lanewise_lanes.wire.messages import Space
 from lanewise_lanes.wire.spaces import STACKED_KINDS
 
 
-def check_quickly(space: Space, actions: Any) -> tuple[list[Any], list[bytes]] | None:
-    """Return the actions and their digest bytes if a fast check passes them all, else None."""
+def check_all(space: Space, actions: Any) -> tuple[Any, dict[int, BadValue]]:
+    """Return a copy of the good actions, as an array or a list, and the others' errors by index."""
+    if (whole := _check_quickly(space, actions)) is not None:
+        return whole, {}
+    good, errors = [], {}
+    for index, action in enumerate(actions):
+        try:
+            good.append(check(space, action))
+        except BadValue as error:
+            errors[index] = error
+    return good, errors
+
+
+def _check_quickly(space: Space, actions: Any) -> Any:
+    """Return the actions as one array if they are all good, and `check` would agree. Else None."""
     kind = space["kind"]
-    is_array = type(actions) is np.ndarray
-    if kind == "Discrete":
-        values = actions.tolist() if is_array else actions
-        if set(map(type, values)) == {int}:
-            start = space["start"]
-            if start <= min(values) and max(values) < start + space["n"]:
-                return values, list(map(discrete_bytes, values))
-    elif (
-        is_array
-        and kind == "Box"
-        and actions.dtype.kind == "f" == space["dtype"][0]
-        and list(actions.shape[1:]) == space["shape"] != []
-        and not np.isnan(actions).any()
-    ):
-        wide = actions.astype(wide_dtype(actions))
-        return list(actions.copy()), list(map(np.ndarray.tobytes, wide))
-    return None
+    if type(actions) is not np.ndarray:
+        actions = columns.stacked(actions) if kind in STACKED_KINDS else None
+    if actions is None or list(actions.shape[1:]) != space.get("shape"):
+        return None
+    if kind == "Box" and space["shape"]:
+        is_float = actions.dtype.kind == "f" == space["dtype"][0]
+        return actions.copy() if is_float and not np.count_nonzero(np.isnan(actions)) else None
+    if actions.dtype.kind != "i" or not (kind == "Discrete" or space["shape"]):
+        return None
+    whole = actions.astype(np.int64)
+    offsets = (whole - space.get("start", 0)).view(np.uint64)  # so a negative one is too large
+    if np.count_nonzero(offsets >= space.get("n", space.get("nvec", 2))):
+        return None
+    return whole if kind == "Discrete" else whole.astype(space["dtype"])
 
 
 def check(space: Space, action: Any, where: str = "the action") -> Any:
@@ -61,18 +71,26 @@ def check(space: Space, action: Any, where: str = "the action") -> Any:
     return action
 
 
-def are_legal(space: Space, actions: list[Any], masks: Any, rows: list[int]) -> bool:
-    """Return True if a fast check finds all checked actions legal. If not, use `check_legal`."""
-    return (
-        space["kind"] == "Discrete"
-        and masks.shape[1:] == (space["n"],)
-        and all(map(masks.item, rows, [action - space["start"] for action in actions]))
-    )
+def illegal(space: Space, actions: Any, masks: Any, rows: Any) -> dict[int, BadValue]:
+    """Return the errors, by index, of the checked actions that the masks in `rows` forbid."""
+    if masks is None:
+        return {}
+    if space["kind"] == "Discrete" and masks.shape[1:] == (space["n"],):
+        chosen = masks[rows, np.subtract(actions, space["start"])]
+        if np.count_nonzero(chosen) == len(chosen):
+            return {}
+    errors = {}
+    for index, (action, row) in enumerate(zip(columns.as_list(actions), rows)):
+        try:
+            _check_legal(space, action, masks[row])
+        except BadValue as error:
+            errors[index] = error
+    return errors
 
 
-def check_legal(space: Space, action: Any, mask: Any) -> None:
+def _check_legal(space: Space, action: Any, mask: Any) -> None:
     """Raise `BadValue` if the mask forbids `action`, which must have passed `check`."""
-    if mask is None or not (sizes := choices_in(space)):
+    if not (sizes := choices_in(space)):
         return
     if space["kind"] not in ("Discrete", "MultiDiscrete") and np.size(mask) != sum(sizes):
         return  # the mask is in the simulator's own format

@@ -61,7 +61,8 @@ class Batch:
         """Copy the table, so that a batch which the agent has kept does not change later."""
         self._table = table = copy.copy(self._table)
         for name, column in vars(table).items():
-            vars(table)[name] = column.copy() if type(column) in (list, dict) else column
+            is_copied = type(column) in (list, dict) or name in ("steps", "rewards")
+            vars(table)[name] = column.copy() if is_copied else column
 
     @cached_property
     def live(self) -> NDArray[np.bool_]:
@@ -72,7 +73,7 @@ class Batch:
     def first(self) -> NDArray[np.bool_]:
         """Whether this is an attempt's first observation. False in padding."""
         self._state.has_read_first = True
-        return np.array([t and not s for t, s in zip(self._table.tickets, self._table.steps)], bool)
+        return np.logical_and(self._table.tickets, np.logical_not(self._table.steps))  # type: ignore[no-any-return]
 
     @cached_property
     def episodes(self) -> NDArray[np.int64]:

@@ -132,18 +132,71 @@ def _can_hold(dtype: Any, given: Any) -> bool:
     return bool(same.all())
 
 
-def take(column: Any, rows: list[int]) -> Any:
-    if isinstance(column, list):
-        return [column[row] for row in rows]
+def take(column: Any, rows: Any) -> Any:
+    """Return a copy of these rows or, if `rows` is a slice, a view of them."""
     if isinstance(column, np.ndarray):
-        return column.take(rows, 0)
+        return column[rows] if type(rows) is slice else column.take(rows, 0)
+    if isinstance(column, list):
+        return column[rows] if type(rows) is slice else [column[row] for row in as_list(rows)]
+    if isinstance(column, dict):
+        return {key: take(part, rows) for key, part in column.items()}
     if isinstance(column, Picked):
         return Picked(column.array, [column.rows[row] for row in rows])
-    return map_leaves(column, lambda leaf: take(leaf, rows))
+    return tuple(take(part, rows) for part in column)
 
 
 def row_of(column: Any, row: int) -> Any:
-    return map_leaves(column, operator.itemgetter(row))
+    return map_leaves(column, operator.itemgetter(row)) if has_parts(column) else column[row]
+
+
+def rows_of(column: Any, count: int) -> list[Any]:
+    return [row_of(column, row) for row in range(count)] if has_parts(column) else list(column)
+
+
+def as_list(values: Any) -> list[Any]:
+    """Return a list or an array as a list of its rows. Single numbers become Python's own."""
+    return values.tolist() if type(values) is np.ndarray and values.ndim == 1 else list(values)
+
+
+def stacked(rows: list[Any]) -> Any:
+    """Return the rows as one array if they are all integers or arrays of one kind, else None."""
+    kinds = set(map(type, rows))
+    if kinds == {np.ndarray}:
+        is_alike = len({(row.dtype, row.shape) for row in rows}) == 1
+    else:
+        is_alike = len(kinds) == 1 and issubclass(kinds.pop(), (int, np.integer))
+    return np.array(rows) if is_alike else None
+
+
+def concatenate(parts: Sequence[Any], counts: Sequence[int]) -> Any:
+    """Return the columns end to end: as a list of rows, if their layouts differ."""
+    first = parts[0]
+    if all(type(part) is type(first) for part in parts):
+        if type(first) is np.ndarray:
+            if len({(part.dtype, part.shape[1:]) for part in parts}) == 1:
+                return np.concatenate(parts)
+        elif type(first) is dict and all(part.keys() == first.keys() for part in parts):
+            return {key: concatenate([part[key] for part in parts], counts) for key in first}
+        elif type(first) is tuple and all(len(part) == len(first) for part in parts):
+            return tuple(concatenate(each, counts) for each in zip(*parts))
+    return [row for part, count in zip(parts, counts) for row in rows_of(part, count)]
+
+
+def fits(column: Any, values: Any) -> bool:
+    """Return whether `put` would write all these rows as `writer` would write each of them."""
+    if type(column) is np.ndarray:
+        return (
+            type(values) is np.ndarray
+            and values.shape[1:] == column.shape[1:]
+            and (
+                values.dtype is column.dtype
+                or (values.dtype.kind in "biuf" and _can_hold(column.dtype, values))
+            )
+        )
+    if not (has_parts(column) and type(values) is type(column)):
+        return False
+    given = dict(parts_of(values))
+    return all(key in given and fits(part, given[key]) for key, part in parts_of(column))
 
 
 def tracked_view(column: Any, refs: list[weakref.ref[Any]]) -> Any:
@@ -161,7 +214,7 @@ def tracked_view(column: Any, refs: list[weakref.ref[Any]]) -> Any:
     )
 
 
-def put(column: Any, rows: Sequence[int], values: Any) -> None:
+def put(column: Any, rows: Any, values: Any) -> None:
     """Write `values` into `rows` of the column. This is the reverse of `take`."""
     if type(values) is Picked:
         if type(rows) is range and values.rows == range(len(values.array)):

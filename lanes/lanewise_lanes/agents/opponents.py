@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping
 from typing import Any, Callable
 
+import numpy as np
+
 from lanewise_lanes.agents import columns, loading
+from lanewise_lanes.agents.builtin import BUILT_IN
 from lanewise_lanes.agents.runner import AgentRunner
 from lanewise_lanes.agents.table import Table
 from lanewise_lanes.errors import InputError
@@ -20,7 +22,7 @@ OPPONENTS_GROUP = -1
 _MAX_SEATS = 1 << 16
 
 
-def seat_ticket(ticket: int, seat: int) -> int:
+def seat_ticket(ticket: Any, seat: Any) -> Any:
     """Return a ticket for one seat of one attempt, so an opponent keeps each one's state apart."""
     return ticket * _MAX_SEATS + seat
 
@@ -40,9 +42,10 @@ class Opponent:
     """The player of every seat but the agent's."""
 
     observation_space: Space = columns.UNSTACKED  # of its table
+    needs_rows = True  # if not, its table may have any size, and holds no observations
 
-    def act(self, table: Table, slots: Mapping[int, int], alone: bool) -> Reply:
-        """Return actions for the table's live rows. `slots` maps each row to its slot."""
+    def act(self, table: Table, slots: Any, alone: bool) -> Reply:
+        """Return actions for the table's live rows. `slots` has each row's slot."""
         raise NotImplementedError
 
     def forget(self, tickets: list[int]) -> None:
@@ -52,13 +55,15 @@ class Opponent:
 class Heuristic(Opponent):
     """The simulator's own player as an opponent."""
 
+    needs_rows = False
+
     def __init__(self, game: BaseSlice) -> None:
-        if game.heuristic([]) is None:
+        if game.heuristic(np.zeros(0, np.int64)) is None:
             raise InputError("this game has no heuristic player; give another --opponent")
         self._game = game
 
-    def act(self, table: Table, slots: Mapping[int, int], alone: bool) -> Reply:
-        return [{"rows": list(slots), "actions": self._game.heuristic(list(slots.values()))}]
+    def act(self, table: Table, slots: Any, alone: bool) -> Reply:
+        return [{"rows": table.rows, "actions": self._game.heuristic(slots[table.rows])}]
 
 
 class InLane(Opponent):
@@ -76,6 +81,7 @@ class InLane(Opponent):
         check_opponent(loading.declared(agent, "horizon"), loading.claims(agent, "row_state"))
         self._runner = AgentRunner(agent, task, warn)
         self._wait_for = wait_for
+        self.needs_rows = type(agent) not in BUILT_IN.values()
         if not self._runner.per_observation:
             self.observation_space = describe(game.observation_space)
         if inspect.isawaitable(
@@ -83,7 +89,7 @@ class InLane(Opponent):
         ):
             wait_for(pending)
 
-    def act(self, table: Table, slots: Mapping[int, int], alone: bool) -> Reply:
+    def act(self, table: Table, slots: Any, alone: bool) -> Reply:
         reply = self._runner.act(table)
         return reply if type(reply) is list else self._wait_for(reply)
 
@@ -100,6 +106,6 @@ class InDriver(Opponent):
         if not per_observation:
             self.observation_space = describe(game.observation_space)
 
-    def act(self, table: Table, slots: Mapping[int, int], alone: bool) -> Reply:
+    def act(self, table: Table, slots: Any, alone: bool) -> Reply:
         rows = table.extract(columns.take)
         return self._ask({"type": "ask", "group": OPPONENTS_GROUP, "alone": alone, "rows": rows})

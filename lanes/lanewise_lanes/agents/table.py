@@ -9,7 +9,9 @@ from typing import Any, Callable, Final
 import numpy as np
 
 from lanewise_lanes.agents import columns
-from lanewise_lanes.faults import BadValue
+from lanewise_lanes.agents.masks import flat_mask
+from lanewise_lanes.faults import USER_ERRORS, BadValue
+from lanewise_lanes.simulators.steps import ABSENT
 from lanewise_lanes.wire.messages import Grant, Rows, Space
 
 _LISTS: Final = ("tickets", "episodes", "seeds", "seats", "steps", "rewards")
@@ -20,17 +22,16 @@ class Table:
 
     def __init__(self, size: int, space: Space) -> None:
         self.size = size
-        self._every_row = list(range(size))
+        self.every_row = list(range(size))
         self.lay_out(space)
         self.masks: Any = None
-        self._mask_shape: tuple[int, ...] | None = None
         self.rows: list[int] = []  # those that are live, in order
         self.tickets = [0] * size
         self.episodes = [-1] * size
         self.seeds = [0] * size
         self.seats = [0] * size
-        self.steps = [0] * size
-        self.rewards = [0.0] * size
+        self.steps: Any = np.zeros(size, np.int64)  # these two are lists after `load`
+        self.rewards: Any = np.zeros(size)
         self.infos: dict[int, dict[str, Any]] = {}
 
     def lay_out(self, space: Space, new_array: columns.NewArray = columns.aligned_zeros) -> None:
@@ -53,26 +54,69 @@ class Table:
         self.tickets[row], self.episodes[row] = grant["ticket"], grant["episode"]
         self.seeds[row], self.seats[row] = grant["seed"], grant["seat"]
 
+    def fill(self, rows: Any, numbers: Sequence[Any], rewards: Any) -> None:
+        """Make these ascending rows the live ones. `numbers` has the integers of `_LISTS`."""
+        whole = np.zeros((len(numbers), self.size), np.int64)
+        whole[1], whole[:, rows] = -1, numbers
+        self.tickets, self.episodes, self.seeds, self.seats = whole[:4].tolist()
+        self.rows, self.steps, self.infos = rows.tolist(), whole[4], {}
+        self.rewards = np.zeros(self.size)
+        self.rewards[rows] = rewards
+
     def vacate(self, row: int) -> None:
         self.rows.remove(row)
         self.tickets[row] = self.seeds[row] = self.seats[row] = self.steps[row] = 0
         self.episodes[row], self.rewards[row] = -1, 0.0
         self.infos.pop(row, None)
 
+    def show(self, rows: Any, observations: Any, masks: Any, actions: Space) -> dict[int, Any]:
+        """Write a column of observations, and one of masks or None, into these rows.
+
+        Return the errors of the rows that do not fit, by index.
+        """
+        errors: dict[int, BaseException] = {}
+        if type(masks) is np.ndarray and masks.shape[1:] == self._whole_masks(masks, actions):
+            self.masks[rows] = masks
+        elif masks is not None:
+            for index, row in enumerate(rows.tolist()):
+                try:
+                    mask = columns.row_of(masks, index)
+                    self.write_mask(row, None if mask is ABSENT else flat_mask(actions, mask))
+                except USER_ERRORS as error:
+                    errors[index] = error
+        elif self.masks is not None:
+            self.masks[rows] = True
+        if columns.fits(self.observations, observations):
+            columns.put(self.observations, rows, observations)
+        elif observations is not None:
+            for index, row in enumerate(rows.tolist()):
+                try:
+                    self.write(row, columns.row_of(observations, index))
+                except USER_ERRORS as error:
+                    errors.setdefault(index, error)
+        return errors
+
+    def _whole_masks(self, masks: Any, actions: Space) -> tuple[int, ...] | None:
+        """Return the shape that a row of `masks` must have to be written as it is, if any."""
+        if actions["kind"] != "Discrete":
+            return None
+        if self.masks is None:
+            self._lay_out_masks(masks.shape[1:])
+        return self.masks.shape[1:]  # type: ignore[no-any-return]
+
+    def _lay_out_masks(self, shape: tuple[int, ...]) -> None:
+        self.masks = self._new_array((self.size, *shape), np.dtype(bool))
+        self.masks[:] = True
+
     def write_mask(self, row: int, mask: Any) -> None:
         """Set the row's action mask. `None` allows every action."""
-        if type(mask) is np.ndarray and mask.shape == self._mask_shape and self.masks is not None:
-            self.masks[row] = mask
-            return
         if mask is None:
             if self.masks is not None:
                 self.masks[row] = True
             return
         shape = np.shape(mask)
         if self.masks is None:
-            self.masks = self._new_array((self.size, *shape), np.dtype(bool))
-            self.masks[:] = True
-            self._mask_shape = shape
+            self._lay_out_masks(shape)
         if shape != self.masks.shape[1:]:
             problem = f"an action mask has shape {shape}, after others of {self.masks.shape[1:]}"
             raise BadValue("bad_observation", problem)
@@ -89,13 +133,13 @@ class Table:
     def extract(self, take: Callable[[Any, list[int]], Any]) -> Rows:
         """Return the live rows, with the observations that `take` picks."""
         whole: Rows = {
-            "rows": self._every_row,
+            "rows": self.every_row,
             "tickets": self.tickets,
             "episodes": self.episodes,
             "seeds": self.seeds,
             "seats": self.seats,
-            "steps": self.steps,
-            "rewards": self.rewards,
+            "steps": self.steps.tolist(),
+            "rewards": self.rewards.tolist(),
             "observations": None,
             "masks": self.masks,
             "infos": [self.infos.get(row, {}) for row in range(self.size)] if self.infos else None,
@@ -113,7 +157,7 @@ class Table:
         for part in parts:
             rows: Any = part["rows"]
             self.rows += rows
-            rows = range(self.size) if rows == self._every_row else rows  # a range copies faster
+            rows = range(self.size) if rows == self.every_row else rows  # a range copies faster
             if type(rows) is range and not copy:
                 self.observations = columns.take_over(
                     self._buffer, part["observations"], self._views

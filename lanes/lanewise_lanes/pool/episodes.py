@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, Callable
 
 from lanewise_lanes.agents import columns
-from lanewise_lanes.attempt import Attempt, as_reward, plain_info, unplayed
+from lanewise_lanes.attempt import Attempt, plain_info, unplayed
 from lanewise_lanes.faults import USER_ERRORS, cause_of
 from lanewise_lanes.job import PoolRules
 from lanewise_lanes.pool.messages import Controls, Event, Flags, Message
@@ -77,8 +77,8 @@ class Episodes:
             actions = None if actions is None else columns.take(actions, indices)
             restarts = [row for row in rows if row in self._stopped and self._restarts(row, True)]
         if playing and actions is not None:
-            self._stepper.advance(self.group, [{"rows": playing, "actions": actions}])
-            rewards = self.group.table.rewards
+            self._stepper.advance([(self.group, [{"rows": playing, "actions": actions}])])
+            rewards = self.group.table.rewards.tolist()
             done.rewards = {row: rewards[row] for row in playing}
             self._collect_endings(acting=True)
         if self._unreported or self._stopped:
@@ -91,7 +91,7 @@ class Episodes:
         done = Round()
         for row in seeds:
             if row in self.group.attempts:
-                self._stepper.release(self.group, self.group.attempts[row], spoiled=False)
+                self._stepper.release(self.group.attempts[row], spoiled=False)
             elif row in self._unreported:
                 done.events.append(self._unreported.pop(row))
         self._start(done, seeds, options)
@@ -104,9 +104,8 @@ class Episodes:
         ended = {row: self._unreported.pop(row) for row in sorted(rows & self._unreported.keys())}
         for row, event in ended.items():
             if outcome := event.get("outcome"):
-                _, reward, _, _, info = self.latest[row].last
+                _, done.rewards[row], info = self.latest[row].last
                 self.latest[row].context.info = done.last_infos[row] = dict(info)
-                done.rewards[row] = as_reward(reward)
                 self._stopped[row] = outcome["terminated"], outcome["truncated"], None
             else:
                 done.rewards[row] = self._fault_reward(event["acting"])
@@ -150,7 +149,7 @@ class Episodes:
                 }
                 continue
             self.latest[row] = stepper.occupy(self.group, row, row, grant)
-            assigned.append((self.group, self.latest[row]))
+            assigned.append(self.latest[row])
         stepper.reset(assigned, options)
         self._collect_endings(acting=False)
 
@@ -178,5 +177,5 @@ class Episodes:
 
     def _last_observation(self, row: int, finished: bool) -> Any:
         if finished:
-            return plain_info(self.latest[row].last[0])
+            return self.latest[row].last[0]
         return map_leaves(self.group.table.observations, lambda leaf: copy.copy(leaf[row]))

@@ -83,10 +83,11 @@ class PoolLoop:
         job = dataclasses.replace(job, slots=len(slots))
         self._progress = Progress(self._progress_path, len(slots))
         recipe = job.unpack(job.env, "environment")
-        slice_, _ = assemble(job, recipe, self._progress, self._warn, self._wait_for)
+        slice_, _ = assemble(job, recipe, len(slots), self._progress, self._warn, self._wait_for)
         self._slice = slice_
         stepper = Stepper(job, slice_, None, self._progress, self._warn, self._shared.allocate)
         self._stepper = stepper
+        stepper.widen(len(slots))
         self._call_runner = CallRunner(
             slice_, os.path.dirname(self._progress_path), self._number, slots
         )
@@ -97,7 +98,9 @@ class PoolLoop:
         own_seats = 1 if job.opponent is None else slice_.seats
         self._episodes = Episodes(stepper, slice_, rules, own_seats, state)
         stepper.lay_out(self._episodes.group)
-        self._packer = Packer(self._episodes, slice_, self._shared, own_seats == slice_.seats)
+        self._packer = Packer(
+            self._episodes, stepper.digests, slice_, self._shared, own_seats == slice_.seats
+        )
         self._drafts = Drafts(rules, slots) if rules.replay_share else None
         if drafts := self._drafts:
             kept = self._call_runner.kept
@@ -109,8 +112,12 @@ class PoolLoop:
 
     def _take_controls(self, command: Message) -> None:
         if "controls" in command:
-            self._episodes.controls = command["controls"]
-            self._slice.want_reward_parts(command["controls"]["debug"])
+            assert self._stepper is not None
+            self._episodes.controls = controls = command["controls"]
+            self._slice.want_reward_parts(controls["debug"])
+            self._stepper.keeps_infos = (
+                controls["infos"] or controls["debug"] or self._slice.seats > 1
+            )
 
     def _answer(self, command: Message) -> None:
         self._take_controls(command)
@@ -169,7 +176,7 @@ class PoolLoop:
         for row, attempt in self._episodes.latest.items():
             found[row] = {
                 **self._slice.inspect(row),
-                "steps": attempt.steps if attempt.last else self._progress.steps[row],
+                "steps": attempt.steps if attempt.last else self._progress.steps.item(row),
                 "starting_seat": attempt.score["first"] if attempt.score else 0,
             }
         return found

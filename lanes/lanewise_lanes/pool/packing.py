@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from lanewise_lanes.agents import columns
-from lanewise_lanes.attempt import Attempt, as_reward
-from lanewise_lanes.digest import value_bytes
+from lanewise_lanes.digest import Digests, value_bytes
 from lanewise_lanes.pool.episodes import Episodes, Round
 from lanewise_lanes.pool.infos import pack_infos
 from lanewise_lanes.pool.masks import pack_masks
 from lanewise_lanes.pool.messages import Message
 from lanewise_lanes.shared import SharedWriter
-from lanewise_lanes.simulators.interface import REWARDS_KEY, SEAT_KEY, BaseSlice
+from lanewise_lanes.simulators.interface import BaseSlice
+from lanewise_lanes.simulators.steps import REWARDS_KEY, SEAT_KEY
 from lanewise_lanes.tree import map_leaves
 
 _INT16 = np.iinfo(np.int16)
@@ -25,11 +25,17 @@ class Packer:
     """Builds the reply to a step or a reset, in the forms that the pool's controls ask for."""
 
     def __init__(
-        self, episodes: Episodes, slice_: BaseSlice, shared_writer: SharedWriter, one_seat: bool
+        self,
+        episodes: Episodes,
+        digests: Digests,
+        slice_: BaseSlice,
+        shared_writer: SharedWriter,
+        one_seat: bool,
     ) -> None:
         """Set `one_seat` if the caller plays only one seat, or there is only one."""
         self.seats = [-1 if slice_.seats > 1 else 0] * episodes.group.table.size
         self._episodes = episodes
+        self._digests = digests
         self._table = episodes.group.table
         self._slice = slice_
         self._shared = shared_writer
@@ -136,19 +142,18 @@ class Packer:
 
     def _fingerprints(self, row: int) -> list[int]:
         """Return the simulator's fingerprints, else hashes of the observation and the digest."""
-        attempt: Attempt | None = self._episodes.latest.get(row)
-        if attempt is None:
+        if row not in self._episodes.latest:
             return [0, 0]
         if own := self._slice.inspect(row).get("fingerprints"):
             return own  # type: ignore[no-any-return]
         seen = value_bytes(columns.take(self._table.observations, [row]))
-        hashes = hashlib.blake2b(seen, digest_size=8).digest(), attempt.digest_so_far()[:8]
+        hashes = hashlib.blake2b(seen, digest_size=8).digest(), self._digests.so_far(row)[:8]
         return [int.from_bytes(each, "little") for each in hashes]
 
 
 def _reward_parts(info: Any) -> dict[str, float]:
     return {
-        key[len("reward_") :]: as_reward(value)
+        key[len("reward_") :]: float(value)
         for key, value in info.items()
         if str(key).startswith("reward_") and isinstance(value, (int, float, np.number))
     }

@@ -3,24 +3,16 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
-from lanewise_lanes.agents import columns
-from lanewise_lanes.faults import BadValue
+from lanewise_lanes.faults import USER_ERRORS, BadValue, known
 from lanewise_lanes.job import EnvRecipe
 from lanewise_lanes.seeds import SEED_LIMIT
-from lanewise_lanes.simulators.custom import CustomSlice
-from lanewise_lanes.simulators.interface import (
-    REWARDS_KEY,
-    SEAT_KEY,
-    WINNER_KEY,
-    Info,
-    StepResult,
-)
+from lanewise_lanes.simulators.custom import UsersSimulator
+from lanewise_lanes.simulators.steps import REWARDS_KEY, SEAT_KEY, Steps, join, no_steps
 from lanewise_lanes.tree import has_parts, map_leaves, parts_of
 from lanewise_lanes.wire.values import to_numpy
 
@@ -40,6 +32,9 @@ class ArraySlice(Protocol):
     seats: int = 1
     max_episode_steps: int | None = None
     """The step at which the simulator itself truncates an episode, if there is one."""
+    steps_all: bool = False
+    """Set this if `step` can only move all the slots at once. It is then always given them all, in
+    order. A slot with no episode gets the action zero, and what it returns is dropped."""
 
     def reset(self, slots: Any, seeds: Any, options: Sequence[Any]) -> tuple[Any, Any]:
         """Start these slots' episodes, and return their observations and infos.
@@ -48,7 +43,7 @@ class ArraySlice(Protocol):
         """
 
     def step(self, slots: Any, actions: Any) -> tuple[Any, Any, Any, Any, Any]:
-        """Step these slots and no others. None of them has ended.
+        """Step these slots and no others. None of them has ended, unless `steps_all` is set.
 
         Return the observations, rewards, terminated, truncated and infos.
         """
@@ -57,53 +52,78 @@ class ArraySlice(Protocol):
         """Release the simulator's resources. The lane calls this when it is done with it."""
 
 
-class ArrayAdapter(CustomSlice):
+class ArrayAdapter(UsersSimulator):
     """Adapts a user's `ArraySlice` to `BaseSlice`, and checks each of its columns."""
 
     def __init__(self, cls: Any, count: int, recipe: EnvRecipe) -> None:
         super().__init__(cls, count, recipe)
-        self.own_limit = self._own.max_episode_steps
+        self.own_limit, self.steps_all = self._own.max_episode_steps, self._own.steps_all
         self.has_step_limit = self.own_limit is not None
 
-    def reset(self, slot: int, seed: int | None, options: Any) -> tuple[Any, Info]:
-        # One slot at a time, so that a crash is charged to the episode that caused it.
-        seed = secrets.randbelow(SEED_LIMIT) if seed is None else seed
-        result = self._own.reset(np.array([slot]), np.array([seed]), [options])
-        observations, infos = _unpacked("reset", result, "observations", "infos")
-        rows = partial(_rows, "reset", 1)
-        return rows("observations", observations)[0], self._infos("reset", 1, infos)[0]
+    def build(self, slot: int) -> None:
+        is_new = not self._built
+        super().build(slot)
+        if is_new and self.steps_all:  # so that the slots with no episode can be stepped too
+            every_slot = np.arange(self.capacity)
+            self._own.reset(every_slot, np.zeros_like(every_slot), [None] * self.capacity)
 
-    def step(self, slots: Sequence[int], actions: Sequence[Any]) -> Iterator[StepResult]:
-        stacked = map_leaves(actions[0], lambda *rows: np.array(rows), *actions[1:])
-        result = self._own.step(np.array(slots), stacked)
+    def reset(self, slots: Any, seeds: Sequence[int | None], options: Sequence[Any]) -> Steps:
+        given = [secrets.randbelow(SEED_LIMIT) if seed is None else seed for seed in seeds]
+        try:
+            result = self._own.reset(slots.copy(), np.array(given), options)
+            observations, infos = _unpacked("reset", result, "observations", "infos")
+            seen = _column("reset", len(slots), "observations", observations)
+            return Steps(slots, seen, self._infos("reset", len(slots), infos))
+        except USER_ERRORS as error:
+            if len(slots) == 1:
+                return join([no_steps()], {slots.item(0): known(error, "reset_error")})
+        # One at a time, to find the episodes that are to blame.
+        parts, faults = [], {}
+        for index in range(len(slots)):
+            one = self.reset(slots[index : index + 1], [given[index]], [options[index]])
+            parts.append(one.take(np.arange(len(one))))
+            faults.update(one.faults)
+        return join(parts, faults)
+
+    def step(self, slots: Any, actions: Any) -> Steps:
+        if type(actions) is list:
+            actions = map_leaves(actions[0], lambda *rows: np.array(rows), *actions[1:])
+        if not self.steps_all:
+            return self._step(slots, actions)
+
+        def among_zeros(column: Any) -> Any:
+            whole = np.zeros((self.capacity, *column.shape[1:]), column.dtype)
+            whole[slots] = column
+            return whole
+
+        return self._step(np.arange(self.capacity), map_leaves(actions, among_zeros)).take(slots)
+
+    def _step(self, slots: Any, actions: Any) -> Steps:
+        count, result = len(slots), self._own.step(slots.copy(), actions)
         names = "observations", "rewards", "terminated", "truncated", "infos"
         observations, rewards, terminated, truncated, infos = _unpacked("step", result, *names)
-        return zip(
-            _rows("step", len(slots), "observations", observations),
-            _numbers(len(slots), "rewards", rewards, "biuf"),
-            _numbers(len(slots), "terminated", terminated, "biu"),
-            _numbers(len(slots), "truncated", truncated, "biu"),
-            self._infos("step", len(slots), infos),
+        return Steps(
+            slots,
+            _column("step", count, "observations", observations),
+            self._infos("step", count, infos),
+            _numbers(count, "rewards", rewards, "biuf").astype(np.float64),
+            _numbers(count, "terminated", terminated, "biu").astype(bool),
+            _numbers(count, "truncated", truncated, "biu").astype(bool),
         )
 
-    def _infos(self, call: str, count: int, infos: Any) -> list[Info]:
-        if not isinstance(infos, Mapping):
+    def _infos(self, call: str, count: int, infos: Any) -> dict[str, Any]:
+        if not (type(infos) is dict or isinstance(infos, Mapping)):
             raise _misfit(call, "infos", f"is a {type(infos).__name__}, and not a dict of arrays")
-        if self.seats > 1:
-            for key in (SEAT_KEY, REWARDS_KEY) if call == "step" else (SEAT_KEY,):
-                if key not in infos:
-                    raise _misfit(call, "infos", f"has no {key!r}, which a game needs")
-            if call == "step" and (shape := np.shape(infos[REWARDS_KEY]))[1:] != (self.seats,):
-                problem = f"has shape {shape}, and not a column for each of {self.seats} seats"
-                raise _misfit(call, f"infos[{REWARDS_KEY!r}]", problem)
-        by_key = {key: _rows(call, count, f"infos[{key!r}]", each) for key, each in infos.items()}
-        if self.seats > 1 and WINNER_KEY in by_key:
-            by_key[WINNER_KEY] = [None if seat < 0 else seat for seat in by_key[WINNER_KEY]]
-        if self.seats > 1 and call == "step":  # or sums over turns would have their dtype
-            by_key[REWARDS_KEY] = to_numpy(infos[REWARDS_KEY]).tolist()
-        if not by_key:
-            return [{} for _ in range(count)]
-        return [dict(zip(by_key, row)) for row in zip(*by_key.values())]
+        own = {key: _column(call, count, f"infos[{key!r}]", each) for key, each in infos.items()}
+        shapes = {SEAT_KEY: (), REWARDS_KEY: (self.seats,)} if call == "step" else {SEAT_KEY: ()}
+        for key, shape in shapes.items() if self.seats > 1 else ():
+            if key not in own:
+                raise _misfit(call, "infos", f"has no {key!r}, which a game needs")
+            own[key] = np.asarray(own[key], np.float64 if shape else np.int64)
+            if own[key].shape[1:] != shape:
+                wanted = f"a column for each of {self.seats} seats" if shape else "one seat a slot"
+                raise _misfit(call, f"infos[{key!r}]", f"does not have {wanted}")
+        return own
 
 
 def _unpacked(call: str, result: Any, *names: str) -> Sequence[Any]:
@@ -112,36 +132,31 @@ def _unpacked(call: str, result: Any, *names: str) -> Sequence[Any]:
     return result
 
 
-def _rows(call: str, count: int, name: str, column: Any) -> list[Any]:
-    """Return each row of a column, from a copy, since the simulator may use its arrays again."""
-    if has_parts(column):
-        parts = {
-            key: _rows(call, count, f"{name}[{key!r}]", each) for key, each in parts_of(column)
-        }
-        whole = parts if isinstance(column, dict) else tuple(parts.values())
-        return [columns.row_of(whole, row) for row in range(count)]
-    return list(
-        column
-        if type(column) is list and len(column) == count
-        else _array(call, count, name, column)
-    )
+def _column(call: str, count: int, name: str, column: Any) -> Any:
+    """Return the column as NumPy arrays, or lists, with `count` rows."""
+    if type(column) is not np.ndarray:
+        if has_parts(column):
+            parts = {
+                key: _column(call, count, f"{name}[{key!r}]", each)
+                for key, each in parts_of(column)
+            }
+            return parts if isinstance(column, dict) else tuple(parts.values())
+        if type(column) is list and len(column) == count:
+            return column
+        column = to_numpy(column)
+    if column.shape[:1] != (count,):
+        # With no sizes, as the message of a record must not depend on the episode's neighbours.
+        raise _misfit(call, name, "does not have one row for each of the slots that were given")
+    return column
 
 
-def _numbers(count: int, name: str, column: Any, kinds: str) -> list[Any]:
-    array = _array("step", count, name, column)
+def _numbers(count: int, name: str, column: Any, kinds: str) -> Any:
+    array = _column("step", count, name, column if type(column) is np.ndarray else to_numpy(column))
     if array.ndim != 1:
         raise _misfit("step", name, f"has shape {array.shape}, and not one value for each slot")
     if array.dtype.kind not in kinds:
         wanted = "numbers" if "f" in kinds else "booleans"
         raise _misfit("step", name, f"holds {array.dtype}, and not {wanted}")
-    return array.tolist()  # type: ignore[no-any-return]
-
-
-def _array(call: str, count: int, name: str, column: Any) -> Any:
-    array = to_numpy(column)
-    if array.shape[:1] != (count,):
-        # With no sizes, as the message of a record must not depend on the episode's neighbours.
-        raise _misfit(call, name, "does not have one row for each of the slots that were given")
     return array
 
 

@@ -9,7 +9,9 @@ from typing import Any, Protocol
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.faults import BadValue, as_input_error
 from lanewise_lanes.job import EnvRecipe
-from lanewise_lanes.simulators.interface import BaseSlice, Info, StepResult, each_or_raise
+from lanewise_lanes.simulators.interface import BaseSlice
+from lanewise_lanes.simulators.one_by_one import OneByOne, StepResult
+from lanewise_lanes.simulators.steps import Info
 
 
 class Slice(Protocol):
@@ -40,10 +42,13 @@ class Slice(Protocol):
         """Release the simulator's resources. The lane calls this when it is done with it."""
 
 
-class CustomSlice(BaseSlice):
-    """Adapts a user's `Slice` to `BaseSlice`. It is closed only when its last slot closes."""
+class UsersSimulator(BaseSlice):
+    """Holds the one object that has all the slots. It is closed only when its last slot closes."""
+
+    is_batched = True
 
     def __init__(self, cls: Any, count: int, recipe: EnvRecipe) -> None:
+        self.capacity = count
         self._make = partial(recipe.build, partial(cls, count))
         own_name = getattr(cls, "func", cls).__name__
         self._built: set[int] = set()
@@ -63,25 +68,38 @@ class CustomSlice(BaseSlice):
     def remembers(self, slot: int) -> bool:
         return slot in self._closed
 
-    def reset(self, slot: int, seed: int | None, options: Any) -> tuple[Any, Info]:
-        return self._own.reset(slot, seed, options)  # type: ignore[no-any-return]
-
-    def step(self, slots: Sequence[int], actions: Sequence[Any]) -> Iterator[StepResult]:
-        results = list(self._own.step(slots, actions))
-        if len(results) != len(slots):
-            raise BadValue("step_error", "the slice's step must give one result for each slot")
-        return each_or_raise(results)
-
     def close(self, slot: int) -> None:
         self._built.remove(slot)
         self._closed.add(slot)
         if not self._built:
-            self._closed.clear()
-            own, self._own = self._own, None
-            own.close()
+            self.close_simulator()
+
+    def close_simulator(self) -> None:
+        self._closed.clear()
+        own, self._own = self._own, None
+        own.close()
 
     def attribute(self, slot: int, name: str) -> Any:
         return getattr(self._own, name)
 
     def set_attribute(self, slot: int, name: str, value: Any) -> None:
         setattr(self._own, name, value)
+
+
+class SliceAdapter(UsersSimulator, OneByOne):
+    """Adapts a user's `Slice`, which steps its slots together but gives a result for each."""
+
+    def reset_one(self, slot: int, seed: int | None, options: Any) -> tuple[Any, Info]:
+        return self._own.reset(slot, seed, options)  # type: ignore[no-any-return]
+
+    def step_each(self, slots: list[int], actions: list[Any]) -> Iterator[StepResult]:
+        results = list(self._own.step(slots, actions))
+        if len(results) != len(slots):
+            raise BadValue("step_error", "the slice's step must give one result for each slot")
+        return map(_unless_failed, results)
+
+
+def _unless_failed(result: StepResult | BaseException) -> StepResult:
+    if isinstance(result, BaseException):
+        raise result
+    return result

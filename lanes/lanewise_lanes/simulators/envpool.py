@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import secrets
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -15,12 +15,11 @@ from typing import Any
 import envpool
 import numpy as np
 
-from lanewise_lanes.agents.columns import row_of
 from lanewise_lanes.errors import InputError, suggest
 from lanewise_lanes.job import EnvRecipe
 from lanewise_lanes.seeds import SEED_LIMIT
-from lanewise_lanes.simulators.interface import BaseSlice, Info, StepResult
-from lanewise_lanes.wire.messages import Grant
+from lanewise_lanes.simulators.interface import BaseSlice
+from lanewise_lanes.simulators.steps import Steps, join
 
 _RESERVED_ARGUMENTS = frozenset({"seed", "num_envs", "batch_size", "num_threads", "env_seed"})
 _POOL_KEYS = frozenset({"env_id", "players"})  # info that would depend on the wave
@@ -41,10 +40,13 @@ def _without_warnings() -> Iterator[None]:
 class _Wave:
     """One EnvPool pool, for episodes that start together."""
 
-    def __init__(self, pool: Any) -> None:
+    def __init__(self, pool: Any, slots: Any) -> None:
         self.pool = pool
-        with _without_warnings():
-            self.observations, self.info = pool.reset()
+        self.slots = slots  # by the pool's env id
+
+    def steps(self, observations: Any, info: dict[str, Any], *ends: Any) -> Steps:
+        own = {key: column for key, column in info.items() if key not in _POOL_KEYS}
+        return Steps(self.slots[info["env_id"]], observations, own, *ends)
 
 
 class EnvPoolSlice(BaseSlice):
@@ -58,8 +60,9 @@ class EnvPoolSlice(BaseSlice):
         if taken := _RESERVED_ARGUMENTS & arguments.keys():
             raise InputError(f"Lanewise sets EnvPool's {min(taken)} itself; leave it out")
         self._name, self._arguments = name, arguments
-        self._waves_and_ids: dict[int, tuple[_Wave, int]] = {}
-        self._next_wave: dict[int, int | None] = {}
+        self._waves: dict[int, _Wave] = {}  # by number
+        self._wave_numbers = np.full(slots, -1)  # by slot, as are the env ids
+        self._env_ids = np.zeros(slots, np.int32)
         try:
             pool = self._pool([0])
         except (TypeError, ValueError, AssertionError) as error:
@@ -71,44 +74,33 @@ class EnvPoolSlice(BaseSlice):
         self.has_step_limit = pool.config["max_episode_steps"] < 2**31 - 1
         self.own_limit = pool.config["max_episode_steps"]
 
-    def prepare(self, grants: Mapping[int, Grant]) -> None:
-        self._next_wave = {slot: grant["seed"] for slot, grant in grants.items()}
-        for slot in grants:
-            self._waves_and_ids.pop(slot, None)
+    def reset(self, slots: Any, seeds: Sequence[int | None], options: Sequence[Any]) -> Steps:
+        wave, number = _Wave(self._pool(seeds), slots), max(self._waves, default=0) + 1
+        self._waves[number], self._env_ids[slots] = wave, np.arange(len(slots))
+        self._move(slots, number)
+        with _without_warnings():
+            return wave.steps(*wave.pool.reset())
 
-    def reset(self, slot: int, seed: int | None, options: Any) -> tuple[Any, Info]:
-        if slot not in self._waves_and_ids:
-            seeds, self._next_wave = {**self._next_wave, slot: seed}, {}
-            wave = _Wave(self._pool(list(seeds.values())))
-            self._waves_and_ids.update({each: (wave, env_id) for env_id, each in enumerate(seeds)})
-        wave, env_id = self._waves_and_ids[slot]
-        row = wave.info["env_id"].tolist().index(env_id)
-        return row_of(wave.observations, row), row_of(_without_pool_keys(wave.info), row)
-
-    def step(self, slots: Sequence[int], actions: Sequence[Any]) -> Iterator[StepResult]:
-        waves: dict[_Wave, dict[int, int]] = {}  # env id in the wave: index in `slots`
-        for index, slot in enumerate(slots):
-            wave, env_id = self._waves_and_ids[slot]
-            waves.setdefault(wave, {})[env_id] = index
-        results: list[Any] = [None] * len(slots)
-        for wave, indices in waves.items():
-            own = np.array([actions[index] for index in indices.values()], self.action_space.dtype)
-            observations, *flags, info = wave.pool.step(own, np.array(list(indices), np.int32))
-            columns = zip(info["env_id"].tolist(), *(each.tolist() for each in flags))
-            info = _without_pool_keys(info)
-            for row, (env_id, *outcome) in enumerate(columns):
-                results[indices[env_id]] = (row_of(observations, row), *outcome, row_of(info, row))
-        return iter(results)
+    def step(self, slots: Any, actions: Any) -> Steps:
+        actions, numbers = np.asarray(actions, self.action_space.dtype), self._wave_numbers[slots]
+        parts = []
+        for number, wave in self._waves.items():
+            if np.count_nonzero(own := numbers == number):
+                seen, rewards, *ends, info = wave.pool.step(actions[own], self._env_ids[slots[own]])
+                parts.append(wave.steps(seen, info, rewards.astype(np.float64), *ends))
+        return join(parts, {})
 
     def close(self, slot: int) -> None:
-        self._waves_and_ids.pop(slot, None)
+        self._move(slot, -1)
 
-    def _pool(self, seeds: list[int | None]) -> Any:
+    def _move(self, slots: Any, number: int) -> None:
+        """Put the slots in this wave, and drop the waves that are left with none."""
+        self._wave_numbers[slots] = number
+        in_use = set(self._wave_numbers.tolist())
+        self._waves = {each: wave for each, wave in self._waves.items() if each in in_use}
+
+    def _pool(self, seeds: Sequence[int | None]) -> Any:
         given = [secrets.randbelow(SEED_LIMIT) if each is None else each for each in seeds]
         return envpool.make_gymnasium(
             self._name, num_envs=len(given), num_threads=1, seed=given, **self._arguments
         )
-
-
-def _without_pool_keys(info: Info) -> Info:
-    return {key: column for key, column in info.items() if key not in _POOL_KEYS}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any, Callable
 
 import numpy as np
@@ -12,9 +12,10 @@ import numpy as np
 from lanewise_lanes.faults import BadValue
 from lanewise_lanes.job import EnvRecipe
 from lanewise_lanes.simulators.gymnasium_names import builder, find_function, is_instance
-from lanewise_lanes.simulators.interface import MASK_KEY, BaseSlice, Info, StepResult
 from lanewise_lanes.simulators.old_gym import OldEnv, layers
+from lanewise_lanes.simulators.one_by_one import OneByOne, StepResult
 from lanewise_lanes.simulators.rendering import focus, focused, prefer_headless_gl, release
+from lanewise_lanes.simulators.steps import MASK_KEY, Info, Steps
 from lanewise_lanes.wire.messages import Grant
 
 # With the same seed and actions, a used one of these plays differently from a new one.
@@ -31,8 +32,7 @@ def seed_globals(seed: int | None) -> None:
         np.random.seed(seed % 2**32)  # noqa: NPY002
 
 
-class GymnasiumSlice(BaseSlice):
-    steps_together = False
+class GymnasiumSlice(OneByOne):
     masks_are_rules = False
     renders = True
 
@@ -68,7 +68,7 @@ class GymnasiumSlice(BaseSlice):
     def prepare(self, grants: Mapping[int, Grant]) -> None:
         self._episodes.update({slot: grant["episode"] for slot, grant in grants.items()})
 
-    def reset(self, slot: int, seed: int | None, options: Any) -> tuple[Any, Info]:
+    def reset_one(self, slot: int, seed: int | None, options: Any) -> tuple[Any, Info]:
         env = self._envs[slot]
         seed_globals(seed)
         focus(env)
@@ -87,15 +87,14 @@ class GymnasiumSlice(BaseSlice):
             info = {**info, MASK_KEY: read_mask(observation)}
         return observation, info
 
-    def step(self, slots: Sequence[int], actions: Sequence[Any]) -> Iterator[StepResult]:
+    def step_each(self, slots: list[int], actions: list[Any]) -> Iterator[StepResult]:
         steps = self._steps
-        # Unlike a generator, `map` goes on after an exception.
         return map(lambda slot, action: steps[slot](action), slots, actions)
 
-    def remark(self, slot: int, total_reward: float, steps: int, last: StepResult) -> str | None:
+    def remark(self, last: Steps, index: int, total_reward: float, steps: int) -> str | None:
         if self._monitor is None:
             return None
-        _, _, terminated, _, info = last
+        terminated, info = last.terminated[index], last.info(index)
         inner = info.get("episode")
         if isinstance(inner, Mapping) and "r" in inner and "l" in inner:
             same = math.isclose(inner["r"], total_reward, rel_tol=1e-4, abs_tol=1e-4)

@@ -2,19 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
-from lanewise_lanes.wire.messages import Grant
-
-Info = dict[str, Any]
-StepResult = tuple[Any, Any, Any, Any, Info]
-
-# In `info`: the legal actions; and in a game the seat to act, each seat's reward, and the winner.
-MASK_KEY, SEAT_KEY, REWARDS_KEY, WINNER_KEY = "action_mask", "seat", "rewards", "winner"
-
-OVER_KEY = "over"  # in the `info` of a game's reset: its last step, if the agent never got a turn
+from lanewise_lanes.progress import Progress
+from lanewise_lanes.simulators.steps import Steps
+from lanewise_lanes.wire.messages import Grant, Score
 
 
 class BaseSlice:
@@ -23,6 +17,8 @@ class BaseSlice:
     In a game, an observation is for the seat that acts next, and a reward for the one that acted.
     """
 
+    capacity: int  # the number of slots
+    progress: Progress
     observation_space: Any = None
     action_space: Any = None
     seats = 1
@@ -30,7 +26,8 @@ class BaseSlice:
     has_step_limit = False
     own_limit: int | None = None  # in steps, if it is known
     fresh = False  # each episode needs a newly built environment
-    steps_together = True  # True if the call to `step` does the work, False if each `next` does
+    is_batched = True  # one simulator holds all the slots, so one more slot costs nothing to build
+    steps_all = False  # each step must be given every slot that has an episode
     resets_in_waves = False  # episodes that start together step faster
     masks_are_rules = True  # False if they are only hints, as in Gymnasium
     renders = False
@@ -47,19 +44,23 @@ class BaseSlice:
     def prepare(self, grants: Mapping[int, Grant]) -> None:
         """Take note of the episodes, by slot, that are about to be reset."""
 
-    def reset(self, slot: int, seed: int | None, options: Any) -> tuple[Any, Info]:
+    def reset(self, slots: Any, seeds: Sequence[int | None], options: Sequence[Any]) -> Steps:
+        """Start an episode in each slot. A game may have ended before the agent's first turn."""
         raise NotImplementedError
 
-    def step(self, slots: Sequence[int], actions: Sequence[Any]) -> Iterator[StepResult]:
-        """Step the slots, and return an iterator of their results, in order.
+    def step(self, slots: Any, actions: Any) -> Steps:
+        """Step the slots, none of which has ended. If the call raises, all of them have failed.
 
-        If a `next` raises, that slot alone has failed, and the one after gives the next slot's
-        step. If the call raises, all have. A slot is never stepped after its episode ended.
+        `actions` have been checked. They are an array with a row axis, or else a list.
         """
         raise NotImplementedError
 
-    def remark(self, slot: int, total_reward: float, steps: int, last: StepResult) -> str | None:
-        """Return a warning for the user about the episode that just ended, or None."""
+    def remark(self, last: Steps, index: int, total_reward: float, steps: int) -> str | None:
+        """Return a warning for the user about the episode that ended in this row, or None."""
+        return None
+
+    def score(self, slot: int) -> Score | None:
+        """Return the score of the slot's game so far, or None if it is no game."""
         return None
 
     def close(self, slot: int) -> None:
@@ -89,7 +90,7 @@ class BaseSlice:
     def want_reward_parts(self, wanted: bool) -> None:
         """Switch on or off the reward's parts: the keys of `info` that start with `reward_`."""
 
-    def heuristic(self, slots: Sequence[int]) -> list[Any] | None:
+    def heuristic(self, slots: Any) -> Any:
         """Return the actions of the simulator's own player, or None if it has none."""
         return None
 
@@ -102,15 +103,3 @@ class SliceWrapper:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.inner, name)
-
-
-def each_or_raise(results: Sequence[StepResult | BaseException]) -> Iterator[StepResult]:
-    """Return an iterator that gives each result, or raises it if it is an exception."""
-    # Unlike a generator, `map` goes on after an exception.
-    return map(_unless_failed, results)
-
-
-def _unless_failed(result: StepResult | BaseException) -> StepResult:
-    if isinstance(result, BaseException):
-        raise result
-    return result

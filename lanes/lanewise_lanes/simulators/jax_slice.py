@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Callable
 
 import jax
@@ -12,13 +13,13 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 
-from lanewise_lanes.simulators.arrays import ArraySlice
-from lanewise_lanes.tree import map_leaves
+from lanewise_lanes.job import EnvRecipe
+from lanewise_lanes.simulators.arrays import ArrayAdapter, ArraySlice
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # lanes may share a device
 
 # The last bits of a result depend on how many are computed at once, so that never follows `slots`.
-BLOCK = 16
+_LEAST_BLOCK = 16
 # A step's key is folded in from here on, clear of the keys that a reset splits off.
 _FIRST_STEP = 2**31
 _MOST_COMPILED = 8
@@ -40,81 +41,98 @@ class PureEnv:
     max_episode_steps: int | None = None
 
 
-class JaxSlice(ArraySlice):
-    """Steps its slots in blocks. Those of a block that were not asked for keep their old state."""
+class JaxSlice(ArrayAdapter):
+    """A JAX simulator, in blocks of the batch size. A block that has no episode costs nothing."""
 
     def __init__(
-        self, describe: Callable[..., PureEnv], name: str, slots: int, /, **arguments: Any
+        self, describe: Callable[..., PureEnv], name: str, count: int, recipe: EnvRecipe
+    ) -> None:
+        size = max(_LEAST_BLOCK, recipe.batch_size or 0)
+        super().__init__(partial(_Blocks, describe, name, size), count, recipe)
+
+
+class _Blocks(ArraySlice):
+    """Computes whole blocks. The slots of a block that were not asked for keep their old state."""
+
+    def __init__(
+        self,
+        describe: Callable[..., PureEnv],
+        name: str,
+        size: int,
+        slots: int,
+        /,
+        **arguments: Any,
     ) -> None:
         # An array's repr leaves out its middle, so only plain values can tell two tasks apart.
         is_plain = all(type(each) in (bool, int, float, str) for each in arguments.values())
-        key = describe, name, repr(arguments) if is_plain else object()
+        key = describe, name, size, repr(arguments) if is_plain else object()
         if key not in _compiled:  # a warm lane may play the task again
             if len(_compiled) == _MOST_COMPILED:
                 del _compiled[next(iter(_compiled))]
-            _compiled[key] = _compile(describe(name, **arguments))
+            _compiled[key] = _compile(describe(name, **arguments), size)
         self._env, self._start, self._step, states, seen = _compiled[key]
         self.seats, self.max_episode_steps = self._env.seats, self._env.max_episode_steps
         self.action_space = self._env.action_space
         self.observation_space = _space_of(seen, self._env.observation_space)
-        self._blocks = [states] * -(-slots // BLOCK)
+        self._size = size
+        self._states = [states] * -(-slots // size)  # by block
+        self._no_actions = _idle_actions(self._env, len(self._states) * size)
 
-    def reset(self, slots: Any, seeds: Any, options: Sequence[Any]) -> tuple[Any, Any]:
+    def reset(self, slots: Any, seeds: Any, options: Sequence[Any]) -> Any:
         if any(options):
             raise ValueError("this simulator takes no reset options; leave --options out")
-        results = []
-        for slot, seed in zip(slots.tolist(), seeds.astype(np.uint32)):
-            block, row = divmod(slot, BLOCK)
-            self._blocks[block], result = self._start(self._blocks[block], np.int32(row), seed)
-            results.append(result)
-        stacked: tuple[Any, Any] = map_leaves(results[0], lambda *x: np.array(x), *results[1:])
-        return stacked
+        return self._call(self._start, slots, seeds, np.zeros(len(self._no_actions), np.uint32))
 
-    def step(self, slots: Any, actions: Any) -> tuple[Any, Any, Any, Any, Any]:
-        blocks, positions = np.unique(slots // BLOCK, return_inverse=True)
-        rows = positions * BLOCK + slots % BLOCK  # in those blocks, end to end
-        given = _idle_actions(self._env, len(blocks) * BLOCK)
-        is_asked = np.zeros(len(given), bool)
-        given[rows], is_asked[rows] = actions, True
-        results = []
-        for position, block in enumerate(blocks.tolist()):
-            own = slice(position * BLOCK, (position + 1) * BLOCK)
-            self._blocks[block], result = self._step(self._blocks[block], given[own], is_asked[own])
-            results.append(result)
-        return map_leaves(results[0], lambda *x: np.concatenate(x)[rows], *results[1:])  # type: ignore[no-any-return]
+    def step(self, slots: Any, actions: Any) -> Any:
+        return self._call(self._step, slots, actions, self._no_actions.copy())
 
     def close(self) -> None:
-        self._blocks.clear()
+        self._states.clear()
+
+    def _call(self, function: Any, slots: Any, values: Any, given: Any) -> Any:
+        """Call `function` on each block that has some of the slots, and return the slots' rows."""
+        size, is_asked = self._size, np.zeros(len(given), bool)
+        given[slots], is_asked[slots] = values, True
+        is_used = np.bincount(blocks := slots // size).astype(bool)
+        results = []
+        for block in is_used.nonzero()[0].tolist():
+            own = slice(block * size, (block + 1) * size)
+            self._states[block], result = function(self._states[block], given[own], is_asked[own])
+            results.append(result)
+        rows = slots - size * (~is_used).cumsum()[blocks]  # in the used blocks, end to end
+        return jax.tree.map(lambda *parts: np.concatenate(parts).take(rows, 0), *results)
 
 
-def _compile(env: PureEnv) -> tuple[Any, ...]:
+def _compile(env: PureEnv, size: int) -> tuple[Any, ...]:
     """Return the environment, its compiled reset and step, a block's states and an observation."""
 
     def start(seed: Any) -> tuple[Any, Any]:
         state, *result = env.reset(key := jax.random.key(seed))
-        return (key, jnp.uint32(_FIRST_STEP), state), tuple(result)
+        return (jax.random.key_data(key), jnp.uint32(_FIRST_STEP), state), tuple(result)
 
-    def start_slot(states: Any, slot: Any, seed: Any) -> tuple[Any, Any]:
-        state, result = start(seed)
-        return jax.tree.map(lambda old, new: old.at[slot].set(new), states, state), result
-
-    def step(old: Any, action: Any, is_asked: Any) -> tuple[Any, Any]:
+    def step(old: Any, action: Any) -> tuple[Any, Any]:
         key, number, state = old
-        # A copy of the containers, since some environments write into their state's dicts.
-        own = jax.tree.map(lambda leaf: leaf, state)
-        state, *result = env.step(jax.random.fold_in(key, number), own, action)
-        new = key, number + 1, state
-        return jax.tree.map(lambda a, b: jnp.where(is_asked, a, b), new, old), tuple(result)
+        step_key = jax.random.fold_in(jax.random.wrap_key_data(key), number)
+        state, *result = env.step(step_key, state, action)
+        return (key, number + 1, state), tuple(result)
 
     shapes, (seen, _) = jax.eval_shape(start, np.uint32(0))
-    states = jax.tree.map(lambda each: jnp.zeros((BLOCK, *each.shape), each.dtype), shapes)
-    compiled_start = jax.jit(start_slot).lower(states, np.int32(0), np.uint32(0)).compile()
-    given = states, _idle_actions(env, BLOCK), np.zeros(BLOCK, bool)
-    compiled_step = jax.jit(jax.vmap(step)).lower(*given).compile()
+    # States are passed as a flat list, which JAX takes in far faster than the simulator's classes.
+    leaves, structure = jax.tree.flatten(shapes)
+    states = [jnp.zeros((size, *leaf.shape), leaf.dtype) for leaf in leaves]
+    everyone, seeds = np.ones(size, bool), np.zeros(size, np.uint32)
+
+    def for_a_block(change: Callable[[Any, Any], tuple[Any, Any]], example: Any) -> Any:
+        def if_asked(old: list[Any], value: Any, is_asked: Any) -> tuple[Any, Any]:
+            new, result = change(jax.tree.unflatten(structure, old), value)
+            return [jnp.where(is_asked, a, b) for a, b in zip(jax.tree.leaves(new), old)], result
+
+        return jax.jit(jax.vmap(if_asked)).lower(states, example, everyone).compile()
+
+    compiled_start = for_a_block(lambda _, seed: start(seed), seeds)
+    compiled_step = for_a_block(step, _idle_actions(env, size))
     # A slot that has no episode is computed too, so it gets a state that is sound.
-    for row in np.arange(BLOCK, dtype=np.int32):
-        states, _ = compiled_start(states, row, np.uint32(0))
-    return env, compiled_start, compiled_step, states, seen
+    return env, compiled_start, compiled_step, compiled_start(states, seeds, everyone)[0], seen
 
 
 def _idle_actions(env: PureEnv, slots: int) -> Any:

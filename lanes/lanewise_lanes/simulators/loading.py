@@ -2,20 +2,32 @@
 
 from __future__ import annotations
 
+import time
 from functools import partial
 
-from lanewise_lanes import plugins
+from lanewise_lanes import memory, plugins
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.faults import as_input_error
 from lanewise_lanes.job import EnvRecipe
+from lanewise_lanes.progress import Progress
 from lanewise_lanes.simulators.arrays import ArrayAdapter, ArraySlice
-from lanewise_lanes.simulators.custom import CustomSlice, Slice
+from lanewise_lanes.simulators.custom import Slice, SliceAdapter
 from lanewise_lanes.simulators.gymnasium import GymnasiumSlice
 from lanewise_lanes.simulators.gymnasium_names import defines, maker, register
 from lanewise_lanes.simulators.interface import BaseSlice
 
+# An `ArraySlice` is built again with more slots if that is likely to take less than these.
+_LIGHT_SECONDS, _LIGHT_BYTES = 0.1, 1 << 27
 
-def load_slice(recipe: EnvRecipe, slots: int) -> BaseSlice:
+
+def load_slice(recipe: EnvRecipe, slots: int, most_slots: int, progress: Progress) -> BaseSlice:
+    """Return a slice of `most_slots`, or of only `slots` if unused ones would be costly."""
+    slice_ = _load(recipe, slots, most_slots)
+    slice_.capacity, slice_.progress = getattr(slice_, "capacity", most_slots), progress
+    return slice_
+
+
+def _load(recipe: EnvRecipe, slots: int, most_slots: int) -> BaseSlice:
     register(recipe.registry)
     plugin, name = plugins.simulator_for(recipe.env)
     if plugin is None or defines(plugin.name, name):
@@ -33,5 +45,15 @@ def load_slice(recipe: EnvRecipe, slots: int) -> BaseSlice:
     if recipe.wrappers and not (BaseSlice in bases and built.takes_wrappers):  # type: ignore[attr-defined]
         raise InputError("a batched simulator takes no --wrapper; use --env-arg or --adapter")
     if BaseSlice in bases:
-        return make(slots, recipe)  # type: ignore[no-any-return]
-    return (ArrayAdapter if ArraySlice in bases else CustomSlice)(make, slots, recipe)
+        return make(most_slots, recipe)  # type: ignore[no-any-return]
+    if Slice in bases:
+        return SliceAdapter(make, slots, recipe)
+    started, size = time.perf_counter(), memory.in_use()
+    slice_ = ArrayAdapter(make, slots, recipe)
+    cost = max(
+        (time.perf_counter() - started) / _LIGHT_SECONDS, (memory.in_use() - size) / _LIGHT_BYTES
+    )
+    if most_slots == slots or slice_.steps_all or cost * most_slots / slots > 1:
+        return slice_
+    slice_.close_simulator()
+    return ArrayAdapter(make, most_slots, recipe)

@@ -9,7 +9,8 @@ from functools import lru_cache, partial
 from typing import Any
 
 from lanewise_lanes.faults import BadValue
-from lanewise_lanes.simulators.interface import Info, StepResult
+from lanewise_lanes.simulators.one_by_one import StepResult
+from lanewise_lanes.simulators.steps import Info
 
 _NO_OPTIONS = "this environment's reset takes no options; add that parameter, or use --reset"
 

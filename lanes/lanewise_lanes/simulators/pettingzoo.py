@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pkgutil
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any, Callable
 
@@ -17,27 +17,20 @@ from lanewise_lanes.job import EnvRecipe
 from lanewise_lanes.loading import names
 from lanewise_lanes.simulators.gymnasium import seed_globals
 from lanewise_lanes.simulators.gymnasium_names import find_wrapper
-from lanewise_lanes.simulators.interface import (
-    MASK_KEY,
-    REWARDS_KEY,
-    SEAT_KEY,
-    BaseSlice,
-    Info,
-    StepResult,
-)
+from lanewise_lanes.simulators.one_by_one import OneByOne, StepResult
+from lanewise_lanes.simulators.steps import MASK_KEY, REWARDS_KEY, SEAT_KEY, Info
 
 
 def find(name: str) -> Any:
     return partial(PettingZooSlice, name)
 
 
-class PettingZooSlice(BaseSlice):
+class PettingZooSlice(OneByOne):
     """A slice of PettingZoo games. A seat's number is its index in `possible_agents`.
 
     In a parallel game the seats choose in turn, without seeing each other's actions.
     """
 
-    steps_together = False
     renders = takes_wrappers = True
 
     def __init__(self, name: str, slots: int, recipe: EnvRecipe) -> None:
@@ -64,13 +57,13 @@ class PettingZooSlice(BaseSlice):
     def build(self, slot: int) -> None:
         self._games[slot] = self._make()
 
-    def reset(self, slot: int, seed: int | None, options: Any) -> tuple[Any, Info]:
+    def reset_one(self, slot: int, seed: int | None, options: Any) -> tuple[Any, Info]:
         game = self._games[slot]
         seed_globals(seed)
         game.reset(seed=seed, options=options)
         return self._observe(game, game.agent_selection)
 
-    def step(self, slots: Sequence[int], actions: Sequence[Any]) -> Iterator[StepResult]:
+    def step_each(self, slots: list[int], actions: list[Any]) -> Iterator[StepResult]:
         return map(self._step, slots, actions)
 
     def _step(self, slot: int, action: Any) -> StepResult:

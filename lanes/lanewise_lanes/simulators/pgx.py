@@ -9,8 +9,8 @@ import pgx
 from gymnasium import spaces
 
 from lanewise_lanes.errors import InputError, suggest
-from lanewise_lanes.simulators.interface import MASK_KEY, REWARDS_KEY, SEAT_KEY
 from lanewise_lanes.simulators.jax_slice import JaxSlice, PureEnv
+from lanewise_lanes.simulators.steps import MASK_KEY, REWARDS_KEY, SEAT_KEY
 
 
 def find(name: str) -> Any:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import json
 import secrets
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Callable
 
 import numpy as np
 import weiss_sim
@@ -15,16 +15,8 @@ from gymnasium import spaces
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.faults import KnownFault, cause
 from lanewise_lanes.job import EnvRecipe
-from lanewise_lanes.simulators.interface import (
-    MASK_KEY,
-    REWARDS_KEY,
-    SEAT_KEY,
-    WINNER_KEY,
-    BaseSlice,
-    Info,
-    StepResult,
-    each_or_raise,
-)
+from lanewise_lanes.simulators.interface import BaseSlice
+from lanewise_lanes.simulators.steps import MASK_KEY, REWARDS_KEY, SEAT_KEY, WINNER_KEY, Steps, join
 
 # The engine steps all its games at once. Under the error policy `replace` it ignores an illegal
 # action, so this one leaves a game as it is. Real actions were checked against their masks.
@@ -74,7 +66,7 @@ class WeissSlice(BaseSlice):
         self._for_next_game: dict[int, _Engine] = {}
         self._latest = "", self._default  # the engine of the curriculum that was last set
         self._engines: dict[int, _Engine] = {}
-        self._actors: dict[int, int] = {}
+        self._actors = np.zeros(count, np.int64)
         self._debug = False
         rewards = self._default.config["reward"] or {}
         self.loss_reward = rewards.get("terminal_loss", -1.0)
@@ -95,61 +87,71 @@ class WeissSlice(BaseSlice):
             "config_hash": f"{self._default.pool.config_hash():016x}",
         }
 
-    def reset(self, slot: int, seed: int | None, options: Any) -> tuple[Any, Info]:
-        engine = self._engines[slot] = self._for_next_game.get(slot, self._default)
+    def reset(self, slots: Any, seeds: Sequence[int | None], options: Sequence[Any]) -> Steps:
+        for slot in slots.tolist():
+            self._engines[slot] = self._for_next_game.get(slot, self._default)
+        given = [secrets.randbits(63) if seed is None else seed for seed in seeds]
+        return self._on_each_engine(self._reset, slots, np.array(given, np.uint64))
+
+    def step(self, slots: Any, actions: Any) -> Steps:
+        return self._on_each_engine(self._step, slots, np.asarray(actions))
+
+    def heuristic(self, slots: Any) -> Any:
+        actions = np.zeros(len(slots), np.int64)
+        for engine, own in self._by_engine(slots):
+            chosen = np.zeros(len(slots[own]), np.uint16)
+            engine.pool.choose_heuristic_public_actions_into(slots[own].astype(np.uint32), chosen)
+            actions[own] = chosen
+        return actions
+
+    def _by_engine(self, slots: Any) -> list[tuple[_Engine, Any]]:
+        """Return each engine that has some of the slots, and where they are among them."""
+        if not self._for_next_game:
+            return [(self._default, slice(None))]
+        engines = [self._engines[slot] for slot in slots.tolist()]
+        return [(one, [each is one for each in engines]) for one in dict.fromkeys(engines)]
+
+    def _on_each_engine(self, call: Callable[..., Steps], slots: Any, values: Any) -> Steps:
+        parts = [call(engine, slots[own], values[own]) for engine, own in self._by_engine(slots)]
+        if len(parts) == 1:
+            return parts[0]
+        return join(parts, {slot: why for part in parts for slot, why in part.faults.items()})
+
+    def _reset(self, engine: _Engine, slots: Any, seeds: Any) -> Steps:
         engine.readings.clear()
-        out, seed = engine.out, secrets.randbits(63) if seed is None else seed
-        engine.pool.reset_indices_with_episode_seeds_into([slot], [seed], out)
-        if out.engine_status[slot]:
-            raise _fault("reset_error", int(out.engine_status[slot]))
-        actor = self._actors[slot] = int(out.actor[slot])
-        return out.obs[slot].copy(), {MASK_KEY: out.masks[slot].astype(bool), SEAT_KEY: actor}
+        out = engine.out
+        engine.pool.reset_indices_with_episode_seeds_into(slots.tolist(), seeds.tolist(), out)
+        steps = Steps(slots, out.obs.take(slots, 0), self._turns(out, slots))
+        return _without_faulty(steps, out, "reset_error")
 
-    def step(self, slots: Sequence[int], actions: Sequence[Any]) -> Iterator[StepResult]:
-        results: dict[int, StepResult | KnownFault] = {}
-        for engine in dict.fromkeys(map(self._engines.__getitem__, slots)):
-            own = {s: action for s, action in zip(slots, actions) if self._engines[s] is engine}
-            results.update(self._step_engine(engine, own))
-        return each_or_raise([results[slot] for slot in slots])
-
-    def _step_engine(
-        self, engine: _Engine, actions: dict[int, int]
-    ) -> dict[int, StepResult | KnownFault]:
-        slots = np.fromiter(actions, np.intp)
+    def _step(self, engine: _Engine, slots: Any, actions: Any) -> Steps:
         engine.actions.fill(_NO_ACTION)
-        engine.actions[slots] = list(actions.values())
+        engine.actions[slots] = actions
         engine.readings.clear()
         out: Any = engine.debug_out if self._debug else engine.out
         (engine.pool.step_debug_into if self._debug else engine.pool.step_into)(engine.actions, out)
-        flags = (out.rewards, out.terminated, out.truncated, out.actor, out.engine_status)
-        columns = [out.obs.take(slots, 0), out.masks.take(slots, 0).view(bool)]
-        columns += [flag.take(slots).tolist() for flag in flags]
-        results: dict[int, StepResult | KnownFault] = {}
-        for slot, seen, mask, reward, terminated, truncated, actor, status in zip(
-            actions, *columns
-        ):
-            acted, self._actors[slot] = self._actors[slot], actor
-            info: Info = {MASK_KEY: mask, SEAT_KEY: actor}
-            others = 0.0 - reward
-            if terminated or truncated:
-                won, lost = (reward == np.float32(r) for r in (self._win_reward, self.loss_reward))
-                decided = terminated and (won or lost)
-                info[WINNER_KEY] = (acted if won else 1 - acted) if decided else None
-                others = (self.loss_reward if won else self._win_reward) if decided else reward
-            info[REWARDS_KEY] = [others, reward] if acted else [reward, others]
-            if self._debug:
-                info.update(zip(_REWARD_PARTS, out.reward_components[slot].tolist()))
-            step = seen, reward, terminated, truncated, info
-            results[slot] = _fault("step_error", status) if status else step
-        return results
+        acted, rewards = self._actors[slots], out.rewards[slots].astype(np.float64)
+        infos, others = self._turns(out, slots), 0.0 - rewards
+        ends = out.terminated[slots], out.truncated[slots]
+        winners = infos[WINNER_KEY] = np.full(len(slots), -1)
+        for index in np.flatnonzero(ends[0] | ends[1]).tolist():
+            reward = rewards[index]
+            won, lost = (reward == np.float32(r) for r in (self._win_reward, self.loss_reward))
+            others[index] = reward
+            if ends[0][index] and (won or lost):
+                winners[index] = acted[index] if won else 1 - acted[index]
+                others[index] = self.loss_reward if won else self._win_reward
+        by_role = np.array([rewards, others]).T
+        infos[REWARDS_KEY] = np.where(acted[:, np.newaxis], by_role[:, ::-1], by_role)
+        if self._debug:
+            infos.update(zip(_REWARD_PARTS, out.reward_components[slots].T.tolist()))
+        steps = Steps(slots, out.obs.take(slots, 0), infos, rewards, *ends)
+        return _without_faulty(steps, out, "step_error")
 
-    def heuristic(self, slots: Sequence[int]) -> list[Any]:
-        actions, one = [], np.zeros(1, np.uint16)
-        for slot in slots:
-            pool = self._engines[slot].pool
-            pool.choose_heuristic_public_actions_into(np.array([slot], np.uint32), one)
-            actions.append(int(one[0]))
-        return actions
+    def _turns(self, out: Any, slots: Any) -> dict[str, Any]:
+        """Return who is to act in these games, and their legal actions."""
+        self._actors[slots] = actors = out.actor[slots].astype(np.int64)
+        return {MASK_KEY: out.masks.take(slots, 0).view(bool), SEAT_KEY: actors}
 
     def attribute(self, slot: int, name: str) -> Any:
         engine = self._for_next_game.get(slot, self._default)
@@ -203,6 +205,12 @@ class WeissSlice(BaseSlice):
         return engine.readings[method]
 
 
-def _fault(code: str, status: int) -> KnownFault:
-    message = f"the weiss-sim engine gave status {status}: {_FAULTS.get(status, 'unknown')}"
-    return KnownFault(cause(code, "env", message, origin=str(status)))
+def _without_faulty(steps: Steps, out: Any, code: str) -> Steps:
+    if not np.count_nonzero(statuses := out.engine_status[steps.slots]):
+        return steps
+    faults = {}
+    for index in np.flatnonzero(statuses).tolist():
+        status = statuses.item(index)
+        message = f"the weiss-sim engine gave status {status}: {_FAULTS.get(status, 'unknown')}"
+        faults[index] = KnownFault(cause(code, "env", message, origin=str(status)))
+    return steps.failing(faults, code)

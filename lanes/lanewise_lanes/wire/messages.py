@@ -5,8 +5,8 @@
                 <-  Ready
     Grants      ->                          build, reset and step
                 <-  Built, Spaces           once each
-                <-  Ask                     driver placement only
-    Answer      ->
+                <-  Ask or Asks             driver placement only
+    Answer(s)   ->
                 <-  Report                  attempts that ended
     Synced      ->                          if the report asked for it
     Stop        ->                          close the environments
@@ -130,6 +130,9 @@ class Start(TypedDict):
 class _GrantsOptions(TypedDict, total=False):
     film: bool  # false once filming has killed one of the task's lanes
     give_back: int  # this many episodes that the lane has not started, for another lane
+    takes_asks: bool  # the lane may send `Asks`; a relay drops this field, and the next two
+    lanes: int  # how many share the machine
+    most_slots: int  # after a lane was killed, perhaps for lack of memory
 
 
 class Grants(_GrantsOptions):
@@ -142,6 +145,13 @@ class Answer(TypedDict):
     type: Literal["answer"]
     group: int
     reply: Reply
+
+
+class Answers(TypedDict):
+    """The answers to all of an `Asks`."""
+
+    type: Literal["answers"]
+    answers: list[Answer]
 
 
 class Synced(TypedDict):
@@ -186,7 +196,16 @@ class Ask(TypedDict):
     rows: Rows
 
 
+class Asks(TypedDict):
+    """Several groups in one message, since a message costs as much as many cheap steps."""
+
+    type: Literal["asks"]
+    asks: list[Ask]
+
+
 class _ReportOptions(TypedDict, total=False):
+    slots: int  # how many the lane now uses, if it chooses that itself
+    building: float  # the part of the seconds in resets that went to building environments
     time: list[float]  # seconds since the last report, for each `Activity`
     returned: list[int]  # the tickets of the episodes that it gives back
     imported: dict[str, str]  # the SHA-256 of modules that the job did not foresee, by path
@@ -226,5 +245,11 @@ class Stopped(TypedDict):
     type: Literal["stopped"]
 
 
-ToLane = Union[Start, Grants, Answer, Synced, Stop, Exit]
-FromLane = Union[Ready, Built, Spaces, Ask, Report, Notice, Broken, Halt, Stopped]
+ToLane = Union[Start, Grants, Answer, Answers, Synced, Stop, Exit]
+FromLane = Union[Ready, Built, Spaces, Ask, Asks, Report, Notice, Broken, Halt, Stopped]
+
+
+def asks_in(message: FromLane) -> list[Ask]:
+    if message["type"] == "asks":
+        return message["asks"]
+    return [message] if message["type"] == "ask" else []

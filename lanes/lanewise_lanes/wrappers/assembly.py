@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any, Callable, cast
 
 from lanewise_lanes import garbage
@@ -41,6 +42,7 @@ class AsyncRunner:
 def assemble(
     job: Job,
     recipe: EnvRecipe,
+    most_slots: int,
     progress: Progress,
     warn: Callable[[str], None],
     wait_for: AsyncRunner,
@@ -51,7 +53,9 @@ def assemble(
     `ask` reaches the driver's opponent. If it is given, a game's opponent defaults to `random`.
     """
     assert job.slots
-    slice_: Any = load_slice(recipe, job.slots)
+    slice_: Any = load_slice(
+        replace(recipe, batch_size=job.batch_size), job.slots, most_slots, progress
+    )
     if recipe.fresh:
         garbage.before_many_closings()
     file_writers: list[EpisodeFileWriter] = []
@@ -83,6 +87,8 @@ def _as_game(
     opponent: Opponent
     if job.opponent is None and ask is None:
         return game
+    if game.steps_all:
+        raise InputError("a game that sets steps_all cannot wait while an --opponent moves")
     if isinstance(job.opponent, OpponentInDriver):
         assert ask is not None
         opponent = InDriver(game, job.opponent.per_observation, ask)

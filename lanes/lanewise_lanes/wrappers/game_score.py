@@ -2,56 +2,58 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from lanewise_lanes.attempt import GAME_KEY, not_finite
-from lanewise_lanes.simulators.interface import (
-    REWARDS_KEY,
-    SEAT_KEY,
-    WINNER_KEY,
-    BaseSlice,
-    Info,
-    SliceWrapper,
-    StepResult,
-)
+import numpy as np
+
+from lanewise_lanes.attempt import not_finite
+from lanewise_lanes.simulators.interface import BaseSlice, SliceWrapper
+from lanewise_lanes.simulators.steps import WINNER_KEY, Steps
 from lanewise_lanes.wire.messages import Score
 
 
 class WithScore(SliceWrapper):
-    """Adds the score to `info`. The highest total wins, unless the simulator names a winner."""
+    """Adds up each seat's rewards. The highest total wins, unless the simulator names a winner."""
 
     def __init__(self, inner: BaseSlice) -> None:
         super().__init__(inner)
-        self._scores: dict[int, Score] = {}
+        self._first = np.zeros(inner.capacity, np.int64)
+        self._totals = np.zeros((inner.capacity, inner.seats))
+        self._best: dict[int, list[int]] = {}  # of the games that have ended
 
-    def reset(self, slot: int, seed: int | None, options: Any) -> tuple[Any, Info]:
-        observation, info = self.inner.reset(slot, seed, options)
-        everyone = list(range(self.inner.seats))
-        score: Score = {
-            "first": info[SEAT_KEY],
-            "totals": [0.0 for _ in everyone],
-            "best": everyone,
+    def score(self, slot: int) -> Score:
+        best = self._best.get(slot) or list(range(self.inner.seats))
+        return {
+            "first": self._first.item(slot),
+            "totals": self._totals[slot].tolist(),
+            "best": best,
         }
-        self._scores[slot] = score
-        return observation, {**info, GAME_KEY: score}
 
-    def step(self, slots: Sequence[int], actions: Sequence[Any]) -> Iterator[StepResult]:
-        results = self.inner.step(slots, actions)
-        # Unlike a generator, `map` goes on after an exception.
-        return map(lambda slot: self._count(self._scores[slot], next(results)), slots)  # noqa: C417
+    def reset(self, slots: Any, seeds: Sequence[int | None], options: Sequence[Any]) -> Steps:
+        steps = self.inner.reset(slots, seeds, options)
+        self._first[steps.slots], self._totals[slots] = steps.seats, 0.0
+        for slot in slots.tolist():
+            self._best.pop(slot, None)
+        return steps
 
-    def _count(self, score: Score, result: StepResult) -> StepResult:
-        observation, reward, terminated, truncated, info = result
-        totals = score["totals"]
-        for seat, seat_reward in enumerate(info[REWARDS_KEY]):
-            totals[seat] += float(seat_reward)
-            if not math.isfinite(totals[seat]):
-                raise not_finite(seat_reward)
-        if terminated or truncated:
-            if WINNER_KEY not in info:
-                score["best"] = [seat for seat, total in enumerate(totals) if total == max(totals)]
-            elif info[WINNER_KEY] is not None:
-                score["best"] = [int(info[WINNER_KEY])]
-        return observation, reward, terminated, truncated, {**info, GAME_KEY: score}
+    def step(self, slots: Any, actions: Any) -> Steps:
+        steps = self.inner.step(slots, actions)
+        if not len(steps):
+            return steps
+        self._totals[steps.slots] = totals = self._totals.take(steps.slots, 0) + steps.seat_rewards
+        if np.count_nonzero(is_finite := np.isfinite(totals)) < totals.size:
+            cells = np.argwhere(~is_finite)[::-1].tolist()  # so that a row names its first seat
+            errors = {index: not_finite(steps.seat_rewards[index, seat]) for index, seat in cells}
+            steps = steps.failing(errors, "")
+        if np.count_nonzero(has_ended := steps.terminated | steps.truncated):
+            for index in np.flatnonzero(has_ended).tolist():
+                self._decide(steps.slots.item(index), steps.info(index))
+        return steps
+
+    def _decide(self, slot: int, info: dict[str, Any]) -> None:
+        if WINNER_KEY not in info:
+            totals = self._totals[slot]
+            self._best[slot] = np.flatnonzero(totals == totals.max()).tolist()
+        elif info[WINNER_KEY] is not None:
+            self._best[slot] = [int(info[WINNER_KEY])]

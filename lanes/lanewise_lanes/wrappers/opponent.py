@@ -3,55 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
-from lanewise_lanes.agents.actions import are_legal, check, check_legal, check_quickly
-from lanewise_lanes.agents.masks import flat_mask
+import numpy as np
+
+from lanewise_lanes.agents import columns
+from lanewise_lanes.agents.actions import check_all, illegal
 from lanewise_lanes.agents.opponents import Opponent, seat_ticket
 from lanewise_lanes.agents.table import Table
 from lanewise_lanes.attempt import pick
-from lanewise_lanes.faults import USER_ERRORS, BadValue, KnownFault, cause, cause_of
-from lanewise_lanes.simulators.interface import (
-    MASK_KEY,
-    OVER_KEY,
-    REWARDS_KEY,
-    SEAT_KEY,
-    BaseSlice,
-    Info,
-    SliceWrapper,
-    StepResult,
-    each_or_raise,
-)
-from lanewise_lanes.wire.messages import Acted, Blame, Cause, Grant
+from lanewise_lanes.faults import USER_ERRORS, BadValue, KnownFault, cause, cause_of, known
+from lanewise_lanes.simulators.interface import BaseSlice, SliceWrapper
+from lanewise_lanes.simulators.steps import MASK_KEY, Steps, join
+from lanewise_lanes.wire.messages import Blame, Cause, Grant
 from lanewise_lanes.wire.spaces import describe
 
 _MAX_TURNS_WITHOUT_THE_AGENT = 100_000
 
 
-@dataclass
-class _Match:
-    """The state of the game in one slot."""
-
-    grant: Grant
-    owed: list[float]  # each seat's reward since it last acted
-    turns: list[int]
-    latest: StepResult = field(init=False)
-    failure: BaseException | None = None
-
-    @property
-    def is_over(self) -> bool:
-        return bool(self.failure or self.latest[2] or self.latest[3])
-
-    @property
-    def seat_to_act(self) -> int:
-        return int(self.latest[4][SEAT_KEY])
-
-
 class WithOpponent(SliceWrapper):
     """Plays the opponent's turns inside `reset` and `step`, so the agent sees only its own."""
-
-    steps_together = True
 
     def __init__(
         self, game: BaseSlice, opponent: Opponent, batch_size: int, info: tuple[str, ...]
@@ -61,123 +32,139 @@ class WithOpponent(SliceWrapper):
         self._info = info
         self._action_space = describe(game.action_space)
         self._table = Table(batch_size, opponent.observation_space)
-        self._matches: dict[int, _Match] = {}
+        self._faults: dict[int, KnownFault] = {}  # of the call that is under way
+        # All of these are by slot, and the last two by seat as well.
+        self._grants: dict[int, Grant] = {}
+        self._own_seats, self._episodes, self._tickets = np.zeros((3, game.capacity), np.int64)
+        self._seeds = np.zeros(game.capacity, np.int64)
+        self._turns = np.zeros((game.capacity, game.seats), np.int64)
+        self._owed = np.zeros((game.capacity, game.seats))  # the reward since the seat last acted
 
     def prepare(self, grants: Mapping[int, Grant]) -> None:
         self.inner.prepare(grants)
-        seats = range(self.inner.seats)
+        old = [self._grants[slot]["ticket"] for slot in grants if slot in self._grants]
+        self._opponent.forget([seat_ticket(t, seat) for t in old for seat in range(self.seats)])
+        self._grants.update(grants)
         for slot, grant in grants.items():
-            if old := self._matches.get(slot):
-                self._opponent.forget([seat_ticket(old.grant["ticket"], s) for s in seats])
-            self._matches[slot] = _Match(grant, [0.0 for _ in seats], [0 for _ in seats])
+            self._own_seats[slot], self._episodes[slot] = grant["seat"], grant["episode"]
+            self._tickets[slot], self._seeds[slot] = grant["ticket"], grant["seed"] or 0
 
-    def reset(self, slot: int, seed: int | None, options: Any) -> tuple[Any, Info]:
-        match = self._matches[slot]
-        observation, info = self.inner.reset(slot, seed, options)
-        match.latest = observation, 0.0, False, False, info
+    def reset(self, slots: Any, seeds: Sequence[int | None], options: Sequence[Any]) -> Steps:
+        self._turns[slots], self._owed[slots] = 0, 0.0
+        steps = self.inner.reset(slots, seeds, options)
+        self._faults = dict(steps.faults)
         try:
-            self._play_others([slot])
+            steps = self._play_others(steps)
         except USER_ERRORS as error:
-            raise KnownFault(cause_of(error, "step_error", "env")) from None
-        if match.failure:
-            raise match.failure
-        observation, *_, info = match.latest
-        return observation, {**info, OVER_KEY: self._result(match)} if match.is_over else info
+            raise known(error, "step_error") from None
+        # A reward from before the agent's first turn comes with its first step, if there is one.
+        steps.rewards = np.zeros(len(steps))
+        is_over = steps.terminated | steps.truncated
+        steps.rewards[is_over] = self._pay(steps.slots[is_over])
+        return steps
 
-    def step(self, slots: Sequence[int], actions: Sequence[Any]) -> Iterator[StepResult]:
-        self._move(dict(zip(slots, actions)))
-        self._play_others(slots)
-        return each_or_raise([self._result(self._matches[slot]) for slot in slots])
+    def step(self, slots: Any, actions: Any) -> Steps:
+        self._faults = {}
+        steps = self._play_others(self._move(slots, actions, by_opponent=False))
+        steps.rewards = self._pay(steps.slots)
+        return steps
 
-    def _result(self, match: _Match) -> StepResult | BaseException:
-        observation, _, terminated, truncated, info = match.latest
-        seat = match.grant["seat"]
-        reward, match.owed[seat] = match.owed[seat], 0.0
-        return match.failure or (observation, reward, terminated, truncated, info)
+    def _pay(self, slots: Any, seats: Any = None) -> Any:
+        """Return what these seats, or else the agent's, are owed. They are then owed nothing."""
+        cells = slots, self._own_seats[slots] if seats is None else seats
+        rewards, self._owed[cells] = self._owed[cells], 0.0
+        return rewards
 
-    def _move(self, actions: dict[int, Any]) -> None:
-        results = self.inner.step(list(actions), list(actions.values())) if actions else iter(())
-        for slot in actions:
-            match = self._matches[slot]
-            seat_acting = match.seat_to_act
-            match.turns[seat_acting] += 1
-            try:
-                match.latest = next(results)
-                for seat, reward in enumerate(match.latest[4][REWARDS_KEY]):
-                    match.owed[seat] += reward
-            except USER_ERRORS as error:
-                why = cause_of(error, "step_error", "env")
-                match.failure = KnownFault(why, by_opponent=seat_acting != match.grant["seat"])
+    def _move(self, slots: Any, actions: Any, by_opponent: bool) -> Steps:
+        steps = self.inner.step(slots, actions)
+        for slot, fault in steps.faults.items():
+            self._faults[slot] = KnownFault(fault.cause, by_opponent=by_opponent)
+        if len(steps):
+            self._owed[steps.slots] = self._owed.take(steps.slots, 0) + steps.seat_rewards
+        return steps
 
-    def _play_others(self, slots: Sequence[int]) -> None:
-        matches = self._matches
+    def _play_others(self, steps: Steps) -> Steps:
+        """Return each game when it is next the agent's turn, or when it ends."""
+        done: list[Steps] = []
         for _ in range(_MAX_TURNS_WITHOUT_THE_AGENT):
-            slots = [
-                slot
-                for slot in slots
-                if not (match := matches[slot]).is_over and match.seat_to_act != match.grant["seat"]
-            ]
-            if not slots:
-                return
-            # One episode to a row, as for any agent. The others wait for the next call.
-            by_row = {matches[slot].grant["episode"] % self._table.size: slot for slot in slots}
-            self._move(self._choose(by_row))
-        for slot in slots:
-            matches[slot].failure = BadValue("step_error", "the agent's turn never comes")
+            is_done = steps.terminated | steps.truncated
+            is_done |= steps.seats == self._own_seats[steps.slots]
+            if (count := np.count_nonzero(is_done)) == len(steps):
+                return join([*done, steps], self._faults)
+            if count:
+                done.append(steps.take(is_done.nonzero()[0]))
+            slots, actions = self._choose(steps, (~is_done).nonzero()[0])
+            steps = self._move(slots, actions, True) if len(slots) else steps.take(slots)
+        never = known(BadValue("step_error", "the agent's turn never comes"), "")
+        self._faults.update(dict.fromkeys(steps.slots.tolist(), never))
+        return join(done or [steps.take(steps.slots[:0])], self._faults)
 
-    def _choose(self, by_row: dict[int, int]) -> dict[int, Any]:
-        table = self._table
-        actions: dict[int, Any] = {}
-        for row in table.rows.copy():
-            table.vacate(row)
-        for row, slot in list(by_row.items()):
-            try:
-                self._write_row(row, self._matches[slot])
-            except BadValue as error:
-                table.vacate(row)
-                why = cause_of(error, "", "env")
-                self._matches[by_row.pop(row)].failure = KnownFault(why, by_opponent=True)
-        if not by_row:
-            return actions
-        alone = any(self._matches[slot].grant["alone"] for slot in by_row.values())
-        for part in self._opponent.act(table, by_row, alone):
-            if "actions" in part and (good := self._all_good(part)):
-                actions.update(zip(map(by_row.__getitem__, part["rows"]), good))
+    def _choose(self, steps: Steps, indices: Any) -> tuple[Any, Any]:
+        """Ask the opponent about the games at these indices. Return slots, and their actions."""
+        slots, actions = [], []
+        for table, rows, own in self._calls(steps.slots[indices]):
+            by_row = self._fill(table, rows, steps, indices[own])
+            if not table.rows:
                 continue
-            for index, row in enumerate(part["rows"]):
-                slot = by_row[row]
-                match = self._matches[slot]
+            alone = self._grants[steps.slots.item(0)]["alone"]
+            for part in self._opponent.act(table, by_row, alone):
+                rows = np.array(part["rows"], np.int64)
                 if "cause" in part:
-                    match.failure = _opponents_fault(part["cause"], part["blame"])
+                    fault = _opponents_fault(part["cause"], part["blame"])
+                    self._faults.update(dict.fromkeys(by_row[rows].tolist(), fault))
                     continue
-                try:
-                    action = check(self._action_space, part["actions"][index])
-                    mask = flat_mask(self._action_space, match.latest[4].get(MASK_KEY))
-                    check_legal(self._action_space, action, mask)
-                    actions[slot] = action
-                except BadValue as error:
-                    match.failure = _opponents_fault(cause(error.code, "agent", str(error)))
-        return actions
+                good, errors = check_all(self._action_space, part["actions"])
+                rows = rows[self._refuse(by_row[rows], errors)] if errors else rows
+                if len(rows) and (errors := illegal(self._action_space, good, table.masks, rows)):
+                    kept = self._refuse(by_row[rows], errors)
+                    rows, good = rows[kept], columns.take(good, kept)
+                slots.append(by_row[rows])
+                actions.append(good)
+        if len(slots) <= 1:
+            return (slots[0], actions[0]) if slots else (indices[:0], [])
+        return np.concatenate(slots), columns.concatenate(actions, list(map(len, slots)))
 
-    def _all_good(self, part: Acted) -> list[Any] | None:
-        space, masks = self._action_space, self._table.masks
-        good, _ = check_quickly(space, part["actions"]) or (None, None)
-        return (
-            good
-            if good and (masks is None or are_legal(space, good, masks, part["rows"]))
-            else None
+    def _calls(self, slots: Any) -> Iterator[tuple[Table, Any, Any]]:
+        """Yield the table of each call that the slots need, its rows, and their slots' indices."""
+        if not self._opponent.needs_rows:
+            yield Table(len(slots), columns.UNSTACKED), np.arange(len(slots)), slice(None)
+            return
+        # One episode to a row, as for any agent. Others of that row wait for a later call.
+        rows = self._episodes[slots] % self._table.size
+        order = rows.argsort(kind="stable")
+        places = np.arange(len(rows)) - rows[order].searchsorted(rows[order])
+        for place in range(places.max() + 1):
+            own = order[places == place]
+            yield self._table, rows[own], own
+
+    def _fill(self, table: Table, rows: Any, steps: Steps, indices: Any) -> Any:
+        """Put the games at these indices in these rows of the table. Return each row's slot."""
+        slots, seats, masks = steps.slots[indices], steps.seats[indices], steps.column(MASK_KEY)
+        turns, tickets = self._turns[slots, seats], seat_ticket(self._tickets[slots], seats)
+        self._turns[slots, seats] = turns + 1
+        numbers = tickets, self._episodes[slots], self._seeds[slots], seats, turns
+        table.fill(rows, numbers, self._pay(slots, seats))
+        errors = table.show(
+            rows,
+            columns.take(steps.observations, indices) if self._opponent.needs_rows else None,
+            None if masks is None else columns.take(masks, indices),
+            self._action_space,
         )
+        for row, index in zip(rows.tolist(), indices.tolist()) if self._info else ():
+            table.infos[row] = pick(steps.info(index), self._info)
+        for index, error in errors.items():
+            table.vacate(rows.item(index))
+            why = cause_of(error, "bad_observation", "env")
+            self._faults[slots.item(index)] = KnownFault(why, by_opponent=True)
+        by_row = np.zeros(table.size, np.int64)
+        by_row[rows] = slots
+        return by_row
 
-    def _write_row(self, row: int, match: _Match) -> None:
-        table, grant, seat = self._table, match.grant, match.seat_to_act
-        observation, *_, info = match.latest
-        table.occupy(row, {**grant, "ticket": seat_ticket(grant["ticket"], seat), "seat": seat})
-        table.steps[row] = match.turns[seat]
-        table.rewards[row], match.owed[seat] = match.owed[seat], 0.0
-        table.write(row, observation)
-        table.write_mask(row, flat_mask(self._action_space, info.get(MASK_KEY)))
-        if self._info:
-            table.infos[row] = pick(info, self._info)
+    def _refuse(self, slots: Any, errors: Mapping[int, BadValue]) -> Any:
+        """Fail the games at these indices for the opponent's action. Return the other indices."""
+        for index, error in errors.items():
+            self._faults[slots.item(index)] = _opponents_fault(cause_of(error, "", "agent"))
+        return np.delete(np.arange(len(slots)), list(errors))
 
 
 def _opponents_fault(why: Cause, blame: Blame = "episode") -> KnownFault:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import IO, Any
 
-from lanewise_lanes.attempt import as_reward
-from lanewise_lanes.simulators.interface import BaseSlice, Info, StepResult
+from lanewise_lanes.agents import columns
+from lanewise_lanes.simulators.interface import BaseSlice
+from lanewise_lanes.simulators.steps import Steps
 from lanewise_lanes.wire.journal import entry_bytes
 from lanewise_lanes.wire.messages import Failure, Outcome
 from lanewise_lanes.wire.spaces import describe
@@ -31,29 +32,29 @@ class TrajectoryWriter(EpisodeFileWriter):
         if slot in self._files:
             self._files.pop(slot).close()
 
-    def reset(self, slot: int, seed: int | None, options: Any) -> tuple[Any, Info]:
-        observation, info = self.inner.reset(slot, seed, options)
-        start = {
-            "format": FORMAT,
-            "episode": self.grants[slot]["episode"],
-            "seed": seed,
-            "observation_space": describe(self.inner.observation_space),
-            "action_space": describe(self.inner.action_space),
-            "observation": plain(observation, copy.copy),
-        }
-        with self.writing():
-            self._files[slot] = open(self.new_draft(slot), "wb")  # noqa: SIM115
-            self._files[slot].write(entry_bytes(start))
-        return observation, info
+    def reset(self, slots: Any, seeds: Sequence[int | None], options: Sequence[Any]) -> Steps:
+        steps = self.inner.reset(slots, seeds, options)
+        for index, slot in enumerate(steps.slots.tolist()):
+            start = {
+                "format": FORMAT,
+                "episode": self.grants[slot]["episode"],
+                "seed": self.grants[slot]["seed"],
+                "observation_space": describe(self.inner.observation_space),
+                "action_space": describe(self.inner.action_space),
+                "observation": plain(steps.observation(index), copy.copy),
+            }
+            with self.writing():
+                self._files[slot] = open(self.new_draft(slot), "wb")  # noqa: SIM115
+                self._files[slot].write(entry_bytes(start))
+        return steps
 
-    def step(self, slots: Sequence[int], actions: Sequence[Any]) -> Iterator[StepResult]:
-        given = [plain(action, copy.copy) for action in actions]  # a simulator may write into them
-        results = self.inner.step(slots, actions)
-        return map(lambda slot, action: self._note(slot, action, next(results)), slots, given)
-
-    def _note(self, slot: int, action: Any, result: StepResult) -> StepResult:
-        observation = plain(result[0], copy.copy)
-        entry = {"action": action, "reward": as_reward(result[1]), "observation": observation}
-        with self.writing():
-            self._files[slot].write(entry_bytes(entry))
-        return result
+    def step(self, slots: Any, actions: Any) -> Steps:
+        # Copies, since a simulator may write into them.
+        given = dict(zip(slots.tolist(), plain(columns.as_list(actions), copy.copy)))
+        steps = self.inner.step(slots, actions)
+        for index, (slot, reward) in enumerate(zip(steps.slots.tolist(), steps.rewards.tolist())):
+            observation = plain(steps.observation(index), copy.copy)
+            entry = {"action": given[slot], "reward": reward, "observation": observation}
+            with self.writing():
+                self._files[slot].write(entry_bytes(entry))
+        return steps

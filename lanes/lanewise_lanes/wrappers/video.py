@@ -12,8 +12,9 @@ import numpy as np
 from lanewise_lanes.errors import Halt, InputError
 from lanewise_lanes.faults import USER_ERRORS, BadValue, cause_of
 from lanewise_lanes.progress import Phase, Progress
-from lanewise_lanes.simulators.interface import BaseSlice, Info, StepResult
+from lanewise_lanes.simulators.interface import BaseSlice
 from lanewise_lanes.simulators.rendering import advice
+from lanewise_lanes.simulators.steps import Steps
 from lanewise_lanes.wire.messages import Failure, Outcome
 from lanewise_lanes.wire.values import to_numpy
 from lanewise_lanes.wrappers.episode_files import VIDEOS, EpisodeFileWriter
@@ -73,17 +74,20 @@ class VideoWriter(EpisodeFileWriter):
         with self._filming(slot):
             super().finish(slot, ending)
 
-    def reset(self, slot: int, seed: int | None, options: Any) -> tuple[Any, Info]:
-        result = self.inner.reset(slot, seed, options)
-        is_chosen = isinstance(self._which, str) or self.grants[slot]["episode"] < self._which
-        if is_chosen and self.is_on:
-            with self._filming(slot):
-                self._start(slot, _as_image(self.inner.frame(slot)))
-        return result
+    def reset(self, slots: Any, seeds: Sequence[int | None], options: Sequence[Any]) -> Steps:
+        steps = self.inner.reset(slots, seeds, options)
+        for slot in steps.slots.tolist() if self.is_on else ():
+            if isinstance(self._which, str) or self.grants[slot]["episode"] < self._which:
+                with self._filming(slot):
+                    self._start(slot, _as_image(self.inner.frame(slot)))
+        return steps
 
-    def step(self, slots: Sequence[int], actions: Sequence[Any]) -> Iterator[StepResult]:
-        results = self.inner.step(slots, actions)
-        return map(lambda slot: self._film(slot, next(results)), slots)  # noqa: C417
+    def step(self, slots: Any, actions: Any) -> Steps:
+        steps = self.inner.step(slots, actions)
+        for slot in self._encoders.keys() & steps.slots.tolist():
+            with self._filming(slot):
+                self._write(slot, _as_image(self.inner.frame(slot)))
+        return steps
 
     def _start(self, slot: int, frame: Any) -> None:
         height, width, _ = frame.shape
@@ -94,12 +98,6 @@ class VideoWriter(EpisodeFileWriter):
         )
         self._encoders[slot] = process, frame.shape
         self._write(slot, frame)
-
-    def _film(self, slot: int, result: StepResult) -> StepResult:
-        if slot in self._encoders:
-            with self._filming(slot):
-                self._write(slot, _as_image(self.inner.frame(slot)))
-        return result
 
     def _write(self, slot: int, frame: Any) -> None:
         process, shape = self._encoders[slot]

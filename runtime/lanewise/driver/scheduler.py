@@ -136,10 +136,10 @@ class Scheduler:
                     recalls[number], lane.is_asked = count, True
         return recalls
 
-    def take_back(self, lane: int, tickets: Sequence[int]) -> None:
-        """Note that the lane has reported, and put the episodes it gave back in the backlog."""
+    def take_back(self, lane: int, tickets: Sequence[int], slots: int | None = None) -> None:
+        """Note a lane's report: the episodes that it gave back, and how many slots it now has."""
         if (own := self._lanes.get(lane)) is not None:
-            own.is_asked = False
+            own.is_asked, own.slots = False, slots or own.slots
             for ticket in own.tickets.intersection(tickets):
                 self._backlog.add(self._release(ticket)[0])
                 own.quota += 1

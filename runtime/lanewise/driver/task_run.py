@@ -33,7 +33,7 @@ from lanewise.results.wording import describe_fault
 from lanewise_lanes.agents.opponents import OPPONENTS_GROUP, seat_ticket
 from lanewise_lanes.errors import InputError, RunError
 from lanewise_lanes.faults import in_full
-from lanewise_lanes.wire.messages import Cause, Failure, FromLane, Grants, Outcome, Ready
+from lanewise_lanes.wire.messages import Cause, Failure, FromLane, Grants, Outcome, Ready, asks_in
 
 
 class TaskRun:
@@ -164,16 +164,16 @@ class TaskRun:
     def handle(self, number: int, message: FromLane) -> None:
         """Act on one message of the lane with this number."""
         request = self.request
-        if message["type"] == "ask":
-            agent = self.opponent if message["group"] == OPPONENTS_GROUP else self.agent
+        if asks := asks_in(message):
+            agent = self.opponent if asks[0]["group"] == OPPONENTS_GROUP else self.agent
             if agent is not None:
                 # It batches the rows with other lanes', and later sends the lane an `answer`.
-                agent.ask(message, number, self._lanes[number].send)
+                agent.ask(asks, number, self._lanes[number].send)
         elif message["type"] == "report":
             self.timings.add_report(number, message)
             self._recorder.note_imports(self.totals.entry, message.get("imported", {}))
             if self._is_playing:
-                self._scheduler.take_back(number, message.get("returned", ()))
+                self._scheduler.take_back(number, message.get("returned", ()), message.get("slots"))
             self._settle(message["outcomes"], message["failures"])
             self._deal()
             if message["sync"]:
@@ -262,6 +262,8 @@ class TaskRun:
                 "give_back": recalls.get(number, 0),
                 "folder": self.request.run_folder,
                 "film": self._may_film,
+                "takes_asks": True,
+                "lanes": self.request.own_lanes,
             }
             self._lanes[number].send(message)
         if self.is_over:

@@ -8,6 +8,7 @@ from time import monotonic
 import anyio
 
 from lanewise.inference.batching import (
+    Answerer,
     AnyRowQueue,
     CallQueue,
     LockstepQueue,
@@ -23,6 +24,7 @@ from lanewise.inference.interface import (
     TaskInfo,
     Traits,
 )
+from lanewise.inference.local import LocalConnection
 from lanewise.results.timings import Timings
 from lanewise.task_groups import task_group
 from lanewise.wakeup import Wakeup
@@ -66,18 +68,30 @@ class _Replica:
 
     async def _make_calls(self) -> None:
         while call := await self._next_call():
-            live_rows = sum([len(part.rows["rows"]) for part in call])
-            groups = [part.request.group for part in call]
+            calls, connection = [call], self.connection
+            if isinstance(connection, LocalConnection):
+                while self.queue.parts and len(calls) < connection.calls_at_once:
+                    if not (self.queue.may_leave_early or self.queue.is_complete()):
+                        break
+                    calls.append(self.queue.take_call())
+            rows = [[part.rows for part in call] for call in calls]
+            groups = [part.request.group for call in calls for part in call]
             self._forecast.call_left(groups, monotonic())
             try:
-                reply = await self.connection.act([part.rows for part in call])
+                if isinstance(connection, LocalConnection):
+                    replies = await connection.act_on_each(rows)
+                else:
+                    replies = [await connection.act(rows[0])]
             except ConnectionLost as loss:
-                self.lost, reply = True, loss.reply
-            self._forecast.call_returned(groups, monotonic())
-            self._timings.add_call(self._number, self._forecast.call_seconds, live_rows)
-            while self.connection.warnings:
-                self._warn(self.connection.warnings.pop())
-            share_out(call, reply)
+                self.lost, replies = True, [loss.reply]
+            self._forecast.call_returned(groups, monotonic(), len(calls))
+            live_rows = sum([len(part["rows"]) for call in rows for part in call])
+            seconds = self._forecast.call_seconds * len(calls)
+            self._timings.add_calls(self._number, len(calls), seconds, live_rows)
+            while connection.warnings:
+                self._warn(connection.warnings.pop())
+            for call, reply in zip(calls, replies, strict=True):
+                share_out(call, reply)
             self.changed.wake()
 
     async def _next_call(self) -> list[RequestPart]:
@@ -132,9 +146,11 @@ class AgentActor:
                         f"no agent server answered for {limit:g} s (see --agent-timeout)"
                     )
 
-    def ask(self, ask: Ask, lane: int, send: Callable[[ToLane], None]) -> None:
-        """Queue a lane's request. `send` gets the answer once every row has one."""
-        self._route(RequestPart(Request(ask, lane, send), ask["rows"]))
+    def ask(self, asks: list[Ask], lane: int, send: Callable[[ToLane], None]) -> None:
+        """Queue a message's requests. `send` gets their answers once every row has one."""
+        answerer = Answerer(send, len(asks))
+        for ask in asks:
+            self._route(RequestPart(Request(ask, lane, answerer), ask["rows"]))
 
     def end(self, tickets: list[int], of_lane: int | None = None) -> None:
         """Drop these attempts' state, and with `of_lane` the waiting requests of that lane."""

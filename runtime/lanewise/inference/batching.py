@@ -8,7 +8,21 @@ from dataclasses import dataclass, field
 
 from lanewise_lanes.agents.columns import take
 from lanewise_lanes.agents.table import select
-from lanewise_lanes.wire.messages import Ask, Reply, Rows, ToLane
+from lanewise_lanes.wire.messages import Answer, Ask, Reply, Rows, ToLane
+
+
+class Answerer:
+    """Sends a lane the answers to one message's requests, in one message, once it has them all."""
+
+    def __init__(self, send: Callable[[ToLane], None], count: int) -> None:
+        self._send = send
+        self._count = count
+        self._answers: list[Answer] = []
+
+    def __call__(self, answer: Answer) -> None:
+        self._answers.append(answer)
+        if len(self._answers) == self._count:
+            self._send({"type": "answers", "answers": self._answers} if self._count > 1 else answer)
 
 
 @dataclass
@@ -17,17 +31,19 @@ class Request:
 
     ask: Ask
     lane: int
-    send: Callable[[ToLane], None]
+    send: Callable[[Answer], None]
     reply: Reply = field(default_factory=list)
 
-    @property
-    def group(self) -> tuple[int, int]:
-        return self.lane, self.ask["group"]
+    def __post_init__(self) -> None:
+        self.group = self.lane, self.ask["group"]
+        self._unanswered = len(self.ask["rows"]["rows"])
 
     def answer(self, reply: Reply) -> None:
         """Add a reply for some rows, and answer the lane once every row has one."""
         self.reply += reply
-        if sum(len(part["rows"]) for part in self.reply) == len(self.ask["rows"]["rows"]):
+        for part in reply:
+            self._unanswered -= len(part["rows"])
+        if not self._unanswered:
             self.send({"type": "answer", "group": self.ask["group"], "reply": self.reply})
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import inspect
+import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, closing, contextmanager
 from functools import partial
@@ -25,6 +26,10 @@ from lanewise_lanes.threads import set_torch_grad
 from lanewise_lanes.wire.codec import encode
 from lanewise_lanes.wire.messages import Reply, Rows
 from lanewise_lanes.wire.spaces import rebuild
+
+# The agent's thread makes calls one after another for this long, before it hands back.
+_HOP_SECONDS = 0.005
+_MOST_CALLS = 32
 
 
 class LocalAgent:
@@ -120,7 +125,12 @@ class LocalConnection:
         self._acting = False
         self._has_hung = False  # a hung call may still write into the arrays that it was given
         self._is_async = inspect.iscoroutinefunction(getattr(local.agent, "act", local.agent))
-        self.table = self._new_table()
+        self._tables = [self._new_table()]
+        self.calls_at_once = 1  # how many `act_on_each` should be given
+
+    @property
+    def table(self) -> Table:
+        return self._tables[0]
 
     async def open(self) -> None:
         """Run the agent's `setup` for this task. Raise `InputError` if that hangs."""
@@ -133,19 +143,21 @@ class LocalConnection:
         raise InputError(f"the agent's setup did not return (see --agent-timeout):\n{stack}")
 
     async def act(self, parts: list[Rows]) -> Reply:
+        return (await self.act_on_each([parts]))[0]
+
+    async def act_on_each(self, calls: list[list[Rows]]) -> list[Reply]:
+        """Make the calls in order, and in one hop to the agent's thread if they are quick."""
         self._acting = True
         try:
             async with self._local.lock:
-                self.table.load(parts, copy=self._has_hung)
-                call = self._start() if self._local.set_up_for == self._spaces_key else None
-                if call and call.is_done and type(reply := await call.result()) is list:
-                    return reply  # without the cost of a deadline
-                with anyio.move_on_after(self._task_info.timeout):
-                    return await self._finish(call)
-                stack = "" if self._is_async else self._local.abandon_call()
-                self._has_hung = True
-                rows, self.table = self.table.rows, self._new_table()  # the hung call keeps the old
-                return [refuse(rows, timeout_cause(self._task_info.timeout, stack))]
+                replies: list[Reply] = []
+                started = time.monotonic()
+                while len(replies) < len(calls):
+                    replies += await self._hop(calls[len(replies) :])
+                seconds = (time.monotonic() - started) / len(calls)
+                if not self._is_async:
+                    self.calls_at_once = int(min(_MOST_CALLS, 1 + _HOP_SECONDS / (seconds + 1e-9)))
+                return replies
         finally:
             self._acting = False
             self.forget([])
@@ -162,15 +174,38 @@ class LocalConnection:
             self._has_rows = False
             self._local.rows.release()
 
-    def _start(self) -> Call | None:
-        return None if self._is_async else self._local.start(partial(self._runner.act, self.table))
+    async def _hop(self, calls: list[list[Rows]]) -> list[Reply]:
+        """Return the replies to the first of the calls: at least one."""
+        self._tables += [self._new_table() for _ in calls[len(self._tables) :]]
+        tables = self._tables[: len(calls)]
+        for table, parts in zip(tables, calls, strict=True):
+            table.load(parts, copy=self._has_hung)
+        replies: list[Any] = []
+        act = partial(self._act_while_quick, tables, replies)
+        is_ready = self._local.set_up_for == self._spaces_key and not self._is_async
+        call = self._local.start(act) if is_ready else None
+        if call and call.is_done and await call.result():
+            return replies  # without the cost of a deadline
+        with anyio.move_on_after(self._task_info.timeout):
+            if self._local.set_up_for != self._spaces_key:
+                await self._set_up()
+            if not (act() if self._is_async else await (call or self._local.start(act)).result()):
+                replies[-1] = await replies[-1]
+            return replies
+        stack = "" if self._is_async else self._local.abandon_call()
+        done = [reply for reply in replies.copy() if type(reply) is list][: len(tables) - 1]
+        self._has_hung, self._tables = True, [self._new_table()]  # the hung call keeps the old
+        why = timeout_cause(self._task_info.timeout, stack)
+        return [*done, [refuse(tables[len(done)].rows, why)]]
 
-    async def _finish(self, call: Call | None) -> Reply:
-        if self._local.set_up_for != self._spaces_key:
-            await self._set_up()
-            call = self._start()
-        reply = await call.result() if call else self._runner.act(self.table)
-        return reply if isinstance(reply, list) else await reply
+    def _act_while_quick(self, tables: list[Table], replies: list[Any]) -> bool:
+        """Add replies until the hop's time is up. Return False if the last has to be awaited."""
+        deadline = time.monotonic() + _HOP_SECONDS
+        for table in tables:
+            replies.append(reply := self._runner.act(table))
+            if type(reply) is not list or time.monotonic() > deadline:
+                break
+        return type(reply) is list
 
     async def _set_up(self) -> None:
         self._local.set_up_for = None

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from lanewise_lanes.memory import cgroups
+
 
 def usable_cores(root: Path = Path("/")) -> int:
     """Return the least of the CPU affinity and every cgroup quota above this process."""
@@ -21,15 +23,8 @@ def default_lanes(threads: int) -> int:
 
 
 def _quotas(root: Path) -> Iterator[float]:
-    memberships = root / "proc/self/cgroup"
-    for line in memberships.read_text().splitlines() if memberships.exists() else ():
-        _, controllers, group = line.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
-            continue
-        names = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
-        own = Path(group.lstrip("/"))
-        for level in (own, *own.parents):
-            folder = root / "sys/fs/cgroup" / controllers / level
-            with suppress(OSError, ValueError):  # no such level here, or "max"
-                quota, period = " ".join((folder / name).read_text() for name in names).split()
-                yield int(quota) / int(period)
+    for folder, is_version_1 in cgroups("cpu", root):
+        names = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if is_version_1 else ["cpu.max"]
+        with suppress(OSError, ValueError):  # no such level here, or "max"
+            quota, period = " ".join((folder / name).read_text() for name in names).split()
+            yield int(quota) / int(period)

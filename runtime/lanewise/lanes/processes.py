@@ -29,7 +29,7 @@ from lanewise_lanes.progress import ProgressReading
 from lanewise_lanes.shared import SharedReader
 from lanewise_lanes.watchdog import MARK, kill_marked
 from lanewise_lanes.wire.codec import encode
-from lanewise_lanes.wire.messages import FromLane, ToLane
+from lanewise_lanes.wire.messages import FromLane, ToLane, asks_in
 
 _TAIL_CHARACTERS, _TAIL_LINES = 4_000, 20
 _CHUNK_BYTES = 1 << 16
@@ -190,8 +190,8 @@ class ProcessLane(LocalLane):
 
     async def receive(self) -> FromLane:
         message = await super().receive()
-        if message["type"] == "ask":
-            rows = message["rows"]
+        for ask in asks_in(message):
+            rows = ask["rows"]
             rows["observations"] = self.shared.borrow(rows["observations"], rows["rows"])
         return message
 

@@ -27,6 +27,7 @@ _DOING = {
     Phase.WAITING: "waiting",
     Phase.BUILDING: "building an environment",
     Phase.RESETTING: "in reset",
+    Phase.RESETTING_TOGETHER: "in reset",
     Phase.STEPPING: "in step",
     Phase.STEPPING_TOGETHER: "in step",
     Phase.ACTING: "in the agent",

@@ -18,6 +18,7 @@ class Timings:
 
     def __init__(self, task: str) -> None:
         self.in_lanes = dict.fromkeys(ACTIVITIES, 0.0)
+        self.building = 0.0  # the part of the lanes' resets that built environments
         self.agent_outside = 0.0  # seconds of calls to an agent in the driver or a server
         self.calls = self.live_rows = self.batch_size = 0
         self.trace: Trace | None = None
@@ -34,6 +35,7 @@ class Timings:
 
     def add_report(self, lane: int, report: Report) -> None:
         self.calls += report["calls"]
+        self.building += report.get("building", 0.0)
         self.live_rows += report["live_rows"]
         for activity, seconds in zip(ACTIVITIES, report.get("time", ()), strict=False):
             self.in_lanes[activity] += seconds
@@ -43,9 +45,9 @@ class Timings:
             spans = [(ACTIVITIES[int(activity)], start, end) for activity, start, end in rows]
             self.trace.add(self._task, f"lane {lane}", spans)
 
-    def add_call(self, replica: int, seconds: float, live_rows: int) -> None:
-        """Count a call to an agent outside the lanes, which has just returned."""
-        self.calls += 1
+    def add_calls(self, replica: int, calls: int, seconds: float, live_rows: int) -> None:
+        """Count calls to an agent outside the lanes, which have just returned."""
+        self.calls += calls
         self.live_rows += live_rows
         self.agent_outside += seconds
         if self.trace:
@@ -68,7 +70,12 @@ def time_summary(timings: Sequence[Timings]) -> dict[str, float] | None:
     if not any(seconds.values()):
         return None
     outside = sum(each.agent_outside for each in timings)
-    return {**seconds, "agent": seconds["agent"] + outside, "agent_outside_lanes": outside}
+    return {
+        **seconds,
+        "agent": seconds["agent"] + outside,
+        "agent_outside_lanes": outside,
+        "building_in_resets": sum(each.building for each in timings),
+    }
 
 
 def batch_summary(timings: Sequence[Timings]) -> dict[str, Any] | None:

@@ -67,7 +67,7 @@ async def test_a_dead_lane_faults_only_its_own_slots(runtime, kind, code):
     async with runtime.pool(envs.Faulty, size=4, preset="train", **settings) as pool:
         step = await to_the_fault(pool)
         assert step.faults.tolist() == [None, None, code, code]
-        assert [(r.episode, r.fault.step) for r in step.records] == [(2, 3), (3, 2)]
+        assert [(r.episode, r.fault.step) for r in step.records] == [(2, 2), (3, 2)]
         assert step.observations[:, 1].tolist() == [3, 3, 0, 0]
         assert (await pool.inspect())["episodes"].tolist() == [0, 1, 6, 7]
         assert (pool.rebuilds, (await pool.step(Choice.uniform())).faults.any()) == (2, False)

@@ -114,6 +114,8 @@ class MessageChecker:
             raise WireError("it reported too early")
         require(min(report["calls"], report["live_rows"]) >= 0, "it has impossible counts")
         require(all(0 <= each < 1e12 for each in report.get("time", ())), "it has impossible times")
+        require(0 <= report.get("building", 0) < 1e12, "it has impossible times")
+        require(0 < report.get("slots", 1) <= 2 * MOST_ROWS, "it has impossible sizes")
         require("spans" not in report or _are_spans(report["spans"]), "it has impossible spans")
         report.pop("imported", None)  # its paths are another machine's
         report.update(outcomes=self.own(report["outcomes"]), failures=self.own(report["failures"]))

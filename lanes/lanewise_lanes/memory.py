@@ -1,0 +1,64 @@
+"""How much memory this process uses, and how much more it can have. Only Linux says."""
+
+from __future__ import annotations
+
+import math
+import mmap
+import resource
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+_ROOT = Path("/")
+# The files of a cgroup's limit and its use, and the key of the cache that the kernel would drop.
+_VERSION_1 = "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"
+_VERSION_2 = "memory.max", "memory.current", "inactive_file"
+
+
+def in_use() -> int:
+    """Return the bytes of this process that are in memory, or 0 if that is not known."""
+    return _sizes()[1]
+
+
+def address_space() -> int:
+    return _sizes()[0]
+
+
+def available(root: Path = _ROOT) -> float:
+    """Return the bytes that the machine, and every cgroup above this process, have to spare."""
+    spare = [math.inf]
+    with suppress(OSError, KeyError):
+        spare.append(_table(root / "proc/meminfo")["MemAvailable:"] * 1024)
+    for folder, is_version_1 in cgroups("memory", root):
+        limit, used, cache = _VERSION_1 if is_version_1 else _VERSION_2
+        with suppress(OSError, ValueError):  # no such level here, or "max"
+            left = int((folder / limit).read_text()) - int((folder / used).read_text())
+            spare.append(left + _table(folder / "memory.stat").get(cache, 0))
+    return min(spare)
+
+
+def address_space_left() -> float:
+    """Return the bytes that `ulimit -v` still allows this process."""
+    limit = resource.getrlimit(resource.RLIMIT_AS)[0]
+    return math.inf if limit == resource.RLIM_INFINITY else limit - address_space()
+
+
+def cgroups(controller: str, root: Path = _ROOT) -> Iterator[tuple[Path, bool]]:
+    """Yield the folder of each cgroup that may limit this process, and whether it is version 1."""
+    memberships = root / "proc/self/cgroup"
+    for line in memberships.read_text().splitlines() if memberships.exists() else ():
+        _, controllers, group = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            own = Path(group.lstrip("/"))
+            for level in (own, *own.parents):
+                yield root / "sys/fs/cgroup" / controllers / level, bool(controllers)
+
+
+def _sizes() -> list[int]:
+    with suppress(OSError):
+        return [int(n) * mmap.PAGESIZE for n in Path("/proc/self/statm").read_text().split()[:2]]
+    return [0, 0]
+
+
+def _table(path: Path) -> dict[str, int]:
+    return {words[0]: int(words[1]) for words in map(str.split, path.read_text().splitlines())}
