@@ -27,6 +27,7 @@ _STARTS = ("episode_start", "episode_starts")
 _UNITY_ACTIONS = ("continuous_actions", "discrete_actions")
 _STATE_AFFIX = re.compile(r"^(in|out|next|new|prev)_|_(in|out|next|new|prev)(?=_|$)")
 _TRIAL_ROWS = 32
+_SQUASHED_LIMITS = (1.0, np.tanh(2.0))  # with gSDE, SAC clips its mean at 2 before the tanh
 
 
 @dataclass(frozen=True)
@@ -269,10 +270,10 @@ class ExportedAgent:
         at_bound = np.isclose(outputs, low) | np.isclose(outputs, high)
         if at_bound.any(axis=0).all() and (at_bound | (low < outputs) & (outputs < high)).all():
             return False
-        is_squashed = bool(reach > 1 - 1e-5)
+        is_squashed = bool(np.isclose(reach, _SQUASHED_LIMITS).any())
         self._warnings.append(
-            f"the actions of {self._name} end at -1 and 1, so they are rescaled to the action "
-            "space, as SAC's and TD3's need; give --agent-arg rescale=true to agree, or =false"
+            f"the actions of {self._name} are squashed into [-1, 1], so they are rescaled to the "
+            "Box, as SAC's and TD3's need; give --agent-arg rescale=true to agree, or =false"
             if is_squashed
             else f"the actions of {self._name} seem to stay within -1 and 1, and are played as "
             "they are; give --agent-arg rescale=true if it is SAC or TD3, or else =false"

@@ -99,8 +99,11 @@ class _Script:
         doubles = any(str(each.dtype) == "torch.float64" for each in module.parameters())
         self.inputs = [Port(each.name, None, "float64" if doubles else None) for each in arguments]
         self.outputs: list[Port] = []
-        self.writes = bool(_WRITES.search(str(module.inlined_graph)))
-        self.channels = next((each.shape[1] for each in module.parameters() if each.ndim == 4), 0)
+        self.writes = bool(_WRITES.search(str(graph := module.inlined_graph)))
+        constants = (node.output() for node in graph.findAllNodes("prim::Constant"))
+        frozen = [each.toIValue() for each in constants if each.type().kind() == "TensorType"]
+        weights = [*module.parameters(), *frozen]
+        self.channels = next((each.shape[1] for each in weights if each.ndim == 4), 0)
 
     def new_module(self) -> Any:
         import torch

@@ -112,9 +112,10 @@ class EvalCallback(callbacks.EvalCallback):
         self._waiting.clear()
         with ExitStack() as owned:
             self._folder = owned.enter_context(tempfile.TemporaryDirectory(prefix="lanewise-"))
-            # Each evaluation would say again that it uses the snapshot's statistics.
-            log, remark = logging.getLogger("lanewise"), f"using {self._folder}"
-            log.addFilter(is_news := lambda record: not record.getMessage().startswith(remark))
+            # Each evaluation would name its statistics, and doubt a Monitor that counts frames.
+            remarks = f"using {self._folder}", "the rewards or episode ends that Monitor sees"
+            log = logging.getLogger("lanewise")
+            log.addFilter(is_news := lambda record: not record.getMessage().startswith(remarks))
             owned.callback(log.removeFilter, is_news)
             self._portal = portal = owned.enter_context(start_blocking_portal())
             runtime = portal.wrap_async_context_manager(Runtime(**self._runtime_settings))

@@ -47,12 +47,12 @@ async def assert_plays_as(runtime, path, new_policy, env="Pendulum-v1", **settin
 
 
 @needs("stable_baselines3")
-@pytest.mark.parametrize("suffix", [".onnx", ".pt", ".pt2"])
-async def test_a_squashed_actor_is_rescaled_and_the_user_is_told(runtime, tmp_path, suffix):
+@pytest.mark.parametrize(("suffix", "sde"), [(".onnx", True), (".pt", False), (".pt2", False)])
+async def test_a_squashed_actor_is_rescaled_and_the_user_is_told(runtime, tmp_path, suffix, sde):
     import torch
     from stable_baselines3 import SAC
 
-    model = SAC("MlpPolicy", "Pendulum-v1", seed=0, buffer_size=1)
+    model = SAC("MlpPolicy", "Pendulum-v1", seed=0, buffer_size=1, use_sde=sde)
     path = export(deterministic(model.actor), (torch.zeros(1, 3),), tmp_path / f"sac{suffix}")
     result = await assert_plays_as(
         runtime, path, lambda: lambda seen: model.predict(seen, deterministic=True)[0]
@@ -195,3 +195,25 @@ async def test_a_torch_file_that_does_not_fit_is_bad_input(runtime, tmp_path):
     path.write_bytes(path.read_bytes()[:500])
     with pytest.raises(lanewise.InputError, match="not a whole TorchScript"):
         await runtime.evaluate("Pendulum-v1", path)
+
+
+@pytest.mark.parametrize("suffix", [".onnx", ".pt"])
+async def test_an_images_channels_go_first_if_the_network_wants(runtime, tmp_path, suffix):
+    import torch
+
+    def make():
+        return gymnasium.wrappers.TransformObservation(
+            gymnasium.make("Pendulum-v1", max_episode_steps=10),
+            lambda seen: np.arange(20, dtype=np.float32).reshape(4, 5, 1) * seen,
+            gymnasium.spaces.Box(-200, 200, (4, 5, 3)),
+        )
+
+    torch.manual_seed(0)
+    network = torch.nn.Sequential(torch.nn.Conv2d(3, 1, (4, 5)), torch.nn.Flatten())
+    path = export(network, (torch.zeros(1, 3, 4, 5),), tmp_path / f"camera{suffix}")
+    (record,) = (await runtime.evaluate(make, path, episodes=1)).episodes
+
+    def policy(seen):
+        return network(torch.tensor(seen).permute(2, 0, 1)[None])[0].detach().numpy()
+
+    assert record.total_reward == pytest.approx(plain_loop(make(), policy, record.seed)[0], 1e-5)
