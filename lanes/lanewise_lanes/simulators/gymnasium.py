@@ -22,6 +22,7 @@ from lanewise_lanes.wire.messages import Grant
 LEAKS_STATE = frozenset({"BipedalWalker"})
 
 WRAPPER_CLASSES = "lanewise wrapper classes"  # an attribute that no environment has
+EPISODE = "lanewise_episode"  # an environment that has this attribute learns its episode's number
 
 _MONITORS = frozenset({"RecordEpisodeStatistics", "Monitor"})
 
@@ -72,6 +73,8 @@ class GymnasiumSlice(OneByOne):
         env = self._envs[slot]
         seed_globals(seed)
         focus(env)
+        if hasattr(bare := getattr(env, "unwrapped", env), EPISODE):
+            setattr(bare, EPISODE, self._episodes[slot])
         if self._reset:
             result = self._reset(env, self._episodes[slot], seed)
         else:
