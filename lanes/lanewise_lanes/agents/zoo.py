@@ -28,12 +28,15 @@ _RENAMED = {
         for name in ("History", "FrameSkip", "ActionNoise", "ActionSmoothing", "DelayedReward")
     },
 }
-_LEAVE_REWARDS = ("time-feature", "no-contact-forces", "minigrid.wrappers.FlatObsWrapper")
+_LEAVE_REWARDS = ("time-feature", "minigrid.wrappers.FlatObsWrapper")
 _ONLY_WATCH = ("VecMonitor", "VecCheckNan")
 
 _SAMPLED = re.compile(r"ALE/|NoFrameskip|MiniGrid-|BabyAI-")
 _ON_PYBULLET = re.compile(r"^Panda|BulletEnv-")
-_HAD_NO_CONTACT_FORCES = re.compile(r"(Ant|Humanoid|HumanoidStandup)-v[23]")
+_ON_MUJOCO_PY = re.compile(
+    r"(Ant|HalfCheetah|Hopper|Humanoid|HumanoidStandup|Inverted(Double)?Pendulum|Pusher|Reacher"
+    r"|Swimmer|Walker2d)-v[23]"
+)
 
 
 def read_recipe(folder: Path, given_env: Any) -> Recipe:
@@ -43,41 +46,62 @@ def read_recipe(folder: Path, given_env: Any) -> Recipe:
     trained_on = arguments.get("env") or ""
     if not (isinstance(trained_on, str) and re.fullmatch(r"[\w./:-]*", trained_on)):
         raise InputError(f"env in {folder / ARGUMENTS} is not a Gymnasium id")
+    notes, env = [], None
+    if trained_on and given_env is None:
+        env = nearest_id(trained_on)
+        notes += [f"{trained_on} is retired, and {env} is the nearest"] * (env != trained_on)
+        env = _with_package(env, arguments.get("gym_packages"), folder)
+    as_it_was = _for_old_mujoco(trained_on, given_env)
+    wrappers = _wrappers(config, folder)
+    is_atari = any("atari_wrappers." in each for each in wrappers)
+    settings = {
+        "env_arg": _env_arguments(config, arguments, folder),
+        "wrapper": [*as_it_was, *wrappers],
+        "info": [raw_score.NEW_LIFE] * is_atari,
+        "fresh_env": bool(_ON_PYBULLET.search(trained_on)),  # a used one plays differently
+        "agent_arg": {
+            **_frame_stack(config, folder),
+            **({"deterministic": False} if is_atari or _SAMPLED.search(trained_on) else {}),
+        },
+    }
+    notes += as_it_was.values()
+    return Recipe(str(folder / CONFIG), env, {k: v for k, v in settings.items() if v}, notes)
+
+
+def _for_old_mujoco(trained_on: str, given_env: Any) -> dict[str, str]:
+    """Return the wrappers that make up for mujoco-py, each with a note for the user.
+
+    An environment that the user has named keeps its own physics.
+    """
+    found, match = {}, _ON_MUJOCO_PY.fullmatch(trained_on)
+    if match and given_env is None:
+        found["old-capsules"] = "bodies have the masses that MuJoCo gave them then"
+    if match and given_env != trained_on and match[1].startswith(("Ant", "Humanoid")):
+        found["no-contact-forces"] = f"contact forces are shown as zero, as in {trained_on}"
+    return found
+
+
+def _wrappers(config: dict[str, Any], folder: Path) -> list[str]:
     for name, _ in _wrappers_in(config, "vec_env_wrapper", folder):
         if not name.endswith(_ONLY_WATCH):
             raise InputError(
                 f"{folder / CONFIG} has the vec_env_wrapper {name}, and Lanewise wraps "
                 "environments only one at a time"
             )
-    notes, env = [], None
-    if trained_on and given_env is None:
-        env = nearest_id(trained_on)
-        notes += [f"{trained_on} is retired, and {env} is the nearest"] * (env != trained_on)
-        env = _with_package(env, arguments.get("gym_packages"), folder)
     wrappers = [
         names.with_arguments(_todays_name(name), keywords)
         for name, keywords in _wrappers_in(config, "env_wrapper", folder)
     ]
-    if _HAD_NO_CONTACT_FORCES.fullmatch(trained_on) and given_env != trained_on:
-        wrappers.insert(0, "no-contact-forces")
-        notes.append(f"contact forces are shown as zero, as {trained_on} gave them on MuJoCo 2")
-    settings: dict[str, Any] = {"env_arg": _env_arguments(config, arguments, folder)}
-    agent_arguments: dict[str, Any] = {}
-    if (frames := config.get("frame_stack")) is not None and type(frames) is not int:
+    # The zoo's Monitor, whose figures it publishes, is inside the wrappers.
+    leave_rewards = all(each.startswith(_LEAVE_REWARDS) for each in wrappers)
+    return wrappers if leave_rewards else [*wrappers, raw_score.NAME]
+
+
+def _frame_stack(config: dict[str, Any], folder: Path) -> dict[str, int]:
+    frames = config.get("frame_stack") or 1
+    if type(frames) is not int:
         raise InputError(f"frame_stack in {folder / CONFIG} is not a whole number")
-    if frames and frames > 1:
-        agent_arguments["frame_stack"] = frames
-    is_atari = any("atari_wrappers." in each for each in wrappers)
-    if is_atari or _SAMPLED.search(trained_on):
-        agent_arguments["deterministic"] = False
-    if not all(each.startswith(_LEAVE_REWARDS) for each in wrappers):
-        wrappers.append(raw_score.NAME)  # the zoo's Monitor is inside its wrappers too
-    if is_atari:
-        settings["info"] = [raw_score.NEW_LIFE]
-    if _ON_PYBULLET.search(trained_on):
-        settings["fresh_env"] = True  # a used one plays differently from a new one
-    settings.update(wrapper=wrappers, agent_arg=agent_arguments)
-    return Recipe(str(folder / CONFIG), env, {k: v for k, v in settings.items() if v}, notes)
+    return {"frame_stack": frames} if frames > 1 else {}
 
 
 def _env_arguments(config: dict[str, Any], arguments: dict[str, Any], folder: Path) -> Any:

@@ -45,7 +45,12 @@ _PROVIDERS = [
     (("gym_aloha/",), "gym_aloha", "gym-aloha"),
 ]  # fmt: skip
 
-_TRAINING_WRAPPERS = {"time-feature": "TimeFeature", "no-contact-forces": "NoContactForces"}
+# Named here and imported on use, since they need Gymnasium.
+_OWN_WRAPPERS = {
+    "time-feature": "training_wrappers:TimeFeature",
+    "no-contact-forces": "old_mujoco:NoContactForces",
+    "old-capsules": "old_mujoco:old_capsules",
+}
 
 _registered_by: WeakKeyDictionary[Any, list[Any]] = WeakKeyDictionary()
 
@@ -240,8 +245,8 @@ def find_wrapper(wrapper: Any) -> Callable[[Any], Any]:
         name, arguments = names.split_arguments(wrapper)
         if name != wrapper:
             return _with_arguments(find_wrapper(name), arguments, name)
-        if wrapper in _TRAINING_WRAPPERS:
-            wrapper = f"{__package__}.training_wrappers:{_TRAINING_WRAPPERS[wrapper]}"
+        if wrapper in _OWN_WRAPPERS:
+            wrapper = f"{__package__}.{_OWN_WRAPPERS[wrapper]}"
         elif ":" not in wrapper and not wrapper.endswith(".py"):
             module, _, name = wrapper.rpartition(".")
             wrapper = f"{module or spaces_library().__name__ + '.wrappers'}:{name}"

@@ -15,8 +15,6 @@ from lanewise_lanes.errors import InputError
 from lanewise_lanes.simulators.old_gym import layers
 from lanewise_lanes.simulators.raw_score import NEW_LIFE
 
-_CONTACT_FORCES = 84  # six for each of 14 bodies
-
 
 class TimeFeature(gymnasium.Wrapper[Any, Any, Any, Any]):
     """Append the share of the episode that is left, as sb3-contrib's `TimeFeatureWrapper` does.
@@ -55,28 +53,6 @@ class TimeFeature(gymnasium.Wrapper[Any, Any, Any, Any]):
         if isinstance(observation, dict):
             return {**observation, "observation": self._with_time(observation["observation"])}
         return np.append(observation, np.array(1 - self._steps / self._limit, self._dtype))
-
-
-class NoContactForces(gymnasium.ObservationWrapper[Any, Any, Any]):
-    """End Ant's or Humanoid's observation with 84 zeros, as their v2 and v3 did on MuJoCo 2."""
-
-    def __init__(self, env: Any) -> None:
-        super().__init__(env)
-        bare = env.unwrapped
-        if not type(bare).__name__.startswith(("Ant", "Humanoid")):
-            raise InputError("--wrapper no-contact-forces needs Gymnasium's Ant or Humanoid")
-        if hasattr(bare, "observation_structure"):  # v5
-            present = bare.observation_structure.get("cfrc_ext")
-            if present is None:
-                present = (_CONTACT_FORCES - 6) * bare._include_cfrc_ext_in_observation
-        else:
-            present = _CONTACT_FORCES * getattr(bare, "_use_contact_forces", True)
-        self._kept = env.observation_space.shape[0] - present
-        shape = (self._kept + _CONTACT_FORCES,)
-        self.observation_space = spaces.Box(-np.inf, np.inf, shape, np.float64)
-
-    def observation(self, observation: Any) -> Any:
-        return np.concatenate([observation[: self._kept], np.zeros(_CONTACT_FORCES)])
 
 
 class Tally(gymnasium.Wrapper[Any, Any, Any, Any]):
