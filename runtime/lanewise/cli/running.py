@@ -79,6 +79,8 @@ def run(
         first = next(iter(plans.values()))[0]
         name = Path(suite or env or "").stem if is_suite(source) else first.name
         if dry_run:
+            for key, error in refused.items():
+                terminal.say(f"{key}: {error}")
             return _print_plan([task for tasks in plans.values() for task in tasks], results)
         settings = first.settings
         terminal.use_threads(settings.threads)

@@ -54,45 +54,58 @@ def follow(
     `name` is the task's in its suite. Raises `RecipeError` if the recipe cannot be followed, or
     if no environment is known.
     """
-    given = dict(options)
-    checked = checked_values(Settings, given)
+    # Seeds may come as an iterator, which can be read only once.
+    checked = checked_values(Settings, {k: v for k, v in options.items() if k != "seeds"})
     earlier = _earlier_entry(checked, name)
     against = _reason_against(env, checked, earlier)
-    recipe = Recipe()
-    with suppress(*(RecipeError,) * bool(against and env is not None)):
+    try:
         recipe = read_recipe(agent, env)
-    noted: dict[str, Any] = {"recipe": None} if _hook_of(agent) else {}
+    except RecipeError:
+        if env is None or not against:
+            raise
+        recipe = Recipe()
+    _check_is_enough(recipe, env, agent, checked)
+    noted: dict[str, Any] = {}
     if training := _training_figures(recipe, checked):
         noted["training_reward"] = training
-    remarks: list[str] = []
-    if env is None and recipe.env is None:
-        raise RecipeError(
-            f"nothing beside {agent.name} says which environment it is for; give --env"
-            if noted
-            else "no environment is given; give --env, or a suite's .toml file"
-        )
-    if recipe.source and against:
+    given, remarks = dict(options), []
+    if recipe.source and not against:
+        given = _under(given, checked, recipe.settings)
+        remarks.append(describe(recipe if env is None else replace(recipe, env=None)))
+        kept = {"source": recipe.source, "env": recipe.env, "settings": dict(recipe.settings)}
+        noted["recipe"] = stored({**kept, "notes": list(recipe.notes)})
+    elif recipe.source:
         remarks.append(f"the recipe in {recipe.source} is not applied, as {against}")
         if env is None:
-            own = {"env_arg": recipe.settings.get("env_arg")}
-            given = _under(given, checked, own if own["env_arg"] else {})
-            remarks[0] += f"; only its environment, {recipe.env}, is used"
-    elif recipe.source:
-        given = _under(given, checked, recipe.settings)
-        noted["recipe"] = stored(
-            {"source": recipe.source, "env": recipe.env, "settings": dict(recipe.settings)}
-        ) | {"notes": list(recipe.notes)}
-        remarks.append(describe(recipe if env is None else replace(recipe, env=None)))
-    elif checked.get("recipe"):
-        raise RecipeError(f"{agent.name} has no recipe; leave --recipe out")
-    if earlier is not None and recipe.source:
+            given = _under(given, checked, {"env_arg": recipe.settings.get("env_arg")})
+            remarks.append(f"only its environment, {recipe.env}, is used")
+    if _hook_of(agent) and earlier is not None and "recipe" not in earlier:
         given = as_before_recipes(earlier, given)
-    wrappers = checked_values(Settings, {"wrapper": given.get("wrapper")}).get("wrapper", ())
-    is_hidden = raw_score.NAME not in wrappers and any(map(raw_score.is_called_for, wrappers))
-    if is_hidden and (earlier is None or raw_score.NAME in earlier["wrapper"]):
-        given["wrapper"] = (*wrappers, raw_score.NAME)
+    elif _hook_of(agent):
+        noted.setdefault("recipe", None)  # which tells the entry from one of an older release
+    if _hides_the_score(given) and (earlier is None or raw_score.NAME in earlier["wrapper"]):
+        given["wrapper"] = (*_wrappers(given), raw_score.NAME)
         remarks.append(f"adding --wrapper {raw_score.NAME}, to score whole games and raw rewards")
     return Followed(recipe.env if env is None else env, given, noted, tuple(remarks))
+
+
+def _check_is_enough(recipe: Recipe, env: Any, agent: Located, checked: Mapping[str, Any]) -> None:
+    if env is None and recipe.env is None:
+        if not plugins.loader_for(agent.local)[0]:
+            raise RecipeError("no environment is given; give either a suite's .toml file or --env")
+        check_name(agent.local)
+        raise RecipeError(f"nothing says which environment {agent.name} is for; give --env")
+    if checked.get("recipe") and not recipe.source:
+        raise RecipeError("the agent has no recipe; leave --recipe out")
+
+
+def _wrappers(options: Mapping[str, Any]) -> tuple[Any, ...]:
+    return tuple(checked_values(Settings, {"wrapper": options.get("wrapper")}).get("wrapper", ()))
+
+
+def _hides_the_score(options: Mapping[str, Any]) -> bool:
+    wrappers = _wrappers(options)
+    return raw_score.NAME not in wrappers and any(map(raw_score.is_called_for, wrappers))
 
 
 def read_recipe(agent: Located, env: Any) -> Recipe:
@@ -164,7 +177,8 @@ def _under(
     merged = dict(given)
     for name, value in checked_values(Settings, settings).items():
         if name not in checked:
-            merged[name] = value
+            if given.get("seeds") is None or name not in ("seeds", "seed", "episodes"):
+                merged[name] = value
         elif isinstance(value, dict):
             merged[name] = {**value, **checked[name]}
         elif name in ("wrapper", "info", "metrics"):
