@@ -22,7 +22,9 @@ def needs(*modules):
     return pytest.mark.skipif(bool(missing) and may_skip, reason=f"needs {', '.join(missing)}")
 
 
-def needs_python(variable):
+def needs_python(variable, module="numpy"):
     """One of the simulators' own virtual environments, which .ci/run builds."""
-    may_skip = not (os.environ.get(variable) or os.environ.get("LANEWISE_ALL_EXTRAS"))
-    return pytest.mark.skipif(may_skip, reason=f"needs {variable}, the path of a Python")
+    python = os.environ.get(variable)
+    has_it = python and any(Path(python).parent.parent.glob(f"lib/*/site-packages/{module}"))
+    may_skip = not (has_it or os.environ.get("LANEWISE_ALL_EXTRAS"))
+    return pytest.mark.skipif(may_skip, reason=f"needs {variable}, a Python that has {module}")

@@ -1,12 +1,15 @@
 import importlib
+from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
+from gymnasium.vector.utils import batch_space
 from scipy import stats
 
 import lanewise
+from lanewise_lanes.agents.sb3_observations import FrameStack
 from tests.kit import envs
 from tests.kit.needs import needs
 from tests.kit.oracle import answers, outcome, plain_loop
@@ -110,3 +113,65 @@ async def test_a_cut_off_checkpoint_is_bad_input(runtime, tmp_path):
     path.write_bytes(path.read_bytes()[:5000])
     with pytest.raises(lanewise.InputError, match="not a whole Stable-Baselines3 checkpoint"):
         await runtime.evaluate(cartpole, path)
+
+
+async def test_other_bounds_of_actions_are_warned_of(runtime, tmp_path):
+    narrow = gymnasium.wrappers.RescaleAction(pendulum(), np.float32(-1), np.float32(1))
+    untrained("PPO", narrow, tmp_path / "model.zip")
+    result = await runtime.evaluate(pendulum, tmp_path / "model.zip", episodes=1)
+    (warning,) = result.summary["warnings"]
+    assert str(narrow.action_space) in warning
+    assert str(pendulum().action_space) in warning
+
+
+@pytest.mark.parametrize("order", [1, -1])
+async def test_pixels_of_another_range_are_refused(runtime, tmp_path, order):
+    own, given = [spaces.Box(0, 255, (3, 8, 8), np.uint8), spaces.Box(0, 1, (3, 8, 8))][::order]
+    untrained("PPO", envs.Sampled(own, spaces.Discrete(2)), tmp_path / "model.zip")
+    with pytest.raises(lanewise.InputError) as refusal:
+        await runtime.evaluate(
+            lambda: envs.Sampled(given, spaces.Discrete(2)), tmp_path / "model.zip"
+        )
+    assert f"{own}, but the environment has {given}" in str(refusal.value)
+
+
+async def test_the_users_own_classes_load_as_stable_baselines3_loads_them(runtime, tmp_path):
+    from stable_baselines3 import PPO
+    from stable_baselines3.common.vec_env import DummyVecEnv
+
+    from tests.kit import own_vec_env as own
+
+    arguments = {"generator": np.random.default_rng(5), "space": spaces.Box(-3, 3, (3,))}
+    keywords = {"features_extractor_class": own.Extractor, "features_extractor_kwargs": arguments}
+    normalised = own.Halving(DummyVecEnv([pendulum]))
+    normalised.save(tmp_path / "vecnormalize.pkl")
+    untrained("PPO", normalised, path := tmp_path / "model.zip", own.Policy, policy_kwargs=keywords)
+    model = PPO.load(path)
+
+    def policy(observation):
+        return model.predict(normalised.normalize_obs(observation), deterministic=True)[0]
+
+    result = await runtime.evaluate(pendulum, path, episodes=2, batch_size=1)
+    assert [outcome(r) for r in result.episodes] == [
+        plain_loop(pendulum(), policy, r.seed) for r in result.episodes
+    ]
+
+
+@pytest.mark.parametrize(
+    "space",
+    [
+        spaces.Box(0, 255, (1, 6, 5), np.uint8),
+        spaces.Dict(eye=spaces.Box(0, 255, (6, 5, 3), np.uint8), grid=spaces.Box(0, 1, (2, 3))),
+    ],
+)
+def test_frames_are_stacked_as_vecframestack_stacks_them(space):
+    from stable_baselines3.common.vec_env.stacked_observations import StackedObservations
+
+    theirs, ours = StackedObservations(1, 3, space), FrameStack(3, space)
+    assert ours.space == theirs.stacked_observation_space
+    space.seed(0)
+    rows, batch = batch_space(space, 1), SimpleNamespace(memory=[{}])
+    for step in range(8):
+        seen, is_first = rows.sample(), step % 5 == 0
+        expected = theirs.reset(seen) if is_first else theirs.update(seen, [False], [{}])[0]
+        np.testing.assert_equal(ours(seen, batch, [is_first]), expected)
