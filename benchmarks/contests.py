@@ -3,9 +3,9 @@
 from dataclasses import replace
 from functools import cache, partial
 
-from benchmarks import commands, ours, peers, weiss
-from benchmarks.limit import limit
-from benchmarks.workloads import WORKLOADS, Accelerator
+from benchmarks import commands, jax_loops, ours, peers, weiss
+from benchmarks.limit import limit, on_each_core
+from benchmarks.workloads import WORKLOADS, Accelerator, Workload
 
 LIMIT, IN_LANES = "The limit", "Lanewise, `lane`"
 MANY_LANES, NATIVE = "Lanewise, 16 lanes", "Lanewise, `envpool:`"
@@ -64,6 +64,48 @@ def card_games(scale, with_peers):
     )
 
 
+def jax_contenders(loop, lanewise, episodes, with_peers):
+    contenders = {
+        "A jitted step in a Python loop": partial(on_each_core, partial(loop, False), episodes)
+    }
+    contenders[IN_LANES] = lanewise
+    if with_peers:
+        contenders["Fused with `lax.scan`"] = partial(on_each_core, partial(loop, True), episodes)
+    return in_turn(contenders)
+
+
+def jax_control(name, scale, with_peers):
+    _, policy, episodes = jax_loops.CONTROL[name]
+    workload = Workload(name, policy, episodes := max(2, round(episodes * scale)))
+    lanewise = partial(ours.steps_a_second, workload, placement="lane")
+    loop = partial(jax_loops.control, name)
+    return "Steps a second", jax_contenders(loop, lanewise, episodes, with_peers)
+
+
+def board_games(scale, with_peers):
+    games, agent = max(2, round(32_768 * scale)), jax_loops.LowestLegal()
+
+    def lanewise():
+        settings = {"opponent": agent, "placement": "lane"}
+        return games / ours.seconds_of(
+            ours.summary_of("pgx:connect_four", agent, games, **settings)
+        )
+
+    return "Games a second", jax_contenders(jax_loops.connect_four, lanewise, games, with_peers)
+
+
+def arrays(scale, with_peers):
+    cart_pole, example = WORKLOADS["CartPole"], "examples/array_slice.py"
+    ordinary = replace(cart_pole, episodes=max(2, round(cart_pole.episodes * scale)))
+    batched = Workload(f"{example}:CartPoles", f"{example}:Lean", 32 * ordinary.episodes)
+    return "Steps a second", in_turn(
+        {
+            "Gymnasium CartPole's limit": partial(limit, ordinary),
+            "Lanewise, an `ArraySlice`": partial(ours.steps_a_second, batched),
+        }
+    )
+
+
 def zoo(scale, with_peers):
     episodes = max(10, round(100 * scale))
     # Counts that divide the episodes, or the script would play some that it throws away.
@@ -86,6 +128,9 @@ def warm(scale, with_peers):
 CONTESTS = {
     **{name: partial(stepping, name) for name in WORKLOADS},
     "weiss": card_games,
+    "arrays": arrays,
+    **{name.partition(":")[0]: partial(jax_control, name) for name in jax_loops.CONTROL},
+    "pgx": board_games,
     **({"zoo": zoo} if commands.HOPPER.exists() else {}),
     "warm": warm,
 }

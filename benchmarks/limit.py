@@ -17,17 +17,19 @@ ENVIRONMENTS = 16
 
 def limit(workload):
     """Steps a second. An accelerator's wait is taken out."""
-    cores, context = usable_cores(), multiprocessing.get_context("spawn")
     policy = Accelerator(0) if isinstance(workload.policy, Accelerator) else workload.policy
-    seeds = [derived_seed(0, episode) for episode in range(workload.episodes)]
+    return on_each_core(partial(_loop, workload.make, policy), workload.episodes)
+
+
+def on_each_core(loop, episodes):
+    """The rate of `loop(seeds, built)` on all cores. It returns a count and the seconds taken."""
+    cores, context = usable_cores(), multiprocessing.get_context("spawn")
+    seeds = [derived_seed(0, episode) for episode in range(episodes)]
     with context.Manager() as shared, ProcessPoolExecutor(cores, context) as pool:
         built = shared.Barrier(cores)
-        loops = [
-            pool.submit(_loop, workload.make, policy, seeds[core::cores], built)
-            for core in range(cores)
-        ]
-        steps, seconds = zip(*[loop.result() for loop in loops], strict=True)
-    return sum(steps) / max(seconds)
+        loops = [pool.submit(loop, seeds[core::cores], built) for core in range(cores)]
+        counts, seconds = zip(*[each.result() for each in loops], strict=True)
+    return sum(counts) / max(seconds)
 
 
 def _loop(make, policy, seeds, built):
