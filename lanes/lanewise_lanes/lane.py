@@ -25,7 +25,7 @@ from lanewise_lanes.loading.inputs import watching
 from lanewise_lanes.progress import PHASE, Phase, Progress
 from lanewise_lanes.reporter import Reporter
 from lanewise_lanes.shared import SharedWriter
-from lanewise_lanes.sizing import MOST_SLOTS, Sizer
+from lanewise_lanes.sizing import Sizer, most_slots
 from lanewise_lanes.stepper import Stepper
 from lanewise_lanes.stopwatch import (
     AGENT,
@@ -205,7 +205,7 @@ class EvaluationLoop:
         slots = min(slots, batch_size) if job.row_state else slots  # one episode to a row
         refuse_moving_rows(job.row_state, job.any_row)
         chooses_slots = job.slots is None
-        most = max(slots, MOST_SLOTS // slots * slots * (chooses_slots and not job.row_state))
+        most = most_slots(slots) if chooses_slots and not job.row_state else slots
         job = dataclasses.replace(job, batch_size=batch_size, slots=slots)
         self._progress = Progress(self._progress_path, most)
         slice_, self._file_writers = assemble(

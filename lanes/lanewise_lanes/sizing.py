@@ -10,13 +10,13 @@ from __future__ import annotations
 
 import math
 from collections import deque
+from time import perf_counter
 
 from lanewise_lanes import memory
 from lanewise_lanes.simulators.interface import BaseSlice
 from lanewise_lanes.stopwatch import AGENT, RESETS, SIMULATOR, TRANSPORT, WAITING, Stopwatch
 
-MOST_SLOTS = 256  # unless the batches call for more
-
+_MOST_SLOTS, _MOST_BATCHES = 256, 4  # whichever is more
 _FIXED_SHARE = 0.025  # of the simulator's time, which a round's fixed costs should stay under
 _ROUND_SECONDS, _BATCHED_ROUND_SECONDS = 40e-6, 300e-6  # the fixed cost inside the stepper
 _WINDOW_SECONDS, _WINDOWS = 0.003, 3  # one window alone may hold a warm-up or a hiccup
@@ -25,6 +25,11 @@ _FREE_SECONDS = 1.0
 # Slots beyond the usual only spread the costs of Lanewise itself, so they get tighter limits.
 _EXTRA_FREE_SECONDS, _EXTRA_BYTES, _LONGEST_ROUND_SECONDS = 0.1, 1 << 28, 0.03
 _RESERVE_BYTES = 1 << 27
+
+
+def most_slots(usual: int) -> int:
+    """Return how many slots a lane may grow to, if `usual` of them fill the agent's batches."""
+    return usual * max(_MOST_SLOTS // usual, _MOST_BATCHES if usual <= _MOST_SLOTS else 1)
 
 
 class Sizer:
@@ -39,8 +44,7 @@ class Sizer:
         self._stopwatch = stopwatch
         self._round_seconds = _BATCHED_ROUND_SECONDS if slice_.is_batched else _ROUND_SECONDS
         self._wishes: deque[float] = deque(maxlen=_WINDOWS)
-        self._rounds = 0
-        self._window_start = stopwatch.totals()
+        self._start_window()
         self._lost_seconds = 0.0
         self._builds, self._build_seconds = 0, 0.0
         self._first: tuple[float, float] = 0, 0  # what the first slot added to those below
@@ -54,17 +58,16 @@ class Sizer:
             self._bytes, self._addresses = memory.in_use(), memory.address_space()
         self._builds += count
         self._build_seconds += seconds
-        self._rounds, self._window_start = 0, self._stopwatch.totals()
+        self._start_window()
 
     def after_round(self) -> bool:
         """Count a round, and return whether `slots` has grown."""
         self._rounds += 1
-        totals = self._stopwatch.totals()
-        if sum(totals) - sum(self._window_start) < _WINDOW_SECONDS:
+        if perf_counter() < self._window_end:
             return False
-        spent = [now - then for now, then in zip(totals, self._window_start)]
+        spent = [now - then for now, then in zip(self._stopwatch.totals(), self._window_start)]
         self._wishes.append(self._wish(spent, self._rounds))
-        self._rounds, self._window_start = 0, totals
+        self._start_window()
         is_wanted = len(self._wishes) == _WINDOWS and min(self._wishes) > self.slots
         if not is_wanted or self._builds < self.slots:
             return False
@@ -75,6 +78,11 @@ class Sizer:
         self.slots = wanted
         self._wishes.clear()
         return True
+
+    def _start_window(self) -> None:
+        self._rounds, self._window_start = 0, self._stopwatch.totals()
+        # Longer as the task goes on, so that measuring costs little once the number has settled.
+        self._window_end = perf_counter() + max(_WINDOW_SECONDS, sum(self._window_start) / 100)
 
     def _wish(self, spent: list[float], rounds: int) -> float:
         """Return how many slots would have made this window's fixed costs small enough."""

@@ -152,18 +152,14 @@ class Table:
         """Replace the contents with `parts`, which share no row. It may keep their arrays."""
         self.rows, self.infos, self.masks, self.observations = [], {}, None, self._buffer
         self._views.clear()
+        if len(parts) == 1 and parts[0]["rows"] == self.every_row and not copy:
+            return self._take_over(parts[0])
         self.tickets, self.seeds, self.seats, self.steps = ([0] * self.size for _ in range(4))
         self.episodes, self.rewards = [-1] * self.size, [0.0] * self.size
         for part in parts:
             rows: Any = part["rows"]
             self.rows += rows
-            rows = range(self.size) if rows == self.every_row else rows  # a range copies faster
-            if type(rows) is range and not copy:
-                self.observations = columns.take_over(
-                    self._buffer, part["observations"], self._views
-                )
-            else:
-                columns.put(self._buffer, rows, part["observations"])
+            columns.put(self._buffer, rows, part["observations"])
             for name in _LISTS:
                 columns.put(getattr(self, name), rows, part[name])
             if part["masks"] is not None:
@@ -173,6 +169,15 @@ class Table:
             if part["infos"]:
                 self.infos.update(zip(rows, part["infos"]))
         self.rows.sort()
+
+    def _take_over(self, whole: Rows) -> None:
+        """Load a full batch, copying as little as possible."""
+        self.observations = columns.take_over(self._buffer, whole["observations"], self._views)
+        self.rows, self.tickets, self.episodes = whole["rows"], whole["tickets"], whole["episodes"]
+        self.seeds, self.seats = whole["seeds"], whole["seats"]
+        self.steps, self.rewards = whole["steps"], whole["rewards"]
+        self.masks = None if whole["masks"] is None else whole["masks"].astype(bool, copy=False)
+        self.infos = dict(enumerate(whole["infos"] or ()))
 
 
 def merge(parts: list[Rows], buffer: Any) -> Rows:

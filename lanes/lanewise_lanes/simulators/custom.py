@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
+from itertools import repeat
 from typing import Any, Protocol
 
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.faults import BadValue, as_input_error
 from lanewise_lanes.job import EnvRecipe
 from lanewise_lanes.simulators.interface import BaseSlice
-from lanewise_lanes.simulators.one_by_one import OneByOne, StepResult
+from lanewise_lanes.simulators.one_by_one import Call, OneByOne, StepResult
 from lanewise_lanes.simulators.steps import Info
 
 
@@ -92,11 +93,11 @@ class SliceAdapter(UsersSimulator, OneByOne):
     def reset_one(self, slot: int, seed: int | None, options: Any) -> tuple[Any, Info]:
         return self._own.reset(slot, seed, options)  # type: ignore[no-any-return]
 
-    def step_each(self, slots: list[int], actions: list[Any]) -> Iterator[StepResult]:
+    def step_calls(self, slots: list[int], actions: list[Any]) -> tuple[Iterable[Call], list[Any]]:
         results = list(self._own.step(slots, actions))
         if len(results) != len(slots):
             raise BadValue("step_error", "the slice's step must give one result for each slot")
-        return map(_unless_failed, results)
+        return repeat(_unless_failed), results
 
 
 def _unless_failed(result: StepResult | BaseException) -> StepResult:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import random
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Callable
 
 import numpy as np
@@ -13,7 +13,7 @@ from lanewise_lanes.faults import BadValue
 from lanewise_lanes.job import EnvRecipe
 from lanewise_lanes.simulators.gymnasium_names import builder, find_function, is_instance
 from lanewise_lanes.simulators.old_gym import OldEnv, layers
-from lanewise_lanes.simulators.one_by_one import OneByOne, StepResult
+from lanewise_lanes.simulators.one_by_one import Call, OneByOne, StepResult
 from lanewise_lanes.simulators.rendering import focus, focused, prefer_headless_gl, release
 from lanewise_lanes.simulators.steps import MASK_KEY, Info, Steps
 from lanewise_lanes.wire.messages import Grant
@@ -90,9 +90,8 @@ class GymnasiumSlice(OneByOne):
             info = {**info, MASK_KEY: read_mask(observation)}
         return observation, info
 
-    def step_each(self, slots: list[int], actions: list[Any]) -> Iterator[StepResult]:
-        steps = self._steps
-        return map(lambda slot, action: steps[slot](action), slots, actions)
+    def step_calls(self, slots: list[int], actions: list[Any]) -> tuple[Iterable[Call], list[Any]]:
+        return map(self._steps.__getitem__, slots), actions
 
     def remark(self, last: Steps, index: int, total_reward: float, steps: int) -> str | None:
         if self._monitor is None:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import repeat
+from typing import Any, Callable
 
 import numpy as np
 
@@ -16,8 +17,10 @@ from lanewise_lanes.simulators.steps import REWARDS_KEY, SEAT_KEY, Info, Steps
 from lanewise_lanes.tree import map_leaves
 
 StepResult = tuple[Any, Any, Any, Any, Info]
+Call = Callable[[Any], StepResult]
 
 _NO_INFO: Info = {}
+_CHANGEABLE = np.ndarray, list, dict
 
 
 class OneByOne(BaseSlice):
@@ -32,60 +35,69 @@ class OneByOne(BaseSlice):
     def reset_one(self, slot: int, seed: int | None, options: Any) -> tuple[Any, Info]:
         raise NotImplementedError
 
-    def step_each(self, slots: list[int], actions: list[Any]) -> Iterator[StepResult]:
-        """Return an iterator of the slots' results, in order.
-
-        If a `next` raises, that slot alone has failed, and the one after gives the next slot's
-        step. A `map` does that, and a generator does not.
-        """
+    def step_calls(self, slots: list[int], actions: list[Any]) -> tuple[Iterable[Call], list[Any]]:
+        """Return for each slot a function that gives its step, and the argument to call it with."""
         raise NotImplementedError
 
     def reset(self, slots: Any, seeds: Sequence[int | None], options: Sequence[Any]) -> Steps:
-        def start(slot: int, seed: int | None, own_options: Any) -> StepResult:
-            observation, info = self.reset_one(slot, seed, own_options)
+        def start(arguments: tuple[int, int | None, Any]) -> StepResult:
+            observation, info = self.reset_one(*arguments)
             return observation, 0.0, False, False, info
 
-        return self._collect(slots, map(start, slots.tolist(), seeds, options), "reset_error")
+        return self._collect(slots, repeat(start), zip(slots.tolist(), seeds, options), False)
 
     def step(self, slots: Any, actions: Any) -> Steps:
-        results = self.step_each(slots.tolist(), columns.as_list(actions))
-        return self._collect(slots, results, "step_error")
+        return self._collect(
+            slots, *self.step_calls(slots.tolist(), columns.as_list(actions)), True
+        )
 
-    def _collect(self, slots: Any, results: Iterator[StepResult], code: str) -> Steps:
+    def _collect(self, slots: Any, calls: Iterable[Call], arguments: Any, is_step: bool) -> Steps:
         stack = self._stack = self._stack or _Stack(self.capacity)
-        header, keep, is_game = self.progress.header, stack.start(), self.seats > 1
-        rewards: list[float] = []
-        infos: list[Info] = []
-        terminations, truncations = np.zeros(len(slots), bool), np.zeros(len(slots), bool)
+        column, shape, dtype = stack.start()
+        header, is_game, ndarray = self.progress.header, self.seats > 1, np.ndarray
+        rewards, infos = [0.0] * len(slots), [_NO_INFO] * len(slots)
+        ends = np.zeros((2, len(slots)), bool)
         faults: dict[int, KnownFault] = {}
         index = 0
         was = self.progress.narrow(slots.item(0))
-        for slot in slots.tolist():
-            header[INDEX] = slot
+        for header[INDEX], call, argument in zip(slots.tolist(), calls, arguments):
             try:
-                observation, reward, terminated, truncated, info = next(results)
-                if type(reward) is not float:
-                    reward = as_reward(reward)
-                info = _own_info(info) if info else _NO_INFO
-                has_ended = bool(terminated or truncated)
-                if is_game:
-                    info = _with_game(info, self.seats, code == "step_error", has_ended)
-                keep(index, observation)
-                if has_ended:
-                    terminations[index], truncations[index] = bool(terminated), bool(truncated)
+                seen, reward, terminated, truncated, info = call(argument)
+                rewards[index] = reward if type(reward) is float else as_reward(reward)
+                if info or is_game:
+                    infos[index] = self._own_info(info, is_step, terminated or truncated)
+                if type(seen) is ndarray and seen.dtype is dtype and seen.shape == shape:
+                    column[index] = seen
+                else:
+                    stack.keep(index, seen)
+                if terminated or truncated:
+                    ends[:, index] = bool(terminated), bool(truncated)
+                index += 1
             except USER_ERRORS as error:
-                faults[slot] = _explained(error, code)
-                continue
-            rewards.append(reward)
-            infos.append(info)
-            index += 1
+                faults[header[INDEX]] = _explained(
+                    error, "step_error" if is_step else "reset_error"
+                )
+                infos[index] = _NO_INFO
+                stack.forget(index)
         self.progress.note(*was)
         if faults:
             slots = slots[~np.isin(slots, list(faults))]
-            terminations, truncations = terminations[:index], truncations[:index]
-        steps = Steps(slots, stack.end(index), infos, np.array(rewards), terminations, truncations)
+            rewards, infos, ends = rewards[:index], infos[:index], ends[:, :index]
+        steps = Steps(slots, stack.end(index), infos, np.array(rewards), ends[0], ends[1])
         steps.faults = faults
         return steps
+
+    def _own_info(self, info: Any, is_step: bool, has_ended: Any) -> Info:
+        """Return a copy of `info`. In a game, the seat and the seats' rewards are plain numbers."""
+        items = info.items() if type(info) is dict or isinstance(info, Mapping) else ()
+        own = {key: value.copy() if type(value) in _CHANGEABLE else value for key, value in items}
+        if self.seats > 1 and (not has_ended or own.get(SEAT_KEY) is not None):
+            own[SEAT_KEY] = int(own[SEAT_KEY])
+        if self.seats > 1 and is_step:
+            given, own[REWARDS_KEY] = own[REWARDS_KEY], [0.0] * self.seats
+            for seat, reward in enumerate(given):
+                own[REWARDS_KEY][seat] = float(reward)
+        return own
 
 
 class _Stack:
@@ -94,13 +106,33 @@ class _Stack:
     def __init__(self, size: int) -> None:
         self._size = size
         self._column: Any = None
-        self._keep: Any = self._keep_first
+        self._is_laid_out = False
         self._unlike: dict[int, Any] = {}
 
-    def start(self) -> Any:
-        """Return the function that copies an observation to an index."""
+    def start(self) -> tuple[Any, Any, Any]:
+        """Return the array that observations of this shape and dtype can go straight into."""
         self._unlike.clear()
-        return self._keep
+        if type(column := self._column) is np.ndarray:
+            return column, column.shape[1:], column.dtype
+        return None, None, None
+
+    def keep(self, index: int, value: Any) -> None:
+        if not self._is_laid_out:
+            self._lay_out(value)
+        column = self._column
+        if type(value) is dict is type(column) and list(value) == list(column):
+            pairs = list(zip(column.values(), value.values()))
+        else:
+            pairs = [(column, value)]
+        for own, part in pairs:
+            is_like = type(part) is np.ndarray is type(own) and part.dtype is own.dtype
+            if not (is_like and part.shape == own.shape[1:]):
+                self._unlike[index] = value if type(value) is int else _own(value)
+                return
+            own[index] = part
+
+    def forget(self, index: int) -> None:
+        self._unlike.pop(index, None)
 
     def end(self, count: int) -> Any:
         column, unlike = self._column, self._unlike
@@ -110,41 +142,12 @@ class _Stack:
             ]
         return columns.take(column, slice(count))
 
-    def _keep_first(self, index: int, value: Any) -> None:
+    def _lay_out(self, first: Any) -> None:
         """Lay the column out like the first observation, if that is an array or a dict of them."""
-        if self._keep == self._keep_first:
-            self._keep = self._keep_unlike
-            parts = list(value.values()) if type(value) is dict else [value]
-            if parts and all(map(_is_stackable, parts)):
-                self._column = map_leaves(
-                    value, lambda part: np.empty((self._size, *part.shape), part.dtype)
-                )
-                self._keep = self._keep_parts if type(value) is dict else self._array_keeper()
-        self._keep(index, value)
-
-    def _array_keeper(self) -> Any:
-        column, ndarray = self._column, np.ndarray
-        shape, dtype = column.shape[1:], column.dtype
-
-        def keep(index: int, value: Any) -> None:
-            if type(value) is ndarray and value.dtype is dtype and value.shape == shape:
-                column[index] = value
-            else:
-                self._keep_unlike(index, value)
-
-        return keep
-
-    def _keep_parts(self, index: int, value: Any) -> None:
-        if type(value) is not dict or list(value) != list(self._column):
-            return self._keep_unlike(index, value)
-        for column, part in zip(self._column.values(), value.values()):
-            is_like = type(part) is np.ndarray and part.dtype is column.dtype
-            if not (is_like and part.shape == column.shape[1:]):
-                return self._keep_unlike(index, value)
-            column[index] = part
-
-    def _keep_unlike(self, index: int, value: Any) -> None:
-        self._unlike[index] = value if type(value) is int else _own(value)
+        self._is_laid_out = True
+        parts = list(first.values()) if type(first) is dict else [first]
+        if parts and all(map(_is_stackable, parts)):
+            self._column = map_leaves(first, lambda p: np.empty((self._size, *p.shape), p.dtype))
 
 
 def as_reward(value: Any) -> float:
@@ -168,24 +171,6 @@ def _own(value: Any) -> Any:
         lambda part: copy.copy(part) if isinstance(part, (np.ndarray, list)) else part,
         branches=lambda part: isinstance(part, dict) or type(part) is tuple,
     )
-
-
-def _own_info(info: Any) -> Info:
-    if not (type(info) is dict or isinstance(info, Mapping)):
-        return _NO_INFO
-    return {k: v.copy() if type(v) in (np.ndarray, list, dict) else v for k, v in info.items()}
-
-
-def _with_game(info: Info, seats: int, is_step: bool, has_ended: bool) -> Info:
-    """Return `info` with the seat and the seats' rewards as plain numbers."""
-    game: Info = {}
-    if not has_ended or info.get(SEAT_KEY) is not None:
-        game[SEAT_KEY] = int(info[SEAT_KEY])
-    if is_step:
-        game[REWARDS_KEY] = [0.0] * seats
-        for seat, reward in enumerate(info[REWARDS_KEY]):
-            game[REWARDS_KEY][seat] = float(reward)
-    return {**info, **game}
 
 
 def _explained(error: BaseException, code: str) -> KnownFault:

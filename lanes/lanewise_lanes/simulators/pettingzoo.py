@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pkgutil
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any, Callable
 
@@ -17,7 +17,7 @@ from lanewise_lanes.job import EnvRecipe
 from lanewise_lanes.loading import names
 from lanewise_lanes.simulators.gymnasium import seed_globals
 from lanewise_lanes.simulators.gymnasium_names import find_wrapper
-from lanewise_lanes.simulators.one_by_one import OneByOne, StepResult
+from lanewise_lanes.simulators.one_by_one import Call, OneByOne, StepResult
 from lanewise_lanes.simulators.steps import MASK_KEY, REWARDS_KEY, SEAT_KEY, Info
 
 
@@ -63,8 +63,8 @@ class PettingZooSlice(OneByOne):
         game.reset(seed=seed, options=options)
         return self._observe(game, game.agent_selection)
 
-    def step_each(self, slots: list[int], actions: list[Any]) -> Iterator[StepResult]:
-        return map(self._step, slots, actions)
+    def step_calls(self, slots: list[int], actions: list[Any]) -> tuple[Iterable[Call], list[Any]]:
+        return [partial(self._step, slot) for slot in slots], actions
 
     def _step(self, slot: int, action: Any) -> StepResult:
         game = self._games[slot]

@@ -22,7 +22,8 @@ def done_record(key: EpisodeKey, outcome: Outcome, attempts: int, lane: int) -> 
         total, success = score["totals"][seat], result == "win"
         steps_to_success = outcome["steps"] if success else None
         game = {"result": result, "moved_first": score["first"] == seat}
-    return Record(
+    record = object.__new__(Record)  # a frozen class's own constructor takes five times as long
+    vars(record).update(
         task=task,
         episode=episode,
         seed=seed,
@@ -35,7 +36,7 @@ def done_record(key: EpisodeKey, outcome: Outcome, attempts: int, lane: int) -> 
         truncated=outcome["truncated"],
         success=success,
         steps_to_success=steps_to_success,
-        metrics=json_safe(outcome["metrics"]),
+        metrics=json_safe(outcome["metrics"]) if outcome["metrics"] else {},
         digest=outcome["digest"],
         fault=None,
         attempts=attempts,
@@ -45,6 +46,7 @@ def done_record(key: EpisodeKey, outcome: Outcome, attempts: int, lane: int) -> 
         seconds=round(outcome["seconds"], 6),
         game=game,
     )
+    return record
 
 
 def error_record(key: EpisodeKey, failure: Failure, attempts: int, lane: int) -> Record:

@@ -90,7 +90,7 @@ class EpisodeRegistry:
 
 
 class PlanRegistry(EpisodeRegistry):
-    """A task's registry. Once an episode has ended, only its number is remembered."""
+    """A task's registry. Numbers follow from the plan, so only those that have ended are kept."""
 
     def __init__(self, batch_size: int, place: tuple[int, int] | None = None) -> None:
         """Number one task's episodes. `place` is its place in the suite and the suite's size."""
@@ -102,18 +102,14 @@ class PlanRegistry(EpisodeRegistry):
         """Mark an episode as ended by an earlier run."""
         self._taken.add(self._number(episode))
 
-    def start(self, episode: int) -> None:
-        """Mark an episode as started. Starting it again, for a new attempt, changes nothing."""
-        self.ensure_for_slots([str(episode)], indices=[self._number(episode)])
-
     def end(self, episode: int) -> str:
         """End an episode and return its record id. Raise `InputError` if it has already ended."""
-        if self._records.pop(str(episode), None) is None:
-            self._reserve([self._number(episode)])
-        return _record_id(self._number(episode))
+        if not self._taken.add(number := self._number(episode)):
+            self._reserve([number])  # which says why not
+        return _record_id(number)
 
     def has_ended(self, episode: int) -> bool:
-        return self._number(episode) in self._taken and str(episode) not in self._records
+        return self._number(episode) in self._taken
 
     def _number(self, episode: int) -> int:
         return episode * self._tasks + self._first

@@ -260,7 +260,6 @@ class Scheduler:
     def _grant(self, episode: int, number: int) -> Grant:
         """Start an attempt. Its seed follows from the plan's and the episode's number alone."""
         ticket, lane, row = next(self._tickets), self._lanes[number], episode % self._batch_size
-        self._registry.start(episode)
         self._grants[ticket] = episode, number
         self._granted.add(episode)
         self._rows[row] += 1

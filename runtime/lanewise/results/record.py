@@ -59,6 +59,7 @@ _FAULT_FIELDS = [field.name for field in fields(Fault)]
 _GAMES = [{"result": r, "moved_first": m} for r in ("win", "draw", "loss") for m in (True, False)]
 _NO_RECORD = "its fields do not make a record"
 _encode = json.JSONEncoder(allow_nan=False, default=vars).encode
+_encode_quickly = msgspec.json.Encoder().encode
 _decode = json.JSONDecoder(parse_constant=_refuse_constant).decode
 _decode_exactly = msgspec.json.Decoder(Record).decode
 
@@ -67,7 +68,9 @@ def to_line(record: Record) -> str:
     values = vars(record).copy()
     if not record.game:
         del values["game"]
-    return _encode(values) + "\n"
+    if record.fault or record.metrics or not record.task.isascii():
+        return _encode(values) + "\n"  # which escapes the user's text
+    return msgspec.json.format(_encode_quickly(values), indent=0).decode() + "\n"
 
 
 def as_row(record: Record) -> dict[str, Any]:
