@@ -219,6 +219,8 @@ class Run:
             "warnings": recorder.warnings,
         }
         self.summary = summarise(self.totals, how_it_ran)
+        for text in self.summary["warnings"]:  # some are known only from the whole score
+            recorder.warn(text)
         if recorder.folder is None:
             return
         for task in self.tasks.values():

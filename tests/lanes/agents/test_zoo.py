@@ -91,10 +91,11 @@ async def test_both_guards_fire_on_contact_forces_that_training_never_saw(runtim
 
 
 @pytest.mark.parametrize("episodes", [1, 16])
-async def test_a_score_far_below_trainings_is_warned_of(runtime, episodes):
+async def test_a_score_far_below_trainings_is_warned_of(runtime, episodes, caplog):
     settings = {"episodes": episodes, "agent_arg": {"vecnormalize": False}}
     result = await runtime.evaluate(agent=checkpoint("a2c/Pendulum-v1_1"), **settings)
     assert "far below the -163.70 of" in result.summary["warnings"][0]
+    assert caplog.text.count("far below") == 1
 
 
 async def test_episodes_that_the_user_cuts_short_are_not_held_to_trainings_score(runtime):
