@@ -26,8 +26,14 @@ class Attempt:
         self.score: Score | None = None  # of a game, when it started
         self.last: Any = None  # a pool's final observation, reward and info
         self.steps = 0  # once it has finished
+        self._contexts: dict[int, AdapterContext] = {}  # by seat, if the agent plays them all
         self._slot_was_used = slot_was_used
         self._started = time.perf_counter()
+
+    def turn_to(self, seat: int) -> None:
+        """Give the adapter this seat's own memory."""
+        new = AdapterContext(self.context.task, self.context.seed)
+        self.context = self._contexts.setdefault(seat, new)
 
     def failure(self, steps: int, total_reward: float, cause: Cause, blame: Blame) -> Failure:
         ending = self.ending(steps, total_reward)

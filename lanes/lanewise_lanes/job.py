@@ -98,6 +98,7 @@ class Job:
     any_row: bool | None = None  # None: as the lane's agent says
     row_state: bool = False  # of the lane's own agent
     plugins: tuple[Plugin, ...] = ()  # those that the task's environment and agents need
+    env_key: str | None = None  # equal for the tasks of a run that can share environments
     trace: bool = False
     pool: PoolRules | None = None
 

@@ -43,6 +43,10 @@ def address_space_left() -> float:
     return math.inf if limit == resource.RLIM_INFINITY else limit - address_space()
 
 
+def shown(size: float) -> str:
+    return f"{size / 2**20:,.0f} MiB" if math.isfinite(size) else "an unknown amount"
+
+
 def cgroups(controller: str, root: Path = _ROOT) -> Iterator[tuple[Path, bool]]:
     """Yield the folder of each cgroup that may limit this process, and whether it is version 1."""
     memberships = root / "proc/self/cgroup"

@@ -29,7 +29,6 @@ class Reporter:
         progress: Progress,
         stopwatch: Stopwatch,
     ) -> None:
-        self.calls = self.live_rows = 0  # of the lane's own agent
         self._stepper = stepper
         self._file_writers = file_writers
         self._progress = progress
@@ -72,8 +71,8 @@ class Reporter:
             "failures": stepper.failures,
             # If `close` crashed with the report still queued, the attempts would repeat forever.
             "sync": bool(stepper.slots.spent),
-            "calls": self.calls,
-            "live_rows": self.live_rows,
+            "calls": 0,
+            "live_rows": 0,
             "slots": stepper.slots.count,
             "building": stepper.slots.building_seconds,
         }
@@ -85,5 +84,5 @@ class Reporter:
         self._stopwatch.add_to(report)
         self._reported += len(stepper.outcomes)
         stepper.outcomes, stepper.failures, stepper.slots.building_seconds = [], [], 0.0
-        self.calls, self.live_rows, self._deadline = 0, 0, math.inf
+        self._deadline = math.inf
         return report

@@ -32,46 +32,72 @@ def most_slots(usual: int) -> int:
     return usual * max(_MOST_SLOTS // usual, _MOST_BATCHES if usual <= _MOST_SLOTS else 1)
 
 
-class Sizer:
-    """Measures a lane's rounds and builds, and says when it should have more slots."""
+class BuildCosts:
+    """The time and memory that a lane's slots have taken to build, and the time lost for lack."""
 
-    def __init__(self, slice_: BaseSlice, usual: int, stopwatch: Stopwatch) -> None:
-        """`usual` is the number of slots that fills the agent's batches."""
-        self.slots = usual if slice_.is_batched else 1
-        self.most = slice_.capacity
+    def __init__(self) -> None:
+        self.builds = 0
+        self.seconds = self.lost_seconds = 0.0
+        self.first_bytes = self._first_addresses = 0  # with the libraries that it loaded
+        # The sizes of this process before its first slot and, once that is built, with it.
+        self._bytes, self._addresses = memory.in_use(), memory.address_space()
+
+    def add(self, builds: int, seconds: float) -> None:
+        if not self.builds:
+            before = self._bytes, self._addresses
+            self._bytes, self._addresses = memory.in_use(), memory.address_space()
+            self.first_bytes = max(self._bytes - before[0], 0)
+            self._first_addresses = self._addresses - before[1]
+        self.builds += builds
+        self.seconds += seconds
+
+    def sizes(self) -> tuple[float, float]:
+        """Return the bytes, and the address space, that one more slot is likely to take."""
+        if self.builds <= 1:
+            return max(self.first_bytes, 1), max(self._first_addresses, 1)
+        grown = memory.in_use() - self._bytes, memory.address_space() - self._addresses
+        return max(grown[0] / (self.builds - 1), 1), max(grown[1] / (self.builds - 1), 1)
+
+
+class Sizer:
+    """Measures a lane's rounds, and says when it should have more slots."""
+
+    def __init__(
+        self, slice_: BaseSlice, usual: int, chooses: bool, costs: BuildCosts, stopwatch: Stopwatch
+    ) -> None:
+        """`usual` slots fill the agent's batches. Without `chooses`, the number is fixed."""
+        self.slots = max(usual if slice_.is_batched or not chooses else 1, costs.builds)
+        self.costs = costs
         self.lanes = 1  # that share the machine's memory
+        self._most = slice_.capacity
         self._usual = usual
         self._stopwatch = stopwatch
         self._round_seconds = _BATCHED_ROUND_SECONDS if slice_.is_batched else _ROUND_SECONDS
         self._wishes: deque[float] = deque(maxlen=_WINDOWS)
-        self._start_window()
-        self._lost_seconds = 0.0
-        self._builds, self._build_seconds = 0, 0.0
-        self._first: tuple[float, float] = 0, 0  # what the first slot added to those below
-        # The sizes of this process before its first slot and, once that is built, with it.
-        self._bytes, self._addresses = memory.in_use(), memory.address_space()
+        self.start_window()
+
+    def limit_to(self, most: int) -> int:
+        self._most = min(self._most, most)
+        self.slots = min(self.slots, most)
+        return self.slots
 
     def note_builds(self, count: int, seconds: float) -> None:
         """Count slots that were built and reset, and start a new window."""
-        if not self._builds:
-            self._first = memory.in_use() - self._bytes, memory.address_space() - self._addresses
-            self._bytes, self._addresses = memory.in_use(), memory.address_space()
-        self._builds += count
-        self._build_seconds += seconds
-        self._start_window()
+        self.costs.add(count, seconds)
+        self.start_window()
 
     def after_round(self) -> bool:
         """Count a round, and return whether `slots` has grown."""
         self._rounds += 1
-        if perf_counter() < self._window_end:
+        if self.slots >= self._most or perf_counter() < self._window_end:
             return False
         spent = [now - then for now, then in zip(self._stopwatch.totals(), self._window_start)]
         self._wishes.append(self._wish(spent, self._rounds))
-        self._start_window()
+        self.start_window()
         is_wanted = len(self._wishes) == _WINDOWS and min(self._wishes) > self.slots
-        if not is_wanted or self._builds < self.slots:
+        if not is_wanted or self.costs.builds < self.slots:
             return False
-        wanted = min(*self._wishes, self.most, self._affordable(self._builds))
+        wanted = min(*self._wishes, self._most, self._affordable())
         step = 1 if wanted <= self._usual else self._usual  # whole batches
         if (wanted := int(wanted // step * step)) <= self.slots:
             return False
@@ -79,7 +105,7 @@ class Sizer:
         self._wishes.clear()
         return True
 
-    def _start_window(self) -> None:
+    def start_window(self) -> None:
         self._rounds, self._window_start = 0, self._stopwatch.totals()
         # Longer as the task goes on, so that measuring costs little once the number has settled.
         self._window_end = perf_counter() + max(_WINDOW_SECONDS, sum(self._window_start) / 100)
@@ -96,20 +122,16 @@ class Sizer:
         else:
             stepping += spent[AGENT]
             most = self.slots * _LONGEST_ROUND_SECONDS * rounds / sum(spent)
-        self._lost_seconds += fixed
+        self.costs.lost_seconds += fixed
         return min(math.ceil(self.slots * fixed / (stepping * _FIXED_SHARE)), most)
 
-    def _affordable(self, built: int) -> float:
+    def _affordable(self) -> float:
         """Return how many slots there is the time to build, and the memory to hold."""
-        is_extra = self.slots >= self._usual
-        seconds = self._lost_seconds + (_EXTRA_FREE_SECONDS if is_extra else _FREE_SECONDS)
-        in_time = seconds * self._builds / max(self._build_seconds, 1e-9)
-        size, addresses = self._first
-        if built > 1:  # the first also loaded the libraries
-            size = (memory.in_use() - self._bytes) / (built - 1)
-            addresses = (memory.address_space() - self._addresses) / (built - 1)
-        size, addresses = max(size, 1), max(addresses, 1)
+        costs, is_extra = self.costs, self.slots >= self._usual
+        seconds = costs.lost_seconds + (_EXTRA_FREE_SECONDS if is_extra else _FREE_SECONDS)
+        in_time = seconds * costs.builds / max(costs.seconds, 1e-9)
+        size, addresses = costs.sizes()
         # Half of what is free, since the other lanes are growing too and an episode needs room.
         spare = (memory.available() - _RESERVE_BYTES) / self.lanes / 2
         more = min(spare / size, (memory.address_space_left() - _RESERVE_BYTES) / addresses / 2)
-        return min(in_time, built + more, _EXTRA_BYTES / size if is_extra else math.inf)
+        return min(in_time, costs.builds + more, _EXTRA_BYTES / size if is_extra else math.inf)

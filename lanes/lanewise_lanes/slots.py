@@ -5,7 +5,8 @@ from __future__ import annotations
 import time
 from typing import Callable
 
-from lanewise_lanes import garbage
+from lanewise_lanes import garbage, memory
+from lanewise_lanes.errors import InputError
 from lanewise_lanes.faults import USER_ERRORS, cause_of
 from lanewise_lanes.progress import Phase, Progress
 from lanewise_lanes.simulators.interface import BaseSlice
@@ -26,9 +27,15 @@ class Slots:
         self._progress = progress
         self._warn = warn
 
-    def widen(self, count: int) -> None:
-        self.free[:0] = reversed(range(self.count, count))
+    def resize(self, count: int) -> None:
+        """Use this many slots. The number may fall only while all are free."""
+        kept = [slot for slot in self.free if slot < count]
+        self.free[:] = [*reversed(range(self.count, count)), *kept]
         self.count = count
+
+    def take_over(self, earlier: Slots) -> None:
+        """Start with the environments that an earlier task has built."""
+        self.built, self.used = earlier.built, earlier.used
 
     def take(self, preferred: int) -> int | None:
         """Return a free slot with its environment built, or None if none is free.
@@ -82,6 +89,8 @@ class Slots:
         try:
             self.build(slot)
         except USER_ERRORS as error:
+            if not self.built and isinstance(error, MemoryError):
+                raise InputError(_too_large(error)) from None
             if not self.built:
                 raise
             reason = cause_of(error, "build_error", "env")["message"]
@@ -96,3 +105,12 @@ class Slots:
             self._slice.close(slot)
         except USER_ERRORS as error:
             self._warn(f"closing an environment failed: {cause_of(error, '', 'env')['message']}")
+
+
+def _too_large(error: MemoryError) -> str:
+    spare = min(memory.available(), memory.address_space_left())
+    return (
+        f"one environment does not fit in memory{f' ({error})' * bool(str(error))}: the lane "
+        f"holds {memory.shown(memory.in_use())}, and can have {memory.shown(spare)} more. Free "
+        "some memory, or raise the limit on it."
+    )

@@ -40,7 +40,7 @@ DEFAULT_STEP_LIMIT = 100_000
 class Stepper:
     """Steps a slice's episodes. `job` must have its batch size and agent's traits set.
 
-    No slot is in use until `widen` is called.
+    No slot is in use until `resize` is called.
     """
 
     def __init__(
@@ -66,6 +66,7 @@ class Stepper:
         self.keeps_infos = adapter is not None  # in each attempt's context
         self._job = job
         self._slice = slice_
+        self._team: Any = slice_ if slice_.team else None
         self._adapter = adapter
         self._progress = progress
         self._warn = warn
@@ -75,9 +76,9 @@ class Stepper:
         self._max_steps, self._info_keys = job.settings["max_steps"], job.settings["info"]
         self._checks_masks = job.pool.check_masks if job.pool else slice_.masks_are_rules
 
-    def widen(self, slots: int) -> None:
+    def resize(self, slots: int) -> None:
         """Let this many slots be used. Each is built when it is first needed."""
-        self.slots.widen(slots)
+        self.slots.resize(slots)
         self.groups.share_out(slots)
 
     def assign(self) -> list[Attempt]:
@@ -171,7 +172,7 @@ class Stepper:
             except USER_ERRORS as error:
                 errors[index] = error
         steps = steps.failing(errors, "bad_observation")
-        self._take_in(steps, np.zeros(len(steps), np.int64), steps.rewards)
+        self._take_in(steps, np.zeros(len(steps), np.int64), steps.rewards, False)
 
     def _play(self, slots: Any, actions: Any) -> None:
         if self._job.horizon is None:
@@ -210,7 +211,7 @@ class Stepper:
             errors = {index: not_finite(steps.rewards.item(index)) for index in bad}
             steps, totals = steps.failing(errors, ""), totals[is_finite]
         self.digests.add_rewards(steps.slots, steps.rewards)
-        self._take_in(steps, progress.steps[steps.slots] + 1, totals)
+        self._take_in(steps, progress.steps[steps.slots] + 1, totals, True)
 
     def _checked(self, slots: Any, actions: Any) -> tuple[Any, Any]:
         """Fail the attempts whose actions are bad. Return the others' slots and actions."""
@@ -246,11 +247,11 @@ class Stepper:
 
     # From the slice's results to the tables, the outcomes and the failures.
 
-    def _take_in(self, steps: Steps, counts: Any, totals: Any) -> None:
+    def _take_in(self, steps: Steps, counts: Any, totals: Any, is_step: bool) -> None:
         """End the attempts that are over, and show the agent the others' observations."""
         for slot, fault in steps.faults.items():
             self._fail(slot, fault)
-        self._measures.read(steps, counts)
+        self._measures.read(steps, counts, is_step)
         is_over = steps.terminated | steps.truncated | (counts >= self._step_limit)
         if np.count_nonzero(is_over):
             for index in np.flatnonzero(is_over).tolist():
@@ -270,6 +271,8 @@ class Stepper:
         observations, masks = steps.observations, steps.column(MASK_KEY)
         if self.keeps_infos:
             for index, slot in enumerate(steps.slots.tolist()):
+                if self._team:
+                    self.playing[slot].turn_to(self._team.to_act.item(slot))
                 self.playing[slot].context.info = self._info(steps, index)
         if self._adapter is not None:
             observations = self._adapted(self._adapter, steps, errors)
@@ -287,6 +290,9 @@ class Stepper:
             ):
                 errors = {**_renumbered(unfit, own, len(steps)), **errors}
             table.steps[rows], table.rewards[rows] = counts[own], steps.rewards[own]
+            if self._team:
+                for row, slot in zip(rows.tolist(), steps.slots[own].tolist()):
+                    self._team.show_seat(table, row, slot, self.playing[slot].grant["ticket"])
             if self._info_keys:
                 for row, index in zip(rows.tolist(), np.arange(len(steps))[own].tolist()):
                     table.infos[row] = pick(self._info(steps, index), self._info_keys)
@@ -356,7 +362,7 @@ class Stepper:
                 "truncated": truncated or steps >= self._step_limit,
                 "success": success,
                 "steps_to_success": steps_to_success,
-                "metrics": self._measures.metrics(slot),
+                "metrics": self._measures.metrics(slot, steps, steps_to_success),
                 "digest": digest,
                 "score": self._slice.score(slot),
             }

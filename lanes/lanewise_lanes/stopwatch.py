@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import time
+from collections import Counter
 from enum import IntEnum
 from time import perf_counter
 
@@ -11,6 +13,7 @@ import numpy as np
 from lanewise_lanes.wire.messages import Report
 
 _MAX_SPANS = 10_000  # between two reports
+_BINS = 50  # for each factor of e
 
 
 class Activity(IntEnum):
@@ -25,12 +28,26 @@ class Activity(IntEnum):
 SIMULATOR, RESETS, AGENT, TRANSPORT, WAITING = map(int, Activity)
 
 
+class CallTimes(Counter[int]):
+    """How many calls to an agent took each length of time, in bins that are 2% wide."""
+
+    def add(self, seconds: float) -> None:
+        self[round(_BINS * math.log(seconds + 1e-9))] += 1
+
+    def quantile(self, share: float) -> float:
+        """Return the least time within which this share of the calls returned."""
+        bins = sorted(self)
+        counts = np.cumsum([self[each] for each in bins])
+        return math.exp(bins[counts.searchsorted(share * counts[-1])] / _BINS)
+
+
 class Stopwatch:
     """Adds up the seconds spent on each `Activity`."""
 
     is_full = False
 
     def __init__(self) -> None:
+        self._calls, self._live_rows = CallTimes(), 0  # of the lane's own agent, not yet reported
         self.restart()
 
     def restart(self) -> None:
@@ -44,6 +61,10 @@ class Stopwatch:
         self._doing = activity
         self._since = now
 
+    def add_call(self, seconds: float, live_rows: int) -> None:
+        self._calls.add(seconds)
+        self._live_rows += live_rows
+
     def totals(self) -> list[float]:
         self.switch(self._doing)
         return self._seconds.copy()
@@ -52,6 +73,9 @@ class Stopwatch:
         """Put the times since the last report into `report`."""
         before, self._reported = self._reported, self.totals()
         report["time"] = [now - then for now, then in zip(self._reported, before)]
+        report["calls"], report["live_rows"] = sum(self._calls.values()), self._live_rows
+        report["call_times"] = [[*each] for each in self._calls.items()]
+        self._calls, self._live_rows = CallTimes(), 0
 
 
 class TracingStopwatch(Stopwatch):

@@ -28,7 +28,7 @@ from lanewise_lanes.wrappers.episode_files import VIDEOS, kept_path
 _ALONE_FRESH = {"slots": 1, "fresh_env": True}
 _ALONE_REUSED = {"slots": 1, "fresh_env": False}
 _IN_FIXED_ROWS = {**_ALONE_FRESH, "any_row": False}  # or a lone episode always gets row 0
-_TOGETHER_FRESH = {"slots": None, "fresh_env": True}
+_TOGETHER_FRESH = {"slots": 16, "fresh_env": True}
 
 IGNORES_SEED = (
     "the environment ignores its seed: new environments given one seed and the same actions play "

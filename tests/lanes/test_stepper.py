@@ -27,7 +27,7 @@ def stepper_for(tmp_path):
         progress = Progress(str(tmp_path / "progress"), slots)
         slice_ = load_slice(EnvRecipe(env, arguments), slots, slots, progress)
         stepper = Stepper(job, slice_, None, progress, pytest.fail, aligned_zeros)
-        stepper.widen(slots)
+        stepper.resize(slots)
         stepper.queue += [
             {"ticket": 100 + each, "episode": each, "seed": each, "seat": 0, "alone": False}
             for each in episodes

@@ -149,6 +149,8 @@ def _check_array(space: Space, action: Any, where: str) -> Any:
     with np.errstate(invalid="ignore"):
         whole = array.astype(space["dtype"])
     if (whole != array).any():
+        if kind == "Box" and array.dtype.kind == "f":
+            return array  # Stable-Baselines3 gives floats for any Box, and environments round them
         raise BadValue("action_value", f"{where} must be {space['dtype']}, but is {array.tolist()}")
     if kind != "Box":
         offset = whole - space.get("start", 0)

@@ -17,7 +17,7 @@ from lanewise_lanes.simulators.interface import BaseSlice
 from lanewise_lanes.wire.messages import Ask, Reply, Space
 from lanewise_lanes.wire.spaces import describe
 
-HEURISTIC = "heuristic"
+HEURISTIC, SELF = "heuristic", "self"
 OPPONENTS_GROUP = -1
 _MAX_SEATS = 1 << 16
 
@@ -25,6 +25,11 @@ _MAX_SEATS = 1 << 16
 def seat_ticket(ticket: Any, seat: Any) -> Any:
     """Return a ticket for one seat of one attempt, so an opponent keeps each one's state apart."""
     return ticket * _MAX_SEATS + seat
+
+
+def seat_tickets(tickets: list[int], seats: int) -> list[int]:
+    """Return every seat's ticket of these attempts or, if `seats` is 0, their own."""
+    return [seat_ticket(each, seat) for each in tickets for seat in range(seats)] or tickets
 
 
 def check_opponent(horizon: int | None, row_state: bool) -> None:

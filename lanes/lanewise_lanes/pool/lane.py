@@ -23,7 +23,7 @@ from lanewise_lanes.progress import Phase, Progress
 from lanewise_lanes.shared import SharedWriter
 from lanewise_lanes.stepper import Stepper
 from lanewise_lanes.wire.messages import FromLane, ToLane
-from lanewise_lanes.wrappers.assembly import AsyncRunner, assemble
+from lanewise_lanes.wrappers.assembly import AsyncRunner, assemble, load_simulator
 
 
 class _Stop(BaseException):
@@ -83,11 +83,12 @@ class PoolLoop:
         job = dataclasses.replace(job, slots=len(slots))
         self._progress = Progress(self._progress_path, len(slots))
         recipe = job.unpack(job.env, "environment")
-        slice_, _ = assemble(job, recipe, len(slots), self._progress, self._warn, self._wait_for)
+        simulator = load_simulator(job, recipe, len(slots), self._progress)
+        slice_, _ = assemble(job, recipe, simulator, self._warn, self._wait_for)
         self._slice = slice_
         stepper = Stepper(job, slice_, None, self._progress, self._warn, self._shared.allocate)
         self._stepper = stepper
-        stepper.widen(len(slots))
+        stepper.resize(len(slots))
         self._call_runner = CallRunner(
             slice_, os.path.dirname(self._progress_path), self._number, slots
         )

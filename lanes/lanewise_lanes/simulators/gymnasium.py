@@ -25,6 +25,11 @@ WRAPPER_CLASSES = "lanewise wrapper classes"  # an attribute that no environment
 EPISODE = "lanewise_episode"  # an environment that has this attribute learns its episode's number
 
 _MONITORS = frozenset({"RecordEpisodeStatistics", "Monitor"})
+_HIDE_THE_SCORE = frozenset({"EpisodicLifeEnv", "ClipRewardEnv"})
+_HIDDEN_SCORE = (
+    "Stable-Baselines3's Atari wrappers clip rewards or end an episode at each lost life, so this "
+    "is not the game's score; give them as --wrapper, and add --wrapper raw-score"
+)
 
 
 def seed_globals(seed: int | None) -> None:
@@ -48,6 +53,7 @@ class GymnasiumSlice(OneByOne):
         self._envs: dict[int, Any] = {}
         self._steps: dict[int, Callable[[Any], StepResult]] = {}
         self._monitor: str | None = None
+        self._hides_score = False
 
     def build(self, slot: int) -> None:
         env = self._envs[slot] = self._build()
@@ -65,6 +71,7 @@ class GymnasiumSlice(OneByOne):
         leaks = bool(classes & LEAKS_STATE) and not self._is_users_instance
         self.fresh = leaks if self._recipe.fresh is None else self._recipe.fresh
         self._monitor = min(classes & _MONITORS, default=None)
+        self._hides_score = bool(classes & _HIDE_THE_SCORE) and "RawScore" not in classes
 
     def prepare(self, grants: Mapping[int, Grant]) -> None:
         self._episodes.update({slot: grant["episode"] for slot, grant in grants.items()})
@@ -95,7 +102,7 @@ class GymnasiumSlice(OneByOne):
 
     def remark(self, last: Steps, index: int, total_reward: float, steps: int) -> str | None:
         if self._monitor is None:
-            return None
+            return _HIDDEN_SCORE if self._hides_score else None
         terminated, info = last.terminated[index], last.info(index)
         inner = info.get("episode")
         if isinstance(inner, Mapping) and "r" in inner and "l" in inner:

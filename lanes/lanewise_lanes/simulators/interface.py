@@ -22,6 +22,7 @@ class BaseSlice:
     observation_space: Any = None
     action_space: Any = None
     seats = 1
+    team = 0  # the number of seats, if the agent plays them all
     loss_reward = -1.0
     has_step_limit = False
     own_limit: int | None = None  # in steps, if it is known
@@ -33,6 +34,14 @@ class BaseSlice:
     renders = False
     takes_wrappers = False
     facts: Mapping[str, Any] = MappingProxyType({})  # what else a result depends on
+
+    def watch(self, progress: Progress) -> None:
+        """Take the file in which to note what the slice is doing."""
+        self.progress = progress
+
+    def check(self, slot: int, seconds: float) -> str | None:
+        """Play an episode again in this used slot, if one was noted. Return any warning."""
+        return None
 
     def build(self, slot: int) -> None:
         """Make the slot's environment. The slot is new, or was closed."""

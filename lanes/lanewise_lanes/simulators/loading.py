@@ -23,7 +23,8 @@ _LIGHT_SECONDS, _LIGHT_BYTES = 0.1, 1 << 27
 def load_slice(recipe: EnvRecipe, slots: int, most_slots: int, progress: Progress) -> BaseSlice:
     """Return a slice of `most_slots`, or of only `slots` if unused ones would be costly."""
     slice_ = _load(recipe, slots, most_slots)
-    slice_.capacity, slice_.progress = getattr(slice_, "capacity", most_slots), progress
+    slice_.capacity = getattr(slice_, "capacity", most_slots)
+    slice_.watch(progress)
     return slice_
 
 

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, Callable
 
 import pettingzoo
-from pettingzoo.utils.conversions import parallel_to_aec
+from pettingzoo.utils.conversions import aec_to_parallel, parallel_to_aec_wrapper
 
 from lanewise_lanes.errors import InputError, suggest
 from lanewise_lanes.faults import as_input_error
@@ -108,11 +108,34 @@ class PettingZooSlice(OneByOne):
         game = self._factory()
         for wrap in self._wrappers:
             game = wrap(game)
-        return parallel_to_aec(game) if isinstance(game, pettingzoo.ParallelEnv) else game
+        if not isinstance(game, pettingzoo.ParallelEnv):
+            if not getattr(game, "metadata", {}).get("is_parallelizable"):
+                return game
+            game = aec_to_parallel(game)  # or a later seat could see the earlier seats' moves
+        return parallel_to_aec_wrapper(game)  # `parallel_to_aec` would only undo that
+
+
+def _registered(name: str) -> Callable[..., Any]:
+    """Return the factory of an id such as `classic/tictactoe-v3`, whose family is optional."""
+    kinds = {
+        each: kind
+        for kind in ("parallel", "aec")
+        for each in getattr(pettingzoo, f"{kind}_registry", ())
+    }
+    for each, kind in kinds.items():
+        if name.replace("_v", "-v") in (each, each.rpartition("/")[2]):
+            return partial(pettingzoo.make, kind, each)
+    hint = suggest(name, kinds) if kinds else " Ids need PettingZoo 1.28; give a module's name."
+    raise InputError(f"PettingZoo has no game {name!r}.{hint}")
 
 
 def _factory(name: str) -> Callable[..., Any]:
-    """Return the factory in a file, a module, or a PettingZoo game, whose family is optional."""
+    """Return the factory of a registered id, a file, a module, or one of PettingZoo's modules."""
+    module_name, _, key = name.rpartition(":")
+    if ("-" in key or "/" in key) and not key.endswith(".py"):
+        if module_name:
+            names.load_module(module_name, "environment")  # which registers it
+        return _registered(key)
     own = {
         short: f"pettingzoo.{family}.{game.name}"
         for family in ("classic", "butterfly", "sisl", "atari", "mpe")

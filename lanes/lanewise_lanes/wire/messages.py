@@ -9,8 +9,12 @@
     Answer(s)   ->
                 <-  Report                  attempts that ended
     Synced      ->                          if the report asked for it
-    Stop        ->                          close the environments
+    Check       ->                          play an episode again, at the task's end
+                <-  Checked
+    Stop        ->                          close the environments, or keep them for a later task
                 <-  Stopped                 the lane can take another job
+    Clear       ->                          close those that were kept
+                <-  Stopped
     Exit        ->
 
 A lane may send a Notice at any time. After Broken or Halt it only waits for Stop.
@@ -162,12 +166,23 @@ class Stop(TypedDict):
     type: Literal["stop"]
 
 
+class Check(TypedDict):
+    type: Literal["check"]
+    seconds: float  # the most that it may take
+
+
+class Clear(TypedDict):
+    type: Literal["clear"]
+
+
 class Exit(TypedDict):
     type: Literal["exit"]
 
 
 class _ReadyOptions(TypedDict, total=False):
     any_row: bool
+    team: int  # the number of seats, if the agent plays them all
+    disturbs: bool  # it applies the job's disturbances, which an older lane would ignore
 
 
 class Ready(_ReadyOptions):
@@ -178,7 +193,11 @@ class Ready(_ReadyOptions):
     facts: dict[str, Any]
 
 
-class Built(TypedDict):
+class _BuiltOptions(TypedDict, total=False):
+    seconds: float
+
+
+class Built(_BuiltOptions):
     type: Literal["built"]
 
 
@@ -205,6 +224,8 @@ class Asks(TypedDict):
 
 class _ReportOptions(TypedDict, total=False):
     slots: int  # how many the lane now uses, if it chooses that itself
+    first_slot_bytes: int
+    call_times: list[list[int]]  # the bins of `CallTimes` and their counts
     building: float  # the part of the seconds in resets that went to building environments
     time: list[float]  # seconds since the last report, for each `Activity`
     returned: list[int]  # the tickets of the episodes that it gives back
@@ -241,12 +262,16 @@ class Halt(TypedDict):
     text: str
 
 
+class Checked(TypedDict):
+    type: Literal["checked"]
+
+
 class Stopped(TypedDict):
     type: Literal["stopped"]
 
 
-ToLane = Union[Start, Grants, Answer, Answers, Synced, Stop, Exit]
-FromLane = Union[Ready, Built, Spaces, Ask, Asks, Report, Notice, Broken, Halt, Stopped]
+ToLane = Union[Start, Grants, Answer, Answers, Synced, Check, Stop, Clear, Exit]
+FromLane = Union[Ready, Built, Spaces, Ask, Asks, Report, Notice, Broken, Halt, Checked, Stopped]
 
 
 def asks_in(message: FromLane) -> list[Ask]:

@@ -6,18 +6,21 @@ from dataclasses import replace
 from typing import Any, Callable, cast
 
 from lanewise_lanes import garbage
-from lanewise_lanes.agents.opponents import HEURISTIC, Heuristic, InDriver, InLane, Opponent
+from lanewise_lanes.agents.opponents import HEURISTIC, SELF, Heuristic, InDriver, InLane, Opponent
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.job import AgentRecipe, EnvRecipe, Job, OpponentInDriver
 from lanewise_lanes.progress import Progress
 from lanewise_lanes.rules import SuccessRule
-from lanewise_lanes.simulators.interface import BaseSlice
+from lanewise_lanes.simulators.interface import BaseSlice, SliceWrapper
 from lanewise_lanes.simulators.loading import load_slice
 from lanewise_lanes.wire.messages import Ask, Reply
+from lanewise_lanes.wrappers.disturbances import Disturbances, WithDisturbances
 from lanewise_lanes.wrappers.episode_files import EpisodeFileWriter
 from lanewise_lanes.wrappers.game_score import WithScore
 from lanewise_lanes.wrappers.opponent import WithOpponent
+from lanewise_lanes.wrappers.self_check import WithSelfCheck, is_simulators_own
 from lanewise_lanes.wrappers.success import WithSuccessRule
+from lanewise_lanes.wrappers.team import AsTeam
 from lanewise_lanes.wrappers.trajectory import TrajectoryWriter
 from lanewise_lanes.wrappers.video import VideoWriter
 
@@ -39,38 +42,48 @@ class AsyncRunner:
             self._loop.close()
 
 
+def load_simulator(job: Job, recipe: EnvRecipe, most_slots: int, progress: Progress) -> BaseSlice:
+    """Return the part of the slice that holds the environments, which tasks may share."""
+    assert job.slots
+    recipe = replace(recipe, batch_size=job.batch_size)
+    slice_ = load_slice(recipe, job.slots, most_slots, progress)
+    if recipe.fresh:
+        garbage.before_many_closings()
+    checks = False if job.pool else job.settings.get("self_check")
+    if checks or (checks is None and is_simulators_own(recipe, job.sources)):
+        return cast(BaseSlice, WithSelfCheck(slice_))
+    return slice_
+
+
 def assemble(
     job: Job,
     recipe: EnvRecipe,
-    most_slots: int,
-    progress: Progress,
+    simulator: BaseSlice,
     warn: Callable[[str], None],
     wait_for: AsyncRunner,
     ask: Callable[[Ask], Reply] | None = None,
 ) -> tuple[BaseSlice, list[EpisodeFileWriter]]:
-    """Return the job's slice with its wrappers, and those of them that write files.
+    """Return the simulator with the job's wrappers, and those of them that write files.
 
     `ask` reaches the driver's opponent. If it is given, a game's opponent defaults to `random`.
     """
-    assert job.slots
-    slice_: Any = load_slice(
-        replace(recipe, batch_size=job.batch_size), job.slots, most_slots, progress
-    )
-    if recipe.fresh:
-        garbage.before_many_closings()
+    slice_: Any = simulator
     file_writers: list[EpisodeFileWriter] = []
     if recipe.video:
-        file_writers.append(
-            slice_ := VideoWriter(slice_, job.subfolder, recipe.video, progress, warn)
-        )
+        slice_ = VideoWriter(slice_, job.subfolder, recipe.video, simulator.progress, warn)
+        file_writers.append(slice_)
     if slice_.seats > 1:
-        slice_ = _as_game(job, cast(BaseSlice, WithScore(slice_)), warn, wait_for, ask)
+        slice_ = _as_game(job, slice_, warn, wait_for, ask)
     elif job.opponent is not None:
         raise InputError(f"{job.task} has one player; leave --opponent out")
-    elif job.success != SuccessRule():
+    if job.success != SuccessRule():
+        if slice_.seats > 1:
+            raise InputError("in a game, success is a win; leave the settings for success out")
         slice_ = WithSuccessRule(slice_, job.success)
     if job.settings["record_trajectories"]:
         file_writers.append(slice_ := TrajectoryWriter(slice_, job.subfolder))
+    if disturbances := Disturbances.of(job.settings):  # last, so that files hold what was played
+        slice_ = WithDisturbances(slice_, disturbances)
     return slice_, file_writers
 
 
@@ -80,22 +93,34 @@ def _as_game(
     warn: Callable[[str], None],
     wait_for: AsyncRunner,
     ask: Callable[[Ask], Reply] | None,
-) -> BaseSlice:
+) -> SliceWrapper:
     assert job.batch_size
-    if job.success != SuccessRule():
-        raise InputError("in a game, success is a win; leave the settings for success out")
-    opponent: Opponent
     if job.opponent is None and ask is None:
-        return game
-    if game.steps_all:
-        raise InputError("a game that sets steps_all cannot wait while an --opponent moves")
+        return WithScore(game)
+    opponent: Opponent
     if isinstance(job.opponent, OpponentInDriver):
         assert ask is not None
         opponent = InDriver(game, job.opponent.per_observation, ask)
     else:
         given = job.unpack(job.opponent or AgentRecipe("random"), "opponent")
-        is_heuristic = isinstance(given.agent, str) and given.agent == HEURISTIC
+        name = given.agent if isinstance(given.agent, str) else None
+        if name == SELF:
+            return _as_team(job, game)
         opponent = (
-            Heuristic(game) if is_heuristic else InLane(given, job.task, game, warn, wait_for)
+            Heuristic(game) if name == HEURISTIC else InLane(given, job.task, game, warn, wait_for)
         )
-    return cast(BaseSlice, WithOpponent(game, opponent, job.batch_size, job.settings["info"]))
+    if game.steps_all:
+        raise InputError("a game that sets steps_all cannot wait while an --opponent moves")
+    scored = cast(BaseSlice, WithScore(game))
+    return WithOpponent(scored, opponent, job.batch_size, job.settings["info"])
+
+
+def _as_team(job: Job, game: BaseSlice) -> AsTeam:
+    if job.pool:
+        raise InputError("in a pool with no opponent you play every seat; leave opponent out")
+    if job.horizon is not None or job.row_state:
+        raise InputError(
+            "with --opponent self the seats take turns in one row, so the agent can have neither "
+            "a horizon nor row_state; keep each seat's state in batch.memory"
+        )
+    return AsTeam(game)

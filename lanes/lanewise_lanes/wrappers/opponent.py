@@ -9,7 +9,7 @@ import numpy as np
 
 from lanewise_lanes.agents import columns
 from lanewise_lanes.agents.actions import check_all, illegal
-from lanewise_lanes.agents.opponents import Opponent, seat_ticket
+from lanewise_lanes.agents.opponents import Opponent, seat_ticket, seat_tickets
 from lanewise_lanes.agents.table import Table
 from lanewise_lanes.attempt import pick
 from lanewise_lanes.faults import USER_ERRORS, BadValue, KnownFault, cause, cause_of, known
@@ -43,7 +43,7 @@ class WithOpponent(SliceWrapper):
     def prepare(self, grants: Mapping[int, Grant]) -> None:
         self.inner.prepare(grants)
         old = [self._grants[slot]["ticket"] for slot in grants if slot in self._grants]
-        self._opponent.forget([seat_ticket(t, seat) for t in old for seat in range(self.seats)])
+        self._opponent.forget(seat_tickets(old, self.seats))
         self._grants.update(grants)
         for slot, grant in grants.items():
             self._own_seats[slot], self._episodes[slot] = grant["seat"], grant["episode"]

@@ -70,7 +70,7 @@ def _status(run: Run) -> str:
     totals = latest.totals
     parts = [f"{ended:,}/{wanted:,}"]
     if run.first_reset is None:
-        parts.append("starting")
+        parts.append("building environments" if any(t.is_building for t in tasks) else "starting")
     elif ended > kept:
         rate = (ended - kept) / (time.monotonic() - run.first_reset)
         left = timedelta(seconds=round((wanted - ended) / rate))

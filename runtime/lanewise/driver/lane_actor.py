@@ -32,7 +32,9 @@ async def keep_lane_at_work(
                 try:
                     while not (why or task.is_spent(number)):
                         task.handle(number, message := await lane.receive())
-                        if message["type"] == "report":
+                        if message["type"] == "report" and (
+                            message["outcomes"] or message["failures"]
+                        ):
                             failures = kills = 0
                         elif message["type"] == "broken":
                             if message["certain"] and not task.played:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from functools import partial
 
 from lanewise.driver.lane_actor import keep_lane_at_work
@@ -52,7 +53,7 @@ async def with_lanes_and_agents(
             if isinstance(other, ReachedAgent):
                 run.opponent = AgentActor(other.connectors, other.traits, Timings(""), request.warn)
                 serving.start_soon(_serve, run.opponent, request, True)
-            request.job = make_job(task, agent, other, contents)
+            request.job = replace(make_job(task, agent, other, contents), env_key=request.env_key)
             request.changed.wake()
             entry = task_entry(task, contents, await request.wait_until_ready())
             _note_identity(entry, "agent_id", run.agent)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import ExitStack, closing, suppress
@@ -13,6 +14,7 @@ import anyio
 
 from lanewise.driver.loading import with_lanes_and_agents
 from lanewise.driver.recorder import Recorder
+from lanewise.driver.sharing import environment_keys
 from lanewise.driver.task_run import TaskRun
 from lanewise.inference.local import LocalAgent
 from lanewise.inference.placement import AgentsInDriver
@@ -36,6 +38,8 @@ from lanewise_lanes.loading.inputs import watching
 
 log = logging.getLogger("lanewise")
 
+_CHECK_SECONDS, _CHECK_SHARE = 1.0, 0.02  # of a run, whichever is longer
+
 
 async def _always_room() -> None:
     pass
@@ -58,6 +62,8 @@ class Run:
         caller writes, so that they are not taken for the run's inputs.
         """
         self.tasks = {task.name: TaskRun(task, recorder) for task in tasks}
+        for task, key in zip(self.tasks.values(), environment_keys(tasks), strict=True):
+            task.env_key = key
         self.recorder = recorder
         self.settings = tasks[0].settings
         self.summary: dict[str, Any] | None = None  # set at the end, if the run was opened
@@ -85,7 +91,11 @@ class Run:
                     lanes.expecting([(each.task, each.contents) for each in self.tasks.values()]),
                     in_background(self.recorder.sync_often),
                 ):
-                    await self._play_tasks(lanes, agents)
+                    try:
+                        await self._play_tasks(lanes, agents)
+                    finally:
+                        if any(task.env_key for task in self.tasks.values()):
+                            await lanes.local.close_kept_environments()
             is_finished = True
         except InputError as error:
             if any(task.played for task in self.tasks.values()):
@@ -130,10 +140,23 @@ class Run:
                 task.begin(task.request.own_lanes if lanes.cluster else 0)
                 while not task.is_over:
                     await task.request.changed.wait()
+                task.timings.add_last_waits(task.lane_numbers)
+                await self._check(task)
                 for _ in task.abandon_rest():
                     await anyio.lowlevel.checkpoint()
                 task.advice = advice(task.timings, _circumstances(task, lanes))
         spare.set()
+
+    async def _check(self, task: TaskRun) -> None:
+        """Let a lane look for state that leaks between episodes, within a share of the time."""
+        seconds = max(_CHECK_SECONDS / len(self.tasks), _CHECK_SHARE * task.timings.seconds)
+        seconds = math.inf if task.task.settings.self_check else seconds
+        if self._only is None:
+            task.start_check(seconds)
+        with anyio.move_on_after(3 * seconds + 1):
+            while task.checking is not None:
+                await task.request.changed.wait()
+        task.checking = None
 
     async def _take_snapshot(self, folder: str, stack: ExitStack) -> None:
         """Fix the run's code and input files as they are now, until `stack` closes."""

@@ -12,11 +12,13 @@ those twice: once to learn the task's entry, and once to play.
 
 from __future__ import annotations
 
+import resource
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 
+from lanewise.driver.memory_gate import MemoryGate
 from lanewise.driver.recorder import Recorder
 from lanewise.driver.scheduler import Scheduler
 from lanewise.inference.agent_actor import AgentActor
@@ -30,10 +32,20 @@ from lanewise.results.sequential import StopRule
 from lanewise.results.timings import Timings
 from lanewise.results.totals import ABANDONED, TaskTotals
 from lanewise.results.wording import describe_fault
-from lanewise_lanes.agents.opponents import OPPONENTS_GROUP, seat_ticket
+from lanewise_lanes import memory
+from lanewise_lanes.agents.opponents import OPPONENTS_GROUP, seat_tickets
 from lanewise_lanes.errors import InputError, RunError
 from lanewise_lanes.faults import in_full
-from lanewise_lanes.wire.messages import Cause, Failure, FromLane, Grants, Outcome, Ready, asks_in
+from lanewise_lanes.wire.messages import (
+    Cause,
+    Failure,
+    FromLane,
+    Grants,
+    Outcome,
+    Ready,
+    Report,
+    asks_in,
+)
 
 
 class TaskRun:
@@ -41,6 +53,7 @@ class TaskRun:
 
     request: LaneRequest  # from `request_lanes` to `unload`
     _scheduler: Scheduler  # from `open` on
+    _gate: MemoryGate  # from `begin` on
 
     def __init__(self, task: Task, recorder: Recorder) -> None:
         settings = task.settings
@@ -52,6 +65,8 @@ class TaskRun:
         self.played = 0  # how many this run has done
         self.first_reset: float | None = None
         self.advice: str | None = None
+        self.env_key: str | None = None  # if other tasks of the run can share its environments
+        self.checking: int | None = None  # the lane that is playing an episode again
         self.agent: AgentActor | None = None  # None if it runs in the lanes
         self.opponent: AgentActor | None = None
         self._recorder = recorder
@@ -59,6 +74,7 @@ class TaskRun:
         self._out_of_order: dict[int, tuple[Record, bool]] = {}  # not yet given to the rule
         self._is_playing = False
         self._lanes: dict[int, Lane] = {}
+        self._held: list[int] = []  # lanes that wait until there is memory for them
         self._others_may_join = False
         self._earlier_ready: tuple[Ready | None, dict[str, str] | None] = None, None
         self._may_film = True  # until filming has ended a lane
@@ -88,6 +104,7 @@ class TaskRun:
         self.request = LaneRequest(
             self.task, self.contents, own, most, self._recorder.warn, self._has_work, on_spare_lane
         )
+        self.request.env_key = self.env_key
         if others_may_join:  # so that joined lanes need not wait for a local one to load
             self.request.ready, self.request.versions = self._earlier_ready
         return self.request
@@ -106,14 +123,45 @@ class TaskRun:
         self.request.run_folder = self._recorder.lanes_folder
         self.timings.batch_size = self.totals.entry["batch_size"]
         self.timings.trace = self._recorder.trace
-        for number in self._lanes:
-            self._scheduler.join(number, self._slots)
+        settings = self.task.settings
+        own = 0 if settings.ray else self.request.own_lanes
+        self._gate = MemoryGate(
+            own, memory.available(), settings.lanes is None, settings.slots or 1
+        )
+        self._held = sorted(self._lanes)
         self._deal()
+
+    @property
+    def lane_numbers(self) -> list[int]:
+        return list(self._lanes)
+
+    @property
+    def is_building(self) -> bool:
+        """Whether lanes have episodes, and are still building their first environments."""
+        return self._is_playing and self.first_reset is None
 
     @property
     def is_over(self) -> bool:
         is_stuck = self._is_playing and (self._scheduler.is_hopeless or not self._may_have_lanes)
         return self.totals.is_stopped or not self._scheduler.unfinished or is_stuck
+
+    def start_check(self, seconds: float) -> None:
+        """Have a lane play its first episode again, if the plan was played to its end."""
+        settings, own = self.task.settings, range(self.request.own_lanes)
+        if settings.self_check is False or self._scheduler.unfinished or not self.played:
+            return
+        lanes = (
+            []
+            if settings.ray
+            else [n for n in own if n in self._lanes and self.timings.has_heard(n)]
+        )
+        if lanes:
+            self.checking = lanes[0]
+            self._lanes[lanes[0]].send({"type": "check", "seconds": seconds})
+        elif settings.self_check:
+            self._recorder.warn(
+                f"{self.task.name} was not checked: that needs a lane on this machine"
+            )
 
     def abandon_rest(self) -> Iterator[None]:
         """Give each unplayed episode an error record, yielding after every thousand.
@@ -121,7 +169,6 @@ class TaskRun:
         Nothing is recorded if a rule stopped the task.
         """
         scheduler, self._is_playing = self._scheduler, False
-        self.timings.add_last_waits(self._lanes)
         if self.totals.is_stopped or not scheduler.unrecorded:
             return
         why, count = self._last_cause, scheduler.unfinished
@@ -158,7 +205,7 @@ class TaskRun:
     def join(self, number: int, lane: Lane) -> None:
         self._lanes[number] = lane
         if self._is_playing:
-            self._scheduler.join(number, self._slots)
+            self._held.append(number)
             self._deal()
 
     def handle(self, number: int, message: FromLane) -> None:
@@ -174,6 +221,7 @@ class TaskRun:
             self._recorder.note_imports(self.totals.entry, message.get("imported", {}))
             if self._is_playing:
                 self._scheduler.take_back(number, message.get("returned", ()), message.get("slots"))
+                self._note_memory(number, message)
             self._settle(message["outcomes"], message["failures"])
             self._deal()
             if message["sync"]:
@@ -184,6 +232,10 @@ class TaskRun:
             raise RunError(f"{message['text']}. Fix that, and run again to resume.")
         elif message["type"] == "built":  # and so the lane is about to reset its first episode
             self.first_reset = self.first_reset or time.monotonic()
+            self.timings.first_builds += message.get("seconds", 0.0)
+        elif message["type"] == "checked":
+            self.checking = None
+            request.changed.wake()
         elif message["type"] == "ready":
             request.ready = request.ready or message
             request.changed.wake()
@@ -194,6 +246,14 @@ class TaskRun:
     def leave(self, number: int, death: Death | None = None) -> None:
         """Take a lane's episodes back. If it has died, those that were in its last call fail."""
         self._lanes.pop(number, None)
+        self._held = [each for each in self._held if each != number]
+        if number == self.checking:
+            self.checking = None
+            why = f": {death.cause['message']}" if death else ""
+            self._recorder.warn(
+                f"{self.task.name} could not play an episode again, as a check{why}"
+            )
+            self.request.changed.wake()
         if death and death.suspects:
             self.first_reset = self.first_reset or time.monotonic()
         if death and death.cause["code"] == FILMING:
@@ -202,7 +262,8 @@ class TaskRun:
                 f"{self.task.name} is filmed no further, as {death.cause['message']}"
             )
         elif death and death.cause["code"] == "killed":
-            self._recorder.say(f"{death.cause['message']}; a new one replaces it")
+            fewer = self._after_kill(number) if "SIGKILL" in death.cause["message"] else ""
+            self._recorder.say(f"{death.cause['message']}; a new one replaces it{fewer}")
         if self._is_playing:
             self._settle([], death.failures() if death else [])
             self._end_attempts(self._scheduler.leave(number), of_lane=number)
@@ -220,6 +281,7 @@ class TaskRun:
             if self.request.own_lanes_left == 1:  # keep one, as joined lanes may go at any time
                 return False
             self.request.own_lanes_left -= 1
+        self._gate.release(number)
         self.leave(number)
         return True
 
@@ -231,10 +293,41 @@ class TaskRun:
             raise InputError(f"{self.task.name} cannot be started:\n{in_full(why)}")
         self.request.own_lanes_left -= 1
         self._last_cause = why
+        if self._is_playing:
+            self._gate.release(number)
+            self._deal()
         self._recorder.warn(f"a lane is given up, since it keeps failing to start:\n{in_full(why)}")
         if not self._may_have_lanes and self.task.settings.on_error == "stop":
             raise RunError(f"--on-error stop: no lane can play {self.task.name}")
         self.request.changed.wake()
+
+    def _note_memory(self, number: int, report: Report) -> None:
+        gate = self._gate
+        if "first_slot_bytes" not in report:
+            return
+        gate.note_slots(number, report["slots"])
+        if gate.first_slot_bytes is None:
+            gate.note_first_slot(size := report["first_slot_bytes"], spare := memory.available())
+            if gate.room < self.request.own_lanes:
+                self._recorder.warn(
+                    f"{self.task.name} plays on {gate.room} of {self.request.own_lanes} lanes: an "
+                    f"environment takes {memory.shown(size)}, and {memory.shown(spare)} is left"
+                )
+
+    def _after_kill(self, number: int) -> str:
+        """Give the lane fewer slots, and say so. Raise `InputError` if not even one can fit."""
+        if not self._is_playing or self.task.settings.ray or number >= self.request.own_lanes:
+            return ""
+        is_hopeless = self._gate.note_kill(number) and self._gate.first_slot_bytes is None
+        largest = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024
+        if is_hopeless and largest > (spare := memory.available()) / 2:
+            raise InputError(
+                f"one environment of {self.task.name} does not fit in memory: its lane had "
+                f"{memory.shown(largest)} when it was killed, and only {memory.shown(spare)} is "
+                "free. Free some memory, raise the limit on it, or use fewer --lanes."
+            )
+        most = self._gate.most_slots[number]
+        return f", with at most {most} slot{'s' * (most > 1)}"
 
     # From the scheduler to the lanes, and from their reports to records.
 
@@ -253,7 +346,10 @@ class TaskRun:
     def _deal(self) -> None:
         if not self._is_playing:
             return
-        scheduler = self._scheduler
+        scheduler, gate = self._scheduler, self._gate
+        for number in list(filter(gate.admits, self._held)):
+            self._held.remove(number)
+            scheduler.join(number, self._slots)
         dealt, recalls = scheduler.deal(), scheduler.recalls()
         for number in (dealt.keys() | recalls.keys()) & self._lanes.keys():
             message: Grants = {
@@ -263,7 +359,8 @@ class TaskRun:
                 "folder": self.request.run_folder,
                 "film": self._may_film,
                 "takes_asks": True,
-                "lanes": self.request.own_lanes,
+                "lanes": gate.room,
+                "most_slots": gate.most_slots.get(number, 0),
             }
             self._lanes[number].send(message)
         if self.is_over:
@@ -285,11 +382,10 @@ class TaskRun:
 
     def _end_attempts(self, tickets: list[int], of_lane: int | None = None) -> None:
         """Have the agents drop these attempts' state, and any requests of a lane that has left."""
-        if self.agent is not None:
-            self.agent.end(tickets, of_lane)
-        if self.opponent is not None and self.request.ready is not None:
-            seats = range(self.request.ready["seats"])
-            self.opponent.end([seat_ticket(t, seat) for t in tickets for seat in seats], of_lane)
+        if (ready := self.request.ready) and self.agent is not None:
+            self.agent.end(seat_tickets(tickets, ready.get("team", 0)), of_lane)
+        if ready and self.opponent is not None:
+            self.opponent.end(seat_tickets(tickets, ready["seats"]), of_lane)
 
     def _check_first_action(self, scheduler: Scheduler, failure: Failure) -> None:
         """Raise `InputError` if episodes 0 and 1 both start with an action of the wrong shape."""

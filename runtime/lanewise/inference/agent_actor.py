@@ -86,8 +86,8 @@ class _Replica:
                 self.lost, replies = True, [loss.reply]
             self._forecast.call_returned(groups, monotonic(), len(calls))
             live_rows = sum([len(part["rows"]) for call in rows for part in call])
-            seconds = self._forecast.call_seconds * len(calls)
-            self._timings.add_calls(self._number, len(calls), seconds, live_rows)
+            times = [self._forecast.call_seconds] * len(calls)
+            self._timings.add_calls(self._number, times, live_rows)
             while connection.warnings:
                 self._warn(connection.warnings.pop())
             for call, reply in zip(calls, replies, strict=True):

@@ -38,7 +38,7 @@ class AgentsInDriver(ExitStack):
         self._by_key: dict[Any, LocalAgent] = {}
 
     def local(self, player: Player, torch_grad: bool) -> LocalAgent:
-        key = _key(player.agent), _key(player.arguments)
+        key = sameness(player.agent), sameness(player.arguments)
         if key not in self._by_key:
             self._by_key[key] = self.enter_context(
                 shared_agent(self._in_use, player.agent, torch_grad)
@@ -76,10 +76,10 @@ async def placed_agent(
         yield copy_for_lanes(as_given, task.settings)
 
 
-def _key(value: Any) -> Any:
+def sameness(value: Any) -> Any:
     """Return a key that is equal for equal plain data, and otherwise for the same object."""
     if type(value) in (dict, list, tuple):
-        return type(value), *map(_key, value.items() if type(value) is dict else value)
+        return type(value), *map(sameness, value.items() if type(value) is dict else value)
     return repr(value) if isinstance(value, (str, int, float)) else id(value)
 
 

@@ -105,6 +105,21 @@ class LocalLanes:
             self._versions[launch.python] = await anyio.to_thread.run_sync(lane_versions, launch)
         return self._versions[launch.python]
 
+    async def close_kept_environments(self) -> None:
+        """Have the warm lanes close the environments that they kept for a run's later tasks."""
+
+        async def clear(lane: ProcessLane) -> None:
+            lane.send({"type": "clear"})
+            if await lane.has_stopped(_SECONDS_TO_CLOSE):
+                self._idle.append(lane)
+            else:
+                await lane.close()
+
+        with anyio.CancelScope(shield=True):
+            async with task_group() as tasks:
+                while self._idle:
+                    tasks.start_soon(clear, self._idle.pop())
+
     async def close(self) -> None:
         with anyio.CancelScope(shield=True):
             async with task_group() as tasks:

@@ -27,6 +27,7 @@ class LaneRequest:
     has_work: Callable[[], bool]  # whether one more lane would get an episode
     on_spare_lane: Callable[[], None]  # called when a lane is free for the suite's next task
 
+    env_key: str | None = None  # goes into the job
     job: Job | None = None
     run_folder: str | None = None  # where lanes' trajectories and videos go
     own_lanes_left: int = field(init=False)

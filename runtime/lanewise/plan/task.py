@@ -17,7 +17,7 @@ from lanewise.plan.recipes import follow
 from lanewise.settings import Settings
 from lanewise.settings.kinds import checked
 from lanewise_lanes.agents.builtin import BUILT_IN
-from lanewise_lanes.agents.opponents import HEURISTIC
+from lanewise_lanes.agents.opponents import HEURISTIC, SELF
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.job import AgentRecipe, EnvRecipe
 from lanewise_lanes.loading.isolation import copy_containers
@@ -70,9 +70,9 @@ def make_task(env: Any, agent: Any, options: Mapping[str, Any], masks: bool = Tr
     if isinstance(player.agent, tuple) and settings.placement == "lane":
         raise InputError("a served agent cannot be placed in lanes; leave --placement out")
     opponent = None
-    if isinstance(settings.opponent, str) and settings.opponent == HEURISTIC:
-        own = AgentRecipe(HEURISTIC)
-        opponent = Player(HEURISTIC, {}, own, copy_for_lanes(own, settings))
+    if isinstance(settings.opponent, str) and settings.opponent in (HEURISTIC, SELF):
+        own = AgentRecipe(settings.opponent)
+        opponent = Player(settings.opponent, {}, own, copy_for_lanes(own, settings))
     elif settings.opponent is not None:
         arguments = settings.opponent_arg or {}
         opponent = _player(settings.opponent, arguments, settings, needs, "opponent ")

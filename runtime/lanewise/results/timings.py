@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from lanewise.results.trace import Trace
-from lanewise_lanes.stopwatch import Activity
+from lanewise_lanes.stopwatch import Activity, CallTimes
 from lanewise_lanes.wire.messages import Report
 
 ACTIVITIES = [activity.name.lower() for activity in Activity]
@@ -18,7 +18,9 @@ class Timings:
 
     def __init__(self, task: str) -> None:
         self.in_lanes = dict.fromkeys(ACTIVITIES, 0.0)
+        self.first_builds = 0.0  # before the lanes' clocks started
         self.building = 0.0  # the part of the lanes' resets that built environments
+        self.call_times = CallTimes()
         self.agent_outside = 0.0  # seconds of calls to an agent in the driver or a server
         self.calls = self.live_rows = self.batch_size = 0
         self.trace: Trace | None = None
@@ -30,11 +32,19 @@ class Timings:
         return sum(self.in_lanes.values())
 
     @property
+    def seconds(self) -> float:
+        return self.lane_seconds / max(self.lanes, 1)
+
+    @property
     def lanes(self) -> int:
         return len(self._last_reports)
 
+    def has_heard(self, lane: int) -> bool:
+        return lane in self._last_reports
+
     def add_report(self, lane: int, report: Report) -> None:
         self.calls += report["calls"]
+        self.call_times.update(dict(report.get("call_times", ())))  # type: ignore[arg-type]
         self.building += report.get("building", 0.0)
         self.live_rows += report["live_rows"]
         for activity, seconds in zip(ACTIVITIES, report.get("time", ()), strict=False):
@@ -45,9 +55,12 @@ class Timings:
             spans = [(ACTIVITIES[int(activity)], start, end) for activity, start, end in rows]
             self.trace.add(self._task, f"lane {lane}", spans)
 
-    def add_calls(self, replica: int, calls: int, seconds: float, live_rows: int) -> None:
+    def add_calls(self, replica: int, times: Sequence[float], live_rows: int) -> None:
         """Count calls to an agent outside the lanes, which have just returned."""
-        self.calls += calls
+        for each in times:
+            self.call_times.add(each)
+        seconds = sum(times)
+        self.calls += len(times)
         self.live_rows += live_rows
         self.agent_outside += seconds
         if self.trace:
@@ -74,6 +87,7 @@ def time_summary(timings: Sequence[Timings]) -> dict[str, float] | None:
         **seconds,
         "agent": seconds["agent"] + outside,
         "agent_outside_lanes": outside,
+        "building": sum(each.first_builds + each.building for each in timings),
         "building_in_resets": sum(each.building for each in timings),
     }
 
@@ -81,7 +95,13 @@ def time_summary(timings: Sequence[Timings]) -> dict[str, float] | None:
 def batch_summary(timings: Sequence[Timings]) -> dict[str, Any] | None:
     if not (used := [each for each in timings if each.calls]):
         return None
+    times = CallTimes(sum((each.call_times for each in used), CallTimes()))
     return {
+        **(
+            {"call_seconds": {"median": times.quantile(0.5), "p99": times.quantile(0.99)}}
+            if times
+            else {}
+        ),
         "size": max(each.batch_size for each in used),
         "calls": sum(each.calls for each in used),
         "fill": sum(t.live_rows for t in used) / sum(t.calls * t.batch_size for t in used),

@@ -108,7 +108,7 @@ class TaskTotals:
         scored = len(scores.episodes)
         seeds = scores.episodes // self.seats if self.seats > 1 else None
         success = None
-        if self.reported:
+        if self.reported and not self._is_cooperative:
             # The games of one seed are one sample, whose variance is at most a single game's.
             samples = scored if seeds is None else len(np.unique(seeds))
             success = {
@@ -139,6 +139,11 @@ class TaskTotals:
 
     def warnings(self, task: str) -> list[str]:
         """Say where the score rests on an assumption."""
+        if self._is_cooperative:
+            return [
+                f"the seats of {task} shared their reward in every game, so there is no win rate; "
+                "to have the agent play the whole team, give --opponent self"
+            ]
         if 0 < self.reported < self.done:
             return [
                 f"{self.done - self.reported:,} of the {self.done:,} done episodes of {task} never "
@@ -151,6 +156,12 @@ class TaskTotals:
                 "before they failed, which may be more than a whole episode would"
             ]
         return []
+
+    @property
+    def _is_cooperative(self) -> bool:
+        """Whether every game was drawn, some with a reward that no contest gives for a draw."""
+        draws = sum(results["draws"] for results in self._games.values())
+        return 0 < draws == self.done and not {0.0, 0.5}.issuperset(self._rewards)
 
     def _scores(self, last_ending: int, worst: float) -> Scores:
         order = np.argsort(self._episodes, kind="stable")

@@ -68,12 +68,17 @@ def time_taken(summary: dict[str, Any]) -> Iterator[str]:
         if batches := summary["batches"]:
             line += f", with batches of {batches['size']} that were {batches['fill']:.0%} full"
         yield line + "."
+    if calls := (summary["batches"] or {}).get("call_seconds"):
+        median, slow = (f"{float(f'{calls[name] * 1000:.3g}'):,g} ms" for name in ("median", "p99"))
+        yield f"A call to the agent took {median} (median), and {slow} at the 99th percentile."
     if spent := summary["time"]:
         outside = spent["agent_outside_lanes"]
         in_lanes = {name: spent[name] for name in ACTIVITIES} | {"agent": spent["agent"] - outside}
         whole = sum(in_lanes.values())
         shares = [f"{name} {own / whole:.0%}" for name, own in in_lanes.items() if own > 0]
         beside = f" Outside the lanes, calls to the agent took {outside:,.1f} s." * bool(outside)
+        if (building := spent.get("building", 0)) >= 1:
+            beside += f" Building environments took {building:,.1f} s."
         yield f"The lanes' time: {', '.join(shares)}.{beside}"
     if summary["advice"]:
         yield printable(summary["advice"])

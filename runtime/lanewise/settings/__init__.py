@@ -26,6 +26,7 @@ from lanewise.settings.kinds import (
     WRAPPERS,
     Kind,
     Use,
+    amount,
     number,
     one_of,
     option,
@@ -142,7 +143,11 @@ class Settings(ServerSettings):
         (), KEYS, "An info key that the agent sees.", _SENT_AND_POOL, "task"
     )
     metrics: tuple[str, ...] = option(
-        (), KEYS, "An info key whose last value is recorded.", _SENT_AND_POOL, "record"
+        (),
+        KEYS,
+        "An info key to record: its last value, or KEY:sum, :mean, :max or :min.",
+        _SENT_AND_POOL,
+        "record",
     )
     fresh_env: bool | None = option(
         None,
@@ -189,10 +194,22 @@ class Settings(ServerSettings):
     stop_on_success: bool = option(
         False, SWITCH, "End an episode when it succeeds.", Use.SENT, "task"
     )
+    observation_noise: float | None = option(
+        None, amount("SD"), "Add normal noise to the observations' floats.", Use.SENT, "task"
+    )
+    action_noise: float | None = option(
+        None, amount("SD"), "Add normal noise to the actions' floats.", Use.SENT, "task"
+    )
+    sticky_actions: float | None = option(
+        None, amount("P", 1), "The chance that a step repeats the last action.", Use.SENT, "task"
+    )
+    action_delay: int | None = option(
+        None, whole(0, 10_000), "Play each action this many steps late.", Use.SENT, "task"
+    )
     opponent: Any = option(
         None,
         CODE,
-        "The agent in a game's other seats, or heuristic.",
+        "The agent in a game's other seats, or heuristic, or self.",
         _OWN_AND_POOL,
         "opponent",
         otherwise="random",
@@ -229,7 +246,7 @@ class Settings(ServerSettings):
         whole(1, 2 * MOST_ROWS),
         "Environments in each lane.",
         Use.SENT,
-        otherwise="one batch; two in driver placement",
+        otherwise="by measured time and memory",
     )
     placement: str | None = option(
         None,
@@ -281,6 +298,13 @@ class Settings(ServerSettings):
         "Leave errors out of the score, end the run, or score them as failures.",
         Use.WHOLE_RUN,
     )
+    self_check: bool | None = option(
+        None,
+        SWITCH,
+        "Play an episode again at the end, to see that no state leaks.",
+        Use.SENT,
+        otherwise="for a simulator's own id, if it is quick",
+    )
     recycle_after: int | None = option(
         None, whole(1, MOST_EPISODES), "Replace a lane after this many episodes."
     )
@@ -310,6 +334,8 @@ class Settings(ServerSettings):
     seats: int = 1  # not a setting: the simulator reports it
 
     def __post_init__(self) -> None:
+        for name in ("observation_noise", "action_noise", "sticky_actions", "action_delay"):
+            object.__setattr__(self, name, getattr(self, name) or None)  # 0 is the same as off
         if self.seeds is not None:
             if self.seed is not None:
                 raise InputError("--seed and --seeds exclude each other; give one")

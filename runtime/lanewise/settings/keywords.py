@@ -38,6 +38,10 @@ class RunKeywords(TypedDict, total=False):
     success_reward: float | None
     success_at: Literal["any", "last"] | None
     stop_on_success: bool | None
+    observation_noise: float | None
+    action_noise: float | None
+    sticky_actions: float | None
+    action_delay: int | None
     opponent: Any
     opponent_arg: Mapping[str, Any] | None
     reference: Sequence[float] | None
@@ -60,6 +64,7 @@ class RunKeywords(TypedDict, total=False):
     agent_timeout: float | None
     retries: int | None
     on_error: Literal["record", "stop", "score"] | None
+    self_check: bool | None
     recycle_after: int | None
     out: Path | None
     overwrite: bool | None

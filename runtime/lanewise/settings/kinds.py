@@ -179,6 +179,10 @@ def number(least: float = -math.inf, most: float = math.inf) -> Kind:
     return Kind(_check(accepts, wanted, float), "float", float, "X")
 
 
+def amount(metavar: str, most: float = 1e12) -> Kind:
+    return dataclasses.replace(number(0, most), metavar=metavar)
+
+
 def is_number(value: Any) -> bool:
     return isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
 

@@ -175,3 +175,30 @@ def test_frames_are_stacked_as_vecframestack_stacks_them(space):
         seen, is_first = rows.sample(), step % 5 == 0
         expected = theirs.reset(seen) if is_first else theirs.update(seen, [False], [{}])[0]
         np.testing.assert_equal(ours(seen, batch, [is_first]), expected)
+
+
+class Rounding(gymnasium.ActionWrapper):
+    action_space = spaces.Box(-2, 2, (1,), np.int64)
+
+    def action(self, action):
+        return np.round(200 * action).clip(-2, 2)
+
+
+async def test_floats_for_a_box_of_integers_reach_the_environment(runtime, tmp_path):
+    env = Rounding(pendulum())
+    model = untrained("PPO", env, path := tmp_path / "model.zip")
+    result = await runtime.evaluate(pendulum, path, wrapper=Rounding, episodes=2, batch_size=1)
+    expected = [plain_loop(env, own_policy(model, env), r.seed) for r in result.episodes]
+    assert list(map(outcome, result.episodes)) == expected
+
+
+@needs("ale_py")
+async def test_clipped_single_lives_are_whole_games_or_are_warned_of(runtime):
+    from stable_baselines3.common.atari_wrappers import AtariWrapper
+
+    play = {"env": "BreakoutNoFrameskip-v4", "agent": "random", "episodes": 1}
+    whole = await runtime.evaluate(**play, wrapper=AtariWrapper)
+    hidden = await runtime.evaluate(**play, wrapper=lambda env: AtariWrapper(env))
+    assert whole.episodes[0].steps > 3 * hidden.episodes[0].steps
+    assert whole.summary["warnings"] == []
+    assert "not the game's score" in hidden.summary["warnings"][0]

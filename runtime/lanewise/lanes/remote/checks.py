@@ -23,6 +23,7 @@ from lanewise_lanes.job import Job, OpponentInDriver
 from lanewise_lanes.stopwatch import Activity
 from lanewise_lanes.wire.codec import WireError, encode
 from lanewise_lanes.wire.spaces import rebuild
+from lanewise_lanes.wrappers.disturbances import Disturbances
 
 
 class MessageChecker:
@@ -68,8 +69,11 @@ class MessageChecker:
         require(self._job.batch_size in (None, sizes[0]), "it has another batch size")
         any_row = ready.setdefault("any_row", False)
         require(self._job.any_row in (None, any_row), "it does not follow --any-row")
+        is_disturbed = bool(Disturbances.of(self._job.settings))
+        require(ready.get("disturbs", False) == is_disturbed, "it is too old for noise and delay")
+        require(0 <= ready.setdefault("team", 0) <= MOST_ROWS, "it has impossible sizes")
         first: Any = request.ready or ready
-        for field in ("batch_size", "slots", "seats", "facts", "any_row"):
+        for field in ("batch_size", "slots", "seats", "team", "facts", "any_row"):
             theirs, ours = _as_json(ready[field]), _as_json(first[field])
             require(theirs == ours, f"its {field} is {theirs:.100}, and other lanes' {ours:.100}")
         self._ready = ready
@@ -105,7 +109,7 @@ class MessageChecker:
             space = request.spaces[role]["observation_space"]
             self._tables[role] = Table(size, UNSTACKED if self._per_observation[role] else space)
         rows = protocol.read_act_request(protocol.act_request(ask["rows"]), self._tables[role])
-        per_attempt = seat_ticket(1, 0) if role else 1
+        per_attempt = seat_ticket(1, 0) if role or self._ready["team"] else 1
         is_own = all(ticket // per_attempt in self.episodes for ticket in rows["tickets"])
         require(is_own, "it asked about an attempt that is not its own")
 
@@ -115,6 +119,12 @@ class MessageChecker:
         require(min(report["calls"], report["live_rows"]) >= 0, "it has impossible counts")
         require(all(0 <= each < 1e12 for each in report.get("time", ())), "it has impossible times")
         require(0 <= report.get("building", 0) < 1e12, "it has impossible times")
+        bins = report.get("call_times", ())
+        are_bins = all(
+            len(each) == 2 and abs(each[0]) < 2000 and 0 < each[1] < 2**40 for each in bins
+        )
+        require(are_bins, "it has impossible times")
+        report.pop("first_slot_bytes", None)  # of another machine's memory
         require(0 < report.get("slots", 1) <= 2 * MOST_ROWS, "it has impossible sizes")
         require("spans" not in report or _are_spans(report["spans"]), "it has impossible spans")
         report.pop("imported", None)  # its paths are another machine's

@@ -52,7 +52,7 @@ def terms_of(task: Task, job: Job) -> Message:
 
 
 def own_offers(
-    source: str,
+    source: str | None,
     agents: Sequence[str],
     given: Mapping[str, Any],
     has_no_agent: bool,
