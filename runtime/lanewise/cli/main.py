@@ -16,8 +16,9 @@ from lanewise.api import block_on
 from lanewise.cli import terminal
 from lanewise.cli.flags import flags_of, json_flag
 from lanewise.cli.joining import lane
-from lanewise.cli.reading import compare, export, report, show
+from lanewise.cli.reading import compare, export, show
 from lanewise.cli.replaying import replay, verify
+from lanewise.cli.reporting import report
 from lanewise.cli.running import run
 from lanewise.cli.tables import print_findings
 from lanewise.inference import server

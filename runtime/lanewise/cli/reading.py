@@ -1,4 +1,4 @@
-"""The commands that read run folders: `show`, `compare`, `report` and `export`."""
+"""The commands that read run folders: `show`, `compare` and `export`."""
 
 from __future__ import annotations
 
@@ -14,8 +14,7 @@ from lanewise.cli.tables import print_comparison, print_summary
 from lanewise.data.export import export as export_dataset
 from lanewise.results import comparison, formats
 from lanewise.results.by_episode import METRICS
-from lanewise.results.reading import REPORT, load, read_summary
-from lanewise.results.report.page import render_report
+from lanewise.results.reading import load, read_summary
 
 
 @click.command()
@@ -82,23 +81,6 @@ def compare(
             )
         if fail_if_worse and any(each["verdict"] in ("worse", "mixed") for each in found):
             sys.exit(terminal.CHECK_FAILED)
-
-
-@click.command()
-@click.argument("folders", metavar="DIR...", nargs=-1, required=True)
-@click.option(
-    "--out",
-    metavar="FILE",
-    type=click.Path(dir_okay=False, path_type=Path),
-    help="[default: report.html, inside DIR if only one is given]",
-)
-def report(folders: tuple[str, ...], out: Path | None) -> None:
-    """Write an HTML report on some runs. The others are compared with the first."""
-    with terminal.command() as results:
-        inside = len(folders) == 1 and Path(folders[0]).is_dir()
-        out = out or Path(folders[0] if inside else "", REPORT)
-        formats.write_file(out, render_report(folders, out), "--out")
-        print(out, file=results)
 
 
 @click.command()
