@@ -61,6 +61,7 @@ class EvaluationLoop:
         self._opponents_reply: Reply | None = None
         self._warnings: set[str] = set()
         self._sent_built = self._agent_has_spaces = False
+        self._driver_sizes_lanes = self._owes_size = False
 
     def play(self, job: Job) -> None:
         try:
@@ -87,7 +88,8 @@ class EvaluationLoop:
             if free and stepper.queue:
                 self._start_episodes()
             # A failed reset frees a slot, so there may be more to start without waiting.
-            if has_endings := bool((free or spent) and (stepper.outcomes or stepper.failures)):
+            has_endings = bool((free or spent) and (stepper.outcomes or stepper.failures))
+            if has_endings or self._owes_size:
                 self._report()
             if waiting := [g for g in stepper.groups.all if g.attempts and not g.asked]:
                 self._ask(waiting)
@@ -219,8 +221,8 @@ class EvaluationLoop:
         stepper.reset(assigned, options)
         if new:  # some simulators do their building in their first reset
             self._sizer.note_builds(new, time.perf_counter() - started)
-        if assigned and is_first:  # other lanes may be waiting to hear how large a slot is
-            self._report()
+        # Other lanes may be waiting to hear how large a slot is.
+        self._owes_size = bool(assigned) and is_first and self._driver_sizes_lanes
 
     def _ask(self, groups: list[Group]) -> None:
         if not self._agent_has_spaces:
@@ -251,7 +253,7 @@ class EvaluationLoop:
     def _report(self) -> None:
         self._stopwatch.switch(TRANSPORT)
         report = self._reporter.take()
-        report["first_slot_bytes"] = self._sizer.costs.first_bytes
+        report["first_slot_bytes"], self._owes_size = self._sizer.costs.first_bytes, False
         tickets = [ending["ticket"] for ending in (*report["outcomes"], *report["failures"])]
         self._agent.forget(seat_tickets(tickets, self._slice.team))
         if imported := self._late_imports.news():
@@ -283,6 +285,7 @@ class EvaluationLoop:
     def _take_grants(self, message: Grants) -> None:
         self._stepper.queue += message["grants"]
         self._outside.takes_asks = message.get("takes_asks", False)
+        self._driver_sizes_lanes = "lanes" in message
         self._sizer.lanes = message.get("lanes") or 1
         if (most := message.get("most_slots")) and not self._sent_built:
             self._stepper.resize(self._sizer.limit_to(most))
