@@ -1,4 +1,4 @@
-"""Find the plug-ins that installed packages register: simulators, and loaders of agents.
+"""Find the plug-ins that installed packages register: simulators, their suites, and agents.
 
 An entry point's name is a scheme, as in `weiss:DECK`, or for agents also a suffix, as in `.zip`.
 Lanewise's own plug-ins are registered the same way. docs/plugins.md has the contract.
@@ -19,7 +19,7 @@ from lanewise_lanes.errors import InputError
 from lanewise_lanes.faults import as_input_error
 from lanewise_lanes.loading import modules
 
-SIMULATORS, AGENTS = "lanewise.simulators", "lanewise.agents"
+SIMULATORS, SUITES, AGENTS = "lanewise.simulators", "lanewise.suites", "lanewise.agents"
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def installed() -> tuple[Plugin, ...]:
     found: dict[tuple[str, str, str], Plugin] = {}
     for package in metadata.distributions():
         for entry in package.entry_points:
-            if entry.group in (SIMULATORS, AGENTS):
+            if entry.group in (SIMULATORS, SUITES, AGENTS):
                 module, _, attribute = entry.value.partition("[")[0].partition(":")
                 extra = requirements_of(package.requires, module.strip().rpartition(".")[2])
                 names = entry.group, entry.name, module.strip(), attribute.strip()
@@ -95,6 +95,11 @@ def requirements_of(requires: Sequence[str] | None, extra: str) -> tuple[str, ..
 def simulator_for(env: Any) -> tuple[Plugin | None, str]:
     """Return the plug-in for the name's scheme and the rest of the name, or `(None, "")`."""
     return _plugin_for(SIMULATORS, env) if isinstance(env, str) and ":" in env else (None, "")
+
+
+def suites_for(env: Any) -> tuple[Plugin | None, str]:
+    """Return the plug-in that lists the name's tasks and the rest of the name, or `(None, "")`."""
+    return _plugin_for(SUITES, env) if isinstance(env, str) and ":" in env else (None, "")
 
 
 def loader_for(agent: Any) -> tuple[Plugin | None, str]:

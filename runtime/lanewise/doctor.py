@@ -60,6 +60,7 @@ def examine() -> list[Finding]:
     memory = psutil.virtual_memory()
     free = f"{memory.available / 2**30:.1f} GiB free of {memory.total / 2**30:.1f}"
     versions = f"Lanewise {metadata.version('lanewise')} on {platform.python_version()}"
+    found = [each for each in plugins.installed() if each.group != plugins.SUITES]
     with ThreadPoolExecutor(usable_cores()) as trials:
         rendering = trials.submit(_examine_rendering)
         return [
@@ -67,7 +68,7 @@ def examine() -> list[Finding]:
             Finding("machine", "cores", "ok", f"{usable_cores()} usable of {os.cpu_count()}"),
             Finding("machine", "memory", "ok", free),
             rendering.result(),
-            *trials.map(_examine_plugin, sorted(plugins.installed(), key=lambda each: each.group)),
+            *trials.map(_examine_plugin, sorted(found, key=lambda each: each.group)),
             *_examine_extras(),
         ]
 

@@ -45,13 +45,19 @@ class Listing:
     """Each task's keywords of `lanewise.run`, and its `env` if that is not the name as given.
 
     The task under `key` is called `NAME/key`. A name that is a single task has the one key "".
+    An `env_arg` of None removes the user's, for an argument that only the listing reads.
     """
     notes: Sequence[str] = ()
     """What to tell the user, in sentences."""
+    warnings: Sequence[str] = ()
+    """Doubts about the results, which the summary keeps."""
+    suite: str | None = None
+    """What a server is told that the suite is called, if not the name as given."""
     for_server: Callable[[Mapping[str, Any]], Listing] | None = None
     """Lists the same keys again, given what the agent's server says of itself.
 
-    Only `env_arg`, `max_steps` and `execute` may then differ. It is not called for other agents.
+    vla-eval's says its `hello`, and GR00T's a `version`. Only `env_arg`, `max_steps` and `execute` may
+    then differ. It is not called for other agents.
     """
 
 

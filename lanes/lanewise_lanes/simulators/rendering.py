@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import os
 import sys
+import weakref
+from contextlib import suppress
+from functools import cache, wraps
 from typing import Any, Callable
 
-_HEADLESS = (
-    "\nWith no display, MuJoCo needs MUJOCO_GL=egl and EGL's libraries (on Debian: libegl1, "
+HEADLESS = (
+    "With no display, MuJoCo needs MUJOCO_GL=egl and EGL's libraries (on Debian: libegl1, "
     "libegl-mesa0 and libgl1-mesa-dri), or MUJOCO_GL=osmesa and libosmesa6."
 )
 
@@ -15,7 +18,7 @@ _HEADLESS = (
 def advice(traceback: str) -> str:
     """Return advice if MuJoCo failed to render with no display, and else an empty string."""
     is_gl = "mujoco" in traceback and any(word in traceback for word in ("GL", "_rendering.py"))
-    return _HEADLESS if is_gl and not os.environ.get("DISPLAY") else ""
+    return f"\n{HEADLESS}" if is_gl and not os.environ.get("DISPLAY") else ""
 
 
 def headless_backend() -> str | None:
@@ -36,6 +39,8 @@ def prefer_headless_gl() -> None:
 
 def focus(env: Any) -> None:
     """Make the environment's GL context current, since MuJoCo draws in and frees from that one."""
+    if (bindings := sys.modules.get("robosuite.utils.binding_utils")) is not None:
+        _make_robosuite_focus(bindings.MjRenderContext)
     if (viewer := _viewer(env)) is not None:
         viewer.make_context_current()
 
@@ -63,3 +68,45 @@ def focused(env: Any, step: Callable[[Any], Any]) -> Callable[[Any], Any]:
         return step(action)
 
     return step_in_focus
+
+
+@cache
+def _make_robosuite_focus(renderer: Any) -> None:
+    """Make each of robosuite's renderers draw in, and free from, its own GL context.
+
+    They are replaced at every reset and lie deep inside other projects' wrappers, so their class
+    is changed, once.
+    """
+    in_focus: Callable[[], Any] = lambda: None  # noqa: E731
+    free = renderer.__del__
+
+    def in_own_context(method: Any) -> Any:
+        @wraps(method)
+        def call(self: Any, *arguments: Any, **keywords: Any) -> Any:
+            nonlocal in_focus
+            in_focus = weakref.ref(self)
+            self.gl_ctx.make_current()
+            return method(self, *arguments, **keywords)
+
+        return call
+
+    def free_in_own_context(self: Any) -> None:
+        if not hasattr(self, "con"):  # it was never fully built
+            return
+        with suppress(Exception):  # at exit, the display has already been closed
+            self.gl_ctx.make_current()
+        free(self)
+        # The garbage collector may have come here in the middle of a neighbour's drawing.
+        if (other := in_focus()) is not None and other is not self:
+            with suppress(Exception):
+                other.gl_ctx.make_current()
+
+    for name in (
+        "render",
+        "read_pixels",
+        "update_offscreen_size",
+        "_set_mujoco_context_and_buffers",
+    ):
+        if hasattr(renderer, name):
+            setattr(renderer, name, in_own_context(getattr(renderer, name)))
+    renderer.__del__ = free_in_own_context

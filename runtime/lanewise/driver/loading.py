@@ -11,7 +11,12 @@ from lanewise.driver.lane_actor import keep_lane_at_work
 from lanewise.driver.task_run import TaskRun
 from lanewise.inference.agent_actor import AgentActor
 from lanewise.inference.interface import TaskInfo
-from lanewise.inference.placement import AgentsInDriver, ReachedAgent, placed_agent
+from lanewise.inference.placement import (
+    AgentsInDriver,
+    ReachedAgent,
+    fitted_to_server,
+    placed_agent,
+)
 from lanewise.lanes.jobs import make_job
 from lanewise.lanes.request import LaneRequest
 from lanewise.lanes.source import LaneSource
@@ -35,9 +40,12 @@ async def with_lanes_and_agents(
 
     The lanes and agents are given back when the block ends.
     """
+    run.task = await fitted_to_server(run.task, lanes.joined is not None)
     task, contents = run.task, run.contents
     own = min(lanes.count_for(task.settings), most_lanes)
     request = run.request_lanes(own, most_lanes, lanes.joined is not None, on_spare_lane)
+    for warning in task.warnings:
+        request.warn(warning)
     try:
         async with (
             in_background(

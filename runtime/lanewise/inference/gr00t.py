@@ -13,7 +13,7 @@ from lanewise.inference import foreign
 from lanewise.inference.chunk_notice import ChunkNotice
 from lanewise.inference.dealer import Dealer, dial
 from lanewise.inference.gr00t_inputs import Gr00tInputs, Modality, read_modalities
-from lanewise.inference.interface import TaskInfo, Traits
+from lanewise.inference.interface import ForeignTraits, TaskInfo, Traits
 from lanewise.inference.protocol import foreign_cause
 from lanewise.inference.remote import Dropped, RemoteServer, unreadable
 from lanewise.inference.wanted_inputs import at
@@ -38,13 +38,14 @@ _TOO_OLD = "GR00T servers from before September 2025 speak in pickles; update Is
 class _Dialect:
     """How a version of the server spells arrays, and whether it sends and takes bare maps."""
 
+    version: str
     spell_array: Callable[[Any], dict[Any, Any]]
     is_bare: bool
 
 
-_N15 = _Dialect(foreign.npy_array, True)
-_N16 = _Dialect(foreign.npy_array, False)  # and N1.7 as first released
-_N17 = _Dialect(foreign.gr00t_array, False)
+_N15 = _Dialect("n1.5", foreign.npy_array, True)
+_N16 = _Dialect("n1.6", foreign.npy_array, False)  # and N1.7 as first released
+_N17 = _Dialect("n1.7", foreign.gr00t_array, False)
 
 
 class Gr00tServer(RemoteServer):
@@ -65,15 +66,16 @@ class Gr00tServer(RemoteServer):
                 )
             # The server tells nothing else of its policy, so a restart is checked against this.
             config = await _call(dealer, "get_modality_config")
-            traits = Traits(f"gr00t {sha256_of(repr(config))[:12]}", None, None, ANY_HORIZON, False)
+            name = f"gr00t {sha256_of(repr(config))[:12]}"
             try:
                 modalities = read_modalities(config)
             except WireError as problem:
                 raise Dropped(unreadable(problem)) from None
-            session = task_info and _Session(
-                self, dealer, task_info, await _find_dialect(dealer, config), modalities
+            dialect = await _find_dialect(dealer, config)
+            traits = ForeignTraits(
+                name, None, None, ANY_HORIZON, False, description={"version": dialect.version}
             )
-            yield traits, session
+            yield traits, task_info and _Session(self, dealer, task_info, dialect, modalities)
 
 
 async def _find_dialect(dealer: Dealer, config: Any) -> _Dialect:

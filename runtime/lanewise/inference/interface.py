@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, field
+from typing import Any, Protocol
 
 from lanewise_lanes.wire.messages import Reply, Rows, Space
 
@@ -21,6 +21,13 @@ class Traits:
     any_row: bool = False
     row_state: bool = False
     former_identity: str | None = None  # as version 0.1.0 worked it out, for its run folders
+
+
+@dataclass(frozen=True)
+class ForeignTraits(Traits):
+    """The traits of another project's server, with what it says that may shape the task."""
+
+    description: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

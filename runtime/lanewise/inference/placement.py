@@ -10,14 +10,14 @@ from typing import Any
 
 import anyio
 
-from lanewise.inference.interface import Connector, Traits
+from lanewise.inference.interface import Connector, ForeignTraits, Traits
 from lanewise.inference.local import LocalAgent, shared_agent
 from lanewise.inference.schemes import connector_for
 from lanewise.plan.copies import copy_for_lanes
 from lanewise.plan.task import Player, Task, placement_of
 from lanewise.task_groups import task_group
 from lanewise_lanes.agents import loading
-from lanewise_lanes.errors import RunError
+from lanewise_lanes.errors import InputError, RunError
 from lanewise_lanes.loading.inputs import Input
 
 
@@ -46,6 +46,25 @@ class AgentsInDriver(ExitStack):
         return self._by_key[key]
 
 
+async def fitted_to_server(task: Task, lanes_may_join: bool) -> Task:
+    """Return the task as its simulator's plug-in sets it up for what the agent's server says."""
+    if task.for_server is None or not isinstance(task.player.agent, tuple):
+        return task
+    connectors = [connector_for(address, task.settings) for address in task.player.agent]
+    traits = await _first_traits(connectors, task.player, task.settings.agent_seconds)
+    description = traits.description if isinstance(traits, ForeignTraits) else {}
+    fitted = await anyio.to_thread.run_sync(task.for_server, description, abandon_on_cancel=True)
+    before, after = task.settings.env_arg or {}, fitted.settings.env_arg or {}
+    if lanes_may_join and before != after:
+        changed = {key: each for key, each in after.items() if before.get(key, ...) != each}
+        raise InputError(
+            f"the server needs {changed!r:.300}, which lanes that join cannot learn from it; give "
+            "each as --env-arg, here and to every `lanewise lane`"
+        )
+    own = {name: getattr(fitted, name) for name in ("settings", "env_recipe", "warnings")}
+    return replace(task, for_server=None, **own)
+
+
 @asynccontextmanager
 async def placed_agent(
     task: Task, player: Player | None, agents: AgentsInDriver, inputs: tuple[Input, ...]
@@ -54,7 +73,7 @@ async def placed_agent(
     if player is None or player.lane_copy is not None:
         yield player.lane_copy if player else None
     elif isinstance(player.agent, tuple):
-        connectors = [connector_for(address, task.settings) for address in player.agent]
+        connectors = [connector_for(address, task.settings, task.suite) for address in player.agent]
         yield ReachedAgent(
             connectors, await _first_traits(connectors, player, task.settings.agent_seconds)
         )

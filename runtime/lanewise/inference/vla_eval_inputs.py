@@ -16,6 +16,7 @@ import numpy as np
 
 from lanewise.inference import foreign
 from lanewise.inference.wanted_inputs import Wanted, as_numbers, described, require
+from lanewise.plan.names import stored
 from lanewise_lanes.wire.codec import WireError
 
 _IMAGE, _LANGUAGE = "rgb_hwc_uint8", "language"
@@ -32,10 +33,11 @@ class _Spec(msgspec.Struct):
 
 
 class DeclaredInputs(msgspec.Struct):
-    """The part of a `hello` that says what the model takes."""
+    """The part of a `hello` that says what the model takes and gives."""
 
     observation_spec: dict[str, _Spec] = {}
     observation_params: dict[str, Any] = {}
+    action_spec: dict[str, _Spec] = {}
 
     @classmethod
     def read(cls, hello: dict[Any, Any]) -> DeclaredInputs:
@@ -44,9 +46,16 @@ class DeclaredInputs(msgspec.Struct):
         except msgspec.ValidationError as error:
             raise WireError(f"its hello is malformed: {error}") from None
 
-    def check(self, server: str, observation: Any) -> list[str]:
+    def for_benchmarks(self) -> dict[str, Any]:
+        """Return the parts by which a benchmark is set up, as JSON holds them."""
+        parts = {"observation_params": self.observation_params, "action_spec": self.action_spec}
+        return msgspec.json.decode(msgspec.json.encode(parts, enc_hook=stored))  # type: ignore[no-any-return]
+
+    def check(self, server: str, observation: Any, env_arguments: Mapping[str, Any]) -> list[str]:
         """Raise `InputError` if the observation lacks an input. Return the doubts that remain."""
         sent, specs = foreign.as_map(observation), dict(self.observation_spec)
+        if env_arguments.get("send_state") is False:  # some declare a state that they never use
+            specs = dict(each for each in specs.items() if not _is_state(each))
         cameras = [key for key, spec in specs.items() if spec.format == _IMAGE]
         if self.observation_params.get("send_wrist_image") and len(cameras) < 2:
             first = cameras[0] if cameras else "image"
@@ -62,20 +71,26 @@ class DeclaredInputs(msgspec.Struct):
                 keys = (*_STATE_KEYS, key) if _is_state((key, spec)) else (key,)
                 wanted.append(_numbers(next((k for k in keys if k in sent), key), spec, sent))
         require(server, wanted, observation)
-        return self._doubts(cameras, list(map(str, images)))
+        return self._doubts(cameras, list(map(str, images)), env_arguments)
 
-    def _doubts(self, cameras: list[str], given: list[str]) -> list[str]:
+    def _doubts(
+        self, cameras: list[str], given: list[str], applied: Mapping[str, Any]
+    ) -> list[str]:
         doubts = []
         if cameras and len(given) > 1 and _is_on_wrist(given[0]) and not _is_on_wrist(cameras[0]):
             doubts.append(
                 f"the first of the images is {given[0]!r}, and most vla-eval models take the first "
                 "as the main camera; put them in the model's order with an adapter"
             )
-        asked = {k: v for k, v in self.observation_params.items() if k not in _CHECKED_PARAMS}
+        asked = {
+            key: value
+            for key, value in self.observation_params.items()
+            if key not in _CHECKED_PARAMS and stored(value) != stored(applied.get(key))
+        }
         if asked:
             doubts.append(
-                f"the vla-eval server asks its benchmark for {asked!r:.300}, which Lanewise does "
-                "not apply; check that the environment is set up in that way"
+                f"the vla-eval server asks its benchmark for {asked!r:.300}, which is not among "
+                "the environment's arguments; check that it is set up in that way"
             )
         return doubts
 

@@ -16,7 +16,7 @@ from websockets.exceptions import InvalidStatus, WebSocketException
 
 from lanewise.inference import foreign
 from lanewise.inference.chunk_notice import ChunkNotice
-from lanewise.inference.interface import TaskInfo, Traits
+from lanewise.inference.interface import ForeignTraits, TaskInfo, Traits
 from lanewise.inference.protocol import foreign_cause
 from lanewise.inference.remote import SERVER_GONE, Dropped, RemoteServer, unreadable
 from lanewise.inference.vla_eval_inputs import DeclaredInputs
@@ -113,8 +113,9 @@ class WebSocketServer(RemoteServer):
     ) -> None:
         super().__init__(address)
         self.notice = ChunkNotice(settings.execute, dialect.custom)
+        self.env_arguments = settings.env_arg or {}
         # vla-eval's benchmarks take an argument of this name, and pass it on to the server.
-        own_suite = (settings.env_arg or {}).get("suite")
+        own_suite = self.env_arguments.get("suite")
         self.suite = own_suite if isinstance(own_suite, str) else suite
         self._url = url
         self._dialect = dialect
@@ -163,7 +164,8 @@ class WebSocketServer(RemoteServer):
         try:
             async with anyio.create_task_group() as closing:
                 session = task_info and _Session(self, name, inputs, task_info, clients, closing)
-                yield Traits(name, None, None, ANY_HORIZON, True), session
+                about = inputs.for_benchmarks()
+                yield ForeignTraits(name, None, None, ANY_HORIZON, True, description=about), session
         finally:
             for client in clients.values():
                 client.socket.transport.abort()
@@ -194,7 +196,8 @@ class _Session:
     async def act(self, parts: list[Rows]) -> Reply:
         rows, reply = merge(parts, [None] * self._task_info.batch_size), Reply()
         if self._unchecked is not None:
-            self.warnings += self._unchecked.check(self._server.address, rows["observations"][0])
+            server, first = self._server, rows["observations"][0]
+            self.warnings += self._unchecked.check(server.address, first, server.env_arguments)
             self._unchecked = None
         async with anyio.create_task_group() as tasks:
             for index in range(len(rows["rows"])):

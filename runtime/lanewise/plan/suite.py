@@ -1,4 +1,4 @@
-"""Read a suite file: several tasks, with defaults above them."""
+"""Make a run's tasks, from one environment's name or from a suite file."""
 
 from __future__ import annotations
 
@@ -8,20 +8,22 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from lanewise.plan import hub
 from lanewise.plan.checkpoints import locate
 from lanewise.plan.names import is_address, short_name
-from lanewise.plan.task import Task, task_by_recipe
+from lanewise.plan.task import Task
+from lanewise.plan.task_lists import Draft, tasks_of
 from lanewise.settings import Settings
 from lanewise.settings.kinds import Use, checked_values, options_of
 from lanewise_lanes.agents.builtin import BUILT_IN
 from lanewise_lanes.agents.loading import is_checkpoint
 from lanewise_lanes.errors import InputError, suggest
 from lanewise_lanes.loading.isolation import copy_containers
-from lanewise_lanes.plugins import AGENTS, loader_for, simulator_for
+from lanewise_lanes.plugins import AGENTS, loader_for, simulator_for, suites_for
 from lanewise_lanes.wire.codec import NESTING
 
 if sys.version_info >= (3, 11):
@@ -45,14 +47,17 @@ def make_tasks(env: Any, agent: Any, given: Mapping[str, Any], fallback: Any = N
     """
     given = {name: value for name, value in given.items() if not _is_unset(value)}
     patterns = given.pop("task", ())
+    patterns = [patterns] if isinstance(patterns, str) else patterns
     if is_suite(env):
-        patterns = [patterns] if isinstance(patterns, str) else patterns
         return _read_suite(Path(env), agent, given, patterns, fallback)
-    if patterns:
-        raise InputError("--task picks among a suite's tasks; give a suite, or leave it out")
     if agent is None and fallback is None:
         raise InputError("no agent is given; give --agent")
-    return [task_by_recipe(env, fallback if agent is None else agent, given)]
+    drafts = tasks_of(env, fallback if agent is None else agent, given)
+    if drafts[0].key:
+        return _chosen(drafts, patterns, drafts[0].name.removesuffix(f"/{drafts[0].key}"))
+    if patterns:
+        raise InputError("--task picks among a suite's tasks; give a suite, or leave it out")
+    return [drafts[0].build()]
 
 
 def _is_unset(value: Any) -> bool:
@@ -84,31 +89,55 @@ def _read_suite(
             named[name] = _with_paths_resolved(
                 path, {key: table[key] for key in table.keys() - {"name"}}
             )
-    for pattern in patterns:
-        if not any(_matches(name, pattern) for name in named):
-            raise InputError(
-                f"no task of {path} matches {pattern!r}; it has {', '.join(named):.500}"
-            )
     agent = agent if agent is None else locate(agent)  # once, for all the tasks
+
+    def listed(name: str) -> list[Draft]:
+        values = _merged(copy_containers(defaults), named[name], given)
+        own_agent = values.pop("agent", fallback)
+        if agent is None and own_agent is None:
+            raise InputError("it has no agent; give one there, or with --agent")
+        return tasks_of(values.pop("env"), own_agent if agent is None else agent, values, name)
+
+    def built(where: str, name: str, draft: Draft | None = None) -> Task:
+        with _in(where):
+            task = (draft or listed(name)[0]).build()
+        return replace(task, suite=task.suite or path.stem)
+
+    drafts: list[Draft] = []
+    for place, (name, table) in enumerate(named.items(), 1):
+        where = f"{path}, task {place} ({name!r})"
+        if suites_for(table["env"])[0] is None:  # its checkpoint is read only if it is chosen
+            drafts.append(Draft(name, "", partial(built, where, name)))
+            continue
+        with _in(where):
+            drafts += [replace(e, build=partial(built, where, name, e)) for e in listed(name)]
+    return _chosen(drafts, patterns, f"{path}")
+
+
+def _chosen(drafts: list[Draft], patterns: Sequence[str], suite: str) -> list[Task]:
+    """Build the tasks that match any pattern, or all of them, each with its place in the suite."""
+    names = [draft.name for draft in drafts]
+    if len(set(names)) < len(names):
+        raise InputError(f"two tasks of {suite} have one name; give each a name of its own")
+    for pattern in patterns:
+        if not any(_matches(draft, pattern) for draft in drafts):
+            raise InputError(
+                f"no task of {suite} matches {pattern!r}; it has {', '.join(names):.500}"
+            )
     tasks: list[Task] = []
     copies: dict[bytes | None, bytes | None] = {}  # tasks with one agent hold one copy of it
-    for place, (name, table) in enumerate(named.items()):
-        if not patterns or any(_matches(name, pattern) for pattern in patterns):
-            with _in(f"{path}, task {place + 1} ({name!r})"):
-                values = _merged(copy_containers(defaults), table, given)
-                own_agent = values.pop("agent", fallback)
-                if agent is None and own_agent is None:
-                    raise InputError("it has no agent; give one there, or with --agent")
-                player = own_agent if agent is None else agent
-                task = task_by_recipe(values.pop("env"), player, values, name)
-                copy = copies.setdefault(task.player.lane_copy, task.player.lane_copy)
-                task = replace(task, player=replace(task.player, lane_copy=copy))
-                tasks.append(replace(task, name=name, place=(place, len(named))))
+    for place, draft in enumerate(drafts):
+        if not patterns or any(_matches(draft, pattern) for pattern in patterns):
+            task = draft.build()
+            copy = copies.setdefault(task.player.lane_copy, task.player.lane_copy)
+            task = replace(task, player=replace(task.player, lane_copy=copy))
+            tasks.append(replace(task, name=draft.name, place=(place, len(drafts))))
     return tasks
 
 
-def _matches(name: str, pattern: str) -> bool:
-    return name == pattern or fnmatchcase(name, pattern)
+def _matches(draft: Draft, pattern: str) -> bool:
+    names = filter(None, (draft.name, draft.key))
+    return any(name == pattern or fnmatchcase(name, pattern) for name in names)
 
 
 def _load(path: Path) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,7 +13,6 @@ from lanewise.plan.fingerprint import fingerprint
 from lanewise.plan.gymnasium_ids import registered, specs_for_lanes
 from lanewise.plan.names import is_address, short_name
 from lanewise.plan.needs import Needs
-from lanewise.plan.recipes import follow
 from lanewise.settings import Settings
 from lanewise.settings.kinds import checked
 from lanewise_lanes.agents.builtin import BUILT_IN
@@ -50,17 +49,9 @@ class Task:
     torch_grad: bool
     place: tuple[int, int] | None = None  # in its suite, and of how many
     noted: dict[str, Any] = field(default_factory=dict)  # what run.json keeps of the recipe
-
-
-def task_by_recipe(
-    env: Any, agent: Any, options: Mapping[str, Any], name: str | None = None
-) -> Task:
-    """Build a task as `make_task` does, with what the agent's recipe adds to the options."""
-    located = locate(agent)
-    followed = follow(env, located, options, name)
-    task = make_task(followed.env, located, followed.options)
-    task.needs.notes += followed.remarks
-    return replace(task, noted=followed.noted)
+    suite: str | None = None  # the name of its suite, for a server that asks
+    warnings: tuple[str, ...] = ()  # of the plug-in that listed it
+    for_server: Callable[[Mapping[str, Any]], Task] | None = None  # builds it as a server asks
 
 
 def make_task(env: Any, agent: Any, options: Mapping[str, Any], masks: bool = True) -> Task:

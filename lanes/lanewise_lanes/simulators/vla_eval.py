@@ -1,0 +1,224 @@
+"""vla-eval's benchmarks, as `vla-eval:libero`, and classes like them, as `vla-eval:file.py:Class`.
+
+They run in the lanes' Python, and are driven as vla-eval's own episode runner drives them.
+"""
+
+from __future__ import annotations
+
+import inspect
+import pkgutil
+from collections.abc import Mapping
+from contextlib import closing
+from functools import partial
+from importlib import import_module
+from typing import Any, Callable
+
+import gymnasium
+import numpy as np
+
+from lanewise_lanes.errors import InputError, suggest
+from lanewise_lanes.loading import names
+from lanewise_lanes.simulators.listing import Listing, Request
+from lanewise_lanes.simulators.rendering import prefer_headless_gl
+from lanewise_lanes.wrappers.assembly import AsyncRunner
+
+# These give their simulator no seed, and it draws from a generator that Lanewise cannot reach.
+TAKE_NO_SEED = ("behavior1k", "maniskill2", "mikasa", "molmospaces", "rlbench", "vlabench")
+# These are seeded only if their argument `seed` is given.
+NEED_A_SEED = ("robocasa", "robocasa365")
+
+_OWN_ARGUMENTS = ("task_index", "step_limit", "render")
+_USUAL_LIMIT = 300  # vla-eval's, for a benchmark that states none
+_LONGEST_KEY = 40
+
+
+def list_tasks(request: Request, server: Mapping[str, Any] | None = None) -> Listing:
+    """List the benchmark's tasks, with the arguments that a vla-eval server asks for."""
+    given = request.arguments
+    found = request.in_lane_python(_describe, request.name, given, server or {})
+    limit = request.settings.get("max_steps") or given.get("step_limit") or found["limit"]
+    labels = found["names"]
+    if len(set(labels)) < len(labels) or not all(0 < len(each) <= _LONGEST_KEY for each in labels):
+        labels = list(map(str, range(len(labels))))
+    indices = {"": given["task_index"]} if "task_index" in given else {
+        label: index for index, label in enumerate(labels)
+    }  # fmt: skip
+    tasks = {
+        key: {
+            "env_arg": {**found["arguments"], "task_index": index, "step_limit": limit},
+            "episodes": found["episodes"],
+            "metrics": found["metrics"],
+        }
+        for key, index in indices.items()
+    }
+    if request.agent == "vla-eval" and server is None:
+        return Listing(tasks, suite=found["suite"], for_server=partial(list_tasks, request))
+    warnings = [f"the server does not fit the benchmark: {each}" for each in found["mismatches"]]
+    if request.name in TAKE_NO_SEED:
+        warnings.append(f"vla-eval:{request.name} takes no seed, so its episodes may not repeat")
+    if request.name in NEED_A_SEED and found["arguments"].get("seed") is None:
+        warnings.append(f"vla-eval:{request.name} does not repeat unless given --env-arg seed=N")
+    shown = ", ".join(f"{key}={value!r}" for key, value in found["arguments"].items())
+    note = f"playing vla-eval's {found['class']}({shown}), for at most {limit} steps an episode"
+    return Listing(tasks, [note], warnings, found["suite"])
+
+
+def _describe(name: str, given: dict[str, Any], server: dict[str, Any]) -> dict[str, Any]:
+    """Build the benchmark, and return what a listing needs to know of it."""
+    from vla_eval.orchestrator import _accepted_init_params
+
+    cls = _class_named(name)
+    accepted = _accepted_init_params(cls)
+    asked = server.get("observation_params", {})
+    arguments = {key: asked[key] for key in asked if key in accepted}
+    arguments.update({key: given[key] for key in given if key not in _OWN_ARGUMENTS})
+    benchmark = _built(cls, given.get("render"), arguments)
+    try:
+        tasks, metadata = benchmark.get_tasks(), benchmark.get_metadata()
+        if not tasks:
+            raise InputError(f"vla-eval:{name} has no tasks with these arguments; check --env-arg")
+        if server and "send_state" in accepted and not getattr(benchmark, "send_state", True):
+            arguments["send_state"] = False  # so that the client does not insist on a state
+        # Where each task has an episode's number of its own, it is one episode.
+        episodes = None if "episode_idx" in tasks[0] else metadata.get("max_episodes_per_task")
+        return {
+            "class": cls.__name__,
+            "arguments": arguments,
+            "names": [str(task.get("name", "")) for task in tasks],
+            "suite": tasks[0].get("suite"),
+            "limit": int(metadata.get("max_steps", _USUAL_LIMIT)),
+            "episodes": int(episodes or 1),
+            "metrics": [key for key in benchmark.get_metric_keys() if key != "success"],
+            "mismatches": _mismatches(benchmark, server),
+        }
+    finally:
+        benchmark.cleanup()
+
+
+def _mismatches(benchmark: Any, server: Mapping[str, Any]) -> list[str]:
+    """Return how the server's actions differ from the benchmark's. Its client checks the inputs."""
+    from vla_eval.specs import DimSpec, check_specs
+
+    produced = {
+        key: DimSpec(each["name"], each["dims"], each["format"])
+        for key, each in server.get("action_spec", {}).items()
+    }
+    return sorted(check_specs(produced, _action_parts(benchmark), {}, {}))
+
+
+def find(name: str) -> Callable[..., BenchmarkEnv]:
+    return partial(BenchmarkEnv, _class_named(name))
+
+
+def _class_named(name: str) -> Any:
+    from vla_eval import benchmarks
+    from vla_eval.benchmarks.base import Benchmark
+
+    def is_benchmark(value: Any) -> bool:
+        return inspect.isclass(value) and issubclass(value, Benchmark)
+
+    prefer_headless_gl()
+    if names.split(name)[0]:
+        if not is_benchmark(found := names.find(name, "benchmark")):
+            raise InputError(f"{name} is not a subclass of vla-eval's Benchmark")
+        return found
+    known = [each.name for each in pkgutil.iter_modules(benchmarks.__path__) if each.ispkg]
+    if name not in known:
+        hint = suggest(name, known) or f" It has {', '.join(known)}."
+        raise InputError(f"vla-eval has no benchmark {name!r}.{hint}")
+    module = import_module(f"vla_eval.benchmarks.{name}.benchmark")
+    classes = (each for each in vars(module).values() if is_benchmark(each))
+    return next(each for each in classes if each.__module__ == module.__name__)
+
+
+def _built(cls: Any, render: str | None, arguments: Mapping[str, Any]) -> Any:
+    from vla_eval.render import apply_render_mode, normalize_render_mode
+
+    try:
+        inspect.signature(cls).bind(**arguments)
+        apply_render_mode(cls, normalize_render_mode(render), cls.__name__)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{cls.__name__} cannot be built: {error}. Check --env-arg.") from None
+    return cls(**arguments)
+
+
+def _action_parts(benchmark: Any) -> dict[str, Any]:
+    try:
+        return dict(benchmark.get_action_spec())
+    except NotImplementedError:
+        return {}
+
+
+class BenchmarkEnv(gymnasium.Env[Any, Any]):
+    """One task of a benchmark. The last step's `info` is its result, and success pays 1."""
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 20}  # noqa: RUF012
+    lanewise_episode = 0
+
+    def __init__(
+        self,
+        cls: Any,
+        /,
+        task_index: int = 0,
+        step_limit: int | None = None,
+        render: str | None = None,
+        render_mode: str | None = None,
+        **arguments: Any,
+    ) -> None:
+        self.render_mode = render_mode
+        self._benchmark = benchmark = _built(cls, render, arguments)
+        tasks, metadata = benchmark.get_tasks(), benchmark.get_metadata()
+        if type(task_index) is not int or not 0 <= task_index < len(tasks):
+            raise InputError(f"task_index is {task_index!r}; it must be 0 to {len(tasks) - 1}")
+        self._task = tasks[task_index]
+        # The limit is kept here, since the result can be asked for only at the last step.
+        self._limit = step_limit or metadata.get("max_steps", _USUAL_LIMIT)
+        self._distinct_episodes = metadata.get("max_episodes_per_task")
+        self._first_seed = getattr(benchmark, "env_seed", None)
+        self._wait_for = AsyncRunner()
+        sizes = [part.dims for part in _action_parts(benchmark).values()]
+        size = metadata.get("action_dim") or (sum(sizes) if all(sizes) else 0)
+        self.observation_space = gymnasium.Space()
+        self.action_space = (
+            gymnasium.spaces.Box(-1, 1, (size,), np.float32) if size else gymnasium.Space()
+        )
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        benchmark, episode = self._benchmark, self.lanewise_episode
+        if self._first_seed is not None:
+            # The LIBERO classes seed their simulator once, as they build it. An episode would then
+            # depend on those played before it, so each gets a new simulator and its own seed.
+            benchmark.cleanup()
+            benchmark.env_seed = self._first_seed + episode
+        index = episode % self._distinct_episodes if self._distinct_episodes else episode
+        self._wait_for(benchmark.start_episode({**self._task, "episode_idx": index}, _recorder()))
+        self._observation, self._steps = self._wait_for(benchmark.get_observation()), 0
+        return self._observation, {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        benchmark, wait_for = self._benchmark, self._wait_for
+        wait_for(benchmark.apply_action({"actions": np.asarray(action)}))
+        self._steps += 1
+        if not (is_done := bool(wait_for(benchmark.is_done()))):
+            self._observation = wait_for(benchmark.get_observation())
+            if self._steps < self._limit:
+                return self._observation, 0.0, False, False, {}
+        result = dict(wait_for(benchmark.get_result()))
+        result["success"] = bool(result.get("success"))
+        return self._observation, float(result["success"]), is_done, not is_done, result
+
+    def render(self) -> Any:
+        if not (images := self._observation.get("images")):
+            raise InputError("this benchmark's observations have no image to film")
+        return next(iter(images.values()))
+
+    def close(self) -> None:
+        with closing(self._wait_for):
+            self._benchmark.cleanup()
+
+
+def _recorder() -> Any:
+    from vla_eval.recording import NullEpisodeRecorder
+
+    return NullEpisodeRecorder()

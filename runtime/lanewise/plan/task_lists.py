@@ -1,0 +1,179 @@
+"""Turn an environment's name into its tasks, by asking its plug-in if that lists any."""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+import signal
+import subprocess
+import tempfile
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from typing import Any
+
+from lanewise.plan.checkpoints import Located, locate, split_scheme
+from lanewise.plan.launch import Launch, start_python
+from lanewise.plan.names import is_address, short_name
+from lanewise.plan.recipes import Followed, follow
+from lanewise.plan.task import Task, make_task
+from lanewise.settings import Settings
+from lanewise.settings.kinds import checked_values
+from lanewise_lanes import plugins
+from lanewise_lanes.errors import InputError
+from lanewise_lanes.faults import as_input_error
+from lanewise_lanes.loading import names
+from lanewise_lanes.simulators.listing import Listing, Request
+
+log = logging.getLogger("lanewise")
+
+_OF_THE_LAUNCH = ("lane_python", "env_var", "threads", "step_timeout")
+_SHOWN_OUTPUT = 2_000
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A task that is named, but not yet checked or copied."""
+
+    name: str
+    key: str  # in its plug-in's listing; it is empty if the environment is a single task
+    build: Callable[[], Task]
+
+
+def tasks_of(
+    env: Any, agent: Any, options: Mapping[str, Any], name: str | None = None
+) -> list[Draft]:
+    """Return the tasks that the environment stands for. `name` is its name in a suite file.
+
+    The user's `options` come first, then the agent's recipe, then the listing.
+    """
+    located = locate(agent)
+    followed = follow(env, located, options, name)
+    listing = _listing(followed, located)
+    unsaid = [*followed.remarks, *listing.notes]  # they are said once, with the first task
+
+    @cache
+    def listing_for(server: str) -> Listing:
+        assert listing.for_server is not None
+        fitted = listing.for_server(json.loads(server))
+        for note in fitted.notes:
+            log.warning("%s", note)
+        return fitted
+
+    def build(key: str, server: Mapping[str, Any] | None = None) -> Task:
+        own = listing if server is None else listing_for(json.dumps(server))
+        if key not in own.tasks:
+            raise InputError(f"with what the server asks for, {followed.env} has no task {key!r}")
+        settings = dict(own.tasks[key])
+        own_env = settings.pop("env", followed.env)
+        task = make_task(own_env, located, _under(followed.options, settings))
+        task.needs.notes += unsaid
+        unsaid.clear()
+        suite = own.suite or (short_name(followed.env) if key else None)
+        return replace(
+            task,
+            noted={**followed.noted, **({"suite": suite} if suite else {})},
+            suite=suite,
+            warnings=tuple(own.warnings),
+            for_server=partial(build, key) if own.for_server and server is None else None,
+        )
+
+    stem = name or short_name(followed.env)
+    return [
+        Draft(f"{stem}/{key}" if key else stem, key, partial(build, key)) for key in listing.tasks
+    ]
+
+
+def _listing(followed: Followed, agent: Located) -> Listing:
+    plugin, name = plugins.suites_for(followed.env)
+    if plugin is not None:
+        given = checked_values(Settings, followed.options)
+        launch = Settings(**{key: given[key] for key in _OF_THE_LAUNCH if key in given})
+        request = Request(name, given, _scheme_of(agent), partial(_call, plugin, launch))
+        # The user's own module may have the scheme's name, and define what follows it.
+        is_doubtful = names.may_be_in_own_module(plugin.name, name)
+        doing = as_input_error(f"listing the tasks of {followed.env}")
+        with suppress(*[InputError] * is_doubtful), doing, plugin.explaining_imports():
+            listing: Listing = plugin.load()(request)
+            if not listing.tasks:
+                raise InputError(f"{followed.env} has no tasks; check --env-arg")
+            return listing
+    return Listing({"": {}})
+
+
+def _scheme_of(agent: Located) -> str | None:
+    first = (
+        agent.local[0] if isinstance(agent.local, (list, tuple)) and agent.local else agent.local
+    )
+    if not isinstance(first, str):
+        return None
+    if is_address(first):
+        return first.partition("://")[0].removesuffix("+tls")
+    return split_scheme(first)[0].removesuffix(":") or None
+
+
+def _under(given: Mapping[str, Any], listed: Mapping[str, Any]) -> dict[str, Any]:
+    """Put a listed task's settings under those given."""
+    if not listed:
+        return dict(given)
+    own, listed = checked_values(Settings, given), checked_values(Settings, listed)
+    if "seeds" in own:
+        listed = {key: listed[key] for key in listed.keys() - {"seed", "episodes"}}
+    merged = {**listed, **own}
+    for key, value in listed.items():
+        if isinstance(value, dict):
+            both = {**value, **own.get(key, {})}
+            merged[key] = {k: v for k, v in both.items() if value.get(k, ...) is not None} or None
+        elif key in ("wrapper", "info", "metrics"):
+            merged[key] = (*value, *(each for each in own.get(key, ()) if each not in value))
+    return merged
+
+
+def _call(
+    plugin: plugins.Plugin, settings: Settings, function: Callable[..., Any], *arguments: Any
+) -> Any:
+    """Call a plug-in's function in a new process of the lanes' Python, and return its result."""
+    launch, doing = Launch.of(settings), f"listing the tasks of {plugin.spelling}"
+    try:
+        sent = json.dumps(arguments, default=os.fspath)
+    except (TypeError, ValueError):
+        raise InputError(f"{plugin.spelling} takes only plain data as --env-arg") from None
+    with tempfile.NamedTemporaryFile() as reply, tempfile.TemporaryFile() as output:
+        call = function.__module__, function.__name__, sent, doing, reply.name
+        process = start_python(
+            "simulators.listing",
+            *call,
+            python=launch.python,
+            env=launch.environment(),
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+        )
+        try:
+            ending = f"ended with status {process.wait(settings.build_seconds)}"
+        except subprocess.TimeoutExpired:
+            ending = f"took more than {settings.build_seconds:g} s (see --step-timeout)"
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+        if not (text := reply.read()):
+            output.seek(0)
+            said = output.read().decode(errors="replace")[-_SHOWN_OUTPUT:]
+            raise InputError(f"{doing} {ending}:\n{said}")
+    answer = json.loads(text)
+    if "missing" in answer:
+        raise InputError(_how_to_install(plugin, answer["missing"], launch.python))
+    if "error" in answer:
+        raise InputError(answer["error"])
+    return answer["result"]
+
+
+def _how_to_install(plugin: plugins.Plugin, module: str, python: str | None) -> str:
+    where = f"in {python}" if python else "here, or give --lane-python a Python that has it"
+    extra = f" The plug-in itself needs {', '.join(plugin.requirements)}." * bool(
+        plugin.requirements
+    )
+    return f"{plugin.spelling} needs the module {module}; install its package {where}.{extra}"
