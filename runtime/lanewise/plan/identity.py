@@ -10,6 +10,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from lanewise.plan.loaded import lanes_of
 from lanewise.plan.names import holds_object, is_address, sha256_of, short_name, stored
 from lanewise.plan.needs import AGENT_ROLES
 from lanewise.plan.snapshot import Contents
@@ -157,11 +158,19 @@ def differences_besides_agent(
     """Describe how a task differs between two runs, apart from its agent and its seeds."""
     entries = [next(entry for entry in run["tasks"] if entry["name"] == task) for run in runs]
     one, other = identities(runs, entries)
-    return [
-        each.between(*names)
+    found = {
+        each.field: each.between(*names)
         for each in one.differences(other)
         if each.part in ("task", "opponent") and each.field != "lanewise version"
-    ]
+    }
+    # Lanes may load a hundred packages, so these get one line.
+    first, second = (run.get("loaded", {}).get(lanes_of(e), {}) for run, e in zip(runs, entries))
+    packages = ", ".join(
+        f"{name} {version} and {second[name]}"
+        for name, version in first.items()
+        if second.get(name, version) != version and f"{name} version" not in found
+    )
+    return [*found.values(), *[f"loaded packages differ ({packages:.300})"] * bool(packages)]
 
 
 def may_change_success(difference: str) -> bool:
