@@ -15,6 +15,7 @@ def test_every_example_is_run_here():
     names = {path.name for path in EXAMPLES.glob("*.py")}  # test_plugins.py and CI run the others
     assert names == {
         "adapter.py",
+        "array_slice.py",
         "batched_slice.py",
         "dqn.py",
         "embedded.py",
@@ -50,6 +51,14 @@ def test_the_pilot_docks(cli):
     assert (
         "100 of 100 succeeded" in cli(f"run --env {source}:Docking --agent {source}:pilot").stdout
     )
+
+
+async def test_the_array_of_cart_poles_plays_gymnasiums_episodes(runtime):
+    source = EXAMPLES / "array_slice.py"
+    for agent in ("random", f"{source}:Lean"):
+        ours = await runtime.evaluate(f"{source}:CartPoles", agent, episodes=8)
+        theirs = await runtime.evaluate("CartPole-v1", agent, episodes=8)
+        assert list(map(outcome, ours.episodes)) == list(map(outcome, theirs.episodes))
 
 
 @needs("torch", "stable_baselines3")

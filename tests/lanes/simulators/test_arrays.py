@@ -51,6 +51,21 @@ async def test_records_are_those_of_one_environment_at_a_time(runtime, lanes, sl
     assert answers(result) == answers(await runtime.evaluate(ONE_BY_ONE, "random", seeds="0-39"))
 
 
+class DriftsTogether(Drift):
+    steps_all = True
+
+    def step(self, slots, actions):
+        assert slots.tolist() == list(range(len(self.states)))
+        return super().step(slots, actions)
+
+
+@pytest.mark.parametrize("placement", ["lane", "driver"])
+async def test_a_simulator_that_steps_all_its_slots_gives_the_same_records(runtime, placement):
+    settings = {"seeds": "0-39", "slots": 12, "batch_size": 4, "placement": placement}
+    result = await runtime.evaluate(DriftsTogether, "random", **settings)
+    assert answers(result) == answers(await runtime.evaluate(Drift, "random", **settings))
+
+
 @pytest.mark.parametrize(
     ("kind", "code"), [("nan", "bad_reward"), ("exception", "step_error"), ("segfault", "crash")]
 )

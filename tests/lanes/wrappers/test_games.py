@@ -129,3 +129,53 @@ def test_a_game_from_the_command_line(cli):
         "Did you mean tictactoe_v3"
         in cli("run --env pettingzoo:tictactoe --agent random", 2).stderr
     )
+
+
+@pytest.mark.parametrize("placement", ["lane", "driver"])
+async def test_with_itself_as_opponent_the_agent_plays_each_seat_apart(runtime, placement):
+    class Pays(games.Nim):
+        def take(self, slot, action):
+            *rest, info = super().take(slot, action)
+            rewards = [10**seat * (reward > 0) for seat, reward in enumerate(info["rewards"])]
+            return *rest, {**info, "rewards": rewards}
+
+    result = await runtime.evaluate(
+        Pays, games.Forgetful, opponent="self", seeds="0-19", placement=placement
+    )
+    assert [(r.seed, r.seat, r.total_reward, r.success, r.game) for r in result.episodes] == [
+        (seed, None, 10 ** games.nim_by_hand(seed), None, None) for seed in range(20)
+    ]
+
+
+def chase(observation):
+    """A move that depends on all that the seat sees."""
+    return int(observation.ravel() @ np.arange(observation.size)) % 5
+
+
+@needs("pettingzoo", "pygame")
+@pytest.mark.parametrize("name", ["pursuit_v6", "sisl/pursuit-v6"])
+async def test_a_team_in_pursuit_scores_as_in_the_parallel_api(runtime, name):
+    from pettingzoo.sisl import pursuit_v6
+
+    arguments = {"max_cycles": 10}
+    result = await runtime.evaluate(
+        f"pettingzoo:{name}", chase, opponent="self", episodes=3, env_arg=arguments
+    )
+    game = pursuit_v6.parallel_env(**arguments)
+    for record in result.episodes:
+        (seen, _), total = game.reset(seed=record.seed), 0.0
+        while game.agents:
+            seen, rewards, *_ = game.step({each: chase(seen[each]) for each in game.agents})
+            total += sum(rewards.values())
+        assert (record.total_reward, record.steps) == (pytest.approx(total), 80)
+
+
+@needs("pettingzoo", "pygame")
+@pytest.mark.parametrize("opponent", ["self", "random"])
+def test_a_cooperative_game_has_no_win_rate(cli, opponent):
+    shown = cli(
+        "run --env pettingzoo:pursuit_v6 --env-arg max_cycles=3 --agent random "
+        f"--opponent {opponent} --episodes 16"
+    ).stdout
+    assert "Mean reward" in shown
+    assert "Success" not in shown
