@@ -1,31 +1,13 @@
-"""Start this Python or a simulator's own, with `lanewise_lanes` importable in it."""
+"""Check that a lane can run in a simulator's own Python, and read its packages' versions."""
 
 from __future__ import annotations
 
 import json
-import os
-import shutil
 import subprocess
-import sys
-from dataclasses import dataclass
-from typing import Any
 
-import lanewise_lanes
+from lanewise.plan.launch import Launch
 from lanewise.results.folder import PACKAGES, package_versions
-from lanewise.settings import Settings
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.threads import thread_variables
-
-# The package is loaded by its file, as its parent folder may be the driver's whole site-packages.
-# The working folder stays off the path until a job needs it, so that it cannot shadow our imports.
-_BOOTSTRAP = """\
-import importlib.util, sys
-sys.path[:] = filter(None, sys.path)
-spec = importlib.util.spec_from_file_location("lanewise_lanes", {file!r})
-sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-from lanewise_lanes.{module} import main
-main(*{arguments!r})
-"""
 
 # Any Python can parse this, so one that is too old gets a clear error.
 _INSPECT = """\
@@ -43,41 +25,6 @@ if sys.version_info >= (3, 9):
 print("\\n" + json.dumps([versions, missing]))
 """
 _SECONDS_TO_INSPECT = 120
-
-
-@dataclass(frozen=True)
-class Launch:
-    """What is fixed when a lane's process starts. A warm lane is reused for an equal launch."""
-
-    python: str | None
-    variables: dict[str, str]
-    gpu: str | None
-
-    @classmethod
-    def of(cls, settings: Settings, gpu: str | None = None) -> Launch:
-        python = settings.lane_python and _find(settings.lane_python)
-        return cls(python, {**thread_variables(settings.threads), **(settings.env_var or {})}, gpu)
-
-    def environment(self) -> dict[str, str]:
-        # With one hash seed, sets of strings have one order in every lane.
-        variables = {"PYTHONHASHSEED": "0", **os.environ}
-        if self.python:
-            variables.pop("PYTHONHOME", None)
-            folders = variables.get("PYTHONPATH", "").split(os.pathsep)
-            variables["PYTHONPATH"] = os.pathsep.join(f for f in folders if "-packages" not in f)
-            programs = os.path.dirname(self.python), variables.get("PATH", os.defpath)
-            variables["PATH"] = os.pathsep.join(programs)
-        if self.gpu is not None:
-            variables["CUDA_VISIBLE_DEVICES"] = self.gpu
-        return {**variables, **self.variables}
-
-
-def start_python(
-    module: str, *arguments: Any, python: str | None = None, **popen: Any
-) -> subprocess.Popen[bytes]:
-    """Call `module.main(*arguments)` in a new interpreter, out of reach of Ctrl-C."""
-    code = _BOOTSTRAP.format(file=lanewise_lanes.__file__, module=module, arguments=arguments)
-    return subprocess.Popen([python or sys.executable, "-c", code], start_new_session=True, **popen)
 
 
 def lane_versions(launch: Launch) -> dict[str, str]:
@@ -103,14 +50,3 @@ def lane_versions(launch: Launch) -> dict[str, str]:
     if missing:
         raise InputError(f"a lane needs more packages: {python} -m pip install {' '.join(missing)}")
     return versions  # type: ignore[no-any-return]
-
-
-def _find(python: str) -> str:
-    """Return the interpreter's absolute path. Following links would leave its environment."""
-    found = shutil.which(os.path.join(python, "bin", "python")) or shutil.which(python)
-    if found is None:
-        raise InputError(
-            f"there is no Python at {python}; give --lane-python a virtual environment's folder, "
-            "or its bin/python"
-        )
-    return os.path.abspath(found)

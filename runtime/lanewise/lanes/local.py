@@ -17,9 +17,10 @@ from itertools import count
 import anyio
 import zmq
 
-from lanewise.lanes.interpreters import Launch, lane_versions, start_python
+from lanewise.lanes.interpreters import lane_versions
 from lanewise.lanes.processes import LocalLane, ProcessLane, ThreadLane
 from lanewise.lanes.supervision import watch
+from lanewise.plan.launch import Launch, start_python
 from lanewise.settings import Settings
 from lanewise.task_groups import in_background, task_group
 from lanewise_lanes.errors import InputError, RunError

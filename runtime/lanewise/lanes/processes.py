@@ -19,7 +19,7 @@ import anyio
 import zmq
 
 from lanewise.lanes.interface import Death, LaneLost
-from lanewise.lanes.interpreters import Launch, start_python
+from lanewise.plan.launch import Launch, start_python
 from lanewise.wakeup import Wakeup
 from lanewise_lanes.job import Job
 from lanewise_lanes.lane import serve

@@ -12,9 +12,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import lanewise_lanes
-from lanewise.lanes.interpreters import Launch, lane_versions
+from lanewise.lanes.interpreters import lane_versions
 from lanewise.lanes.remote.messages import Description
 from lanewise.net.messages import Message
+from lanewise.plan.launch import Launch
 from lanewise.plan.task import Task
 from lanewise.settings import Settings
 from lanewise_lanes.errors import InputError
