@@ -136,8 +136,10 @@ def placement_of(agent: Any, settings: Settings) -> str:
         return settings.placement or (
             "lane" if isinstance(agent, str) and agent in BUILT_IN else "driver"
         )
-    if plugin := loader_for(agent)[0]:
+    plugin, path = loader_for(agent)
+    if plugin:
         wish = getattr(plugin.load(), "placement", "lane")
+        wish = wish(path, settings.agent_arg or {}) if callable(wish) else wish
     else:
         is_built_in = isinstance(agent, str) and agent in BUILT_IN
         wish = "lane" if is_built_in else getattr(agent, "placement", None)
