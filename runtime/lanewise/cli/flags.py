@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import json
+import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -11,7 +12,8 @@ from typing import Any, TypeVar
 
 import click
 
-from lanewise.settings.kinds import VARIABLES, Option, flag, options_of
+from lanewise.settings import Settings
+from lanewise.settings.kinds import GRID, VARIABLES, Option, flag, options_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -44,7 +46,9 @@ def _flag_for(option: Option) -> Callable[[F], F]:
     if kind.typed_as is bool:
         name += f"/--no-{name[2:]}" if option.default is None else ""
         return click.option(name, is_flag=True, **keywords)
-    if kind.typed_as in (list, dict):
+    if kind is GRID:
+        keywords.update(multiple=True, callback=_grid)
+    elif kind.typed_as in (list, dict):
         pairs = partial(_pairs, str if kind is VARIABLES else _value)
         keywords.update(multiple=True, callback=pairs if kind.typed_as is dict else None)
     elif kind.typed_as is tuple:
@@ -68,6 +72,41 @@ def _pairs(
             raise click.BadParameter(f"{key.strip()} is given twice")
         pairs[key.strip()] = read(text)
     return pairs or None
+
+
+def _grid(
+    context: click.Context, parameter: click.Parameter, given: tuple[str, ...]
+) -> dict[str, list[Any]] | None:
+    """Parse each `NAME=V1,V2`. A value is read as the setting's own flag would read it."""
+    grid: dict[str, list[Any]] = {}
+    for written, text in (_pairs(str, context, parameter, given) or {}).items():
+        setting, dot, key = written.partition(".")
+        setting = setting.replace("-", "_")
+        if (name := setting + dot + key) in grid:
+            raise click.BadParameter(f"{name} is given twice")
+        if not all(texts := _split_at_commas(text)):
+            raise click.BadParameter(f"{name} has an empty value; write {name}=V1,V2")
+        kind = each.kind if (each := options_of(Settings).get(setting)) else GRID
+        if kind is VARIABLES and key:
+            grid[name] = [own if isinstance(own := _value(t), str) else t for t in texts]
+        elif kind.typed_as in (str, list):
+            grid[name] = [t if isinstance(own := _value(t), (int, float)) else own for t in texts]
+        else:
+            grid[name] = list(map(_value, texts))
+    return grid or None
+
+
+def _split_at_commas(text: str) -> list[str]:
+    """Split at the commas that are outside brackets and quotes."""
+    parts, depth, start = [], 0, 0
+    for found in re.finditer(r"""(?<!\w)(?:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|[][(){},]""", text):
+        depth += (found[0] in "([{") - (found[0] in ")]}")
+        if found[0] == "," and depth <= 0:
+            parts.append(text[start : found.start()])
+            start = found.end()
+    if depth:
+        raise click.BadParameter(f"the brackets in {text!r:.80} do not match")
+    return [each.strip() for each in [*parts, text[start:]]]
 
 
 def _flattened_values(

@@ -14,6 +14,7 @@ from typing import Any
 
 from lanewise.plan import hub
 from lanewise.plan.checkpoints import locate
+from lanewise.plan.conditions import Grid, refuse_too_many, with_conditions
 from lanewise.plan.names import is_address, short_name
 from lanewise.plan.task import Task
 from lanewise.plan.task_lists import Draft, tasks_of
@@ -41,20 +42,25 @@ def is_suite(env: Any) -> bool:
 
 
 def make_tasks(env: Any, agent: Any, given: Mapping[str, Any], fallback: Any = None) -> list[Task]:
-    """Return the one task of `env`, or those of the suite that it names, which `given` overrides.
+    """Return the tasks of `env`, or those of the suite that it names, which `given` overrides.
 
     Without `env`, the agent's recipe names it. `fallback` is the agent of a task that has none.
     """
     given = {name: value for name, value in given.items() if not _is_unset(value)}
     patterns = given.pop("task", ())
+    if "vary" in given:  # its values, or the seeds, may come as iterators, and are read many times
+        given.update(checked_values(Settings, {"vary": given["vary"]}))
+    if isinstance(given.get("seeds"), Iterator):
+        given["seeds"] = list(given["seeds"])
     patterns = [patterns] if isinstance(patterns, str) else patterns
     if is_suite(env):
         return _read_suite(Path(env), agent, given, patterns, fallback)
     if agent is None and fallback is None:
         raise InputError("no agent is given; give --agent")
-    drafts = tasks_of(env, fallback if agent is None else agent, given)
-    if drafts[0].key:
-        return _chosen(drafts, patterns, drafts[0].name.removesuffix(f"/{drafts[0].key}"))
+    grid, located = Grid.of(given), locate(fallback if agent is None else agent)
+    drafts = with_conditions(grid, given, partial(tasks_of, env, located))
+    if (first := drafts[0]).key or first.base:
+        return _chosen(drafts, patterns, (first.base or first.name).removesuffix(f"/{first.key}"))
     if patterns:
         raise InputError("--task picks among a suite's tasks; give a suite, or leave it out")
     return [drafts[0].build()]
@@ -68,14 +74,16 @@ def _read_suite(
     path: Path, agent: Any, given: dict[str, Any], patterns: Sequence[str], fallback: Any
 ) -> list[Task]:
     checked_values(Settings, given)
-    defaults = _load(path)
+    defaults, resolve, given_grid = _load(path), partial(_with_paths_resolved, path), Grid.of(given)
     tables = defaults.pop("task", None)
     with _in(f"{path}"):
         _check_keys(defaults, {"agent", "task", "python", *_SETTINGS})
         if not (isinstance(tables, list) and tables and all(isinstance(t, dict) for t in tables)):
             raise InputError("it has no tasks; start each with a line [[task]]")
-        defaults = _with_paths_resolved(path, defaults)
+        defaults = resolve(defaults)
+        usual_grid = Grid.of(defaults, resolve)
     named: dict[str, dict[str, Any]] = {}
+    grids: dict[str, Grid] = {}
     for place, table in enumerate(tables, 1):
         name = table.get("name", short_name(table["env"]) if "env" in table else None)
         with _in(f"{path}, task {place}" + (f" ({name!r})" if name else "")):
@@ -86,31 +94,36 @@ def _read_suite(
                 raise InputError('it needs an env, as in env = "CartPole-v1"; a name must be text')
             if name in named:
                 raise InputError("an earlier task has this name; give each a name of its own")
-            named[name] = _with_paths_resolved(
-                path, {key: table[key] for key in table.keys() - {"name"}}
-            )
+            named[name] = own = resolve({key: table[key] for key in table.keys() - {"name"}})
+            grids[name] = usual_grid.under(own, Grid.of(own, resolve)).under(given, given_grid)
+    if any(grid.axes for grid in grids.values()):
+        refuse_too_many(sum(grid.size for grid in grids.values()))
     agent = agent if agent is None else locate(agent)  # once, for all the tasks
 
-    def listed(name: str) -> list[Draft]:
-        values = _merged(copy_containers(defaults), named[name], given)
+    def listed(name: str, values: dict[str, Any]) -> list[Draft]:
         own_agent = values.pop("agent", fallback)
         if agent is None and own_agent is None:
             raise InputError("it has no agent; give one there, or with --agent")
         return tasks_of(values.pop("env"), own_agent if agent is None else agent, values, name)
 
-    def built(where: str, name: str, draft: Draft | None = None) -> Task:
+    def drafts_of(name: str, values: dict[str, Any], _: str | None) -> list[Draft]:
+        if suites_for(values["env"])[0] is None:  # its checkpoint is read only if it is chosen
+            return [Draft(name, "", lambda: listed(name, values)[0].build())]
+        return listed(name, values)
+
+    def built(where: str, draft: Draft) -> Task:
         with _in(where):
-            task = (draft or listed(name)[0]).build()
+            task = draft.build()
         return replace(task, suite=task.suite or path.stem)
 
     drafts: list[Draft] = []
     for place, (name, table) in enumerate(named.items(), 1):
-        where = f"{path}, task {place} ({name!r})"
-        if suites_for(table["env"])[0] is None:  # its checkpoint is read only if it is chosen
-            drafts.append(Draft(name, "", partial(built, where, name)))
-            continue
-        with _in(where):
-            drafts += [replace(e, build=partial(built, where, name, e)) for e in listed(name)]
+        with _in(where := f"{path}, task {place} ({name!r})"):
+            values = _merged(copy_containers(defaults), table, given)
+            for draft in with_conditions(grids[name], values, partial(drafts_of, name)):
+                drafts.append(replace(draft, build=partial(built, where, draft)))
+        if drafts[-1].base:
+            refuse_too_many(len(drafts))
     return _chosen(drafts, patterns, f"{path}")
 
 
@@ -136,7 +149,7 @@ def _chosen(drafts: list[Draft], patterns: Sequence[str], suite: str) -> list[Ta
 
 
 def _matches(draft: Draft, pattern: str) -> bool:
-    names = filter(None, (draft.name, draft.key))
+    names = filter(None, (draft.name, draft.key, draft.base))
     return any(name == pattern or fnmatchcase(name, pattern) for name in names)
 
 

@@ -40,6 +40,7 @@ class Draft:
     name: str
     key: str  # in its plug-in's listing; it is empty if the environment is a single task
     build: Callable[[], Task]
+    base: str = ""  # the name of the task that it is a condition of
 
 
 def tasks_of(

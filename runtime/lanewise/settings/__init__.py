@@ -13,6 +13,7 @@ from lanewise.settings.kinds import (
     ADDRESS,
     CODE,
     DEVICES,
+    GRID,
     KEYS,
     PAIRS,
     PATHS,
@@ -218,6 +219,10 @@ class Settings(ServerSettings):
         None, PAIRS, "An argument for the opponent.", _OWN_AND_POOL, "opponent"
     )
 
+    # The plan makes a task of each condition, so no task's own settings have it.
+    vary: dict[str, list[Any]] | None = option(
+        None, GRID, "Play a task for each value of a setting, on the same seeds.", Use.LANES_OWN
+    )
     reference: list[float] | None = option(
         None, SCORES, "The scores that normalise to 0 and 1.", Use.NOTED
     )

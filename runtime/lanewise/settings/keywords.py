@@ -44,6 +44,7 @@ class RunKeywords(TypedDict, total=False):
     action_delay: int | None
     opponent: Any
     opponent_arg: Mapping[str, Any] | None
+    vary: Mapping[str, Iterable[Any]] | None
     reference: Sequence[float] | None
     require: str | Sequence[str] | None
     until_width: float | None

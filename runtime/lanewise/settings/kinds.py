@@ -10,13 +10,18 @@ import math
 import numbers
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from itertools import islice
 from typing import Any, Literal, TypeVar
+
+import numpy as np
 
 from lanewise_lanes.errors import InputError, suggest
 
 T = TypeVar("T")
 Part = Literal["task", "agent", "opponent", "plan", "record"]
+
+MOST_CONDITIONS = 10_000
 
 
 class Use(enum.Flag):
@@ -228,6 +233,35 @@ def _picks_videos(value: Any) -> bool:
     return value in ("all", "failures") or (type(value) is int and value >= 0)
 
 
+def _as_grid(given: Any, prefix: str = "") -> dict[str, list[Any]]:
+    """Return the values of each name. TOML nests a dotted name, so nested tables are flattened."""
+    wanted = 'a table of names, each with a list of values, as in {"env_arg.g": [2, 10]}'
+    if not _are_pairs(given):
+        raise ValueError(wanted)
+    grid: dict[str, list[Any]] = {}
+    for key, values in given.items():
+        name = prefix + key
+        if isinstance(values, Mapping):
+            found = _as_grid(values, f"{name}.")
+        elif isinstance(values, (str, bytes, set, frozenset)):  # a set has no first value
+            raise ValueError(wanted)
+        else:
+            values = values.tolist() if hasattr(values, "tolist") else values
+            if not isinstance(values, Iterable):
+                raise ValueError(wanted)
+            found = {name: [_as_python(each) for each in islice(values, MOST_CONDITIONS + 1)]}
+            if not 0 < len(found[name]) <= MOST_CONDITIONS:
+                raise InputError(f"--vary: give {name} from 1 to {MOST_CONDITIONS:,} values")
+        for twice in found.keys() & grid.keys():
+            raise InputError(f"--vary: {twice} is given twice")
+        grid.update(found)
+    return grid
+
+
+def _as_python(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else value
+
+
 SWITCH = Kind(_check(lambda value: isinstance(value, bool), "True or False"), "bool", bool)
 TEXT = Kind(_check(lambda value: isinstance(value, str) and value, "some text"), "str", str, "TEXT")
 ADDRESS = dataclasses.replace(TEXT, metavar="ADDRESS")
@@ -241,6 +275,7 @@ VARIABLES = Kind(
     dict,
     "NAME=TEXT",
 )
+GRID = Kind(_as_grid, "Mapping[str, Iterable[Any]]", dict, "NAME=V1,V2")
 DEVICES = Kind(
     _check(_are_devices, "devices with commas between, as in 0,1", _listed),
     "int | str | Sequence[int | str]",

@@ -1,0 +1,198 @@
+"""Turn `vary` into conditions, and one task into a task for each. See docs/conditions.md."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import product
+from typing import Any
+
+from lanewise.plan.names import short_name, stored
+from lanewise.plan.task import Task
+from lanewise.plan.task_lists import Draft
+from lanewise.settings import Settings
+from lanewise.settings.kinds import MOST_CONDITIONS, Use, checked_values, flag, options_of
+from lanewise_lanes.errors import InputError, suggest
+from lanewise_lanes.loading.isolation import copy_containers
+
+Values = dict[str, Any]
+
+_SETTINGS = options_of(Settings)
+_TABLES = {name for name, each in _SETTINGS.items() if each.kind.typed_as is dict} - {"vary"}
+_FIXED = {
+    **dict.fromkeys(options_of(Settings, Use.RUNTIME), "it holds for the whole run"),
+    **dict.fromkeys(options_of(Settings, Use.WHOLE_RUN), "it holds for the whole run"),
+    **dict.fromkeys(("seed", "seeds", "episodes"), "every condition plays the same seeds"),
+    "vary": "give each setting a --vary of its own",
+    "agent": "give --agent once for each, which makes a sweep",
+    "env": "list the environments in a suite",
+}
+
+
+@dataclass(frozen=True)
+class Choice:
+    """One value of a setting that varies. A condition has one choice for each such setting."""
+
+    name: str
+    value: Any  # as it was written, so that a task's name does not depend on the suite's folder
+    settings: Values  # what it sets
+
+    @property
+    def label(self) -> str:
+        return f"{self.name}={_as_text(self.value)}"
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The choices of each setting that varies. Its conditions are all their combinations."""
+
+    axes: Mapping[str, Sequence[Choice]]
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any], resolve: Callable[[Values], Values] = dict) -> Grid:
+        """Check the `vary` among these values. `resolve` makes a choice's paths absolute."""
+        vary = checked_values(Settings, {"vary": values.get("vary")}).get("vary", {})
+        refuse_too_many(math.prod(map(len, vary.values())))
+        grid = cls({name: _choices(name, own, resolve) for name, own in vary.items()})
+        taken = _keys_of(values)
+        for name in grid.axes:
+            if both := taken & grid._keys(name):
+                raise InputError(f"{min(both)} is set twice, and once by --vary; leave one out")
+            taken |= grid._keys(name)
+        return grid
+
+    def under(self, values: Mapping[str, Any], later: Grid) -> Grid:
+        """Add a later level's grid. What that level fixes or varies no longer varies as here."""
+        taken = _keys_of(values).union(*map(later._keys, later.axes))
+        kept = {
+            name: choices
+            for name, choices in self.axes.items()
+            if name in later.axes or not taken & self._keys(name)
+        }
+        return Grid({**kept, **later.axes})
+
+    @property
+    def size(self) -> int:
+        return math.prod(map(len, self.axes.values()))
+
+    def _keys(self, name: str) -> set[str]:
+        return set().union(*(_keys_of(choice.settings) for choice in self.axes[name]))
+
+
+def refuse_too_many(tasks: int) -> None:
+    if tasks > MOST_CONDITIONS:
+        count = f"{tasks:,}" if tasks < 10**18 else "far too many"
+        raise InputError(
+            f"--vary makes {count} tasks, and a run may have {MOST_CONDITIONS:,}; give fewer values"
+        )
+
+
+def with_conditions(
+    grid: Grid, options: Values, drafts_of: Callable[[Values, str | None], list[Draft]]
+) -> list[Draft]:
+    """Return each task under every condition in turn, or just the tasks if nothing varies.
+
+    `drafts_of` lists the tasks for some options. It is also given their name, once that is known.
+    """
+    options = {name: value for name, value in options.items() if name != "vary"}
+    if not grid.axes:
+        return drafts_of(options, None)
+    refuse_too_many(grid.size)
+    by_base: dict[str, list[Draft]] = {}
+    first_built: dict[str, Task] = {}
+    stem = None
+    for condition in product(*grid.axes.values()):
+        label = f"[{','.join(choice.label for choice in condition)}]"
+        drafts = drafts_of(_applied(condition, options), stem)
+        refuse_too_many(grid.size * len(drafts))
+        if by_base and [draft.name for draft in drafts] != list(by_base):
+            raise InputError(f"{stem}{label} has other tasks than the first condition has")
+        stem = drafts[0].name.removesuffix(f"/{drafts[0].key}" if drafts[0].key else "")
+        for draft in drafts:
+            build = partial(_build, draft, label, condition, first_built)
+            own = replace(draft, name=draft.name + label, build=build, base=draft.name)
+            by_base.setdefault(draft.name, []).append(own)
+    return [draft for drafts in by_base.values() for draft in drafts]
+
+
+def _build(
+    draft: Draft, label: str, condition: Sequence[Choice], first_built: dict[str, Task]
+) -> Task:
+    try:
+        task = draft.build()
+    except InputError as error:
+        raise type(error)(f"condition {label}: {error}") from None
+    noted = dict(task.noted)
+    if (first := first_built.setdefault(draft.name, task)) is not task:
+        if _plan_of(first) != _plan_of(task):
+            raise InputError(
+                f"{draft.name}{label} would play other seeds than the first condition; "
+                "give --seeds, or --seed and --episodes"
+            )
+        task.needs.notes = [each for each in task.needs.notes if each not in first.needs.notes]
+        noted.pop("training_reward", None)  # it is meant to score otherwise than in training
+    values = {choice.name: stored(choice.value) for choice in condition}
+    return replace(task, noted={**noted, "condition": values, "base_task": draft.name})
+
+
+def _plan_of(task: Task) -> tuple[int, str, int]:
+    return task.settings.seed or 0, str(task.settings.seeds), task.settings.episode_count
+
+
+def _choices(name: str, values: Sequence[Any], resolve: Callable[[Values], Values]) -> list[Choice]:
+    setting, dot, key = name.partition(".")
+    if setting in _FIXED:
+        raise InputError(f"{setting} cannot vary: {_FIXED[setting]}")
+    if setting not in _SETTINGS:
+        hint = suggest(setting, _SETTINGS.keys() - _FIXED.keys()) or (
+            f" For an argument, write env_arg.{name} or agent_arg.{name}."
+        )
+        raise InputError(f"--vary: there is no setting {setting!r:.80}.{hint}")
+    if dot and not (key and setting in _TABLES):
+        listed = ", ".join(sorted(_TABLES))
+        raise InputError(f"--vary: {name} names no key; only {listed} have keys, as in env_arg.g")
+    choices: dict[Any, Choice] = {}
+    for value in values:
+        settings = resolve({setting: {key: value} if dot else value})
+        try:
+            checked_values(Settings, settings)
+        except InputError as error:
+            hint = f", or write {setting}.KEY" if setting in _TABLES and not dot else ""
+            wrong = str(error).removeprefix(f"{flag(setting)} ")
+            raise InputError(f"--vary: a value of {name} {wrong}{hint}") from None
+        choice = Choice(name, value, settings)
+        if choices.setdefault(choice.label, choice) is not choice:
+            raise InputError(f"--vary has {choice.label} twice; each value needs a name of its own")
+    return list(choices.values())
+
+
+def _keys_of(values: Mapping[str, Any]) -> set[str]:
+    """Return the names of what the values set, with each key of a table by itself."""
+    tables = {name for name in _TABLES if isinstance(values.get(name), Mapping)}
+    keys = {f"{name}.{key}" for name in tables for key in values[name]}
+    return keys | (values.keys() - tables - {"vary"})
+
+
+def _applied(condition: Sequence[Choice], options: Values) -> Values:
+    values: Values = copy_containers(options)
+    for choice in condition:
+        for name, value in copy_containers(choice.settings).items():
+            is_merged = name in _TABLES and isinstance(values.get(name), Mapping)
+            values[name] = {**values[name], **(value or {})} if is_merged else value
+    return values
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, str) or callable(value):
+        return value if isinstance(value, str) else short_name(value)
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
+    plain = stored(value)
+    return (
+        plain
+        if isinstance(plain, str)
+        else json.dumps(plain, separators=(",", ":"), ensure_ascii=False)
+    )
