@@ -25,6 +25,13 @@ EXCHANGES = {
 }
 
 
+def stored_fields(summary, stored):
+    """The summary without the fields that later releases added."""
+    if not (isinstance(summary, dict) and isinstance(stored, dict)):
+        return summary
+    return {name: stored_fields(summary[name], stored[name]) for name in stored}
+
+
 def test_a_format_1_folder_opens_whole():
     folder = SAMPLES / "run-format-1"
     result = lanewise.load(folder)
@@ -53,7 +60,8 @@ def test_a_format_1_game_opens_whole():
     result = lanewise.load(SAMPLES / "game-format-1")
     assert [(r.seat, r.game["result"]) for r in result.episodes] == [(0, "win"), (1, "loss")]
     stored = json.loads((SAMPLES / "game-format-1/summary.json").read_text())
-    assert result.summary == {**stored, "time": None, "advice": None}
+    stored.update(time=None, advice=None)
+    assert stored_fields(result.summary, stored) == stored
 
 
 def test_a_format_1_suite_opens_with_its_stop_and_gates_and_resumes(cli):
@@ -64,9 +72,9 @@ def test_a_format_1_suite_opens_with_its_stop_and_gates_and_resumes(cli):
     # Its overall interval of 100% to 100% was wrong, and is corrected.
     assert result.summary["overall"]["success"]["ci95"][0] < 0.5
     stored["overall"]["success"]["ci95"][0] = ANY
-    assert {name: result.summary[name] for name in stored} == stored
+    assert stored_fields(result.summary, stored) == stored
     resumed = json.loads(cli("run suite.toml --out . --json", 3).stdout)
-    assert (resumed["tasks"], resumed["batches"]) == (stored["tasks"], None)
+    assert (resumed["tasks"], resumed["batches"]) == (result.summary["tasks"], None)
 
 
 @needs("minari", "h5py")

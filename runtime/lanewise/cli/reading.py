@@ -13,8 +13,16 @@ from lanewise.cli.flags import folder_argument, json_flag, junit_flag, task_flag
 from lanewise.cli.tables import print_comparison, print_summary
 from lanewise.data.export import export as export_dataset
 from lanewise.results import comparison, formats
-from lanewise.results.by_episode import METRICS
 from lanewise.results.reading import load, read_summary
+
+metric_flag = click.option(
+    "--metric",
+    metavar="NAME",
+    help="success, total_reward or metrics.KEY. [default: success where it is reported]",
+)
+lower_flag = click.option(
+    "--lower-is-better", is_flag=True, help="Take less of --metric as better, as for a cost."
+)
 
 
 @click.command()
@@ -30,7 +38,8 @@ def show(folder: Path, form: str | None, as_json: bool) -> None:
     """Print the summary of a run folder, finished or not."""
     with terminal.command() as results:
         if form == "csv":
-            return formats.write_csv(load(folder).episodes, results)
+            result = load(folder)
+            return formats.write_csv(result.episodes, results, result.summary)
         summary = read_summary(folder)
         for warning in summary["warnings"]:
             terminal.say(warning)
@@ -45,11 +54,15 @@ def show(folder: Path, form: str | None, as_json: bool) -> None:
 
 @click.command()
 @click.argument("baseline", metavar="A")
-@click.argument("others", metavar="B...", nargs=-1, required=True)
+@click.argument("others", metavar="[B]...", nargs=-1)
+@metric_flag
+@lower_flag
 @click.option(
-    "--metric",
-    type=click.Choice(METRICS),
-    help="What the verdict rests on. [default: success where it is reported]",
+    "--task",
+    "tasks",
+    metavar="NAME",
+    multiple=True,
+    help="The task to compare. Given twice, A's task and B's, which may be of one run.",
 )
 @click.option(
     "--fail-if-worse", is_flag=True, help="Exit with 3 if a B is shown to be worse on a task."
@@ -60,6 +73,8 @@ def compare(
     baseline: str,
     others: tuple[str, ...],
     metric: str | None,
+    lower_is_better: bool,
+    tasks: tuple[str, ...],
     fail_if_worse: bool,
     junit: Path | None,
     as_json: bool,
@@ -67,9 +82,15 @@ def compare(
     """Say whether each B is better than A.
 
     Each is a run folder, or a folder or quoted pattern of one method's training seeds.
+    Without B, two tasks of A are compared.
     """
     with terminal.command() as results:
-        found = [comparison.compare(baseline, other, metric=metric).summary for other in others]
+        found = [
+            comparison.compare(
+                baseline, other, metric=metric, lower_is_better=lower_is_better, task=tasks
+            ).summary
+            for other in others or [None]
+        ]
         if as_json:
             print(json.dumps({"comparisons": found}, indent=2), file=results)
         for index, compared in enumerate(() if as_json else found):

@@ -15,7 +15,10 @@ from lanewise.results import wording
 
 def print_summary(summary: dict[str, Any], file: TextIO) -> None:
     lines = chain(wording.remarks(summary), wording.time_taken(summary))
-    print_table(wording.score_rows(summary), lines, file)
+    for index, rows in enumerate(wording.summary_tables(summary)):
+        file.write("\n" * bool(index))
+        print_table(rows, [], file)
+    print_table([], lines, file)
 
 
 def print_comparison(compared: dict[str, Any], file: TextIO) -> None:

@@ -2,76 +2,63 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from lanewise.results.differences import holm, paired, samples_to_tell, unpaired
-from lanewise.results.reading import Result
-from lanewise.results.sequential import ALPHA
-from lanewise.results.totals import Scores, TaskTotals
-from lanewise.results.wording import number, span
+from lanewise.results.differences import holm, samples_to_tell
+from lanewise.results.metrics import REWARD, SUCCESS
+from lanewise.results.reading import Side
+from lanewise.results.samples import can_pair, difference, partners
+from lanewise.results.statistics import ALPHA
+from lanewise.results.totals import TaskTotals
+from lanewise.results.wording import label_of, number, span
 from lanewise_lanes.errors import InputError
 
-METRICS = ("success", "total_reward")
 _SEEDS_NAMED = 5
-
-Key = tuple[int, int | None]  # a seed and a seat
-
-
-@dataclass(frozen=True)
-class Side:
-    """One run in a comparison."""
-
-    name: str
-    result: Result
-    totals_by_task: dict[str, TaskTotals]
-
-
-class _Scored(NamedTuple):
-    episode: int
-    success: float
-    total_reward: float
 
 
 def by_episode(
-    a: Side, b: Side, tasks: dict[str, bool], metric: str | None, notes: list[str]
+    a: Side,
+    b: Side,
+    tasks: dict[str, bool],
+    metric: str | None,
+    lower_is_better: bool,
+    notes: list[str],
 ) -> dict[str, Any]:
     """Test each task, and give a verdict. `tasks` says whether each one's success is compared."""
-    keys: list[dict[str, dict[int, Key]]] = [defaultdict(dict), defaultdict(dict)]
-    for known, side in zip(keys, (a, b), strict=True):
-        for record in side.result.episodes:
-            known[record.task][record.episode] = record.seed, record.seat
     found, cautious, overturned = {}, {}, set()
     for task, has_success in tasks.items():
-        if metric == "success" and not has_success:
+        if metric == SUCCESS and not has_success:
             raise InputError(f"not every run of {task} reports success; use --metric total_reward")
         totals = [a.totals_by_task[task], b.totals_by_task[task]]
-        own_keys = [each[task] for each in keys]
-        sides = [_by_key(t.scores(), k) for t, k in zip(totals, own_keys, strict=True)]
-        found[task] = _task(task, sides, has_success, notes)
-        found[task]["metric"] = decides = metric or ("success" if has_success else "total_reward")
-        test = cautious[task] = found[task][decides]
-        if totals[leader := int(test["difference"] > 0)].errors:
-            sides[leader] = _by_key(totals[leader].cautious_scores(totals), own_keys[leader])
-            again = _task(task, sides, has_success, [])[decides]
-            holds = again["difference"] * test["difference"] > 0
-            cautious[task] = {"p": max(test["p"], again["p"]) if holds else 1.0}
+        decides = metric or (SUCCESS if has_success else REWARD)
+        own = found[task] = _task(task, totals, has_success, decides, lower_is_better, notes)
+        test = own[decides]
+        cautious[task] = test["p"]
+        if totals[leader := int(_is_ahead(own))].errors:
+            samples = [each.sample(decides) for each in totals]
+            samples[leader] = totals[leader].cautious_sample(decides, totals, lower_is_better)
+            again = difference(samples[0], samples[1], own["paired"])
+            holds = again is not None and again["difference"] * test["difference"] > 0
+            cautious[task] = max(test["p"], again["p"]) if again and holds else 1.0
             if test["difference"] and not holds:
                 overturned.add(task)
     plain = holm([own[own["metric"]]["p"] for own in found.values()])
-    for task, p, plain_p in zip(
-        found, holm([t["p"] for t in cautious.values()]), plain, strict=True
-    ):
+    for task, p, plain_p in zip(found, holm(list(cautious.values())), plain, strict=True):
         own = found[task]
-        shown = "better" if own[own["metric"]]["difference"] > 0 else "worse"
+        shown = "better" if _is_ahead(own) else "worse"
         own.update(p_holm=p, verdict=shown if p <= ALPHA else "not shown")
         own["errors_could_explain"] = task in overturned or (
-            plain_p <= ALPHA < p and cautious[task]["p"] > own[own["metric"]]["p"]
+            plain_p <= ALPHA < p and cautious[task] > own[own["metric"]]["p"]
         )
     return {**_verdict(a, b, found), "tasks": found}
+
+
+def _is_ahead(own: dict[str, Any]) -> bool:
+    """Return whether B's mean is the better one."""
+    gap = own[own["metric"]]["difference"]
+    return bool(gap < 0 if own["lower_is_better"] else gap > 0)
 
 
 def _verdict(a: Side, b: Side, found: dict[str, Any]) -> dict[str, Any]:
@@ -84,15 +71,17 @@ def _verdict(a: Side, b: Side, found: dict[str, Any]) -> dict[str, Any]:
     )
     if better and worse:
         verdict = "mixed"
-        sentence = f"{b.name} is better than {a.name} on {better}, and worse on {worse}."
+        sentence = f"{b.name} is better than {a.name} on {better}, and worse on {worse}"
+        sentence += f"{_by(found)}."
     elif better or worse:
         verdict = "better" if better else "worse"
-        sentence = f"{b.name} is {verdict} than {a.name} on {better or worse}."
+        where = f" on {better or worse}" * (list(found) != [b.name])  # else they are two tasks
+        sentence = f"{b.name} is {verdict} than {a.name}{where}{_by(found)}."
         if any(own["verdict"] == "not shown" for own in found.values()):
             sentence += " No difference is shown on the other tasks."
     else:
         verdict = "not shown"
-        sentence = f"A difference between {a.name} and {b.name} is not shown"
+        sentence = f"A difference between {a.name} and {b.name} is not shown{_by(found)}"
         counts = [
             (samples_to_tell(own[own["metric"]], len(found)), own["seats"])
             for own in found.values()
@@ -110,15 +99,32 @@ def _verdict(a: Side, b: Side, found: dict[str, Any]) -> dict[str, Any]:
     return {"verdict": verdict, "more_episodes": more, "sentence": " ".join([sentence, *remarks])}
 
 
+def _by(found: dict[str, Any]) -> str:
+    """Name what the verdict rests on, unless that is a score of which more is better."""
+    own = next(iter(found.values()))
+    if own["metric"] in (SUCCESS, REWARD) and not own["lower_is_better"]:
+        return ""
+    direction = "lower" if own["lower_is_better"] else "higher"
+    return f", by {label_of(own['metric'])} ({direction} is better)"
+
+
 def _remarks(a: Side, b: Side, task: str, own: dict[str, Any]) -> list[str]:
-    """Return sentences on what the verdict alone would hide: errors, or a tie in success."""
+    """Return sentences on what the verdict alone would hide: errors, gaps, or a tie in success."""
     test, reward = own[own["metric"]], own["total_reward"]
     if own["errors_could_explain"]:
-        leader = b if test["difference"] > 0 else a
+        leader = b if _is_ahead(own) else a
         errors = leader.totals_by_task[task].errors
         return [
-            f"On {task}, {leader.name} scores higher, but its errors ({errors:,}) "
-            "could account for the gap."
+            f"On {task}, {leader.name} scores {'lower' if own['lower_is_better'] else 'higher'}, "
+            f"but its errors ({errors:,}) could account for the gap."
+        ]
+    totals = [side.totals_by_task[task] for side in (a, b)]
+    counts = [(len(each.sample(own["metric"])), each.done) for each in totals]
+    if any(measured < done for measured, done in counts):
+        of_a, of_b = (f"{measured:,} of {done:,}" for measured, done in counts)
+        return [
+            f"On {task}, only {of_a} episodes of {a.name} and {of_b} of {b.name} have "
+            f"{label_of(own['metric'])}, and the rest do not count."
         ]
     if own["metric"] == "success" and not test["difference"] and (gap := reward["difference"]):
         interval = f" (95% interval {span(reward['ci95'])})" if reward["ci95"] else ""
@@ -129,51 +135,55 @@ def _remarks(a: Side, b: Side, task: str, own: dict[str, Any]) -> list[str]:
     return []
 
 
-def _by_key(scores: Scores, keys: dict[int, Key]) -> dict[Key, _Scored]:
-    columns = scores.episodes.tolist(), scores.successes.tolist(), scores.rewards.tolist()
-    return {keys[each.episode]: each for each in map(_Scored, *columns)}
-
-
 def _task(
-    task: str, sides: list[dict[Key, _Scored]], has_success: bool, notes: list[str]
+    task: str,
+    totals: list[TaskTotals],
+    has_success: bool,
+    decides: str,
+    lower_is_better: bool,
+    notes: list[str],
 ) -> dict[str, Any]:
-    a, b = sides
-    shared = [key for key in a if key in b]
-    if is_paired := 2 * len(shared) >= min(len(a), len(b)):
-        if alone := len(a) + len(b) - 2 * len(shared):
+    a, b = (each.sample(REWARD) for each in totals)
+    count = len(a) + len(b)
+    if is_paired := can_pair(a, b):
+        a, b = partners(a, b)
+        if alone := count - len(a) - len(b):
             notes.append(
                 f"{task}: {alone:,} episodes have no partner with their seed, and are left out."
             )
-        a, b = ({key: side[key] for key in shared} for side in sides)
     else:
         notes.append(f"{task} was run on different seeds, so it is compared unpaired.")
-    found: dict[str, Any] = {"paired": is_paired, "episodes": [len(a), len(b)], "success": None}
-    found["seats"] = 1 + max(seat or 0 for _, seat in a)
-    for name in METRICS if has_success else METRICS[1:]:
-        found[name] = (paired if is_paired else unpaired)(
-            _by_seed(a, name), _by_seed(b, name), name == "success"
+    found: dict[str, Any] = {"paired": is_paired, "episodes": [len(a), len(b)], SUCCESS: None}
+    found.update(seats=a.seats, metric=decides, lower_is_better=lower_is_better)
+    for name in dict.fromkeys([*[SUCCESS] * has_success, REWARD, decides]):
+        found[name] = difference(totals[0].sample(name), totals[1].sample(name), is_paired)
+    if (test := found[decides]) is None:
+        raise InputError(
+            f"no seed of {task} has {label_of(decides)} in both runs; give another --metric"
         )
-
-    def change(key: Key) -> tuple[bool, float]:
-        return has_success and a[key].success != b[key].success, abs(
-            b[key].total_reward - a[key].total_reward
-        )
-
-    found["changed_most"] = [
-        {
-            "seed": key[0],
-            "episode": b[key].episode,
-            "a": a[key].total_reward,
-            "b": b[key].total_reward,
-        }
-        for key in sorted(shared if is_paired else (), key=change, reverse=True)[:_SEEDS_NAMED]
-        if any(change(key))
-    ]
+    if lower_is_better:
+        test["probability_of_improvement"] = 1 - test["probability_of_improvement"]
+        test.update({"better": test["worse"], "worse": test["better"]} if is_paired else {})
+    shown = REWARD if decides == SUCCESS else decides
+    by_success = has_success and shown == REWARD
+    found["changed_most"] = _changed_most(totals, shown, by_success) if is_paired else []
     return found
 
 
-def _by_seed(side: dict[Key, _Scored], name: str) -> Any:
-    values = defaultdict(list)
-    for (seed, _), scored in side.items():
-        values[seed].append(getattr(scored, name))
-    return np.array([sum(own) / len(own) for own in values.values()])
+def _changed_most(totals: list[TaskTotals], measure: str, by_success: bool) -> list[dict[str, Any]]:
+    """Return the pairs whose values changed most. With `by_success`, a change in that leads."""
+    a, b = partners(*(each.sample(measure) for each in totals))
+    gaps, flipped = np.abs(b.values - a.values), np.zeros(len(a), bool)
+    if by_success:
+        before, after = partners(*(each.sample(SUCCESS) for each in totals))
+        flipped = before.values != after.values
+    return [
+        {
+            "seed": a.seeds.item(row),
+            "episode": b.episodes.item(row),
+            "a": a.values.item(row),
+            "b": b.values.item(row),
+        }
+        for row in np.lexsort((-gaps, ~flipped))[:_SEEDS_NAMED]
+        if flipped[row] or gaps[row]
+    ]

@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from lanewise.results import bootstrap
-from lanewise.results.by_episode import Side
 from lanewise.results.differences import probability_of_improvement
+from lanewise.results.metrics import REWARD
+from lanewise.results.reading import Side
 from lanewise.results.summary import normalised
+from lanewise.results.wording import label_of
 from lanewise_lanes.errors import InputError
 
 _FEWEST_RUNS = 3
 
 
 def by_run(
-    names: list[str],
-    methods: list[list[Side]],
+    names: Sequence[str],
+    methods: Sequence[Sequence[Side]],
     tasks: dict[str, bool],
     metric: str | None,
+    lower_is_better: bool,
     notes: list[str],
 ) -> dict[str, Any]:
     """Test the interquartile means. `tasks` says whether each task's success can be compared."""
@@ -27,20 +31,18 @@ def by_run(
     metric = metric or ("success" if all(tasks.values()) else "total_reward")
     if metric == "success" and not all(tasks.values()):
         raise InputError("not every task reports success; use --metric total_reward")
-    has_references = all(
-        "reference" in s.result.summary["tasks"][t] for s in everyone for t in tasks
-    )
-    is_normalised = metric != "success" and has_references
-    if metric != "success" and not is_normalised and len(tasks) > 1:
+    has_references = all("reference" in s.summary["tasks"][t] for s in everyone for t in tasks)
+    is_normalised = metric == REWARD and has_references
+    if metric == REWARD and not is_normalised and len(tasks) > 1:
         notes.append("Not every task has reference scores, so those with large rewards weigh more.")
 
     def score(side: Side, task: str, cautious: bool) -> float:
-        totals, rivals = side.totals_by_task[task], (each.totals_by_task[task] for each in everyone)
-        scores = totals.cautious_scores(rivals) if cautious else totals.scores()
-        if metric == "success":
-            return float(scores.successes.mean())
-        reference = side.result.summary["tasks"][task]["reference"] if is_normalised else None
-        return float(normalised(scores.rewards.mean(), reference))
+        totals, rivals = side.totals_by_task[task], [each.totals_by_task[task] for each in everyone]
+        sample = totals.sample(metric)
+        if cautious and totals.errors:
+            sample = totals.cautious_sample(metric, rivals, lower_is_better)
+        reference = side.summary["tasks"][task]["reference"] if is_normalised else None
+        return float(normalised(sample.values.mean(), reference))
 
     def measure(cautious: int | None) -> tuple[list[Any], list[Any], str]:
         """Return scores, resampled means and a verdict. Method `cautious` has errors scored."""
@@ -50,11 +52,14 @@ def by_run(
         ]
         rng = np.random.default_rng(0)
         draws = [bootstrap.resampled_interquartile_means(own, rng) for own in scores]
-        low, high = bootstrap.interval(draws[1] - draws[0])
+        low, high = bootstrap.interval((draws[1] - draws[0]) * (-1 if lower_is_better else 1))
         return scores, draws, "better" if low > 0 else "worse" if high < 0 else "not shown"
 
     (a, b), (scores, draws, verdict) = names, measure(None)
-    sentence = f"{b} is {verdict} than {a}, by the interquartile mean over runs and tasks."
+    direction = "lower" if lower_is_better else "higher"
+    is_score = metric in ("success", REWARD) and not lower_is_better
+    of = "" if is_score else f" of {label_of(metric)} ({direction} is better)"
+    sentence = f"{b} is {verdict} than {a}, by the interquartile mean{of} over runs and tasks."
     not_shown, leader = f"A difference between {a} and {b} is not shown", int(verdict == "better")
     if min(map(len, methods)) < _FEWEST_RUNS:
         verdict = "not shown"
@@ -66,12 +71,15 @@ def by_run(
     elif measure(leader)[2] != verdict:
         verdict = "not shown"
         sentence = (
-            f"{not_shown}: {names[leader]} scores higher, but its errors could account for the gap."
+            f"{not_shown}: {names[leader]} scores {direction}, "
+            "but its errors could account for the gap."
         )
     means = [float(bootstrap.interquartile_mean(own)) for own in scores]
-    chances = list(map(probability_of_improvement, scores[0].T, scores[1].T))
+    low, high = scores[::-1] if lower_is_better else scores
+    chances = list(map(probability_of_improvement, low.T, high.T))
     figures = {
         "metric": metric,
+        "lower_is_better": lower_is_better,
         "normalised": is_normalised,
         "tasks": list(tasks),
         "runs": list(map(len, methods)),

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import glob
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from lanewise.plan.identity import differences_besides_agent, may_change_success
-from lanewise.results.by_episode import METRICS, Side, by_episode
+from lanewise.results.by_episode import by_episode
 from lanewise.results.by_run import by_run
-from lanewise.results.reading import RUN, Result, load, totals_of
+from lanewise.results.metrics import check_measure
+from lanewise.results.reading import RUN, Result, Side, read_side, totals_of
 from lanewise.results.wording import besides_the_agent
-from lanewise_lanes.errors import InputError
+from lanewise.settings.gates import COUNTS, METRIC
+from lanewise_lanes.errors import InputError, suggest
 
 
 @dataclass(frozen=True)
@@ -27,32 +30,77 @@ class Comparison:
     """All the figures, as `lanewise compare --json` prints them."""
 
 
-def compare(a: Any, b: Any, *, metric: str | None = None) -> Comparison:
+def compare(
+    a: Any,
+    b: Any = None,
+    *,
+    metric: str | None = None,
+    lower_is_better: bool = False,
+    task: str | Sequence[str] | None = None,
+) -> Comparison:
     """Compare B with A. Each is a `Result` or a run folder, or a method's training seeds.
 
-    Those are a list, a pattern, or a folder of run folders. The verdict rests on `metric`: by
-    default `success` where both report it, and else `total_reward`.
+    Those are a list, a pattern, or a folder of run folders. The verdict rests on `metric`, which is
+    `success`, `total_reward` or `metrics.KEY`. By default it is `success` where both report it, and
+    else `total_reward`.
+
+    `task` names the one task to compare, or a pair: A's task and B's. Without `b`, both tasks are
+    of the run `a`, and need no naming if it has only those two.
     """
-    if metric not in (None, *METRICS):
-        raise InputError(f"--metric is {metric!r}; give {' or '.join(METRICS)}")
-    (name_a, runs_a), (name_b, runs_b) = _side(a, "A"), _side(b, "B")
-    methods = [[Side(name, run, totals_of(run)) for name, run in own] for own in (runs_a, runs_b)]
+    check_measure(metric, lower_is_better)
+    chosen = [task] if isinstance(task, str) else [] if task is None else task
+    if not (isinstance(chosen, (list, tuple)) and len(chosen) <= 2):
+        raise InputError(f"--task is {task!r:.200}; name one task, or two: A's and B's")
+    name_a, sides_a = _sides(a, "A")
+    name_b, sides_b = (name_a, sides_a) if b is None else _sides(b, "B")
+    names, methods = [name_a, name_b], [sides_a, sides_b]
+    if b is None and len(chosen) < 2:
+        own = list(sides_a[0].totals_by_task)
+        if chosen or len(own) != 2:
+            raise InputError(
+                f"give a second run, or --task twice to compare two tasks of {name_a}; "
+                f"it has {', '.join(own):.500}"
+            )
+        chosen = own
+    if chosen:
+        pair = [chosen[0], chosen[-1]]
+        if pair[0] != pair[1]:
+            is_one_run = b is None or (name_a == name_b and a == b)
+            names = (
+                pair if is_one_run else [f"{t} in {n}" for t, n in zip(pair, names, strict=True)]
+            )
+        methods = [
+            [_with_one_task(side, own, names[1] if pair[0] != pair[1] else own) for side in sides]
+            for sides, own in zip(methods, pair, strict=True)
+        ]
+    return compare_sides(names, methods, metric, lower_is_better)
+
+
+def compare_sides(
+    names: Sequence[str],
+    methods: Sequence[Sequence[Side]],
+    metric: str | None = None,
+    lower_is_better: bool = False,
+) -> Comparison:
+    """Compare runs that are already read. `methods` holds A's runs and B's, which `names` name."""
+    name_a, name_b = names
     everyone = [*methods[0], *methods[1]]
-    differences = {task: _differences(everyone, task) for task in _common_tasks(everyone)}
-    tasks = {task: _has_success(everyone, task, differences[task]) for task in differences}
-    notes = [note for side in everyone for note in _notes(side, tasks)]
     if len(everyone) == 2:
-        found = by_episode(
-            replace(everyone[0], name=name_a),
-            replace(everyone[1], name=name_b),
-            tasks,
-            metric,
-            notes,
-        )
+        everyone = [replace(side, name=name) for side, name in zip(everyone, names, strict=True)]
+    common, gaps = _common_tasks(everyone), list[str]()
+    measured = _with_metric(everyone, common, metric, gaps) if METRIC in str(metric) else common
+    differences = {task: differences_in(everyone, task) for task in measured}
+    tasks = {task: has_success(everyone, task, differences[task]) for task in differences}
+    counted = {task: tasks.get(task, False) for task in common}
+    are_tasks = len(everyone) == 2 and common == [name_b]  # as `compare` names two tasks
+    notes = [*(note for side in everyone for note in _notes(side, counted, not are_tasks)), *gaps]
+    if len(everyone) == 2:
+        found = by_episode(everyone[0], everyone[1], tasks, metric, lower_is_better, notes)
     else:
-        found = by_run([name_a, name_b], methods, tasks, metric, notes)
-    listed = _listed(differences)
-    sentence = found.pop("sentence") + (f" {besides_the_agent(listed)}" if listed else "")
+        found = by_run(names, methods, tasks, metric, lower_is_better, notes)
+    listed = listed_once(differences)
+    besides = besides_the_agent(listed, are_tasks)
+    sentence = found.pop("sentence") + (f" {besides}" if listed else "")
     summary = {
         "a": name_a,
         "b": name_b,
@@ -64,18 +112,30 @@ def compare(a: Any, b: Any, *, metric: str | None = None) -> Comparison:
     return Comparison(found["verdict"], sentence, summary)
 
 
-def _side(given: Any, letter: str) -> tuple[str, list[tuple[str, Result]]]:
+def _sides(given: Any, letter: str) -> tuple[str, list[Side]]:
     if isinstance(given, Result):
-        return (name := str(given.folder or letter)), [(name, given)]
+        name = str(given.folder or letter)
+        return name, [Side(name, given.summary, given._run, totals_of(given))]
     if isinstance(given, (list, tuple)) and given:
         return letter, [
-            run for n, each in enumerate(given, 1) for run in _side(each, f"{letter}{n}")[1]
+            side for n, each in enumerate(given, 1) for side in _sides(each, f"{letter}{n}")[1]
         ]
     if not isinstance(given, (str, os.PathLike)):
         raise InputError(
             f"{letter} is {given!r:.60}; give a Result, a run folder or a list of them"
         )
-    return os.fspath(given), [(str(folder), load(folder)) for folder in run_folders(given)]
+    return os.fspath(given), list(map(read_side, run_folders(given)))
+
+
+def _with_one_task(side: Side, task: Any, name: str) -> Side:
+    """Return the run as if it had only this task, and that were called `name`."""
+    if not (isinstance(task, str) and task in side.totals_by_task):
+        tasks = list(side.totals_by_task)
+        hint = suggest(str(task), tasks) or f" It has {', '.join(tasks):.500}."
+        raise InputError(f"{side.name} has no task {task!r:.200}.{hint}")
+    totals = side.totals_by_task[task]
+    run = side.run and {**side.run, "tasks": [{**totals.entry, "name": name}]}
+    return Side(side.name, {"tasks": {name: side.summary["tasks"][task]}}, run, {name: totals})
 
 
 def run_folders(given: str | os.PathLike[str]) -> list[Path]:
@@ -87,9 +147,7 @@ def run_folders(given: str | os.PathLike[str]) -> list[Path]:
 
 
 def _common_tasks(sides: list[Side]) -> list[str]:
-    scored = [
-        [name for name, task in s.result.summary["tasks"].items() if task["scored"]] for s in sides
-    ]
+    scored = [[name for name, task in s.summary["tasks"].items() if task["scored"]] for s in sides]
     if not (tasks := [name for name in scored[0] if all(name in each for each in scored)]):
         listed = "; ".join(
             f"{side.name} has {', '.join(own) or 'none'}"
@@ -99,9 +157,42 @@ def _common_tasks(sides: list[Side]) -> list[str]:
     return tasks
 
 
-def _differences(sides: list[Side], task: str) -> list[str]:
+def _with_metric(sides: list[Side], tasks: list[str], metric: Any, notes: list[str]) -> list[str]:
+    """Return the tasks that have the metric. Raise `InputError` if a run lacks it on one."""
+    key, found = metric.removeprefix(METRIC), []
+    for task in tasks:
+        columns = [side.totals_by_task[task].metrics.get(key) for side in sides]
+        if not any(column and (column.measured or column.no_number) for column in columns):
+            notes.append(f"{task} is left out, as no run has {key} for it.")
+            continue
+        for side, column in zip(sides, columns, strict=True):
+            if column is None or column.no_number or not column.measured:
+                raise InputError(f"in {side.name}, {why_no_metric(side, task, key)}")
+            if len(sides) > 2 and column.measured < side.totals_by_task[task].done:
+                notes.append(
+                    f"{task} in {side.name}: only {column.measured:,} episodes have {key}."
+                )
+        found.append(task)
+    if not found:
+        raise InputError(f"in {sides[0].name}, {why_no_metric(sides[0], tasks[0], key)}")
+    return found
+
+
+def why_no_metric(side: Side, task: str, key: str) -> str:
+    """Say why a task's metric has no mean that can be relied on."""
+    totals = side.totals_by_task[task]
+    if column := totals.metrics.get(key):
+        return column.doubt(task, totals.done) or f"no episode of {task} has {key}"
+    known = list(dict.fromkeys([*totals.metric_keys, *COUNTS]))
+    return (
+        f"{task} did not record the metric {key:.200}; it has {', '.join(known):.500}. "
+        f"Run it with --metrics {key:.200}, or name one of those"
+    )
+
+
+def differences_in(sides: Sequence[Side], task: str) -> list[str]:
     """Describe how the task differs between the first run and the others, besides the agent."""
-    known = [(side.name, side.result._run) for side in sides if side.result._run]
+    known = [(side.name, side.run) for side in sides if side.run]
     return [
         text
         for name, run in known[1:]
@@ -109,7 +200,7 @@ def _differences(sides: list[Side], task: str) -> list[str]:
     ]
 
 
-def _listed(differences: dict[str, list[str]]) -> list[str]:
+def listed_once(differences: dict[str, list[str]]) -> list[str]:
     """List each difference once, with its task unless it holds for all tasks."""
     listed = [
         text if all(text in each for each in differences.values()) else f"on {task}, {text}"
@@ -119,7 +210,7 @@ def _listed(differences: dict[str, list[str]]) -> list[str]:
     return list(dict.fromkeys(listed))
 
 
-def _has_success(sides: list[Side], task: str, differences: list[str]) -> bool:
+def has_success(sides: Sequence[Side], task: str, differences: list[str]) -> bool:
     """Return whether success can be compared.
 
     A run that never reported it counts as all failures, unless its task differs in a way that could
@@ -131,10 +222,10 @@ def _has_success(sides: list[Side], task: str, differences: list[str]) -> bool:
     return any(reports) and (all(reports) or not any(map(may_change_success, differences)))
 
 
-def _notes(side: Side, tasks: dict[str, bool]) -> list[str]:
+def _notes(side: Side, tasks: dict[str, bool], is_run: bool) -> list[str]:
     notes = []
-    for task, own in side.result.summary["tasks"].items():
-        where = f"{task} in {side.name}"
+    for task, own in side.summary["tasks"].items():
+        where = f"{task} in {side.name}" if is_run else side.name
         left_out = own["done"] + own["errors"] - own["scored"]
         missing = own.get("stopped_at", own["planned"]) - own["done"] - own["errors"]
         if left_out or missing:

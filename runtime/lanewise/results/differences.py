@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.results.distributions import fisher_p, sign_test_p, t_quantile, t_test_p
-from lanewise.results.sequential import ALPHA
-from lanewise.results.statistics import wilson_interval
+from lanewise.results.statistics import ALPHA, wilson_interval
 
 POWER = 0.8
 

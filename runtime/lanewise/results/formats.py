@@ -7,6 +7,7 @@ import json
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import fields
+from itertools import chain
 from pathlib import Path
 from typing import Any, TextIO
 from xml.etree import ElementTree
@@ -20,15 +21,25 @@ from lanewise_lanes.errors import InputError
 Case = tuple[str, str, tuple[str, str] | None]
 
 
-def write_csv(records: Sequence[Record], file: TextIO) -> None:
+def write_csv(records: Sequence[Record], file: TextIO, summary: dict[str, Any]) -> None:
+    """Write a row for each record, with the values of its task's condition if it has one."""
+    conditions = {
+        name: {f"condition.{key}": value for key, value in task.get("condition", {}).items()}
+        for name, task in summary["tasks"].items()
+    }
     names = {
         each.name: None for each in fields(Record) if each.name not in ("metrics", "fault", "game")
     }
-    for record in records:
-        names.update(dict.fromkeys(as_row(record)))
+    for row in chain(map(as_row, records), conditions.values()):
+        names.update(dict.fromkeys(row))
+    write_rows(list(names), (as_row(each) | conditions[each.task] for each in records), file)
+
+
+def write_rows(names: Sequence[str], rows: Iterable[dict[str, Any]], file: TextIO) -> None:
+    """Write CSV in which no text is a spreadsheet's formula."""
     writer = csv.DictWriter(file, names, lineterminator="\n")
     writer.writeheader()
-    writer.writerows({name: _cell(v) for name, v in as_row(record).items()} for record in records)
+    writer.writerows({name: _cell(value) for name, value in row.items()} for row in rows)
 
 
 def _cell(value: Any) -> Any:
@@ -41,16 +52,22 @@ def _cell(value: Any) -> Any:
 
 
 def markdown(summary: dict[str, Any]) -> str:
-    headings, *rows = wording.score_rows(summary)
-    table = [headings, ["---", *["---:"] * (len(headings) - 1)]]
-    table += [[_escaped(name), *figures] for name, *figures in rows]
-    lines = [*(f"| {' | '.join(row)} |" for row in table), ""] if rows else []
-    return "\n".join(
-        [*lines, *(f"- {_escaped(line.strip())}" for line in wording.remarks(summary))]
-    ).strip()
+    parts = []
+    for headings, *rows in wording.summary_tables(summary):
+        names = 1 + (headings[1] == "Metric")  # columns that hold users' text
+        escaped = [[*map(in_markdown, row[:names]), *row[names:]] for row in rows]
+        parts.append(markdown_table([headings, *escaped]))
+    parts.append("\n".join(f"- {in_markdown(line.strip())}" for line in wording.remarks(summary)))
+    return "\n\n".join(parts).strip()
 
 
-def _escaped(text: str) -> str:
+def markdown_table(rows: wording.Rows) -> str:
+    """Return the rows, whose cells are already Markdown, with figures to the right."""
+    table = [rows[0], ["---", *["---:"] * (len(rows[0]) - 1)], *rows[1:]]
+    return "\n".join(f"| {' | '.join(row)} |" for row in table)
+
+
+def in_markdown(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>|&~$]|^[#+-]", r"\\\g<0>", text)
 
 

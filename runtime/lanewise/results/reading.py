@@ -44,19 +44,35 @@ class Result:
         return pandas.DataFrame(map(as_row, self.episodes))
 
 
+@dataclass(frozen=True)
+class Side:
+    """A run as a comparison, a table or a report needs it: its totals, without its records."""
+
+    name: str
+    summary: dict[str, Any]
+    run: dict[str, Any] | None  # as run.json; a Result that a user has built has none
+    totals_by_task: dict[str, TaskTotals]
+
+
 def load(folder: str | os.PathLike[str]) -> Result:
     """Return the result stored in a run folder. The run need not have finished."""
     records: list[Record] = []
-    summary = read_summary(Path(folder), records.append)
-    return Result(in_plan_order(records), summary, Path(folder), read_run(Path(folder)))
+    side = read_side(Path(folder), records.append, counts=False)
+    return Result(in_plan_order(records), side.summary, Path(folder), side.run)
 
 
 def totals_of(result: Result) -> dict[str, TaskTotals]:
     """Return each task's totals, counted again from the records."""
-    totals_by_task = {
-        name: TaskTotals({"episodes": task["planned"]}, score_errors=task["scored"] > task["done"])
-        for name, task in result.summary["tasks"].items()
-    }
+    entries = {entry["name"]: entry for entry in result._run["tasks"]} if result._run else {}
+    totals_by_task = {}
+    for name, task in result.summary["tasks"].items():
+        entry = entries.get(name) or {
+            "episodes": task["planned"],
+            "metrics": list(task.get("metrics", ())),
+            "reference": task.get("reference"),
+            "seats": 1 + max((r.seat or 0 for r in result.episodes if r.task == name), default=0),
+        }
+        totals_by_task[name] = TaskTotals(entry, task["scored"] > task["done"], counts=True)
     for record in result.episodes:
         totals_by_task[record.task].add(record)
     return totals_by_task
@@ -86,9 +102,16 @@ def in_plan_order(records: list[Record]) -> list[Record]:
 
 def read_summary(folder: Path, on_record: Callable[[Record], None] | None = None) -> dict[str, Any]:
     """Return the folder's summary, worked out again from its records."""
+    return read_side(folder, on_record, counts=False).summary
+
+
+def read_side(
+    folder: Path, on_record: Callable[[Record], None] | None = None, counts: bool = True
+) -> Side:
+    """Add up the folder's records, and keep none. `counts` is as `TaskTotals` takes it."""
     run = read_run(folder)
     totals_by_task = {
-        task["name"]: TaskTotals(task, run["on_error"] == "score") for task in run["tasks"]
+        task["name"]: TaskTotals(task, run["on_error"] == "score", counts) for task in run["tasks"]
     }
     wanted = {name: totals.wanted for name, totals in totals_by_task.items()}
     for record, _ in read_records(folder, run):
@@ -100,7 +123,7 @@ def read_summary(folder: Path, on_record: Callable[[Record], None] | None = None
         stored = _read_json(folder / SUMMARY)
     except InputError:
         stored = {}  # it is derived, and absent while a run goes on
-    return summarise(totals_by_task, stored)
+    return Side(str(folder), summarise(totals_by_task, stored), run, totals_by_task)
 
 
 def read_run(folder: Path) -> dict[str, Any]:
@@ -130,10 +153,11 @@ def read_run(folder: Path) -> dict[str, Any]:
 def _is_scorable(task: dict[str, Any]) -> bool:
     seats, stop = task.get("seats", 1), task.get("stop")
     try:
-        checked(Settings, {name: task.get(name) for name in ("reference", "require")})
+        checked(Settings, {name: task.get(name) for name in ("reference", "require", "metrics")})
         return (
             type(seats) is int
             and seats > 0
+            and isinstance(task.get("condition", {}), dict)
             and (not stop or (stop["at"] > 0 and {"reason", "ci95"} <= stop.keys()))
         )
     except (InputError, TypeError, KeyError):
@@ -150,8 +174,10 @@ def task_named(run: dict[str, Any], name: str | None) -> dict[str, Any]:
     return tasks[name]  # type: ignore[no-any-return]
 
 
-def read_records(folder: Path, run: dict[str, Any]) -> Iterator[tuple[Record, bytes]]:
-    """Yield each record with its line. A last line that was cut off is skipped."""
+def read_records(
+    folder: Path, run: dict[str, Any], start: int = 0
+) -> Iterator[tuple[Record, bytes]]:
+    """Yield each record from byte `start` on, with its line. A cut-off last line is skipped."""
     path = folder / EPISODES
     planned = {
         task["name"]: (task["episodes"], NumberSet(task["batch_size"])) for task in run["tasks"]
@@ -160,6 +186,7 @@ def read_records(folder: Path, run: dict[str, Any]) -> Iterator[tuple[Record, by
     if not path.exists():
         return
     with _open(path) as file:
+        file.seek(start)
         for number, line in enumerate(file, 1):
             if line.isspace():
                 continue

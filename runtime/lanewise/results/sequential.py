@@ -9,9 +9,8 @@ from typing import Any
 
 from lanewise.plan.identity import may_change_success
 from lanewise.results.record import Record
+from lanewise.results.statistics import ALPHA as ALPHA
 from lanewise.results.totals import ABANDONED
-
-ALPHA = 0.05
 
 
 def _evidence(rate: float, successes: float, count: int) -> float:

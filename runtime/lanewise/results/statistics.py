@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from lanewise.results.distributions import t_quantile
 from lanewise.results.record import json_safe
 
-_Z = NormalDist().inv_cdf(0.975)
+ALPHA = 0.05
+_Z = NormalDist().inv_cdf(1 - ALPHA / 2)
 
 
 def mean_with_interval(

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from lanewise.results.bootstrap import mean_across_tasks
+from lanewise.results.conditions import base_of, from_first
+from lanewise.results.metrics import REWARD, SUCCESS
 from lanewise.results.statistics import mean_of_rates
 from lanewise.results.totals import TaskTotals
 from lanewise.results.wording import number
@@ -21,10 +25,13 @@ def summarise(totals_by_task: dict[str, TaskTotals], how_it_ran: dict[str, Any])
     doubts = [text for name, totals in totals_by_task.items() for text in totals.warnings(name)]
     for name, totals in totals_by_task.items():
         doubts += _below_training(name, tasks[name], totals.entry.get("training_reward"))
+        doubts += totals.doubts(name)
+    for name, differences in from_first(totals_by_task).items():
+        tasks[name]["from_first"] = differences
     return {
         "format": 1,
         "tasks": tasks,
-        **({"overall": _overall(list(totals_by_task.values()))} if len(tasks) > 1 else {}),
+        **({"overall": _overall(totals_by_task)} if len(tasks) > 1 else {}),
         "partial": any(t.done + t.errors < t.wanted for t in totals_by_task.values()),
         "steps": sum(totals.steps for totals in totals_by_task.values()),
         "seconds": how_it_ran.get("seconds", {"startup": None, "stepping": None}),
@@ -60,19 +67,44 @@ def normalised(score: Any, reference: list[float] | None) -> Any:
     return score if reference is None else (score - reference[0]) / (reference[1] - reference[0])
 
 
-def _overall(tasks: list[TaskTotals]) -> dict[str, Any]:
-    """Return means in which each task weighs the same. A mean is None if any task lacks it."""
-    references = [totals.entry.get("reference") for totals in tasks]
-    is_normalised = all(references)
-    rewards, successes = [], []
-    for totals, reference in zip(tasks, references, strict=True):
-        scores = totals.scores()
-        seeds = scores.episodes // totals.seats
-        rewards.append((seeds, normalised(scores.rewards, reference if is_normalised else None)))
-        if totals.reported:
-            successes.append((float(scores.successes.mean()), len(np.unique(seeds))))
+def across_tasks(totals_by_task: Mapping[str, TaskTotals], measure: str) -> dict[str, Any] | None:
+    """Return a measure's `mean` over the tasks, and its `ci95`, or None if any task lacks it.
+
+    Each task weighs the same. Its conditions share that weight, and their episodes with one seed
+    are one sample. Rewards are normalised if every task has reference scores.
+    """
+    is_normalised = measure == REWARD and has_references(totals_by_task)
+    bases = defaultdict(list)
+    for name, totals in totals_by_task.items():
+        sample = totals.sample(measure)
+        if not len(sample) or (measure == SUCCESS and not totals.reported):
+            return None
+        values = normalised(sample.values, totals.entry["reference"] if is_normalised else None)
+        bases[base_of(name, totals)].append((sample.episodes // totals.seats, values))
+    tasks = list(map(_as_one_task, bases.values()))
+    if measure == SUCCESS:
+        rates = [float(np.mean([own.mean() for _, own in each])) for each in bases.values()]
+        counts = [len(np.unique(seeds)) for seeds, _ in tasks]
+        return mean_of_rates(list(zip(rates, counts, strict=True)))
+    return mean_across_tasks(tasks)
+
+
+def has_references(totals_by_task: Mapping[str, TaskTotals]) -> bool:
+    return all(totals.entry.get("reference") for totals in totals_by_task.values())
+
+
+def _as_one_task(conditions: list[tuple[Any, Any]]) -> tuple[Any, Any]:
+    """Join the seeds and values of conditions, so that each weighs the same in the mean."""
+    if len(conditions) == 1:
+        return conditions[0]
+    seeds, parts = zip(*conditions, strict=True)
+    mean, usual = np.mean([own.mean() for own in parts]), np.mean(list(map(len, parts)))
+    values = [mean + (own - own.mean()) * usual / len(own) for own in parts]
+    return np.concatenate(seeds), np.concatenate(values)
+
+
+def _overall(totals_by_task: dict[str, TaskTotals]) -> dict[str, Any]:
     return {
-        "normalised": is_normalised,
-        "total_reward": mean_across_tasks(rewards),
-        "success": mean_of_rates(successes) if len(successes) == len(tasks) else None,
+        "normalised": has_references(totals_by_task),
+        **{measure: across_tasks(totals_by_task, measure) for measure in (REWARD, SUCCESS)},
     }

@@ -1,4 +1,4 @@
-"""Add up a task's records and decide how each is scored, in 17 bytes a record."""
+"""Add up a task's records and decide how each is scored, in 21 bytes a record."""
 
 from __future__ import annotations
 
@@ -6,13 +6,18 @@ import math
 from array import array
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from lanewise.results.metrics import REWARD, SUCCESS, MetricColumn
 from lanewise.results.record import Fault, Record
+from lanewise.results.samples import Sample
 from lanewise.results.statistics import mean_with_interval, wilson_interval
-from lanewise.settings.gates import check_gates
+from lanewise.results.tails import few_dominate, tails
+from lanewise.settings.gates import COUNTS, METRIC, check_gates, metrics_in
+from lanewise_lanes.seeds import SEED_LIMIT
 
 ABANDONED = "abandoned"
 _EPISODES_NAMED = 10
@@ -32,7 +37,8 @@ class Scores:
 class TaskTotals:
     """Adds up one task's records. All figures come from here, so they count the same episodes."""
 
-    def __init__(self, entry: dict[str, Any], score_errors: bool) -> None:
+    def __init__(self, entry: dict[str, Any], score_errors: bool, counts: bool = False) -> None:
+        """With `counts`, `steps` and `steps_to_success` are kept though the task names neither."""
         self.entry = entry  # the task's, in run.json
         self.done = self.errors = self.steps = 0
         self.reported = 0  # done episodes that reported success or failure
@@ -40,6 +46,8 @@ class TaskTotals:
         self._reward_sum, self._successes = 0.0, 0
         self._score_errors = score_errors
         self._episodes, self._rewards, self._endings = array("q"), array("d"), array("b")
+        self._seeds = array("i")
+        self._keeps_counts = counts
         self._digests: set[str | None] = set()
         self._games = {order: dict.fromkeys(_RESULTS.values(), 0) for order in ("first", "second")}
         self._faults: dict[str, dict[str, Any]] = {}
@@ -61,6 +69,18 @@ class TaskTotals:
     @property
     def has_one_digest(self) -> bool:
         return self.done > 1 and len(self._digests) == 1
+
+    @property
+    def metric_keys(self) -> list[str]:
+        """The metrics that the task records, or that its rules test."""
+        named = self.entry.get("metrics") or ()
+        return list(dict.fromkeys([*named, *metrics_in(self.entry.get("require") or ())]))
+
+    @cached_property
+    def metrics(self) -> dict[str, MetricColumn]:
+        """Each metric's column, by key. It must not be asked for before `entry` is final."""
+        keys = [*self.metric_keys, *(COUNTS if self._keeps_counts else ())]
+        return {key: MetricColumn(key) for key in keys}
 
     def add(self, record: Record) -> None:
         self.steps += record.steps
@@ -84,6 +104,9 @@ class TaskTotals:
         self._episodes.append(record.episode)
         self._rewards.append(reward)
         self._endings.append(ending)
+        self._seeds.append((record.seed or 0) % SEED_LIMIT)
+        for column in self.metrics.values():
+            column.add(record)
 
     def running_means(self) -> tuple[float, float] | None:
         """Return the mean reward and success so far, or None. Any thread may call it."""
@@ -99,9 +122,28 @@ class TaskTotals:
 
     def cautious_scores(self, rivals: Iterable[TaskTotals]) -> Scores:
         """Return `scores` with every error scored. To be called better, a run must win these."""
-        is_settled = self._score_errors and self.done
-        worst = min([self.worst, *(rival.worst for rival in rivals if not is_settled)])
-        return self._scores(_UNPLAYED, worst)
+        return self._scores(_UNPLAYED, self._worst_among(rivals))
+
+    def sample(self, measure: str) -> Sample:
+        """Return the values of `success`, `total_reward` or `metrics.KEY` that are scored.
+
+        A metric has a value only in done episodes where it is a number.
+        """
+        if measure in (SUCCESS, REWARD):
+            return self._sample(measure, _ERROR if self._score_errors else _FAILED, self.worst)
+        return self._sample(measure, _FAILED, math.nan)
+
+    def cautious_sample(
+        self, measure: str, rivals: Iterable[TaskTotals], lower_is_better: bool = False
+    ) -> Sample:
+        """Return `sample` with every error given the worst value that any of `rivals` has."""
+        if measure == REWARD and not lower_is_better:
+            return self._sample(measure, _UNPLAYED, self._worst_among(rivals))
+        seen = np.concatenate([each.sample(measure).values for each in (self, *rivals)])
+        sample = self._sample(measure, _UNPLAYED, math.inf, errors=math.inf)
+        ends = (0.0, 1.0) if sample.is_rate or not len(seen) else (seen.min(), seen.max())
+        sample.values[np.isinf(sample.values)] = ends[lower_is_better]
+        return sample
 
     def summary(self) -> dict[str, Any]:
         scores = self.scores()
@@ -121,11 +163,14 @@ class TaskTotals:
             "done": self.done,
             "errors": self.errors,
             "scored": scored,
-            "total_reward": mean_with_interval(scores.rewards, seeds),
+            "total_reward": {**mean_with_interval(scores.rewards, seeds), **tails(scores.rewards)},
             "success": success,
+            "metrics": {key: self._metric_summary(key) for key in self.metric_keys},
             **({"games": self._games} if self.seats > 1 else {}),
             "faults": sorted(self._faults.values(), key=lambda group: group["episodes"]),
         }
+        if "condition" in self.entry:
+            summary.update(condition=self.entry["condition"], base_task=self.entry.get("base_task"))
         if stop := self.entry.get("stop"):
             summary.update(stopped_at=stop["at"], stopped_by=stop["reason"])
             summary["success"] = success and {**success, "ci95": stop["ci95"]}
@@ -157,18 +202,61 @@ class TaskTotals:
             ]
         return []
 
+    def doubts(self, task: str) -> list[str]:
+        """Say which metrics lack values, and whether a few episodes dominate the reward."""
+        found = [self.metrics[key].doubt(task, self.done) for key in self.metric_keys]
+        # A reward that only repeats the outcome has the success rate's interval, which holds.
+        if not (self.reported and {-1.0, 0.0, 0.5, 1.0}.issuperset(self._rewards)):
+            found.append(few_dominate(task, self.sample(REWARD)))
+        return list(filter(None, found))
+
+    def _metric_summary(self, key: str) -> dict[str, Any]:
+        others = self.metrics[key].no_number
+        return {**self.sample(METRIC + key).summary(), **({"no_number": others} if others else {})}
+
     @property
     def _is_cooperative(self) -> bool:
         """Whether every game was drawn, some with a reward that no contest gives for a draw."""
         draws = sum(results["draws"] for results in self._games.values())
         return 0 < draws == self.done and not {0.0, 0.5}.issuperset(self._rewards)
 
+    def _worst_among(self, rivals: Iterable[TaskTotals]) -> float:
+        is_settled = self._score_errors and self.done
+        return min([self.worst, *(rival.worst for rival in rivals if not is_settled)])
+
     def _scores(self, last_ending: int, worst: float) -> Scores:
-        order = np.argsort(self._episodes, kind="stable")
-        order = order[np.array(self._endings)[order] <= last_ending]
-        rewards, endings = np.array(self._rewards)[order], np.array(self._endings)[order]
-        rewards = np.where(endings >= _ERROR, np.minimum(rewards, worst), rewards)
-        return Scores(np.array(self._episodes)[order], rewards, (endings == _SUCCEEDED) * 1.0)
+        rows = self._rows(last_ending)
+        rewards, successes = (self._values(each, rows, worst) for each in (REWARD, SUCCESS))
+        return Scores(_taken(self._episodes, rows), rewards, successes)
+
+    def _sample(
+        self, measure: str, last_ending: int, worst: float, errors: float | None = None
+    ) -> Sample:
+        """Return the records with a value. Errors have the value `errors`, if that is given."""
+        rows = self._rows(last_ending)
+        values = self._values(measure, rows, worst)
+        if errors is not None:
+            values[_taken(self._endings, rows) >= _ERROR] = errors
+        if (is_missing := np.isnan(values)).any():
+            rows, values = rows[~is_missing], values[~is_missing]
+        column = self.metrics.get(measure.removeprefix(METRIC)) if METRIC in measure else None
+        is_rate = column.is_rate if column else measure == SUCCESS
+        episodes, seeds = _taken(self._episodes, rows), _taken(self._seeds, rows)
+        return Sample(episodes, seeds, values, self.seats, is_rate)
+
+    def _rows(self, last_ending: int) -> Any:
+        """Return the places of the records that ended no worse than this, in plan order."""
+        rows = np.argsort(self._episodes, kind="stable")
+        return rows[_taken(self._endings, rows) <= last_ending] if self.errors else rows
+
+    def _values(self, measure: str, rows: Any, worst: float) -> Any:
+        if measure == SUCCESS:
+            return (_taken(self._endings, rows) == _SUCCEEDED) * 1.0
+        if measure == REWARD:
+            rewards, is_error = _taken(self._rewards, rows), _taken(self._endings, rows) >= _ERROR
+            return np.minimum(rewards, worst, out=rewards, where=is_error)
+        column = self.metrics.get(measure.removeprefix(METRIC))
+        return _taken(column.values, rows) if column else np.full(len(rows), math.nan)
 
     def _group(self, record: Record, fault: Fault) -> None:
         group = self._faults.setdefault(
@@ -179,3 +267,8 @@ class TaskTotals:
         if group["episodes"][0] == record.episode:
             group.update(code=fault.code, source=fault.source, message=fault.message)
             group.update(seed=record.seed, step=fault.step)
+
+
+def _taken(column: array[Any], rows: Any) -> Any:
+    """Return a copy of these rows. No view is kept, as that would stop the column from growing."""
+    return np.asarray(column)[rows]

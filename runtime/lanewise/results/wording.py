@@ -7,15 +7,21 @@ from typing import Any
 
 from lanewise.results.record import Fault, Record
 from lanewise.results.timings import ACTIVITIES
+from lanewise.settings.gates import METRIC
 
 Rows = list[list[str]]  # headings first
 
+_FROM_FIRST = ("Difference", "95% interval")
 _STOPPED = {
     "width": "its success interval is narrow enough",
     "better": "its success is better than the other run's",
     "worse": "its success is worse than the other run's",
 }
-_METRICS = {"success": "success", "total_reward": "reward"}
+
+
+def label_of(measure: str) -> str:
+    """Return what people call `success`, `total_reward` or `metrics.KEY`."""
+    return "reward" if measure == "total_reward" else printable(measure.removeprefix(METRIC))
 
 
 def number(value: float | None) -> str:
@@ -33,33 +39,106 @@ def printable(text: str) -> str:
     return "".join(each if each.isprintable() else " " for each in text[:300])
 
 
+def percent(value: float | None) -> str:
+    return "-" if value is None else f"{value:.1%}"
+
+
+def summary_tables(summary: dict[str, Any]) -> list[Rows]:
+    """Return the summary's tables that have rows: rewards, success by condition, tails, metrics."""
+    tables = [score_rows(summary), _success_rows(summary), _tail_rows(summary)]
+    return [rows for rows in [*tables, metric_rows(summary)] if rows[1:]]
+
+
 def score_rows(summary: dict[str, Any]) -> Rows:
-    rows = [["Task", "Episodes", "Mean reward", "Std", "95% interval"]]
+    """Return each task's reward. With conditions, their differences take the place of `Std`."""
+    is_varied = _is_varied(summary)
+    rest = ["95% interval", *_FROM_FIRST] if is_varied else ["Std", "95% interval"]
+    rows = [["Task", "Episodes", "Mean reward", *rest]]
     for name, task in summary["tasks"].items():
         if task["scored"]:
-            reward = task["total_reward"]
-            figures = number(reward["mean"]), number(reward["std"]), span(reward["ci95"])
-            rows.append([printable(name), f"{task['scored']:,}", *figures])
+            reward, gap = task["total_reward"], task.get("from_first", {}).get("total_reward")
+            interval = span(reward["ci95"])
+            rest = [interval, *_gap(task, gap)] if is_varied else [number(reward["std"]), interval]
+            rows.append([printable(name), f"{task['scored']:,}", number(reward["mean"]), *rest])
     return rows
 
 
-def remarks(summary: dict[str, Any]) -> Iterator[str]:
+def metric_rows(summary: dict[str, Any]) -> Rows:
+    is_varied, is_named = _is_varied(summary), len(summary["tasks"]) > 1
+    rest = ["95% interval", *_FROM_FIRST] if is_varied else ["Std", "95% interval"]
+    rows = [[*["Task"] * is_named, "Metric", "Episodes", "Mean", *rest]]
     for name, task in summary["tasks"].items():
+        for key, own in task.get("metrics", {}).items() if task["done"] else ():
+            gap, interval = (
+                task.get("from_first", {}).get("metrics", {}).get(key),
+                span(own["ci95"]),
+            )
+            rest = [interval, *_gap(task, gap)] if is_varied else [number(own["std"]), interval]
+            figures = [f"{own['measured']:,}", number(own["mean"]), *rest]
+            rows.append([*[printable(name)] * is_named, printable(key), *figures])
+    return rows
+
+
+def _success_rows(summary: dict[str, Any]) -> Rows:
+    rows = [["Task", "Episodes", "Success", "95% interval", *_FROM_FIRST]]
+    for name, task in summary["tasks"].items():
+        if "condition" in task and (own := task["success"]):
+            gap = _gap(task, task.get("from_first", {}).get("success"), percent)
+            figures = f"{own['measured']:,}", percent(own["rate"]), span(own["ci95"], percent)
+            rows.append([printable(name), *figures, *gap])
+    return rows
+
+
+def _tail_rows(summary: dict[str, Any]) -> Rows:
+    """Return the tails of several tasks. Those of a task that is alone are a remark."""
+    rows = [["Task", "Median reward", "5th percentile", "Worst tenth"]]
+    for name, task in summary["tasks"].items():
+        if len(summary["tasks"]) > 1 and (figures := _tails(task)):
+            rows.append([printable(name), *figures])
+    return rows
+
+
+def _tails(task: dict[str, Any]) -> list[str]:
+    """Return the figures of the tails, or none if they would only repeat the mean."""
+    reward = task["total_reward"]
+    names = ("median", "p5", "worst_tenth") if reward["std"] and "median" in reward else ()
+    return [number(reward[name]) for name in names]
+
+
+def _is_varied(summary: dict[str, Any]) -> bool:
+    return any("condition" in task for task in summary["tasks"].values())
+
+
+def _gap(task: dict[str, Any], gap: dict[str, Any] | None, show: Any = number) -> list[str]:
+    if not gap or gap["difference"] is None:
+        return ["-" * ("from_first" in task)] * 2
+    return ["+" * (gap["difference"] > 0) + show(gap["difference"]), span(gap["ci95"], show)]
+
+
+def remarks(summary: dict[str, Any]) -> Iterator[str]:
+    tasks = summary["tasks"]
+    if len(tasks) == 1 and (figures := _tails(*tasks.values())):
+        yield "Median reward {}, 5th percentile {}, mean of the worst tenth {}.".format(*figures)
+    if _is_varied(summary):
+        yield "Each difference is from the task's first condition, paired by seed."
+    for name, task in tasks.items():
         for line in _task_remarks(task):
-            is_named = len(summary["tasks"]) > 1 or line.startswith("No episodes")
+            is_named = len(tasks) > 1 or line.startswith("No episodes")
             yield f"{printable(name)}: {line.strip()}" if is_named else line
     yield from across_tasks(summary)
 
 
 def across_tasks(summary: dict[str, Any]) -> Iterator[str]:
     overall = summary.get("overall", {})
+    bases = {task.get("base_task", name) for name, task in summary["tasks"].items()}
+    across = "across conditions" if len(bases) == 1 else "across tasks"
     if reward := overall.get("total_reward"):
         what = "normalised score" if overall["normalised"] else "reward"
         mean, interval = number(reward["mean"]), span(reward["ci95"])
-        yield f"Mean {what} across tasks {mean}, 95% interval {interval}."
+        yield f"Mean {what} {across} {mean}, 95% interval {interval}."
     if success := overall.get("success"):
         interval = span(success["ci95"], "{:.1%}".format)
-        yield f"Mean success across tasks {success['mean']:.1%}, 95% interval {interval}."
+        yield f"Mean success {across} {success['mean']:.1%}, 95% interval {interval}."
 
 
 def time_taken(summary: dict[str, Any]) -> Iterator[str]:
@@ -85,8 +164,11 @@ def time_taken(summary: dict[str, Any]) -> Iterator[str]:
 
 
 def gate_line(gate: dict[str, Any]) -> str:
-    found = "was not measured" if gate["value"] is None else f"is {gate['value']:,.6g}"
-    return f"{'Passed' if gate['passed'] else 'Failed'} {gate['rule'].strip()}: it {found}."
+    unknown = "was not measured" + " as a number" * (METRIC in gate["rule"])
+    found = unknown if gate["value"] is None else f"is {gate['value']:,.6g}"
+    return (
+        f"{'Passed' if gate['passed'] else 'Failed'} {printable(gate['rule'].strip())}: it {found}."
+    )
 
 
 def fault_line(fault: dict[str, Any]) -> str:
@@ -105,7 +187,7 @@ def _task_remarks(task: dict[str, Any]) -> Iterator[str]:
         counted += " left out of the score"
     if not task["scored"]:
         yield f"No episodes to score{f', {counted}' * bool(errors)}."
-    elif success:
+    elif success and "condition" not in task:  # a condition's success is in a table
         measured, (low, high) = success["measured"], success["ci95"]
         wins = round(success["rate"] * measured)
         yield f"{wins:,} of {measured:,} succeeded{f', {counted}' * bool(errors)}."
@@ -129,14 +211,15 @@ def _task_remarks(task: dict[str, Any]) -> Iterator[str]:
     yield from map(gate_line, task.get("gates", ()))
 
 
-def besides_the_agent(differences: Sequence[str]) -> str:
+def besides_the_agent(differences: Sequence[str], are_tasks: bool = False) -> str:
     more = f"; and {len(differences) - 8:,} more" * (len(differences) > 8)
-    return f"The runs differ in more than the agent: {'; '.join(differences[:8])}{more}."
+    start = "Between the tasks," if are_tasks else "The runs differ in more than the agent:"
+    return f"{start} {'; '.join(differences[:8])}{more}."
 
 
 def comparison_rows(compared: dict[str, Any]) -> Rows:
     if methods := compared.get("methods"):
-        what = "normalised score" if methods["normalised"] else _METRICS[methods["metric"]]
+        what = "normalised score" if methods["normalised"] else label_of(methods["metric"])
         labels = {"a": compared["a"], "b": compared["b"], "difference": "Difference"}
         runs = [*map(str, methods["runs"]), ""]
         return [
@@ -146,11 +229,14 @@ def comparison_rows(compared: dict[str, Any]) -> Rows:
                 for (key, label), count in zip(labels.items(), runs, strict=True)
             ),
         ]
-    rows = [["Task", "Measure", "A", "B", "B - A", "95% interval", "P(B > A)", "p, Holm", "B is"]]
+    is_lower = any(task.get("lower_is_better") for task in compared["tasks"].values())
+    chance = "P(B better)" if is_lower else "P(B > A)"
+    rows = [["Task", "Measure", "A", "B", "B - A", "95% interval", chance, "p, Holm", "B is"]]
     for name, task in compared["tasks"].items():
-        for metric, label in _METRICS.items():
+        for metric in dict.fromkeys(["success", "total_reward", task["metric"]]):
             if test := task[metric]:
-                show = "{:.1%}".format if metric == "success" else number
+                label = label_of(metric)
+                show = percent if metric == "success" else number
                 decision = (
                     [f"{task['p_holm']:.2g}", task["verdict"]]
                     if metric == task["metric"]

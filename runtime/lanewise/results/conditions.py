@@ -1,0 +1,38 @@
+"""Measure how each condition of a task differs from its first, on the same seeds."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from lanewise.results.metrics import REWARD, SUCCESS
+from lanewise.results.record import json_safe
+from lanewise.results.samples import difference
+from lanewise.results.totals import TaskTotals
+from lanewise.settings.gates import METRIC
+
+
+def base_of(name: str, totals: TaskTotals) -> str:
+    """Return the name of the task that this is a condition of, or else its own."""
+    return str(totals.entry.get("base_task") or name)
+
+
+def from_first(totals_by_task: Mapping[str, TaskTotals]) -> dict[str, dict[str, Any]]:
+    """Return the paired differences of each condition, other than the first of its task."""
+    firsts: dict[str, str] = {}
+    found = {}
+    for name, own in totals_by_task.items():
+        if "condition" in own.entry and firsts.setdefault(base_of(name, own), name) != name:
+            first = totals_by_task[first_name := firsts[base_of(name, own)]]
+            found[name] = {
+                "task": first_name,
+                REWARD: _paired(first, own, REWARD),
+                SUCCESS: _paired(first, own, SUCCESS) if first.reported and own.reported else None,
+                "metrics": {key: _paired(first, own, METRIC + key) for key in own.metric_keys},
+            }
+    return found
+
+
+def _paired(first: TaskTotals, own: TaskTotals, measure: str) -> Any:
+    test = difference(first.sample(measure), own.sample(measure), is_paired=True)
+    return test and json_safe({key: test[key] for key in ("difference", "ci95", "p", "samples")})
