@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, redirect_stdout, suppress
+from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, Callable
@@ -161,14 +161,15 @@ class LiberoEnv(gymnasium.Env[Any, Any]):
         # Each reset adds the samplers of drawers and knobs again. They would use up more of the
         # seed's numbers, and so move the fixtures, the more episodes this simulator had played.
         simulator.env.object_property_initializers[:] = self._samplers * protocol.loads_before_reset
-        # The outer `reset` swallows every error, and tries again for ever.
-        raw = _until_placed(simulator.env.reset)
         info: dict[str, Any] = {"is_success": False}
         if protocol.has_start_states:
-            number = (options or {}).get("start_state", self.lanewise_episode)
-            info["start_state"] = number % len(self._start_states)
-            raw = simulator.set_init_state(self._start_states[info["start_state"]])
-        with _without_drawing(simulator.sim):
+            info["start_state"] = self._start_state(options)
+        # Only the last observation is kept, and drawing is much of the cost of the others.
+        with _without_drawing() if protocol.settling_steps else nullcontext():
+            # The outer `reset` swallows every error, and tries again for ever.
+            raw = _until_placed(simulator.env.reset)
+            if protocol.has_start_states:
+                raw = simulator.set_init_state(self._start_states[info["start_state"]])
             for _ in range(protocol.settling_steps - 1):
                 simulator.step(_STAY_OPEN)
         if protocol.settling_steps:
@@ -189,6 +190,13 @@ class LiberoEnv(gymnasium.Env[Any, Any]):
         if hasattr(self._simulator, "env"):  # closing removes it
             self._simulator.close()
 
+    def _start_state(self, options: Any) -> int:
+        count = len(self._start_states)
+        number = (options or {}).get("start_state", self.lanewise_episode % count)
+        if not (isinstance(number, (int, np.integer)) and 0 <= number < count):
+            raise InputError(f"start_state is {number!r:.80}; it must be 0 to {count - 1}")
+        return int(number)
+
     def _observation(self, raw: Mapping[str, Any]) -> dict[str, Any]:
         self._frame = raw[MAIN_CAMERA]
         return self._protocol.observation(raw, self._prompt, self._simulator.robots[0].controller)
@@ -204,7 +212,7 @@ def _build(scene: str, height: int, width: int) -> Any:
         camera_widths=width,
         ignore_done=True,  # or robosuite raises after 1,000 steps, the settling ones included
     )
-    with _explaining_the_renderer():
+    with _explaining_the_renderer(), _without_drawing():
         try:
             return _until_placed(build)
         except (FileNotFoundError, ValueError) as error:  # MuJoCo raises the second
@@ -223,13 +231,16 @@ def _until_placed(place: Callable[[], Any]) -> Any:
 
 
 @contextmanager
-def _without_drawing(sim: Any) -> Iterator[None]:
-    """Give the cameras black images, since drawing is most of the cost of a step."""
-    sim.render = lambda width, height, **_: np.zeros((height, width, 3), np.uint8)
+def _without_drawing() -> Iterator[None]:
+    """Give all cameras black images. The class is changed, as a reset makes a new instance."""
+    from robosuite.utils.binding_utils import MjSim
+
+    draw = MjSim.render
+    MjSim.render = lambda _, width, height, **__: np.zeros((height, width, 3), np.uint8)
     try:
         yield
     finally:
-        del sim.render
+        MjSim.render = draw
 
 
 @contextmanager

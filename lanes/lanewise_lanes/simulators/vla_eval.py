@@ -22,10 +22,14 @@ from lanewise_lanes.simulators.listing import Listing, Request
 from lanewise_lanes.simulators.rendering import prefer_headless_gl
 from lanewise_lanes.wrappers.assembly import AsyncRunner
 
-# These give their simulator no seed, and it draws from a generator that Lanewise cannot reach.
-TAKE_NO_SEED = ("behavior1k", "maniskill2", "mikasa", "molmospaces", "rlbench", "vlabench")
-# These are seeded only if their argument `seed` is given.
-NEED_A_SEED = ("robocasa", "robocasa365")
+_NO_SEED = "takes no seed, so its episodes may not repeat"
+_DOUBTS = {
+    **dict.fromkeys(("behavior1k", "maniskill2", "mikasa", "molmospaces"), _NO_SEED),
+    **dict.fromkeys(("rlbench", "vlabench"), _NO_SEED),
+    "robodojo": "picks layouts by counting its own resets, so they repeat unless one environment "
+    "plays all; give --lanes 1 --slots 1 and one task, and do not resume",
+}
+_SEEDED_ON_REQUEST = ("robocasa", "robocasa365")
 
 _OWN_ARGUMENTS = ("task_index", "step_limit", "render")
 _USUAL_LIMIT = 300  # vla-eval's, for a benchmark that states none
@@ -35,32 +39,46 @@ _LONGEST_KEY = 40
 def list_tasks(request: Request, server: Mapping[str, Any] | None = None) -> Listing:
     """List the benchmark's tasks, with the arguments that a vla-eval server asks for."""
     given = request.arguments
+    if request.settings.get("options") or request.settings.get("reset"):
+        raise InputError("vla-eval's benchmarks start their own episodes; leave --options and --reset out")
     found = request.in_lane_python(_describe, request.name, given, server or {})
     limit = request.settings.get("max_steps") or given.get("step_limit") or found["limit"]
-    labels = found["names"]
-    if len(set(labels)) < len(labels) or not all(0 < len(each) <= _LONGEST_KEY for each in labels):
-        labels = list(map(str, range(len(labels))))
-    indices = {"": given["task_index"]} if "task_index" in given else {
-        label: index for index, label in enumerate(labels)
-    }  # fmt: skip
+    # The task is a reset option, so that all tasks share environments, as they do in vla-eval.
     tasks = {
         key: {
-            "env_arg": {**found["arguments"], "task_index": index, "step_limit": limit},
+            "env_arg": {**found["arguments"], "task_index": None, "step_limit": limit},
+            "options": [{"task_index": index}],
             "episodes": found["episodes"],
             "metrics": found["metrics"],
         }
-        for key, index in indices.items()
+        for key, index in _indices(found["names"], given).items()
     }
     if request.agent == "vla-eval" and server is None:
         return Listing(tasks, suite=found["suite"], for_server=partial(list_tasks, request))
     warnings = [f"the server does not fit the benchmark: {each}" for each in found["mismatches"]]
-    if request.name in TAKE_NO_SEED:
-        warnings.append(f"vla-eval:{request.name} takes no seed, so its episodes may not repeat")
-    if request.name in NEED_A_SEED and found["arguments"].get("seed") is None:
-        warnings.append(f"vla-eval:{request.name} does not repeat unless given --env-arg seed=N")
+    for origin in found["origins"]:
+        if origin in _DOUBTS:
+            warnings.append(f"vla-eval's {origin} {_DOUBTS[origin]}")
+        if origin in _SEEDED_ON_REQUEST and found["arguments"].get("seed") is None:
+            warnings.append(f"vla-eval's {origin} does not repeat unless given --env-arg seed=N")
     shown = ", ".join(f"{key}={value!r}" for key, value in found["arguments"].items())
     note = f"playing vla-eval's {found['class']}({shown}), for at most {limit} steps an episode"
     return Listing(tasks, [note], warnings, found["suite"])
+
+
+def _indices(labels: list[str], given: Mapping[str, Any]) -> dict[str, int]:
+    """Return each task's index by its key, which is its name if all are short and distinct."""
+    if "task_index" in given:
+        return {"": _checked_index(given["task_index"], len(labels))}
+    if len(set(labels)) < len(labels) or not all(0 < len(each) <= _LONGEST_KEY for each in labels):
+        labels = list(map(str, range(len(labels))))
+    return {label: index for index, label in enumerate(labels)}
+
+
+def _checked_index(index: Any, count: int) -> int:
+    if type(index) is not int or not 0 <= index < count:
+        raise InputError(f"task_index is {index!r:.80}; it must be 0 to {count - 1}")
+    return index
 
 
 def _describe(name: str, given: dict[str, Any], server: dict[str, Any]) -> dict[str, Any]:
@@ -83,6 +101,11 @@ def _describe(name: str, given: dict[str, Any], server: dict[str, Any]) -> dict[
         episodes = None if "episode_idx" in tasks[0] else metadata.get("max_episodes_per_task")
         return {
             "class": cls.__name__,
+            "origins": [
+                base.__module__.split(".")[2]
+                for base in cls.__mro__
+                if base.__module__.startswith("vla_eval.benchmarks.")
+            ],
             "arguments": arguments,
             "names": [str(task.get("name", "")) for task in tasks],
             "suite": tasks[0].get("suite"),
@@ -150,7 +173,10 @@ def _action_parts(benchmark: Any) -> dict[str, Any]:
 
 
 class BenchmarkEnv(gymnasium.Env[Any, Any]):
-    """One task of a benchmark. The last step's `info` is its result, and success pays 1."""
+    """A benchmark, whose task is chosen by `task_index`, as an argument or a reset option.
+
+    The last step's `info` is the benchmark's result, and success pays 1.
+    """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 20}  # noqa: RUF012
     lanewise_episode = 0
@@ -167,10 +193,8 @@ class BenchmarkEnv(gymnasium.Env[Any, Any]):
     ) -> None:
         self.render_mode = render_mode
         self._benchmark = benchmark = _built(cls, render, arguments)
-        tasks, metadata = benchmark.get_tasks(), benchmark.get_metadata()
-        if type(task_index) is not int or not 0 <= task_index < len(tasks):
-            raise InputError(f"task_index is {task_index!r}; it must be 0 to {len(tasks) - 1}")
-        self._task = tasks[task_index]
+        self._tasks, metadata = benchmark.get_tasks(), benchmark.get_metadata()
+        self._usual_index = task_index
         # The limit is kept here, since the result can be asked for only at the last step.
         self._limit = step_limit or metadata.get("max_steps", _USUAL_LIMIT)
         self._distinct_episodes = metadata.get("max_episodes_per_task")
@@ -186,13 +210,15 @@ class BenchmarkEnv(gymnasium.Env[Any, Any]):
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         benchmark, episode = self._benchmark, self.lanewise_episode
+        chosen = (options or {}).get("task_index", self._usual_index)
+        task = self._tasks[_checked_index(chosen, len(self._tasks))]
         if self._first_seed is not None:
             # The LIBERO classes seed their simulator once, as they build it. An episode would then
             # depend on those played before it, so each gets a new simulator and its own seed.
             benchmark.cleanup()
             benchmark.env_seed = self._first_seed + episode
         index = episode % self._distinct_episodes if self._distinct_episodes else episode
-        self._wait_for(benchmark.start_episode({**self._task, "episode_idx": index}, _recorder()))
+        self._wait_for(benchmark.start_episode({**task, "episode_idx": index}, _recorder()))
         self._observation, self._steps = self._wait_for(benchmark.get_observation()), 0
         return self._observation, {}
 
