@@ -70,8 +70,9 @@ class GymnasiumSlice(OneByOne):
         self.own_limit = min((each for each in limits if type(each) is int), default=None)
         leaks = bool(classes & LEAKS_STATE) and not self._is_users_instance
         self.fresh = leaks if self._recipe.fresh is None else self._recipe.fresh
-        self._monitor = min(classes & _MONITORS, default=None)
-        self._hides_score = bool(classes & _HIDE_THE_SCORE) and "RawScore" not in classes
+        if "RawScore" not in classes:  # which scores the bare environment
+            self._monitor = min(classes & _MONITORS, default=None)
+            self._hides_score = bool(classes & _HIDE_THE_SCORE)
 
     def prepare(self, grants: Mapping[int, Grant]) -> None:
         self._episodes.update({slot: grant["episode"] for slot, grant in grants.items()})

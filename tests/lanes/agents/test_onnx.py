@@ -53,3 +53,14 @@ async def test_a_model_that_does_not_fit_is_bad_input(runtime, tmp_path):
     path.write_text("version https://git-lfs.github.com/spec/v1\n")
     with pytest.raises(lanewise.InputError, match="cannot be read as an ONNX model"):
         await runtime.evaluate("Acrobot-v1", path)
+
+
+async def test_weights_in_a_file_of_their_own_are_part_of_the_experiment(runtime, tmp_path):
+    import onnx
+
+    path = linear_model(tmp_path / "model.onnx", SCORES, "free")
+    onnx.save(onnx.load(path), path, save_as_external_data=True, location="w", size_threshold=0)
+    await runtime.evaluate("CartPole-v1", path, episodes=2, out=tmp_path / "run")
+    (tmp_path / "w").write_bytes((-SCORES).tobytes())
+    with pytest.raises(lanewise.InputError, match="another experiment: checkpoint external_weights"):
+        await runtime.evaluate("CartPole-v1", path, episodes=4, out=tmp_path / "run")
