@@ -56,12 +56,12 @@ class Measures:
 
     def metrics(self, slot: int, steps: int, steps_to_success: int | None) -> dict[str, Any]:
         """Return the metrics that the attempt has reported, or that its own counts stand in for."""
-        found = {}
+        found, counts = {}, {"steps": steps, "steps_to_success": steps_to_success}
         for name, metric in self._metrics.items():
             if (value := metric.value(slot)) is not ABSENT:
                 found[name] = value
-            elif count := {"steps": steps, "steps_to_success": steps_to_success}.get(name):
-                found[name] = count
+            elif counts.get(name) is not None:
+                found[name] = counts[name]
         return found
 
 
@@ -107,17 +107,25 @@ class _Metric:
 
 
 def _column(steps: Steps, key: str) -> Any:
-    """Return a key's column, or None. Dots lead into nested dicts, unless the key has them."""
-    if (column := steps.column(key)) is not None or "." not in key:
-        return column
-    outer, *path = key.split(".")
-    column = steps.column(outer)
-    for name in path:
-        if isinstance(column, list):
-            column = [v.get(name, ABSENT) if isinstance(v, Mapping) else ABSENT for v in column]
-        else:
-            column = column.get(name) if isinstance(column, dict) else None
-    return column
+    """Return a key's column, or None if no row can have it."""
+    if "." not in key:
+        return steps.column(key)
+    column = _nested(steps.infos, key)
+    return None if column is ABSENT else column
+
+
+def _nested(value: Any, key: str, is_row: bool = False) -> Any:
+    """Look a key up in columns or in a row. Dots lead into nested dicts, unless a key has them."""
+    if not isinstance(value, Mapping):
+        has_rows = isinstance(value, list) or getattr(value, "dtype", None) == np.object_
+        return [_nested(row, key, True) for row in value] if has_rows and not is_row else ABSENT
+    if key in value:
+        return value[key]
+    dot = len(key)
+    while (dot := key.rfind(".", 0, dot)) > 0:
+        if (found := _nested(value.get(key[:dot]), key[dot + 1 :], is_row)) is not ABSENT:
+            return found
+    return ABSENT
 
 
 def _present(slots: Any, column: Any) -> tuple[Any, Any]:
@@ -132,6 +140,6 @@ def _present(slots: Any, column: Any) -> tuple[Any, Any]:
 def _as_number(value: Any) -> float:
     """Return NaN for what is no number, so that the episode's metric is null."""
     try:
-        return as_reward(value)
+        return math.nan if isinstance(value, str) else as_reward(value)
     except BadValue:
         return math.nan

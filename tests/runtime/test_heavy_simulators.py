@@ -72,7 +72,9 @@ class Huge(envs.Walk):
 
 def test_an_environment_that_cannot_fit_says_so_with_the_figures(cli):
     said = cli(f"run --env {__file__}:Huge --agent random", 2).stderr
-    assert re.search(r"does not fit in memory.* holds \d+ MiB, and can have [12]\d\d MiB more", said)
+    assert re.search(
+        r"does not fit in memory.* holds \d+ MiB, and can have [12]\d\d MiB more", said
+    )
 
 
 @pytest.mark.parametrize(("spare", "room"), [(0.5, 1), (1.3, 2), (2.6, 3), (12, 4)])

@@ -16,7 +16,7 @@ from lanewise.api import block_on
 from lanewise.cli import terminal
 from lanewise.cli.flags import flags_of, json_flag
 from lanewise.cli.joining import lane
-from lanewise.cli.reading import compare, export, show
+from lanewise.cli.reading import compare, export, show, table
 from lanewise.cli.replaying import replay, verify
 from lanewise.cli.reporting import report
 from lanewise.cli.running import run
@@ -44,7 +44,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 @click.group(
-    commands=[run, lane, show, compare, report, replay, verify, export],
+    commands=[run, lane, show, compare, table, report, replay, verify, export],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="lanewise", prog_name="lanewise")

@@ -1,4 +1,4 @@
-"""The commands that read run folders: `show`, `compare` and `export`."""
+"""The commands that read run folders: `show`, `compare`, `table` and `export`."""
 
 from __future__ import annotations
 
@@ -12,8 +12,11 @@ from lanewise.cli import terminal
 from lanewise.cli.flags import folder_argument, json_flag, junit_flag, task_flag
 from lanewise.cli.tables import print_comparison, print_summary
 from lanewise.data.export import export as export_dataset
-from lanewise.results import comparison, formats
-from lanewise.results.reading import load, read_summary
+from lanewise.results import comparison, formats, table_formats
+from lanewise.results.metrics import check_measure
+from lanewise.results.reading import load, read_side, read_summary
+from lanewise.results.table import make_table, short_names
+from lanewise_lanes.errors import InputError
 
 metric_flag = click.option(
     "--metric",
@@ -102,6 +105,60 @@ def compare(
             )
         if fail_if_worse and any(each["verdict"] in ("worse", "mixed") for each in found):
             sys.exit(terminal.CHECK_FAILED)
+
+
+@click.command()
+@click.argument("given", metavar="DIR...", nargs=-1, required=True)
+@metric_flag
+@lower_flag
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["markdown", "latex", "csv"]),
+    default="markdown",
+    show_default=True,
+    help="LaTeX needs booktabs. CSV has a row for each run and task.",
+)
+@click.option(
+    "--label",
+    "labels",
+    metavar="NAME",
+    multiple=True,
+    help="What to call a run; give one for each, in order. Runs with one label share a row.",
+)
+@click.option("--transpose", is_flag=True, help="Put tasks down the side, and runs across.")
+@click.option("--only-means", is_flag=True, help="Show a suite's mean without its tasks.")
+def table(
+    given: tuple[str, ...],
+    metric: str | None,
+    lower_is_better: bool,
+    form: str,
+    labels: tuple[str, ...],
+    transpose: bool,
+    only_means: bool,
+) -> None:
+    """Print a table of runs by tasks, with intervals and the best in bold.
+
+    Each DIR is a run folder, or a folder or quoted pattern of them.
+    """
+    with terminal.command() as results:
+        check_measure(metric, lower_is_better)
+        folders = [folder for each in given for folder in comparison.run_folders(each)]
+        if labels and len(labels) != len(folders):
+            raise InputError(
+                f"--label is given {len(labels)} times for {len(folders)} runs; give one for each "
+                f"of {', '.join(map(str, folders)):.500}"
+            )
+        runs = list(zip(labels or short_names(folders), map(read_side, folders), strict=True))
+        made = make_table(runs, metric, lower_is_better)
+        for doubt in made.doubts:
+            terminal.say(doubt)
+        made = made.only_means() if only_means else made
+        if form == "csv":
+            print(table_formats.csv(made), file=results)
+        else:
+            write = table_formats.latex if form == "latex" else table_formats.markdown
+            print(write(made, transpose), file=results)
 
 
 @click.command()

@@ -77,7 +77,11 @@ def run(
             agent = agents if len(agents) > 1 else next(iter(agents), None)
             plans, refused = {"": make_tasks(source, agent, copy_containers(options))}, {}
         first = next(iter(plans.values()))[0]
-        name = Path(suite or env or "").stem if is_suite(source) else first.noted.get("base_task", first.name)
+        name = (
+            Path(suite or env or "").stem
+            if is_suite(source)
+            else first.noted.get("base_task", first.name)
+        )
         if dry_run:
             for key, error in refused.items():
                 terminal.say(f"{key}: {error}")

@@ -13,6 +13,7 @@ from lanewise.plan.identity import differences_besides_agent, may_change_success
 from lanewise.results.by_episode import by_episode
 from lanewise.results.by_run import by_run
 from lanewise.results.metrics import check_measure
+from lanewise.results.notebook import comparison_html
 from lanewise.results.reading import RUN, Result, Side, read_side, totals_of
 from lanewise.results.wording import besides_the_agent
 from lanewise.settings.gates import COUNTS, METRIC
@@ -28,6 +29,9 @@ class Comparison:
     sentence: str
     summary: dict[str, Any] = field(repr=False)
     """All the figures, as `lanewise compare --json` prints them."""
+
+    def _repr_html_(self) -> str:
+        return comparison_html(self.summary)
 
 
 def compare(

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from lanewise.plan.numbers import NumberSet
+from lanewise.results.notebook import summary_html
 from lanewise.results.record import Record, as_row, from_line
 from lanewise.results.summary import summarise
 from lanewise.results.totals import TaskTotals
@@ -42,6 +43,9 @@ class Result:
         except ModuleNotFoundError:
             raise InputError("to_pandas needs pandas: pip install pandas") from None
         return pandas.DataFrame(map(as_row, self.episodes))
+
+    def _repr_html_(self) -> str:
+        return summary_html(self.summary)
 
 
 @dataclass(frozen=True)

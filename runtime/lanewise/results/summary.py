@@ -16,6 +16,7 @@ from lanewise.results.totals import TaskTotals
 from lanewise.results.wording import number
 
 _FAR = 0.4  # of the size of the mean training reward
+_TASKS_IN_FULL = 3
 _FEW = 5  # episodes, whose interval says too little
 
 
@@ -25,7 +26,7 @@ def summarise(totals_by_task: dict[str, TaskTotals], how_it_ran: dict[str, Any])
     doubts = [text for name, totals in totals_by_task.items() for text in totals.warnings(name)]
     for name, totals in totals_by_task.items():
         doubts += _below_training(name, tasks[name], totals.entry.get("training_reward"))
-        doubts += totals.doubts(name)
+    doubts += _without_repeats({name: own.doubts(name) for name, own in totals_by_task.items()})
     for name, differences in from_first(totals_by_task).items():
         tasks[name]["from_first"] = differences
     return {
@@ -40,6 +41,21 @@ def summarise(totals_by_task: dict[str, TaskTotals], how_it_ran: dict[str, Any])
         "batches": how_it_ran.get("batches"),
         "warnings": list(dict.fromkeys([*how_it_ran.get("warnings", []), *doubts])),
     }
+
+
+def _without_repeats(doubts_by_task: dict[str, dict[str, str]]) -> list[str]:
+    """Return the doubts of the first few tasks on each subject, and only the names of the rest."""
+    by_subject: dict[str, dict[str, str]] = defaultdict(dict)
+    for task, doubts in doubts_by_task.items():
+        for subject, text in doubts.items():
+            by_subject[subject][task] = text
+    lines = []
+    for subject, texts in by_subject.items():
+        lines += list(texts.values())[:_TASKS_IN_FULL]
+        if rest := list(texts)[_TASKS_IN_FULL:]:
+            named = ", ".join(rest[:20]) + f" and {len(rest) - 20:,} more" * (len(rest) > 20)
+            lines.append(f"there is also a warning about {subject} for {named}")
+    return lines
 
 
 def _below_training(name: str, task: dict[str, Any], training: Any) -> list[str]:
@@ -67,17 +83,19 @@ def normalised(score: Any, reference: list[float] | None) -> Any:
     return score if reference is None else (score - reference[0]) / (reference[1] - reference[0])
 
 
-def across_tasks(totals_by_task: Mapping[str, TaskTotals], measure: str) -> dict[str, Any] | None:
-    """Return a measure's `mean` over the tasks, and its `ci95`, or None if any task lacks it.
+def across_tasks(
+    totals_by_task: Mapping[str, TaskTotals], measure: str, may_normalise: bool = True
+) -> dict[str, Any] | None:
+    """Return a measure's `mean` over the tasks, and its `ci95`, or None if a task has no values.
 
     Each task weighs the same. Its conditions share that weight, and their episodes with one seed
     are one sample. Rewards are normalised if every task has reference scores.
     """
-    is_normalised = measure == REWARD and has_references(totals_by_task)
+    is_normalised = may_normalise and measure == REWARD and has_references(totals_by_task)
     bases = defaultdict(list)
     for name, totals in totals_by_task.items():
         sample = totals.sample(measure)
-        if not len(sample) or (measure == SUCCESS and not totals.reported):
+        if not len(sample):
             return None
         values = normalised(sample.values, totals.entry["reference"] if is_normalised else None)
         bases[base_of(name, totals)].append((sample.episodes // totals.seats, values))
@@ -104,7 +122,9 @@ def _as_one_task(conditions: list[tuple[Any, Any]]) -> tuple[Any, Any]:
 
 
 def _overall(totals_by_task: dict[str, TaskTotals]) -> dict[str, Any]:
+    has_success = all(totals.reported for totals in totals_by_task.values())
     return {
         "normalised": has_references(totals_by_task),
-        **{measure: across_tasks(totals_by_task, measure) for measure in (REWARD, SUCCESS)},
+        REWARD: across_tasks(totals_by_task, REWARD),
+        SUCCESS: across_tasks(totals_by_task, SUCCESS) if has_success else None,
     }

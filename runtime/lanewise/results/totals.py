@@ -202,13 +202,16 @@ class TaskTotals:
             ]
         return []
 
-    def doubts(self, task: str) -> list[str]:
-        """Say which metrics lack values, and whether a few episodes dominate the reward."""
-        found = [self.metrics[key].doubt(task, self.done) for key in self.metric_keys]
+    def doubts(self, task: str) -> dict[str, str]:
+        """Say, by subject, which metrics lack values and whether a few episodes dominate."""
+        found = {
+            f"the metric {key}": self.metrics[key].doubt(task, self.done)
+            for key in self.metric_keys
+        }
         # A reward that only repeats the outcome has the success rate's interval, which holds.
         if not (self.reported and {-1.0, 0.0, 0.5, 1.0}.issuperset(self._rewards)):
-            found.append(few_dominate(task, self.sample(REWARD)))
-        return list(filter(None, found))
+            found["a few episodes that dominate"] = few_dominate(task, self.sample(REWARD))
+        return {subject: text for subject, text in found.items() if text}
 
     def _metric_summary(self, key: str) -> dict[str, Any]:
         others = self.metrics[key].no_number
