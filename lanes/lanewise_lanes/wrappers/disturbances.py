@@ -33,13 +33,14 @@ class Disturbances:
     action_noise: float
     sticky_actions: float
     action_delay: int
+    max_steps: int  # no disturbance, but it tells which observation is the last
 
     @classmethod
     def of(cls, settings: Mapping[str, Any]) -> Disturbances:
         return cls(*[settings.get(field.name) or 0 for field in fields(cls)])
 
     def __bool__(self) -> bool:
-        return any(vars(self).values())
+        return any(value for name, value in vars(self).items() if name != "max_steps")
 
 
 class _Episode:
@@ -53,6 +54,7 @@ class _Episode:
         )
         self.delayed: deque[Any] = deque()
         self.previous: Any = None
+        self.steps = -1  # counted only for observation noise, and so that a reset makes it 0
 
 
 class WithDisturbances(SliceWrapper):
@@ -122,9 +124,12 @@ class WithDisturbances(SliceWrapper):
         has_ended = steps.terminated | steps.truncated
         for index, slot in enumerate(steps.slots.tolist()):
             seen.append(steps.observation(index))
+            episode = self._episodes[slot]
+            episode.steps += 1
+            if has_ended[index] or 0 < self._given.max_steps <= episode.steps:
+                continue  # the agent never sees the last observation, which may be None
             try:
-                if not has_ended[index]:  # the agent never sees the last, which may be None
-                    seen[-1] = self._with_noise(self._episodes[slot].observations, seen[-1])
+                seen[-1] = self._with_noise(episode.observations, seen[-1])
             except USER_ERRORS as error:
                 errors[index] = error
         steps.observations = seen
@@ -147,12 +152,17 @@ _OLD_ACTIONS = (
 def _map_floats(space: Space, value: Any, change: Callable[[Any, Space], Any]) -> Any:
     """Return the value with each Box of floats changed, in the order of the space."""
     if space["kind"] in ("Dict", "Tuple"):
-        parts = {key: _map_floats(part, value[key], change) for key, part in parts_of(space)}
+        parts = {key: _map_floats(part, value[key], change) for key, part in _parts_of(space)}
         return {**value, **parts} if space["kind"] == "Dict" else tuple(parts.values())
     return change(value, space) if _has_floats(space) else value
 
 
+def _parts_of(space: Space) -> list[tuple[Any, Space]]:
+    """Return the parts that may get noise. A mask may be made of floats, but is no measurement."""
+    return [(key, part) for key, part in parts_of(space) if key != MASK_KEY]
+
+
 def _has_floats(space: Space) -> bool:
     if space["kind"] in ("Dict", "Tuple"):
-        return any(_has_floats(part) for _, part in parts_of(space))
+        return any(_has_floats(part) for _, part in _parts_of(space))
     return bool(space["kind"] == "Box" and space["dtype"].startswith("float"))

@@ -2,34 +2,30 @@
 
 from __future__ import annotations
 
-import json
 import os
-import shlex
 import sys
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, TextIO
 
 import click
 
-from lanewise.api import Runtime, block_on
 from lanewise.cli import terminal
 from lanewise.cli.flags import flags_of, json_flag, junit_flag
-from lanewise.cli.progress import progress
-from lanewise.cli.tables import print_summary, print_table
-from lanewise.driver.recorder import Recorder
-from lanewise.driver.run import Run
+from lanewise.cli.picking import check_can_pick
+from lanewise.cli.playing import Playing, SweepFolder
+from lanewise.cli.tables import print_table
+from lanewise.plan import halving
 from lanewise.plan.recipes import RecipeError
 from lanewise.plan.suite import is_suite, make_tasks
 from lanewise.plan.sweep import sweep_of
 from lanewise.plan.task import Task
-from lanewise.results import formats, wording
+from lanewise.results import wording
 from lanewise.results.folder import new_folder
-from lanewise.results.ranking import ranking, ranking_rows
-from lanewise.results.reading import REPORT, refuse_run_file
+from lanewise.results.reading import refuse_run_file
 from lanewise.settings import Settings
-from lanewise.settings.kinds import Use
-from lanewise_lanes.errors import InputError, LanewiseError
+from lanewise_lanes.errors import InputError
 from lanewise_lanes.loading.isolation import copy_containers
 
 
@@ -51,6 +47,11 @@ from lanewise_lanes.loading.isolation import copy_containers
 )
 @click.option("--task", multiple=True, metavar="GLOB", help="Play only these tasks of the suite.")
 @click.option("--dry-run", is_flag=True, help="Print the plan, and play nothing.")
+@click.option(
+    "--pick-best",
+    is_flag=True,
+    help="In a sweep, drop the worse half in rounds, and score the winner on fresh seeds.",
+)
 @flags_of(Settings)
 @junit_flag
 @json_flag
@@ -59,6 +60,7 @@ def run(
     env: str | None,
     agents: tuple[str, ...],
     dry_run: bool,
+    pick_best: bool,
     junit: Path | None,
     as_json: bool,
     **options: Any,
@@ -77,48 +79,35 @@ def run(
             agent = agents if len(agents) > 1 else next(iter(agents), None)
             plans, refused = {"": make_tasks(source, agent, copy_containers(options))}, {}
         first = next(iter(plans.values()))[0]
-        name = (
-            Path(suite or env or "").stem
-            if is_suite(source)
-            else first.noted.get("base_task", first.name)
-        )
+        name = first.noted.get("base_task", first.name)
+        name = Path(suite or env or "").stem if is_suite(source) else name
+        if pick_best:
+            check_can_pick(plans)
         if dry_run:
             for key, error in refused.items():
                 terminal.say(f"{key}: {error}")
-            return _print_plan([task for tasks in plans.values() for task in tasks], results)
+            _print_plan([task for tasks in plans.values() for task in tasks], results)
+            return _print_rounds(plans, results) if pick_best else None
         settings = first.settings
         terminal.use_threads(settings.threads)
         given_out = options["out"] or settings.out
         if junit is not None:
             refuse_run_file(junit, "--junit", given_out)
-        out = Path(given_out or new_folder(name)) if sweep else None
-        if out:
-            plans, refused = _plan_sweep(source, sweep, options, out, settings.trace)
-        statuses = [terminal.status_of(InputError(f"{k}: {e}")) for k, e in refused.items()]
-        runs: dict[str, Run] = {}
-        if out and settings.overwrite:
-            (out / REPORT).unlink(missing_ok=True)
         outputs = [str(junit)] if junit else []
         with suppress(OSError):  # a caller's stream may be no file
             outputs.append(os.path.realpath(f"/dev/fd/{results.fileno()}"))
-        status = _play(name, plans, runs, bool(sweep), outputs)
-        summaries = {key: each.summary for key, each in runs.items() if each.summary}
-        if summaries:
-            order = ranking({key: runs[key].totals for key in summaries}) if sweep else [""]
-            summaries = {key: summaries[key] for key in order}
-            _print(summaries, bool(sweep), as_json, results)
-            out = out or runs[""].recorder.path
-            terminal.say(f"the run folder{'s are in' if sweep else ' is'} {out}")
-            if len(summaries) < len(plans) or any(each["partial"] for each in summaries.values()):
-                terminal.say(f"to resume, run: {_resume_command(None if given_out else out)}")
-            if junit is not None:
-                cases = [
-                    c
-                    for key, each in summaries.items()
-                    for c in formats.run_cases(each, key and f"{key}: ")
-                ]
-                formats.write_junit(cases, junit)
-        sys.exit(max([status, *statuses, *map(_status_of, summaries.values())]))
+        playing = Playing(name, settings, outputs, results, as_json, junit, bool(given_out))
+        if not sweep:
+            sys.exit(playing.play_all(plans, None))
+        out = Path(given_out or new_folder(name))
+        plans, refused = _plan_sweep(source, sweep, options, out, settings.trace)
+        folder = SweepFolder(out, sweep, refused, settings.overwrite)
+        if pick_best:
+            tasks_of = partial(_tasks_in_sweep, source, sweep, options, out, settings.trace)
+            status = playing.pick_best(list(plans), tasks_of, folder)
+        else:
+            status = playing.play_all(plans, folder)
+        sys.exit(max(status, terminal.BAD_INPUT if folder.failed else 0))
 
 
 def _plan_sweep(
@@ -130,13 +119,9 @@ def _plan_sweep(
 ) -> tuple[dict[str, list[Task]], dict[str, RecipeError]]:
     """Return each agent's tasks, and the error of each whose recipe cannot be followed."""
     plans, refused = {}, {}
-    for key, agent in sweep.items():
-        own = {"out": os.path.join(out, key)} if out else {}
-        if trace:
-            stem, suffix = os.path.splitext(trace)
-            own["trace"] = f"{stem}-{key}{suffix}"
+    for key in sweep:
         try:
-            plans[key] = make_tasks(source, agent, {**copy_containers(options), **own})
+            plans[key] = _tasks_in_sweep(source, sweep, options, out, trace, key)
         except RecipeError as error:
             refused[key] = error
     if not plans:
@@ -150,63 +135,19 @@ def _plan_sweep(
     return plans, refused
 
 
-def _play(
-    name: str,
-    plans: dict[str, list[Task]],
-    runs: dict[str, Run],
-    is_sweep: bool,
-    outputs: list[str],
-) -> int:
-    """Play the runs in order on the same lanes, and return the exit status.
-
-    A sweep goes on past a checkpoint that is bad input.
-    """
-    statuses = [0]
-
-    async def play_all() -> None:
-        async with Runtime(
-            **next(iter(plans.values()))[0].settings.values_for(Use.RUNTIME)
-        ) as runtime:
-            for key, tasks in plans.items():
-                runs[key] = Run(tasks, Recorder(new_name=name), outputs=outputs)
-                try:
-                    await runtime._run(runs[key])
-                except InputError as error:
-                    if not is_sweep:
-                        raise
-                    statuses.append(terminal.status_of(InputError(f"{key}: {error}")))
-
-    def current() -> tuple[str, Run] | None:
-        return next(((key or name, each) for key, each in reversed(runs.copy().items())), None)
-
-    try:
-        with progress(current) as tick:
-            block_on(play_all, tick)
-    except InputError:
-        raise
-    except (LanewiseError, KeyboardInterrupt) as error:
-        statuses.append(terminal.status_of(error))
-    return max(statuses)
-
-
-def _status_of(summary: dict[str, Any]) -> int:
-    tasks = summary["tasks"].values()
-    if not all(gate["passed"] for task in tasks for gate in task.get("gates", ())):
-        return terminal.CHECK_FAILED
-    return terminal.SOME_ERRORS if any(task["errors"] for task in tasks) else 0
-
-
-def _print(summaries: dict[str, Any], is_sweep: bool, as_json: bool, results: TextIO) -> None:
-    if as_json:
-        print(json.dumps(summaries if is_sweep else summaries[""], indent=2), file=results)
-    elif is_sweep:
-        lines = ["The top score is partly luck; confirm it with another --seed."]
-        if any(task["errors"] for each in summaries.values() for task in each["tasks"].values()):
-            lines.append("In the ranking, each error counts as a failure with the lowest reward.")
-        print_table(ranking_rows(summaries), lines, results)
-    else:
-        print_summary(summaries[""], results)
-    results.flush()
+def _tasks_in_sweep(
+    source: str | None,
+    sweep: dict[str, str],
+    options: dict[str, Any],
+    out: str | Path | None,
+    trace: str | None,
+    key: str,
+) -> list[Task]:
+    own = {"out": os.path.join(out, key)} if out else {}
+    if trace:
+        stem, suffix = os.path.splitext(trace)
+        own["trace"] = f"{stem}-{key}{suffix}"
+    return make_tasks(source, sweep[key], {**copy_containers(options), **own})
 
 
 def _print_plan(tasks: list[Task], results: TextIO) -> None:
@@ -232,6 +173,9 @@ def _print_plan(tasks: list[Task], results: TextIO) -> None:
     )
 
 
-def _resume_command(out: Path | None) -> str:
-    arguments = [each for each in terminal.arguments() if each != "--overwrite"]
-    return shlex.join(["lanewise", *arguments, *(["--out", str(out)] if out else [])])
+def _print_rounds(plans: dict[str, list[Task]], results: TextIO) -> None:
+    rows, agents = [["With --pick-best", "Agents", "Episodes of each, so far"]], len(plans)
+    for number, lengths in enumerate(halving.rounds(agents, next(iter(plans.values()))), 1):
+        rows.append([f"round {number}", f"{agents:,}", f"{sum(lengths.values()):,}"])
+        agents = halving.survivors(agents)
+    print_table([*rows, ["fresh seeds", "1", rows[-1][2]]], [], results)

@@ -127,7 +127,7 @@ def _build(
         raise type(error)(f"condition {label}: {error}") from None
     noted = dict(task.noted)
     if (first := first_built.setdefault(draft.name, task)) is not task:
-        if _plan_of(first) != _plan_of(task):
+        if first.settings.plan != task.settings.plan:
             raise InputError(
                 f"{draft.name}{label} would play other seeds than the first condition; "
                 "give --seeds, or --seed and --episodes"
@@ -136,10 +136,6 @@ def _build(
         noted.pop("training_reward", None)  # it is meant to score otherwise than in training
     values = {choice.name: stored(choice.value) for choice in condition}
     return replace(task, noted={**noted, "condition": values, "base_task": draft.name})
-
-
-def _plan_of(task: Task) -> tuple[int, str, int]:
-    return task.settings.seed or 0, str(task.settings.seeds), task.settings.episode_count
 
 
 def _choices(name: str, values: Sequence[Any], resolve: Callable[[Values], Values]) -> list[Choice]:

@@ -59,3 +59,11 @@ def ranking_rows(summaries: Mapping[str, Any]) -> Rows:
             ]
         )
     return rows
+
+
+def picking_rows(summaries: Mapping[str, Any]) -> Rows:
+    """Return the table for `--pick-best`, whose agents play unequal numbers of episodes."""
+    counts = [sum(t["planned"] for t in each["tasks"].values()) for each in summaries.values()]
+    episodes = ["Episodes", *(f"{count:,}" for count in counts)]
+    rows = zip(ranking_rows(summaries), episodes, strict=True)
+    return [[*row[:2], own, *row[2:-1]] for row, own in rows]  # gates are the confirmation's

@@ -395,6 +395,11 @@ class Settings(ServerSettings):
         return len(self.seeds) * self.seats if self.seeds else self.episodes or DEFAULT_EPISODES
 
     @property
+    def plan(self) -> tuple[int, str, int]:
+        """A value that is equal for two tasks if they play the same seeds."""
+        return self.seed or 0, str(self.seeds), self.episode_count
+
+    @property
     def success_rule(self) -> SuccessRule:
         # A running total can pass a threshold on its way down.
         by_total = self.success_reward is not None and not self.stop_on_success
