@@ -114,7 +114,9 @@ def _read_suite(
     def built(where: str, draft: Draft) -> Task:
         with _in(where):
             task = draft.build()
-        return replace(task, suite=task.suite or path.stem)
+        return replace(
+            task, suite=task.suite or path.stem, noted={"suite": path.stem, **task.noted}
+        )
 
     drafts: list[Draft] = []
     for place, (name, table) in enumerate(named.items(), 1):

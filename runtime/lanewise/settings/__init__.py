@@ -341,6 +341,7 @@ class Settings(ServerSettings):
     def __post_init__(self) -> None:
         for name in ("observation_noise", "action_noise", "sticky_actions", "action_delay"):
             object.__setattr__(self, name, getattr(self, name) or None)  # 0 is the same as off
+        object.__setattr__(self, "metrics", gates.metrics_to_record(self.metrics, self.require))
         if self.seeds is not None:
             if self.seed is not None:
                 raise InputError("--seed and --seeds exclude each other; give one")
