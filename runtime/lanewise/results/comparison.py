@@ -69,7 +69,7 @@ def compare(
     if chosen:
         pair = [chosen[0], chosen[-1]]
         if pair[0] != pair[1]:
-            is_one_run = b is None or (name_a == name_b and a == b)
+            is_one_run = b is a or name_a == name_b
             names = (
                 pair if is_one_run else [f"{t} in {n}" for t, n in zip(pair, names, strict=True)]
             )

@@ -91,7 +91,7 @@ def make_table(
         for task in dict.fromkeys(task for row in rows.values() for task in row)
     }
     differences = {task: differences_in(sides, task) for task, sides in tasks.items()}
-    succeeds = {task: has_success(sides, task, differences[task]) for task, sides in tasks.items()}
+    succeeds = {task: _succeeds(sides, task, differences[task]) for task, sides in tasks.items()}
     played = [task for task, own in tasks.items() if any(s.totals_by_task[task].done for s in own)]
     if not played:
         raise InputError("these runs have no done episodes; give runs that have")
@@ -111,7 +111,7 @@ def make_table(
             own.append(_mean_of(own, list(rows.values()), measure, lower_is_better))
         columns += own
     if not any(cell for column in columns for cell in column.cells):
-        raise InputError(doubts[0])
+        raise InputError(doubts[0] if doubts else f"the means of {measure} overflow")
     if listed := listed_once(differences):
         doubts.append(besides_the_agent(listed))
     return Table(measure, lower_is_better, list(rows), columns, list(dict.fromkeys(doubts)))
@@ -129,6 +129,14 @@ def _rows(runs: Sequence[tuple[str, Side]]) -> dict[str, Row]:
     return rows
 
 
+def _succeeds(sides: list[Side], task: str, differences: list[str]) -> bool:
+    """Return whether the task has a success rate. A game that its seats play as a team has none."""
+    return has_success(sides, task, differences) and all(
+        side.summary["tasks"][task][SUCCESS] or not side.totals_by_task[task].reported
+        for side in sides
+    )
+
+
 def _groups(tasks: dict[str, list[Side]]) -> dict[tuple[str, bool], dict[str, str]]:
     """Return each task's title, by its group's name and whether that group has a mean.
 
@@ -144,17 +152,22 @@ def _groups(tasks: dict[str, list[Side]]) -> dict[tuple[str, bool], dict[str, st
             suite = unnamed.setdefault(sides[0].name, f"Suite {len(unnamed) + 1}")
         suites[task] = suite
         bases[suite].add(base_of(task, totals[task]))
+    stems = {suite: _stem(names) for suite, names in bases.items()}
     groups: dict[tuple[str, bool], dict[str, str]] = defaultdict(dict)
     for task, suite in suites.items():
         base, condition = base_of(task, totals[task]), _as_text(totals[task].entry.get("condition"))
         if suite and len(bases[suite]) > 1:
-            stem = min(bases[suite]).rpartition("/")[0] + "/"  # as libero:spatial/ is
-            is_shared = all(each.startswith(stem) and each != stem for each in bases[suite])
             group = f"{suite} [{condition}]" if condition else suite
-            groups[group, True][task] = base.removeprefix(stem * is_shared)
+            groups[group, True][task] = base.removeprefix(stems[suite])
         else:
             groups[base if condition else "", False][task] = condition or task
     return groups
+
+
+def _stem(names: set[str]) -> str:
+    """Return the start that the names share, up to a slash, such as `libero:spatial/`."""
+    shared = os.path.commonprefix([name[:-1] for name in names])
+    return shared[: shared.rfind("/") + 1]
 
 
 def _as_text(condition: dict[str, Any] | None) -> str:
@@ -174,7 +187,7 @@ def _cell(
     is_metric, column = key != measure, totals.metrics.get(key)
     if not summary["scored"]:
         doubts.append(f"in {side.name}, {task} has no episodes to score")
-    elif measure == SUCCESS and not (succeeds and (summary[SUCCESS] or not totals.reported)):
+    elif measure == SUCCESS and not succeeds:
         doubts.append(f"not every run of {task} reports success; use --metric total_reward")
     elif is_metric and (column is None or column.no_number or not column.measured):
         doubts.append(f"in {side.name}, {why_no_metric(side, task, key)}")
@@ -183,6 +196,8 @@ def _cell(
             found["ci95"] = summary[SUCCESS]["ci95"]
         elif measure == SUCCESS:
             doubts.append(f"in {side.name}, {task} never reported success, which counts as 0%")
+        if "stopped_at" in summary:
+            doubts.append(f"in {side.name}, {task} stopped early, so tests overstate the evidence")
         gaps = summary.get("from_first", {})
         gap = gaps.get("metrics", {}).get(key) if is_metric else gaps.get(measure)
         return Cell(
