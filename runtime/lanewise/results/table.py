@@ -166,8 +166,8 @@ def _groups(tasks: dict[str, list[Side]]) -> dict[tuple[str, bool], dict[str, st
 
 def _stem(names: set[str]) -> str:
     """Return the start that the names share, up to a slash, such as `libero:spatial/`."""
-    shared = os.path.commonprefix([name[:-1] for name in names])
-    return shared[: shared.rfind("/") + 1]
+    stem = min(names).rpartition("/")[0] + "/"
+    return stem if all(name.startswith(stem) and name != stem for name in names) else ""
 
 
 def _as_text(condition: dict[str, Any] | None) -> str:
@@ -238,7 +238,8 @@ def _mark_best(
 ) -> None:
     """Mark the best cell, and each that is not shown to be worse, after Holm's correction.
 
-    As in `compare`, the best must also win with each of its errors given the worst value.
+    As in `compare`, the best must also win with each of its errors given the worst value. If
+    it lacks episodes, the best whole run is a bar too, or a run that crashed would excuse them all.
     """
     runs = [
         (cell, [row[task].totals_by_task[task] for task in tasks])
@@ -248,9 +249,10 @@ def _mark_best(
     if len(runs) < 2:
         return
     sign = -1 if lower_is_better else 1
-    (best, leader), *others = sorted(runs, key=lambda run: -sign * run[0].mean)
+    runs.sort(key=lambda run: -sign * run[0].mean)
+    leaders = {0, next((n for n, (cell, _) in enumerate(runs) if cell.is_whole), 0)}
 
-    def chance(rival: list[TaskTotals]) -> float:
+    def chance(leader: list[TaskTotals], rival: list[TaskTotals]) -> float:
         theirs = [each.sample(measure) for each in rival]
         versions = [[each.sample(measure) for each in leader]]
         if any(each.errors for each in leader):
@@ -263,9 +265,11 @@ def _mark_best(
         tests = [_test([theirs, ours], references) for ours in versions]
         return max(test["p"] if sign * test["difference"] > 0 else 1.0 for test in tests)
 
-    best.is_best = True
-    for (cell, _), p in zip(others, holm([chance(own) for _, own in others]), strict=True):
-        cell.is_best = p > ALPHA
+    contests = [(high, low) for high in leaders for low in range(high + 1, len(runs))]
+    chances = holm([chance(runs[high][1], runs[low][1]) for high, low in contests])
+    beaten = {low for (_, low), p in zip(contests, chances, strict=True) if p <= ALPHA}
+    for n, (cell, _) in enumerate(runs):
+        cell.is_best = n not in beaten
 
 
 def _test(sides: list[list[Sample]], references: list[list[Any]]) -> dict[str, Any]:

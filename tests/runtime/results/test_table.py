@@ -86,9 +86,9 @@ def test_success_is_the_default_and_a_small_gap_is_not_shown(cli, folder):
 
 
 def test_a_run_does_not_win_by_its_errors(cli):
-    found = cells(cli, "low crashing --metric metrics.cost --lower-is-better")
+    found = cells(cli, "low high crashing --metric metrics.cost --lower-is-better")
     assert (found["crashing", "a"]["whole"], found["crashing", "a"]["episodes"]) == ("False", "22")
-    assert ("low", "a") in best(found)
+    assert {run for run, _ in best(found)} == {"low", "crashing"}
     assert "Not every planned episode counts" in cli("table low crashing").stdout
 
 
