@@ -92,7 +92,7 @@ class Identity:
         files = {f"{role} file": digest for role, digest in entry["sha256"].items()}
         files.update({f"{label} contents": each for label, each in entry.get("inputs", {}).items()})
         if "checkpoint" in entry["sha256"]:
-            arguments = entry["agent_arg"] or {}
+            arguments = _without_companions(entry) or {}
             fields["agent"] = "checkpoint"
             fields["agent_arg"] = {k: v for k, v in arguments.items() if k != "vecnormalize"}
         if entry["agent_id"]:
@@ -184,7 +184,16 @@ def as_first_written(entry: Entry) -> Entry:
     """Return the entry as version 0.1.0 would write it, which identified only the named files."""
     former = entry.get("former_ids", {})
     kept = {k: v for k, v in entry.items() if k not in (*_ADDED_FIELDS, "former_ids")}
-    return {**kept, **former}
+    kept["sha256"] = {k: v for k, v in entry["sha256"].items() if "checkpoint " not in k}
+    return {**kept, **former, "agent_arg": _without_companions(entry)}
+
+
+def _without_companions(entry: Entry) -> Any:
+    """Return the agent's arguments, less the paths of files that go with its checkpoint."""
+    arguments = entry["agent_arg"]
+    return arguments and {
+        name: each for name, each in arguments.items() if f"checkpoint {name}" not in entry["sha256"]
+    }
 
 
 def task_entry(task: Task, contents: Contents, ready: Ready | None = None) -> Entry:
