@@ -40,6 +40,8 @@ def list_tasks(request: Request, server: Mapping[str, Any] | None = None) -> Lis
     """List the tasks under the protocol of the agent's project, unless the user names another."""
     arguments = request.arguments
     numbers, limit = arguments.pop("task_ids", None), arguments.pop("episode_length", None)
+    if limit is not None and not (type(limit) is int and limit > 0):
+        raise InputError(f"--env-arg episode_length is {limit!r:.80}; it must be a number of steps")
     usual = _PROTOCOL_OF_AGENT.get(request.agent or "", _USUAL_PROTOCOL)
     if server and request.agent == "gr00t":
         usual = f"gr00t-{server['version']}"

@@ -19,6 +19,7 @@ from lanewise_lanes.errors import InputError, suggest
 
 MAIN_CAMERA, WRIST_CAMERA = "agentview_image", "robot0_eye_in_hand_image"
 
+_LONGEST_SIDE = 4096
 _TEXT = spaces.Text(4096, min_length=0, charset=string.printable)
 
 
@@ -75,6 +76,8 @@ class LeRobot(Protocol):
     ) -> None:
         if control_mode not in ("relative", "absolute"):
             raise InputError(f"control_mode is {control_mode!r}; it must be relative or absolute")
+        if not all(0 < side <= _LONGEST_SIDE for side in (observation_height, observation_width)):
+            raise InputError(f"observation_height and _width must be 1 to {_LONGEST_SIDE}")
         names = camera_name_mapping or {MAIN_CAMERA: "image", WRIST_CAMERA: "image2"}
         if not isinstance(names, Mapping) or set(names) != {MAIN_CAMERA, WRIST_CAMERA}:
             raise InputError(f"camera_name_mapping must name {MAIN_CAMERA} and {WRIST_CAMERA}")

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import importlib
 import json
+import os
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Callable
@@ -56,13 +58,14 @@ class Listing:
     for_server: Callable[[Mapping[str, Any]], Listing] | None = None
     """Lists the same keys again, given what the agent's server says of itself.
 
-    vla-eval's says its `hello`, and GR00T's a `version`. Only `env_arg`, `max_steps` and `execute` may
-    then differ. It is not called for other agents.
+    vla-eval's gives `observation_params` and `action_spec`, and GR00T's a `version`. Only
+    `env_arg`, `max_steps` and `execute` may then differ. It is not called for other agents.
     """
 
 
-def main(module: str, name: str, arguments: str, doing: str, path: str) -> None:
+def main(module: str, name: str, arguments: str, doing: str, path: str, import_path: list[str] | None) -> None:
     """Make a call for `in_lane_python`, and write its result or its error to the file."""
+    sys.path[:] = [*(import_path or sys.path), os.getcwd()]  # as a lane finds the user's code
     reply: dict[str, Any]
     try:
         with as_input_error(doing):

@@ -39,8 +39,9 @@ def prefer_headless_gl() -> None:
 
 def focus(env: Any) -> None:
     """Make the environment's GL context current, since MuJoCo draws in and frees from that one."""
-    if (bindings := sys.modules.get("robosuite.utils.binding_utils")) is not None:
-        _make_robosuite_focus(bindings.MjRenderContext)
+    bindings = sys.modules.get("robosuite.utils.binding_utils")
+    if (renderer := getattr(bindings, "MjRenderContext", None)) is not None:
+        _make_robosuite_focus(renderer)
     if (viewer := _viewer(env)) is not None:
         viewer.make_context_current()
 

@@ -25,12 +25,14 @@ from lanewise_lanes import plugins
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.faults import as_input_error
 from lanewise_lanes.loading import names
+from lanewise_lanes.loading.sources import base_path
 from lanewise_lanes.simulators.listing import Listing, Request
 
 log = logging.getLogger("lanewise")
 
 _OF_THE_LAUNCH = ("lane_python", "env_var", "threads", "step_timeout")
 _SHOWN_OUTPUT = 2_000
+_SINGLE_TASK = Listing({"": {}})
 
 
 @dataclass(frozen=True)
@@ -89,19 +91,26 @@ def tasks_of(
 
 def _listing(followed: Followed, agent: Located) -> Listing:
     plugin, name = plugins.suites_for(followed.env)
-    if plugin is not None:
-        given = checked_values(Settings, followed.options)
-        launch = Settings(**{key: given[key] for key in _OF_THE_LAUNCH if key in given})
-        request = Request(name, given, _scheme_of(agent), partial(_call, plugin, launch))
-        # The user's own module may have the scheme's name, and define what follows it.
-        is_doubtful = names.may_be_in_own_module(plugin.name, name)
-        doing = as_input_error(f"listing the tasks of {followed.env}")
-        with suppress(*[InputError] * is_doubtful), doing, plugin.explaining_imports():
+    if plugin is None:
+        return _SINGLE_TASK
+    given = checked_values(Settings, followed.options)
+    launch = Settings(**{key: given[key] for key in _OF_THE_LAUNCH if key in given})
+
+    def listed(settings: Mapping[str, Any]) -> Listing:
+        request = Request(name, settings, _scheme_of(agent), partial(_call, plugin, launch))
+        with as_input_error(f"listing the tasks of {followed.env}"), plugin.explaining_imports():
             listing: Listing = plugin.load()(request)
-            if not listing.tasks:
-                raise InputError(f"{followed.env} has no tasks; check --env-arg")
-            return listing
-    return Listing({"": {}})
+        if not listing.tasks:
+            raise InputError(f"{followed.env} has no tasks; check --env-arg")
+        return listing
+
+    # The user's own module may have the scheme's name, and define what the plug-in does not know.
+    if names.may_be_in_own_module(plugin.name, name):
+        try:
+            listed({})
+        except InputError:
+            return _SINGLE_TASK
+    return listed(given)
 
 
 def _scheme_of(agent: Located) -> str | None:
@@ -146,6 +155,7 @@ def _call(
         process = start_python(
             "simulators.listing",
             *call,
+            None if launch.python else base_path(),
             python=launch.python,
             env=launch.environment(),
             stdin=subprocess.DEVNULL,

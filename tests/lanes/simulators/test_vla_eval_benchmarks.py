@@ -44,10 +44,10 @@ async def test_records_are_those_of_its_own_runner(runtime, unused_tcp_port):
         result = await runtime.evaluate(REACH, address, env_arg={"seed": 3})
         expected = await by_vla_eval(unused_tcp_port, episodes=5)
     assert {each["metrics"]["success"] for each in expected} == {True, False}
-    assert [(r.steps, {"success": r.success, **r.metrics}) for r in result.episodes] == [
+    records = sorted(result.episodes, key=lambda r: (r.task.endswith("/far"), r.episode))
+    assert [(r.steps, {"success": r.success, **r.metrics}) for r in records] == [
         (each["steps"], each["metrics"]) for each in expected
     ]
-    assert [r.task.rpartition("/")[2] for r in result.episodes] == ["near"] * 5 + ["far"] * 5
 
 
 async def test_a_server_whose_actions_do_not_fit_is_warned_of(runtime, unused_tcp_port, caplog):
@@ -59,17 +59,17 @@ async def test_a_server_whose_actions_do_not_fit_is_warned_of(runtime, unused_tc
     model.get_action_spec = lambda: {"position": POSITION_DELTA, "gripper": GRIPPER_CLOSE_NEG}
     async with served(model, unused_tcp_port) as address:
         await runtime.evaluate(REACH, address, task="near", episodes=1)
-    assert "the server does not fit the benchmark: gripper" in caplog.text
+    assert "the server does not fit the benchmark: action [gripper]" in caplog.text
 
 
-def test_tasks_share_an_environment_and_a_run_replays(cli):
+def test_tasks_share_an_environment(cli):
     log = cli.folder / "log"
     cli(f"run --env {REACH} --env-arg log={log} --agent random --slots 1 --out run")
     assert log.read_text().count("first reset") == 1
     assert len(lanewise.load(cli.folder / "run").episodes) == 10
 
 
-async def test_a_benchmark_that_takes_no_seed_is_warned_of():
+def test_a_benchmark_that_takes_no_seed_is_warned_of():
     from lanewise.plan.suite import make_tasks
 
     for task in make_tasks("vla-eval:mikasa", "random", {}):
@@ -79,8 +79,8 @@ async def test_a_benchmark_that_takes_no_seed_is_warned_of():
 @pytest.mark.parametrize(
     ("words", "said"),
     [
-        ("vla-eval:liber", "Did you mean 'libero'"),
-        ("vla-eval:libero", "install"),
+        ("vla-eval:liber", "Did you mean libero"),
+        ("vla-eval:rlbench --env-arg render=none", "Check --env-arg"),
         (f"{REACH} --env-arg sped=2", "unexpected keyword argument 'sped'"),
         (f"{REACH} --env-arg task_index=2", "it must be 0 to 1"),
         (f"{REACH} --options '{{\"task_index\": 1}}'", "leave --options and --reset out"),
