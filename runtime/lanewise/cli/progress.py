@@ -77,7 +77,7 @@ def _status(run: Run) -> str:
         parts += [f"{rate:,.1f}/s" if rate >= 1 else f"{1 / rate:,.1f} s each", f"{left} left"]
     if means := totals.running_means():
         parts.append(f"reward {number(means[0])}")
-        if totals.reported:
+        if totals.has_success:
             parts.append(f"success {means[1]:.0%}")
     if totals.errors:
         parts.append(f"errors {totals.errors:,}")

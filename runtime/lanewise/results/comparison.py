@@ -218,11 +218,12 @@ def has_success(sides: Sequence[Side], task: str, differences: list[str]) -> boo
     """Return whether success can be compared.
 
     A run that never reported it counts as all failures, unless its task differs in a way that could
-    explain that.
+    explain that. A game that its seats play as a team has no success.
     """
-    reports = [
-        side.totals_by_task[task].reported for side in sides if side.totals_by_task[task].done
-    ]
+    played = [own for side in sides if (own := side.totals_by_task[task]).done]
+    if all(own.has_only_draws for own in played) and any(own.is_cooperative for own in played):
+        return False
+    reports = [own.reported for own in played]
     return any(reports) and (all(reports) or not any(map(may_change_success, differences)))
 
 

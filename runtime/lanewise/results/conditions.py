@@ -24,10 +24,11 @@ def from_first(totals_by_task: Mapping[str, TaskTotals]) -> dict[str, dict[str, 
     for name, own in totals_by_task.items():
         if "condition" in own.entry and firsts.setdefault(base_of(name, own), name) != name:
             first = totals_by_task[first_name := firsts[base_of(name, own)]]
+            has_success = first.has_success and own.has_success
             found[name] = {
                 "task": first_name,
                 REWARD: _paired(first, own, REWARD),
-                SUCCESS: _paired(first, own, SUCCESS) if first.reported and own.reported else None,
+                SUCCESS: _paired(first, own, SUCCESS) if has_success else None,
                 "metrics": {key: _paired(first, own, METRIC + key) for key in own.metric_keys},
             }
     return found

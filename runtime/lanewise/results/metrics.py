@@ -64,8 +64,12 @@ class MetricColumn:
                 f"{done:,} done episodes of {task}, first in episode {self.first_no_number}, so it "
                 "is recorded but passes no gate"
             )
-        if self.measured == done or self.key in COUNTS:  # only a success has steps_to_success
+        if self.measured == done:
             return None
+        if self.key in COUNTS:  # only a success has steps_to_success
+            return (
+                None if self.measured else f"no episode of {task} succeeded, so none has {self.key}"
+            )
         if self.measured:
             return (
                 f"only {self.measured:,} of the {done:,} done episodes of {task} reported the "
@@ -74,6 +78,8 @@ class MetricColumn:
         return (
             f"no episode of {task} reported the metric {self.key}; check that it is a key of the "
             "environment's info, alone or with :sum, :mean, :max or :min"
+            + ", and give --metrics once for each key"
+            * ("," in self.key)
         )
 
 

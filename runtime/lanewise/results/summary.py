@@ -122,7 +122,7 @@ def _as_one_task(conditions: list[tuple[Any, Any]]) -> tuple[Any, Any]:
 
 
 def _overall(totals_by_task: dict[str, TaskTotals]) -> dict[str, Any]:
-    has_success = all(totals.reported for totals in totals_by_task.values())
+    has_success = all(totals.has_success for totals in totals_by_task.values())
     return {
         "normalised": has_references(totals_by_task),
         REWARD: across_tasks(totals_by_task, REWARD),

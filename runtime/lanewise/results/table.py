@@ -91,7 +91,7 @@ def make_table(
         for task in dict.fromkeys(task for row in rows.values() for task in row)
     }
     differences = {task: differences_in(sides, task) for task, sides in tasks.items()}
-    succeeds = {task: _succeeds(sides, task, differences[task]) for task, sides in tasks.items()}
+    succeeds = {task: has_success(own, task, differences[task]) for task, own in tasks.items()}
     played = [task for task, own in tasks.items() if any(s.totals_by_task[task].done for s in own)]
     if not played:
         raise InputError("these runs have no done episodes; give runs that have")
@@ -127,14 +127,6 @@ def _rows(runs: Sequence[tuple[str, Side]]) -> dict[str, Row]:
                     f"{task}; give each run once, with a --label of its own"
                 )
     return rows
-
-
-def _succeeds(sides: list[Side], task: str, differences: list[str]) -> bool:
-    """Return whether the task has a success rate. A game that its seats play as a team has none."""
-    return has_success(sides, task, differences) and all(
-        side.summary["tasks"][task][SUCCESS] or not side.totals_by_task[task].reported
-        for side in sides
-    )
 
 
 def _groups(tasks: dict[str, list[Side]]) -> dict[tuple[str, bool], dict[str, str]]:
@@ -194,7 +186,7 @@ def _cell(
     elif (found := sample.summary())["mean"] is not None:
         if measure == SUCCESS and summary[SUCCESS]:  # wider, if it stopped early
             found["ci95"] = summary[SUCCESS]["ci95"]
-        elif measure == SUCCESS:
+        elif measure == SUCCESS and not totals.reported:
             doubts.append(f"in {side.name}, {task} never reported success, which counts as 0%")
         if "stopped_at" in summary:
             doubts.append(f"in {side.name}, {task} stopped early, so tests overstate the evidence")

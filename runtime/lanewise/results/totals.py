@@ -51,6 +51,7 @@ class TaskTotals:
         self._digests: set[str | None] = set()
         self._games = {order: dict.fromkeys(_RESULTS.values(), 0) for order in ("first", "second")}
         self._faults: dict[str, dict[str, Any]] = {}
+        self._draws, self._has_shared_reward = 0, False
 
     @property
     def seats(self) -> int:
@@ -65,6 +66,20 @@ class TaskTotals:
     def is_stopped(self) -> bool:
         """Whether a rule has stopped the task early."""
         return bool(self.entry.get("stop"))
+
+    @property
+    def has_only_draws(self) -> bool:
+        return 0 < self._draws == self.done
+
+    @property
+    def is_cooperative(self) -> bool:
+        """Whether every game was drawn, some with a reward that no contest gives for a draw."""
+        return self.has_only_draws and self._has_shared_reward
+
+    @property
+    def has_success(self) -> bool:
+        """Whether it has a success rate. A game that its seats play as a team has none."""
+        return bool(self.reported) and not self.is_cooperative
 
     @property
     def has_one_digest(self) -> bool:
@@ -96,6 +111,8 @@ class TaskTotals:
             if game := record.game:
                 order = "first" if game["moved_first"] else "second"
                 self._games[order][_RESULTS[game["result"]]] += 1
+                self._draws += game["result"] == "draw"
+                self._has_shared_reward |= reward not in (0.0, 0.5)
         else:
             reward = record.fault.reward_so_far
             ending = _UNPLAYED if record.fault.code == ABANDONED else _ERROR
@@ -150,7 +167,7 @@ class TaskTotals:
         scored = len(scores.episodes)
         seeds = scores.episodes // self.seats if self.seats > 1 else None
         success = None
-        if self.reported and not self._is_cooperative:
+        if self.has_success:
             # The games of one seed are one sample, whose variance is at most a single game's.
             samples = scored if seeds is None else len(np.unique(seeds))
             success = {
@@ -184,7 +201,7 @@ class TaskTotals:
 
     def warnings(self, task: str) -> list[str]:
         """Say where the score rests on an assumption."""
-        if self._is_cooperative:
+        if self.is_cooperative:
             return [
                 f"the seats of {task} shared their reward in every game, so there is no win rate; "
                 "to have the agent play the whole team, give --opponent self"
@@ -216,12 +233,6 @@ class TaskTotals:
     def _metric_summary(self, key: str) -> dict[str, Any]:
         others = self.metrics[key].no_number
         return {**self.sample(METRIC + key).summary(), **({"no_number": others} if others else {})}
-
-    @property
-    def _is_cooperative(self) -> bool:
-        """Whether every game was drawn, some with a reward that no contest gives for a draw."""
-        draws = sum(results["draws"] for results in self._games.values())
-        return 0 < draws == self.done and not {0.0, 0.5}.issuperset(self._rewards)
 
     def _worst_among(self, rivals: Iterable[TaskTotals]) -> float:
         is_settled = self._score_errors and self.done

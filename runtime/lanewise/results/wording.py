@@ -194,7 +194,7 @@ def _task_remarks(task: dict[str, Any]) -> Iterator[str]:
         yield f"Success rate {success['rate']:.1%}, 95% interval {low:.1%} to {high:.1%}."
     elif errors:
         yield f"{task['done']:,} done, {counted}."
-    for order, counts in task.get("games", {}).items() if task["done"] else ():
+    for order, counts in task.get("games", {}).items() if success else ():  # a team has no wins
         yield "Moving {}: {wins:,} won, {draws:,} drawn, {losses:,} lost.".format(order, **counts)
     yield from (f"  {fault_line(fault)}" for fault in task["faults"])
     if "stopped_at" in task:

@@ -56,6 +56,29 @@ async def test_the_games_of_a_seed_are_one_sample_of_a_metric(runtime):
     assert only_task(result)["metrics"]["steps"]["ci95"] == interval(stats.ttest_1samp(by_seed, 0))
 
 
+class Together(games.Nim):
+    """Both seats are paid `pay` when the last stone is taken."""
+
+    def __init__(self, slots, pay):
+        super().__init__(slots)
+        self.pay = pay
+
+    def take(self, slot, action):
+        stones, _, over, _, info = super().take(slot, action)
+        return stones, over * self.pay, over, False, {**info, "rewards": [over * self.pay] * 2}
+
+
+def test_a_game_whose_seats_share_their_reward_has_no_wins_anywhere(cli):
+    ran = cli(f"run --env {__name__}:Together --agent random --vary env_arg.pay=0,3,4 --out r")
+    summary = lanewise.load(cli.folder / "r").summary
+    nothing, three, four = summary["tasks"]
+    assert "so there is no win rate" in ran.stderr
+    assert f"{three}: Moving" not in ran.stdout
+    assert summary["overall"]["success"] is summary["tasks"][four]["from_first"]["success"] is None
+    for other in (nothing, three):  # a team that earned nothing looks like a drawn contest
+        assert lanewise.compare(cli.folder / "r", task=(other, four)).verdict == "better"
+
+
 def test_a_rule_on_a_metric_records_and_tests_it(cli):
     mean = costs(0).mean()
     rules = f"--require metrics.cost:sum<={mean + 0.01} --require metrics.steps<2"
@@ -67,10 +90,12 @@ def test_a_rule_on_a_metric_records_and_tests_it(cli):
 
 
 def test_a_metric_that_is_absent_or_no_number_is_said_so_and_passes_no_gate(cli):
-    keys = ["cots", "word", "word:sum", "cost"]
+    keys = ["cots", "word", "word:sum", "cost", "steps_to_success", "hit,word"]
     rules = " ".join(f"--require metrics.{key}{sign}" for key in keys for sign in ("<1e9", ">-1e9"))
     ended = cli(f"run {SHIFTED} --env-arg spoil=inf {rules} --out r", 3)
-    assert (ended.stdout.count("Failed"), ended.stdout.count("Passed")) == (8, 0)
+    assert (ended.stdout.count("Failed"), ended.stdout.count("Passed")) == (12, 0)
+    assert "succeeded, so none has steps_to_success" in ended.stderr
+    assert "give --metrics once for each key" in ended.stderr
     assert "reported the metric cots; check" in ended.stderr
     assert "word is not a finite number in 30 of the 30" in ended.stderr
     assert "cost is not a finite number in 1 of the 30" in ended.stderr
