@@ -23,6 +23,10 @@ SMALL = {
         "horizon": 8, "n_action_steps": 4, "down_dims": (16, 32), "diffusion_step_embed_dim": 16,
         "num_train_timesteps": 4, "spatial_softmax_num_keypoints": 4,
     },
+    "vqbet": {
+        "gpt_n_layer": 1, "gpt_n_head": 2, "gpt_input_dim": 32, "gpt_output_dim": 32,
+        "gpt_hidden_dim": 32, "bet_softmax_temperature": 1.0,
+    },
 }  # fmt: skip
 
 # Each feature's shape, and the middle and the half-width of its values.
@@ -51,8 +55,10 @@ def save(folder, kind="act", env="pusht", *, step=1, features=None, env_options=
         input_features=typed,
         device="cpu",
         push_to_hub=False,
-        **{"pretrained_backbone_weights": None, **SMALL.get(kind, {}), **options},
+        **{**SMALL.get(kind, {}), **options},
     )
+    if hasattr(config, "pretrained_backbone_weights"):
+        config.pretrained_backbone_weights = None  # which would be downloaded
     torch.manual_seed(step)
     policy = policies.get_policy_class(kind)(config)
     statistics = {name: _statistics(*each) for name, each in features.items()}

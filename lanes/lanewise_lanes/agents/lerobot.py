@@ -23,6 +23,7 @@ class LeRobotAgent:
 
     recognises = staticmethod(lerobot_files.recognises)
     recipe = staticmethod(lerobot_files.recipe)
+    check_settings = staticmethod(lerobot_files.check_settings)
 
     @staticmethod
     def placement(path: str, arguments: Mapping[str, Any]) -> str:

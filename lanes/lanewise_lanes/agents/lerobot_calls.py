@@ -19,15 +19,18 @@ from lerobot import processor
 
 from lanewise_lanes.agents import columns
 from lanewise_lanes.agents.batch import Batch
+from lanewise_lanes.agents.lerobot_files import NO_EXECUTE
 from lanewise_lanes.agents.lerobot_noise import NoiseByRow, own_global_noise
 from lanewise_lanes.agents.lerobot_policy import Policy
 from lanewise_lanes.errors import InputError
+from lanewise_lanes.agents.loading import VARYING
+from lanewise_lanes.simulators.lerobot import PROMPT
 
 
 class Caller:
     """A way to get a batch's actions from a policy."""
 
-    horizon: int | None = None
+    horizon: Any = None
 
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
@@ -82,10 +85,20 @@ class InChunks(Caller):
         self.horizon = horizon
 
     def act(self, batch: Batch) -> Any:
-        self._policy.reset()
-        inputs = self._policy.inputs(batch.observations)
-        chunks = self._predict(inputs, batch, np.flatnonzero(batch.live).tolist())
-        return self._actions(chunks[:, : self.horizon], batch)
+        # Prompts are padded to the longest, so mixing them would change how each is rounded.
+        prompts = batch.observations.get(PROMPT) if self._policy.config.type != "act" else None
+        groups: dict[str | None, list[int]] = {}
+        for row in np.flatnonzero(batch.live).tolist():
+            groups.setdefault(None if prompts is None else prompts[row], []).append(row)
+        actions = None
+        for prompt, rows in groups.items():
+            alike = {} if prompt is None else {PROMPT: [prompt] * len(batch)}
+            self._policy.reset()
+            chunks = self._predict(self._policy.inputs({**batch.observations, **alike}), batch, rows)
+            own = self._actions(chunks[:, : self.horizon], batch)
+            actions = own if actions is None else actions
+            actions[rows] = own[rows]
+        return actions
 
 
 class Ensembled(Caller):
@@ -103,20 +116,34 @@ class Ensembled(Caller):
 
 
 class WithHistory(Caller):
-    """For diffusion, which must see the steps before each chunk, so the lane cannot play it."""
+    """For diffusion, which must see the last few steps before each plan.
+
+    So a plan goes to the lane in several chunks: one long, and then single steps.
+    """
+
+    horizon = VARYING
 
     def act(self, batch: Batch) -> Any:
         config, live = self._policy.config, np.flatnonzero(batch.live).tolist()
         for row in live:
+            memory = batch.memory[row]
+            if memory.get("step", 0) != batch.steps[row]:
+                raise InputError(NO_EXECUTE)
             seen = copy.deepcopy(columns.row_of(batch.observations, row))
             first = deque([seen] * config.n_obs_steps, config.n_obs_steps)
-            batch.memory[row].setdefault("history", first).append(seen)
+            memory.setdefault("history", first).append(seen)
         if due := [row for row in live if not batch.memory[row].get("queue")]:
-            chunks = self._plan(batch, due)
+            # Planning costs as much for one row as for all. A new episode therefore splits its
+            # plan further, so that it is next due in the same call as its neighbours.
+            ahead = max(len(batch.memory[row].get("queue", ())) for row in live)
+            count = config.n_obs_steps + ahead % config.n_obs_steps
+            plans = self._plan(batch, due)
             for row in due:
-                batch.memory[row]["queue"] = deque(chunks[row])
-        actions = {row: batch.memory[row]["queue"].popleft() for row in live}
-        return np.stack([actions.get(row, actions[live[0]]) for row in range(len(batch))])
+                batch.memory[row]["queue"] = _in_chunks(plans[row], count)
+        chunks = {row: batch.memory[row]["queue"].popleft() for row in live}
+        for row, chunk in chunks.items():
+            batch.memory[row]["step"] = batch.steps[row] + len(chunk)
+        return [chunks.get(row, chunks[live[0]]) for row in range(len(batch))]
 
     def _plan(self, batch: Batch, due: list[int]) -> Any:
         # Rows that are not due are padding too, as another size of batch would round differently.
@@ -144,6 +171,11 @@ class OneAtATime(Caller):
                 self._policy.reset()
             outputs = self._policy.network.select_action(self._policy.inputs(batch.observations))
             return self._policy.actions(_action_in(outputs), batch.observations)
+
+
+def _in_chunks(plan: Any, count: int) -> deque[Any]:
+    """Split the plan in `count` chunks, or as many as it has steps. Only the first is longer."""
+    return deque(np.split(plan, range(max(len(plan) - count + 1, 1), len(plan))))
 
 
 def _action_in(outputs: Any) -> Any:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from lanewise_lanes.agents.recipe import Recipe
 from lanewise_lanes.errors import InputError
 
 MODEL_FOLDER = "pretrained_model"  # in a training checkpoint, beside the optimizer's state
+NO_EXECUTE = "a diffusion policy takes no --execute; give --agent-arg n_action_steps instead"
 _PROCESSORS = ("policy_preprocessor.json", "policy_postprocessor.json")
 _WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "adapter_model.safetensors")
 
@@ -19,6 +21,11 @@ _WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "adapter_model.
 _IGNORED = (
     "type", "features", "features_map", "max_parallel_tasks", "disable_env_checker", "server",
     "render_mode", "visualization_width", "visualization_height",
+)  # fmt: skip
+# What `libero:` takes too. Only the first two choose what is played, and not how.
+_OF_LIBERO = (
+    "task_ids", "episode_length", "observation_height", "observation_width", "control_mode",
+    "camera_name_mapping", "init_states",
 )  # fmt: skip
 _PIXELS = {"obs_type": "pixels_agent_pos"}
 # A recipe leaves these out, so that its run is the same experiment as a plain `--env`.
@@ -113,12 +120,32 @@ def recipe(path: str, env: Any) -> Recipe | None:
         if name not in (*_IGNORED, "trust_remote_code") and value not in (None, defaults.get(name))
     }
     name = f"lerobot:{env_type}"
-    suite = re.fullmatch(r"libero_(spatial|object|goal|10|90)", str(stored.get("task")))
-    if env_type == "libero" and suite and env != name and arguments.keys() <= {"task"}:
-        name, arguments = f"libero:{suite[1]}", {}
-    if env not in (None, name):
-        if not (env_type == "libero" and arguments.keys() - {"task", "task_ids"}):
-            return None
-        note = f"training was evaluated in {name} with {arguments}, which --env replaces"
-        return Recipe(str(source), name, notes=[note])
-    return Recipe(str(source), name, {"env_arg": arguments} if arguments else {})
+    if env_type == "libero" and env != name:
+        return _libero_recipe(str(source), stored.get("task"), arguments, env)
+    return _recipe(str(source), name, arguments) if env in (None, name) else None
+
+
+def _libero_recipe(source: str, suites: Any, arguments: dict[str, Any], env: Any) -> Recipe | None:
+    """Prefer `libero:`, which is faster. Any of its suites gets the cameras and control mode."""
+    other = {k: v for k, v in arguments.items() if k not in (*_OF_LIBERO, "task", "hard_reset")}
+    if env is None:
+        if other or not re.fullmatch(r"(libero_(spatial|object|goal|10|90),?)+", str(suites)):
+            return _recipe(source, "lerobot:libero", arguments)
+        own = {k: v for k, v in arguments.items() if k in _OF_LIBERO}
+        return _recipe(source, f"libero:{suites.replace('libero_', '')}", own)
+    if not (isinstance(env, str) and env.startswith("libero:")):
+        return None
+    own = {k: v for k, v in arguments.items() if k in _OF_LIBERO[2:]}
+    notes = [f"training also set {other}, which only --env lerobot:libero takes"] * bool(other)
+    return replace(_recipe(source, env, own), notes=notes)
+
+
+def _recipe(source: str, env: str, arguments: dict[str, Any]) -> Recipe:
+    return Recipe(source, env, {"env_arg": arguments} if arguments else {})
+
+
+def check_settings(path: str, settings: Mapping[str, Any]) -> None:
+    """Raise `InputError` for a folder that is not whole, or a setting that would be ignored."""
+    kind = read_json(policy_folder(path) / "config.json")["type"]
+    if kind == "diffusion" and settings.get("execute"):
+        raise InputError(NO_EXECUTE)

@@ -78,11 +78,15 @@ class Policy:
                 f"the weights in {folder} cannot be loaded: {failure[1]:.300}. Check that the "
                 "files are whole, and that no --agent-arg changes the network."
             )
-        if missing := re.search(r"Missing key.*", said.getvalue()):
-            self.warnings.append(
-                f"{folder} lacks some of the policy's weights, which may have been left random: "
-                f"{missing[0]:.300}"
-            )
+        for kind, keys in re.findall(r"(Missing|Unexpected) key.*?: (.*)", said.getvalue()):
+            lack = "lacks some of the policy's weights"
+            fault = lack if kind == "Missing" else "has weights that the policy does not use"
+            # Others may take part of their weights from a pretrained model.
+            if self.config.type in ("act", "diffusion") and kind == "Missing":
+                raise InputError(
+                    f"{folder} {fault}: {keys:.300}. Check that no --agent-arg changes the network."
+                )
+            self.warnings.append(f"{folder} {fault}: {keys:.300}")
         sys.stderr.write(said.getvalue())
         return network.eval()
 
@@ -127,7 +131,7 @@ class Policy:
             )
         tensors = _tensors(_zeros(observation_space))
         shapes = {k: tuple(v.shape[1:]) for k, v in tensors.items() if torch.is_tensor(v)}
-        # The type comes only with the first observation. LIBERO alone has processors of its own.
+        # The type comes only with the first observation. Only LIBERO has processors of its own.
         types = [None, "libero"] if ENV_TYPE in parts else [None]
         fits = [self._fit(shapes, tuple(action_space.shape or ()), each) for each in types]
         if (fit := min(fits, key=lambda each: len(each.faults()))).faults():

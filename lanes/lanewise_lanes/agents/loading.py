@@ -11,9 +11,11 @@ from lanewise_lanes import plugins
 from lanewise_lanes.agents.builtin import BUILT_IN
 from lanewise_lanes.errors import InputError, suggest
 from lanewise_lanes.faults import as_input_error
-from lanewise_lanes.job import AgentRecipe
+from lanewise_lanes.job import ANY_HORIZON, AgentRecipe
 from lanewise_lanes.loading import names
 from lanewise_lanes.loading.inputs import build_from
+
+VARYING = object()  # the `horizon` of one of our agents whose chunks differ in length
 
 
 def is_checkpoint(agent: Any) -> bool:
@@ -89,6 +91,8 @@ def _built(agent: Any, arguments: dict[str, Any]) -> Any:
 def declared(agent: Any, name: str) -> int | None:
     """Return the agent's `batch_size` or `horizon`, or None if it has none."""
     value = getattr(agent, name, None)
+    if value is VARYING:
+        return ANY_HORIZON
     if value is not None and not (hasattr(value, "__index__") and value > 0):
         raise InputError(f"the agent's {name} is {value!r}; it must be a whole number from 1")
     return None if value is None else int(value)

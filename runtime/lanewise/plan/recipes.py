@@ -30,6 +30,7 @@ from lanewise_lanes.loading import names
 from lanewise_lanes.simulators import raw_score
 
 _FEWEST_TRAINING_EPISODES = 10
+_DISTURBANCES = ("observation_noise", "action_noise", "sticky_actions", "action_delay")
 
 
 class RecipeError(InputError):
@@ -58,6 +59,12 @@ def follow(
     checked = checked_values(Settings, {k: v for k, v in options.items() if k != "seeds"})
     earlier = _earlier_entry(checked, name)
     against = _reason_against(env, checked, earlier)
+    plugin, path = plugins.loader_for(agent.local)
+    if plugin and (check := getattr(plugin.load(), "check_settings", None)):
+        try:
+            check(path, checked)
+        except InputError as error:
+            raise RecipeError(str(error)) from None
     try:
         recipe = read_recipe(agent, env)
     except RecipeError:
@@ -206,6 +213,8 @@ def _training_figures(recipe: Recipe, checked: Mapping[str, Any]) -> dict[str, A
     is_cut = (
         checked.get("stop_on_success") or checked.get("max_steps", np.inf) < recipe.training_steps
     )
+    if any(map(checked.get, _DISTURBANCES)):  # a disturbed score is expected to be lower
+        return None
     if len(rewards) < _FEWEST_TRAINING_EPISODES or is_cut or not np.isfinite(rewards).all():
         return None
     return {
