@@ -17,6 +17,7 @@ from lanewise_lanes.groups import Group
 from lanewise_lanes.job import ANY_HORIZON, DEFAULT_BATCH_SIZE, EnvRecipe, Job, OpponentInDriver
 from lanewise_lanes.link import Link
 from lanewise_lanes.loading import modules
+from lanewise_lanes.loading.packages import LoadedPackages
 from lanewise_lanes.progress import PHASE, Phase, Progress
 from lanewise_lanes.reporter import Reporter
 from lanewise_lanes.shared import SharedWriter
@@ -114,6 +115,7 @@ class EvaluationLoop:
 
     def _load(self, job: Job) -> None:
         self._late_imports = modules.LateImports(job.sources)
+        self._packages = LoadedPackages()
         self._stopwatch = TracingStopwatch() if job.trace else Stopwatch()
         if job.env_key is None:
             self._shelf.close()  # first, to make room for the agent
@@ -258,6 +260,8 @@ class EvaluationLoop:
         self._agent.forget(seat_tickets(tickets, self._slice.team))
         if imported := self._late_imports.news():
             report["imported"] = imported
+        if loaded := self._packages.news():
+            report["loaded"] = loaded
         self._link.send(report)
         if report["sync"]:  # closing an environment may crash, so the driver must have it first
             while self._receive() != "synced":

@@ -230,6 +230,7 @@ class _ReportOptions(TypedDict, total=False):
     time: list[float]  # seconds since the last report, for each `Activity`
     returned: list[int]  # the tickets of the episodes that it gives back
     imported: dict[str, str]  # the SHA-256 of modules that the job did not foresee, by path
+    loaded: dict[str, str]  # the versions of the packages that it has newly imported
     spans: Any  # for a trace: an array with rows of activity, start and end
 
 

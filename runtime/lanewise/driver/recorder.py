@@ -12,6 +12,7 @@ from typing import Any
 import anyio
 
 from lanewise.plan.identity import Entry
+from lanewise.plan.loaded import DRIVER
 from lanewise.results.folder import RunFolder, new_folder
 from lanewise.results.reading import refuse_run_file
 from lanewise.results.record import Record
@@ -21,6 +22,7 @@ from lanewise.settings import Settings
 from lanewise_lanes.errors import RunError
 from lanewise_lanes.faults import user_traceback
 from lanewise_lanes.loading.modules import LateImports
+from lanewise_lanes.loading.packages import LoadedPackages
 
 log = logging.getLogger("lanewise")
 
@@ -54,6 +56,7 @@ class Recorder:
         self._on_record = on_record
         self._new_name = new_name
         self._quiet = quiet
+        self._packages = LoadedPackages()
         self._callback_failures = 0
         self._is_unsynced = False
 
@@ -112,6 +115,16 @@ class Recorder:
                     self.write_run()
                 elif known[name] != sha256:
                     raise RunError(f"{name} changed during the run; restore it, and run again")
+
+    def note_packages(self, where: str, versions: Mapping[str, str]) -> None:
+        """Note the versions of imported packages in run.json, and warn of any that has changed."""
+        for text in self.folder.note_packages(where, versions) if self.folder else ():
+            self.warn(text)
+
+    def note_own_packages(self) -> None:
+        """Note what this process has imported, for an agent that may be running in it."""
+        if self.folder and (versions := self._packages.news()):
+            self.note_packages(DRIVER, versions)
 
     def warn(self, text: str) -> None:
         """Log the text once, and keep it for the summary."""

@@ -25,6 +25,7 @@ from lanewise.inference.agent_actor import AgentActor
 from lanewise.lanes.interface import FILMING, Death, Lane
 from lanewise.lanes.request import LaneRequest
 from lanewise.plan.identity import Entry
+from lanewise.plan.loaded import lanes_of
 from lanewise.plan.snapshot import Contents
 from lanewise.plan.task import Task
 from lanewise.results.record import Record
@@ -219,6 +220,10 @@ class TaskRun:
         elif message["type"] == "report":
             self.timings.add_report(number, message)
             self._recorder.note_imports(self.totals.entry, message.get("imported", {}))
+            if "loaded" in message:
+                self._recorder.note_packages(lanes_of(self.totals.entry), message["loaded"])
+            if self.agent or self.opponent:
+                self._recorder.note_own_packages()
             if self._is_playing:
                 self._scheduler.take_back(number, message.get("returned", ()), message.get("slots"))
                 self._note_memory(number, message)

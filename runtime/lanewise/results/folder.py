@@ -7,7 +7,7 @@ import json
 import os
 import platform
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from importlib import metadata
@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from lanewise.plan.identity import Entry, config_hash
+from lanewise.plan.loaded import note_loaded
 from lanewise.plan.names import file_name, task_subfolder
 from lanewise.results.reading import (
     EPISODES,
@@ -123,6 +124,12 @@ class RunFolder:
         """Write `run.json`. Call it again when a task's entry has gained its `stop`."""
         with self._writing():
             self._replace(RUN, [_pretty(self._run)])
+
+    def note_packages(self, where: str, versions: Mapping[str, str]) -> list[str]:
+        """Add the versions of imported packages to `run.json`, and return what to warn of."""
+        if (warnings := note_loaded(self._run, where, versions)) is not None:
+            self.write_run()
+        return warnings or []
 
     def append(self, records: list[Record]) -> None:
         """Append the records. Either all of them reach the operating system, or none."""

@@ -1,0 +1,74 @@
+import json
+import sys
+from importlib import metadata
+
+import pytest
+
+import lanewise
+from lanewise_lanes.loading.packages import LoadedPackages
+
+ENV = """
+import gymnasium
+
+class Late(gymnasium.Wrapper):
+    def reset(self, **arguments):
+        __import__("phys" + "ics")
+        return super().reset(**arguments)
+
+def make():
+    return Late(gymnasium.make("CartPole-v1"))
+"""
+
+
+def install(site, package, version, module):
+    for old in site.glob(f"{package}-*"):
+        old.rename(site / f"{package}-{version}.dist-info")
+    (site / module).mkdir(parents=True, exist_ok=True)
+    (site / module / "__init__.py").touch()
+    (info := site / f"{package}-{version}.dist-info").mkdir(exist_ok=True)
+    (info / "RECORD").write_text(f"{module}/__init__.py,,\n{info.name}/RECORD,,\n")
+
+
+@pytest.fixture
+def play(tmp_path, monkeypatch):
+    site = tmp_path / "site-packages"
+    install(site, "fine_physics", "1.0", "physics")
+    install(site, "unused", "3.0", "unused")
+    (tmp_path / "env.py").write_text(ENV)
+    monkeypatch.syspath_prepend(site)
+
+    def play(out, agent="random", **options):
+        options = {"episodes": 2, "lanes": 1, "env_var": {"PYTHONPATH": str(site)}, **options}
+        result = lanewise.run(f"{tmp_path}/env.py:make", agent, out=tmp_path / out, **options)
+        return result, json.loads((tmp_path / out / "run.json").read_text())
+
+    return play
+
+
+def test_versions_are_those_that_importlib_finds():
+    import gymnasium  # noqa: F401
+    import yaml  # noqa: F401
+
+    found = LoadedPackages().news()
+    assert {"numpy", "gymnasium", "pytest", "pyyaml"} <= found.keys()
+    assert found == {name: metadata.version(name).lower() for name in found}
+
+
+def test_run_notes_what_another_python_and_the_driver_loaded(play):
+    _, run = play("run", lambda observation: 0, lane_python=sys.executable)
+    lanes = run["loaded"][f"lanes of {run['tasks'][0]['lane_python']}"]
+    assert lanes["fine-physics"] == "1.0" and lanes["numpy"] == metadata.version("numpy")
+    assert not {"unused", "pytest"} & lanes.keys()
+    assert "pytest" in run["loaded"]["driver"]
+
+
+def test_a_changed_version_is_told_on_resuming_and_comparing(play, tmp_path):
+    play("first"), play("resumed")
+    install(tmp_path / "site-packages", "fine_physics", "2.0", "physics")
+    result, run = play("resumed", episodes=3)
+    assert "both fine-physics 1.0 and 2.0" in " ".join(result.summary["warnings"])
+    assert [(n["changed"], n["from"], n["to"]) for n in run["notes"]] == [
+        ("fine-physics version", "1.0", "2.0")
+    ]
+    compared = lanewise.compare(tmp_path / "first", tmp_path / "resumed")
+    assert "loaded packages differ (fine-physics 1.0 and 2.0)" in str(compared)
