@@ -44,8 +44,8 @@ def with_lerobot(checkpoint, episodes, steps, batch):
 
 
 def with_lanewise(checkpoint, episodes, steps):
-    task = "--env", "lerobot:pusht", "--env-arg", f"episode_length={steps}", "--seed", _SEED
-    flags = "--agent", f"lerobot:{checkpoint}", "--episodes", episodes, "--json"
+    task = "--env", "lerobot:pusht", "--env-arg", f"episode_length={steps}"
+    flags = "--agent", f"lerobot:{checkpoint}", "--seeds", f"{_SEED}-{_SEED + episodes - 1}", "--json"
     seconds, _, summary = timed("-m", "lanewise", "run", *task, *flags)
     return seconds, json.loads(summary)["tasks"]["lerobot:pusht"]["total_reward"]["mean"]
 

@@ -31,7 +31,7 @@ from tests.lerobot.uneven import steps_for
 
 torch.set_num_threads(1)  # as in the lanes
 UNEVEN = f"{Path(__file__).with_name('uneven.py')}:Uneven"
-SEED = 0
+SEED = 72  # the first of three on which the untrained ACT moves the block
 
 
 @pytest.fixture(scope="module")
@@ -58,8 +58,8 @@ def played(monkeypatch):
     return take
 
 
-def run(agent, env=None, **options):
-    return lanewise.run(env, agent, in_process=True, **{"episodes": 1, "seed": SEED, **options})
+def run(agent, env=None, episodes=1, **options):
+    return lanewise.run(env, agent, in_process=True, seeds=range(SEED, SEED + episodes), **options)
 
 
 def assert_same_play(ours, theirs):
@@ -113,8 +113,8 @@ def test_diffusion_plays_as_a_plain_loop_and_the_same_in_two_lanes(played, tmp_p
     assert_same_play(played(), theirs)
     assert len(plans) <= sum(-(-len(steps) // 4) for steps in theirs.values()) / 2  # they share
 
-    command = f"run --agent lerobot:{checkpoint} --env lerobot:pusht --episodes 6 --lanes 2"
-    flags = f"--seed {SEED} --wrapper {UNEVEN} --out {tmp_path / 'two'}"
+    command = f"run --agent lerobot:{checkpoint} --env lerobot:pusht --lanes 2"
+    flags = f"--seeds {SEED}-{SEED + 5} --wrapper {UNEVEN} --out {tmp_path / 'two'}"
     subprocess.run([sys.executable, "-m", "lanewise", *f"{command} {flags}".split()], check=True)
     two = lanewise.load(tmp_path / "two")
     assert [(r.digest, r.total_reward) for r in two.episodes] == [
