@@ -59,7 +59,8 @@ def played(monkeypatch):
 
 
 def run(agent, env=None, episodes=1, **options):
-    return lanewise.run(env, agent, in_process=True, seeds=range(SEED, SEED + episodes), **options)
+    seeds = range(SEED, SEED + episodes)
+    return lanewise.run(env, agent, in_process=True, seeds=seeds, self_check=False, **options)
 
 
 def assert_same_play(ours, theirs):
@@ -99,7 +100,9 @@ def test_act_plays_as_in_lerobot_eval(act, options, played, tmp_path, monkeypatc
     records = run(act, episodes=3, slots=3, agent_arg=options).episodes  # no prefix, and no env
     assert_same_play(played(), theirs)
     assert [r.total_reward for r in records] == pytest.approx(expected["sum_rewards"], rel=1e-5)
-    assert [r.metrics["max_reward"] for r in records] == pytest.approx(expected["max_rewards"], 1e-5)
+    assert [r.metrics["max_reward"] for r in records] == pytest.approx(
+        expected["max_rewards"], 1e-5
+    )
     assert [r.success for r in records] == expected["successes"]
 
 
@@ -181,6 +184,14 @@ def test_the_prompt_and_the_limit_are_lerobots():
     theirs.reset(seed=[0])
     assert ours.reset(seed=0)[0]["task"] == theirs.call("task_description")[0]
     assert ours._max_episode_steps == theirs.call("_max_episode_steps")[0]
+
+
+def test_pusht_gives_the_same_rewards_to_the_last_bit():
+    env, rewards = simulator.find("pusht")(), set()
+    for _ in range(10):
+        env.reset(seed=SEED + 2)
+        rewards.add(tuple(env.step([280, 90 + 9 * step])[1] for step in range(10)))
+    assert len(rewards) == 1 and len(set(*rewards)) > 1
 
 
 def test_a_type_with_many_tasks_is_a_suite():

@@ -94,7 +94,9 @@ class InChunks(Caller):
         for prompt, rows in groups.items():
             alike = {} if prompt is None else {PROMPT: [prompt] * len(batch)}
             self._policy.reset()
-            chunks = self._predict(self._policy.inputs({**batch.observations, **alike}), batch, rows)
+            chunks = self._predict(
+                self._policy.inputs({**batch.observations, **alike}), batch, rows
+            )
             own = self._actions(chunks[:, : self.horizon], batch)
             actions = own if actions is None else actions
             actions[rows] = own[rows]

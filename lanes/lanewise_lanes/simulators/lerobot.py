@@ -8,9 +8,10 @@ from __future__ import annotations
 import dataclasses
 import importlib
 import string
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import gymnasium
@@ -135,6 +136,8 @@ class LeRobotEnv(gymnasium.Env[dict[str, Any], Any]):
         self._simulator = simulator
         self._group, self._task_id = _choose(simulator, group, task_id)
         self._env, self._built_for = self._build(0), 0
+        if pusht := sys.modules.get("gym_pusht.envs.pusht"):
+            _put_shapes_in_order(pusht)
         if not isinstance(self._env.observation_space, spaces.Dict):
             raise InputError(
                 f"LeRobot needs observations in a dict, which lerobot:{simulator.type} does not "
@@ -193,6 +196,15 @@ class LeRobotEnv(gymnasium.Env[dict[str, Any], Any]):
         prompt = getattr(self._env, "task_description", getattr(self._env, "task", self._group))
         own = self._simulator.integration.canonical_observation(raw)
         return {**own, PROMPT: str(prompt), ENV_TYPE: self._simulator.type}
+
+
+@cache
+def _put_shapes_in_order(pusht: Any) -> None:
+    """PushT takes the block's shapes from a set, so a reward's last bit follows their addresses."""
+    convert = pusht.pymunk_to_shapely
+    pusht.pymunk_to_shapely = lambda body, shapes: convert(
+        body, sorted(shapes, key=lambda each: each.get_vertices())
+    )
 
 
 def _choose(simulator: _Simulator, group: str | None, task_id: int | None) -> tuple[str, int]:
