@@ -37,24 +37,17 @@ def with_lerobot(checkpoint, episodes, steps, batch):
             "output_dir": out,
             "seed": _SEED,
         }
+        given = [f"--{name}={value}" for name, value in flags.items()]
         # As a module, since this folder's files would hide LeRobot and `statistics`.
-        seconds = timed("-m", "benchmarks.lerobot_eval", *(f"--{k}={v}" for k, v in flags.items()))[
-            0
-        ]
+        seconds = timed("-m", "benchmarks.lerobot_eval", *given)[0]
         scores = json.loads(Path(out, "eval_info.json").read_text())["overall"]
     return seconds, scores["avg_sum_reward"]
 
 
 def with_lanewise(checkpoint, episodes, steps):
     task = "--env", "lerobot:pusht", "--env-arg", f"episode_length={steps}"
-    flags = (
-        "--agent",
-        f"lerobot:{checkpoint}",
-        "--seeds",
-        f"{_SEED}-{_SEED + episodes - 1}",
-        "--json",
-    )
-    seconds, _, summary = timed("-m", "lanewise", "run", *task, *flags)
+    flags = "--agent", f"lerobot:{checkpoint}", "--seeds", f"{_SEED}-{_SEED + episodes - 1}"
+    seconds, _, summary = timed("-m", "lanewise", "run", *task, *flags, "--json")
     return seconds, json.loads(summary)["tasks"]["lerobot:pusht"]["total_reward"]["mean"]
 
 

@@ -22,8 +22,8 @@ from lanewise_lanes.agents.batch import Batch
 from lanewise_lanes.agents.lerobot_files import NO_EXECUTE
 from lanewise_lanes.agents.lerobot_noise import NoiseByRow, own_global_noise
 from lanewise_lanes.agents.lerobot_policy import Policy
-from lanewise_lanes.errors import InputError
 from lanewise_lanes.agents.loading import VARYING
+from lanewise_lanes.errors import InputError
 from lanewise_lanes.simulators.lerobot import PROMPT
 
 
