@@ -42,6 +42,18 @@ class Nim(lanewise.Slice):
         return {"seat": seat, "action_mask": np.arange(1, 4) <= stones}
 
 
+class Together(Nim):
+    """Both seats are paid `pay` when the last stone is taken."""
+
+    def __init__(self, slots, pay):
+        super().__init__(slots)
+        self.pay = pay
+
+    def take(self, slot, action):
+        stones, _, over, _, info = super().take(slot, action)
+        return stones, over * self.pay, over, False, {**info, "rewards": [over * self.pay] * 2}
+
+
 def perfect(stones):
     return stones % 4 or 1
 

@@ -15,6 +15,7 @@ from lanewise.data.export import export as export_dataset
 from lanewise.results import comparison, formats, table_formats
 from lanewise.results.metrics import check_measure
 from lanewise.results.reading import load, read_side, read_summary
+from lanewise.results.sweep_file import read_sweep
 from lanewise.results.table import make_table, short_names
 from lanewise_lanes.errors import InputError
 
@@ -143,7 +144,10 @@ def table(
     """
     with terminal.command() as results:
         check_measure(metric, lower_is_better)
-        folders = [folder for each in given for folder in comparison.run_folders(each)]
+        folders = [folder for each in given for folder in comparison.runs_in_order(each)]
+        for each in given:
+            for name, why in read_sweep(Path(each)).failed.items():
+                terminal.say(f"{name} of the sweep in {each} could not be played: {why:.500}")
         if labels and len(labels) != len(folders):
             raise InputError(
                 f"--label is given {len(labels)} times for {len(folders)} runs; give one for each "

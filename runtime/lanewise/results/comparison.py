@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import glob
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -148,6 +149,15 @@ def run_folders(given: str | os.PathLike[str]) -> list[Path]:
     inside = sorted(path.glob("*")) if path.exists() else sorted(map(Path, glob.glob(str(path))))
     found = [each for each in inside if (each / RUN).is_file()]
     return [path] if (path / RUN).exists() or not found else found
+
+
+def runs_in_order(given: str | os.PathLike[str]) -> list[Path]:
+    """Return `run_folders` as people order them, with step 2000 before step 10000."""
+
+    def padded(path: Path) -> str:
+        return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path))
+
+    return sorted(run_folders(given), key=padded)
 
 
 def _common_tasks(sides: list[Side]) -> list[str]:

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import tracemalloc
 from xml.etree import ElementTree
 
 import numpy as np
@@ -10,6 +11,8 @@ import pytest
 from scipy import stats
 
 import lanewise
+from benchmarks.reading import write_run
+from lanewise.results import wording
 from tests.kit import games
 from tests.kit.needs import ROOT, needs
 from tests.kit.scores import Shifted, costs, noise, scoring
@@ -56,27 +59,14 @@ async def test_the_games_of_a_seed_are_one_sample_of_a_metric(runtime):
     assert only_task(result)["metrics"]["steps"]["ci95"] == interval(stats.ttest_1samp(by_seed, 0))
 
 
-class Together(games.Nim):
-    """Both seats are paid `pay` when the last stone is taken."""
-
-    def __init__(self, slots, pay):
-        super().__init__(slots)
-        self.pay = pay
-
-    def take(self, slot, action):
-        stones, _, over, _, info = super().take(slot, action)
-        return stones, over * self.pay, over, False, {**info, "rewards": [over * self.pay] * 2}
-
-
-def test_a_game_whose_seats_share_their_reward_has_no_wins_anywhere(cli):
-    ran = cli(f"run --env {__name__}:Together --agent random --vary env_arg.pay=0,3,4 --out r")
-    summary = lanewise.load(cli.folder / "r").summary
+async def test_a_game_whose_seats_share_their_reward_has_no_wins_anywhere(runtime):
+    result = await runtime.evaluate(games.Together, "random", vary={"env_arg.pay": [0, 3, 4]})
+    summary, said = result.summary, "\n".join(wording.remarks(result.summary))
     nothing, three, four = summary["tasks"]
-    assert "so there is no win rate" in ran.stderr
-    assert f"{three}: Moving" not in ran.stdout
+    assert (f"{nothing}: Moving" in said, f"{three}: Moving" in said) == (True, False)
     assert summary["overall"]["success"] is summary["tasks"][four]["from_first"]["success"] is None
     for other in (nothing, three):  # a team that earned nothing looks like a drawn contest
-        assert lanewise.compare(cli.folder / "r", task=(other, four)).verdict == "better"
+        assert lanewise.compare(result, task=(other, four)).verdict == "better"
 
 
 def test_a_rule_on_a_metric_records_and_tests_it(cli):
@@ -213,6 +203,18 @@ async def test_two_tasks_are_compared_as_two_runs_are(runtime, play):
     for tasks in (lanewise.compare(run), lanewise.compare(run, run, task=(first, second))):
         assert (only_task(tasks), tasks.summary["b"]) == (only_task(runs), second)
     assert "equal" in lanewise.compare(run, run, task=first).sentence
+
+
+def test_comparing_two_folders_keeps_no_records(tmp_path):
+    write_run(tmp_path, episodes := 4000, seed=0)
+    lanewise.compare(tmp_path, tmp_path)  # so that its imports do not count
+    tracemalloc.start()
+    try:
+        lanewise.compare(tmp_path, tmp_path)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 200 * 2 * episodes  # a record takes over twice that
 
 
 @needs("IPython")

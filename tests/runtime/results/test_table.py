@@ -11,6 +11,7 @@ import pytest
 from scipy import stats
 
 import lanewise
+from lanewise.results.sweep_file import write_sweep
 from tests.kit.needs import ROOT
 from tests.kit.processes import Commands
 from tests.kit.scores import costs
@@ -102,6 +103,15 @@ def test_each_suite_is_a_group_and_runs_with_one_label_share_a_row(cli):
     assert {task: float(row["mean"]) for (_, task), row in found.items()} == pytest.approx(
         {"pair [env_arg.wins=5]": 5 / 30, "pair [env_arg.wins=20]": 20 / 30}
     )
+
+
+def test_a_sweep_is_in_order_of_steps_and_an_agent_that_failed_is_named(cli, folder):
+    write_sweep(folder / "sweep", {}, {"step_300": "it is no zip file"})
+    for name in ("step_10000", "step_2000"):
+        shutil.copytree(folder / "low", folder / "sweep" / name)
+    printed = cli("table sweep")
+    assert printed.stdout.index("2000") < printed.stdout.index("10000")
+    assert "step_300 of the sweep in sweep could not be played: it is no zip" in printed.stderr
 
 
 def test_folders_of_the_first_release_make_a_table(cli):
