@@ -20,9 +20,15 @@ class MjSim:
 
 class Simulator:
     def __init__(self, bddl_file_name, camera_heights, camera_widths, ignore_done=False):
-        self.size, self.env, self.object_property_initializers = (camera_widths, camera_heights), self, []
+        self.size, self.env, self.object_property_initializers = (
+            (camera_widths, camera_heights),
+            self,
+            [],
+        )
         turned = np.array([[0.0, 0.6, 0.8], [1.0, 0.0, 0.0], [0.0, 0.8, -0.6]])
-        self.robots = [SimpleNamespace(controller=SimpleNamespace(ee_pos=np.ones(3), ee_ori_mat=turned))]
+        self.robots = [
+            SimpleNamespace(controller=SimpleNamespace(ee_pos=np.ones(3), ee_ori_mat=turned))
+        ]
 
     def seed(self, seed):
         pass
@@ -67,7 +73,11 @@ def modules():
     suites = dict.fromkeys(("libero_spatial", "libero_goal"), Suite)
     benchmark = SimpleNamespace(get_benchmark_dict=lambda: suites)
     contents = {
-        "libero.libero": {"benchmark": benchmark, "config_file": "", "get_libero_path": lambda _: "."},
+        "libero.libero": {
+            "benchmark": benchmark,
+            "config_file": "",
+            "get_libero_path": lambda _: ".",
+        },
         "libero.libero.envs": {"OffScreenRenderEnv": Simulator},
         "robosuite.utils.errors": {"RandomizationError": LookupError},
         "robosuite.utils.binding_utils": {"MjSim": MjSim},

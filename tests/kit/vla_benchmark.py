@@ -29,7 +29,10 @@ class Reach(StepBenchmark):
         return StepResult(self.at, 0.0, self.at >= self.goal, {})
 
     def make_obs(self, raw_obs, task):
-        seen = {"images": {"front": np.zeros((4, 4, 3), np.uint8)}, "task_description": task["name"]}
+        seen = {
+            "images": {"front": np.zeros((4, 4, 3), np.uint8)},
+            "task_description": task["name"],
+        }
         return {**seen, "states": np.array([raw_obs])} if self.send_state else seen
 
     def get_step_result(self, step_result):

@@ -63,7 +63,9 @@ class Listing:
     """
 
 
-def main(module: str, name: str, arguments: str, doing: str, path: str, import_path: list[str] | None) -> None:
+def main(
+    module: str, name: str, arguments: str, doing: str, path: str, import_path: list[str] | None
+) -> None:
     """Make a call for `in_lane_python`, and write its result or its error to the file."""
     sys.path[:] = [*(import_path or sys.path), os.getcwd()]  # as a lane finds the user's code
     reply: dict[str, Any]

@@ -40,7 +40,9 @@ def list_tasks(request: Request, server: Mapping[str, Any] | None = None) -> Lis
     """List the benchmark's tasks, with the arguments that a vla-eval server asks for."""
     given = request.arguments
     if request.settings.get("options") or request.settings.get("reset"):
-        raise InputError("vla-eval's benchmarks start their own episodes; leave --options and --reset out")
+        raise InputError(
+            "vla-eval's benchmarks start their own episodes; leave --options and --reset out"
+        )
     found = request.in_lane_python(_describe, request.name, given, server or {})
     limit = request.settings.get("max_steps") or given.get("step_limit") or found["limit"]
     # The task is a reset option, so that all tasks share environments, as they do in vla-eval.

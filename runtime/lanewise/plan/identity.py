@@ -192,7 +192,9 @@ def _without_companions(entry: Entry) -> Any:
     """Return the agent's arguments, less the paths of files that go with its checkpoint."""
     arguments = entry["agent_arg"]
     return arguments and {
-        name: each for name, each in arguments.items() if f"checkpoint {name}" not in entry["sha256"]
+        name: each
+        for name, each in arguments.items()
+        if f"checkpoint {name}" not in entry["sha256"]
     }
 
 

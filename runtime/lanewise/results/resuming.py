@@ -63,6 +63,11 @@ def _accepted(
             f"{folder} holds a run, and {task}{'; '.join(unidentified)}. "
             f"If nothing has changed, add --resume; otherwise {_ALTERNATIVES}."
         )
+    if "place" in before and "place" in after and list(before["place"]) != list(after["place"]):
+        raise InputError(
+            f"{folder} holds a run with other tasks or conditions, or in another order, and its "
+            f"records' ids depend on them. Restore them, {_ALTERNATIVES}."
+        )
     changed = was.differences(now)
     for field in ("name", "place"):  # records hold the name, and their ids depend on the place
         if before.get(field) != after.get(field):

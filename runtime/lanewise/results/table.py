@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -132,7 +132,8 @@ def _rows(runs: Sequence[tuple[str, Side]]) -> dict[str, Row]:
 def _groups(tasks: dict[str, list[Side]]) -> dict[tuple[str, bool], dict[str, str]]:
     """Return each task's title, by its group's name and whether that group has a mean.
 
-    A suite is a group under each of its conditions. A task that is alone has its conditions as one.
+    A suite is a group under each condition that all its tasks have. A task's other conditions are
+    a group of their own.
     """
     totals = {task: sides[0].totals_by_task[task] for task, sides in tasks.items()}
     unnamed: dict[str, str] = {}  # suites in folders that do not name them, by the first such run
@@ -145,10 +146,13 @@ def _groups(tasks: dict[str, list[Side]]) -> dict[tuple[str, bool], dict[str, st
         suites[task] = suite
         bases[suite].add(base_of(task, totals[task]))
     stems = {suite: _stem(names) for suite, names in bases.items()}
+    conditions = {task: _as_text(own.entry.get("condition")) for task, own in totals.items()}
+    counts = Counter((suites[task], condition) for task, condition in conditions.items())
     groups: dict[tuple[str, bool], dict[str, str]] = defaultdict(dict)
     for task, suite in suites.items():
-        base, condition = base_of(task, totals[task]), _as_text(totals[task].entry.get("condition"))
-        if suite and len(bases[suite]) > 1:
+        base, condition = base_of(task, totals[task]), conditions[task]
+        is_common = counts[suite, condition] == len(bases[suite])
+        if suite and len(bases[suite]) > 1 and is_common:
             group = f"{suite} [{condition}]" if condition else suite
             groups[group, True][task] = base.removeprefix(stems[suite])
         else:

@@ -69,5 +69,7 @@ async def test_weights_in_a_file_of_their_own_are_part_of_the_experiment(runtime
     (tmp_path / "old/run.json").write_text(json.dumps(old))  # as version 0.1.0 wrote it
     await runtime.evaluate("CartPole-v1", path, episodes=3, out=tmp_path / "old")
     (tmp_path / "w").write_bytes((-SCORES).tobytes())
-    with pytest.raises(lanewise.InputError, match="another experiment: checkpoint external_weights"):
+    with pytest.raises(
+        lanewise.InputError, match="another experiment: checkpoint external_weights"
+    ):
         await runtime.evaluate("CartPole-v1", path, episodes=4, out=tmp_path / "run")

@@ -43,7 +43,9 @@ async def test_fifty_episodes_meet_fifty_start_states_and_end_at_success(stand_i
     class Agent:
         def act(self, batch):
             for row in batch.first.nonzero()[0]:
-                starts[batch.episodes[row]] = batch.observations["observation.state"][row][:3].tolist()
+                starts[batch.episodes[row]] = batch.observations["observation.state"][row][
+                    :3
+                ].tolist()
             return np.outer(batch.steps == batch.episodes % 3, np.ones(7, np.float32))
 
     small = {"observation_height": 4, "observation_width": 4}
@@ -61,7 +63,9 @@ async def test_fifty_episodes_meet_fifty_start_states_and_end_at_success(stand_i
         ("gr00t://127.0.0.1:1", "gr00t-n1.7", [720] * 5, 8),
     ],
 )
-def test_a_suite_has_its_tasks_and_the_limits_of_the_agents_project(agent, protocol, limits, execute):
+def test_a_suite_has_its_tasks_and_the_limits_of_the_agents_project(
+    agent, protocol, limits, execute
+):
     for suite, limit in zip(("spatial", "object", "goal", "10", "90"), limits, strict=True):
         tasks = make_tasks(f"libero:{suite}", agent, {})
         count = 90 if suite == "90" else 10

@@ -42,6 +42,7 @@ async def folder(runtime, tmp_path_factory):
         ("crashing", "pair", suite([-1, -1]), {"env_arg": {"bad": list(range(8))}}),
         ("scaled", "scaled", suite([0, 1], "cd", "reference = [-10, 10]"), {}),
         ("varied", "pair", suite([0, 0]), {"vary": {"env_arg.wins": [5, 20]}}),
+        ("uneven", "uneven", suite([0, 0]) + 'vary = { "env_arg.wins" = [5, 20] }', {}),
         ("awkward", "a_&_b", suite([0, 1, 2, 3], AWKWARD), {}),
     ]:
         (path := folder / f"{name}.toml").write_text(text)
@@ -103,6 +104,11 @@ def test_each_suite_is_a_group_and_runs_with_one_label_share_a_row(cli):
     assert {task: float(row["mean"]) for (_, task), row in found.items()} == pytest.approx(
         {"pair [env_arg.wins=5]": 5 / 30, "pair [env_arg.wins=20]": 20 / 30}
     )
+
+
+def test_conditions_that_one_task_of_a_suite_has_are_its_group(cli):
+    found = cells(cli, "uneven")
+    assert [row["group"] for row in found.values()] == ["", "b", "b"]
 
 
 def test_a_sweep_is_in_order_of_steps_and_an_agent_that_failed_is_named(cli, folder):
