@@ -9,7 +9,9 @@ import click
 from lanewise.cli import terminal
 from lanewise.results import formats
 from lanewise.results.reading import REPORT
-from lanewise.results.report.page import render_report
+from lanewise.results.report.page import Page, render_report
+
+_VIDEO_MEGABYTES = 15  # so that the page passes as a mail attachment
 
 
 @click.command()
@@ -20,10 +22,34 @@ from lanewise.results.report.page import render_report
     type=click.Path(dir_okay=False, path_type=Path),
     help="[default: report.html, inside DIR if only one is given]",
 )
-def report(folders: tuple[str, ...], out: Path | None) -> None:
+@click.option(
+    "--embed-videos", is_flag=True, help=f"Put videos in the file, up to {_VIDEO_MEGABYTES} MB."
+)
+@click.option(
+    "--embed-limit",
+    metavar="MB",
+    type=click.IntRange(1, 400),
+    help="Embed videos, up to this size instead.",
+)
+def report(
+    folders: tuple[str, ...], out: Path | None, embed_videos: bool, embed_limit: int | None
+) -> None:
     """Write an HTML report on some runs. The others are compared with the first."""
     with terminal.command() as results:
         inside = len(folders) == 1 and Path(folders[0]).is_dir()
         out = out or Path(folders[0] if inside else "", REPORT)
-        formats.write_file(out, render_report(folders, out), "--out")
+        megabytes = embed_limit or _VIDEO_MEGABYTES * embed_videos
+        page = render_report(folders, out, megabytes * 1e6)
+        formats.write_file(out, page.html, "--out")
+        if megabytes:
+            terminal.say(_on_videos(page, megabytes))
         print(out, file=results)
+
+
+def _on_videos(page: Page, megabytes: int) -> str:
+    if not page.videos:
+        return "there are no videos to embed; film some with `lanewise run --video`"
+    text = f"{page.embedded:,} of {page.videos:,} videos are in the file"
+    if page.embedded < page.videos:
+        text += f"; the rest would pass {megabytes} MB, and are linked. --embed-limit raises that"
+    return text

@@ -55,8 +55,8 @@ class Recorder:
         self._on_counted = on_counted
         self._on_record = on_record
         self._new_name = new_name
-        self._quiet = quiet
         self._packages = LoadedPackages()
+        self.quiet = quiet
         self._callback_failures = 0
         self._is_unsynced = False
 
@@ -134,7 +134,7 @@ class Recorder:
 
     def say(self, text: str) -> None:
         """Log a warning without keeping it for the summary."""
-        if not self._quiet:
+        if not self.quiet:
             log.warning("%s", text)
 
     def warn_of_listeners(self) -> None:

@@ -197,7 +197,7 @@ class Run:
                 f"{recorder.path} is from a release that did not note imported modules or the "
                 "files that arguments name, so a change in those would not be noticed"
             )
-        if kept:
+        if kept and not recorder.quiet:
             planned = sum(entry["episodes"] for entry in entries)
             log.info("resuming %s: %d of %d are done", recorder.path, kept, planned)
         if recorder.trace is not None:

@@ -9,6 +9,7 @@ import platform
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from datetime import datetime
 from functools import cache
 from importlib import metadata
 from itertools import count
@@ -89,6 +90,7 @@ class RunFolder:
         """Yield the stored records to keep. Nothing is written until all are read and valid."""
         entries = new["tasks"]
         run = {"format": FORMAT, "config_hash": "", **new, "folder": os.getcwd(), "notes": []}
+        run["started"] = datetime.now().astimezone().isoformat(timespec="seconds")
         episodes = self._root / EPISODES
         size = episodes.stat().st_size if episodes.exists() else 0
         old = read_run(self.path) if size and not settings.overwrite else None
@@ -99,6 +101,7 @@ class RunFolder:
                 continue
             if old and not kept:
                 self.notes = continue_run(self.path, old, run, settings.resume)
+                run["started"] = old.get("started", run["started"])
                 run = {**old, **run, "notes": [*old["notes"], *self.notes]}
             if record.episode >= planned[record.task]:
                 raise InputError(

@@ -3,190 +3,147 @@
 from __future__ import annotations
 
 import os
-import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from lanewise.plan.names import task_subfolder
 from lanewise.results import wording
-from lanewise.results.comparison import compare, run_folders
-from lanewise.results.reading import Result, load, read_run, totals_of
-from lanewise.results.report.charts import WIDTH, distribution
-from lanewise_lanes.errors import InputError
-from lanewise_lanes.wrappers.episode_files import VIDEOS, kept_path
+from lanewise.results.report import curves, episodes, facts, tables, verdict
+from lanewise.results.report.addresses import link
+from lanewise.results.report.comparisons import Contest, contests_of, ranked
+from lanewise.results.report.measures import Measure, measures_of
+from lanewise.results.report.runs import RunReader, Subject, read_once, read_subject
+
+_RANKED = (
+    "Ranked by success where every task reports it, then by reward. An error counts as a failure "
+    "with the lowest reward."
+)
+_PICKED = "Ranked by the rounds of --pick-best. Those that were dropped sooner had fewer episodes."
 
 
-def render_report(given: Sequence[str], out: Path) -> str:
-    """The first of `given` is what the others are compared with. Videos are linked from `out`."""
+@dataclass(frozen=True)
+class Page:
+    """The HTML, with the number of videos that its runs have, and of those that are in it."""
+
+    html: str
+    videos: int
+    embedded: int
+
+
+def render_report(given: Sequence[str], out: Path, video_bytes: float = 0) -> Page:
+    """Return the page on these runs. Videos beyond `video_bytes` are linked from `out`."""
+
+    def address_of(folder: Path) -> str:
+        return "./" + quote(os.fsencode(os.path.relpath(folder.resolve(), out.parent.resolve())))
+
+    return render(read_subject(given, read_once), address_of, video_bytes)
+
+
+def render(
+    subject: Subject, address_of: Callable[[Path], str], video_bytes: float = 0, live: str = ""
+) -> Page:
+    """Return the page. `live` is the HTML of a panel that makes it follow a run."""
+    measures, groups = measures_of(subject.runs), episodes.groups_of(subject)
+    order = ranked(subject) if subject.kind == "sweep" else subject.runs
+    contests = contests_of(subject, order)
+    described, columns = episodes.pack(subject, groups, address_of)
+    embedded = episodes.embed(groups, contests, video_bytes) if video_bytes else {}
+    faults = _faults(subject)
+    described["measures"] = [each.key for each in measures]
+    described["compared"] = [side[0] for each in contests[:1] for side in (each.a, each.b)]
+    described["faults"] = {each["fingerprint"]: each["name"] for each in faults}
+    html = template("page.html").render(
+        wording=wording,
+        subject=subject,
+        title=", ".join(name for name, _ in subject.sides),
+        brief=facts.in_brief(subject),
+        verdict=verdict.verdict_of(subject, measures, order, contests),
+        notices=verdict.notices_of(subject, bool(live)),
+        panels=[_panel(subject, order, contests, each, measures) for each in measures],
+        ranking_rule=_PICKED if subject.best else _RANKED,
+        games=tables.of_games(subject),
+        contests=[(each, tables.of_changed_seeds(each)) for each in contests],
+        faults=faults,
+        setups=[(run, *facts.in_full(run), _time(run)) for run in subject.runs],
+        described=described,
+        columns=columns,
+        embedded=embedded,
+        live=live,
+    )
+    return Page(html, sum(len(group.videos) for group in groups), len(embedded))
+
+
+@cache
+def template(name: str) -> Any:
     import jinja2
 
-    sides = [[load(folder) for folder in run_folders(each)] for each in given]
-    runs = [run for side in sides for run in side]
-    names = [str(run.folder) for run in runs]
-    # One folder of runs is a sweep, and several are methods.
-    rivals: list[Any] = runs if len(sides) in (1, len(runs)) else list(given)
-    comparisons, verdicts = [], []
-    for rival in rivals[1:]:
-        try:
-            comparisons.append(compare(rivals[0], rival).summary)
-            verdicts.append((comparisons[-1]["verdict"], comparisons[-1]["sentence"]))
-        except InputError as error:
-            verdicts.append(("not shown", f"No comparison: {error}"))
-    verdicts += [
-        line
-        for name, run in zip(names, runs, strict=True)
-        for line in _verdicts(name, run, len(runs) == 1)
-    ]
-    totals_by_task = list(map(totals_of, runs))
-    tasks = dict.fromkeys(task for run in runs for task in run.summary["tasks"])
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, ""),
+        loader=jinja2.PackageLoader(__package__, "templates"),
         autoescape=True,
         trim_blocks=True,
         lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    return environment.get_template("page.html").render(
-        wording=wording,
-        width=WIDTH,
-        names=names,
-        runs=[
-            {"name": n, "summary": run.summary, "time": _time(run)}
-            for n, run in zip(names, runs, strict=True)
-        ],
-        verdicts=verdicts,
-        comparisons=comparisons,
-        charts=list(filter(None, (distribution(task, runs, totals_by_task) for task in tasks))),
-        faults=[
-            fault for name, run in zip(names, runs, strict=True) for fault in _faults(name, run)
-        ],
-        episodes=_episodes(runs, out),
-    )
+    return environment.get_template(name)
 
 
-def _verdicts(name: str, run: Result, is_alone: bool) -> list[tuple[str, str]]:
-    tasks, lines = run.summary["tasks"], []
-    gates = [(task, gate) for task, own in tasks.items() for gate in own.get("gates", ())]
-    lines += [
-        ("worse", f"{task} in {name}: {wording.gate_line(g)}")
-        for task, g in gates
-        if not g["passed"]
-    ]
-    if gates and not lines:
-        lines.append(("better", f"{name} passes every gate."))
-    lines += [
-        (
-            "mixed",
-            f"{task} in {name} stopped as {own['stopped_by']} than another run. "
-            f"{wording.besides_the_agent(own['differences'])}",
-        )
-        for task, own in tasks.items()
-        if own.get("differences")
-    ]
-    if is_alone:
-        lines.append(("", _headline(run.summary)))
-    if errors := sum(task["errors"] for task in tasks.values()):
-        lines.append(("mixed", f"Errors in {name}: {errors:,}."))
-    if run.summary["partial"]:
-        planned = sum(task["planned"] for task in tasks.values())
-        lines.append(
-            (
-                "mixed",
-                f"{name} is unfinished: {len(run.episodes):,} of {planned:,} episodes have ended.",
-            )
-        )
-    return lines
+def _panel(
+    subject: Subject,
+    order: list[RunReader],
+    contests: list[Contest],
+    measure: Measure,
+    measures: list[Measure],
+) -> dict[str, Any]:
+    """Return all that changes with the measure that the reader has chosen."""
+    others = [each for each in measures if each != measure and not each.is_metric]
+    is_alone, is_sweep = subject.kind == "run", subject.kind == "sweep"
+    has_tasks = is_alone or len(subject.tasks) > 1
+    charts = list(islice(curves.of_conditions(subject, measure), curves.MOST_CHARTS + 1))
+    return {
+        "measure": measure,
+        "training": curves.over_training(subject, measure, order[0]) if is_sweep else None,
+        "runs": [] if is_alone else tables.of_runs(subject, order, contests, measure, others),
+        "conditions": charts[: curves.MOST_CHARTS],
+        "has_more_charts": len(charts) > curves.MOST_CHARTS,
+        "tasks": tables.of_tasks(subject, contests, measure, others) if has_tasks else [],
+    }
 
 
-def _headline(summary: dict[str, Any]) -> str:
-    (name, task), *others = summary["tasks"].items()
-    if others:
-        return " ".join(wording.across_tasks(summary)) or "Not every task has a score yet."
-    if success := task["success"]:
-        interval = wording.span(success["ci95"], "{:.1%}".format)
-        return f"{name}: {success['rate']:.1%} success, 95% interval {interval}."
-    mean, interval = (
-        wording.number(task["total_reward"]["mean"]),
-        wording.span(task["total_reward"]["ci95"]),
-    )
-    return (
-        f"{name}: mean reward {mean}, 95% interval {interval}."
-        if task["scored"]
-        else "No episodes to score."
-    )
-
-
-def _faults(name: str, run: Result) -> list[dict[str, Any]]:
-    details = {(r.task, r.episode): r.fault.detail for r in run.episodes if r.fault}
-    return [
-        {
-            "run": name,
-            "task": task,
-            "line": wording.fault_line(fault),
-            "detail": details[task, fault["episodes"][0]],
-        }
-        for task, own in run.summary["tasks"].items()
-        for fault in own["faults"]
-    ]
-
-
-def _time(run: Result) -> list[list[str]]:
-    """Episodes overlap, so their times add up to more than the run's."""
-    totals = {task: [0.0, 0.0] for task in run.summary["tasks"]}
-    for record in run.episodes:
-        totals[record.task][0] += record.steps
-        totals[record.task][1] += record.seconds
-    whole = sum(seconds for _, seconds in totals.values()) or 1
-    rows = [
-        [task, f"{steps:,.0f}", f"{seconds / whole:.0%}"]
-        for task, (steps, seconds) in totals.items()
-    ]
-    return [["Task", "Steps", "Share of episodes' time"], *rows]
-
-
-def _episodes(runs: list[Result], out: Path) -> dict[str, Any]:
-    """A group is one task of one run. Rows are lists, to keep the page small."""
-    groups: list[dict[str, str]] = []
-    rows = []
-    for run in runs:
-        assert run.folder is not None
-        places, filmed = {}, {}
-        for entry in read_run(run.folder)["tasks"]:
-            task, subfolder = entry["name"], task_subfolder(entry["name"], entry.get("place"))
-            pattern = Path(kept_path(VIDEOS, subfolder, "*"))
-            filmed[task] = {path.stem for path in (run.folder / pattern.parent).glob(pattern.name)}
-            places[task] = len(groups)
-            words = [
-                "lanewise",
-                "replay",
-                str(run.folder),
-                *([f"--task={task}"] if subfolder else []),
-            ]
-            videos = quote(os.path.relpath(run.folder / pattern.parent, out.parent))
-            groups.append(
-                {
-                    "run": str(run.folder),
-                    "task": task,
-                    "replay": shlex.join(words),
-                    "videos": videos,
+def _faults(subject: Subject) -> list[dict[str, Any]]:
+    """Return each kind of fault once, the most frequent first, with the places where it struck."""
+    found: dict[str, dict[str, Any]] = {}
+    for run in subject.runs:
+        for task, own in run.summary["tasks"].items():
+            for fault in own["faults"]:
+                key = fault["fingerprint"]
+                first = {
+                    **fault,
+                    "name": wording.printable(fault["message"])[:80] or fault["code"],
+                    "count": 0,
+                    "places": [],
+                    "detail": run.episodes[task].details[key][1],
+                    "link": link(fault=key),
                 }
-            )
-        for r in run.episodes:
-            result = (
-                r.fault.code
-                if r.fault
-                else r.game["result"]
-                if r.game
-                else "success"
-                if r.success
-                else "failure"
-                if run.summary["tasks"][r.task]["success"]
-                else "done"
-            )
-            has_video = int(f"episode-{r.episode}" in filmed[r.task])
-            rows.append(
-                [places[r.task], r.episode, r.seed, result, r.total_reward, r.steps, has_video]
-            )
-    return {"groups": groups, "rows": rows}
+                group = found.setdefault(key, first)
+                group["count"] += fault["count"]
+                place = [task] * (len(subject.tasks) > 1) + [run.name] * (subject.kind != "run")
+                group["places"] += [" in ".join(place)] * bool(place)
+    return sorted(found.values(), key=lambda group: -group["count"])
+
+
+def _time(run: RunReader) -> list[str]:
+    startup = run.summary["seconds"]["startup"]
+    if startup is None:
+        return []
+    lines = [f"Start-up took {startup:.1f} s.", *wording.time_taken(run.summary)]
+    seconds = {task: own.seconds for task, own in run.episodes.items()}
+    if len(seconds) > 1 and (whole := sum(seconds.values())):
+        longest = sorted(seconds, key=seconds.__getitem__, reverse=True)[:3]
+        shares = ", ".join(f"{task} {seconds[task] / whole:.0%}" for task in longest)
+        lines.append(f"The largest shares of the episodes' time: {shares}.")
+    return lines
