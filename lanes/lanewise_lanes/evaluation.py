@@ -18,6 +18,7 @@ from lanewise_lanes.job import ANY_HORIZON, DEFAULT_BATCH_SIZE, EnvRecipe, Job, 
 from lanewise_lanes.link import Link
 from lanewise_lanes.loading import modules
 from lanewise_lanes.loading.packages import LoadedPackages
+from lanewise_lanes.pictures import PictureTaker, picture_path
 from lanewise_lanes.progress import PHASE, Phase, Progress
 from lanewise_lanes.reporter import Reporter
 from lanewise_lanes.shared import SharedWriter
@@ -73,6 +74,7 @@ class EvaluationLoop:
                 except _Stop:
                     self._shelve()
                 finally:
+                    self._pictures.close()
                     if self._shelf.kept is None:
                         self._stepper.slots.close_all()
         except USER_ERRORS as error:
@@ -141,6 +143,13 @@ class EvaluationLoop:
             self._stepper.slots.take_over(kept.slots)
         self._stepper.resize(self._sizer.slots)
         self._reporter = Reporter(self._stepper, self._file_writers, progress, self._stopwatch)
+        self._pictures = PictureTaker(
+            picture_path(self._progress_path),
+            self._stepper,
+            self._simulator,
+            progress,
+            self._file_writers,
+        )
         self._link.send(
             {
                 "type": "ready",
@@ -282,6 +291,8 @@ class EvaluationLoop:
             self._take_grants(message)
         elif message["type"] == "check":
             self._check(message["seconds"])
+        elif message["type"] == "picture":
+            self._pictures.take()
         elif message["type"] == "stop":
             raise _Stop
         return message["type"]

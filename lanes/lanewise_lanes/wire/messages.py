@@ -9,6 +9,7 @@
     Answer(s)   ->
                 <-  Report                  attempts that ended
     Synced      ->                          if the report asked for it
+    Picture     ->                          leave one in a file; only to the driver's own machine
     Check       ->                          play an episode again, at the task's end
                 <-  Checked
     Stop        ->                          close the environments, or keep them for a later task
@@ -171,6 +172,10 @@ class Check(TypedDict):
     seconds: float  # the most that it may take
 
 
+class Picture(TypedDict):
+    type: Literal["picture"]
+
+
 class Clear(TypedDict):
     type: Literal["clear"]
 
@@ -271,7 +276,7 @@ class Stopped(TypedDict):
     type: Literal["stopped"]
 
 
-ToLane = Union[Start, Grants, Answer, Answers, Synced, Check, Stop, Clear, Exit]
+ToLane = Union[Start, Grants, Answer, Answers, Synced, Picture, Check, Stop, Clear, Exit]
 FromLane = Union[Ready, Built, Spaces, Ask, Asks, Report, Notice, Broken, Halt, Checked, Stopped]
 
 

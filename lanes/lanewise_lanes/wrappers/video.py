@@ -51,6 +51,7 @@ class VideoWriter(EpisodeFileWriter):
             raise InputError("--video needs ffmpeg: pip install imageio-ffmpeg") from None
         self._ffmpeg = get_ffmpeg_exe()
         self.is_on = True
+        self.last_frames: dict[int, Any] = {}  # of the slots that are being filmed
         self._which = which
         self._progress = progress
         self._warn = warn
@@ -66,6 +67,7 @@ class VideoWriter(EpisodeFileWriter):
     def close_draft(self, slot: int) -> None:
         if slot in self._encoders:
             process = self._encoders.pop(slot)[0]
+            self.last_frames.pop(slot, None)
             complaint = process.communicate()[1].decode(errors="replace").strip()
             if process.returncode:
                 raise OSError(f"ffmpeg failed: {complaint[-300:]}")
@@ -79,14 +81,14 @@ class VideoWriter(EpisodeFileWriter):
         for slot in steps.slots.tolist() if self.is_on else ():
             if isinstance(self._which, str) or self.grants[slot]["episode"] < self._which:
                 with self._filming(slot):
-                    self._start(slot, _as_image(self.inner.frame(slot)))
+                    self._start(slot, as_image(self.inner.frame(slot)))
         return steps
 
     def step(self, slots: Any, actions: Any) -> Steps:
         steps = self.inner.step(slots, actions)
         for slot in self._encoders.keys() & steps.slots.tolist():
             with self._filming(slot):
-                self._write(slot, _as_image(self.inner.frame(slot)))
+                self._write(slot, as_image(self.inner.frame(slot)))
         return steps
 
     def _start(self, slot: int, frame: Any) -> None:
@@ -103,6 +105,7 @@ class VideoWriter(EpisodeFileWriter):
         process, shape = self._encoders[slot]
         if frame.shape != shape:
             raise BadValue("", "the size of its frames changes within an episode")
+        self.last_frames[slot] = frame
         try:
             process.stdin.write(frame.data)
         except BrokenPipeError:
@@ -124,7 +127,7 @@ class VideoWriter(EpisodeFileWriter):
                     super().finish(slot, None)
 
 
-def _as_image(frame: Any) -> Any:
+def as_image(frame: Any) -> Any:
     """Return RGB bytes from a grey or colour image whose floats go from 0 to 1, or to 255."""
     image = to_numpy(frame)
     image = image[..., np.newaxis] if image.ndim == 2 else image

@@ -16,6 +16,7 @@ from lanewise.driver.loading import with_lanes_and_agents
 from lanewise.driver.recorder import Recorder
 from lanewise.driver.sharing import environment_keys
 from lanewise.driver.task_run import TaskRun
+from lanewise.driver.watchers import tell_watchers
 from lanewise.inference.local import LocalAgent
 from lanewise.inference.placement import AgentsInDriver
 from lanewise.lanes.cores import default_lanes
@@ -89,7 +90,10 @@ class Run:
                 await self._take_snapshot(lanes.local.folder, agents)
                 async with (
                     lanes.expecting([(each.task, each.contents) for each in self.tasks.values()]),
-                    in_background(self.recorder.sync_often),
+                    in_background(
+                        self.recorder.sync_often,
+                        partial(tell_watchers, list(self.tasks.values()), self.recorder),
+                    ),
                 ):
                     try:
                         await self._play_tasks(lanes, agents)

@@ -147,6 +147,11 @@ class Scheduler:
     def episode_of(self, ticket: int) -> int | None:
         return self._grants[ticket][0] if ticket in self._grants else None
 
+    def episodes_on(self, lane: int) -> dict[int, int]:
+        """Return the episodes that are granted to the lane, by ticket."""
+        tickets = self._lanes[lane].tickets if lane in self._lanes else ()
+        return {ticket: self._grants[ticket][0] for ticket in tickets}
+
     def deal(self) -> dict[int, list[Grant]]:
         """Return new grants by lane. Every lane's slots are filled before any gets a queue."""
         backlog, left = self._backlog, self.unfinished

@@ -14,7 +14,7 @@ from __future__ import annotations
 
 import resource
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 
@@ -135,6 +135,14 @@ class TaskRun:
     @property
     def lane_numbers(self) -> list[int]:
         return list(self._lanes)
+
+    @property
+    def lanes(self) -> Mapping[int, Lane]:
+        return self._lanes
+
+    def episodes_on(self, number: int) -> dict[int, int]:
+        """Return the episodes that the lane has been granted, by ticket."""
+        return self._scheduler.episodes_on(number) if self._is_playing else {}
 
     @property
     def is_building(self) -> bool:

@@ -14,11 +14,12 @@ from functools import cache
 from importlib import metadata
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from lanewise.plan.identity import Entry, config_hash
 from lanewise.plan.loaded import note_loaded
 from lanewise.plan.names import file_name, task_subfolder
+from lanewise.results.live import LIVE, LOCK, WATCHED
 from lanewise.results.reading import (
     EPISODES,
     FORMAT,
@@ -41,6 +42,7 @@ PACKAGES = (
     "weiss-sim", "envpool", "pettingzoo", "gym", "mujoco-py", "metaworld", "dm-control",
     "robosuite", "pybullet", "gymnasium-robotics", "gymnax", "pgx", "playground", "mujoco-mjx",
 )  # fmt: skip
+_LOCK_TRIES = 15
 
 
 @cache
@@ -77,14 +79,11 @@ class RunFolder:
         self._size = 0
         with _as_input_error(path):
             path.mkdir(parents=True, exist_ok=True)
-            lock = self._files.enter_context((path / ".lock").open("ab"))
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
+            if not _take(self._files.enter_context((path / LOCK).open("ab"))):
                 self.close()
                 raise InputError(
                     f"another run is writing to {path}; wait for it, or give another --out"
-                ) from None
+                )
 
     def resume(self, new: dict[str, Any], settings: Settings) -> Iterator[Record]:
         """Yield the stored records to keep. Nothing is written until all are read and valid."""
@@ -173,8 +172,9 @@ class RunFolder:
         self._files.close()
 
     def _tidy(self, keep: bool) -> None:
-        """Delete drafts and, without `keep`, an earlier run's report, trajectories and videos."""
-        for path in [*self._root.glob(DRAFTS), *([] if keep else [self._root / REPORT])]:
+        """Delete passing files and, without `keep`, an earlier run's report and episodes' files."""
+        names = [LIVE, WATCHED, *([] if keep else [REPORT])]
+        for path in [*self._root.glob(DRAFTS), *(self._root / name for name in names)]:
             path.unlink(missing_ok=True)
         for kind, suffix in SUFFIXES.items():
             for pattern in [f"*{DRAFT_SUFFIX}", *([] if keep else [f"episode-*{suffix}"])]:
@@ -194,6 +194,16 @@ class RunFolder:
                 f"cannot write to {self.path}: {error.strerror}. The records there are intact; "
                 "make room, and run again with the same --out to resume."
             ) from None
+
+
+def _take(lock: IO[bytes]) -> bool:
+    """Lock the file, with a few tries, since a watcher holds it for a moment to test it."""
+    for _ in range(_LOCK_TRIES):
+        with suppress(BlockingIOError):
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return True
+        time.sleep(0.02)
+    return False
 
 
 @contextmanager

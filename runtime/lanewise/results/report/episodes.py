@@ -68,11 +68,11 @@ def videos_in(folder: Path, subfolder: str) -> dict[int, Path]:
 
 
 def pack(
-    subject: Subject, groups: list[Group], address_of: Callable[[Path], str]
+    subject: Subject, groups: list[Group], address_of: Callable[[Path, str], str]
 ) -> tuple[dict[str, Any], str]:
     """Return what describes the episodes, and their columns end to end, compressed, as base64.
 
-    `address_of` gives the address of a folder of videos.
+    `address_of` gives the address of the videos in a run folder, by their task's subfolder.
     """
     sizes = [len(group.columns["episode"]) for group in groups]
     layout, parts = [], []
@@ -105,7 +105,7 @@ def pack(
                 "causes": list(group.run.episodes[group.task].causes),
                 "replay": _replay_command(group),
                 "filmed": sorted(group.videos),
-                "videos": address_of(group.run.folder / VIDEOS / group.subfolder),
+                "videos": address_of(group.run.folder, group.subfolder),
             }
             for group, size in zip(groups, sizes, strict=True)
         ],
@@ -142,7 +142,7 @@ def embed(groups: list[Group], contests: list[Contest], most_bytes: float) -> di
 
 
 def _by_interest(groups: list[Group], contests: list[Contest]) -> Iterator[tuple[int, int]]:
-    """Yield the seeds that changed most, then failures, then the rest. Tasks and runs take turns."""
+    """Yield the seeds that changed most, then failures, then the rest. Groups take turns."""
     numbers: dict[str, list[int]] = {group.task: [] for group in groups}
     for number, group in enumerate(groups):
         numbers[group.task].append(number)

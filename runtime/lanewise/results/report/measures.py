@@ -99,8 +99,9 @@ class Measure:
 
 
 def _figure(found: dict[str, Any] | None) -> Figure | None:
-    value = found and found.get("rate", found.get("mean"))
-    return Figure(value, found["ci95"]) if found and value is not None else None
+    if not found or (value := found.get("rate", found.get("mean"))) is None:
+        return None
+    return Figure(value, found["ci95"])
 
 
 def measures_of(runs: Sequence[RunReader]) -> list[Measure]:

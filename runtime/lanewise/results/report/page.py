@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import islice
@@ -17,6 +17,7 @@ from lanewise.results.report.addresses import link
 from lanewise.results.report.comparisons import Contest, contests_of, ranked
 from lanewise.results.report.measures import Measure, measures_of
 from lanewise.results.report.runs import RunReader, Subject, read_once, read_subject
+from lanewise_lanes.wrappers.episode_files import VIDEOS
 
 _RANKED = (
     "Ranked by success where every task reports it, then by reward. An error counts as a failure "
@@ -37,16 +38,20 @@ class Page:
 def render_report(given: Sequence[str], out: Path, video_bytes: float = 0) -> Page:
     """Return the page on these runs. Videos beyond `video_bytes` are linked from `out`."""
 
-    def address_of(folder: Path) -> str:
-        return "./" + quote(os.fsencode(os.path.relpath(folder.resolve(), out.parent.resolve())))
+    def address_of(run: Path, subfolder: str) -> str:
+        videos = (run / VIDEOS / subfolder).resolve()
+        return "./" + quote(os.fsencode(os.path.relpath(videos, out.parent.resolve())))
 
     return render(read_subject(given, read_once), address_of, video_bytes)
 
 
 def render(
-    subject: Subject, address_of: Callable[[Path], str], video_bytes: float = 0, live: str = ""
+    subject: Subject,
+    address_of: Callable[[Path, str], str],
+    video_bytes: float = 0,
+    live: Mapping[str, Any] | None = None,
 ) -> Page:
-    """Return the page. `live` is the HTML of a panel that makes it follow a run."""
+    """Return the page. With `live`, which has the parts that change most, it follows a run."""
     measures, groups = measures_of(subject.runs), episodes.groups_of(subject)
     order = ranked(subject) if subject.kind == "sweep" else subject.runs
     contests = contests_of(subject, order)
@@ -62,7 +67,7 @@ def render(
         title=", ".join(name for name, _ in subject.sides),
         brief=facts.in_brief(subject),
         verdict=verdict.verdict_of(subject, measures, order, contests),
-        notices=verdict.notices_of(subject, bool(live)),
+        notices=verdict.notices_of(subject, bool(live and live["is_playing"])),
         panels=[_panel(subject, order, contests, each, measures) for each in measures],
         ranking_rule=_PICKED if subject.best else _RANKED,
         games=tables.of_games(subject),

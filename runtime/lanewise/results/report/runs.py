@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from lanewise.results.best import BEST, CONFIRMATION
 from lanewise.results.comparison import run_folders
 from lanewise.results.reading import EPISODES, RUN, SUMMARY, Side, read_records, read_run
 from lanewise.results.record import Record
@@ -87,7 +88,7 @@ class RunReader:
             if record.episode < wanted[record.task]:
                 self.totals[record.task].add(record)
                 self.episodes[record.task].add(record)
-        self._stored = _read_if_there(self.folder / SUMMARY)
+        self._stored = read_if_there(self.folder / SUMMARY)
         has_changed = is_new or before != (self._size, self._stored)
         if has_changed:
             self.summary, self.figures = summarise(self.totals, self._stored), {}
@@ -147,8 +148,8 @@ def read_subject(given: Sequence[str], reader: Callable[[Path], RunReader]) -> S
     names = names if len(set(names)) == len(names) else [_name(run.folder) for run in runs]
     for place, (run, name) in enumerate(zip(runs, names, strict=True), 1):
         run.name = name if names.count(name) == 1 else f"{name} ({place})"
-    best = _read_if_there(Path(given[0], "best.json")) if kind == "sweep" else {}
-    fresh = [run.folder / "confirmation" for run in runs if run.folder.name == best.get("best")]
+    best = read_if_there(Path(given[0], BEST)) if kind == "sweep" else {}
+    fresh = [run.folder / CONFIRMATION for run in runs if run.folder.name == best.get("best")]
     confirmation = reader(fresh[0]) if fresh and (fresh[0] / RUN).is_file() else None
     return Subject(kind, sides, sweep, best, confirmation)
 
@@ -169,7 +170,8 @@ def _by_numbers(path: Path) -> str:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path))
 
 
-def _read_if_there(path: Path) -> dict[str, Any]:
+def read_if_there(path: Path) -> dict[str, Any]:
+    """Return the JSON object in a file that is derived, and so may be absent or damaged."""
     with suppress(OSError, ValueError, RecursionError):
         if isinstance(value := json.loads(path.read_bytes()), dict):
             return value
