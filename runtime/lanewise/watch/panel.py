@@ -51,7 +51,7 @@ def settling(run: RunReader) -> charts.Curve | None:
     if not begun:
         return None
     totals = run.totals[begun[-1]]
-    measure = Measure(SUCCESS, "Success") if totals.reported else Measure(REWARD, "Mean reward")
+    measure = Measure(SUCCESS, "Success") if totals.has_success else Measure(REWARD, "Mean reward")
     sample = totals.sample(measure.key)
     if len(sample) <= _LEAST_EPISODES:
         return None

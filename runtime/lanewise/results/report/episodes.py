@@ -23,7 +23,7 @@ from lanewise.results.report.runs import OUTCOMES, RunReader, Subject
 from lanewise.settings.gates import METRIC
 from lanewise_lanes.wrappers.episode_files import VIDEOS, kept_path
 
-_DONE, _FAILURE = OUTCOMES.index("done"), OUTCOMES.index("failure")
+_DONE, _FAILURE, _ERROR = map(OUTCOMES.index, ("done", "failure", "error"))
 _FIRST_EMBEDDED = [OUTCOMES.index(each) for each in ("error", "loss", "failure")]
 _EXACT_ENOUGH = 10_000  # below it, 32 bits hold the two decimals that are shown
 
@@ -52,6 +52,8 @@ def _group(run: RunReader, entry: dict[str, Any]) -> Group:
     columns = {name: np.array(column)[order] for name, column in stored.items()}
     if run.summary["tasks"][task]["success"]:
         columns["outcome"][columns["outcome"] == _DONE] = _FAILURE
+    else:  # a game whose seats share their reward is neither won nor drawn
+        columns["outcome"][columns["outcome"] != _ERROR] = _DONE
     return Group(run, task, subfolder, columns, videos_in(run.folder, subfolder))
 
 
