@@ -1,4 +1,7 @@
-"""A task with a picture, a metric and faults, whose outcomes are known from their seeds."""
+"""Tasks with a picture and faults, whose outcomes are known from their seeds."""
+
+import os
+import time
 
 import gymnasium
 import numpy as np
@@ -39,3 +42,46 @@ class Darts(gymnasium.Env):
 
 def hits(seeds, skill):
     return [seed for seed in seeds if luck(seed) < skill]
+
+
+class Gated(gymnasium.Env):
+    """An episode whose seed is in `held` crawls until the file `gates/SEED` is there.
+
+    `render` spoils the episode that it draws, or does what `drawing` says.
+    """
+
+    metadata = {"render_modes": ["rgb_array"]}  # noqa: RUF012
+    action_space = gymnasium.spaces.Box(0, 1, (2,), np.float64)
+
+    def __init__(self, gates, held=(), drawing=None):
+        self.gates, self.held, self.drawing = gates, held, drawing
+        shape = (3, 50, 60) if drawing == "observed" else (1,)
+        self.observation_space = gymnasium.spaces.Box(0, 255, shape, np.uint8)
+        self.seen = np.full(shape, 77, np.uint8)
+        self.log = os.open(os.path.join(gates, "log"), os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.seed, self.left = seed, 3000 if seed in self.held else 2
+        return self.seen, {}
+
+    def step(self, action):
+        if self.seed == 3:
+            raise ValueError("a <b>bad</b> seed")
+        if self.seed in self.held and not os.path.exists(f"{self.gates}/{self.seed}"):
+            time.sleep(0.05)
+        self.left -= 1
+        return self.seen, self.np_random.random(), not self.left, False, {}
+
+    def render(self):
+        assert self.render_mode == "rgb_array"
+        self.np_random.random()
+        os.write(self.log, b"drawn")
+        if self.drawing == "crashes":
+            os.abort()
+        if self.drawing == "raises":
+            raise RuntimeError("no display")
+        return np.full((40, 1000, 3), (200, 40, self.seed), np.uint8)
+
+    def close(self):
+        os.close(self.log)

@@ -64,6 +64,7 @@ class RunReader:
         self.figures: dict[tuple[str, str | None], Any] = {}  # kept by `Measure`, until a change
         self._size, self._last_line = 0, b""
         self._stored: dict[str, Any] = {}
+        self._has_one_base = False
 
     @property
     def ended(self) -> int:
@@ -76,6 +77,17 @@ class RunReader:
     @property
     def side(self) -> Side:
         return Side(self.name, self.summary, self.run, self.totals)
+
+    def label_of(self, task: str) -> str:
+        """Return a task's name or, if it is a condition, its settings in words that can wrap."""
+        entry = self.totals[task].entry
+        if not (condition := entry.get("condition")):
+            return task
+        settings = ", ".join(
+            f"{name}={value if isinstance(value, str) else json.dumps(value)}"
+            for name, value in condition.items()
+        )
+        return settings if self._has_one_base else f"{entry['base_task']}: {settings}"
 
     def update(self) -> bool:
         """Catch up with the folder, and return whether anything has changed."""
@@ -96,6 +108,7 @@ class RunReader:
 
     def _start_again(self, run: dict[str, Any]) -> None:
         self.run, self._size, self._last_line = run, 0, b""
+        self._has_one_base = len({each.get("base_task") for each in run["tasks"]}) == 1
         scores_errors = run["on_error"] == "score"
         self.totals = {t["name"]: TaskTotals(t, scores_errors, counts=True) for t in run["tasks"]}
         self.episodes = {name: Episodes() for name in self.totals}

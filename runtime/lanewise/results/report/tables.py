@@ -77,7 +77,10 @@ def of_tasks(
 ) -> Table:
     """Return a row for each task: in full for one run, and else with a column for each."""
     tasks = subject.tasks
-    table = [Column("Task", [Cell(task, link=link(task=task)) for task in tasks], is_text=True)]
+    labels = {task: run.label_of(task) for run in subject.runs for task in run.totals}
+    labels = labels if len(set(labels.values())) == len(tasks) else {task: task for task in tasks}
+    names = [Cell(labels[task], link=link(task=task)) for task in tasks]
+    table = [Column("Task", names, is_text=True)]
     if subject.kind == "run":
         (run,) = subject.runs
         figures = [measure.of(run, task) for task in tasks]

@@ -78,7 +78,7 @@ def _of_run(run: RunReader, measures: list[Measure]) -> Verdict:
     for label, pick in (("Lowest", min), ("Highest", max)) if len(found) > 1 else ():
         task = pick(found, key=lambda each: found[each].value)
         value = first.text(found[task].value)
-        tiles.append(Tile(f"{label} {first.noun}", value, task, link=link(task=task)))
+        tiles.append(Tile(f"{label} {first.noun}", value, run.label_of(task), link=link(task=task)))
     if not others and only["scored"] > 1 and only[REWARD].get("worst_tenth") is not None:
         median, worst = (wording.number(only[REWARD][key]) for key in ("median", "worst_tenth"))
         tiles.append(Tile("Worst tenth's reward", worst, f"The median is {median}"))

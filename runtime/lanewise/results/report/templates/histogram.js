@@ -1,5 +1,5 @@
 // How the episodes that pass the filters are spread, if they are of one task. Runs share an axis.
-const BINS = 40, MOST_HISTOGRAMS = 6;
+const BINS_A_TICK = 10, MOST_HISTOGRAMS = 6; // so that whole numbers fall evenly into bins
 const POOR = new Set(["failure", "loss"]);
 
 function roundTicks(low, high) {
@@ -30,16 +30,16 @@ function showHistogram(rows) {
   figure.hidden = !(ticks.length > 1 && isOneTask && groups.length <= MOST_HISTOGRAMS && rows.length > groups.length);
   if (figure.hidden) return;
 
-  const low = ticks[0], width = (ticks.at(-1) - low) / BINS;
+  const bins = (ticks.length - 1) * BINS_A_TICK, low = ticks[0], width = (ticks.at(-1) - low) / bins;
   const isPoor = data.outcomes.map((name) => POOR.has(name));
-  const all = new Uint32Array(present.length * BINS), poor = new Uint32Array(all.length);
+  const all = new Uint32Array(present.length * bins), poor = new Uint32Array(all.length);
   for (let at = 0; at < rows.length; at++) {
-    const row = rows[at], bin = group[row] * BINS + Math.min(Math.floor((values[row] - low) / width), BINS - 1);
+    const row = rows[at], bin = group[row] * bins + Math.min(Math.floor((values[row] - low) / width + 1e-9), bins - 1);
     if (Number.isNaN(bin)) continue;
     all[bin]++;
     if (isPoor[outcome[row]]) poor[bin]++;
   }
-  const binsOf = (counts, each) => counts.subarray(each.number * BINS, (each.number + 1) * BINS);
+  const binsOf = (counts, each) => counts.subarray(each.number * bins, (each.number + 1) * bins);
   const tallest = Math.max(...groups.map((each) => Math.max(...binsOf(all, each)) / present[each.number]));
   const pale = poor.some(Boolean) ? " Pale bars are failures." : "";
   add(figure, "figcaption", `${label} of each episode.${pale}`, "aside");
