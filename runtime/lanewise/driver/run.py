@@ -72,6 +72,7 @@ class Run:
         self._only = only
         self._outputs = outputs
         self._is_open = False
+        self._remarks: set[str] = set()
         self._created = time.monotonic()
 
     @property
@@ -222,7 +223,9 @@ class Run:
 
     def _remark_on(self, task: Task) -> None:
         for remark in task.needs.remarks():
-            self.recorder.say(remark)
+            if remark not in self._remarks:  # a task's conditions all have the same
+                self._remarks.add(remark)
+                self.recorder.say(remark)
         if (task.settings.success_reward or 0) < 0 and not task.settings.success_rule.at_last:
             self.recorder.warn(
                 f"an episode of {task.name} starts above its negative --success-reward, so it can "

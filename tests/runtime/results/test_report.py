@@ -137,7 +137,7 @@ async def test_a_sweep_is_a_curve_over_training_with_the_best_named(cli, browser
     cli(f"run --env {DARTS} {agents} --seeds 0-39 --out sweep", 2)
     async for page in browser.at_each_width(report(cli, "sweep")):
         assert re.match(r"rl_model_10000_steps\S* is the best of 7$", await page.inner_text("h1"))
-        assert re.search(r"14000.* could not be played", await page.inner_text("header"))
+        assert re.search(r"14000.* could not be played.*by zero", await page.inner_text("header"))
         ranked = [int(re.search(r"\d+", each)[0]) for each in await column(page, RUNS, "Agent")]
         assert ranked == sorted(skills, key=skills.get, reverse=True)
         curve = page.locator(".curve:visible")
@@ -171,7 +171,7 @@ async def test_a_suite_sorts_by_success_and_normalised_score(cli, play, browser)
     hardest_first = sorted(winds, key=winds.get, reverse=True)
     mean_luck = sum(map(luck, range(10))) / 10
     async for page in browser.at_each_width(report(cli, "suite")):
-        assert await page.evaluate("document.body.scrollHeight") < 4000
+        assert await page.locator("nav").get_by_text("Episodes").is_visible()
         await sort(page, TASKS, "Success")
         assert await column(page, TASKS, "Success") == [
             rate(0.9 - winds[name], range(10)) for name in hardest_first
@@ -247,6 +247,14 @@ async def test_each_fault_leads_to_its_episodes_and_names_stay_text(cli, play, b
         assert await page.inner_text("#opened") == f"Seed 3 on {HOSTILE}"
     command = await page.locator("dialog code").first.inner_text()
     assert "fault matches" in cli(command.removeprefix("lanewise "), 1).stdout
+
+
+async def test_the_histogram_has_the_errors_that_the_score_has(cli, play, browser):
+    result = await play("scored", env_arg={"broken": "snapped"}, on_error="score")
+    page = await browser.open(report(cli, "scored"))
+    bars = await page.locator(".bars i[title]").evaluate_all("all => all.map((bar) => bar.title)")
+    counts = [int(each.split()[0]) for each in bars]
+    assert (counts[0], sum(counts)) == (sum(bool(each.fault) for each in result.episodes), 40)
 
 
 async def test_one_episode_gets_plain_words_and_round_ticks(cli, runtime, browser):

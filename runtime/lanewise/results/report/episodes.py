@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.plan.names import task_subfolder
+from lanewise.results.metrics import REWARD
 from lanewise.results.report.comparisons import Contest
 from lanewise.results.report.curves import colour_of
 from lanewise.results.report.runs import OUTCOMES, RunReader, Subject
@@ -50,6 +51,8 @@ def _group(run: RunReader, entry: dict[str, Any]) -> Group:
     stored = run.episodes[task].columns | metrics
     order = np.argsort(stored["episode"])
     columns = {name: np.array(column)[order] for name, column in stored.items()}
+    scored = totals.sample(REWARD)  # so that the page has the errors that the score has
+    columns[REWARD][np.searchsorted(columns["episode"], scored.episodes)] = scored.values
     if run.summary["tasks"][task]["success"]:
         columns["outcome"][columns["outcome"] == _DONE] = _FAILURE
     else:  # a game whose seats share their reward is neither won nor drawn

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import math
-import re
 from array import array
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -13,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from lanewise.results.best import BEST, CONFIRMATION
-from lanewise.results.comparison import run_folders
+from lanewise.results.comparison import run_folders, runs_in_order
 from lanewise.results.reading import EPISODES, RUN, SUMMARY, Side, read_records, read_run
 from lanewise.results.record import Record
 from lanewise.results.summary import summarise
@@ -146,10 +145,7 @@ def read_subject(given: Sequence[str], reader: Callable[[Path], RunReader]) -> S
     if sweep.failed and run_folders(given[0]) == [Path(given[0])]:
         name, why = next(iter(sweep.failed.items()))
         raise InputError(f"no agent of the sweep in {given[0]} has been played; {name}: {why:.500}")
-    sides = [
-        (_name(each), [reader(folder) for folder in sorted(run_folders(each), key=_by_numbers)])
-        for each in given
-    ]
+    sides = [(_name(each), [reader(folder) for folder in runs_in_order(each)]) for each in given]
     runs = [run for _, own in sides for run in own]
     if len(runs) != len(sides) > 1:
         kind = "methods"
@@ -177,10 +173,6 @@ def _name(given: str | Path) -> str:
     """Return the path as it was given, unless that says nothing, as `.` does not."""
     path = Path(given)
     return path.resolve().name if path.name in ("", "..") else str(path)
-
-
-def _by_numbers(path: Path) -> str:
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path))
 
 
 def read_if_there(path: Path) -> dict[str, Any]:

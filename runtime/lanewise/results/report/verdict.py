@@ -216,7 +216,7 @@ def _interval(figure: Figure, show: Any) -> str:
 def notices_of(subject: Subject, is_live: bool) -> list[Notice]:
     """Return what qualifies the verdict, the gravest first. A live page has its own progress."""
     notices = [
-        Notice(f"{name} could not be played: {wording.printable(why)}", "bad")
+        Notice(f"{name} could not be played: {_gist(why)}", "bad")
         for name, why in subject.sweep.failed.items()
     ]
     known = {run.folder.name for run in subject.runs} | subject.sweep.failed.keys()
@@ -228,6 +228,12 @@ def notices_of(subject: Subject, is_live: bool) -> list[Notice]:
             Notice(prefix + each.text, each.tone, each.link) for each in _notices(run, is_live)
         ]
     return sorted(notices, key=lambda notice: ("bad", "warn", "good", "").index(notice.tone))
+
+
+def _gist(error: str) -> str:
+    """Return an error's first and last lines, which leaves out a traceback between them."""
+    lines = error.strip().splitlines()
+    return " ".join(map(wording.printable, dict.fromkeys(lines[:1] + lines[-1:])))
 
 
 def _notices(run: RunReader, is_live: bool) -> Iterator[Notice]:

@@ -43,7 +43,7 @@ function addCard(row) {
   const facts = add(card, "dl", "", "brief");
   const metrics = Object.keys(columns).filter((name) => name.startsWith("metrics."));
   for (const [name, text] of [
-    ["Reward", number(columns.total_reward[row])],
+    [outcomeOf(row) === "error" ? "Scored as" : "Reward", number(columns.total_reward[row])],
     ["Steps", whole(columns.steps[row])],
     ...metrics.map((key) => [key.slice("metrics.".length), number(columns[key][row])]),
   ]) {

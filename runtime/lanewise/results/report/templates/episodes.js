@@ -151,7 +151,7 @@ function showEpisodes() {
     const key = columns.find(({ label }) => label === order.by)?.key;
     if (key) {
       matching.rows.sort((one, other) => {
-        const a = key(one), b = key(other); // an error's reward is NaN, and comes last either way
+        const a = key(one), b = key(other); // a missing value comes last either way
         return Number.isNaN(a) - Number.isNaN(b) || order.sign * ((a > b) - (a < b)) || one - other;
       });
     }

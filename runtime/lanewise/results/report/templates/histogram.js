@@ -1,6 +1,6 @@
 // How the episodes that pass the filters are spread, if they are of one task. Runs share an axis.
 const BINS_A_TICK = 10, MOST_HISTOGRAMS = 6; // so that whole numbers fall evenly into bins
-const POOR = new Set(["failure", "loss"]);
+const POOR = new Set(["failure", "loss", "error"]);
 
 function roundTicks(low, high) {
   if (high - low <= Math.abs(high) * 1e-9) {
