@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
 import json
 import os
 import platform
@@ -14,12 +13,12 @@ from functools import cache
 from importlib import metadata
 from itertools import count
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from lanewise.plan.identity import Entry, config_hash
 from lanewise.plan.loaded import note_loaded
 from lanewise.plan.names import file_name, task_subfolder
-from lanewise.results.live import LIVE, LOCK, WATCHED
+from lanewise.results.live import LIVE, LOCK, WATCHED, take_lock
 from lanewise.results.reading import (
     EPISODES,
     FORMAT,
@@ -42,7 +41,6 @@ PACKAGES = (
     "weiss-sim", "envpool", "pettingzoo", "gym", "mujoco-py", "metaworld", "dm-control",
     "robosuite", "pybullet", "gymnasium-robotics", "gymnax", "pgx", "playground", "mujoco-mjx",
 )  # fmt: skip
-_LOCK_TRIES = 15
 
 
 @cache
@@ -79,7 +77,7 @@ class RunFolder:
         self._size = 0
         with _as_input_error(path):
             path.mkdir(parents=True, exist_ok=True)
-            if not _take(self._files.enter_context((path / LOCK).open("ab"))):
+            if not take_lock(self._files.enter_context((path / LOCK).open("ab"))):
                 self.close()
                 raise InputError(
                     f"another run is writing to {path}; wait for it, or give another --out"
@@ -194,16 +192,6 @@ class RunFolder:
                 f"cannot write to {self.path}: {error.strerror}. The records there are intact; "
                 "make room, and run again with the same --out to resume."
             ) from None
-
-
-def _take(lock: IO[bytes]) -> bool:
-    """Lock the file, with a few tries, since a watcher holds it for a moment to test it."""
-    for _ in range(_LOCK_TRIES):
-        with suppress(BlockingIOError):
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            return True
-        time.sleep(0.02)
-    return False
 
 
 @contextmanager

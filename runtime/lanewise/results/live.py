@@ -7,7 +7,9 @@ as long as that lock is held, the run keeps `.live` up to date with what its lan
 from __future__ import annotations
 
 import fcntl
-from contextlib import suppress
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -17,6 +19,7 @@ from lanewise_lanes.files import replacing
 
 LOCK, WATCHED, LIVE = ".lock", ".watched", ".live"
 _FORMAT, _MOST_BYTES = 1, 1 << 24
+_LOCK_TRIES = 15
 
 
 class Playing(msgspec.Struct, frozen=True):
@@ -60,6 +63,24 @@ def is_being_written(folder: Path) -> bool:
     """Return whether a run holds the folder. Its lock goes with its process, however that ends."""
     with suppress(OSError), (folder / LOCK).open("rb") as file:
         return not _lock(file, fcntl.LOCK_SH)
+    return False
+
+
+@contextmanager
+def holding(folder: Path) -> Iterator[None]:
+    """Let watchers see that a sweep goes on between its runs. It keeps no other writer out."""
+    with ExitStack() as stack:
+        with suppress(OSError):
+            take_lock(stack.enter_context((folder / LOCK).open("ab")))
+        yield
+
+
+def take_lock(file: IO[bytes]) -> bool:
+    """Lock the file to write, with a few tries, as a watcher holds it for a moment to test it."""
+    for _ in range(_LOCK_TRIES):
+        if _lock(file, fcntl.LOCK_EX):
+            return True
+        time.sleep(0.02)
     return False
 
 

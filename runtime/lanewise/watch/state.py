@@ -7,11 +7,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from lanewise.results.best import BEST, CONFIRMATION
+from lanewise.results.best import CONFIRMATION
 from lanewise.results.live import is_being_written
 from lanewise.results.reading import EPISODES, RUN, SUMMARY
 from lanewise.results.report.runs import read_if_there
-from lanewise.results.sweep_file import read_sweep
+from lanewise.results.sweep_file import Sweep, read_sweep
 from lanewise_lanes.errors import InputError
 
 _QUIET_SECONDS = 120
@@ -47,6 +47,9 @@ class StateReader:
 
     def read(self) -> State:
         root, folders = self._root, self.folders()
+        sweep = self._sweep()
+        if not folders and sweep.agents and sweep.failed.keys() >= sweep.agents.keys():
+            return State("died", "No agent of the sweep could be played; its sweep.json says why.")
         if not folders:
             return State("waiting", f"There is no run in {root} yet. Waiting for one to start.")
 
@@ -56,6 +59,8 @@ class StateReader:
         # A run writes its summary before it lets go of its lock, so the lock is tested first.
         if playing := next(filter(self._is_playing, folders), None):
             return State("playing", f"{the_run(playing)} is playing.", playing)
+        if folders != [root] and is_being_written(root):
+            return State("waiting", "The sweep is loading its next agent.")
         for folder in folders:
             if not (summary := read_if_there(folder / SUMMARY)):
                 if is_being_written(folder):  # it has just been resumed
@@ -63,10 +68,13 @@ class StateReader:
                 return State("died", f"{the_run(folder)} has died, or was killed. {_RESUME}")
             if summary.get("partial"):
                 return State("stopped", f"{the_run(folder)} was stopped before its end. {_RESUME}")
-        if (left := self._agents_left(folders)) and not (root / BEST).exists():
-            text = f"The sweep has {left:,} more to play, and none is playing now."
-            return State("waiting", f"{text} The next may be loading.")
-        return State("finished", f"The {'run' if folders == [root] else 'sweep'} has finished.")
+        if folders == [root]:
+            return State("finished", "The run has finished.")
+        left = sweep.agents.keys() - sweep.failed.keys() - {each.name for each in folders}
+        if left:
+            text = f"The sweep has ended, with {len(left):,} of its agents still to play."
+            return State("stopped", f"{text} {_RESUME}")
+        return State("finished", "The sweep has finished.")
 
     def _is_playing(self, folder: Path) -> bool:
         """Go by the lock or, where machines do not share their locks, by the records' growth."""
@@ -82,8 +90,7 @@ class StateReader:
         grew = self._grew_unlocked.get(folder)
         return grew is not None and time.monotonic() - grew < _QUIET_SECONDS
 
-    def _agents_left(self, folders: list[Path]) -> int:
+    def _sweep(self) -> Sweep:
         with suppress(InputError):  # the page says what is wrong with the file
-            sweep = read_sweep(self._root)
-            return len(sweep.agents.keys() - sweep.failed.keys() - {each.name for each in folders})
-        return 0
+            return read_sweep(self._root)
+        return Sweep()

@@ -1,6 +1,7 @@
 """What `watch` serves and refuses, and what a run does for a watcher."""
 
 import asyncio
+import fcntl
 import http.client
 import io
 import json
@@ -99,7 +100,9 @@ def test_a_file_or_a_busy_port_is_refused(cli, folder):
 def test_a_sweeps_state_follows_its_runs(folder):
     states = StateReader(folder.parent)
     write_sweep(folder.parent, {"a": "a.zip", "b": "b.zip", "c": "c.zip"}, {"c": "it is torn"})
-    assert "1 more to play" in states.read().text
+    with live.holding(folder.parent):
+        assert states.read().text == "The sweep is loading its next agent."
+    assert "ended, with 1 of its agents still to play" in states.read().text
     other = shutil.copytree(folder, folder.with_name("b"))
     assert states.read().text == "The sweep has finished."
     (other / "summary.json").unlink()
@@ -115,12 +118,14 @@ def test_a_sweeps_state_follows_its_runs(folder):
     assert states.read().playing == other
     (other / "summary.json").write_text('{"partial": true}')
     assert "The run of b was stopped before its end" in states.read().text
+    write_sweep(empty := folder / "empty", {"c": "c.zip"}, {"c": "it is torn"})
+    assert "No agent of the sweep could be played" in StateReader(empty).read().text
 
 
 def test_a_watchers_look_at_the_lock_keeps_no_run_from_starting(folder, monkeypatch):
     RunFolder(folder).close()
     with (folder / live.LOCK).open("rb") as look:
-        assert live._lock(look, live.fcntl.LOCK_SH)
+        fcntl.flock(look, fcntl.LOCK_SH)
         monkeypatch.setattr("time.sleep", lambda seconds: look.close())
         RunFolder(folder).close()
 
