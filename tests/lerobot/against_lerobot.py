@@ -1,4 +1,5 @@
 """Checks that need LeRobot itself. test_lerobot.py runs them in its Python, in one process."""
+# ruff: noqa: E402
 
 import json
 import shutil
@@ -155,6 +156,7 @@ def test_other_cameras_are_refused_with_a_rename_that_works(played, tmp_path):
         ({"env_arg": {"obs_type": "pixels"}}, "obs_type"),
         ({"env_arg": {"obs_type": "environment_state_agent_pos"}}, "observation.image is missing"),
         ({"env_arg": {"episode_lenght": 3}}, "Did you mean .?episode_length"),
+        ({"env_arg": {"episode_length": "long"}}, "long.* Check --env-arg"),
         ({"env_arg": {"task": "PushU-v0"}}, "PushU"),
         ({"env": "lerobot:pushy", "env_arg": {"task_id": 0}}, "Did you mean .?pusht"),
         ({"env": "Pendulum-v1"}, "needs observations in a dict"),
@@ -168,7 +170,8 @@ def test_other_cameras_are_refused_with_a_rename_that_works(played, tmp_path):
 def test_bad_input_is_refused_before_the_first_step(act, played, options, message):
     with pytest.raises(lanewise.InputError, match=message) as refusal:
         run(act, **options)
-    assert not played() and "Traceback" not in str(refusal.value)
+    assert not played()
+    assert "Traceback" not in str(refusal.value)
 
 
 def test_a_cut_file_of_weights_is_refused(act, tmp_path):
@@ -179,10 +182,12 @@ def test_a_cut_file_of_weights_is_refused(act, tmp_path):
         lerobot_policy.Policy(folder, "cpu", None, {})
 
 
-def test_the_prompt_and_the_limit_are_lerobots():
+def test_the_images_the_prompt_and_the_limit_are_lerobots():
     theirs, ours = envs.make_task_env(envs.make_env_config("pusht")), simulator.find("pusht")()
-    theirs.reset(seed=[0])
-    assert ours.reset(seed=0)[0]["task"] == theirs.call("task_description")[0]
+    for seed in range(10):
+        expected, observation = theirs.reset(seed=[seed])[0], ours.reset(seed=seed)[0]
+        assert np.array_equal(observation["observation.image"], expected["observation.image"][0])
+    assert observation["task"] == theirs.call("task_description")[0]
     assert ours._max_episode_steps == theirs.call("_max_episode_steps")[0]
 
 
@@ -191,7 +196,8 @@ def test_pusht_gives_the_same_rewards_to_the_last_bit():
     for _ in range(10):
         env.reset(seed=SEED + 2)
         rewards.add(tuple(env.step([280, 90 + 9 * step])[1] for step in range(10)))
-    assert len(rewards) == 1 and len(set(*rewards)) > 1
+    assert len(rewards) == 1
+    assert len(set(*rewards)) > 1
 
 
 def test_a_type_with_many_tasks_is_a_suite():

@@ -122,7 +122,8 @@ def test_a_missing_or_other_lerobot_says_what_to_install(monkeypatch, version):
 def test_other_sizes_of_state_and_action_are_refused_with_no_rename():
     fit = Fit({"state": (8,), "action": (7,)}, {"state": (2,), "action": (2,)}, {})
     assert fit.faults() == ["state is 2, not 8", "action is 2, not 7"]
-    assert "has: state (8), action (7)" in fit.refusal() and "rename_map" not in fit.refusal()
+    assert "has: state (8), action (7)" in fit.refusal()
+    assert "rename_map" not in fit.refusal()
 
 
 @needs("torch")

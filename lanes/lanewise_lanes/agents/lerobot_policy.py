@@ -192,7 +192,8 @@ def _config(folder: Path, device: str, overrides: Mapping[str, Any]) -> Any:
         config = PreTrainedConfig.from_pretrained(folder, cli_overrides=flags)
     except Exception as error:  # its parser has many kinds
         reason = " ".join(str(error.__cause__ or error).split()).rstrip(".")
-        fix = "Check --agent-arg" if overrides else "Check which release of LeRobot saved it"
+        is_changed = overrides or device != "cpu"
+        fix = "Check --agent-arg" if is_changed else "Check which release of LeRobot saved it"
         raise InputError(f"{folder / 'config.json'} is refused: {reason:.400}. {fix}.") from None
     if kind in ("act", "diffusion"):  # they would download weights that the checkpoint replaces
         config.pretrained_backbone_weights = None

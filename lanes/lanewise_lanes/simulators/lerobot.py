@@ -11,7 +11,7 @@ import string
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import gymnasium
@@ -19,6 +19,7 @@ import numpy as np
 from gymnasium import spaces
 
 from lanewise_lanes.errors import InputError, suggest
+from lanewise_lanes.simulators import lerobot_pusht
 from lanewise_lanes.simulators.lerobot_release import import_lerobot
 from lanewise_lanes.simulators.listing import Listing, Request
 from lanewise_lanes.simulators.rendering import prefer_headless_gl
@@ -108,6 +109,7 @@ class _Simulator:
 
 
 def _config(env_type: str, arguments: Mapping[str, Any]) -> Any:
+    import draccus
     from lerobot.envs import EnvConfig
     from lerobot.utils.import_utils import register_third_party_plugins
 
@@ -121,9 +123,10 @@ def _config(env_type: str, arguments: Mapping[str, Any]) -> Any:
         hint = suggest(unknown, known) or f" It takes {', '.join(sorted(known))}."
         raise InputError(f"lerobot:{env_type} has no --env-arg {unknown}.{hint}")
     try:
-        return types[env_type](**arguments)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"lerobot:{env_type}: {error}. Check --env-arg.") from None
+        return draccus.decode(EnvConfig, {**arguments, "type": env_type})  # as lerobot-eval does
+    except Exception as error:  # its parser has many kinds
+        reason = " ".join(str(error.__cause__ or error).split()).rstrip(".")
+        raise InputError(f"lerobot:{env_type}: {reason:.400}. Check --env-arg.") from None
 
 
 class LeRobotEnv(gymnasium.Env[dict[str, Any], Any]):
@@ -136,8 +139,8 @@ class LeRobotEnv(gymnasium.Env[dict[str, Any], Any]):
         self._simulator = simulator
         self._group, self._task_id = _choose(simulator, group, task_id)
         self._env, self._built_for = self._build(0), 0
-        if pusht := sys.modules.get("gym_pusht.envs.pusht"):
-            _put_shapes_in_order(pusht)
+        if type(self._env.unwrapped).__module__ == lerobot_pusht.MODULE:
+            lerobot_pusht.improve(self._env.unwrapped, sys.modules[lerobot_pusht.MODULE])
         if not isinstance(self._env.observation_space, spaces.Dict):
             raise InputError(
                 f"LeRobot needs observations in a dict, which lerobot:{simulator.type} does not "
@@ -196,15 +199,6 @@ class LeRobotEnv(gymnasium.Env[dict[str, Any], Any]):
         prompt = getattr(self._env, "task_description", getattr(self._env, "task", self._group))
         own = self._simulator.integration.canonical_observation(raw)
         return {**own, PROMPT: str(prompt), ENV_TYPE: self._simulator.type}
-
-
-@cache
-def _put_shapes_in_order(pusht: Any) -> None:
-    """PushT takes the block's shapes from a set, so a reward's last bit follows their addresses."""
-    convert = pusht.pymunk_to_shapely
-    pusht.pymunk_to_shapely = lambda body, shapes: convert(
-        body, sorted(shapes, key=lambda each: each.get_vertices())
-    )
 
 
 def _choose(simulator: _Simulator, group: str | None, task_id: int | None) -> tuple[str, int]:
