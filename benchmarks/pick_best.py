@@ -2,17 +2,20 @@
 
 It trains PPO on Pendulum once, and keeps 16 checkpoints. For each seed it runs `--pick-best`, and
 then the full sweep in the same folder. A choice is scored on the other seeds' full sweeps, so on
-episodes that had no part in making it.
+episodes that had no part in making it. EnvPool's Pendulum plays them, to save time.
 """
 
 import argparse
+import io
 import json
-import subprocess
 import sys
 import tempfile
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
 import numpy as np
+
+from lanewise.cli.main import main
 
 ENV, CHECKPOINTS, STEPS_BETWEEN = "Pendulum-v1", 16, 8192
 
@@ -32,17 +35,20 @@ def train(folder):
 
 
 def sweep(folder, seed, episodes, *flags):
-    command = [sys.executable, "-m", "lanewise", "run", "--env", ENV, "--json", *flags]
+    command = ["run", "--env", f"envpool:{ENV}", "--in-process", "--json"]
+    command += ["--batch-size", "100", "--slots", "100"]
     command += ["--agent", f"{folder}/checkpoints/*.zip", "--out", f"{folder}/{episodes}-{seed}"]
-    command += ["--seed", str(seed), "--episodes", str(episodes), "--lanes", "1"]
-    played = subprocess.run(command, capture_output=True, text=True, check=False)
-    if played.returncode:
-        sys.exit(played.stderr)
-    return json.loads(played.stdout)
+    command += ["--seed", str(seed), "--episodes", str(episodes), *flags]
+    with redirect_stdout(io.StringIO()) as results, redirect_stderr(io.StringIO()) as log:
+        status = main(command)
+    if status:
+        sys.exit(log.getvalue())
+    return json.loads(results.getvalue())
 
 
 def score(summary):
-    return summary["tasks"][ENV]["total_reward"]["mean"]
+    (task,) = summary["tasks"].values()
+    return task["total_reward"]["mean"]
 
 
 def measure(folder, seeds, episodes):

@@ -66,7 +66,6 @@ class Picking:
         self._leave_out = leave_out
         self._latest: dict[str, dict[str, TaskTotals]] = {}
         self._said: dict[str, set[str]] = {name: set() for name in agents}
-        self._has_begun = False
 
     async def play(self, play: Play, left: list[str]) -> None:
         """Choose among the agents named in `left`."""
@@ -105,9 +104,6 @@ class Picking:
         totals: dict[str, TaskTotals] = {}
 
         def count(record: Record) -> None:
-            if not self._has_begun:
-                self._has_begun = True
-                (self._folder / BEST).unlink(missing_ok=True)
             if record.task not in totals:
                 own, entry = run.tasks[record.task].task.settings, run.totals[record.task].entry
                 episodes = lengths[record.task] * (entry["seats"] if own.seeds else 1)
@@ -117,7 +113,7 @@ class Picking:
             if record.episode < totals[record.task].wanted:
                 totals[record.task].add(record)
 
-        run = Run(tasks, _RoundRecorder(self._said[name], count), outputs=self._outputs)
+        run = Run(tasks, self._recorder(name, count), outputs=self._outputs)
         self.current = name, run
         try:
             await play(run)
@@ -140,7 +136,7 @@ class Picking:
                     task, seeds=seeds, seed=None, episodes=None, out=out, trace=None
                 )
             )
-        run = Run(tasks, _RoundRecorder(self._said[winner]), outputs=self._outputs)
+        run = Run(tasks, self._recorder(winner), outputs=self._outputs)
         self.current = f"{winner}, on fresh seeds", run
         await play(run)
         assert run.summary is not None
@@ -160,13 +156,25 @@ class Picking:
         best.write(self._folder)
         self.best = best
 
+    def _recorder(self, name: str, on_counted: Callable[[Record], None] | None = None) -> Recorder:
+        return _RoundRecorder(self._said[name], self._folder / BEST, on_counted)
+
 
 class _RoundRecorder(Recorder):
-    """Leaves out what was said of the agent in an earlier round."""
+    """Says nothing twice of an agent, and removes `best.json` once new records outdate it."""
 
-    def __init__(self, said: set[str], on_counted: Callable[[Record], None] | None = None) -> None:
+    def __init__(
+        self, said: set[str], best: Path, on_counted: Callable[[Record], None] | None
+    ) -> None:
         super().__init__(on_counted)
         self._said = said
+        self._best: Path | None = best
+
+    def write(self, records: list[Record]) -> None:
+        if records and self._best is not None:
+            self._best.unlink(missing_ok=True)
+            self._best = None
+        super().write(records)
 
     def say(self, text: str) -> None:
         if text not in self._said:

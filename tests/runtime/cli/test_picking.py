@@ -119,6 +119,8 @@ def test_the_episodes_that_folders_already_hold_do_not_sway_it(cli):
     assert f"The best is {first['best']} " in cli(f"{words} --pick-best").stdout
     assert (decided(best_in(cli)), lines_in(cli)) == (decided(first), before)
     assert "another experiment" in cli(f"{words} --pick-best --seed 1", 2).stderr
+    fewer = command(range(6), "--episodes 8 --pick-best")
+    assert "as many as before" in cli(fewer, 2).stderr
     assert (decided(best_in(cli)), lines_in(cli)) == (decided(first), before)
 
 
