@@ -111,6 +111,23 @@ def test_a_bad_checkpoint_is_refused_without_lerobot(tmp_path, removed, path, op
         lanewise.run(agent=f"lerobot:{tmp_path / path}", **{"env": "lerobot:pusht", **options})
 
 
+@pytest.mark.parametrize(
+    ("agent", "message"),
+    [
+        ("act", "as in act/checkpoints/last$"),
+        ("act/checkpoints", "as in act/checkpoints/last$"),
+        (f"act/checkpoints/last/pretrained_model/{FILES[0]}", "its folder, .*/pretrained_model$"),
+        ("lerobot/diffusion_pusht", "write hf://lerobot/diffusion_pusht"),
+    ],
+)
+def test_a_near_miss_says_what_to_name(tmp_path, monkeypatch, agent, message):
+    monkeypatch.chdir(tmp_path)
+    checkpoint(Path("act/checkpoints/005000"))
+    Path("act/checkpoints/last").symlink_to("005000")
+    with pytest.raises(lanewise.InputError, match=message):
+        lanewise.run("lerobot:pusht", agent)
+
+
 @pytest.mark.parametrize("version", [None, "0.4.3", "0.8.0"])
 def test_a_missing_or_other_lerobot_says_what_to_install(monkeypatch, version):
     module = version and types.SimpleNamespace(__version__=version)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import os
+import re
 from functools import partial
 from typing import Any
 
@@ -32,6 +33,8 @@ def check_name(name: str) -> None:
         claimed = [each.spelling for each in plugins.installed() if each.group == plugins.AGENTS]
         files = [name + suffix for suffix in claimed if os.path.isfile(name + suffix)]
         hint = suggest(name, BUILT_IN) or (f" Did you mean {files[0]}?" if files else "")
+        if not hint and re.fullmatch(r"[\w-]+/[\w-]+", name):
+            hint = f" For a repository on the Hub, write hf://{name}."
         raise InputError(
             f"there is no agent {name!r}.{hint} Give random, first-legal, module:name, "
             f"file.py:name, a checkpoint ({', '.join(claimed)}), or an address such as "

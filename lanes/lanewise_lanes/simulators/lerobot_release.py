@@ -7,6 +7,7 @@ import importlib
 import re
 import sys
 
+from lanewise_lanes import garbage
 from lanewise_lanes.errors import InputError
 
 _OLDEST, _FIRST_UNKNOWN = (0, 7, 1), (0, 8)
@@ -23,11 +24,13 @@ def import_lerobot(*modules: str) -> None:
     if not _OLDEST <= tuple(map(int, re.findall(r"\d+", version)[:3])) < _FIRST_UNKNOWN:
         raise InputError(f"LeRobot {version} is not supported: {_INSTALL}")
     # The imports make a million objects and no garbage, and scanning them would take seconds.
-    was_enabled = gc.isenabled()
+    was_enabled, count = gc.isenabled(), len(sys.modules)
     gc.disable()
     try:
         for module in modules:
             importlib.import_module(f"lerobot.{module}")
+        if len(sys.modules) > count:
+            garbage.before_many_closings()
     finally:
         if was_enabled:
             gc.enable()

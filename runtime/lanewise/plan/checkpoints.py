@@ -17,7 +17,8 @@ from lanewise_lanes.errors import InputError
 from lanewise_lanes.faults import as_input_error
 from lanewise_lanes.loading.inputs import listing
 
-_MOST_FILES = 10_000  # that are looked at to recognise a folder
+_MOST_FILES, _MOST_FOLDERS = 10_000, 100  # that are looked at to recognise a folder
+_PART_OF_A_FOLDER = (".safetensors", ".json")
 _NO_CHECKPOINTS = ("train_eval_metrics.zip",)  # RL Zoo's logs, in each of its repositories
 
 
@@ -46,6 +47,10 @@ def locate(agent: Any) -> Located:
     if not scheme and is_folder(agent):
         scheme, file = _within(agent, _files_in(agent))
         agent = os.path.join(agent, file) if file else scheme + os.path.normpath(agent)
+    elif not scheme and agent.endswith(_PART_OF_A_FOLDER) and os.path.isfile(agent):
+        folder = os.path.dirname(agent) or os.curdir
+        if _scheme_for(os.listdir(folder)):
+            raise InputError(f"{agent} is only a part of a checkpoint; name its folder, {folder}")
     return Located(agent, agent)
 
 
@@ -89,11 +94,27 @@ def _within(folder: str, files: Collection[str]) -> tuple[str, str]:
     if len(found) == 1:
         return "", found[0]
     if not found:
-        raise InputError(f"{folder} holds no checkpoint that a plug-in loads; name the file itself")
+        below = _recognised_below(files)
+        fix = f"name one below it, as in {os.path.join(folder, below)}" if below else None
+        raise InputError(
+            f"{folder} holds no checkpoint that a plug-in loads; {fix or 'name the file itself'}"
+        )
     raise InputError(
         f"{folder} holds several checkpoints ({', '.join(found):.300}); "
         f"name one, as in {os.path.join(folder, found[0])}"
     )
+
+
+def _recognised_below(files: Collection[str]) -> str | None:
+    """Return a folder, one or two levels down, that a plug-in loads. The last by name is chosen."""
+    for depth in (1, 2):
+        folders: dict[str, list[str]] = {}
+        for *parts, rest in (name.split("/", depth) for name in files if name.count("/") >= depth):
+            folders.setdefault("/".join(parts), []).append(rest)
+        for folder in sorted(folders, reverse=True)[:_MOST_FOLDERS]:
+            if _scheme_for(folders[folder]):
+                return folder
+    return None
 
 
 def _checkpoints_among(files: Collection[str]) -> list[str]:
