@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
 from dataclasses import replace
@@ -112,8 +113,14 @@ def _task_named(name: str) -> tuple[str, int]:
 def find(name: str) -> Callable[..., LiberoEnv]:
     suite, number = _task_named(name)
     prefer_headless_gl()
-    with _explaining_the_renderer():
-        import libero.libero.envs  # noqa: F401
+    try:
+        with _explaining_the_renderer():
+            import libero.libero.envs  # noqa: F401
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"LIBERO needs the module {error.name}, which {sys.executable} lacks: pip install "
+            "hf-libero, or give --lane-python a Python that has it"
+        ) from None
     return partial(LiberoEnv, suite, number)
 
 

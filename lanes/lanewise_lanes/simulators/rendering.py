@@ -17,7 +17,8 @@ HEADLESS = (
 
 def advice(traceback: str) -> str:
     """Return advice if MuJoCo failed to render with no display, and else an empty string."""
-    is_gl = "mujoco" in traceback and any(word in traceback for word in ("GL", "_rendering.py"))
+    is_mujoco = "mujoco" in traceback or "robosuite" in traceback
+    is_gl = is_mujoco and any(word in traceback for word in ("GL", "_rendering.py"))
     return f"\n{HEADLESS}" if is_gl and not os.environ.get("DISPLAY") else ""
 
 

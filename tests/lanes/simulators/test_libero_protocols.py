@@ -218,3 +218,8 @@ async def test_vla_eval_sees_what_its_own_class_gives(stand_in, unused_tcp_port,
 )
 def test_bad_input_says_what_to_change(cli, words, said):
     assert said in cli(f"run --agent random --env {words}", 2).stderr
+
+
+def test_a_python_without_libero_says_what_to_install(cli):
+    (cli.folder / "libero.py").write_text("import a_module_that_is_missing")
+    assert "pip install hf-libero" in cli("run --agent random --env libero:goal", 2).stderr
