@@ -16,6 +16,7 @@ from lanewise.results.report.measures import Figure, Measure
 from lanewise.results.report.page import template
 from lanewise.results.report.runs import RunReader
 from lanewise.results.report.tables import Cell, Column, Table
+from lanewise.results.totals import TaskTotals
 from lanewise.watch.state import State
 
 _POINTS, _LEAST_EPISODES = 40, 5  # an interval of fewer is so wide that it flattens the rest
@@ -46,11 +47,12 @@ def parts_of(
 
 
 def settling(run: RunReader) -> charts.Curve | None:
-    """Return the latest task's score over its first episodes, for more and more of them."""
+    """Return the current task's score over its first episodes, for more and more of them."""
     begun = [name for name, totals in run.totals.items() if totals.done]
     if not begun:
         return None
-    totals = run.totals[begun[-1]]
+    going = [name for name in begun if not _is_whole(run.totals[name])]
+    totals = run.totals[task := going[0] if going else begun[-1]]
     measure = Measure(SUCCESS, "Success") if totals.has_success else Measure(REWARD, "Mean reward")
     sample = totals.sample(measure.key)
     if len(sample) <= _LEAST_EPISODES:
@@ -63,7 +65,11 @@ def settling(run: RunReader) -> charts.Curve | None:
             points.append(charts.Point(count, Figure(found["mean"], found["ci95"]), ""))
     series = [charts.Series("", charts.colour(0), points)]
     axis = charts.round_axis([0, len(sample)])
-    return charts.curve(f"{measure.label} on {begun[-1]}", "Episodes", axis, measure, series)
+    return charts.curve(f"{measure.label} on {task}", "Episodes", axis, measure, series)
+
+
+def _is_whole(totals: TaskTotals) -> bool:
+    return totals.done + totals.errors >= totals.wanted
 
 
 def _pace(run: RunReader | None, live: Live | None) -> str:

@@ -239,6 +239,7 @@ def _gist(error: str) -> str:
 def _notices(run: RunReader, is_live: bool) -> Iterator[Notice]:
     tasks = run.summary["tasks"]
     gates = [(name, gate) for name, task in tasks.items() for gate in task.get("gates", ())]
+    gates = [] if is_live and run.summary["partial"] else gates  # it is too soon to judge
     for name, gate in gates:
         if not gate["passed"]:
             yield Notice(f"{name}: " * (len(tasks) > 1) + wording.gate_line(gate), "bad")
