@@ -162,7 +162,9 @@ def _print(summaries: dict[str, Any], is_sweep: bool, as_json: bool, results: Te
         lines = ["The top score is partly luck; confirm it with another --seed."]
         lines += [_ERRORS_IN_RANKING] * _has_errors(summaries)
         if any(len(each["tasks"]) > 1 for each in summaries.values()):
-            lines.append("These are means over the tasks; `lanewise table` gives each task's score.")
+            lines.append(
+                "These are means over the tasks; `lanewise table` gives each task's score."
+            )
         print_table(ranking_rows(summaries), lines, results)
     else:
         print_summary(summaries[""], results)

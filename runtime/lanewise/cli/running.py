@@ -23,6 +23,7 @@ from lanewise.plan.sweep import sweep_of
 from lanewise.plan.task import Task
 from lanewise.results import wording
 from lanewise.results.folder import new_folder
+from lanewise.results.live import holding
 from lanewise.results.reading import refuse_run_file
 from lanewise.settings import Settings
 from lanewise_lanes.errors import InputError
@@ -102,6 +103,7 @@ def run(
         out = Path(given_out or new_folder(name))
         plans, refused = _plan_sweep(source, sweep, options, out, settings.trace)
         folder = SweepFolder(out, sweep, refused, settings.overwrite)
+        click.get_current_context().with_resource(holding(out))
         if pick_best:
             tasks_of = partial(_tasks_in_sweep, source, sweep, options, out, settings.trace)
             status = playing.pick_best(list(plans), tasks_of, folder)

@@ -48,7 +48,18 @@ def _matches(pattern: str) -> list[str]:
     ]
     if not found:
         raise InputError(f"no checkpoint matches {pattern}; check the pattern")
-    return found
+    return _without_links_within(found)
+
+
+def _without_links_within(found: list[str]) -> list[str]:
+    """Leave out a link to another match, such as LeRobot's `last`, which would be played twice."""
+    paths = {each: os.path.normpath(split_scheme(each)[1]) for each in found}
+    targets = {os.path.realpath(path) for path in paths.values() if not os.path.islink(path)}
+    return [
+        each
+        for each, path in paths.items()
+        if not (os.path.islink(path) and os.path.realpath(path) in targets)
+    ]
 
 
 def _glob(pattern: str) -> list[str]:
