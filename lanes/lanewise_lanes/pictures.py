@@ -32,6 +32,8 @@ from lanewise_lanes.wrappers.video import VideoWriter, as_image
 
 _LEAST_GAP_SECONDS, _MOST_SECONDS = 0.4, 30
 _LARGEST_SIDE, _SMALLEST_SIDE = 800, 48  # a smaller observation is likely a grid of symbols
+_CRASHED = "render crashed, in a copy of the lane"
+_HUNG = "render hung in a copy of the lane, as it does once the lane has drawn with OpenGL"
 
 
 def picture_path(progress_path: str) -> str:
@@ -103,7 +105,7 @@ class PictureTaker:
         if ended:
             self._fork, self._has_failed = None, bool(status)
             if os.WIFSIGNALED(status):
-                self._fail("render crashed or hung, in a copy of the lane")
+                self._fail(_HUNG if os.WTERMSIG(status) == signal.SIGALRM else _CRASHED)
         return not ended
 
     def _draw(self, slot: int, about: dict[str, Any]) -> NoReturn:

@@ -154,7 +154,7 @@ async def until(find):
         (None, np.full((20, 500, 3), (200, 40, 5))),
         ("observed", np.full((50, 60, 3), 77)),
         ("raises", "render raised RuntimeError: no display"),
-        ("crashes", "render crashed or hung, in a copy of the lane"),
+        ("crashes", "render crashed, in a copy of the lane"),
     ],
     ids=["rendered", "observed", "raises", "crashes"],
 )
