@@ -95,10 +95,16 @@ class Ramps:
         return self.buffer
 
 
+@pytest.fixture(scope="module")
+async def five_lanes():
+    async with lanewise.Runtime(lanes=5) as runtime:
+        yield runtime
+
+
 @pytest.mark.parametrize("given", [*EACH, ALL], ids=str)
-async def test_records_are_the_manuals_at_any_number_of_lanes(runtime, given):
+async def test_records_are_the_manuals_at_any_number_of_lanes(five_lanes, given):
     results = [
-        await runtime.evaluate(envs.Glide, damp, episodes=20, lanes=lanes, slots=2, **given)
+        await five_lanes.evaluate(envs.Glide, damp, episodes=20, lanes=lanes, slots=2, **given)
         for lanes in (1, 2, 5)
     ]
     assert answers(results[0]) == answers(results[1]) == answers(results[2])
