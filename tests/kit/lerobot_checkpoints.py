@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import torch
-from lerobot import envs, policies
+from lerobot import envs, policies, processor
 from lerobot.common import train_utils
 from lerobot.configs import FeatureType, PolicyFeature
 from lerobot.configs.default import DatasetConfig
@@ -46,7 +46,11 @@ FEATURES = {
 
 
 def save(folder, kind="act", env="pusht", *, step=1, features=None, env_options=None, **options):
-    """Save a checkpoint whose weights follow from `step`, and return its `last` link."""
+    """Save a checkpoint whose weights follow from `step`, and return its `last` link.
+
+    With `relative=True`, its actions are offsets from the state at which their chunk was predicted.
+    """
+    is_relative = options.pop("relative", False)
     features = features or FEATURES[env]
     typed = {name: PolicyFeature(_type_of(name), each[0]) for name, each in features.items()}
     config = policies.make_policy_config(
@@ -63,6 +67,9 @@ def save(folder, kind="act", env="pusht", *, step=1, features=None, env_options=
     policy = policies.get_policy_class(kind)(config)
     statistics = {name: _statistics(*each) for name, each in features.items()}
     before, after = policies.make_pre_post_processors(config, dataset_stats=statistics)
+    if is_relative:
+        before.steps = [anchor := processor.RelativeActionsProcessorStep(True), *before.steps]
+        after.steps = [*after.steps, processor.AbsoluteActionsProcessorStep(True, anchor)]
     training = TrainPipelineConfig(
         dataset=DatasetConfig(repo_id="none/none"),
         env=envs.make_env_config(env, **(env_options or {})),

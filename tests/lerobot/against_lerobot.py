@@ -20,7 +20,7 @@ import_lerobot("policies", "scripts.lerobot_eval")  # which is quicker than a pl
 
 import torch
 from gym_pusht.envs import PushTEnv
-from lerobot import envs, policies
+from lerobot import envs, policies, processor
 from lerobot.configs import PreTrainedConfig
 from lerobot.scripts import lerobot_eval
 
@@ -75,9 +75,10 @@ def plain_loop(checkpoint, seeds):
     config = PreTrainedConfig.from_pretrained(folder := checkpoint / "pretrained_model")
     policy = policies.get_policy_class(config.type).from_pretrained(folder)
     before, after = policies.make_pre_post_processors(config, folder)
+    processor.bind_relative_anchor(policy, before)
     env = envs.make_task_env(envs.make_env_config("pusht"))
     for seed in seeds:
-        torch.manual_seed(seed), policy.reset()
+        torch.manual_seed(seed), policy.reset(), before.reset(), after.reset()
         observation, _ = env.reset(seed=[seed])
         for _ in range(steps_for(seed)):
             action = policy.select_action(before(envs.prepare_canonical_observation(observation)))
@@ -135,6 +136,26 @@ def test_a_policy_that_cannot_be_batched_keeps_episodes_apart(played, tmp_path):
     theirs = played()
     run(checkpoint, "lerobot:pusht", episodes=2, wrapper=UNEVEN)
     assert_same_play(played(), theirs)
+
+
+def test_each_episode_has_its_own_processor_state(played, tmp_path):
+    features = {**FEATURES["pusht"], "action": ((2,), 0, 50)}
+    checkpoint = save(tmp_path, features=features, relative=True, n_action_steps=4)
+    plain_loop(checkpoint, range(SEED, SEED + 3))
+    theirs = played()
+    for batched in (True, False):
+        options = {"wrapper": UNEVEN, "slots": 2, "agent_arg": {"batched": batched}}
+        run(checkpoint, "lerobot:pusht", episodes=3, **options)
+        assert_same_play(played(), theirs)
+
+
+def test_a_block_on_its_goal_is_a_success():
+    env = PushTEnv()
+    env.reset(options={"reset_to_state": [50, 50, 256, 256, np.pi / 4]})
+    x, y = 2 * np.array([256, 256]) - env.block.position  # turning it has moved it
+    options = {"reset_to_state": [50, 50, x, y, np.pi / 4]}
+    (record,) = run("random", "lerobot:pusht", options=options).episodes
+    assert (record.steps, record.success, record.metrics) == (1, True, {"max_reward": 1})
 
 
 def test_other_cameras_are_refused_with_a_rename_that_works(played, tmp_path):

@@ -46,6 +46,14 @@ def test_folders_are_recognised_and_swept_without_the_prefix(tmp_path):
     assert list(sweep_of([f"lerobot:{tmp_path}/0*"])) == ["005000", "010000"]
 
 
+@pytest.mark.parametrize("within", ["", "/", "/pretrained_model"])
+def test_last_is_followed_once_since_training_moves_it(tmp_path, within):
+    folder = checkpoint(tmp_path / "005000")
+    (tmp_path / "last").symlink_to("005000")
+    located = locate(name := f"lerobot:{tmp_path}/last{within}")
+    assert (located.name, located.local) == (name, f"lerobot:{folder}{within}".rstrip("/"))
+
+
 @needs("huggingface_hub")
 def test_a_repository_is_fetched_whole_and_pinned(tmp_path):
     model = Path(checkpoint(tmp_path / "made"), "pretrained_model")

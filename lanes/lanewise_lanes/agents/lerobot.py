@@ -53,7 +53,7 @@ class LeRobotAgent:
                 "--agent-arg rename_map must map the environment's names to the checkpoint's, as "
                 """in 'rename_map={"observation.images.top": "observation.images.camera1"}'"""
             )
-        import_lerobot("policies")
+        import_lerobot("policies", other_fix=". If --lane-python has it, give --placement lane.")
         from lanewise_lanes.agents.lerobot_calls import OneAtATime, caller_for
         from lanewise_lanes.agents.lerobot_policy import Policy
 

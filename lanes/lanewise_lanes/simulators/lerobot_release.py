@@ -14,13 +14,13 @@ _OLDEST, _FIRST_UNKNOWN = (0, 7, 1), (0, 8)
 _INSTALL = "pip install 'lerobot>=0.7.1,<0.8'"
 
 
-def import_lerobot(*modules: str) -> None:
+def import_lerobot(*modules: str, other_fix: str = "") -> None:
     """Import these modules of LeRobot. Raise `InputError` if it is missing or not supported."""
     try:
         version = str(importlib.import_module("lerobot").__version__)
     except (ModuleNotFoundError, AttributeError):  # a mere folder of that name has no version
         where = "" if sys.version_info >= (3, 12) else ", in Python 3.12 or later"
-        raise InputError(f"{sys.executable} has no LeRobot: {_INSTALL}{where}") from None
+        raise InputError(f"{sys.executable} has no LeRobot: {_INSTALL}{where}{other_fix}") from None
     if not _OLDEST <= tuple(map(int, re.findall(r"\d+", version)[:3])) < _FIRST_UNKNOWN:
         raise InputError(f"LeRobot {version} is not supported: {_INSTALL}")
     # The imports make a million objects and no garbage, and scanning them would take seconds.

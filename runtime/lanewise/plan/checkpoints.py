@@ -51,7 +51,17 @@ def locate(agent: Any) -> Located:
         folder = os.path.dirname(agent) or os.curdir
         if _scheme_for(os.listdir(folder)):
             raise InputError(f"{agent} is only a part of a checkpoint; name its folder, {folder}")
-    return Located(agent, agent)
+    return Located(agent, _pinned(agent))
+
+
+def _pinned(agent: str) -> str:
+    """Follow a link to a checkpoint's folder now, since training moves `last` at each save."""
+    scheme, path = split_scheme(agent)
+    path = os.path.normpath(os.path.expanduser(path))
+    is_link = scheme and (os.path.islink(path) or os.path.islink(os.path.dirname(path)))
+    if is_link and os.path.isdir(path) and _scheme_for(_files_in(path)) == scheme:
+        return scheme + os.path.realpath(path)
+    return agent
 
 
 def split_scheme(agent: str) -> tuple[str, str]:

@@ -6,6 +6,7 @@ Resuming, `compare`, `--against` and the check of a remote lane all ask `Identit
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -60,8 +61,12 @@ class Difference:
         )
 
     def values(self) -> tuple[str, str]:
-        """Return both values as text that is short enough for a message."""
-        return _shown(self.before), _shown(self.after)
+        """Return both values as text that is short enough for a message, and still differs."""
+        before, after = texts = _shown(self.before), _shown(self.after)
+        is_long = max(map(len, texts)) > 100
+        start = max(0, len(os.path.commonprefix(texts)) - 40) if is_long else 0
+        gap = "..." * bool(start)
+        return gap + before[start : start + 100], gap + after[start : start + 100]
 
     def between(self, first: str, second: str) -> str:
         """Describe the difference, calling its two sides `first` and `second`."""
@@ -289,4 +294,4 @@ def _wrapper_without_folder(wrapper: Any) -> Any:
 
 
 def _shown(value: Any) -> str:
-    return "not set" if value is None else json.dumps(stored(value), sort_keys=True)[:100]
+    return "not set" if value is None else json.dumps(stored(value), sort_keys=True)
