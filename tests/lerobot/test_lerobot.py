@@ -42,7 +42,8 @@ def test_folders_are_recognised_and_swept_without_the_prefix(tmp_path):
     first, second = (checkpoint(tmp_path / step) for step in ("005000", "010000"))
     assert locate(first).local == f"lerobot:{first}"
     assert locate(f"{first}/pretrained_model/").local == f"lerobot:{first}/pretrained_model"
-    assert sweep_of([f"{tmp_path}/0*"]) == {"005000": first, "010000": second}
+    (tmp_path / "last").symlink_to("010000")  # which is not played a second time
+    assert sweep_of([f"{tmp_path}/*"]) == {"005000": first, "010000": second}
     assert list(sweep_of([f"lerobot:{tmp_path}/0*"])) == ["005000", "010000"]
 
 

@@ -36,7 +36,8 @@ class NoiseByRow(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if (name := getattr(func, "__name__", "")) not in _DRAWS:
             return func(*args, **(kwargs or {}))
-        options, size = dict(kwargs or {}), ()
+        options = dict(kwargs or {})
+        size: tuple[int, ...] = ()
         if name in _BY_TENSOR:
             like, args = args[0], ()
             options = {"dtype": like.dtype, "device": like.device, "size": like.shape, **options}

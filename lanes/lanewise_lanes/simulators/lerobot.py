@@ -109,7 +109,7 @@ class _Simulator:
 
 
 def _config(env_type: str, arguments: Mapping[str, Any]) -> Any:
-    import draccus
+    import draccus  # type: ignore[import-not-found]
     from lerobot.envs import EnvConfig
     from lerobot.utils.import_utils import register_third_party_plugins
 

@@ -63,8 +63,8 @@ class Difference:
     def values(self) -> tuple[str, str]:
         """Return both values as text that is short enough for a message, and still differs."""
         before, after = texts = _shown(self.before), _shown(self.after)
-        is_long = max(map(len, texts)) > 100
-        start = max(0, len(os.path.commonprefix(texts)) - 40) if is_long else 0
+        shared = len(os.path.commonprefix(texts))  # noqa: RUF071
+        start = max(0, shared - 40) if max(map(len, texts)) > 100 else 0
         gap = "..." * bool(start)
         return gap + before[start : start + 100], gap + after[start : start + 100]
 
@@ -169,7 +169,7 @@ def differences_besides_agent(
         if each.part in ("task", "opponent") and each.field != "lanewise version"
     }
     # Lanes may load a hundred packages, so these get one line.
-    first, second = (run.get("loaded", {}).get(lanes_of(e), {}) for run, e in zip(runs, entries))
+    first, second = (run.get("loaded", {}).get(lanes_of(e), {}) for run, e in zip(runs, entries, strict=True))
     packages = ", ".join(
         f"{name} {version} and {second[name]}"
         for name, version in first.items()

@@ -11,6 +11,7 @@ import gymnasium
 import pytest
 
 import lanewise
+from lanewise.plan.identity import Difference
 from tests.kit import envs
 from tests.kit.processes import finish
 from tests.kit.scripted import PAYS_ACTION, PaysAction, rewards
@@ -275,3 +276,10 @@ def test_a_remote_lane_with_other_modules_or_weights_is_refused(cli, changed):
     cli.folder = top / "lane"
     said = cli(f"lane {task} --lanes 1 --connect {address}", 2).stderr
     assert ("module model" if changed == "model.py" else "agent_arg folder") in said
+
+
+def test_long_values_are_shown_where_they_differ():
+    names = [f"a_long_metric_{number}" for number in range(10)]
+    before, after = Difference("metrics", names[:9], names).values()
+    assert before.endswith('_8"]')
+    assert after.endswith('_9"]')

@@ -57,7 +57,8 @@ def test_versions_are_those_that_importlib_finds():
 def test_run_notes_what_another_python_and_the_driver_loaded(play):
     _, run = play("run", lambda observation: 0, lane_python=sys.executable)
     lanes = run["loaded"][f"lanes of {run['tasks'][0]['lane_python']}"]
-    assert lanes["fine-physics"] == "1.0" and lanes["numpy"] == metadata.version("numpy")
+    assert lanes["fine-physics"] == "1.0"
+    assert lanes["numpy"] == metadata.version("numpy")
     assert not {"unused", "pytest"} & lanes.keys()
     assert "pytest" in run["loaded"]["driver"]
 
