@@ -15,54 +15,52 @@ QUIET = ["--disable-background-networking", "--disable-component-update", "--dis
 
 @pytest.fixture(scope="session")
 async def chromium():
+    """One tab for all tests, since a new one costs more than most of them do."""
     from playwright.async_api import async_playwright
 
     async with async_playwright() as playwright:
         found = await playwright.chromium.launch(
             executable_path=shutil.which("chromium"), args=QUIET
         )
-        yield found
+        yield Browser(await found.new_page(permissions=["clipboard-read", "clipboard-write"]))
         await found.close()
 
 
 @pytest.fixture
-async def browser(chromium):
-    own = Browser(chromium)
-    yield own
-    for page in own.pages:
-        await page.close()
-    assert own.trouble == []
+def browser(chromium):
+    chromium.trouble.clear()
+    yield chromium
+    assert chromium.trouble == []
 
 
 class Browser:
     """Notes a script's error, an alert, or a request that leaves the page's own origin."""
 
-    def __init__(self, chromium):
-        self.chromium, self.pages, self.trouble = chromium, [], []
-
-    async def open(self, where, **options):
-        url = where if isinstance(where, str) else where.as_uri()
-        own = ("data:", "blob:", "file:" if url.startswith("file:") else url)
-        self.pages.append(page := await self.chromium.new_page(viewport=DESKTOP, **options))
+    def __init__(self, page):
+        self.page, self.trouble, self.own = page, [], ("data:", "blob:", "file:")
         page.on("pageerror", lambda error: self.trouble.append(error))
         page.on("dialog", lambda dialog: self.trouble.append(dialog.message))
-        page.on("request", lambda sent: sent.url.startswith(own) or self.trouble.append(sent.url))
-        await page.goto(url)
-        if url.startswith("file:") and options.get("java_script_enabled", True):
-            await page.wait_for_selector("#shown:not(:empty)")
+        page.on("request", lambda to: to.url.startswith(self.own) or self.trouble.append(to.url))
+
+    async def open(self, where, size=DESKTOP):
+        """Load a path, or the address of a server that the test has started."""
+        is_served = isinstance(where, str)
+        self.own += (where,) * is_served
+        await self.page.set_viewport_size(size)
+        await self.page.goto(where if is_served else where.as_uri())
+        await self.page.wait_for_selector("main" if is_served else "#shown:not(:empty)")
+        return self.page
+
+    async def without_scripts(self, path):
+        context = await self.page.context.browser.new_context(java_script_enabled=False)
+        await (page := await context.new_page()).goto(path.as_uri())
         return page
 
     async def at_each_width(self, path):
         """Yield the page, loaded anew for each width. Nothing may stick out of it."""
-        page = await self.open(path)
-        yield page
-        assert await sticking_out(page) == []
-        await page.set_viewport_size(PHONE)
-        await page.goto("about:blank")
-        await page.goto(path.as_uri())
-        await page.wait_for_selector("#shown:not(:empty)")
-        yield page
-        assert await sticking_out(page) == []
+        for size in (DESKTOP, PHONE):
+            yield await self.open(path, size)
+            assert await sticking_out(self.page) == []
 
 
 def sticking_out(page):

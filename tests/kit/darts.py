@@ -45,7 +45,7 @@ def hits(seeds, skill):
 
 
 class Gated(gymnasium.Env):
-    """An episode whose seed is in `held` crawls until the file `gates/SEED` is there.
+    """An episode whose seed is in `held` crawls until the file `GATES-SEED` is there.
 
     `render` spoils the episode that it draws, or does what `drawing` says.
     """
@@ -58,7 +58,7 @@ class Gated(gymnasium.Env):
         shape = (3, 50, 60) if drawing == "observed" else (1,)
         self.observation_space = gymnasium.spaces.Box(0, 255, shape, np.uint8)
         self.seen = np.full(shape, 77, np.uint8)
-        self.log = os.open(os.path.join(gates, "log"), os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+        self.log = os.open(f"{gates}-log", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -68,7 +68,7 @@ class Gated(gymnasium.Env):
     def step(self, action):
         if self.seed == 3:
             raise ValueError("a <b>bad</b> seed")
-        if self.seed in self.held and not os.path.exists(f"{self.gates}/{self.seed}"):
+        if self.seed in self.held and not os.path.exists(f"{self.gates}-{self.seed}"):
             time.sleep(0.05)
         self.left -= 1
         return self.seen, self.np_random.random(), not self.left, False, {}

@@ -25,7 +25,6 @@ pytestmark = needs_browser
 
 DARTS, SKILLED = "tests.kit.darts:Darts", "tests.kit.coins:Skilled"
 EPISODES, TASKS, RUNS = "#episodes table", "[data-table=tasks]", "[data-table=runs]"
-CLIPBOARD = ["clipboard-read", "clipboard-write"]
 HOSTILE = "</script><script>alert(1)</script> ../'x&a=#"
 
 
@@ -73,12 +72,14 @@ async def test_it_says_what_was_evaluated_and_how_with_or_without_scripts(cli, p
     light = await page.evaluate(paper)
     await page.emulate_media(color_scheme="dark")
     assert await page.evaluate(paper) != light
+    await page.emulate_media(color_scheme="light")
 
-    page = await browser.open(path, java_script_enabled=False)
+    page = await browser.without_scripts(path)
     interval = stats.binomtest(len(hits(range(40), 0.7)), 40).proportion_ci(method="wilson")
     assert await page.inner_text("h1") == f"{rate(0.7)} success on {DARTS}"
     assert f"{interval.low:.1%} to {interval.high:.1%}" in await page.inner_text("#scores")
     assert "Scripts are blocked" in await page.inner_text("#episodes")
+    await page.context.close()
 
 
 @needs("imageio_ffmpeg")
@@ -106,7 +107,7 @@ async def test_two_runs_lead_from_their_gap_to_a_pair_of_videos(cli, play, brows
 
     # The file is sent alone.
     (cli.folder / "mail").mkdir()
-    page = await browser.open(shutil.copy(path, cli.folder / "mail/a.html"), permissions=CLIPBOARD)
+    page = await browser.open(shutil.copy(path, cli.folder / "mail/a.html"))
     await page.get_by_role("link", name="Play").first.click()
     assert (
         "old/videos/episode-0.mp4 is missing" in await page.locator(".missing").first.inner_text()

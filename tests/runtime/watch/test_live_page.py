@@ -25,7 +25,7 @@ async def test_it_follows_a_run_until_it_dies_and_is_resumed_and_changes_no_reco
 
     words = (
         "run --env tests.kit.darts:Gated --agent tests.kit.coins:Skilled --seeds 0-29 --lanes 1 "
-        "--slots 1 --batch-size 1 --env-arg gates=. --env-arg held=[10,20] --out"
+        "--slots 1 --batch-size 1 --env-arg gates=gate --env-arg held=[10,20] --out"
     )
     run = cli.start(f"{words} watched")
     await page.wait_for_selector("#status:has-text('10 of 30 episodes')")
@@ -37,7 +37,7 @@ async def test_it_follows_a_run_until_it_dies_and_is_resumed_and_changes_no_reco
     # What the reader has chosen and opened outlasts an update.
     await page.get_by_label("Outcome").select_option("done")
     await page.get_by_text("Traceback", exact=True).click()
-    (cli.folder / "10").touch()
+    (cli.folder / "gate-10").touch()
     await page.wait_for_selector("#shown:text-is('1 to 19 of 19')")
     assert await page.locator("#faults pre").is_visible()
     await page.wait_for_selector("#now .curve polygon")
@@ -49,7 +49,7 @@ async def test_it_follows_a_run_until_it_dies_and_is_resumed_and_changes_no_reco
     await page.wait_for_selector("#status:has-text('The run has died')")
     await page.wait_for_selector("header:has-text('unfinished: 20 of 30')")
     read_until(watch.stderr, "The run has died")
-    (cli.folder / "20").touch()
+    (cli.folder / "gate-20").touch()
     cli(f"{words} watched", 1)
     await page.wait_for_selector("#status:has-text('The run has finished')")
 

@@ -162,7 +162,7 @@ async def test_a_picture_changes_no_record_whatever_render_does(
     runtime, tmp_path, drawing, expected
 ):
     def play(out):
-        arguments = {"gates": str(tmp_path), "held": [5], "drawing": drawing}
+        arguments = {"gates": str(tmp_path / "gate"), "held": [5], "drawing": drawing}
         env, agent = "tests.kit.darts:Gated", "tests.kit.coins:Skilled"
         return runtime.evaluate(env, agent, seeds="5", env_arg=arguments, out=out)
 
@@ -175,7 +175,7 @@ async def test_a_picture_changes_no_record_whatever_render_does(
             found = await until(lambda: (now := live.read_live(folder)) and now.picture and now)
         await until(lambda: not (folder / live.LIVE).exists())
     finally:
-        (tmp_path / "5").touch()
+        (tmp_path / "gate-5").touch()
         watched = await playing
     assert [(each.granted, each.longest.episode) for each in found.lanes] == [(1, 0)]
     if isinstance(expected, str):
@@ -184,7 +184,7 @@ async def test_a_picture_changes_no_record_whatever_render_does(
         assert np.array_equal(Image.open(io.BytesIO(found.picture.png)), expected)
     assert answers(watched) == answers(await play(None))
     assert watched.episodes[0].attempts == 1
-    assert (tmp_path / "log").read_text() == ""  # a picture reaches none of the lane's files
+    assert (tmp_path / "gate-log").read_text() == ""  # a picture reaches none of the lane's files
     assert sorted(os.listdir(folder)) == [".lock", "episodes.jsonl", "run.json", "summary.json"]
 
 

@@ -111,6 +111,8 @@ def _of_sweep(
     waiting = subject.sweep.agents.keys() - subject.sweep.failed.keys()
     is_open = waiting - {r.folder.name for r in order} or any(r.summary["partial"] for r in order)
     so_far = " so far" * bool(is_open and not subject.best)
+    if len(order) == 1:
+        return Verdict(f"{best.name} is the only agent played{so_far}", tiles=tiles)
     return Verdict(f"{best.name} is the best of {len(order):,}{so_far}", lead, tiles)
 
 
