@@ -13,12 +13,13 @@ from typing import Any, Callable
 from weakref import WeakKeyDictionary
 
 from lanewise_lanes.errors import InputError, suggest
-from lanewise_lanes.faults import as_input_error
+from lanewise_lanes.faults import as_input_error, user_traceback
 from lanewise_lanes.job import EnvRecipe
 from lanewise_lanes.loading import names
 from lanewise_lanes.loading.isolation import with_own_state
 from lanewise_lanes.simulators import atari, raw_score
 from lanewise_lanes.simulators.old_gym import has_old_gym, modernised
+from lanewise_lanes.simulators.rendering import advice
 from lanewise_lanes.watchdog import MARK
 from lanewise_lanes.wire.spaces import spaces_library
 
@@ -81,7 +82,8 @@ def builder(recipe: EnvRecipe, make: Callable[..., Any]) -> Callable[[], Any]:
         try:
             env = recipe.build(own(make), **more)
         except _setup_errors() as error:
-            raise InputError(f"the environment cannot be built: {error}") from None
+            hint = advice(user_traceback(error))
+            raise InputError(f"the environment cannot be built: {error}{hint}") from None
         except TypeError as error:
             if "argument" not in str(error):
                 raise

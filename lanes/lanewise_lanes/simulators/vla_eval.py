@@ -58,6 +58,11 @@ def list_tasks(request: Request, server: Mapping[str, Any] | None = None) -> Lis
     if request.agent == "vla-eval" and server is None:
         return Listing(tasks, suite=found["suite"], for_server=partial(list_tasks, request))
     warnings = [f"the server does not fit the benchmark: {each}" for each in found["mismatches"]]
+    if request.settings.keys() & {"seed", "seeds"}:
+        warnings.append(
+            "--seed and --seeds do not reach vla-eval's benchmarks, which choose episodes by "
+            "number; for other episodes, give --env-arg seed=N if the benchmark takes one"
+        )
     for origin in found["origins"]:
         if origin in _DOUBTS:
             warnings.append(f"vla-eval's {origin} {_DOUBTS[origin]}")

@@ -27,6 +27,7 @@ pytestmark = needs_python("LANEWISE_LEROBOT", "libero")
 def cli(cli):
     """Commands whose LIBERO has new settings and no assets, and downloads none."""
     cli.variables.update(HOME=str(cli.folder), HF_HUB_OFFLINE="1", MUJOCO_GL="egl")
+    cli.variables["LP_NUM_THREADS"] = "0"  # the software renderer's threads only add work here
     cli.variables.pop("LIBERO_CONFIG_PATH", None)
     return cli
 
@@ -75,7 +76,8 @@ def test_missing_assets_say_where_to_put_them(cli):
 @needs_python("LANEWISE_LEROBOT", ASSETS)
 def test_a_missing_renderer_says_what_to_install(cli, assets):
     cli.variables["__EGL_VENDOR_LIBRARY_FILENAMES"] = "none.json"
-    assert "libegl-mesa0" in cli(GOAL, 2).stderr
+    for words in (GOAL, LIFT):
+        assert "libegl-mesa0" in cli(words, 2).stderr
 
 
 def test_closing_a_robosuite_environment_leaves_its_neighbours_images_alone(cli):

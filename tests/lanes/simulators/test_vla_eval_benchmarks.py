@@ -72,8 +72,9 @@ def test_tasks_share_an_environment(cli):
 def test_a_benchmark_that_takes_no_seed_is_warned_of():
     from lanewise.plan.suite import make_tasks
 
-    for task in make_tasks("vla-eval:mikasa", "random", {}):
-        assert "takes no seed" in task.warnings[0]
+    unreached, unseeded = make_tasks("vla-eval:mikasa", "random", {"seed": 3})[0].warnings
+    assert "do not reach vla-eval's benchmarks" in unreached
+    assert "takes no seed" in unseeded
 
 
 @pytest.mark.parametrize(
