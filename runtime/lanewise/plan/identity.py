@@ -169,7 +169,9 @@ def differences_besides_agent(
         if each.part in ("task", "opponent") and each.field != "lanewise version"
     }
     # Lanes may load a hundred packages, so these get one line.
-    first, second = (run.get("loaded", {}).get(lanes_of(e), {}) for run, e in zip(runs, entries, strict=True))
+    first, second = (
+        run.get("loaded", {}).get(lanes_of(e), {}) for run, e in zip(runs, entries, strict=True)
+    )
     packages = ", ".join(
         f"{name} {version} and {second[name]}"
         for name, version in first.items()
