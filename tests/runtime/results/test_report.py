@@ -282,6 +282,7 @@ async def test_conditions_are_curves_and_heat_maps_of_any_metric(cli, play, brow
         assert await values() == list(map(rate, skills))
         assert await page.locator(".curve:visible polygon").count() == 2
         await page.locator(".choice").get_by_text("miss").click()
+        assert await page.locator(f"{TASKS}:visible").get_by_text("by success").count() == 3
         misses = [[max(luck(seed) - skill, 0) for seed in range(40)] for skill in skills]
         means = [sum(each) / 40 for each in misses]
         assert list(map(float, await values())) == pytest.approx(means, rel=0.01)

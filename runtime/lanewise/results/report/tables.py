@@ -15,6 +15,7 @@ from lanewise.results.report.curves import colour_of
 from lanewise.results.report.measures import Figure, Measure
 from lanewise.results.report.runs import RunReader, Subject
 from lanewise.results.report.verdict import count, tone_of
+from lanewise.results.wording import label_of
 
 _MOST_PAIRS = 10
 
@@ -114,7 +115,11 @@ def of_changed_seeds(contest: Contest) -> Table:
     ]
     table = [Column("Seed", seeds, is_text=True)]
     if len(contest.tasks) > 1:
-        table.append(Column("Task", [Cell(task) for task, _ in pairs], is_text=True))
+        table.append(
+            Column(
+                "Task", [Cell(contest.b[1][0].label_of(task)) for task, _ in pairs], is_text=True
+            )
+        )
     reward = Measure(REWARD, "Reward")
     for (label, (run,)), key in ((contest.a, "a"), (contest.b, "b")):
         cells = [
@@ -173,15 +178,18 @@ def _scores(measure: Measure, figures: list[Figure | None], colours: list[str]) 
 def _differences(contest: Contest, tasks: list[str], measure: Measure) -> Table:
     gaps = [contest.gap(task, measure) for task in tasks]
     verdicts = [contest.tasks.get(task, {}).get("verdict", "") for task in tasks]
-    is_decided = [contest.tasks.get(task, {}).get("metric") == measure.key for task in tasks]
-    tones = [tone_of(v) if own else "" for v, own in zip(verdicts, is_decided, strict=True)]
+    deciding = [contest.tasks.get(task, {}).get("metric") for task in tasks]
+    tones = [tone_of(v) * (by == measure.key) for v, by in zip(verdicts, deciding, strict=True)]
     cells = [_gap(measure, gap, tone) for gap, tone in zip(gaps, tones, strict=True)]
     marks = [Cell(figure=gap, tone=tone) for gap, tone in zip(gaps, tones, strict=True)]
     figures = [
         Column("Difference", cells),
         Column("", marks, essential=False, axis=charts.axis_of(measure, gaps, of_gaps=True)),
     ]
-    words = Column("Verdict", [Cell(each, tone=tone_of(each)) for each in verdicts])
+    notes = ["" if by in (measure.key, None) else f"by {label_of(by).lower()}" for by in deciding]
+    words = Column(
+        "Verdict", [Cell(v, note, tone=tone_of(v)) for v, note in zip(verdicts, notes, strict=True)]
+    )
     return [*figures * any(gaps), words]
 
 

@@ -177,7 +177,10 @@ def _gaps(contest: Contest, measures: list[Measure], label: str) -> list[Tile]:
         if is_alone:
             name, to = label or f"Difference in {measure.noun}", ""
         else:
-            name, to = f"{label or 'Clearest gap'}, on {task}", link(task=task)
+            name, to = (
+                f"{label or 'Clearest gap'}, on {contest.b[1][0].label_of(task)}",
+                link(task=task),
+            )
         if gap := contest.gap(task, measure):
             tiles.append(_gap(name, measure, gap, verdict, to))
     return tiles
