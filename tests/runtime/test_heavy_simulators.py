@@ -125,7 +125,7 @@ async def test_the_self_check_notices_state_that_leaks(runtime, env, settings, w
 
 
 async def test_the_self_check_plays_no_extra_episode_of_a_users_environment(runtime, tmp_path):
-    for asks, resets in [(None, 4), (True, 5)]:
+    for asks, resets in [(None, 4), (True, 6)]:
         log = tmp_path / str(asks)
         await runtime.evaluate(
             envs.Counted, "random", episodes=4, self_check=asks, env_arg={"log": log}

@@ -90,13 +90,14 @@ class WithSelfCheck(SliceWrapper):
         if grant is None or self.fresh or self._reset_seconds > seconds:
             return None
         slots, deadline = np.array([slot]), time.monotonic() + seconds
-        self.inner.prepare({slot: grant})
-        for step, expected in enumerate(self._hashes):
+        # Twice, after two different episodes, since only some may leave anything behind.
+        for step, expected in 2 * list(enumerate(self._hashes)):
             self.progress.note_call(Phase.STEPPING_TOGETHER, slots)
             try:
                 if step:
                     steps = self.inner.step(slots, self._actions[step - 1])
                 else:
+                    self.inner.prepare({slot: grant})
                     steps = self.inner.reset(slots, [grant["seed"]], [self._options])
             except USER_ERRORS:
                 steps = None

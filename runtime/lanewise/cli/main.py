@@ -19,6 +19,7 @@ from lanewise.cli.joining import lane
 from lanewise.cli.reading import compare, export, show, table
 from lanewise.cli.replaying import replay, verify
 from lanewise.cli.reporting import report
+from lanewise.cli.watching import watch
 from lanewise.cli.running import run
 from lanewise.cli.tables import print_findings
 from lanewise.inference import server
@@ -44,7 +45,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 @click.group(
-    commands=[run, lane, show, compare, table, report, replay, verify, export],
+    commands=[run, lane, show, compare, table, report, watch, replay, verify, export],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="lanewise", prog_name="lanewise")

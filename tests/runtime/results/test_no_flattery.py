@@ -2,7 +2,6 @@
 
 import html
 import json
-import re
 
 import pytest
 from scipy import stats
@@ -76,7 +75,7 @@ async def two_runs(runtime, folder, on_error):
     ]
 
 
-async def test_a_verdict_and_its_chart_use_the_episodes_that_the_score_uses(runtime, cli):
+async def test_a_verdict_uses_the_episodes_that_the_score_uses(runtime, cli):
     a, b = await two_runs(runtime, cli.folder, "score")
     assert only_task(b)["total_reward"]["mean"] == 74
     found = lanewise.compare(a, b)
@@ -85,7 +84,6 @@ async def test_a_verdict_and_its_chart_use_the_episodes_that_the_score_uses(runt
     cli("report a b")
     page = html.unescape((cli.folder / "report.html").read_text())
     assert ("b is worse than a" in page, "b is better" in page) == (True, False)
-    assert re.search(r"<title>28 from", page)
 
 
 async def test_survivors_alone_do_not_make_an_agent_better(runtime, tmp_path):

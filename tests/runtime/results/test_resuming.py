@@ -139,7 +139,9 @@ async def test_a_second_writer_is_kept_out(runtime, tmp_path, doorbell):
 @pytest.mark.skipif(not shutil.which("prlimit"), reason="needs util-linux's prlimit")
 async def test_a_full_disk_stops_the_run_resumably(runtime, cli):
     command = f"run --env {ENV} --agent {AGENT} --episodes 100 --out run"
-    stopped = cli(command, status=4, before=["prlimit", "--fsize=24000"])
+    # Python would leave its bytecode files cut off at the limit, and later imports would fail.
+    limited = ["env", "PYTHONDONTWRITEBYTECODE=1", "prlimit", "--fsize=24000"]
+    stopped = cli(command, status=4, before=limited)
     assert "cannot write to run" in stopped.stderr
     assert (cli.folder / "run/episodes.jsonl").read_text().endswith("}\n")
     assert 0 < len(lanewise.load(cli.folder / "run").episodes) < 100
