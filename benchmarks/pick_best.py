@@ -74,6 +74,8 @@ def measure(folder, seeds, episodes):
         f"below the full sweep's choice: mean {below.mean():.2f}, standard error "
         f"{below.std(ddof=1) / seeds**0.5:.2f}, at most {below.max():.2f}"
     )
+    own = [full[b] - full[a] for full, (a, b) in zip(sweeps, choices, strict=True)]
+    print(f"the same, on the sweep's own episodes: mean {np.mean(own):.2f}, at most {max(own):.2f}")
 
 
 if __name__ == "__main__":
