@@ -19,9 +19,9 @@ from lanewise.cli.joining import lane
 from lanewise.cli.reading import compare, export, show, table
 from lanewise.cli.replaying import replay, verify
 from lanewise.cli.reporting import report
-from lanewise.cli.watching import watch
 from lanewise.cli.running import run
 from lanewise.cli.tables import print_findings
+from lanewise.cli.watching import watch
 from lanewise.inference import server
 from lanewise.net.keys import make_keys
 from lanewise.settings import ServerSettings
