@@ -88,7 +88,7 @@ def _verdict(a: Side, b: Side, found: dict[str, Any]) -> dict[str, Any]:
             if not own["errors_could_explain"]
         ]
         if more := min((count * seats for count, seats in counts if count), default=None):
-            rough = float(f"{more:.2g}")
+            rough = max(float(f"{more:.2g}"), 2)
             sentence += f"; if the gap is real, about {rough:,.0f} more episodes each would tell"
         elif not remarks:
             is_whole = not any(

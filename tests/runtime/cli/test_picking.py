@@ -79,7 +79,8 @@ def lines_in(cli):
 
 def test_it_halves_as_the_manual_says_and_confirms_on_fresh_seeds(cli):
     printed = json.loads(cli(command(range(16), "--seeds 0-39 --pick-best --json")).stdout)
-    assert printed == (best := best_in(cli))
+    best = best_in(cli)
+    assert printed == best
     rankings = list(by_hand(range(16), [5, 10, 20, 40]))
     assert [each["ranking"] for each in best["rounds"]] == rankings
     assert best["best"] == rankings[-1][0] != rankings[0][0]
