@@ -39,10 +39,15 @@ class Plugin:
 
     def load(self) -> Any:
         """Import the entry point's object. Raises `InputError` with the reason and the fix."""
+        if self in _own_objects:
+            return _own_objects[self]
         doing = as_input_error(f"importing the plug-in {self.spelling} of {self.package}")
         with doing, self.explaining_imports(), modules.importing(None, [self.module]):
             module = importlib.import_module(self.module)
-            return reduce(getattr, filter(None, self.attribute.split(".")), module)
+            found = reduce(getattr, filter(None, self.attribute.split(".")), module)
+        if self.module.startswith("lanewise_lanes."):
+            _own_objects[self] = found
+        return found
 
     @contextmanager
     def explaining_imports(self) -> Iterator[None]:
@@ -58,6 +63,8 @@ class Plugin:
             ) from None
 
 
+# Another package's source may change between runs. Ours does not, and looking for changes is slow.
+_own_objects: dict[Plugin, Any] = {}
 _from_driver: Sequence[Plugin] | None = None
 _has_own = True
 

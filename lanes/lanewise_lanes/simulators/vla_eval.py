@@ -26,6 +26,8 @@ _NO_SEED = "takes no seed, so its episodes may not repeat"
 _DOUBTS = {
     **dict.fromkeys(("behavior1k", "maniskill2", "mikasa", "molmospaces"), _NO_SEED),
     **dict.fromkeys(("rlbench", "vlabench"), _NO_SEED),
+    "kinetix": "counts any positive reward as success, so with a Kinetix that gives dense "
+    "rewards even a random agent succeeds; check that with --agent random",
     "robodojo": "picks layouts by counting its own resets, so they repeat unless one environment "
     "plays all; give --lanes 1 --slots 1 and one task, and do not resume",
 }
