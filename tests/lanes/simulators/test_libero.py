@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -70,12 +71,19 @@ def test_observations_are_lerobots_at_one_lane_and_two(cli, assets):
             f"run --env libero:{SUITE} --env-arg 'task_ids={list(TASKS)}' --max-steps {STEPS} "
             f"--env-arg observation_height={HEIGHT} --env-arg observation_width={WIDTH} "
             f"--seeds {SEEDS[0]},{SEEDS[1]} --lane-python {PYTHON} --lanes {lanes} "
-            f"--agent tests.kit.libero_loops:Watcher --agent-arg folder=seen{lanes} --out run{lanes}"
+            f"--agent tests.kit.libero_loops:Watcher --agent-arg folder=seen{lanes} "
+            f"--out run{lanes}"
         )
         seen = saved_in(cli.folder / f"seen{lanes}")
         assert all(each.pop("env_type") == "libero" for each in seen.values())
         np.testing.assert_equal(seen, expected)
     assert digests_in(cli.folder / "run1") == digests_in(cli.folder / "run2")
+
+
+def test_a_python_without_libero_says_what_to_install(cli):
+    if find_spec("libero"):
+        pytest.skip("this Python has LIBERO")
+    assert "pip install hf-libero" in cli("run --agent random --env libero:goal", 2).stderr
 
 
 def test_missing_assets_say_where_to_put_them(cli):

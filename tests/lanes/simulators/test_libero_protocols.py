@@ -6,7 +6,6 @@ import math
 import sys
 from contextlib import suppress
 from functools import partial
-from importlib.util import find_spec
 from unittest import mock
 
 import numpy as np
@@ -219,9 +218,3 @@ async def test_vla_eval_sees_what_its_own_class_gives(stand_in, unused_tcp_port,
 )
 def test_bad_input_says_what_to_change(cli, words, said):
     assert said in cli(f"run --agent random --env {words}", 2).stderr
-
-
-def test_a_python_without_libero_says_what_to_install(cli):
-    if find_spec("libero"):
-        pytest.skip("this Python has LIBERO")
-    assert "pip install hf-libero" in cli("run --agent random --env libero:goal", 2).stderr
