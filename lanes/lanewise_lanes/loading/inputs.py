@@ -28,7 +28,8 @@ T = TypeVar("T")
 Signature = list[int]  # of a file: its size, its times of change, and its inode
 
 _RUN_FILES = {
-    ".lock", "run.json", "episodes.jsonl", "summary.json", "report.html", "videos", "trajectories",
+    ".lock", ".watched", ".live", "run.json", "episodes.jsonl", "summary.json", "report.html",
+    "videos", "trajectories", "sweep.json", "best.json",
 }  # fmt: skip
 _FILE_EVENTS = frozenset({"open", "os.rename", "os.remove", "os.listdir", "os.scandir"})
 

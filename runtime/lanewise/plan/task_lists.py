@@ -65,7 +65,7 @@ def tasks_of(
             log.warning("%s", note)
         return fitted
 
-    def build(key: str, server: Mapping[str, Any] | None = None) -> Task:
+    def fitted_task(key: str, server: Mapping[str, Any] | None) -> Task:
         own = listing if server is None else listing_for(json.dumps(server))
         if key not in own.tasks:
             raise InputError(f"with what the server asks for, {followed.env} has no task {key!r}")
@@ -80,8 +80,12 @@ def tasks_of(
             noted={**followed.noted, **({"suite": suite} if suite else {})},
             suite=suite,
             warnings=tuple(own.warnings),
-            for_server=partial(build, key) if own.for_server and server is None else None,
         )
+
+    # Apart from `fitted_task`: a function that named itself would keep the agent in a cycle.
+    def build(key: str) -> Task:
+        for_server = partial(fitted_task, key) if listing.for_server else None
+        return replace(fitted_task(key, None), for_server=for_server)
 
     stem = name or short_name(followed.env)
     return [
