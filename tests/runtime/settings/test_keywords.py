@@ -30,6 +30,7 @@ def test_the_keywords_and_the_manual_follow_the_definitions():
 def test_a_type_checker_finds_each_wrong_keyword_and_no_other(cli):
     (cli.folder / "program.py").write_text(PROGRAM)
     cli.variables["MYPYPATH"] = f"{ROOT}/runtime:{ROOT}/lanes"
-    mypy = cli.python("-m", "mypy", "--follow-imports=silent", "program.py")
+    quickly = "--follow-imports=silent", "--no-site-packages"  # or it would read all of Torch
+    mypy = cli.python("-m", "mypy", *quickly, "program.py")
     lines = re.findall(r"program.py:(\d+): error", mypy.communicate()[0])
     assert lines == ["5", "6", "8", "9", "11", "12"]
