@@ -25,7 +25,7 @@ def in_turn(contenders):
     return lambda: {name: measure() for name, measure in contenders.items()}
 
 
-def stepping(name, scale, with_peers):
+def stepping(name, scale, wanted_peers):
     workload = WORKLOADS[name]
     workload = replace(workload, episodes=max(2, round(workload.episodes * scale)))
     lanewise = partial(ours.steps_a_second, workload)
@@ -47,13 +47,15 @@ def stepping(name, scale, with_peers):
         others["EnvPool"] = peers.envpool
     trial = replace(workload, patience=workload.patience / 2)
     most = min(workload.episodes, workload.policy.batch_size if is_accelerated else 256)
-    for peer, measure in others.items() if with_peers else ():
+    for peer, measure in others.items():
+        if wanted_peers == "none" or (wanted_peers == "quick" and peer in peers.SLOW_TO_START):
+            continue
         count = best_count(partial(measure, trial), most, also=[1] * (peer == "rlmesh"))
         contenders[f"{peer} ({count})"] = partial(measure, workload, count)
     return "Steps a second", in_turn(contenders)
 
 
-def card_games(scale, with_peers):
+def card_games(scale, wanted_peers):
     loop = partial(weiss.plain_loop, games := max(2, round(1024 * scale)))
     count = best_count(loop, min(games, 256))
     return "Games a second", in_turn(
@@ -64,25 +66,25 @@ def card_games(scale, with_peers):
     )
 
 
-def jax_contenders(loop, lanewise, episodes, with_peers):
+def jax_contenders(loop, lanewise, episodes, wanted_peers):
     contenders = {
         "A jitted step in a Python loop": partial(on_each_core, partial(loop, False), episodes)
     }
     contenders[IN_LANES] = lanewise
-    if with_peers:
+    if wanted_peers != "none":
         contenders["Fused with `lax.scan`"] = partial(on_each_core, partial(loop, True), episodes)
     return in_turn(contenders)
 
 
-def jax_control(name, scale, with_peers):
+def jax_control(name, scale, wanted_peers):
     _, policy, episodes = jax_loops.CONTROL[name]
     workload = Workload(name, policy, episodes := max(2, round(episodes * scale)))
     lanewise = partial(ours.steps_a_second, workload, placement="lane")
     loop = partial(jax_loops.control, name)
-    return "Steps a second", jax_contenders(loop, lanewise, episodes, with_peers)
+    return "Steps a second", jax_contenders(loop, lanewise, episodes, wanted_peers)
 
 
-def board_games(scale, with_peers):
+def board_games(scale, wanted_peers):
     games, agent = max(2, round(32_768 * scale)), jax_loops.LowestLegal()
 
     def lanewise():
@@ -91,10 +93,10 @@ def board_games(scale, with_peers):
             ours.summary_of("pgx:connect_four", agent, games, **settings)
         )
 
-    return "Games a second", jax_contenders(jax_loops.connect_four, lanewise, games, with_peers)
+    return "Games a second", jax_contenders(jax_loops.connect_four, lanewise, games, wanted_peers)
 
 
-def arrays(scale, with_peers):
+def arrays(scale, wanted_peers):
     cart_pole, example = WORKLOADS["CartPole"], "examples/array_slice.py"
     ordinary = replace(cart_pole, episodes=max(2, round(cart_pole.episodes * scale)))
     batched = Workload(f"{example}:CartPoles", f"{example}:Lean", 32 * ordinary.episodes)
@@ -106,7 +108,7 @@ def arrays(scale, with_peers):
     )
 
 
-def zoo(scale, with_peers):
+def zoo(scale, wanted_peers):
     episodes = max(10, round(100 * scale))
     # Counts that divide the episodes, or the script would play some that it throws away.
     set_ups = [("DummyVecEnv", episodes // each) for each in (1, 2, 4)]
@@ -120,7 +122,7 @@ def zoo(scale, with_peers):
     )
 
 
-def warm(scale, with_peers):
+def warm(scale, wanted_peers):
     calls = "The first `evaluate`", "The second"
     return "Milliseconds", lambda: dict(zip(calls, commands.first_and_second_call(), strict=True))
 

@@ -114,3 +114,4 @@ PYTHON_PEERS = {
     "SB3 `SubprocVecEnv`": partial(stable_baselines3, "SubprocVecEnv"),
     "rlmesh": rlmesh,
 }
+SLOW_TO_START = {"Gymnasium `AsyncVectorEnv`", "SB3 `SubprocVecEnv`", "rlmesh"}

@@ -38,16 +38,21 @@ def print_table(name, unit, rounds):
 @click.argument("names", nargs=-1, type=click.Choice(list(CONTESTS)))
 @click.option("--rounds", default=5, show_default=True)
 @click.option("--scale", default=1.0, help="For a quick look: this share of the episodes.")
-@click.option("--peers/--no-peers", "with_peers", default=True)
+@click.option(
+    "--peers",
+    type=click.Choice(["all", "quick", "none"]),
+    default="all",
+    help="quick leaves out those that start a process for each environment, and rlmesh.",
+)
 @click.option("--chart", type=Path, help="Draw the shares of the limit in this file.")
-def main(names, rounds, scale, with_peers, chart):
+def main(names, rounds, scale, peers, chart):
     os.environ.update(thread_variables(1))
     threadpool_limits(1)
     gymnasium.logger.min_level = gymnasium.logger.ERROR
     multiprocessing.set_forkserver_preload(["benchmarks.workloads", "stable_baselines3"])
     results = {}
     for name in names or CONTESTS:
-        unit, play_round = CONTESTS[name](scale, with_peers)
+        unit, play_round = CONTESTS[name](scale, peers)
         results[name] = [play_round() for _ in range(rounds)]
         print_table(name, unit, results[name])
     if chart:

@@ -94,12 +94,12 @@ class Sizer:
         spent = [now - then for now, then in zip(self._stopwatch.totals(), self._window_start)]
         self._wishes.append(self._wish(spent, self._rounds))
         self.start_window()
-        is_wanted = len(self._wishes) == _WINDOWS and min(self._wishes) > self.slots
-        if not is_wanted or self.costs.builds < self.slots:
+        if len(self._wishes) < _WINDOWS or self.costs.builds < self.slots:
             return False
-        wanted = min(*self._wishes, self._most, self._affordable())
-        step = 1 if wanted <= self._usual else self._usual  # whole batches
-        if (wanted := int(wanted // step * step)) <= self.slots:
+        # The wish is tested first, as finding the free memory costs as much as many cheap steps.
+        if (wanted := self._whole(min(*self._wishes, self._most))) <= self.slots:
+            return False
+        if (wanted := self._whole(min(wanted, self._affordable()))) <= self.slots:
             return False
         self.slots = wanted
         self._wishes.clear()
@@ -109,6 +109,11 @@ class Sizer:
         self._rounds, self._window_start = 0, self._stopwatch.totals()
         # Longer as the task goes on, so that measuring costs little once the number has settled.
         self._window_end = perf_counter() + max(_WINDOW_SECONDS, sum(self._window_start) / 100)
+
+    def _whole(self, slots: float) -> int:
+        """Round down, and to whole batches above the usual number."""
+        step = 1 if slots <= self._usual else self._usual
+        return int(slots // step * step)
 
     def _wish(self, spent: list[float], rounds: int) -> float:
         """Return how many slots would have made this window's fixed costs small enough."""
