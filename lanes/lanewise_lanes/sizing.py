@@ -21,7 +21,7 @@ _FIXED_SHARE = 0.025  # of the simulator's time, which a round's fixed costs sho
 _ROUND_SECONDS, _BATCHED_ROUND_SECONDS = 40e-6, 300e-6  # the fixed cost inside the stepper
 _WINDOW_SECONDS, _WINDOWS = 0.003, 3  # one window alone may hold a warm-up or a hiccup
 # Building may take this long, and beyond that as long as the fixed costs have taken so far.
-_FREE_SECONDS = 1.0
+_FREE_SECONDS = 3.0
 # Slots beyond the usual only spread the costs of Lanewise itself, so they get tighter limits.
 _EXTRA_FREE_SECONDS, _EXTRA_BYTES, _LONGEST_ROUND_SECONDS = 0.1, 1 << 28, 0.03
 _RESERVE_BYTES = 1 << 27

@@ -49,8 +49,8 @@ def test_a_slow_agent_gets_a_full_batch_and_no_more(slots_after):
 
 
 def test_slow_builds_are_made_only_as_they_pay(slots_after):
-    costs = {"step": 1e-3, "call": 0.05, "build": 2.0}
-    assert slots_after(4, **costs) == 1
+    costs = {"step": 1e-3, "call": 0.05, "build": 5.0}
+    assert slots_after(7, **costs) == 1
     assert slots_after(300, **costs) == 16
 
 
