@@ -96,3 +96,8 @@ def _description(value: Any) -> Any:
         constants += [around.globals[name] for name in sorted(around.globals)]
     simple = [repr(each) for each in constants if isinstance(each, (str, int, float))]
     return f"{value.__qualname__} {sha256_of(simple)[:12]}" if simple else value.__qualname__
+
+
+def numbers_in_order(path: str | os.PathLike[str]) -> str:
+    """Return a key that sorts paths as people do, with step 2000 before step 10000."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), os.fspath(path))

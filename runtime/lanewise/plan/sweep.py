@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import glob
 import os
-import re
 from collections.abc import Sequence
 
 from lanewise.plan import hub
 from lanewise.plan.checkpoints import holds_checkpoint, is_folder, split_scheme
-from lanewise.plan.names import file_name, is_address
+from lanewise.plan.names import file_name, is_address, numbers_in_order
 from lanewise_lanes.agents.loading import is_checkpoint
 from lanewise_lanes.errors import InputError
 
@@ -43,7 +42,7 @@ def _matches(pattern: str) -> list[str]:
     scheme, path = split_scheme(pattern)
     found = [
         scheme + each
-        for each in sorted(_glob(path), key=_numbers_in_order)
+        for each in sorted(_glob(path), key=numbers_in_order)
         if scheme or (holds_checkpoint(each) if is_folder(each) else is_checkpoint(each))
     ]
     if not found:
@@ -71,7 +70,3 @@ def _path_of(agent: str) -> str | None:
     path = split_scheme(agent)[1]
     is_here = "://" not in path and (is_checkpoint(agent) or is_folder(path))
     return os.path.abspath(path) if is_here else None
-
-
-def _numbers_in_order(path: str) -> str:
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), path)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import glob
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from lanewise.plan.identity import differences_besides_agent, may_change_success
+from lanewise.plan.names import numbers_in_order
 from lanewise.results.by_episode import by_episode
 from lanewise.results.by_run import by_run
 from lanewise.results.metrics import check_measure
@@ -153,11 +153,7 @@ def run_folders(given: str | os.PathLike[str]) -> list[Path]:
 
 def runs_in_order(given: str | os.PathLike[str]) -> list[Path]:
     """Return `run_folders` as people order them, with step 2000 before step 10000."""
-
-    def padded(path: Path) -> str:
-        return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path))
-
-    return sorted(run_folders(given), key=padded)
+    return sorted(run_folders(given), key=numbers_in_order)
 
 
 def _common_tasks(sides: list[Side]) -> list[str]:
