@@ -16,11 +16,11 @@ import gymnasium
 import psutil
 
 import lanewise
+from lanewise.experiment.snapshot import Snapshot
 from lanewise.lanes.remote.driver_connection import Route
 from lanewise.lanes.remote.host import host_lanes
 from lanewise.lanes.remote.offers import own_offers
 from lanewise.net.keys import make_keys, read_client_keys
-from lanewise.plan.snapshot import Snapshot
 
 ENV = "benchmarks.many_lanes:Sleeper"
 LANES_IN_A_PROCESS = 64

@@ -13,10 +13,10 @@ from typing import Any
 from lanewise.api import Runtime
 from lanewise.driver.recorder import Recorder
 from lanewise.driver.run import Run
-from lanewise.plan.identity import EXPERIMENT_SETTINGS, identities, is_replayable
-from lanewise.plan.names import task_subfolder
-from lanewise.plan.recipes import as_before_recipes
-from lanewise.plan.snapshot import Snapshot
+from lanewise.experiment.identity import EXPERIMENT_SETTINGS, identities, is_replayable
+from lanewise.experiment.names import task_subfolder
+from lanewise.experiment.recipes import as_before_recipes
+from lanewise.experiment.snapshot import Snapshot
 from lanewise.plan.task import Task, make_task
 from lanewise.results.folder import package_versions
 from lanewise.results.reading import read_records, read_run, task_named

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from lanewise.experiment.snapshot import Contents
 from lanewise.lanes.jobs import make_job
-from lanewise.plan.snapshot import Contents
 from lanewise.plan.task import make_task
 from lanewise_lanes.agents.columns import aligned_zeros
 from lanewise_lanes.faults import cause

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import lanewise
-from lanewise.plan.checkpoints import locate
+from lanewise.experiment.agents import locate
 from lanewise.plan.sweep import sweep_of
 from lanewise_lanes.agents.lerobot import LeRobotAgent
 from lanewise_lanes.agents.lerobot_fit import Fit
@@ -59,7 +59,7 @@ def test_last_is_followed_once_since_training_moves_it(tmp_path, within):
 def test_a_repository_is_fetched_whole_and_pinned(tmp_path):
     model = Path(checkpoint(tmp_path / "made"), "pretrained_model")
     files = {each.name: each.read_bytes() for each in model.iterdir()}
-    program = "from lanewise.plan.checkpoints import locate; print(*vars(locate({!r})).values())"
+    program = "from lanewise.experiment.agents import locate; print(*vars(locate({!r})).values())"
     with Hub(tmp_path / "cache") as hub:
         commit = hub.push("lab/act", {**files, "replay.mp4": b"film"})
         command = [sys.executable, "-c", program.format("hf://lab/act")]

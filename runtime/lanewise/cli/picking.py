@@ -13,8 +13,8 @@ from typing import Any
 
 from lanewise.driver.recorder import Recorder
 from lanewise.driver.run import Run
+from lanewise.experiment.identity import Identity
 from lanewise.plan import halving
-from lanewise.plan.identity import Identity
 from lanewise.plan.task import Task
 from lanewise.results.best import BEST, CONFIRMATION, Best, Round
 from lanewise.results.ranking import ranking

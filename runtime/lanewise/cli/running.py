@@ -16,8 +16,8 @@ from lanewise.cli.flags import flags_of, json_flag, junit_flag
 from lanewise.cli.picking import check_can_pick
 from lanewise.cli.playing import Playing, SweepFolder
 from lanewise.cli.tables import print_table
+from lanewise.experiment.recipes import RecipeError
 from lanewise.plan import halving
-from lanewise.plan.recipes import RecipeError
 from lanewise.plan.suite import is_suite, make_tasks
 from lanewise.plan.sweep import sweep_of
 from lanewise.plan.task import Task

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.data.env_spec import spec_of
-from lanewise.plan.names import task_subfolder
+from lanewise.experiment.names import task_subfolder
 from lanewise.results.reading import load, read_run, task_named
 from lanewise.results.record import Record
 from lanewise_lanes.agents import columns

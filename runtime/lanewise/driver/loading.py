@@ -9,6 +9,8 @@ from functools import partial
 
 from lanewise.driver.lane_actor import keep_lane_at_work
 from lanewise.driver.task_run import TaskRun
+from lanewise.experiment.identity import Entry
+from lanewise.experiment.needs import AGENT_ROLES, OPPONENT_ROLES
 from lanewise.inference.agent_actor import AgentActor
 from lanewise.inference.interface import TaskInfo
 from lanewise.inference.placement import (
@@ -20,8 +22,7 @@ from lanewise.inference.placement import (
 from lanewise.lanes.jobs import make_job
 from lanewise.lanes.request import LaneRequest
 from lanewise.lanes.source import LaneSource
-from lanewise.plan.identity import Entry, task_entry
-from lanewise.plan.needs import AGENT_ROLES, OPPONENT_ROLES
+from lanewise.plan.task import task_entry
 from lanewise.results.timings import Timings
 from lanewise.task_groups import in_background, task_group
 from lanewise_lanes.errors import InputError

@@ -11,8 +11,8 @@ from typing import Any
 
 import anyio
 
-from lanewise.plan.identity import Entry
-from lanewise.plan.loaded import DRIVER
+from lanewise.experiment.identity import Entry
+from lanewise.experiment.loaded import DRIVER
 from lanewise.results.folder import RunFolder, new_folder
 from lanewise.results.reading import refuse_run_file
 from lanewise.results.record import Record

@@ -17,12 +17,12 @@ from lanewise.driver.recorder import Recorder
 from lanewise.driver.sharing import environment_keys
 from lanewise.driver.task_run import TaskRun
 from lanewise.driver.watchers import tell_watchers
+from lanewise.experiment.identity import Entry
+from lanewise.experiment.snapshot import Snapshot
 from lanewise.inference.local import LocalAgent
 from lanewise.inference.placement import AgentsInDriver
 from lanewise.lanes.cores import default_lanes
 from lanewise.lanes.source import LaneSource
-from lanewise.plan.identity import Entry
-from lanewise.plan.snapshot import Snapshot
 from lanewise.plan.task import Task
 from lanewise.results.advice import Circumstances, advice
 from lanewise.results.baseline import read_baseline

@@ -21,12 +21,12 @@ from itertools import islice
 from lanewise.driver.memory_gate import MemoryGate
 from lanewise.driver.recorder import Recorder
 from lanewise.driver.scheduler import Scheduler
+from lanewise.experiment.identity import Entry
+from lanewise.experiment.loaded import lanes_of
+from lanewise.experiment.snapshot import Contents
 from lanewise.inference.agent_actor import AgentActor
 from lanewise.lanes.interface import FILMING, Death, Lane
 from lanewise.lanes.request import LaneRequest
-from lanewise.plan.identity import Entry
-from lanewise.plan.loaded import lanes_of
-from lanewise.plan.snapshot import Contents
 from lanewise.plan.task import Task
 from lanewise.results.record import Record
 from lanewise.results.sequential import StopRule

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any
 
+from lanewise.experiment.names import sha256_of
 from lanewise.inference import foreign
 from lanewise.inference.chunk_notice import ChunkNotice
 from lanewise.inference.dealer import Dealer, dial
@@ -18,7 +19,6 @@ from lanewise.inference.protocol import foreign_cause
 from lanewise.inference.remote import Dropped, RemoteServer, unreadable
 from lanewise.inference.wanted_inputs import at
 from lanewise.net.addresses import zmq_address
-from lanewise.plan.names import sha256_of
 from lanewise.settings import Settings
 from lanewise_lanes.agents.runner import refuse, split_actions
 from lanewise_lanes.agents.table import Table

@@ -12,9 +12,9 @@ from typing import Any
 
 import anyio
 
+from lanewise.experiment.names import short_name
 from lanewise.inference.agent_thread import AgentThread, Call
 from lanewise.inference.interface import Connection, TaskInfo, Traits
-from lanewise.plan.names import short_name
 from lanewise_lanes.agents import loading
 from lanewise_lanes.agents.batch import AttemptState
 from lanewise_lanes.agents.columns import UNSTACKED

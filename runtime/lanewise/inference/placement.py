@@ -10,10 +10,10 @@ from typing import Any
 
 import anyio
 
+from lanewise.experiment.objects import copy_for_lanes
 from lanewise.inference.interface import Connector, ForeignTraits, Traits
 from lanewise.inference.local import LocalAgent, shared_agent
 from lanewise.inference.schemes import connector_for
-from lanewise.plan.copies import copy_for_lanes
 from lanewise.plan.task import Player, Task, placement_of
 from lanewise.task_groups import task_group
 from lanewise_lanes.agents import loading

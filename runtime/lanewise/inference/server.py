@@ -15,15 +15,15 @@ import zmq.asyncio
 from anyio.abc import TaskGroup, TaskStatus
 from typing_extensions import Unpack
 
+from lanewise.experiment.identity import served_identities
+from lanewise.experiment.names import is_address
+from lanewise.experiment.needs import Needs
+from lanewise.experiment.snapshot import Snapshot
 from lanewise.inference import protocol
 from lanewise.inference.interface import TaskInfo, Traits
 from lanewise.inference.local import LocalAgent, LocalConnection, shared_agent
 from lanewise.net.listening import listen
 from lanewise.net.messages import Message, type_of
-from lanewise.plan.identity import served_identities
-from lanewise.plan.names import is_address
-from lanewise.plan.needs import Needs
-from lanewise.plan.snapshot import Snapshot
 from lanewise.settings import ServerSettings
 from lanewise.settings.keywords import ServerKeywords
 from lanewise.settings.kinds import checked

@@ -14,9 +14,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from lanewise.experiment.names import stored
 from lanewise.inference import foreign
 from lanewise.inference.wanted_inputs import Wanted, as_numbers, described, require
-from lanewise.plan.names import stored
 from lanewise_lanes.wire.codec import WireError
 
 _IMAGE, _LANGUAGE = "rgb_hwc_uint8", "language"

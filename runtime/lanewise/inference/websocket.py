@@ -14,13 +14,13 @@ from anyio.abc import TaskGroup
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import InvalidStatus, WebSocketException
 
+from lanewise.experiment.names import sha256_of
 from lanewise.inference import foreign
 from lanewise.inference.chunk_notice import ChunkNotice
 from lanewise.inference.interface import ForeignTraits, TaskInfo, Traits
 from lanewise.inference.protocol import foreign_cause
 from lanewise.inference.remote import SERVER_GONE, Dropped, RemoteServer, unreadable
 from lanewise.inference.vla_eval_inputs import DeclaredInputs
-from lanewise.plan.names import sha256_of
 from lanewise.settings import Settings
 from lanewise_lanes.agents.runner import refuse, timeout_cause
 from lanewise_lanes.agents.table import merge

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 
+from lanewise.experiment.names import task_subfolder
+from lanewise.experiment.needs import AGENT_ROLES, ENV_ROLES, OPPONENT_ROLES
+from lanewise.experiment.snapshot import Contents
 from lanewise.inference.placement import ReachedAgent
-from lanewise.plan.names import task_subfolder
-from lanewise.plan.needs import AGENT_ROLES, ENV_ROLES, OPPONENT_ROLES
-from lanewise.plan.snapshot import Contents
 from lanewise.plan.task import Task
 from lanewise.settings.kinds import Use
 from lanewise_lanes.agents.opponents import check_opponent

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from lanewise.plan.snapshot import Contents
+from lanewise.experiment.snapshot import Contents
 from lanewise.plan.task import Task
 from lanewise.wakeup import Wakeup
 from lanewise_lanes.job import Job

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 
 import anyio
 
+from lanewise.experiment.snapshot import Contents
 from lanewise.lanes.cores import default_lanes, usable_cores
 from lanewise.lanes.interface import BorrowLane
 from lanewise.lanes.local import LocalLanes
 from lanewise.lanes.request import LaneRequest
-from lanewise.plan.snapshot import Contents
 from lanewise.plan.task import Task
 from lanewise.settings import Settings
 from lanewise.task_groups import task_group

@@ -10,7 +10,7 @@ from functools import partial
 from itertools import product
 from typing import Any
 
-from lanewise.plan.names import short_name, stored
+from lanewise.experiment.names import short_name, stored
 from lanewise.plan.task import Task
 from lanewise.plan.task_lists import Draft
 from lanewise.settings import Settings

@@ -12,10 +12,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from lanewise.plan import hub
-from lanewise.plan.checkpoints import locate
+from lanewise.experiment import hub
+from lanewise.experiment.agents import locate
+from lanewise.experiment.names import is_address, short_name
 from lanewise.plan.conditions import Grid, refuse_too_many, with_conditions
-from lanewise.plan.names import is_address, short_name
 from lanewise.plan.task import Task
 from lanewise.plan.task_lists import Draft, tasks_of
 from lanewise.settings import Settings

@@ -6,9 +6,9 @@ import glob
 import os
 from collections.abc import Sequence
 
-from lanewise.plan import hub
-from lanewise.plan.checkpoints import holds_checkpoint, is_folder, split_scheme
-from lanewise.plan.names import file_name, is_address, numbers_in_order
+from lanewise.experiment import hub
+from lanewise.experiment.agents import holds_checkpoint, is_folder, split_scheme
+from lanewise.experiment.names import file_name, is_address, numbers_in_order
 from lanewise_lanes.agents.loading import is_checkpoint
 from lanewise_lanes.errors import InputError
 

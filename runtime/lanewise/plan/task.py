@@ -7,14 +7,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from lanewise.plan.checkpoints import locate
-from lanewise.plan.copies import copy_for_lanes
-from lanewise.plan.fingerprint import fingerprint
-from lanewise.plan.gymnasium_ids import registered, specs_for_lanes
-from lanewise.plan.names import is_address, short_name
-from lanewise.plan.needs import Needs
+from lanewise.experiment.agents import locate
+from lanewise.experiment.identity import EXPERIMENT_SETTINGS, Entry
+from lanewise.experiment.names import is_address, short_name, stored
+from lanewise.experiment.needs import Needs
+from lanewise.experiment.objects import copy_for_lanes, fingerprint, registered, specs_for_lanes
+from lanewise.experiment.snapshot import Contents
 from lanewise.settings import Settings
-from lanewise.settings.kinds import checked
+from lanewise.settings.kinds import Use, checked
 from lanewise_lanes.agents.builtin import BUILT_IN
 from lanewise_lanes.agents.opponents import HEURISTIC, SELF
 from lanewise_lanes.errors import InputError
@@ -23,6 +23,7 @@ from lanewise_lanes.loading.isolation import copy_containers
 from lanewise_lanes.loading.sources import entry_point_module
 from lanewise_lanes.plugins import loader_for
 from lanewise_lanes.threads import torch_grad
+from lanewise_lanes.wire.messages import Ready
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,46 @@ def make_task(env: Any, agent: Any, options: Mapping[str, Any], masks: bool = Tr
     )
     copied = recipe if settings.in_process else copy_for_lanes(recipe, settings)
     return Task(short_name(env), env, player, opponent, settings, copied, needs, torch_grad())
+
+
+def task_entry(task: Task, contents: Contents, ready: Ready | None = None) -> Entry:
+    """Return the task's entry in `run.json`. `ready` adds the facts that only a lane knows."""
+    settings = replace(task.settings, seats=ready["seats"]) if ready else task.settings
+    values = {name: getattr(settings, name) for name in EXPERIMENT_SETTINGS}
+    rule = settings.success_rule
+    values.update(
+        seed=None if settings.seeds else settings.seed or 0,
+        seeds=settings.seeds and str(settings.seeds),
+        agent_arg=settings.agent_arg and task.player.arguments,
+        opponent_arg=settings.opponent_arg and task.opponent and task.opponent.arguments,
+        stop_on_success=settings.stop_on_success or None,
+        success_at="last" if rule.at_last else None if rule.reward is None else "any",
+        **settings.values_for(Use.NOTED),
+        **({"place": task.place} if task.place else {}),
+    )
+    if ready:
+        values.update(batch_size=ready["batch_size"], any_row=ready.get("any_row", False))
+        values.update(seats=ready["seats"], simulator=ready["facts"])
+    if settings.lane_python:  # to play an episode again
+        values.update(lane_python=settings.lane_python, placement=settings.placement)
+    return {
+        "name": task.name,
+        "episodes": settings.episode_count,
+        "env": stored(task.env),
+        "agent": stored(task.player.agent),
+        "agent_id": settings.agent_id,
+        "opponent_id": None,
+        **stored(values),
+        **task.noted,
+        **({"commits": task.needs.commits} if task.needs.commits else {}),
+        "sha256": dict(contents.sha256),
+        "inputs": dict(contents.inputs),
+        **{
+            name: own
+            for name in ("unidentified", "registered", "packages")
+            if (own := getattr(contents, name))
+        },
+    }
 
 
 def _add_environment(needs: Needs, env: Any, settings: Settings) -> None:

@@ -14,10 +14,10 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
 
-from lanewise.plan.checkpoints import Located, locate, split_scheme
+from lanewise.experiment.agents import Located, locate, split_scheme
+from lanewise.experiment.names import is_address, short_name
+from lanewise.experiment.recipes import Followed, follow
 from lanewise.plan.launch import Launch, start_python
-from lanewise.plan.names import is_address, short_name
-from lanewise.plan.recipes import Followed, follow
 from lanewise.plan.task import Task, make_task
 from lanewise.settings import Settings
 from lanewise.settings.kinds import checked_values

@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 from anyio.from_thread import BlockingPortal
 
+from lanewise.experiment.identity import config_hash
+from lanewise.experiment.needs import ENV_ROLES, OPPONENT_ROLES
+from lanewise.experiment.snapshot import Snapshot
 from lanewise.lanes.cores import default_lanes
 from lanewise.lanes.jobs import make_job
 from lanewise.lanes.local import LocalLanes
-from lanewise.plan.identity import config_hash, task_entry
-from lanewise.plan.needs import ENV_ROLES, OPPONENT_ROLES
-from lanewise.plan.snapshot import Snapshot
-from lanewise.plan.task import make_task
+from lanewise.plan.task import make_task, task_entry
 from lanewise.pool.assembly import Assembler
 from lanewise.pool.commands import (
     Command,

@@ -8,8 +8,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from lanewise.plan.identity import EXPERIMENT_SETTINGS
-from lanewise.plan.names import holds_object, stored
+from lanewise.experiment.identity import EXPERIMENT_SETTINGS
+from lanewise.experiment.names import holds_object, stored
 from lanewise.plan.task import Task
 from lanewise.results.record import Record, from_line, to_line
 from lanewise.settings.kinds import Use

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from lanewise.plan.identity import differences_besides_agent
+from lanewise.experiment.identity import differences_besides_agent
 from lanewise.plan.task import Task
 from lanewise.results.metrics import SUCCESS
 from lanewise.results.reading import read_side

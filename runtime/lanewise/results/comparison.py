@@ -9,8 +9,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from lanewise.plan.identity import differences_besides_agent, may_change_success
-from lanewise.plan.names import numbers_in_order
+from lanewise.experiment.identity import differences_besides_agent, may_change_success
+from lanewise.experiment.names import numbers_in_order
 from lanewise.results.by_episode import by_episode
 from lanewise.results.by_run import by_run
 from lanewise.results.metrics import check_measure

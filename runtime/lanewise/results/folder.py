@@ -15,9 +15,9 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from lanewise.plan.identity import Entry, config_hash
-from lanewise.plan.loaded import note_loaded
-from lanewise.plan.names import file_name, task_subfolder
+from lanewise.experiment.identity import Entry, config_hash
+from lanewise.experiment.loaded import note_loaded
+from lanewise.experiment.names import file_name, task_subfolder
 from lanewise.results.live import LIVE, LOCK, WATCHED, take_lock
 from lanewise.results.reading import (
     EPISODES,

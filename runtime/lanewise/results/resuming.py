@@ -8,7 +8,7 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
-from lanewise.plan.identity import Difference, Entry, as_first_written, identities
+from lanewise.experiment.identity import Difference, Entry, as_first_written, identities
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.files import file_sha256
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from lanewise.plan.identity import may_change_success
+from lanewise.experiment.identity import may_change_success
 from lanewise.results.record import Record
 from lanewise.results.statistics import ALPHA as ALPHA
 from lanewise.results.totals import ABANDONED

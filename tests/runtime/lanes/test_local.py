@@ -1,9 +1,9 @@
 import pytest
 
+from lanewise.experiment.snapshot import Contents
 from lanewise.lanes.interface import LaneLost
 from lanewise.lanes.jobs import make_job
 from lanewise.lanes.local import LocalLanes
-from lanewise.plan.snapshot import Contents
 from lanewise.plan.task import make_task
 
 

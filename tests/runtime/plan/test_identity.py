@@ -11,7 +11,7 @@ import gymnasium
 import pytest
 
 import lanewise
-from lanewise.plan.identity import Difference
+from lanewise.experiment.identity import Difference
 from tests.kit import envs
 from tests.kit.processes import finish
 from tests.kit.scripted import PAYS_ACTION, PaysAction, rewards

@@ -12,6 +12,7 @@ from itertools import count
 import anyio
 import zmq
 
+from lanewise.experiment.snapshot import Contents
 from lanewise.lanes.local import LocalLanes
 from lanewise.lanes.remote.connection import LaneConnection
 from lanewise.lanes.remote.lane import borrow_remote
@@ -22,7 +23,6 @@ from lanewise.lanes.remote.offers import terms_of
 from lanewise.lanes.request import LaneRequest
 from lanewise.lanes.source import UseLanes
 from lanewise.net.listening import listen
-from lanewise.plan.snapshot import Contents
 from lanewise.plan.task import Task
 from lanewise.settings import Settings
 from lanewise.task_groups import task_group

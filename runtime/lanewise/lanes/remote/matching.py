@@ -6,10 +6,10 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+from lanewise.experiment.identity import EXPERIMENT_SETTINGS, Identity, part_of
+from lanewise.experiment.snapshot import Contents
 from lanewise.lanes.remote.messages import Description
-from lanewise.plan.identity import EXPERIMENT_SETTINGS, Identity, part_of, task_entry
-from lanewise.plan.snapshot import Contents
-from lanewise.plan.task import Task
+from lanewise.plan.task import Task, task_entry
 from lanewise.settings import Settings
 from lanewise.settings.kinds import Use, options_of
 from lanewise_lanes.errors import InputError

@@ -7,6 +7,8 @@ from dataclasses import replace
 from functools import cache
 from typing import Any, Protocol
 
+from lanewise.experiment.objects import as_data
+from lanewise.experiment.snapshot import Contents, Snapshot
 from lanewise.inference.interface import Traits
 from lanewise.inference.placement import ReachedAgent
 from lanewise.lanes.interpreters import lane_versions
@@ -14,9 +16,7 @@ from lanewise.lanes.jobs import Placed, make_job
 from lanewise.lanes.remote.matching import description_of
 from lanewise.lanes.remote.messages import Description, InDriver
 from lanewise.net.messages import Message, require
-from lanewise.plan.copies import as_data
 from lanewise.plan.launch import Launch
-from lanewise.plan.snapshot import Contents, Snapshot
 from lanewise.plan.suite import make_tasks
 from lanewise.plan.sweep import sweep_of
 from lanewise.plan.task import Player, Task, make_task

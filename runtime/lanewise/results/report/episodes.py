@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.plan.names import task_subfolder
+from lanewise.experiment.names import task_subfolder
 from lanewise.results.metrics import REWARD
 from lanewise.results.report.comparisons import Contest
 from lanewise.results.report.curves import colour_of

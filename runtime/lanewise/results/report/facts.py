@@ -8,7 +8,7 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
-from lanewise.plan.identity import EXPERIMENT_SETTINGS
+from lanewise.experiment.identity import EXPERIMENT_SETTINGS
 from lanewise.results.reading import RUN
 from lanewise.results.report.runs import RunReader, Subject
 from lanewise.results.report.verdict import count

@@ -17,7 +17,7 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from lanewise.plan.names import sha256_of
+from lanewise.experiment.names import sha256_of
 from lanewise_lanes.files import file_sha256, replacing
 from lanewise_lanes.loading.inputs import Input, Signature, inside, listing, signature_of
 

@@ -11,7 +11,7 @@ import os
 import re
 from typing import Any
 
-from lanewise.plan import hub
+from lanewise.experiment import hub
 from lanewise_lanes.faults import without_addresses
 from lanewise_lanes.loading import names
 from lanewise_lanes.plugins import Plugin, loader_for, simulator_for

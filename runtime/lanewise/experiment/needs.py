@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from lanewise.plan.checkpoints import Located, locate
-from lanewise.plan.fingerprint import Fingerprint, fingerprint
-from lanewise.plan.names import holds_object, stored
-from lanewise.plan.recipes import RecipeError, describe, read_recipe
+from lanewise.experiment.agents import Located, locate
+from lanewise.experiment.names import holds_object, stored
+from lanewise.experiment.objects import Fingerprint, fingerprint
+from lanewise.experiment.recipes import RecipeError, describe, read_recipe
 from lanewise_lanes import plugins
 from lanewise_lanes.agents.loading import check_name, is_checkpoint
 from lanewise_lanes.agents.recipe import Recipe

@@ -1,6 +1,7 @@
-"""Work out what a Python object is made of: a lambda's code, all that it closes over, and so on.
+"""Live Python objects: what each is made of, and how it reaches a lane.
 
-A pickle would hold the same, but its bytes differ between two identical runs.
+A fingerprint covers a lambda's code, all that it closes over, and so on. A pickle would hold the
+same, but its bytes differ between two identical runs.
 """
 
 from __future__ import annotations
@@ -8,18 +9,25 @@ from __future__ import annotations
 import dis
 import hashlib
 import os
+import pickle
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import reduce
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
 
+import cloudpickle
 import numpy as np
 
+from lanewise.settings import Settings
+from lanewise_lanes.errors import InputError
+from lanewise_lanes.job import PICKLE_PROTOCOL, AgentRecipe, EnvRecipe, from_frames
 from lanewise_lanes.loading.sources import entry_point_module, is_own
+from lanewise_lanes.tree import is_container, leaves
+from lanewise_lanes.wire.codec import encode
 from lanewise_lanes.wire.spaces import describe
-from lanewise_lanes.wire.values import NUMERIC_KINDS, to_numpy
+from lanewise_lanes.wire.values import NUMERIC_KINDS, plain, to_numpy
 
 _MOST_PARTS, _MOST_DEPTH = 1_000_000, 100
 _ATOMS = (type(None), bool, int, float, complex, range, slice, type(...))
@@ -175,3 +183,70 @@ def _global_names(code: CodeType) -> Iterator[str]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _global_names(constant)
+
+
+def copy_for_lanes(recipe: AgentRecipe | EnvRecipe, settings: Settings) -> bytes:
+    """Pickle the recipe for the lanes. Raise `InputError` if it cannot be copied."""
+    is_agent = isinstance(recipe, AgentRecipe)
+    if settings.lane_python:
+        return pickle.dumps(_AsData(recipe), PICKLE_PROTOCOL)
+    try:
+        return cloudpickle.dumps(recipe)  # type: ignore[no-any-return]
+    except Exception as error:  # whatever the user's __reduce__ raises
+        raise InputError(
+            f"the {'agent' if is_agent else 'environment'} cannot be copied into a lane ({error}); "
+            "pass a class or function that builds it there, or use "
+            + ('placement="driver"' if is_agent else "in_process=True")
+        ) from None
+
+
+def as_data(value: Any, lanes: str) -> Any:
+    """Return a copy as plain data, or raise `InputError`, whose message names the `lanes`."""
+
+    def refuse(part: Any) -> str:
+        if isinstance(part, os.PathLike):
+            return os.fsdecode(part)
+        raise InputError(
+            f"{part!r:.80} cannot reach {lanes}; name code as file.py:name or module:name, and "
+            "give arguments as plain data"
+        )
+
+    return plain(value, refuse)
+
+
+class _AsData:
+    """Unpickles as the recipe. A pickle of code, or even of an array, does not cross versions."""
+
+    def __init__(self, recipe: AgentRecipe | EnvRecipe) -> None:
+        self._recipe = recipe
+
+    def __reduce__(self) -> Any:
+        frames = encode(as_data(vars(self._recipe), "lanes in another Python"))
+        return from_frames, (type(self._recipe), list(map(bytes, frames)))
+
+
+def registered() -> dict[str, Any]:
+    """Return the `EnvSpec` of each id, or nothing if this program has not imported Gymnasium."""
+    return dict(getattr(sys.modules.get("gymnasium"), "registry", {}))
+
+
+def specs_for_lanes(mentioned: Collection[str]) -> tuple[Any, ...]:
+    """Return the specs that are mentioned, and all that a lane can load with no heavy import."""
+    return tuple(
+        spec for name, spec in registered().items() if name in mentioned or _is_light(spec)
+    )
+
+
+def _is_light(spec: Any) -> bool:
+    if isinstance(spec.entry_point, str):
+        return _is_plain(spec.kwargs) and isinstance(spec.vector_entry_point, (str, type(None)))
+    module = getattr(spec.entry_point, "__module__", "")
+    return module == "__main__" or is_own(
+        getattr(sys.modules.get(module), "__file__", None), module
+    )
+
+
+def _is_plain(value: Any) -> bool:
+    return all(
+        type(each) in (type(None), str, int, float, bool) for each in leaves(value, is_container)
+    )

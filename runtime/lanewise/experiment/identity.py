@@ -8,19 +8,17 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
-from lanewise.plan.loaded import lanes_of
-from lanewise.plan.names import holds_object, is_address, sha256_of, short_name, stored
-from lanewise.plan.needs import AGENT_ROLES
-from lanewise.plan.snapshot import Contents
-from lanewise.plan.task import Task
+from lanewise.experiment.loaded import lanes_of
+from lanewise.experiment.names import holds_object, is_address, sha256_of, short_name, stored
+from lanewise.experiment.needs import AGENT_ROLES
+from lanewise.experiment.snapshot import Contents
 from lanewise.settings import ServerSettings, Settings
-from lanewise.settings.kinds import Part, Use, options_of
+from lanewise.settings.kinds import Part, options_of
 from lanewise.settings.seeds import SeedList
 from lanewise_lanes.loading.names import split_arguments
-from lanewise_lanes.wire.messages import Ready
 
 Entry = dict[str, Any]
 
@@ -202,46 +200,6 @@ def _without_companions(entry: Entry) -> Any:
         name: each
         for name, each in arguments.items()
         if f"checkpoint {name}" not in entry["sha256"]
-    }
-
-
-def task_entry(task: Task, contents: Contents, ready: Ready | None = None) -> Entry:
-    """Return the task's entry in `run.json`. `ready` adds the facts that only a lane knows."""
-    settings = replace(task.settings, seats=ready["seats"]) if ready else task.settings
-    values = {name: getattr(settings, name) for name in EXPERIMENT_SETTINGS}
-    rule = settings.success_rule
-    values.update(
-        seed=None if settings.seeds else settings.seed or 0,
-        seeds=settings.seeds and str(settings.seeds),
-        agent_arg=settings.agent_arg and task.player.arguments,
-        opponent_arg=settings.opponent_arg and task.opponent and task.opponent.arguments,
-        stop_on_success=settings.stop_on_success or None,
-        success_at="last" if rule.at_last else None if rule.reward is None else "any",
-        **settings.values_for(Use.NOTED),
-        **({"place": task.place} if task.place else {}),
-    )
-    if ready:
-        values.update(batch_size=ready["batch_size"], any_row=ready.get("any_row", False))
-        values.update(seats=ready["seats"], simulator=ready["facts"])
-    if settings.lane_python:  # to play an episode again
-        values.update(lane_python=settings.lane_python, placement=settings.placement)
-    return {
-        "name": task.name,
-        "episodes": settings.episode_count,
-        "env": stored(task.env),
-        "agent": stored(task.player.agent),
-        "agent_id": settings.agent_id,
-        "opponent_id": None,
-        **stored(values),
-        **task.noted,
-        **({"commits": task.needs.commits} if task.needs.commits else {}),
-        "sha256": dict(contents.sha256),
-        "inputs": dict(contents.inputs),
-        **{
-            name: own
-            for name in ("unidentified", "registered", "packages")
-            if (own := getattr(contents, name))
-        },
     }
 
 

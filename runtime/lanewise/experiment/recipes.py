@@ -17,8 +17,8 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.plan.checkpoints import Located
-from lanewise.plan.names import stored
+from lanewise.experiment.agents import Located
+from lanewise.experiment.names import stored
 from lanewise.settings import Settings
 from lanewise.settings.kinds import checked_values, flag
 from lanewise_lanes import plugins

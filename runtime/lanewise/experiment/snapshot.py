@@ -15,10 +15,10 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from lanewise.plan.fingerprint import Fingerprint
-from lanewise.plan.inputs import Unreadable, digest_of, read_input
-from lanewise.plan.names import sha256_of
-from lanewise.plan.needs import Needs
+from lanewise.experiment.digests import Unreadable, digest_of, read_input
+from lanewise.experiment.names import sha256_of
+from lanewise.experiment.needs import Needs
+from lanewise.experiment.objects import Fingerprint
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.files import file_sha256
 from lanewise_lanes.loading.inputs import Input, listing
