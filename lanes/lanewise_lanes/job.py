@@ -40,6 +40,7 @@ class EnvRecipe:
     registry: tuple[Any, ...] = ()  # the `EnvSpec`s that the embedding program may have registered
     inputs: tuple[Input, ...] = ()
     batch_size: int | None = None  # the lane sets it
+    max_steps: int | None = None  # the lane sets it
 
     def build(self, make: Callable[..., T], /, **more: Any) -> T:
         """Call `make` with its own copy of the arguments, so that no build affects another."""

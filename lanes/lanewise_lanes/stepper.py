@@ -325,9 +325,9 @@ class Stepper:
             self._step_limit = self._max_steps or DEFAULT_STEP_LIMIT
         if slice_.own_limit and (self._max_steps or 0) > slice_.own_limit:
             self._warn(
-                f"--max-steps is {self._max_steps}, but the environment's own limit of "
-                f"{slice_.own_limit} steps still holds; for a registered id, --env-arg "
-                f"max_episode_steps={self._max_steps} lifts it"
+                f"--max-steps is {self._max_steps}, but episodes end at {slice_.own_limit} steps, "
+                "a limit set by the environment's own code, an --env-arg or a --wrapper; to play "
+                "longer, raise it there"
             )
 
     def _finish(self, last: Steps, index: int, steps: int, total: float) -> None:

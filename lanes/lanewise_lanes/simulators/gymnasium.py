@@ -15,6 +15,7 @@ from lanewise_lanes.simulators.gymnasium_names import builder, find_function, is
 from lanewise_lanes.simulators.old_gym import OldEnv, layers
 from lanewise_lanes.simulators.one_by_one import Call, OneByOne, StepResult
 from lanewise_lanes.simulators.rendering import focus, focused, prefer_headless_gl, release
+from lanewise_lanes.simulators.step_limit import facts_of
 from lanewise_lanes.simulators.steps import MASK_KEY, Info, Steps
 from lanewise_lanes.wire.messages import Grant
 
@@ -68,6 +69,7 @@ class GymnasiumSlice(OneByOne):
             if hasattr(layer, "__dict__")
         )
         self.own_limit = min((each for each in limits if type(each) is int), default=None)
+        self.facts = facts_of(env)
         leaks = bool(classes & LEAKS_STATE) and not self._is_users_instance
         self.fresh = leaks if self._recipe.fresh is None else self._recipe.fresh
         if "RawScore" not in classes:  # which scores the bare environment

@@ -45,7 +45,7 @@ class AsyncRunner:
 def load_simulator(job: Job, recipe: EnvRecipe, most_slots: int, progress: Progress) -> BaseSlice:
     """Return the part of the slice that holds the environments, which tasks may share."""
     assert job.slots
-    recipe = replace(recipe, batch_size=job.batch_size)
+    recipe = replace(recipe, batch_size=job.batch_size, max_steps=job.settings["max_steps"])
     slice_ = load_slice(recipe, job.slots, most_slots, progress)
     if recipe.fresh:
         garbage.before_many_closings()
