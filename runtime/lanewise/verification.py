@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -22,6 +22,7 @@ from lanewise.results.folder import package_versions
 from lanewise.results.reading import read_records, read_run, task_named
 from lanewise.results.record import Record
 from lanewise.results.resuming import digests_now
+from lanewise.settings import secrets
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.wrappers.episode_files import VIDEOS, kept_path
 
@@ -39,8 +40,8 @@ KEEPS_STATE = (
     "Run with --fresh-env, or clear that state in reset."
 )
 SHARES_GENERATOR = (
-    "the environment shares a global generator, or other state, with those beside it. "
-    "Run with --slots 1, or draw from self.np_random."
+    "the environment shares state with those beside it, such as a class attribute or a module's "
+    "generator. Run with --slots 1, or keep that state in the instance."
 )
 RANDOM_AGENT = (
     "the agent is random, or remembers other episodes: it plays one episode in different ways. "
@@ -80,9 +81,17 @@ class StoredRun:
     """One task of a run folder, to be played again.
 
     Opening it changes to the directory that the run started in, so that relative paths work.
+    The run's secrets come from `variables` and `keys`, as `secrets.opened` takes them.
     """
 
-    def __init__(self, folder: Path, task: str | None, overrides: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        task: str | None,
+        overrides: dict[str, Any],
+        variables: Mapping[str, str],
+        keys: Sequence[str],
+    ) -> None:
         self._folder = folder.absolute()
         self._run = read_run(folder)
         self._entry = task_named(self._run, task)
@@ -97,6 +106,12 @@ class StoredRun:
                 f"the run in {folder} was given Python objects, which cannot be rebuilt from its "
                 "folder; name the environment and agent as file.py:name to play it again"
             )
+        played = {name: self._entry.get(name) for name in ("env", "agent", *EXPERIMENT_SETTINGS)}
+        self._played = secrets.opened(played, variables, keys, secrets.varied_values(self._entry))
+        names = {name for each in self._run["tasks"] for name in each.get("env_var") or ()}
+        for name, text in variables.items():
+            if name not in names or (self._played["env_var"] or {}).get(name, text) != text:
+                raise InputError(f"the run had no such --env-var {name}; leave it out")
         if os.path.isdir(self._run["folder"]):
             os.chdir(self._run["folder"])
 
@@ -205,9 +220,8 @@ class StoredRun:
         return sorted(records, key=lambda record: record.episode)
 
     def _task(self, changes: dict[str, Any]) -> Task:
-        options = {
-            name: self._entry.get(name) for name in ("agent", "episodes", *EXPERIMENT_SETTINGS)
-        }
+        options = {**self._played, "episodes": self._entry["episodes"]}
+        env = options.pop("env")
         options["any_row"] = bool(options["any_row"])
         if options["seeds"]:
             del options["episodes"]
@@ -215,8 +229,8 @@ class StoredRun:
         options["placement"] = self._entry.get("placement") or "driver"
         options["lane_python"] = self._entry.get("lane_python")
         options = as_before_recipes(self._entry, options)
-        options.update({"retries": 0, **self._overrides, **changes})
-        task = make_task(self._entry["env"], options.pop("agent"), copy.deepcopy(options))
+        options.update({"retries": 0, "self_check": False, **self._overrides, **changes})
+        task = make_task(env, options.pop("agent"), copy.deepcopy(options))
         return replace(task, name=self._entry["name"], place=self._entry.get("place"))
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import errno
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -16,10 +18,40 @@ from lanewise_lanes.wire.messages import Failure, Grant, Outcome
 TRAJECTORIES, VIDEOS = "trajectories", "videos"
 SUFFIXES = {TRAJECTORIES: ".msgpack", VIDEOS: ".mp4"}
 
+# How each kind starts: with a trajectory's first keys, or x264's note of `video.py`'s options.
+_HEADS = {
+    TRAJECTORIES: re.compile(
+        rb"\xa6format.\xa7episode.{1,9}\xa4seed.{1,9}\xb1observation_space", re.S
+    ),
+    VIDEOS: re.compile(
+        rb"x264.* ref=1 .* subme=2 .* threads=1 .* bframes=0 .* mbtree=0 crf=23", re.S
+    ),
+}
+
 
 def kept_path(kind: str, subfolder: str, episode: int | str) -> str:
     """Return the path of an episode's file, relative to the run folder."""
     return os.path.join(kind, subfolder, f"episode-{episode}{SUFFIXES[kind]}")
+
+
+def is_kept_file(kind: str, path: Path) -> bool:
+    """Return whether the file is a trajectory or a video that Lanewise wrote."""
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return bool(_HEADS[kind].search(file.read(1024)))
+    return False
+
+
+def settle(kind: str, path: Path, draft: Draft | None) -> None:
+    """Put the draft, or else nothing, in the place of an earlier attempt's file."""
+    is_earlier = is_kept_file(kind, path)
+    if draft is not None:
+        if not is_earlier and path.exists():
+            raise FileExistsError(errno.EEXIST, f"Lanewise did not write {path}; move it away")
+        draft.commit()
+    elif is_earlier:
+        path.unlink(missing_ok=True)
 
 
 class EpisodeFileWriter(SliceWrapper):
@@ -59,10 +91,8 @@ class EpisodeFileWriter(SliceWrapper):
         with self.writing():
             try:
                 self.close_draft(slot)
-                if ending is not None and self.keeps(ending):
-                    draft.commit()
-                elif ending is not None:
-                    draft.target.unlink(missing_ok=True)  # an earlier attempt's
+                if ending is not None:
+                    settle(self.kind, draft.target, draft if self.keeps(ending) else None)
             finally:
                 draft.discard()
 

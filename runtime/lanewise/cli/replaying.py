@@ -12,7 +12,7 @@ import click
 
 from lanewise.api import block_on
 from lanewise.cli import terminal
-from lanewise.cli.flags import flags_of, folder_argument, task_flag
+from lanewise.cli.flags import F, flags_of, folder_argument, task_flag
 from lanewise.pool.replaying import play_replay
 from lanewise.pool.replays import holds_replays
 from lanewise.results.reading import read_summary
@@ -20,8 +20,48 @@ from lanewise.results.record import Record
 from lanewise.results.wording import describe_fault, printable
 from lanewise.settings import Settings
 from lanewise.settings.kinds import Use
+from lanewise.settings.secrets import secrets_in
 from lanewise.verification import StoredRun, same_outcome
 from lanewise_lanes.errors import InputError
+
+
+def _secret_flags(command: F) -> F:
+    """Add the flags that give again what a run stores only a digest of."""
+    command = click.option(
+        "--secret",
+        "keys",
+        multiple=True,
+        metavar="TEXT",
+        help="A key or password of the run, or the address that holds it.",
+    )(command)
+    command = click.option(
+        "--agent",
+        "addresses",
+        multiple=True,
+        metavar="ADDRESS",
+        callback=_addresses,
+        help="The address of the run's agent, if that holds a key.",
+    )(command)
+    return click.option(
+        "--env-var",
+        "variables",
+        multiple=True,
+        metavar="NAME=TEXT",
+        callback=_variables,
+        help="A variable of the run, unless it is exported here.",
+    )(command)
+
+
+def _addresses(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> tuple[str, ...]:
+    if not all(map(secrets_in, given)):
+        raise click.BadParameter("it holds no key or password; the run's own agent is played")
+    return given
+
+
+def _variables(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+    if not all("=" in pair for pair in given):
+        raise click.BadParameter("write NAME=TEXT")
+    return {name.strip(): text for name, _, text in (pair.partition("=") for pair in given)}
 
 
 @click.command()
@@ -29,6 +69,7 @@ from lanewise_lanes.errors import InputError
 @task_flag
 @click.option("--episode", required=True, type=int, metavar="K", help="Its number, from 0.")
 @click.option("--video", is_flag=True, help="Save a video of it in the run folder.")
+@_secret_flags
 @flags_of(Settings, Use.REPLAY)
 def replay(folder: Path, task: str | None, episode: int, video: bool, **options: Any) -> None:
     """Play one episode again in this process, where a debugger works.
@@ -40,7 +81,7 @@ def replay(folder: Path, task: str | None, episode: int, video: bool, **options:
         if holds_replays(folder):
             if video:
                 raise InputError("--video needs a run folder; a pool's replays have no video")
-            stored, played = play_replay(folder, episode, terminal.use_threads)
+            stored, played = play_replay(folder, episode, options["keys"], terminal.use_threads)
         else:
             stored_run = _open(folder, task, options)
             stored = stored_run.record(episode)
@@ -78,6 +119,7 @@ def replay(folder: Path, task: str | None, episode: int, video: bool, **options:
     metavar="N",
     help="Episodes to play again.",
 )
+@_secret_flags
 @flags_of(Settings, Use.REPLAY)
 def verify(folder: Path, task: str | None, sample: int, **options: Any) -> None:
     """Play some episodes again, alone and in new environments, and explain any difference."""
@@ -105,7 +147,12 @@ def verify(folder: Path, task: str | None, sample: int, **options: Any) -> None:
 
 
 def _open(folder: Path, task: str | None, options: dict[str, Any]) -> StoredRun:
-    stored_run = StoredRun(folder, task, options)
+    overrides = dict(options)
+    variables, keys = (
+        overrides.pop("variables"),
+        [*overrides.pop("keys"), *overrides.pop("addresses")],
+    )
+    stored_run = StoredRun(folder, task, overrides, variables, keys)
     terminal.use_threads(stored_run.threads)
     for change in stored_run.changes():
         terminal.say(f"since the run, {change}")

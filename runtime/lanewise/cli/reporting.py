@@ -8,6 +8,7 @@ import click
 
 from lanewise.cli import terminal
 from lanewise.results import formats
+from lanewise.results.own_files import check_output
 from lanewise.results.reading import REPORT
 from lanewise.results.report.page import Page, render_report
 
@@ -38,6 +39,7 @@ def report(
     with terminal.command() as results:
         inside = len(folders) == 1 and Path(folders[0]).is_dir()
         out = out or Path(folders[0] if inside else "", REPORT)
+        check_output(out, "--out")
         megabytes = embed_limit or _VIDEO_MEGABYTES * embed_videos
         page = render_report(folders, out, megabytes * 1e6)
         formats.write_file(out, page.html, "--out")

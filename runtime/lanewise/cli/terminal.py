@@ -18,6 +18,7 @@ from typing import Any, TextIO
 import click
 from threadpoolctl import threadpool_limits
 
+from lanewise.settings.secrets import masked, masked_arguments
 from lanewise_lanes.errors import InputError, LanewiseError
 from lanewise_lanes.threads import thread_variables
 
@@ -66,7 +67,7 @@ class _ToStderr(logging.Handler):
 
 def say(text: str) -> None:
     # sys.stderr is looked up each time, since a progress bar replaces it.
-    print(f"lanewise: {text}", file=sys.stderr, flush=True)
+    print(f"lanewise: {masked(text)}", file=sys.stderr, flush=True)
 
 
 def status_of(error: LanewiseError | KeyboardInterrupt) -> int:
@@ -94,9 +95,9 @@ def command() -> Iterator[TextIO]:
 
 
 def arguments() -> list[str]:
-    """Return the arguments that the command was given."""
+    """Return the arguments that the command was given, to show: their secrets are masked."""
     given: Invocation = click.get_current_context().obj
-    return given.arguments
+    return masked_arguments(given.arguments)
 
 
 def use_threads(threads: int) -> None:

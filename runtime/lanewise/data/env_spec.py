@@ -12,6 +12,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec, WrapperSpec
 
 from lanewise.results.record import Record
+from lanewise.settings.secrets import secrets_in
 from lanewise_lanes.job import EnvRecipe
 from lanewise_lanes.simulators.gymnasium import seed_globals
 from lanewise_lanes.simulators.gymnasium_names import builder, maker
@@ -37,6 +38,8 @@ def spec_of(task: dict[str, Any], record: Record, entries: list[dict[str, Any]])
 
 def _built_spec(task: dict[str, Any]) -> EnvSpec:
     recipe = EnvRecipe(task["env"], task["env_arg"] or {}, tuple(task["wrapper"]))
+    if secrets_in([task["env"], task["env_arg"], task["wrapper"]]):
+        raise ValueError("it would hold a key or password")
     with closing(builder(recipe, maker(recipe.env))()) as env:
         spec: EnvSpec | None = getattr(env, "spec", None)
     if spec is None:

@@ -14,6 +14,7 @@ from lanewise.data.env_spec import spec_of
 from lanewise.experiment.names import task_subfolder
 from lanewise.results.reading import load, read_run, task_named
 from lanewise.results.record import Record
+from lanewise.settings.secrets import masked
 from lanewise_lanes.agents import columns
 from lanewise_lanes.errors import InputError, RunError
 from lanewise_lanes.faults import BadValue
@@ -81,7 +82,7 @@ def _write(
                 env=spec_of(task, record, [start, *steps]),
                 observation_space=rebuild(seen),
                 action_space=rebuild(actions),
-                algorithm_name=str(task["agent"]),
+                algorithm_name=str(masked(task["agent"])),
                 description=f"Episodes of {task['name']}, recorded by Lanewise.",
                 jpeg_encoding=False,
             )

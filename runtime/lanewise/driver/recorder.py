@@ -5,7 +5,8 @@ from __future__ import annotations
 import logging
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +14,15 @@ import anyio
 
 from lanewise.experiment.identity import Entry
 from lanewise.experiment.loaded import DRIVER
+from lanewise.plan.task import Task
 from lanewise.results.folder import RunFolder, new_folder
-from lanewise.results.reading import refuse_run_file
+from lanewise.results.own_files import check_output
 from lanewise.results.record import Record
 from lanewise.results.resuming import UNIDENTIFIED
 from lanewise.results.trace import Trace
 from lanewise.settings import Settings
-from lanewise_lanes.errors import RunError
+from lanewise.settings.secrets import Secrets, masked
+from lanewise_lanes.errors import InputError, RunError
 from lanewise_lanes.faults import user_traceback
 from lanewise_lanes.loading.modules import LateImports
 from lanewise_lanes.loading.packages import LoadedPackages
@@ -27,6 +30,16 @@ from lanewise_lanes.loading.packages import LoadedPackages
 log = logging.getLogger("lanewise")
 
 _SYNC_SECONDS = 0.5
+
+
+def _without_keys(line: logging.LogRecord) -> bool:
+    """Keep the keys in addresses out of the log, whichever part of Lanewise names a server."""
+    if (shown := masked(line.getMessage())) != line.getMessage():
+        line.msg, line.args = shown, ()
+    return True
+
+
+log.addFilter(_without_keys)
 
 
 class Recorder:
@@ -51,7 +64,10 @@ class Recorder:
         self.trace: Trace | None = None
         self.late_imports: LateImports | None = None  # what agents in this process import
         self.warnings: list[str] = []
+        self.secrets = Secrets()
         self.last_record_time = 0.0
+        self._lasting: list[str] = []  # of the warnings
+        self._settings: dict[str, Settings] = {}  # of each task
         self._on_counted = on_counted
         self._on_record = on_record
         self._new_name = new_name
@@ -60,18 +76,36 @@ class Recorder:
         self._callback_failures = 0
         self._is_unsynced = False
 
+    def expect(self, tasks: Sequence[Task]) -> None:
+        """Learn the run's tasks, before anything is loaded or said."""
+        self._settings = {task.name: task.settings for task in tasks}
+        self.secrets = Secrets(
+            {**vars(task.settings), **task.noted, "env": task.env, "agent": task.player.agent}
+            for task in tasks
+        )
+        for name in self._settings:
+            if masked(name) != name:
+                raise InputError(
+                    f"every record would hold the key or password in the task's name, "
+                    f"{masked(name)}; list the task in a suite, under another name"
+                )
+
     def open(self, settings: Settings) -> Iterator[Record]:
         """Open the run folder, if there is one, and yield the records already done there.
 
         Error records and a torn last line are dropped, so that their episodes are played again.
         """
         if settings.trace:
-            refuse_run_file(Path(settings.trace), "--trace", settings.out)
-            self.trace = Trace(Path(settings.trace), self.warn)
+            check_output(Path(settings.trace), "--trace", settings.out)
+            self.trace = Trace(Path(settings.trace), partial(self.warn, lasts=False))
         if settings.out or self._new_name:
             self.folder = RunFolder(Path(settings.out or new_folder(self._new_name or "")))
-            yield from self.folder.resume(self.run, settings)
+            yield from self.folder.resume(self.run, settings, self._settings)
             self.path, self.lanes_folder = self.folder.path, str(self.folder.path.absolute())
+            self.folder.keep_warnings(self._lasting)
+            for text in self.folder.warnings:
+                self.warn(text)
+            self.warnings = list(dict.fromkeys([*self.folder.warnings, *self.warnings]))
             for note in self.folder.notes:
                 what = f"the {note['changed']} changed since this run began"
                 if note["changed"] == UNIDENTIFIED:
@@ -117,7 +151,7 @@ class Recorder:
                     raise RunError(f"{name} changed during the run; restore it, and run again")
 
     def note_packages(self, where: str, versions: Mapping[str, str]) -> None:
-        """Note the versions of imported packages in run.json, and warn of any that has changed."""
+        """Note the versions of imported packages in run.json. Raise `InputError` for a new one."""
         for text in self.folder.note_packages(where, versions) if self.folder else ():
             self.warn(text)
 
@@ -126,16 +160,24 @@ class Recorder:
         if self.folder and (versions := self._packages.news()):
             self.note_packages(DRIVER, versions)
 
-    def warn(self, text: str) -> None:
-        """Log the text once, and keep it for the summary."""
-        if text not in self.warnings:
-            self.warnings.append(text)
-            self.say(text)
+    def warn(self, text: str, lasts: bool = True) -> None:
+        """Log the text once, and keep it for the summary.
+
+        It `lasts` as long as the folder's records, unless each command works it out anew.
+        """
+        if (text := self.secrets.hide(text)) in self.warnings:
+            return
+        self.warnings.append(text)
+        self.say(text)
+        if lasts:
+            self._lasting.append(text)
+            if self.folder is not None and self.path is not None:
+                self.folder.keep_warnings([text])
 
     def say(self, text: str) -> None:
         """Log a warning without keeping it for the summary."""
         if not self.quiet:
-            log.warning("%s", text)
+            log.warning("%s", self.secrets.hide(text))
 
     def warn_of_listeners(self) -> None:
         if self._callback_failures:

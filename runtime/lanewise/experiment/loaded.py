@@ -1,17 +1,72 @@
-"""Keep, in `run.json`, the versions of the packages that a run's processes have imported."""
+"""The versions of the packages that a run's processes have imported, as `run.json` keeps them."""
 
 from __future__ import annotations
 
+import os
+import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import datetime, timezone
 from typing import Any
 
-DRIVER = "driver"
+from lanewise_lanes.loading.packages import _providers_in
+
+DRIVER, LANES = "driver", "lanes"
+
+Changes = dict[str, tuple[str, str]]  # the version before and the version now, by package
 
 
 def lanes_of(entry: Mapping[str, Any]) -> str:
     """Return the key, in `loaded`, of the lanes that play this task."""
-    return f"lanes of {entry['lane_python']}" if entry.get("lane_python") else "lanes"
+    return f"{LANES} of {entry['lane_python']}" if entry.get("lane_python") else LANES
+
+
+def was_used(run: Mapping[str, Any], entry: Mapping[str, Any], package: str) -> bool:
+    """Return whether the run imported the package. If it did not note that, it may have."""
+    loaded = run.get("loaded")
+    return not loaded or any(
+        package in each for each in [*loaded.values(), entry.get("packages", ())]
+    )
+
+
+def changed_here(run: Mapping[str, Any], where: str) -> Changes:
+    """Return the packages that were imported there, and now have another version in this Python."""
+    variables = [entry.get("env_var") or {} for entry in run["tasks"]]
+    paths = [path for own in variables for path in own.get("PYTHONPATH", "").split(os.pathsep)]
+    installed: dict[str, list[str]] = {}
+    for folder in [*filter(None, paths), *sys.path]:
+        with suppress(OSError, TypeError):
+            providers = _providers_in(os.path.abspath(folder), os.stat(folder).st_mtime_ns)
+            for package, version in (pair for own in providers.values() for pair in own.items()):
+                installed.setdefault(package, []).append(version)
+    return {
+        package: (version, installed[package][0])
+        for package, version in run.get("loaded", {}).get(where, {}).items()
+        if version not in installed.get(package, [version])
+    }
+
+
+def unaccepted(run: Mapping[str, Any], where: str, versions: Mapping[str, str]) -> Changes:
+    """Return the packages whose version is new to the run, which has imported another."""
+    known = run.get("loaded", {}).get(where, {})
+    noted = {
+        (note["changed"].partition(" version")[0], note[end])
+        for note in run["notes"]
+        for end in ("from", "to")
+        if " version" in note["changed"]
+    }
+    return {
+        package: (known[package], version)
+        for package, version in versions.items()
+        if known.get(package, version) != version and (package, version) not in noted
+    }
+
+
+def in_words(changes: Changes) -> str:
+    listed = [f"{name} was {before} and is now {now}" for name, (before, now) in changes.items()]
+    return ", ".join(listed[:5]) + (
+        f", and {len(listed) - 5} more have changed" if listed[5:] else ""
+    )
 
 
 def note_loaded(run: dict[str, Any], where: str, versions: Mapping[str, str]) -> list[str] | None:
@@ -20,16 +75,11 @@ def note_loaded(run: dict[str, Any], where: str, versions: Mapping[str, str]) ->
     if versions.items() <= known.items():
         return None
     time = datetime.now(timezone.utc).isoformat(timespec="seconds")
-    noted = [(note["changed"], note["to"]) for note in run["notes"]]
-    changed = [
-        package
-        for package, version in versions.items()
-        if known.get(package, version) != version and (f"{package} version", version) not in noted
-    ]
+    changed = unaccepted(run, where, versions)
     run["notes"] += [
-        {"time": time, "changed": f"{each} version", "from": known[each], "to": versions[each]}
-        for each in changed
+        {"time": time, "changed": f"{each} version", "from": before, "to": now}
+        for each, (before, now) in changed.items()
     ]
     run.setdefault("loaded", {})[where] = dict(sorted({**known, **versions}.items()))
-    listed = ", ".join(f"{each} {known[each]} and {versions[each]}" for each in changed)
+    listed = ", ".join(f"{each} {before} and {now}" for each, (before, now) in changed.items())
     return [f"this run is played with both {listed:.300}; run.json notes it"] if changed else []

@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from lanewise.pool.blocking import VariantPool
 from lanewise.pool.replays import read_replay
 from lanewise.pool.settings import Variant
 from lanewise.results.record import Record
+from lanewise.settings import secrets
 
 
 def play_replay(
-    folder: Path, episode: int, use_threads: Callable[[int], None]
+    folder: Path, episode: int, keys: Sequence[str], use_threads: Callable[[int], None]
 ) -> tuple[Record, Record | None]:
     """Play a replay in this process, and return its stored record and the new one.
 
-    The new one is None if the saved actions ran out before the episode ended.
+    The new one is None if the saved actions ran out before the episode ended. `keys` are the
+    secrets that the pool was given.
     """
     header, stored, entries = read_replay(folder, episode)
+    header = secrets.opened(header, {}, keys)
     use_threads(header["settings"].get("threads", 1))
     if os.path.isdir(header["folder"]):
         os.chdir(header["folder"])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,7 +12,8 @@ from typing import Any
 from lanewise.experiment.identity import EXPERIMENT_SETTINGS
 from lanewise.experiment.names import holds_object, stored
 from lanewise.plan.task import Task
-from lanewise.results.record import Record, from_line, to_line
+from lanewise.results.record import Record, from_line, to_line, without_secrets
+from lanewise.settings import secrets
 from lanewise.settings.kinds import Use
 from lanewise_lanes.errors import InputError, RunError
 from lanewise_lanes.files import DRAFTS, replacing
@@ -21,6 +23,7 @@ from lanewise_lanes.wire.codec import WireError
 from lanewise_lanes.wire.journal import entry_bytes, read_entries
 
 FORMAT = 1
+_DRAFT = re.compile(r"\.episode-[0-9]+\.draft")
 
 
 def replay_path(folder: str | Path, episode: int | str) -> Path:
@@ -46,13 +49,14 @@ class ReplayFolder:
         self._header = {
             "format": FORMAT,
             "folder": os.getcwd(),
-            **stored({"env": task.env, "settings": settings}),
+            **secrets.sealed(stored({"env": task.env, "settings": settings}), {}),
         }
         if holds_object(self._header):
             raise InputError(
                 "a replay cannot rebuild Python objects; name the environment, its wrappers and "
                 "the opponent as file.py:name"
             )
+        self._secrets = secrets.Secrets([{"env": task.env, **settings}])
         if holds_replays(self._folder):
             raise InputError(f"{self._folder} already holds replays; give another replay_folder")
         with self._writing():
@@ -64,8 +68,9 @@ class ReplayFolder:
             return
         draft = Path(draft_path(self._rules, record.episode))
         path = replay_path(self._folder, record.episode)
+        line = to_line(without_secrets(record, self._secrets))
         with self._writing(), replacing(path, durable=False) as file:
-            file.write(entry_bytes({**self._header, "record": to_line(record)}))
+            file.write(entry_bytes({**self._header, "record": line}))
             file.writelines(map(entry_bytes, read_entries(draft) if draft.exists() else ()))
         self.discard(record.episode)
 
@@ -74,7 +79,7 @@ class ReplayFolder:
 
     def close(self) -> None:
         for draft in [
-            *Path(self._folder).glob(".episode-*.draft"),
+            *(each for each in Path(self._folder).glob(".*") if _DRAFT.fullmatch(each.name)),
             *Path(self._folder).glob(DRAFTS),
         ]:
             with suppress(OSError):

@@ -11,13 +11,14 @@ from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
 from functools import cache
 from importlib import metadata
-from itertools import count
+from itertools import count, product
 from pathlib import Path
 from typing import Any
 
 from lanewise.experiment.identity import Entry, config_hash
-from lanewise.experiment.loaded import note_loaded
+from lanewise.experiment.loaded import in_words, note_loaded, unaccepted
 from lanewise.experiment.names import file_name, task_subfolder
+from lanewise.results import own_files
 from lanewise.results.live import LIVE, LOCK, WATCHED, take_lock
 from lanewise.results.reading import (
     EPISODES,
@@ -29,11 +30,11 @@ from lanewise.results.reading import (
     read_run,
 )
 from lanewise.results.record import Record, to_line
-from lanewise.results.resuming import continue_run
-from lanewise.settings import Settings
+from lanewise.results.resuming import continue_run, earlier_warnings
+from lanewise.settings import MOST_EPISODES, Settings
 from lanewise_lanes.errors import InputError, RunError
-from lanewise_lanes.files import DRAFT_SUFFIX, DRAFTS, replacing
-from lanewise_lanes.wrappers.episode_files import SUFFIXES, VIDEOS, kept_path
+from lanewise_lanes.files import DRAFTS, replacing
+from lanewise_lanes.wrappers.episode_files import SUFFIXES, TRAJECTORIES, VIDEOS, kept_path, settle
 
 PACKAGES = (
     "lanewise", "numpy", "gymnasium", "mujoco", "ale-py", "box2d", "minigrid",
@@ -75,6 +76,9 @@ class RunFolder:
         self._files = ExitStack()
         self._episodes: int | None = None
         self._size = 0
+        self._seals: dict[str, str] = {}
+        self._refuses_versions = False
+        own_files.refuse_others(path, [RUN, EPISODES, SUMMARY, LIVE, WATCHED])
         with _as_input_error(path):
             path.mkdir(parents=True, exist_ok=True)
             if not take_lock(self._files.enter_context((path / LOCK).open("ab"))):
@@ -83,10 +87,19 @@ class RunFolder:
                     f"another run is writing to {path}; wait for it, or give another --out"
                 )
 
-    def resume(self, new: dict[str, Any], settings: Settings) -> Iterator[Record]:
-        """Yield the stored records to keep. Nothing is written until all are read and valid."""
+    def resume(
+        self, new: dict[str, Any], settings: Settings, of_tasks: Mapping[str, Settings]
+    ) -> Iterator[Record]:
+        """Yield the stored records to keep. Nothing is written until all are read and valid.
+
+        `settings` are the whole run's, and `of_tasks` has each task's by its name.
+        """
         entries = new["tasks"]
-        run = {"format": FORMAT, "config_hash": "", **new, "folder": os.getcwd(), "notes": []}
+        for entry in entries:
+            for kind in kinds_kept(of_tasks.get(entry["name"], settings)):
+                own_files.refuse_other_episode_files(self.path, kind, *_place_of(entry))
+        run = {"format": FORMAT, "config_hash": "", **new, "folder": os.getcwd()}
+        run.update(notes=[], warnings=[])
         run["started"] = datetime.now().astimezone().isoformat(timespec="seconds")
         episodes = self._root / EPISODES
         size = episodes.stat().st_size if episodes.exists() else 0
@@ -97,8 +110,9 @@ class RunFolder:
             if record.fault is not None:
                 continue
             if old and not kept:
-                self.notes = continue_run(self.path, old, run, settings.resume)
+                self.notes = continue_run(self.path, old, run, settings)
                 run["started"] = old.get("started", run["started"])
+                run["warnings"] = earlier_warnings(self.path, old)
                 run = {**old, **run, "notes": [*old["notes"], *self.notes]}
             if record.episode >= planned[record.task]:
                 raise InputError(
@@ -108,13 +122,20 @@ class RunFolder:
             kept += len(line)
             ends_whole = line.endswith(b"\n")
             yield record
+        # Lanes on other machines, or with other variables, may differ from the start.
+        is_even = not (settings.listen or settings.ray) and all(
+            each.env_var == settings.env_var for each in of_tasks.values()
+        )
+        self._refuses_versions = (is_even or bool(kept)) and not settings.resume
         with self._writing():
-            (self._root / SUMMARY).unlink(missing_ok=True)
+            own_files.remove_own(self._root / SUMMARY)
             if kept != size or not ends_whole:
                 lines = read_records(self.path, old) if old else ()
                 self._replace(EPISODES, (text.rstrip() + b"\n" for r, text in lines if not r.fault))
-            self._tidy(keep=bool(kept) or not (self._root / RUN).exists())
+            if not kept:
+                self._discard_earlier_run()
             self._run = {**run, "config_hash": config_hash(entries)}
+            self._tidy()
             self._episodes = os.open(episodes, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
             self._files.callback(os.close, self._episodes)
             self.write_run()  # which syncs the folder, and with it the name of the file above
@@ -122,11 +143,29 @@ class RunFolder:
 
     def write_run(self) -> None:
         """Write `run.json`. Call it again when a task's entry has gained its `stop`."""
+        tasks = self._run["tasks"]
         with self._writing():
-            self._replace(RUN, [_pretty(self._run)])
+            self._replace(RUN, [_pretty({**self._run, "tasks": tasks})])
+
+    @property
+    def warnings(self) -> list[str]:
+        """The warnings that belong to the folder's records, whichever command played them."""
+        return list(self._run["warnings"])
+
+    def keep_warnings(self, texts: Iterable[str]) -> None:
+        """Add warnings to `run.json`, where they outlast a kill and every later command."""
+        if new := [text for text in texts if text not in self._run["warnings"]]:
+            self._run["warnings"] += new
+            with suppress(RunError):  # on a full disk, it is the next record that ends the run
+                self.write_run()
 
     def note_packages(self, where: str, versions: Mapping[str, str]) -> list[str]:
         """Add the versions of imported packages to `run.json`, and return what to warn of."""
+        if self._refuses_versions and (changed := unaccepted(self._run, where, versions)):
+            raise InputError(
+                f"{in_words(changed)}, and {self.path} would hold episodes of both. Restore that, "
+                "or add --resume if results are not affected."
+            )
         if (warnings := note_loaded(self._run, where, versions)) is not None:
             self.write_run()
         return warnings or []
@@ -152,6 +191,10 @@ class RunFolder:
 
     def write_summary(self, summary: dict[str, Any]) -> None:
         self.sync()
+        try:
+            own_files.refuse_others(self._root, [SUMMARY])
+        except InputError as error:  # it has appeared during the run
+            raise RunError(f"{error} The records are intact.") from None
         with self._writing():
             self._replace(SUMMARY, [_pretty(summary)])
 
@@ -161,23 +204,37 @@ class RunFolder:
         for record, _ in read_records(self._root, self._run):
             if record.task == entry["name"] and not record.fault:
                 with suppress(OSError):
-                    (self._root / kept_path(VIDEOS, subfolder, record.episode)).unlink()
+                    settle(VIDEOS, self._root / kept_path(VIDEOS, subfolder, record.episode), None)
 
     def close(self) -> None:
         if self._episodes is not None:
             with suppress(OSError):
-                self._tidy(keep=True)  # a lost lane leaves drafts
+                self._tidy()  # a lost lane leaves drafts
         self._files.close()
 
-    def _tidy(self, keep: bool) -> None:
-        """Delete passing files and, without `keep`, an earlier run's report and episodes' files."""
-        names = [LIVE, WATCHED, *([] if keep else [REPORT])]
-        for path in [*self._root.glob(DRAFTS), *(self._root / name for name in names)]:
-            path.unlink(missing_ok=True)
-        for kind, suffix in SUFFIXES.items():
-            for pattern in [f"*{DRAFT_SUFFIX}", *([] if keep else [f"episode-*{suffix}"])]:
-                for path in (self._root / kind).rglob(pattern):
-                    path.unlink(missing_ok=True)
+    def _tidy(self) -> None:
+        """Delete passing files: those for watchers, and drafts."""
+        own_files.remove_own(self._root / LIVE)
+        own_files.remove_own(self._root / WATCHED)
+        kept = [draft for kind in SUFFIXES for draft in (self._root / kind).rglob(DRAFTS)]
+        for draft in [*self._root.glob(DRAFTS), *kept]:
+            draft.unlink(missing_ok=True)
+
+    def _discard_earlier_run(self) -> None:
+        """Delete the report, videos and trajectories of the run that was here, if there was one."""
+        if not (self._root / RUN).exists():
+            return
+        own_files.remove_own(self._root / REPORT)
+        try:
+            places = list(map(_place_of, read_run(self._root)["tasks"]))
+        except InputError:  # it is damaged, so look wherever a task could have kept them
+            places = [("", MOST_EPISODES)]
+            for kind in SUFFIXES:
+                found = (self._root / kind).glob("[0-9]*-*")
+                places += [(each.name, MOST_EPISODES) for each in found]
+        for kind, place in product(SUFFIXES, places):
+            for path in own_files.episode_files(self._root, kind, *place):
+                settle(kind, path, None)
 
     def _replace(self, name: str, chunks: Iterable[bytes]) -> None:
         with replacing(self._root / name) as file:
@@ -202,6 +259,17 @@ def _as_input_error(path: Path) -> Iterator[None]:
         raise InputError(
             f"cannot use {path} as a run folder: {error.strerror}; give another --out"
         ) from None
+
+
+def kinds_kept(settings: Settings) -> list[str]:
+    """Return the kinds of file that the run keeps for its episodes."""
+    wanted = {TRAJECTORIES: settings.record_trajectories, VIDEOS: settings.video}
+    return [kind for kind in wanted if wanted[kind]]
+
+
+def _place_of(entry: Entry) -> tuple[str, int]:
+    """Return the subfolder of a task's videos and trajectories, and its count of episodes."""
+    return task_subfolder(entry["name"], entry.get("place")), entry["episodes"]
 
 
 def _pretty(value: Any) -> bytes:

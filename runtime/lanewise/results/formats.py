@@ -13,7 +13,7 @@ from typing import Any, TextIO
 from xml.etree import ElementTree
 
 from lanewise.results import wording
-from lanewise.results.reading import refuse_run_file
+from lanewise.results.own_files import check_output
 from lanewise.results.record import Record, as_row
 from lanewise_lanes.errors import InputError
 
@@ -114,7 +114,7 @@ def write_junit(cases: Sequence[Case], path: Path) -> None:
 
 
 def write_file(path: Path, text: str, flag: str) -> None:
-    refuse_run_file(path, flag)
+    check_output(path, flag)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text, "utf-8", "backslashreplace")

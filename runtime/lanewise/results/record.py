@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import json
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, NoReturn
 
 import msgspec
+
+from lanewise.settings.secrets import Secrets
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,14 @@ def to_line(record: Record) -> str:
     if record.fault or record.metrics or not record.task.isascii():
         return _encode(values) + "\n"  # which escapes the user's text
     return msgspec.json.format(_encode_quickly(values), indent=0).decode() + "\n"
+
+
+def without_secrets(record: Record, secrets: Secrets) -> Record:
+    """Return the record with no secret in the texts of its fault."""
+    if (fault := record.fault) is None:
+        return record
+    message, detail = map(secrets.hide, (fault.message, fault.detail))
+    return replace(record, fault=replace(fault, message=message, detail=detail))
 
 
 def as_row(record: Record) -> dict[str, Any]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime, timezone
@@ -9,15 +11,25 @@ from pathlib import Path
 from typing import Any
 
 from lanewise.experiment.identity import Difference, Entry, as_first_written, identities
+from lanewise.experiment.loaded import DRIVER, LANES, Changes, changed_here, in_words, was_used
+from lanewise.results.reading import SUMMARY
+from lanewise.settings import Settings, secrets
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.files import file_sha256
 
 UNIDENTIFIED = "unidentified"
 _ALTERNATIVES = "give another --out, or --overwrite to start anew"
+_NO_LIBRARIES = ("python version", "lanewise version")
+# The warnings in an older summary that are worked out anew, or are of errors that are tried again.
+_PASSING = re.compile(
+    r"shared their reward|never reported success|^no episode of|scores .*, far below"
+    r"|^there is also a warning|have one digest|could not stop early|is abandoned|^--against"
+    r"|^a few episodes dominate|the metric "
+)
 
 
 def continue_run(
-    folder: Path, old: dict[str, Any], new: dict[str, Any], accept_doubts: bool
+    folder: Path, old: dict[str, Any], new: dict[str, Any], settings: Settings
 ) -> list[dict[str, Any]]:
     """Make the new run's entries follow on from the old one's, or raise `InputError`.
 
@@ -34,22 +46,42 @@ def continue_run(
             )
         if "imported" in before:  # they are known only once they are imported, so look now
             after["imported"] = digests_now(before["imported"])
-        for each in _accepted(folder, [old, new], before, after, accept_doubts):
+        for each in _accepted(folder, [old, new], before, after, settings.resume):
             is_own = (
                 len(tasks) > 1
                 and each.field != UNIDENTIFIED
                 and (not each.is_version or "versions" in before)
             )
             accepted[f"{each.field} of {before['name']}" if is_own else each.field] = each
+        if "repeats" in before:  # it is of the records that are kept
+            after["repeats"] = before["repeats"]
         if "inputs" not in before:
             former = as_first_written(after)
             after.clear()
             after.update(former)
+    # Lanes in another Python, or on another machine, are checked when they first report.
+    for where in [DRIVER] if settings.listen or settings.ray else [DRIVER, LANES]:
+        libraries = changed_here(old, where)
+        if not settings.resume:
+            _refuse_libraries(folder, libraries)
+        for package, (was, now) in libraries.items():
+            old["loaded"][where][package] = now
+            accepted.setdefault(f"{package} version", Difference(f"{package} version", was, now))
     time = datetime.now(timezone.utc).isoformat(timespec="seconds")
     return [
         {"time": time, "changed": field, "from": each.before, "to": each.after}
         for field, each in accepted.items()
     ]
+
+
+def earlier_warnings(folder: Path, old: dict[str, Any]) -> list[str]:
+    """Return the warnings that belong to the folder's records, without any secret."""
+    texts = old.get("warnings")
+    if texts is None:  # they used to be only in the summary
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            summary = json.loads((folder / SUMMARY).read_bytes())
+            texts = [text for text in summary["warnings"] if not _PASSING.search(text)]
+    return list(map(secrets.Secrets(old["tasks"]).hide, texts or ()))
 
 
 def _accepted(
@@ -68,15 +100,29 @@ def _accepted(
             f"{folder} holds a run with other tasks or conditions, or in another order, and its "
             f"records' ids depend on them. Restore them, {_ALTERNATIVES}."
         )
-    changed = was.differences(now)
+    changed = [
+        each
+        for each in was.differences(now)
+        if not _is_library(each) or was_used(runs[0], before, _package(each))
+    ]
     for field in ("name", "place"):  # records hold the name, and their ids depend on the place
         if before.get(field) != after.get(field):
             changed.append(Difference(field, before.get(field), after.get(field)))
-    if settings := [each for each in changed if not (each.is_of_content or each.is_version)]:
+    keys = list(filter(_is_new_key, changed))
+    if settings := [e for e in changed if not (e.is_of_content or e.is_version or e in keys)]:
         listed = "; ".join("{} was {} and is now {}".format(e.field, *e.values()) for e in settings)
         raise InputError(
             f"{folder} holds another experiment: {task}{listed}. Restore that, {_ALTERNATIVES}."
         )
+    if not accept_doubts and (keys or secrets.is_mistaken(before, after)):
+        fields = " and ".join(each.field for each in keys) or "its settings"
+        raise InputError(
+            f"{task}a key or password in {fields} is not the one that the run in {folder} had. "
+            f"If it has only been renewed, add --resume; otherwise {_ALTERNATIVES}."
+        )
+    if not accept_doubts:
+        libraries = filter(_is_library, changed)
+        _refuse_libraries(folder, {_package(e): (e.before, e.after) for e in libraries})
     if not accept_doubts and (contents := [each for each in changed if each.is_of_content]):
         listed = " and the ".join(_with_path(each.field, after) for each in contents[:3])
         listed += f" (and {len(contents) - 3} more)" * (len(contents) > 3)
@@ -86,6 +132,29 @@ def _accepted(
         )
     doubts = [Difference(UNIDENTIFIED, text, None) for text in unidentified[:1]]
     return changed + doubts
+
+
+def _is_library(difference: Difference) -> bool:
+    return difference.is_version and difference.field not in _NO_LIBRARIES
+
+
+def _package(difference: Difference) -> str:
+    return difference.field.removesuffix(" version")
+
+
+def _refuse_libraries(folder: Path, changes: Changes) -> None:
+    if changes:
+        raise InputError(
+            f"the version of a library has changed since the run in {folder} began: "
+            f"{in_words(changes)}. If results are not affected, add --resume; otherwise "
+            f"restore it, {_ALTERNATIVES}."
+        )
+
+
+def _is_new_key(difference: Difference) -> bool:
+    """Return whether only a credential differs, which may have expired and been renewed."""
+    before, after = ({difference.field: each} for each in (difference.before, difference.after))
+    return before != after and secrets.without_keys(before) == secrets.without_keys(after)
 
 
 def _with_path(field: str, entry: Entry) -> str:

@@ -1,9 +1,13 @@
-"""Serve a follower's page on loopback. No path of a request is ever looked up on the disk."""
+"""Serve a follower's page on loopback, to whoever has the random token in its address.
+
+No path of a request is ever looked up on the disk.
+"""
 
 from __future__ import annotations
 
 import json
 import re
+import secrets
 from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
@@ -23,6 +27,7 @@ _RANGE = re.compile(r"bytes=([0-9]{1,18})-([0-9]{0,18})")
 _HEADERS = {
     "Cache-Control": "no-store",
     "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
 }
 
@@ -33,11 +38,13 @@ class Server(ThreadingTCPServer):
     def __init__(self, follower: Follower, port: int) -> None:
         """Listen on the port, or on a free one if it is 0."""
         self.follower = follower
+        # It is in the path, as a cookie would go to every other port of this machine too.
+        self.token = secrets.token_hex(24)
         super().__init__((ADDRESS, port), _Handler)
 
     @property
     def url(self) -> str:
-        return f"http://{ADDRESS}:{self.server_address[1]}/"
+        return f"http://{ADDRESS}:{self.server_address[1]}/{self.token}/"
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -49,9 +56,15 @@ class _Handler(BaseHTTPRequestHandler):
             super().handle()
 
     def do_GET(self) -> None:
-        follower, path = self.server.follower, self.path.partition("?")[0]
+        follower = self.server.follower
+        token, slash, rest = self.path.partition("?")[0].removeprefix("/").partition("/")
+        path = slash + rest
         if not _OWN_HOST.fullmatch(self.headers.get("Host", "")):
             self.send_error(HTTPStatus.FORBIDDEN, "Address the request to localhost or 127.0.0.1")
+        elif not secrets.compare_digest(token.encode(), self.server.token.encode()):
+            self.send_error(HTTPStatus.FORBIDDEN, "Open the whole address that watch has printed")
+        elif not path:  # the page's links are relative, and so need the last slash
+            self._begin(HTTPStatus.FOUND, "text/plain", 0, {"Location": f"/{token}/"})
         elif path == "/":
             self._send("text/html; charset=utf-8", follower.page().encode(errors="replace"))
         elif path == "/news":

@@ -63,11 +63,19 @@ def test_run_notes_what_another_python_and_the_driver_loaded(play):
     assert "pytest" in run["loaded"]["driver"]
 
 
-def test_a_changed_version_is_told_on_resuming_and_comparing(play, tmp_path):
-    play("first"), play("resumed")
+@pytest.mark.parametrize("python", [None, sys.executable], ids=["this Python", "another"])
+def test_a_changed_version_needs_resume_and_is_told_on_comparing(play, tmp_path, python):
+    play("first", lane_python=python), play("resumed", lane_python=python)
+    records = (tmp_path / "resumed/episodes.jsonl").read_bytes()
+    install(tmp_path / "site-packages", "unused", "4.0", "unused")
     install(tmp_path / "site-packages", "fine_physics", "2.0", "physics")
-    result, run = play("resumed", episodes=3)
-    assert "both fine-physics 1.0 and 2.0" in " ".join(result.summary["warnings"])
+    for _ in range(2):  # a refusal does not count as having told the user
+        with pytest.raises(lanewise.InputError, match=r"physics was 1.0 and is now 2.0.*--resume"):
+            play("resumed", episodes=3, lane_python=python)
+        assert (tmp_path / "resumed/episodes.jsonl").read_bytes() == records
+    play("resumed", episodes=3, lane_python=python, resume=True)
+    result, run = play("resumed", episodes=4, lane_python=python)
+    assert "fine-physics" in " ".join(result.summary["warnings"])
     assert [(n["changed"], n["from"], n["to"]) for n in run["notes"]] == [
         ("fine-physics version", "1.0", "2.0")
     ]

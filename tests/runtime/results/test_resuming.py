@@ -128,10 +128,10 @@ async def test_a_second_writer_is_kept_out(runtime, tmp_path, doorbell):
     settings["env_arg"] = {"at": [0], "folder": tmp_path, "doorbell": doorbell.path}
     first = asyncio.create_task(runtime.evaluate(envs.Held, "random", **settings))
     await asyncio.to_thread(doorbell.wait)
-    (trace := tmp_path / "trace.json").write_text("the first run's")
+    (trace := tmp_path / "trace.json").write_text("[]\n")
     with pytest.raises(lanewise.InputError, match="another run is writing"):
         await runtime.evaluate(envs.Held, "random", overwrite=True, trace=trace, **settings)
-    assert trace.read_text() == "the first run's"
+    assert trace.read_text() == "[]\n"
     (tmp_path / "go").write_text("")
     assert len((await first).episodes) == 1
 
@@ -183,8 +183,8 @@ async def test_the_folder_is_synced_after_each_rename(runtime, tmp_path, monkeyp
     assert (seen_at_sync[0], seen_at_sync[-1]) == ({"run.json"}, {"run.json", "summary.json"})
 
 
-async def test_overwrite_leaves_no_report_of_the_old_run(runtime, folder):
-    (folder / "report.html").write_text("old")
+async def test_overwrite_leaves_no_report_of_the_old_run(runtime, folder, cli):
+    cli("report run")
     await runtime.evaluate(ENV, "random", episodes=1, out=folder, overwrite=True)
     assert not (folder / "report.html").exists()
 

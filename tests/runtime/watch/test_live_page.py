@@ -1,6 +1,7 @@
 """`lanewise watch` in a real browser, through a run's whole life."""
 
 import re
+from urllib.parse import urljoin
 
 import lanewise
 from tests.kit.browser import (  # noqa: F401
@@ -19,7 +20,11 @@ pytestmark = needs_browser
 
 async def test_it_follows_a_run_until_it_dies_and_is_resumed_and_changes_no_record(cli, browser):  # noqa: F811
     watch = cli.start("watch watched")
-    page = await browser.open(watch.stdout.readline().strip())
+    address = watch.stdout.readline().strip()
+    stranger = await (await browser.page.context.browser.new_context()).new_page()
+    assert (await stranger.goto(urljoin(address, "/"))).status == 403
+    await stranger.context.close()
+    page = await browser.open(address)
     assert "There is no run in watched yet" in await page.inner_text("main")
     read_until(watch.stderr, "There is no run in watched yet")
 

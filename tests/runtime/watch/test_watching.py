@@ -36,10 +36,10 @@ def folder(tmp_path):
 def serving(root):
     with closing(follower.Follower(root)) as own, Server(own, 0) as server:
 
-        def get(path, **headers):
+        def get(path, start=f"/{server.token}", **headers):
             threading.Thread(target=server.handle_request).start()
             with closing(http.client.HTTPConnection(*server.server_address)) as connection:
-                connection.request("GET", path, headers=headers)
+                connection.request("GET", start + path, headers=headers)
                 response = connection.getresponse()
                 return response.status, response.read()
 
@@ -49,6 +49,16 @@ def serving(root):
 
 def contents(root):
     return {p: (p.stat().st_mtime_ns, p.is_file() and p.read_bytes()) for p in root.rglob("*")}
+
+
+def test_nothing_is_served_without_the_token(folder):
+    (folder / "videos").mkdir()
+    (folder / "videos/episode-0.mp4").write_text("0123456789")
+    paths = "/", "/news", "/videos/0/episode-0.mp4"
+    with serving(folder) as get, closing(follower.Follower(folder)) as own, Server(own, 0) as other:
+        assert [get(path)[0] for path in (*paths, "")] == [200, 200, 200, 302]
+        for start in ("", "/", f"/{other.token}", "/%C3%A9"):
+            assert {get(path, start)[0] for path in paths} == {403}
 
 
 def test_it_only_reads_and_serves_only_the_runs_videos_to_loopback(tmp_path, folder):

@@ -9,15 +9,8 @@ import numpy as np
 
 from lanewise.lanes.remote.messages import FILE_CHUNK_BYTES
 from lanewise.net.messages import Message, require
-from lanewise.settings import Settings
 from lanewise_lanes.files import Draft
-from lanewise_lanes.wrappers.episode_files import TRAJECTORIES, VIDEOS, kept_path
-
-
-def kinds_kept(settings: Settings) -> list[str]:
-    """Return the kinds of file that the run keeps for its episodes."""
-    wanted = {TRAJECTORIES: settings.record_trajectories, VIDEOS: settings.video}
-    return [kind for kind in wanted if wanted[kind]]
+from lanewise_lanes.wrappers.episode_files import kept_path, settle
 
 
 def chunks_of(path: Path, kind: str, ticket: int) -> Iterator[Message]:
@@ -48,7 +41,7 @@ class FileReceiver:
         require(chunk["kind"] in self._kinds, "it sent a file that the run does not keep")
         path = Path(run_folder, kept_path(chunk["kind"], self._subfolder, episode))
         if (data := chunk["data"]) is None:
-            return path.unlink(missing_ok=True)  # an earlier attempt may have left one
+            return settle(chunk["kind"], path, None)
         require(isinstance(data, np.ndarray), "a file's data must be an array")
         if self._draft is None or self._unfinished != (chunk["ticket"], chunk["kind"]):
             self.discard()
@@ -58,7 +51,7 @@ class FileReceiver:
         with self._draft.path.open("ab") as file:
             file.write(data.data)
         if chunk["last"]:
-            self._draft.commit()
+            settle(chunk["kind"], path, self._draft)
             self._draft = None
 
     def discard(self) -> None:

@@ -12,10 +12,11 @@ import anyio
 from lanewise.lanes.interface import CUT_OFF, Death, LaneLost, NoMoreLanes
 from lanewise.lanes.remote.checks import MessageChecker
 from lanewise.lanes.remote.connection import LaneConnection
-from lanewise.lanes.remote.files import FileReceiver, kinds_kept
+from lanewise.lanes.remote.files import FileReceiver
 from lanewise.lanes.remote.offers import terms_of
 from lanewise.lanes.request import LaneRequest
 from lanewise.net.messages import Message, require
+from lanewise.results.folder import kinds_kept
 from lanewise.wakeup import Wakeup
 from lanewise_lanes.faults import cause
 from lanewise_lanes.job import Job

@@ -11,9 +11,10 @@ from typing import Any
 from lanewise.lanes.interface import Lane, LaneLost
 from lanewise.lanes.local import LocalLanes
 from lanewise.lanes.remote.driver_connection import DriverConnection
-from lanewise.lanes.remote.files import chunks_of, kinds_kept
+from lanewise.lanes.remote.files import chunks_of
 from lanewise.lanes.remote.offers import Offer
 from lanewise.net.messages import Message, require
+from lanewise.results.folder import kinds_kept
 from lanewise.settings import Settings
 from lanewise.task_groups import in_background
 from lanewise_lanes.errors import InputError, RunError
