@@ -12,6 +12,7 @@ from typing import Any
 from lanewise_lanes.loading.packages import _providers_in
 
 DRIVER, LANES = "driver", "lanes"
+UNCHECKED = "unchecked_versions"  # changes since a run that did not note what it imported
 
 Changes = dict[str, tuple[str, str]]  # the version before and the version now, by package
 
@@ -22,11 +23,9 @@ def lanes_of(entry: Mapping[str, Any]) -> str:
 
 
 def was_used(run: Mapping[str, Any], entry: Mapping[str, Any], package: str) -> bool:
-    """Return whether the run imported the package. If it did not note that, it may have."""
-    loaded = run.get("loaded")
-    return not loaded or any(
-        package in each for each in [*loaded.values(), entry.get("packages", ())]
-    )
+    """Return whether the run is known to have imported the package."""
+    noted = [*run.get("loaded", {}).values(), entry.get("packages", ())]
+    return any(package in each for each in noted)
 
 
 def changed_here(run: Mapping[str, Any], where: str) -> Changes:
@@ -48,7 +47,10 @@ def changed_here(run: Mapping[str, Any], where: str) -> Changes:
 
 def unaccepted(run: Mapping[str, Any], where: str, versions: Mapping[str, str]) -> Changes:
     """Return the packages whose version is new to the run, which has imported another."""
-    known = run.get("loaded", {}).get(where, {})
+    known = dict(run.get("loaded", {}).get(where, {}))
+    for package, (before, now) in run.get(UNCHECKED, {}).items():
+        if versions.get(package) == now.lower():
+            known.setdefault(package, before)
     noted = {
         (note["changed"].partition(" version")[0], note[end])
         for note in run["notes"]

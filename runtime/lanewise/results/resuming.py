@@ -11,7 +11,15 @@ from pathlib import Path
 from typing import Any
 
 from lanewise.experiment.identity import Difference, Entry, as_first_written, identities
-from lanewise.experiment.loaded import DRIVER, LANES, Changes, changed_here, in_words, was_used
+from lanewise.experiment.loaded import (
+    DRIVER,
+    LANES,
+    UNCHECKED,
+    Changes,
+    changed_here,
+    in_words,
+    was_used,
+)
 from lanewise.results.reading import SUMMARY
 from lanewise.settings import Settings, secrets
 from lanewise_lanes.errors import InputError
@@ -100,11 +108,12 @@ def _accepted(
             f"{folder} holds a run with other tasks or conditions, or in another order, and its "
             f"records' ids depend on them. Restore them, {_ALTERNATIVES}."
         )
-    changed = [
-        each
-        for each in was.differences(now)
-        if not _is_library(each) or was_used(runs[0], before, _package(each))
-    ]
+    changed, old = was.differences(now), runs[0]
+    for each in list(filter(_is_library, changed)):
+        if not was_used(old, before, _package(each)):
+            changed.remove(each)
+            if "loaded" not in old:  # the first report of a lane will tell
+                old.setdefault(UNCHECKED, {}).setdefault(_package(each), [each.before, each.after])
     for field in ("name", "place"):  # records hold the name, and their ids depend on the place
         if before.get(field) != after.get(field):
             changed.append(Difference(field, before.get(field), after.get(field)))
