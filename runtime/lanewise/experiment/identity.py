@@ -115,6 +115,8 @@ class Identity:
             **{f"registration of {k} contents": v for k, v in entry.get("registered", {}).items()},
             **{f"module {k} contents": v for k, v in entry.get("imported", {}).items()},
         }
+        # A model's own digest fixes how many files of weights it has, and old folders list one.
+        noted.update({k: files.pop(k) for k in list(files) if " external_weights_" in k})
         set_fields = {k: v for k, v in {**fields, **files}.items() if v not in (None, [], {})}
         return cls(
             set_fields, noted, [*_unidentified_players(entry), *entry.get("unidentified", ())]
