@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import os
 import re
+import site
 import sys
 import sysconfig
 from collections.abc import Callable, Iterable, Iterator
@@ -14,7 +15,16 @@ from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 
 _OURS = ("lanewise", "lanewise_lanes")
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
+_INSTALLED = tuple(
+    resolve(folder) + os.sep
+    for folder in (
+        *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")),
+        *site.getsitepackages(),
+        site.getusersitepackages(),
+    )
+    for resolve in (os.path.abspath, os.path.realpath)
+)
+_SITE_FOLDERS = (f"{os.sep}site-packages", f"{os.sep}dist-packages")
 _ENTRY_POINT = re.compile(r"([A-Za-z_][\w.]*):[A-Za-z_][\w./-]*")
 
 added_paths: list[str] = []  # the entries of `sys.path` that are there for a named file's sake
@@ -30,12 +40,20 @@ class Imported:
 
 def is_own(path: str | None, name: str = "") -> bool:
     """Return whether the file is the user's: not Python's, an installed package's or ours."""
-    return bool(
-        path
-        and os.path.isabs(path)
-        and not path.startswith(_STANDARD_LIBRARY)
-        and f"-packages{os.sep}" not in path + os.sep
-        and top_of(name) not in _OURS
+    return bool(path and os.path.isabs(path) and not is_installed(path)) and (
+        top_of(name) not in _OURS
+    )
+
+
+def is_installed(path: str) -> bool:
+    """Return whether the path lies where this Python, or one that it borrows from, installs."""
+    path += os.sep
+    return path.startswith(_INSTALLED) or (
+        f"-packages{os.sep}" in path
+        and any(
+            path.startswith(folder + os.sep) and folder.endswith(_SITE_FOLDERS)
+            for folder in map(os.path.normpath, sys.path)
+        )
     )
 
 

@@ -12,6 +12,7 @@ from typing import Any
 import lanewise_lanes
 from lanewise.settings import Settings
 from lanewise_lanes.errors import InputError
+from lanewise_lanes.loading.sources import is_installed
 from lanewise_lanes.threads import thread_variables
 
 # The package is loaded by its file, as its parent folder may be the driver's whole site-packages.
@@ -45,7 +46,7 @@ class Launch:
         if self.python:
             variables.pop("PYTHONHOME", None)
             folders = variables.get("PYTHONPATH", "").split(os.pathsep)
-            variables["PYTHONPATH"] = os.pathsep.join(f for f in folders if "-packages" not in f)
+            variables["PYTHONPATH"] = os.pathsep.join(f for f in folders if not is_installed(f))
             programs = os.path.dirname(self.python), variables.get("PATH", os.defpath)
             variables["PATH"] = os.pathsep.join(programs)
         if self.gpu is not None:

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
-import site
 import sys
-import sysconfig
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -22,6 +20,7 @@ from lanewise_lanes.errors import InputError
 from lanewise_lanes.job import Job
 from lanewise_lanes.loading.inputs import Input, inside
 from lanewise_lanes.loading.names import MIRROR
+from lanewise_lanes.loading.sources import is_own
 
 MOST_BYTES = 2 << 30
 OUR_PACKAGES = [str(Path(__file__).parents[2]), *lanewise_lanes.__path__]
@@ -128,10 +127,13 @@ def _has_files(shipment: Shipment) -> bool:
 
 def _users_own(paths: Iterable[object]) -> list[str]:
     """Return the paths that are not part of an installed package, absolute and once each."""
-    roots = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
-    installed = tuple(r + os.sep for r in [*roots, *OUR_PACKAGES])
+    ours = tuple(each + os.sep for each in OUR_PACKAGES)
     whole = (os.path.abspath(each) for each in paths if isinstance(each, (str, os.PathLike)))
-    return [path for path in dict.fromkeys(whole) if not (path + os.sep).startswith(installed)]
+    return [
+        path
+        for path in dict.fromkeys(whole)
+        if is_own(path) and not (path + os.sep).startswith(ours)
+    ]
 
 
 def _sources(folder: str) -> Iterator[str]:
