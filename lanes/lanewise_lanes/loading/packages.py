@@ -13,8 +13,8 @@ from functools import lru_cache
 
 # These carry Lanewise's own messages and output, and change no episode.
 _PLUMBING = frozenset(
-    {"anyio", "cloudpickle", "jinja2", "lanewise", "lanewise_lanes", "markupsafe", "msgpack"}
-    | {"msgspec", "psutil", "pygments", "rich", "threadpoolctl", "uvloop", "zmq"}
+    {"anyio", "click", "cloudpickle", "jinja2", "lanewise", "lanewise_lanes", "markupsafe"}
+    | {"msgpack", "msgspec", "psutil", "pygments", "rich", "threadpoolctl", "uvloop", "zmq"}
 )
 
 

@@ -20,11 +20,12 @@ from lanewise.driver.run import Run
 from lanewise.plan.task import Task
 from lanewise.results import formats
 from lanewise.results.best import BEST
+from lanewise.results.own_files import claim_for_sweep
 from lanewise.results.ranking import picking_rows, ranking, ranking_rows
-from lanewise.results.reading import REPORT
 from lanewise.results.sweep_file import write_sweep
 from lanewise.settings import Settings
 from lanewise.settings.kinds import Use
+from lanewise.settings.secrets import MASK
 from lanewise_lanes.errors import InputError, LanewiseError
 
 _ERRORS_IN_RANKING = "In the ranking, each error counts as a failure with the lowest reward."
@@ -38,9 +39,8 @@ class SweepFolder:
     ) -> None:
         self.path, self.agents = path, agents
         self.failed: dict[str, InputError] = {}
+        claim_for_sweep(path, is_anew)
         write_sweep(path, agents, {})
-        for name in (REPORT, BEST) if is_anew else ():
-            (path / name).unlink(missing_ok=True)
         for key, error in refused.items():
             self.leave_out(key, error)
 
@@ -136,7 +136,9 @@ class Playing:
     def _say_how_to_resume(self, out: Path | None) -> None:
         arguments = [each for each in terminal.arguments() if each != "--overwrite"]
         arguments += [] if self.has_out or out is None else ["--out", str(out)]
-        terminal.say(f"to resume, run: {shlex.join(['lanewise', *arguments])}")
+        command = shlex.join(["lanewise", *arguments])
+        filled = f" (with each {MASK} filled in)" if MASK in command else ""
+        terminal.say(f"to resume{filled}, run: {command}")
 
     def _write_junit(self, summaries: dict[str, Any]) -> None:
         if self.junit is not None:

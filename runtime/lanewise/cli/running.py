@@ -24,8 +24,9 @@ from lanewise.plan.task import Task
 from lanewise.results import wording
 from lanewise.results.folder import new_folder
 from lanewise.results.live import holding
-from lanewise.results.reading import refuse_run_file
+from lanewise.results.own_files import check_output
 from lanewise.settings import Settings
+from lanewise.settings.secrets import masked
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.loading.isolation import copy_containers
 
@@ -93,7 +94,7 @@ def run(
         terminal.use_threads(settings.threads)
         given_out = options["out"] or settings.out
         if junit is not None:
-            refuse_run_file(junit, "--junit", given_out)
+            check_output(junit, "--junit", given_out)
         outputs = [str(junit)] if junit else []
         with suppress(OSError):  # a caller's stream may be no file
             outputs.append(os.path.realpath(f"/dev/fd/{results.fileno()}"))
@@ -161,7 +162,7 @@ def _print_plan(tasks: list[Task], results: TextIO) -> None:
         texts = task.name, task.env, agent if isinstance(agent, str) else " ".join(agent)
         rows.append(
             [
-                *map(wording.printable, texts),
+                *map(wording.printable, masked(texts)),
                 f"{count:,}",
                 seeds,
                 str(settings.max_steps or "its own"),

@@ -66,6 +66,7 @@ class Run:
         for task, key in zip(self.tasks.values(), environment_keys(tasks), strict=True):
             task.env_key = key
         self.recorder = recorder
+        recorder.expect(tasks)
         self.settings = tasks[0].settings
         self.summary: dict[str, Any] | None = None  # set at the end, if the run was opened
         self._wait_for_room = wait_for_room
@@ -87,7 +88,10 @@ class Run:
         """Play every task. However that ends, the folder gets the summary of what is done."""
         is_finished = False
         try:
-            with closing(AgentsInDriver(agents_in_use)) as agents:
+            with (
+                self.recorder.secrets.hidden_in_errors(),
+                closing(AgentsInDriver(agents_in_use)) as agents,
+            ):
                 await self._take_snapshot(lanes.local.folder, agents)
                 async with (
                     lanes.expecting([(each.task, each.contents) for each in self.tasks.values()]),
@@ -215,7 +219,7 @@ class Run:
             baseline = read_baseline(against, task, self.recorder.run, ALPHA / len(self.tasks))
             if baseline.differences:
                 self.recorder.warn(
-                    f"--against {against}: {besides_the_agent(baseline.differences)}"
+                    f"--against {against}: {besides_the_agent(baseline.differences)}", lasts=False
                 )
         if width is None and baseline is None:
             return None
@@ -250,7 +254,7 @@ class Run:
         }
         self.summary = summarise(self.totals, how_it_ran)
         for text in self.summary["warnings"]:  # some are known only from the whole score
-            recorder.warn(text)
+            recorder.warn(text, lasts=False)
         if recorder.folder is None:
             return
         for task in self.tasks.values():

@@ -17,6 +17,7 @@ from lanewise.experiment.needs import AGENT_ROLES
 from lanewise.experiment.snapshot import Contents
 from lanewise.settings import ServerSettings, Settings
 from lanewise.settings.kinds import Part, options_of
+from lanewise.settings.secrets import comparable
 from lanewise.settings.seeds import SeedList
 from lanewise_lanes.loading.names import split_arguments
 
@@ -88,6 +89,7 @@ class Identity:
     @classmethod
     def of(cls, entry: Entry, versions: Mapping[str, str] | None = None) -> Identity:
         """Build the identity of a task's entry in `run.json`, given the run's `versions`."""
+        entry = comparable(entry)
         fields = {
             name: entry.get(name) for name in ("env", "agent", "simulator", *EXPERIMENT_SETTINGS)
         }

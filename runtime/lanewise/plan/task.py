@@ -15,6 +15,7 @@ from lanewise.experiment.objects import copy_for_lanes, fingerprint, registered,
 from lanewise.experiment.snapshot import Contents
 from lanewise.settings import Settings
 from lanewise.settings.kinds import Use, checked
+from lanewise.settings.secrets import masked
 from lanewise_lanes.agents.builtin import BUILT_IN
 from lanewise_lanes.agents.opponents import HEURISTIC, SELF
 from lanewise_lanes.errors import InputError
@@ -89,7 +90,9 @@ def make_task(env: Any, agent: Any, options: Mapping[str, Any], masks: bool = Tr
         specs_for_lanes(needs.registered) if may_name_ids and not settings.in_process else (),
     )
     copied = recipe if settings.in_process else copy_for_lanes(recipe, settings)
-    return Task(short_name(env), env, player, opponent, settings, copied, needs, torch_grad())
+    return Task(
+        short_name(masked(env)), env, player, opponent, settings, copied, needs, torch_grad()
+    )
 
 
 def task_entry(task: Task, contents: Contents, ready: Ready | None = None) -> Entry:

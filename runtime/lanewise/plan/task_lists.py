@@ -21,6 +21,7 @@ from lanewise.plan.launch import Launch, start_python
 from lanewise.plan.task import Task, make_task
 from lanewise.settings import Settings
 from lanewise.settings.kinds import checked_values
+from lanewise.settings.secrets import masked
 from lanewise_lanes import plugins
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.faults import as_input_error
@@ -74,7 +75,7 @@ def tasks_of(
         task = make_task(own_env, located, _under(followed.options, settings))
         task.needs.notes += unsaid
         unsaid.clear()
-        suite = own.suite or (short_name(followed.env) if key else None)
+        suite = own.suite or (short_name(masked(followed.env)) if key else None)
         return replace(
             task,
             noted={**followed.noted, **({"suite": suite} if suite else {})},
@@ -87,7 +88,7 @@ def tasks_of(
         for_server = partial(fitted_task, key) if listing.for_server else None
         return replace(fitted_task(key, None), for_server=for_server)
 
-    stem = name or short_name(followed.env)
+    stem = name or short_name(masked(followed.env))
     return [
         Draft(f"{stem}/{key}" if key else stem, key, partial(build, key)) for key in listing.tasks
     ]
