@@ -28,7 +28,7 @@ from lanewise.inference.agent_actor import AgentActor
 from lanewise.lanes.interface import FILMING, Death, Lane
 from lanewise.lanes.request import LaneRequest
 from lanewise.plan.task import Task
-from lanewise.results.record import Record
+from lanewise.results.record import Record, without_secrets
 from lanewise.results.sequential import StopRule
 from lanewise.results.timings import Timings
 from lanewise.results.totals import ABANDONED, TaskTotals
@@ -187,7 +187,8 @@ class TaskRun:
             reason = "its first episodes fail, and so do others across its plan"
         assert why is not None
         self._recorder.warn(
-            f"{self.task.name} is abandoned, since {reason}; {count} more episodes become errors"
+            f"{self.task.name} is abandoned, since {reason}; {count} more episodes become errors",
+            lasts=False,
         )
         records = scheduler.abandon(why)
         while some := list(islice(records, 1000)):
@@ -202,12 +203,15 @@ class TaskRun:
         if totals.has_one_digest:
             self._recorder.warn(
                 f"all {totals.done} episodes of {name} have one digest, so they are the same "
-                "episode; the environment may ignore its seed"
+                "episode; the environment may ignore its seed",
+                lasts=False,
             )
         for text in totals.warnings(name):
-            self._recorder.warn(text)
+            self._recorder.warn(text, lasts=False)
         if self._rule and self._rule.obstacle:
-            self._recorder.warn(f"{name} could not stop early, since {self._rule.obstacle}")
+            self._recorder.warn(
+                f"{name} could not stop early, since {self._rule.obstacle}", lasts=False
+            )
 
     # `lane_actor.py` calls these for each lane, and replaces one that is lost.
 
@@ -412,6 +416,7 @@ class TaskRun:
     def _record(self, records: list[Record]) -> None:
         if not records or self.totals.is_stopped:
             return
+        records = [without_secrets(record, self._recorder.secrets) for record in records]
         self._recorder.write(records)
         for record in records:
             self.played += not record.fault
