@@ -10,9 +10,13 @@ from contextlib import suppress
 from pathlib import Path
 
 _ROOT = Path("/")
-# The files of a cgroup's limit and its use, and the key of the cache that the kernel would drop.
-_VERSION_1 = "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"
-_VERSION_2 = "memory.max", "memory.current", "inactive_file"
+# The files of a cgroup's limits and its use, and the keys of the cache that the kernel would drop.
+_VERSION_1 = (
+    ("memory.limit_in_bytes",),
+    "memory.usage_in_bytes",
+    ("total_active_file", "total_inactive_file"),
+)
+_VERSION_2 = ("memory.max", "memory.high"), "memory.current", ("active_file", "inactive_file")
 
 
 def in_use() -> int:
@@ -30,10 +34,15 @@ def available(root: Path = _ROOT) -> float:
     with suppress(OSError, KeyError):
         spare.append(_table(root / "proc/meminfo")["MemAvailable:"] * 1024)
     for folder, is_version_1 in cgroups("memory", root):
-        limit, used, cache = _VERSION_1 if is_version_1 else _VERSION_2
-        with suppress(OSError, ValueError):  # no such level here, or "max"
-            left = int((folder / limit).read_text()) - int((folder / used).read_text())
-            spare.append(left + _table(folder / "memory.stat").get(cache, 0))
+        limits, used, cache = _VERSION_1 if is_version_1 else _VERSION_2
+        with suppress(OSError, ValueError):  # no such level here
+            size = int((folder / used).read_text())
+            stat = _table(folder / "memory.stat")
+            # That key holds the limit of the cgroups above, which a container cannot see.
+            above = stat.get("hierarchical_memory_limit", math.inf)
+            limit = min(above, *(_limit(folder / name) for name in limits))
+            held = size - sum(stat.get(key, 0) for key in cache)
+            spare.append(max(limit - held, 0))  # `memory.high` can be passed
     return min(spare)
 
 
@@ -56,6 +65,13 @@ def cgroups(controller: str, root: Path = _ROOT) -> Iterator[tuple[Path, bool]]:
             own = Path(group.lstrip("/"))
             for level in (own, *own.parents):
                 yield root / "sys/fs/cgroup" / controllers / level, bool(controllers)
+
+
+def _limit(path: Path) -> float:
+    try:
+        return int(path.read_text())
+    except (OSError, ValueError):  # "max"
+        return math.inf
 
 
 def _sizes() -> list[int]:

@@ -17,7 +17,7 @@ import psutil
 from packaging.requirements import Requirement
 
 from lanewise.lanes.cores import usable_cores
-from lanewise_lanes import plugins
+from lanewise_lanes import memory, plugins
 from lanewise_lanes.plugins import Plugin
 from lanewise_lanes.simulators.rendering import headless_backend
 
@@ -57,8 +57,9 @@ class Finding:
 
 def examine() -> list[Finding]:
     """Check the machine, each plug-in and each extra, and return the findings."""
-    memory = psutil.virtual_memory()
-    free = f"{memory.available / 2**30:.1f} GiB free of {memory.total / 2**30:.1f}"
+    machine = psutil.virtual_memory()
+    spare = min(machine.available, memory.available())  # a cgroup may leave less
+    free = f"{spare / 2**30:.1f} GiB free of {machine.total / 2**30:.1f}"
     versions = f"Lanewise {metadata.version('lanewise')} on {platform.python_version()}"
     found = [each for each in plugins.installed() if each.group != plugins.SUITES]
     with ThreadPoolExecutor(usable_cores()) as trials:
