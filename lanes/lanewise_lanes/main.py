@@ -39,6 +39,19 @@ def job_path(folder: str, job: int) -> str:
     return os.path.join(folder, f"job-{job}.pickle")
 
 
+def _interrupt(*_: object) -> None:
+    """Break into what the lane is doing, so that it closes its environments and exits.
+
+    That can land anywhere, as in a finaliser or an event loop's task, so from then on nothing
+    reports the errors that it leaves behind.
+    """
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    sys.excepthook = sys.unraisablehook = lambda *_: None
+    if "asyncio" in sys.modules:
+        sys.modules["logging"].getLogger("asyncio").disabled = True
+    raise KeyboardInterrupt
+
+
 def main(folder: str, name: str, driver: int, shared: int | None) -> None:
     files, own_path = LaneFiles(folder, name), list(sys.path)
 
@@ -54,7 +67,6 @@ def main(folder: str, name: str, driver: int, shared: int | None) -> None:
         return job
 
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
-    signal.signal(signal.SIGINT, signal.default_int_handler)
     stack = os.open(files.path("stack"), os.O_WRONLY | os.O_CREAT, 0o600)
     faulthandler.enable(stack, all_threads=False)
     signal.signal(STACK_SIGNAL, signal.SIG_DFL)  # so the lane ends once its stack is written
@@ -62,8 +74,10 @@ def main(folder: str, name: str, driver: int, shared: int | None) -> None:
     if shared is not None:
         os.set_inheritable(shared, False)
     try:
+        signal.signal(signal.SIGINT, _interrupt)
         link: Link[ToLane, FromLane] = Link(files.address, lambda: os.getppid() == driver)
         serve(link, files.path("progress"), read_job, shared)
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python's own shutdown would print it
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
     gc.freeze()  # each job's objects are finalised; scanning torch's again would take a second

@@ -162,6 +162,8 @@ async def _end_job(lane: LocalLane) -> bool:
     if not lane.stop() or await lane.has_stopped(_SECONDS_TO_NOTICE_STOP):
         return lane.is_alive()
     if isinstance(lane, ProcessLane) and lane.read_progress().phase != Phase.CLOSING:
+        if not lane.has_begun():
+            return False  # it has nothing to close, and a signal would print a traceback
         # This breaks into a long step. The lane then closes its environments and exits.
         lane.process.send_signal(signal.SIGINT)
         await lane.wait(_SECONDS_TO_CLOSE)

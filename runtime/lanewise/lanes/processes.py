@@ -198,6 +198,10 @@ class ProcessLane(LocalLane):
     def is_alive(self) -> bool:
         return self.process.poll() is None
 
+    def has_begun(self) -> bool:
+        """Return whether its interpreter has started up and reached the lane's loop."""
+        return os.path.exists(self.files.path("progress"))
+
     def read_progress(self) -> ProgressReading:
         return ProgressReading.take(self.files.path("progress"))
 

@@ -56,6 +56,43 @@ def test_a_signal_writes_a_partial_summary_and_says_how_to_resume(cli, doorbell,
     assert len(lanewise.load(folder).episodes) == 100
 
 
+SLOW_TO_START = "if 'LANEWISE_LANE' in os.environ: hold()"
+IN_A_FINALISER = """
+from tests.kit.envs import Walk
+class Litter:
+    def __del__(self):
+        hold()
+class Sim(Walk):
+    def step(self, action):
+        Litter()
+        return super().step(action)
+"""
+
+
+@pytest.mark.parametrize(
+    ("file", "code", "env"),
+    [("sitecustomize.py", SLOW_TO_START, "CartPole-v1"), ("sim.py", IN_A_FINALISER, "sim.py:Sim")],
+    ids=["starting", "in a finaliser"],
+)
+def test_ctrl_c_prints_no_traceback_wherever_a_lane_is(cli, doorbell, file, code, env):
+    (cli.folder / "code").mkdir()
+    (cli.folder / ("code" if env == "CartPole-v1" else "") / file).write_text(f"""
+import os, signal
+def hold():
+    if not os.path.exists("held"):
+        os.mkdir("held")
+        print(os.getpid(), file=open({doorbell.path!r}, "w"), flush=True)
+        signal.pause()
+{code}
+""")
+    cli.variables["PYTHONPATH"] += os.pathsep + str(cli.folder / "code")
+    driver = cli.start(f"run --env {env} --agent random --lanes 1 --slots 1")
+    pids = doorbell.wait()
+    driver.send_signal(signal.SIGINT)
+    assert "Traceback" not in finish(driver, 130).stderr
+    assert not survivors(pids)
+
+
 def test_a_second_ctrl_c_ends_at_once(cli, doorbell):
     os.mkfifo(cli.folder / "go")
     (cli.folder / "sim.py").write_text(f"""
