@@ -6,6 +6,7 @@ import ast
 import json
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,9 +14,13 @@ from typing import Any, TypeVar
 import click
 
 from lanewise.settings import Settings
-from lanewise.settings.kinds import GRID, VARIABLES, Option, flag, options_of
+from lanewise.settings.kinds import GRID, VARIABLES, Option, flag, is_whole, options_of
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_NOT_A_COMMA = re.compile(r"[\s;|\N{FULLWIDTH COMMA}\N{IDEOGRAPHIC COMMA}]+")
+_RANGE = re.compile(rf"{_NUMBER}(?:(?:-|:|\.\.+|/){_NUMBER})+|(?:range|[\w.]*(?:arange|space))\(.*")
 
 folder_argument = click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
 task_flag = click.option("--task", metavar="NAME", help="The task to use, if the run has several.")
@@ -55,9 +60,20 @@ def _flag_for(option: Option) -> Callable[[F], F]:
         keywords.update(multiple=True, callback=_flattened_values)
     elif kind.typed_as is object:
         keywords.update(callback=lambda _, __, text: text and _value(text))
+    elif kind.typed_as is int:
+        keywords.update(type=whole_number)
     else:
         keywords.update(type=kind.typed_as)
     return click.option(name, metavar=kind.metavar, **keywords)
+
+
+def whole_number(text: str) -> int:
+    """Parse a count, which may be written as 1e3."""
+    with suppress(ValueError):
+        return int(text)
+    if not is_whole(value := _value(text)):
+        raise ValueError(f"{text!r:.80} is not a whole number")
+    return int(value)
 
 
 def _pairs(
@@ -86,6 +102,13 @@ def _grid(
             raise click.BadParameter(f"{name} is given twice")
         if not all(texts := _split_at_commas(text)):
             raise click.BadParameter(f"{name} has an empty value; write {name}=V1,V2")
+        for own in texts:
+            if _holds_several(own, is_alone=len(texts) == 1):
+                raise click.BadParameter(
+                    f"{own!r:.80} would be one value of {name}. List values with only commas "
+                    f"between them, as in {name}=1,2,3. If it is meant as one, put text in quotes, "
+                    f"as in '{name}=\"a b\"', and give a list by {flag(setting)}."
+                )
         kind = each.kind if (each := options_of(Settings).get(setting)) else GRID
         if kind is VARIABLES and key:
             grid[name] = [own if isinstance(own := _value(t), str) else t for t in texts]
@@ -94,6 +117,16 @@ def _grid(
         else:
             grid[name] = list(map(_value, texts))
     return grid or None
+
+
+def _holds_several(text: str, is_alone: bool) -> bool:
+    """Return whether one value of `--vary` looks like several, written in some other way."""
+    if (value := _value(text)) != text:
+        return is_alone and isinstance(value, (list, tuple, set))
+    words = _NOT_A_COMMA.split(re.sub(r"\(.*\)", "", text))  # a wrapper's arguments are its own
+    if is_alone:
+        return len(words) > 1 or bool(_RANGE.fullmatch(text))
+    return len(words) > 1 and all(re.fullmatch(_NUMBER, word) for word in words if word)
 
 
 def _split_at_commas(text: str) -> list[str]:

@@ -10,7 +10,7 @@ from typing import Any
 from lanewise.inference.placement import sameness
 from lanewise.plan.task import Task
 
-_BUILT_FROM = ("env_arg", "wrapper", "reset", "fresh_env", "video", "self_check")
+_BUILT_FROM = ("env_arg", "wrapper", "reset", "fresh_env", "video", "self_check", "max_steps")
 
 
 def environment_keys(tasks: Sequence[Task]) -> list[str | None]:

@@ -19,6 +19,7 @@ from lanewise_lanes.errors import InputError, suggest
 from lanewise_lanes.loading.isolation import copy_containers
 
 Values = dict[str, Any]
+Resolve = Callable[[Values], Values]  # makes a suite file's paths absolute
 
 _SETTINGS = options_of(Settings)
 _TABLES = {name for name, each in _SETTINGS.items() if each.kind.typed_as is dict} - {"vary"}
@@ -52,9 +53,10 @@ class Grid:
     axes: Mapping[str, Sequence[Choice]]
 
     @classmethod
-    def of(cls, values: Mapping[str, Any], resolve: Callable[[Values], Values] = dict) -> Grid:
-        """Check the `vary` among these values. `resolve` makes a choice's paths absolute."""
-        vary = checked_values(Settings, {"vary": values.get("vary")}).get("vary", {})
+    def of(cls, values: Mapping[str, Any], resolve: Resolve | None = None) -> Grid:
+        """Check the `vary` among these values. Those of a suite file come with `resolve`."""
+        given = {"vary": values.get("vary")}
+        vary = checked_values(Settings, given, in_toml=resolve is not None).get("vary", {})
         refuse_too_many(math.prod(map(len, vary.values())))
         grid = cls({name: _choices(name, own, resolve) for name, own in vary.items()})
         taken = _keys_of(values)
@@ -138,7 +140,7 @@ def _build(
     return replace(task, noted={**noted, "condition": values, "base_task": draft.name})
 
 
-def _choices(name: str, values: Sequence[Any], resolve: Callable[[Values], Values]) -> list[Choice]:
+def _choices(name: str, values: Sequence[Any], resolve: Resolve | None) -> list[Choice]:
     setting, dot, key = name.partition(".")
     if setting in _FIXED:
         raise InputError(f"{setting} cannot vary: {_FIXED[setting]}")
@@ -152,12 +154,12 @@ def _choices(name: str, values: Sequence[Any], resolve: Callable[[Values], Value
         raise InputError(f"--vary: {name} names no key; only {listed} have keys, as in env_arg.g")
     choices: dict[Any, Choice] = {}
     for value in values:
-        settings = resolve({setting: {key: value} if dot else value})
+        settings = (resolve or dict)({setting: {key: value} if dot else value})
         try:
-            checked_values(Settings, settings)
+            checked_values(Settings, settings, in_toml=resolve is not None)
         except InputError as error:
             hint = f", or write {setting}.KEY" if setting in _TABLES and not dot else ""
-            wrong = str(error).removeprefix(f"{flag(setting)} ")
+            wrong = str(error).removeprefix(f"{setting if resolve else flag(setting)} ")
             raise InputError(f"--vary: a value of {name} {wrong}{hint}") from None
         choice = Choice(name, value, settings)
         if choices.setdefault(choice.label, choice) is not choice:

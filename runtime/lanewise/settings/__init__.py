@@ -156,7 +156,7 @@ class Settings(ServerSettings):
         "Build an environment for each episode.",
         _OWN_AND_POOL,
         "task",
-        otherwise="if known to leak state",
+        otherwise="if a used one plays differently",
     )
     any_row: bool | None = option(
         None,
@@ -167,7 +167,11 @@ class Settings(ServerSettings):
         otherwise="the agent's, else no",
     )
     max_steps: int | None = option(
-        None, whole(1, 2**62), "Truncate episodes at this many steps.", _SENT_AND_POOL, "task"
+        None,
+        whole(1, 2**62),
+        "Truncate episodes at this step, in place of Gymnasium's limit.",
+        _SENT_AND_POOL,
+        "task",
     )
     execute: int | None = option(
         None, whole(1, 2**31), "Play the first N actions of each chunk.", Use.SENT, "task", "all"
@@ -276,6 +280,9 @@ class Settings(ServerSettings):
     lease: float = option(
         30.0, number(2, 86_400), "Seconds of silence that lose a remote lane.", _OF_THE_RUNTIME
     )
+    mixed_versions: bool = option(
+        False, SWITCH, "Use remote lanes whose libraries have other versions.", Use.WHOLE_RUN
+    )
     ray: str | None = option(
         None, ADDRESS, "Have this Ray cluster, or auto, place the lanes.", _OF_THE_RUNTIME
     )
@@ -306,9 +313,9 @@ class Settings(ServerSettings):
     self_check: bool | None = option(
         None,
         SWITCH,
-        "Play an episode again at the end, to see that no state leaks.",
+        "Play a few extra steps and calls, to find state that would change the score.",
         Use.SENT,
-        otherwise="for a simulator's own id, if it is quick",
+        otherwise="if the environment and agent are quick",
     )
     recycle_after: int | None = option(
         None, whole(1, MOST_EPISODES), "Replace a lane after this many episodes."
@@ -358,6 +365,11 @@ class Settings(ServerSettings):
             raise InputError("--success-key and --success-reward exclude each other; give one")
         if self.stop_on_success and self.success_at == "last":
             raise InputError("--stop-on-success and --success-at last exclude each other; give one")
+        if (self.success_reward or 0) < 0 and not self.success_rule.at_last:
+            raise InputError(
+                "an episode starts above a negative --success-reward, so it could succeed at its "
+                "first step; leave --success-at any and --stop-on-success out"
+            )
         self._check_lanes()
         if self.opponent_arg and self.opponent is None:
             raise InputError("--opponent-arg needs --opponent")

@@ -58,6 +58,7 @@ class RunKeywords(TypedDict, total=False):
     server_key: Path | None
     listen: str | None
     lease: float | None
+    mixed_versions: bool | None
     ray: str | None
     ray_cpus: float | None
     ray_gpus: float | None

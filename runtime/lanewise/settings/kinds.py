@@ -10,7 +10,8 @@ import math
 import numbers
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import Any, Literal, TypeVar
 
@@ -44,6 +45,14 @@ class Use(enum.Flag):
 
 
 _NOWHERE_ELSE = Use(0)
+
+_GRID_EXAMPLE = '{"env_arg.g": [2, 10]}'
+# What a check asks for is worded for Python.
+_IN_TOML = {
+    "True or False": "true or false",
+    "dict": "table",
+    _GRID_EXAMPLE: "{ env_arg.g = [2, 10] }",
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -111,8 +120,11 @@ def checked(cls: type[T], given: Mapping[str, Any]) -> T:
     return cls(**checked_values(cls, given))
 
 
-def checked_values(cls: type, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Check each value by itself, whether or not they go together."""
+def checked_values(cls: type, given: Mapping[str, Any], in_toml: bool = False) -> dict[str, Any]:
+    """Check each value by itself, whether or not they go together.
+
+    With `in_toml`, an error spells names and values as a suite file does.
+    """
     fields = options_of(cls)
     values = {}
     for name, value in given.items():
@@ -124,13 +136,46 @@ def checked_values(cls: type, given: Mapping[str, Any]) -> dict[str, Any]:
             except InputError:
                 raise
             except ValueError as wanted:
+                if in_toml:
+                    raise InputError(_toml_fault(fields[name], value, str(wanted))) from None
                 raise InputError(f"{flag(name)} is {value!r:.80}; it must be {wanted}") from None
     return values
 
 
+def _toml_fault(option: Option, value: Any, wanted: str) -> str:
+    for python, toml in _IN_TOML.items():
+        wanted = wanted.replace(python, toml)
+    if isinstance(value, str):
+        with suppress(ValueError, InputError, RecursionError):
+            option.kind.check(meant := json.loads(value.lower()))
+            wanted += f", with no quotes, as in {_as_toml(meant):.80}"
+    return f"{option.name} is {_as_toml(value):.80}; it must be {wanted}"
+
+
+def _as_toml(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{key} = {_as_toml(each)}" for key, each in value.items()) + " }"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_as_toml, value))}]"
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, (str, bool)) else str(value)
+
+
+def is_whole(value: Any) -> bool:
+    """Return whether this is a whole number, however it was written: 1000, 1000.0 or 1e3."""
+    if isinstance(value, numbers.Integral):
+        return not isinstance(value, bool)
+    return is_number(value) and value == int(value)
+
+
+def _is_list(value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.ndim == 1
+    return isinstance(value, Sequence) and not isinstance(value, (str, bytes))
+
+
 def whole(least: int, most: int) -> Kind:
     def check(value: Any) -> int:
-        if isinstance(value, numbers.Integral) and not isinstance(value, bool):
+        if is_whole(value):
             if least <= int(value) <= most:
                 return int(value)
             raise ValueError(f"from {least} to {most:,}")
@@ -148,7 +193,7 @@ def several(item: str, metavar: str, accepts: Callable[[Any], bool], wanted: str
     """Return a kind that takes one value or a list. `item` is the annotation of one value."""
 
     def check(value: Any) -> tuple[Any, ...]:
-        items = tuple(value) if isinstance(value, (list, tuple)) else (value,)
+        items = tuple(map(_as_python, value)) if _is_list(value) else (value,)
         if not all(map(accepts, items)):
             raise ValueError(f"a list of {wanted}")
         return items
@@ -193,7 +238,7 @@ def is_number(value: Any) -> bool:
 
 
 def _listed(value: Any) -> tuple[str, ...]:
-    text = ",".join(map(str, value)) if isinstance(value, (list, tuple)) else str(value)
+    text = ",".join(map(str, value)) if _is_list(value) else str(value)
     return tuple(each.strip() for each in text.split(","))
 
 
@@ -221,21 +266,21 @@ def _are_devices(value: Any) -> bool:
 
 
 def _are_scores(value: Any) -> bool:
-    is_pair = isinstance(value, (list, tuple)) and len(value) == 2
+    is_pair = _is_list(value) and len(value) == 2
     return is_pair and all(map(is_number, value)) and value[0] != value[1]
 
 
 def _is_time(value: Any) -> bool:
-    return isinstance(value, numbers.Real) and float(value) > 0
+    return isinstance(value, numbers.Real) and not isinstance(value, bool) and float(value) > 0
 
 
 def _picks_videos(value: Any) -> bool:
-    return value in ("all", "failures") or (type(value) is int and value >= 0)
+    return value in ("all", "failures") or (is_whole(value) and value >= 0)
 
 
 def _as_grid(given: Any, prefix: str = "") -> dict[str, list[Any]]:
     """Return the values of each name. TOML nests a dotted name, so nested tables are flattened."""
-    wanted = 'a table of names, each with a list of values, as in {"env_arg.g": [2, 10]}'
+    wanted = f"a table of names, each with a list of values, as in {_GRID_EXAMPLE}"
     if not _are_pairs(given):
         raise ValueError(wanted)
     grid: dict[str, list[Any]] = {}
@@ -262,7 +307,9 @@ def _as_python(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-SWITCH = Kind(_check(lambda value: isinstance(value, bool), "True or False"), "bool", bool)
+SWITCH = Kind(
+    _check(lambda value: isinstance(value, (bool, np.bool_)), "True or False", bool), "bool", bool
+)
 TEXT = Kind(_check(lambda value: isinstance(value, str) and value, "some text"), "str", str, "TEXT")
 ADDRESS = dataclasses.replace(TEXT, metavar="ADDRESS")
 SECONDS = Kind(_check(_is_time, "a number of seconds above 0", float), "float", float, "SECONDS")
@@ -293,7 +340,11 @@ SCORES = Kind(
     "LOW,HIGH",
 )
 VIDEO = Kind(
-    _check(_picks_videos, "a number of episodes, failures or all"),
+    _check(
+        _picks_videos,
+        "a number of episodes, failures or all",
+        lambda value: value if isinstance(value, str) else int(value),
+    ),
     'int | Literal["failures", "all"]',
     object,
     "N|failures|all",

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import operator
 import re
 from bisect import bisect_right
 from collections.abc import Iterable
 from itertools import accumulate, pairwise
 from typing import Any
 
+from lanewise.settings.kinds import is_whole
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.seeds import SEED_LIMIT
 
@@ -57,12 +57,11 @@ def _ranges(given: Any) -> Iterable[range]:
         return [_parse(part) for part in given.split(",") if part.strip()]
     if isinstance(given, range) and given.step == 1:
         return [given] if given else []
-    try:
-        return [range(seed, seed + 1) for seed in map(operator.index, given)]
-    except TypeError:
-        raise InputError(
-            "seeds must be a list of whole numbers, or text such as '0-9,20'"
-        ) from None
+    listed = given.tolist() if hasattr(given, "tolist") else given
+    seeds = list(listed) if isinstance(listed, Iterable) else [listed]
+    if not all(map(is_whole, seeds)):
+        raise InputError('seeds must be a list of whole numbers, or text such as "0-9,20"')
+    return [range(seed, seed + 1) for seed in map(int, seeds)]
 
 
 def _parse(text: str) -> range:

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 import lanewise
@@ -21,6 +22,12 @@ def test_a_list_keeps_its_order_however_it_is_typed(given):
     assert str(seeds) == "3-5,1"
 
 
+@pytest.mark.parametrize("given", [5, np.int64(5), np.array([5]), 5.0, "5"])
+def test_one_number_is_that_one_seed(given):
+    result = lanewise.run("CartPole-v1", "random", seeds=given, in_process=True)
+    assert [record.seed for record in result.episodes] == [5]
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
@@ -29,6 +36,9 @@ def test_a_list_keeps_its_order_however_it_is_typed(given):
         ({"seeds": "9-2"}, "write 2-9"),
         ({"seeds": "a"}, "cannot read 'a'"),
         ({"seeds": []}, "empty"),
+        ({"seeds": True}, "whole numbers"),
+        ({"seeds": [1, 2.5]}, "whole numbers"),
+        ({"success_reward": -1, "stop_on_success": True}, "could succeed at its first step"),
         ({"seeds": "0-2000000000"}, "at most"),
         ({"seeds": [1], "seed": 1}, "exclude each other"),
         ({"seeds": [1], "episodes": 2}, "leave --episodes out"),
