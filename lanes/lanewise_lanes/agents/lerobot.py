@@ -40,11 +40,13 @@ class LeRobotAgent:
         device: str = "cpu",
         rename_map: Mapping[str, str] | None = None,
         batched: bool = True,
+        partial_weights: bool = False,
         **overrides: Any,
     ) -> None:
         folder = lerobot_files.policy_folder(path)
-        if not isinstance(batched, bool):
-            raise InputError(f"--agent-arg batched is {batched!r}; give true or false")
+        for name, value in {"batched": batched, "partial_weights": partial_weights}.items():
+            if not isinstance(value, bool):
+                raise InputError(f"--agent-arg {name} is {value!r}; give true or false")
         if rename_map is not None and not (
             isinstance(rename_map, Mapping)
             and all(isinstance(name, str) for pair in rename_map.items() for name in pair)
@@ -57,7 +59,7 @@ class LeRobotAgent:
         from lanewise_lanes.agents.lerobot_calls import OneAtATime, caller_for
         from lanewise_lanes.agents.lerobot_policy import Policy
 
-        self._policy = Policy(folder, str(device), rename_map, overrides)
+        self._policy = Policy(folder, str(device), rename_map, overrides, partial_weights)
         self._caller = caller_for(self._policy) if batched else OneAtATime(self._policy)
         self.horizon = self._caller.horizon
         self.row_state = isinstance(self._caller, OneAtATime)

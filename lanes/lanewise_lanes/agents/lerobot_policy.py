@@ -38,11 +38,12 @@ class Policy:
         device: str,
         rename_map: Mapping[str, str] | None,
         overrides: Mapping[str, Any],
+        partial_weights: bool = False,
     ) -> None:
         self.warnings: list[str] = []  # that the user has yet to see
         self.device = _usable(device)
         self.config = _config(folder, device, overrides)
-        self.network = self._load(folder)
+        self.network = self._load(folder, partial_weights)
         self.before, self.after = policies.make_pre_post_processors(
             self.config,
             str(folder),
@@ -57,7 +58,7 @@ class Policy:
         self._rename_map = step.rename_map
         self._env_processors: dict[str | None, tuple[Any, Any]] = {}
 
-    def _load(self, folder: Path) -> Any:
+    def _load(self, folder: Path, partial_weights: bool) -> Any:
         # Where weights fail to load, LeRobot only says so, and goes on with random ones.
         said = io.StringIO()
         logging.root.addHandler(handler := logging.StreamHandler(said))
@@ -79,14 +80,14 @@ class Policy:
                 "files are whole, and that no --agent-arg changes the network."
             )
         for kind, keys in re.findall(r"(Missing|Unexpected) key.*?: (.*)", said.getvalue()):
-            lack = "lacks some of the policy's weights"
+            lack = "lacks some of the policy's weights, which may then be random"
             fault = lack if kind == "Missing" else "has weights that the policy does not use"
-            # Others may take part of their weights from a pretrained model.
-            if self.config.type in ("act", "diffusion") and kind == "Missing":
+            if not partial_weights:
                 raise InputError(
-                    f"{folder} {fault}: {keys:.300}. Check that no --agent-arg changes the network."
+                    f"{folder} {fault}: {keys:.300}. Check that no --agent-arg changes the "
+                    "network. If they come from a pretrained model, or are not needed, give "
+                    "--agent-arg partial_weights=true."
                 )
-            self.warnings.append(f"{folder} {fault}: {keys:.300}")
         sys.stderr.write(said.getvalue())
         return network.eval()
 

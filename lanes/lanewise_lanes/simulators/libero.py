@@ -15,6 +15,7 @@ import numpy as np
 
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.faults import user_traceback
+from lanewise_lanes.simulators import libero_mujoco
 from lanewise_lanes.simulators.libero_protocols import (
     MAIN_CAMERA,
     defaults_of,
@@ -47,6 +48,7 @@ def list_tasks(request: Request, server: Mapping[str, Any] | None = None) -> Lis
     if server and request.agent == "gr00t":
         usual = f"gr00t-{server['version']}"
     name = arguments.pop("protocol", usual)
+    arguments.pop(libero_mujoco.ARGUMENT, None)  # not the protocol's; it still reaches the lanes
     if name == "vla-eval":
         asked, defaults = (server or {}).get("observation_params", {}), defaults_of(name)
         arguments = {**{key: asked.get(key, each) for key, each in defaults.items()}, **arguments}
@@ -140,10 +142,12 @@ class LiberoEnv(gymnasium.Env[Any, Any]):
         /,
         protocol: str = _USUAL_PROTOCOL,
         render_mode: str | None = None,
+        any_mujoco: bool = False,
         **arguments: Any,
     ) -> None:
         from libero.libero import benchmark, config_file, get_libero_path
 
+        libero_mujoco.check_mujoco(any_mujoco)
         self.render_mode = render_mode
         self._protocol = make_protocol(protocol, arguments)
         self.observation_space = self._protocol.observation_space()

@@ -8,7 +8,7 @@ from __future__ import annotations
 import inspect
 import pkgutil
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from importlib import import_module
 from typing import Any, Callable
@@ -18,22 +18,21 @@ import numpy as np
 
 from lanewise_lanes.errors import InputError, suggest
 from lanewise_lanes.loading import names
+from lanewise_lanes.simulators import libero_mujoco
 from lanewise_lanes.simulators.listing import Listing, Request
 from lanewise_lanes.simulators.rendering import prefer_headless_gl
+from lanewise_lanes.simulators.step_limit import FACTS
+from lanewise_lanes.simulators.vla_eval_fixes import corrected, origins_of
 from lanewise_lanes.wrappers.assembly import AsyncRunner
 
-_NO_SEED = "takes no seed, so its episodes may not repeat"
-_DOUBTS = {
-    **dict.fromkeys(("behavior1k", "maniskill2", "mikasa", "molmospaces"), _NO_SEED),
-    **dict.fromkeys(("rlbench", "vlabench"), _NO_SEED),
-    "kinetix": "counts any positive reward as success, so with a Kinetix that gives dense "
-    "rewards even a random agent succeeds; check that with --agent random",
-    "robodojo": "picks layouts by counting its own resets, so they repeat unless one environment "
-    "plays all; give --lanes 1 --slots 1 and one task, and do not resume",
-}
-_SEEDED_ON_REQUEST = ("robocasa", "robocasa365")
+_SEEDED_ON_REQUEST = {"robocasa", "robocasa365"}
+_ON_LIBERO = {"libero", "robocerebra"}
+# These draw their starts from the episode's seed, or from the global generators that it seeds.
+_TAKE_OUR_SEED = {"maniskill2", "mikasa", "rlbench", "vlabench"}
+# Isaac cannot build a second environment in a process.
+_ONE_ENVIRONMENT = {"slots": 1, "fresh_env": False, "self_check": False}
 
-_OWN_ARGUMENTS = ("task_index", "step_limit", "render")
+_OWN_ARGUMENTS = ("task_index", "step_limit", "render", "any_actions", libero_mujoco.ARGUMENT)
 _USUAL_LIMIT = 300  # vla-eval's, for a benchmark that states none
 _LONGEST_KEY = 40
 
@@ -47,6 +46,9 @@ def list_tasks(request: Request, server: Mapping[str, Any] | None = None) -> Lis
         )
     found = request.in_lane_python(_describe, request.name, given, server or {})
     limit = request.settings.get("max_steps") or given.get("step_limit") or found["limit"]
+    indices, is_isaac = _indices(found["names"], given), "robodojo" in found["origins"]
+    if is_isaac and len(indices) > 1:
+        raise InputError("RoboDojo plays one task in a run; choose it with --env-arg task_index=N")
     # The task is a reset option, so that all tasks share environments, as they do in vla-eval.
     tasks = {
         key: {
@@ -54,22 +56,23 @@ def list_tasks(request: Request, server: Mapping[str, Any] | None = None) -> Lis
             "options": [{"task_index": index}],
             "episodes": found["episodes"],
             "metrics": found["metrics"],
+            **(_ONE_ENVIRONMENT if is_isaac else {}),
         }
-        for key, index in _indices(found["names"], given).items()
+        for key, index in indices.items()
     }
     if request.agent == "vla-eval" and server is None:
         return Listing(tasks, suite=found["suite"], for_server=partial(list_tasks, request))
-    warnings = [f"the server does not fit the benchmark: {each}" for each in found["mismatches"]]
-    if request.settings.keys() & {"seed", "seeds"}:
+    warnings = [f"the server may not fit the benchmark: {each}" for each in found["undeclared"]]
+    if found["conflicts"] and not (given.get("any_actions") or request.settings.get("adapter")):
+        raise InputError(
+            f"the server's actions are not the benchmark's ({'; '.join(found['conflicts'])}). "
+            "Convert them with an --adapter, or give --env-arg any_actions=true if they do fit."
+        )
+    if request.settings.keys() & {"seed", "seeds"} and _TAKE_OUR_SEED.isdisjoint(found["origins"]):
         warnings.append(
             "--seed and --seeds do not reach vla-eval's benchmarks, which choose episodes by "
             "number; for other episodes, give --env-arg seed=N if the benchmark takes one"
         )
-    for origin in found["origins"]:
-        if origin in _DOUBTS:
-            warnings.append(f"vla-eval's {origin} {_DOUBTS[origin]}")
-        if origin in _SEEDED_ON_REQUEST and found["arguments"].get("seed") is None:
-            warnings.append(f"vla-eval's {origin} does not repeat unless given --env-arg seed=N")
     shown = ", ".join(f"{key}={value!r}" for key, value in found["arguments"].items())
     note = f"playing vla-eval's {found['class']}({shown}), for at most {limit} steps an episode"
     return Listing(tasks, [note], warnings, found["suite"])
@@ -99,7 +102,11 @@ def _describe(name: str, given: dict[str, Any], server: dict[str, Any]) -> dict[
     asked = server.get("observation_params", {})
     arguments = {key: asked[key] for key in asked if key in accepted}
     arguments.update({key: given[key] for key in given if key not in _OWN_ARGUMENTS})
-    benchmark = _built(cls, given.get("render"), arguments)
+    if _SEEDED_ON_REQUEST.intersection(origins_of(cls)):
+        arguments.setdefault("seed", 0)
+    benchmark = _built(
+        cls, given.get("render"), given.get(libero_mujoco.ARGUMENT, False), arguments
+    )
     try:
         tasks, metadata = benchmark.get_tasks(), benchmark.get_metadata()
         if not tasks:
@@ -110,36 +117,46 @@ def _describe(name: str, given: dict[str, Any], server: dict[str, Any]) -> dict[
         episodes = None if "episode_idx" in tasks[0] else metadata.get("max_episodes_per_task")
         return {
             "class": cls.__name__,
-            "origins": [
-                base.__module__.split(".")[2]
-                for base in cls.__mro__
-                if base.__module__.startswith("vla_eval.benchmarks.")
-            ],
+            "origins": origins_of(cls),
             "arguments": arguments,
             "names": [str(task.get("name", "")) for task in tasks],
             "suite": tasks[0].get("suite"),
             "limit": int(metadata.get("max_steps", _USUAL_LIMIT)),
             "episodes": int(episodes or 1),
             "metrics": [key for key in benchmark.get_metric_keys() if key != "success"],
-            "mismatches": _mismatches(benchmark, server),
+            **_mismatches(benchmark, server),
         }
     finally:
         benchmark.cleanup()
 
 
-def _mismatches(benchmark: Any, server: Mapping[str, Any]) -> list[str]:
-    """Return how the server's actions differ from the benchmark's. Its client checks the inputs."""
+def _mismatches(benchmark: Any, server: Mapping[str, Any]) -> dict[str, list[str]]:
+    """Return how the server's actions differ from the benchmark's. Its client checks the inputs.
+
+    Parts that have one name and two stated formats conflict. Of the others, nothing is known.
+    """
     from vla_eval.specs import DimSpec, check_specs
 
+    taken = _action_parts(benchmark)
     produced = {
         key: DimSpec(each["name"], each["dims"], each["format"])
         for key, each in server.get("action_spec", {}).items()
     }
-    return sorted(check_specs(produced, _action_parts(benchmark), {}, {}))
+    stated = {
+        key: part
+        for key, part in taken.items()
+        if key in produced and "raw" not in (part.format, produced[key].format)
+    }
+    conflicts = set(check_specs(produced, stated, {}, {}))
+    undeclared = set(check_specs(produced, taken, {}, {})) - conflicts
+    return {"conflicts": sorted(conflicts), "undeclared": sorted(undeclared)}
 
 
 def find(name: str) -> Callable[..., BenchmarkEnv]:
-    return partial(BenchmarkEnv, _class_named(name))
+    cls, rules = corrected(_class_named(name))
+    make = partial(BenchmarkEnv, cls)
+    setattr(make, FACTS, {"corrections": rules} if rules else {})
+    return make
 
 
 def _class_named(name: str) -> Any:
@@ -163,7 +180,7 @@ def _class_named(name: str) -> Any:
     return next(each for each in classes if each.__module__ == module.__name__)
 
 
-def _built(cls: Any, render: str | None, arguments: Mapping[str, Any]) -> Any:
+def _built(cls: Any, render: str | None, any_mujoco: bool, arguments: Mapping[str, Any]) -> Any:
     from vla_eval.render import apply_render_mode, normalize_render_mode
 
     try:
@@ -171,6 +188,10 @@ def _built(cls: Any, render: str | None, arguments: Mapping[str, Any]) -> Any:
         apply_render_mode(cls, normalize_render_mode(render), cls.__name__)
     except (TypeError, ValueError) as error:
         raise InputError(f"{cls.__name__} cannot be built: {error}. Check --env-arg.") from None
+    if _ON_LIBERO.intersection(origins_of(cls)):
+        with suppress(ModuleNotFoundError):  # the class says what it lacks
+            import_module("libero.libero.envs")  # only now that the renderer is chosen
+        libero_mujoco.check_mujoco(any_mujoco)
     return cls(**arguments)
 
 
@@ -198,10 +219,12 @@ class BenchmarkEnv(gymnasium.Env[Any, Any]):
         step_limit: int | None = None,
         render: str | None = None,
         render_mode: str | None = None,
+        any_actions: bool = False,  # only the listing reads it
+        any_mujoco: bool = False,
         **arguments: Any,
     ) -> None:
         self.render_mode = render_mode
-        self._benchmark = benchmark = _built(cls, render, arguments)
+        self._benchmark = benchmark = _built(cls, render, any_mujoco, arguments)
         self._tasks, metadata = benchmark.get_tasks(), benchmark.get_metadata()
         self._usual_index = task_index
         # The limit is kept here, since the result can be asked for only at the last step.
@@ -227,6 +250,7 @@ class BenchmarkEnv(gymnasium.Env[Any, Any]):
             benchmark.cleanup()
             benchmark.env_seed = self._first_seed + episode
         index = episode % self._distinct_episodes if self._distinct_episodes else episode
+        benchmark.lanewise_seed = seed
         self._wait_for(benchmark.start_episode({**task, "episode_idx": index}, _recorder()))
         self._observation, self._steps = self._wait_for(benchmark.get_observation()), 0
         return self._observation, {}

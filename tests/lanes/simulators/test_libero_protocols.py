@@ -3,9 +3,12 @@
 import json
 import logging
 import math
+import os
 import sys
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
+from importlib import import_module
+from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
@@ -52,6 +55,31 @@ async def test_fifty_episodes_meet_fifty_start_states_and_end_at_success(stand_i
     result = await stand_in.evaluate("libero:goal/2", Agent(), episodes=53, slots=4, env_arg=small)
     assert starts == {k: [k % 50, 10, -1] for k in range(53)}
     assert [(r.steps, r.success) for r in result.episodes] == [(k % 3 + 1, True) for k in range(53)]
+
+
+@pytest.mark.parametrize("env", ["libero:spatial/3", "vla-eval:libero"])
+@pytest.mark.parametrize(("version", "is_other"), [("3.3.7", 0), ("3.4.0", 1), ("3.10.1", 1)])
+def test_a_mujoco_that_makes_it_another_benchmark_is_refused_unless_meant(env, version, is_other):
+    scheme, _, name = env.partition(":")
+    if scheme == "vla-eval":
+        pytest.importorskip("vla_eval")
+    plugin = import_module(f"lanewise_lanes.simulators.{scheme.replace('-', '_')}")
+    modules = {**libero_stand_in.modules(), "mujoco": SimpleNamespace(__version__=version)}
+    modules["libero"] = modules["libero.libero"]
+    with mock.patch.dict(sys.modules, modules), mock.patch.dict(os.environ):
+        make = plugin.find(name)
+        if scheme == "vla-eval":  # or it would import torch
+            make = partial(make.func, type("Own", make.args, {"get_tasks": lambda _: [{}]}))
+        make(any_mujoco=True).close()
+        refusal = pytest.raises(lanewise.InputError, match=r"mujoco<3\.4.*any_mujoco=true")
+        with refusal if is_other else nullcontext():
+            make().close()
+
+
+async def test_any_mujoco_is_part_of_the_experiment(stand_in, tmp_path):
+    arguments = {"any_mujoco": True, "observation_height": 4, "observation_width": 4}
+    await stand_in.evaluate("libero:goal", "random", **ONE, env_arg=arguments, out=tmp_path)
+    assert json.loads((tmp_path / "run.json").read_text())["tasks"][0]["env_arg"]["any_mujoco"]
 
 
 @pytest.mark.parametrize(

@@ -50,7 +50,7 @@ async def test_records_are_those_of_its_own_runner(runtime, unused_tcp_port):
     ]
 
 
-async def test_a_server_whose_actions_do_not_fit_is_warned_of(runtime, unused_tcp_port, caplog):
+async def test_a_server_whose_actions_do_not_fit_is_refused(runtime, unused_tcp_port):
     from vla_eval.specs import GRIPPER_CLOSE_NEG, POSITION_DELTA
 
     from tests.kit.vla_benchmark import Model
@@ -58,8 +58,10 @@ async def test_a_server_whose_actions_do_not_fit_is_warned_of(runtime, unused_tc
     model = Model()
     model.get_action_spec = lambda: {"position": POSITION_DELTA, "gripper": GRIPPER_CLOSE_NEG}
     async with served(model, unused_tcp_port) as address:
-        await runtime.evaluate(REACH, address, task="near", episodes=1)
-    assert "the server does not fit the benchmark: action [gripper]" in caplog.text
+        with pytest.raises(lanewise.InputError, match=r"action \[gripper\].*any_actions=true"):
+            await runtime.evaluate(REACH, address, task="near", episodes=1)
+        meant = {"task": "near", "episodes": 1, "env_arg": {"any_actions": True}}
+        assert (await runtime.evaluate(REACH, address, **meant)).episodes[0].fault is None
 
 
 def test_tasks_share_an_environment(cli):
@@ -69,12 +71,19 @@ def test_tasks_share_an_environment(cli):
     assert len(lanewise.load(cli.folder / "run").episodes) == 10
 
 
-def test_a_benchmark_that_takes_no_seed_is_warned_of():
+def test_a_benchmark_that_is_seeded_only_on_request_gets_a_seed(tmp_path):
     from lanewise.plan.suite import make_tasks
 
-    unreached, unseeded = make_tasks("vla-eval:mikasa", "random", {"seed": 3})[0].warnings
+    (tmp_path / "kitchen.py").write_text("""
+from vla_eval.benchmarks.robocasa.benchmark import RoboCasaBenchmark
+class Kitchen(RoboCasaBenchmark):
+    get_tasks = lambda self: [{"name": "pour"}]
+    get_metadata = lambda self: {}
+""")
+    (task,) = make_tasks(f"vla-eval:{tmp_path}/kitchen.py:Kitchen", "random", {"seed": 3})
+    assert task.settings.env_arg["seed"] == 0
+    (unreached,) = task.warnings
     assert "do not reach vla-eval's benchmarks" in unreached
-    assert "takes no seed" in unseeded
 
 
 @pytest.mark.parametrize(
