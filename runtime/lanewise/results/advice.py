@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from lanewise.results.timings import Timings
+from lanewise.settings import MOST_LANES, MOST_ROWS
 
 _LEAST_SECONDS = 2.0  # a shorter run says little, and has little to gain
 _CALL_SECONDS = 0.001  # roughly what a call costs the lanes and the driver
@@ -21,6 +23,9 @@ class Circumstances:
     slots: int  # in each lane
     any_row: bool
     could_run_in_lanes: bool
+    row_state: bool = False
+    has_own_batch_size: bool = False  # an agent that states one may take no other
+    can_be_copied: Callable[[], bool] = lambda: True  # asked last, since it copies the agent
 
 
 def advice(timings: Timings, run: Circumstances) -> str | None:
@@ -32,7 +37,7 @@ def advice(timings: Timings, run: Circumstances) -> str | None:
     is_small = (
         max(timings.agent_outside / 2, timings.lane_seconds / 10) < timings.calls * _CALL_SECONDS
     )
-    if run.could_run_in_lanes and is_small:
+    if run.could_run_in_lanes and is_small and run.can_be_copied():
         return "The agent is fast, so messages to it slow the run: try --placement lane."
     agent_is_the_limit = share["agent"] > 0.5 or (
         timings.agent_outside > 0.7 * run.seconds and share["waiting"] > 0.3
@@ -43,13 +48,18 @@ def advice(timings: Timings, run: Circumstances) -> str | None:
             return (
                 f"Too few episodes run at once to fill a batch: try --slots {timings.batch_size}."
             )
-        if fill < 0.7 and not run.any_row:
+        if fill < 0.7 and not (run.any_row or run.row_state):
             return (
                 "Batches had many empty rows: if the agent's output does not depend on the row, "
-                "try --any-row."
+                "try --any-row, in a new run folder."
             )
-        if fill >= 0.7 and timings.agent_outside:
-            return "Lanes waited for the agent: try a larger --batch-size. It changes results."
-    if share["waiting"] < 0.2 and run.spare_cores and run.episodes > run.lanes:
-        return f"Some cores were idle: try --lanes {run.lanes + run.spare_cores}."
+        can_grow = not run.has_own_batch_size and timings.batch_size < MOST_ROWS
+        if fill >= 0.7 and timings.agent_outside and can_grow:
+            return (
+                "Lanes waited for the agent: try a larger --batch-size. It changes results, so use "
+                "a new run folder."
+            )
+    lanes = min(run.lanes + run.spare_cores, MOST_LANES)
+    if share["waiting"] < 0.2 and min(lanes, run.episodes) > run.lanes:
+        return f"Some cores were idle: try --lanes {lanes}."
     return None
