@@ -185,6 +185,7 @@ def test_other_cameras_are_refused_with_a_rename_that_works(played, tmp_path):
         ({"agent_arg": {"n_action_steps": 99}}, "config.json is refused"),
         ({"agent_arg": {"dim_model": 64}}, "cannot be loaded"),
         ({"agent_arg": {"n_encoder_layers": 2}}, "lacks some of the policy's weights"),
+        ({"agent_arg": {"use_vae": False}}, "does not use.*partial_weights=true"),
         ({"agent_arg": {"device": "abacus"}}, "device=abacus cannot be used"),
     ],
 )
@@ -210,6 +211,11 @@ def test_the_images_the_prompt_and_the_limit_are_lerobots():
         assert np.array_equal(observation["observation.image"], expected["observation.image"][0])
     assert observation["task"] == theirs.call("task_description")[0]
     assert ours._max_episode_steps == theirs.call("_max_episode_steps")[0]
+
+
+def test_max_steps_lifts_lerobots_limit():
+    result = lanewise.run("lerobot:pusht", "random", episodes=1, max_steps=303, in_process=True)
+    assert (result.episodes[0].steps, result.summary["warnings"]) == (303, [])
 
 
 def test_pusht_gives_the_same_rewards_to_the_last_bit():

@@ -19,9 +19,11 @@ from lanewise_lanes.errors import InputError, suggest
 from lanewise_lanes.job import EnvRecipe
 from lanewise_lanes.seeds import SEED_LIMIT
 from lanewise_lanes.simulators.interface import BaseSlice
+from lanewise_lanes.simulators.step_limit import ARGUMENT, LIFTED, should_lift
 from lanewise_lanes.simulators.steps import Steps, join
 
 _RESERVED_ARGUMENTS = frozenset({"seed", "num_envs", "batch_size", "num_threads", "env_seed"})
+_NO_LIMIT = 2**31 - 1
 _POOL_KEYS = frozenset({"env_id", "players"})  # info that would depend on the wave
 
 
@@ -59,6 +61,8 @@ class EnvPoolSlice(BaseSlice):
             raise InputError(f"EnvPool has no environment {name!r}.{suggest(name, known)}")
         if taken := _RESERVED_ARGUMENTS & arguments.keys():
             raise InputError(f"Lanewise sets EnvPool's {min(taken)} itself; leave it out")
+        if any(recipe.options):
+            raise InputError("EnvPool takes no reset options; leave --options out")
         self._name, self._arguments = name, arguments
         self._waves: dict[int, _Wave] = {}  # by number
         self._wave_numbers = np.full(slots, -1)  # by slot, as are the env ids
@@ -71,8 +75,11 @@ class EnvPoolSlice(BaseSlice):
             raise InputError(f"envpool:{name} has several players, which is not supported")
         with _without_warnings():
             self.observation_space, self.action_space = pool.observation_space, pool.action_space
-        self.has_step_limit = pool.config["max_episode_steps"] < 2**31 - 1
-        self.own_limit = pool.config["max_episode_steps"]
+        self.own_limit = pool.config[ARGUMENT]
+        self.has_step_limit = pool.config[ARGUMENT] < _NO_LIMIT
+        if self.has_step_limit and should_lift(self.own_limit, recipe):
+            self._arguments = {**arguments, ARGUMENT: min(recipe.max_steps or 0, _NO_LIMIT)}
+            self.facts, self.own_limit = {LIFTED: self.own_limit}, None
 
     def reset(self, slots: Any, seeds: Sequence[int | None], options: Sequence[Any]) -> Steps:
         wave, number = _Wave(self._pool(seeds), slots), max(self._waves, default=0) + 1

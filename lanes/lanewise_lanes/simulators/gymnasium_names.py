@@ -17,7 +17,7 @@ from lanewise_lanes.faults import as_input_error, user_traceback
 from lanewise_lanes.job import EnvRecipe
 from lanewise_lanes.loading import names
 from lanewise_lanes.loading.isolation import with_own_state
-from lanewise_lanes.simulators import atari, raw_score
+from lanewise_lanes.simulators import atari, raw_score, step_limit
 from lanewise_lanes.simulators.old_gym import has_old_gym, modernised
 from lanewise_lanes.simulators.rendering import advice
 from lanewise_lanes.watchdog import MARK
@@ -95,7 +95,12 @@ def builder(recipe: EnvRecipe, make: Callable[..., Any]) -> Callable[[], Any]:
             ) from None
         _check_is_env(env, "the environment factory")
         is_raw = raw_score.NAME in recipe.wrappers
-        return modernised(raw_score.around(env, wrapped) if is_raw else wrapped(env))
+        lifted = [] if env is recipe.env else step_limit.lift(env, recipe)
+        env = raw_score.around(env, wrapped) if is_raw else wrapped(env)
+        for layer in lifted:
+            if layer is not env:  # a wrapper may skip frames, and --max-steps counts its steps
+                step_limit.switch_off(layer)
+        return modernised(env)
 
     return build
 

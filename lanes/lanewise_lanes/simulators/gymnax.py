@@ -47,4 +47,5 @@ def _describe(name: str, /, **arguments: Any) -> PureEnv:
         gymnax_space_to_gym_space(env.action_space(params)),
         gymnax_space_to_gym_space(env.observation_space(params)),
         max_episode_steps=int(params.max_steps_in_episode),
+        limit_argument="max_steps_in_episode",
     )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Callable
 
@@ -15,6 +15,7 @@ from gymnasium import spaces
 
 from lanewise_lanes.job import EnvRecipe
 from lanewise_lanes.simulators.arrays import ArrayAdapter, ArraySlice
+from lanewise_lanes.simulators.step_limit import LIFTED, should_lift
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # lanes may share a device
 
@@ -23,6 +24,7 @@ _LEAST_BLOCK = 16
 # A step's key is folded in from here on, clear of the keys that a reset splits off.
 _FIRST_STEP = 2**31
 _MOST_COMPILED = 8
+_MOST_STEPS = 2**31 - 1  # JAX counts in 32 bits
 
 _compiled: dict[Any, Any] = {}
 
@@ -39,6 +41,8 @@ class PureEnv:
     observation_space: Any = None  # as declared; the real observations' shapes overrule it
     seats: int = 1
     max_episode_steps: int | None = None
+    limit_argument: str = ""  # the argument that sets that limit
+    frames: int = 1  # how many of that argument's units make a step
 
 
 class JaxSlice(ArrayAdapter):
@@ -48,7 +52,14 @@ class JaxSlice(ArrayAdapter):
         self, describe: Callable[..., PureEnv], name: str, count: int, recipe: EnvRecipe
     ) -> None:
         size = max(_LEAST_BLOCK, recipe.batch_size or 0)
-        super().__init__(partial(_Blocks, describe, name, size), count, recipe)
+        make = partial(_Blocks, describe, name, size)
+        super().__init__(make, count, recipe)
+        env: PureEnv = self._own.env
+        if env.limit_argument and should_lift(env.max_episode_steps, recipe, env.limit_argument):
+            limit = min((recipe.max_steps or 0) * env.frames, _MOST_STEPS)
+            arguments = {**recipe.arguments, env.limit_argument: limit}
+            super().__init__(make, count, replace(recipe, arguments=arguments))
+            self.facts = {LIFTED: env.max_episode_steps}
 
 
 class _Blocks(ArraySlice):
@@ -70,13 +81,13 @@ class _Blocks(ArraySlice):
             if len(_compiled) == _MOST_COMPILED:
                 del _compiled[next(iter(_compiled))]
             _compiled[key] = _compile(describe(name, **arguments), size)
-        self._env, self._start, self._step, states, seen = _compiled[key]
-        self.seats, self.max_episode_steps = self._env.seats, self._env.max_episode_steps
-        self.action_space = self._env.action_space
-        self.observation_space = _space_of(seen, self._env.observation_space)
+        self.env, self._start, self._step, states, seen = _compiled[key]
+        self.seats, self.max_episode_steps = self.env.seats, self.env.max_episode_steps
+        self.action_space = self.env.action_space
+        self.observation_space = _space_of(seen, self.env.observation_space)
         self._size = size
         self._states = [states] * -(-slots // size)  # by block
-        self._no_actions = _idle_actions(self._env, len(self._states) * size)
+        self._no_actions = _idle_actions(self.env, len(self._states) * size)
 
     def reset(self, slots: Any, seeds: Any, options: Sequence[Any]) -> Any:
         if any(options):

@@ -19,9 +19,10 @@ import numpy as np
 from gymnasium import spaces
 
 from lanewise_lanes.errors import InputError, suggest
-from lanewise_lanes.simulators import lerobot_pusht
+from lanewise_lanes.simulators import lerobot_pusht, libero_mujoco, step_limit
 from lanewise_lanes.simulators.lerobot_release import import_lerobot
 from lanewise_lanes.simulators.listing import Listing, Request
+from lanewise_lanes.simulators.old_gym import layers
 from lanewise_lanes.simulators.rendering import prefer_headless_gl
 
 PROMPT, ENV_TYPE = "task", "env_type"  # the texts in each observation
@@ -30,6 +31,8 @@ _DEFAULT_STEP_LIMIT = 500  # LeRobot's, for a simulator that has none
 _SINGLE_TASKS = ("pusht", "aloha")
 # These take their start state from their place in a batch and their count of resets.
 _NUMBERED_BY_BATCH = ("libero", "libero_plus", "robocerebra", "robomme")
+_ON_LIBERO = ("libero", "libero_plus", "robocerebra")
+_NEVER_TRUNCATE = (*_ON_LIBERO, "vlabench")
 _SETTINGS = {"metrics": ["max_reward"]}
 
 
@@ -71,7 +74,8 @@ class _Simulator:
     def __init__(self, env_type: str, arguments: Mapping[str, Any]) -> None:
         prefer_headless_gl()
         import_lerobot("envs")
-        self.type = env_type
+        self.type, arguments = env_type, dict(arguments)
+        any_mujoco = env_type not in _ON_LIBERO or arguments.pop(libero_mujoco.ARGUMENT, False)
         config = _config(env_type, arguments)
         try:
             self._settings = config.sim_settings()
@@ -81,6 +85,7 @@ class _Simulator:
         with self.explaining_imports():
             name = f"lerobot.sim.integrations.{self._settings['type']}"
             self.integration = importlib.import_module(name)
+        libero_mujoco.check_mujoco(any_mujoco)
         if not hasattr(self.integration, "env_fns"):
             raise InputError(
                 f"lerobot:{env_type} steps a whole batch in one world, where an episode cannot be "
@@ -156,6 +161,12 @@ class LeRobotEnv(gymnasium.Env[dict[str, Any], Any]):
         has_limit = self._env.has_wrapper_attr("_max_episode_steps")
         limit = has_limit and self._env.get_wrapper_attr("_max_episode_steps")
         self.step_limit = int(limit or _DEFAULT_STEP_LIMIT)
+        # The TimeLimit around this class keeps the limit, where --max-steps can lift it.
+        time_limits = list(filter(step_limit.is_time_limit, layers(self._env)))
+        for each in time_limits:
+            step_limit.switch_off(each)
+        if limit and not (time_limits or simulator.type in _NEVER_TRUNCATE):
+            self._max_episode_steps = self.step_limit  # the simulator itself ends episodes there
 
     @property
     def mujoco_renderer(self) -> Any:

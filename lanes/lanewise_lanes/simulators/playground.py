@@ -46,4 +46,11 @@ def _describe(name: str, /, **overrides: Any) -> PureEnv:
         return (state, steps), state.obs, rewards.sum(), *ends, dict(state.metrics)
 
     actions = spaces.Box(-1, 1, (env.action_size,))
-    return PureEnv(reset, step, actions, max_episode_steps=-(-config.episode_length // repeat))
+    return PureEnv(
+        reset,
+        step,
+        actions,
+        max_episode_steps=-(-config.episode_length // repeat),
+        limit_argument="episode_length",
+        frames=repeat,
+    )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from contextlib import suppress
 from typing import Any
 
 from lanewise_lanes.job import EnvRecipe
@@ -12,7 +13,7 @@ ARGUMENT = "max_episode_steps"
 LIFTED = "limit_lifted_from"
 """A fact of the simulator. It sets a run apart from one in which the lower limit held."""
 FACTS = "lanewise_facts"
-"""An attribute of an environment or wrapper: what else its results depend on."""
+"""An attribute of a plug-in's factory: what else its environments' results depend on."""
 
 _LIMIT = "_max_episode_steps"
 
@@ -28,7 +29,7 @@ def lift(env: Any, recipe: EnvRecipe) -> list[Any]:
     if not all(map(is_time_limit, low)):  # the environment's own code would still end it
         return []
     for layer in low:
-        vars(layer).update({FACTS: {LIFTED: _limit_of(layer)}, _LIMIT: recipe.max_steps})
+        setattr(layer, _LIMIT, recipe.max_steps)
         layer._cached_spec = None  # wrappers that tell the agent the time read the limit there
     return low
 
@@ -44,6 +45,18 @@ def is_time_limit(layer: Any) -> bool:
 def facts_of(env: Any) -> dict[str, Any]:
     found = (getattr(layer, "__dict__", {}).get(FACTS, {}) for layer in layers(env))
     return {name: fact for facts in found for name, fact in facts.items()}
+
+
+def facts_for(make: Any, recipe: EnvRecipe) -> dict[str, Any]:
+    """Return the facts that are known before an environment is built."""
+    facts = dict(getattr(make, "__dict__", {}).get(FACTS, {}))
+    for library in filter(None, map(sys.modules.get, ("gymnasium", "gym"))):
+        if recipe.max_steps and getattr(make, "func", None) is library.make:
+            with suppress(library.error.Error):  # building it will say what is wrong
+                spec = library.spec(env) if isinstance(env := make.args[0], str) else env
+                if should_lift(spec.max_episode_steps, recipe):
+                    facts[LIFTED] = spec.max_episode_steps
+    return facts
 
 
 def _limit_of(layer: Any) -> int | None:

@@ -59,6 +59,8 @@ class WeissSlice(BaseSlice):
     has_step_limit = True
 
     def __init__(self, deck: str, count: int, recipe: EnvRecipe) -> None:
+        if any(recipe.options):
+            raise InputError("weiss-sim takes no reset options; leave --options out")
         self._count = count
         self._arguments = {**({"deck": deck} if deck else {}), **recipe.arguments}
         zero_sum = self._arguments.pop("zero_sum", True)

@@ -15,6 +15,7 @@ from lanewise.plan.task import Task
 from lanewise.plan.task_lists import Draft
 from lanewise.settings import Settings
 from lanewise.settings.kinds import MOST_CONDITIONS, Use, checked_values, flag, options_of
+from lanewise.settings.secrets import refuse_as_name
 from lanewise_lanes.errors import InputError, suggest
 from lanewise_lanes.loading.isolation import copy_containers
 
@@ -154,6 +155,7 @@ def _choices(name: str, values: Sequence[Any], resolve: Resolve | None) -> list[
         raise InputError(f"--vary: {name} names no key; only {listed} have keys, as in env_arg.g")
     choices: dict[Any, Choice] = {}
     for value in values:
+        refuse_as_name(name, value)
         settings = (resolve or dict)({setting: {key: value} if dot else value})
         try:
             checked_values(Settings, settings, in_toml=resolve is not None)

@@ -330,7 +330,7 @@ class Settings(ServerSettings):
     resume: bool = option(
         False,
         SWITCH,
-        "Resume even though a file has changed, or something cannot be identified.",
+        "Resume even though a file, a library or a key has changed, or something is unidentified.",
         Use.WHOLE_RUN,
     )
     record_trajectories: bool = option(

@@ -53,6 +53,8 @@ class SeedList:
 
 
 def _ranges(given: Any) -> Iterable[range]:
+    if isinstance(given, SeedList):
+        return given._ranges
     if isinstance(given, str):
         return [_parse(part) for part in given.split(",") if part.strip()]
     if isinstance(given, range) and given.step == 1:
