@@ -22,7 +22,7 @@ SAMPLE = [
 SAVED = {message["type"]: message for _, message in SAMPLE}
 
 
-def evaluate(driver, out):
+def evaluate(driver, out, mixed_versions=True):  # the sample's libraries grow old
     return driver.evaluate(
         "CartPole-v1",
         lambda _: 1,
@@ -32,6 +32,7 @@ def evaluate(driver, out):
         placement="driver",
         record_trajectories=True,
         out=out,
+        mixed_versions=mixed_versions,
     )
 
 
@@ -91,6 +92,18 @@ async def test_the_driver_understands_a_version_1_lane_and_counts_its_report_onc
         SAVED["file"]["data"]
     )
     assert any("node-1 has gymnasium 0.0.1" in text for text in result.summary["warnings"])
+
+
+async def test_a_lane_with_another_version_of_a_library_plays_no_episode(tmp_path):
+    hello = copy.deepcopy(SAVED["hello"])
+    hello["offers"][0]["versions"] = {"gymnasium": "0.0.1"}
+    async with listening() as driver, beside(evaluate(driver, tmp_path, mixed_versions=False)):
+        with lane_of(driver) as lane:
+            await lane.send(hello)
+            while (message := await lane.receive())["type"] != "refused":
+                assert message["type"] == "welcome"
+    assert "node-1 has gymnasium 0.0.1" in message["reason"]
+    assert "--mixed-versions" in message["reason"]
 
 
 async def test_a_lane_understands_a_version_1_driver_and_takes_no_code_from_it(tmp_path):

@@ -8,6 +8,8 @@ from lanewise.lanes.remote.messages import Description
 from lanewise.net.messages import Message
 from lanewise.results.wording import printable
 
+_NO_LIBRARIES = ("python", "lanewise")
+
 
 class LaneConnection:
     """Carries one lane after another. Once it is closed, the other side has to join again."""
@@ -33,6 +35,25 @@ class LaneConnection:
     def refuse(self, reason: str) -> None:
         self.send({"type": "refused", "reason": reason})
         self.close(f"refused, since {reason}")
+
+    def version_conflict(self, offer: int, versions: dict[str, str]) -> str | None:
+        """Return why the offer's libraries are not the run's, or None if they are.
+
+        `versions` are the driver's. Those that it lacks come from the first lane that fits.
+        """
+        own = self.offers[offer]["versions"]
+        found = [
+            f"{package:.40} {theirs:.40} and this run has {ours:.40}"
+            for package, theirs in own.items()
+            if package not in _NO_LIBRARIES and (ours := versions.get(package, theirs)) != theirs
+        ]
+        if not found:
+            versions.update({**own, **versions})
+            return None
+        return (
+            f"{self.host} has {'; '.join(found):.400}, so its episodes may play differently. "
+            "Install the same there, or give the driver --mixed-versions if they do not matter."
+        )
 
     def dismiss(self) -> None:
         self.send({"type": "done"})

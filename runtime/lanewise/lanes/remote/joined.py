@@ -124,6 +124,11 @@ class JoinedLanes:
                             del self._idle[connection]
                         elif offer is None:
                             continue
+                        elif not task.settings.mixed_versions and (
+                            conflict := connection.version_conflict(offer, description["versions"])
+                        ):
+                            connection.refuse(conflict)
+                            del self._idle[connection]
                         elif len(at_work) < request.most_lanes and request.has_work():
                             del self._idle[connection]
                             at_work.add(connection)

@@ -178,6 +178,9 @@ class Worker:
             connection = await self._connected()
             # Pickles go by Ray's own channel, and never over our socket.
             connection.offers[0]["versions"] = await _result_of(self.actor.unpack.remote(shipment))
+            conflict = connection.version_conflict(0, versions)
+            if conflict and not request.task.settings.mixed_versions:
+                raise InputError(conflict)
             with suppress(NoMoreLanes):
                 async with borrow_remote(connection, 0, request, versions) as lane:
                     yield lane
