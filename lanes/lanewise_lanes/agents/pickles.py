@@ -2,10 +2,22 @@
 
 from __future__ import annotations
 
+import collections
 import pickle
 from typing import Any
 
+import numpy as np
+
 from lanewise_lanes.errors import InputError
+
+# What NumPy's pickles call, taken from its own objects since their modules have been renamed.
+_OF_NUMPY = {
+    "dtype": np.dtype,
+    "ndarray": np.ndarray,
+    "scalar": np.float64().__reduce__()[0],
+    "_reconstruct": np.zeros(1).__reduce__()[0],
+    "_frombuffer": np.zeros(1).__reduce_ex__(5)[0],
+}
 
 
 class StandIn:
@@ -32,3 +44,14 @@ class Unpickler(pickle.Unpickler):
             package = "sb3-contrib" if error.name == "sb3_contrib" else None
             advice = f"pip install {package}" if package else "install it, or run from its folder"
             raise InputError(f"the checkpoint needs the module {error.name}: {advice}") from None
+
+
+class NumbersUnpickler(pickle.Unpickler):
+    """Loads only containers and NumPy's numbers, so that nothing else is imported or run."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        if module == "collections" and name in ("deque", "OrderedDict"):
+            return getattr(collections, name)
+        if module.partition(".")[0] == "numpy" and name in _OF_NUMPY:
+            return _OF_NUMPY[name]
+        return type(name, (StandIn,), {})

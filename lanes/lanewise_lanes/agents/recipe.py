@@ -23,3 +23,5 @@ class Recipe:
     """The total rewards of the last training episodes, to check the score against."""
     training_steps: int = 0
     """The length of the longest of those episodes. A lower `--max-steps` turns the check off."""
+    training: Mapping[str, Any] = field(default_factory=dict)
+    """Which training saved it, for `compare`: any of its `id`, `seed` and `steps` so far."""

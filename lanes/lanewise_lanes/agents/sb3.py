@@ -16,12 +16,12 @@ from typing import Any
 import numpy as np
 
 from lanewise_lanes.agents import sb3_spaces, zoo_files
-from lanewise_lanes.agents.batch import Batch, warn_user
+from lanewise_lanes.agents.batch import Batch
 from lanewise_lanes.agents.recipe import Recipe
-from lanewise_lanes.agents.sb3_files import read_policy, training_episodes
+from lanewise_lanes.agents.sb3_files import read_policy, training_episodes, which_training
 from lanewise_lanes.agents.sb3_observations import FrameStack, Normaliser
 from lanewise_lanes.agents.sb3_spaces import fits, outline
-from lanewise_lanes.agents.statistics import find_statistics, read_statistics
+from lanewise_lanes.agents.statistics import find_statistics, possible_statistics, read_statistics
 from lanewise_lanes.agents.zoo import read_recipe
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.simulators.raw_score import NEW_LIFE
@@ -39,9 +39,11 @@ class Checkpoint:
         vecnormalize: str | bool | None = None,
         device: str = "cpu",
         frame_stack: int = 1,
+        rescale: bool | None = None,
     ) -> None:
-        if deterministic not in (True, False):
-            raise InputError(f"--agent-arg deterministic is {deterministic!r}; give true or false")
+        for name, value in [("deterministic", deterministic), ("rescale", rescale or False)]:
+            if value not in (True, False):
+                raise InputError(f"--agent-arg {name} is {value!r}; give true or false")
         if type(frame_stack) is not int or not 1 <= frame_stack <= _MOST_FRAMES:
             raise InputError(
                 f"--agent-arg frame_stack is {frame_stack!r}; give a whole number from 1 to "
@@ -57,7 +59,9 @@ class Checkpoint:
         self._normalise = Normaliser(statistics and read_statistics(statistics))
         self._frames = frame_stack
         self._stack: FrameStack | None = None
-        self._doubt: str | None = None
+        self._rescale = rescale
+
+    files_beside = staticmethod(possible_statistics)
 
     @staticmethod
     def companions(path: str, arguments: Mapping[str, Any]) -> dict[str, str | bool]:
@@ -72,6 +76,7 @@ class Checkpoint:
             Recipe() if folder is None else read_recipe(folder, env),
             training_rewards=[reward for reward, _ in episodes],
             training_steps=max((steps for _, steps in episodes), default=0),
+            training=which_training(path),
         )
 
     def setup(self, observation_space: Any, action_space: Any) -> None:
@@ -90,8 +95,15 @@ class Checkpoint:
         self._normalise.check(observation_space)
         if pair := sb3_spaces.other_pixels(own.observation_space, seen, self._normalise.moments):
             raise InputError(self._mismatch("observations", *pair))
-        if sb3_spaces.have_other_bounds(own.action_space, action_space):
-            self._doubt = self._mismatch("actions", own.action_space, action_space)
+        self._action_space = action_space
+        if self._rescale is None and sb3_spaces.have_other_bounds(own.action_space, action_space):
+            raise InputError(
+                f"{self._mismatch('actions', own.action_space, action_space)}. Or give --agent-arg "
+                "rescale=true to map its actions to these bounds, as RescaleAction does, or "
+                "--agent-arg rescale=false to play them as they are."
+            )
+        if self._rescale and not all(map(sb3_spaces.is_bounded, (own.action_space, action_space))):
+            raise InputError("--agent-arg rescale needs a Box of actions with finite bounds")
 
     def _mismatch(self, what: str, trained: Any, given: Any) -> str:
         return (
@@ -100,9 +112,6 @@ class Checkpoint:
         )
 
     def act(self, batch: Batch) -> Any:
-        if self._doubt:
-            warn_user(batch, self._doubt)
-            self._doubt = None
         extra: dict[str, Any] = {}
         if self._takes_masks:
             extra["action_masks"] = batch.masks
@@ -117,9 +126,13 @@ class Checkpoint:
         if self._state_shape is not None:
             for row, memory in enumerate(batch.memory):
                 memory["lstm"] = [part[:, row] for part in state]
-        if self._deterministic:
-            return actions
-        return _sample(self._policy, actions, batch.rngs, self._exploration_rate)
+        if not self._deterministic:
+            actions = _sample(self._policy, actions, batch, self._exploration_rate)
+        if self._rescale:
+            own, given = self._policy.action_space, self._action_space
+            share = (actions - own.low) / (own.high - own.low)
+            actions = np.clip(given.low + share * (given.high - given.low), given.low, given.high)
+        return actions
 
     def _recall(self, batch: Batch) -> tuple[Any, ...]:
         assert self._state_shape is not None
@@ -129,16 +142,15 @@ class Checkpoint:
         return tuple(np.stack(parts, axis=1) for parts in zip(*states))
 
 
-def _sample(
-    policy: Any, greedy: Any, rngs: list[np.random.Generator], exploration_rate: float
-) -> Any:
+def _sample(policy: Any, greedy: Any, batch: Batch, exploration_rate: float) -> Any:
     """Sample from each episode's own generator, and not from torch's global one.
 
     `policy` has just predicted `greedy`, and still holds the distribution behind that.
     """
     import torch
 
-    wrapper = getattr(getattr(policy, "actor", policy), "action_dist", None)
+    actor, rngs = getattr(policy, "actor", policy), batch.rngs
+    wrapper = getattr(actor, "action_dist", None)
     if wrapper is None:
         if not hasattr(policy.action_space, "n"):
             return greedy  # TD3 and DDPG have no distribution
@@ -157,12 +169,29 @@ def _sample(
     if isinstance(distribution, torch.distributions.Bernoulli):
         chances = _numpy(distribution.probs)
         return np.stack([rng.random(len(p)) < p for p, rng in zip(chances, rngs)])
-    mean, spread = _numpy(distribution.loc), _numpy(distribution.scale)
-    noise = np.stack([rng.standard_normal(mean.shape[1:], np.float32) for rng in rngs])
-    actions = (mean + spread * noise).reshape(greedy.shape)
+    mean = _numpy(distribution.loc)
+    if hasattr(wrapper, "exploration_mat"):
+        noise = _state_dependent_noise(wrapper, actor.log_std, batch)
+    else:
+        noise = np.stack([rng.standard_normal(mean.shape[1:], np.float32) for rng in rngs])
+        noise *= _numpy(distribution.scale)
+    actions = (mean + noise).reshape(greedy.shape)
     if policy.squash_output:
         return policy.unscale_action(np.tanh(actions))
     return np.clip(actions, policy.action_space.low, policy.action_space.high)
+
+
+def _state_dependent_noise(wrapper: Any, log_std: Any, batch: Batch) -> Any:
+    """Return gSDE's noise: the policy's features times a matrix that lasts for the episode."""
+    for memory, rng in zip(batch.memory, batch.rngs):
+        if "exploration" not in memory:
+            spread = _numpy(wrapper.get_std(log_std))
+            memory["exploration"] = spread * rng.standard_normal(spread.shape, np.float32)
+    features = _numpy(wrapper._latent_sde)
+    # Summed without BLAS, whose last bits depend on where a row lies in memory.
+    return np.stack(
+        [(row[:, None] * own["exploration"]).sum(0) for row, own in zip(features, batch.memory)]
+    )
 
 
 def _categorical(distribution: Any, rngs: list[np.random.Generator]) -> Any:

@@ -1,4 +1,4 @@
-"""Read a Stable-Baselines3 `.zip`: its policy as `load` would build it, and its training rewards.
+"""Read a Stable-Baselines3 `.zip`: its policy as `load` would build it, and how it was trained.
 
 Only the policy is built. That needs no algorithm, and none of the pickled schedules and buffers
 that keep old checkpoints from loading.
@@ -14,14 +14,14 @@ import pickle
 import random
 import warnings
 import zipfile
-from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from lanewise_lanes.agents.pickles import StandIn, Unpickler
+from lanewise_lanes.agents.pickles import NumbersUnpickler, StandIn, Unpickler
 from lanewise_lanes.errors import InputError
 
 _LIBRARIES = ("stable_baselines3.", "sb3_contrib.")
@@ -53,24 +53,74 @@ def _not_whole(path: str, error: Exception) -> InputError:
     )
 
 
-class _NumbersUnpickler(pickle.Unpickler):
-    """Loads only queues and NumPy's numbers, so that nothing of the user's is imported or run."""
-
-    def find_class(self, module: str, name: str) -> Any:
-        if (module, name) == ("collections", "deque"):
-            return deque
-        if module.partition(".")[0] == "numpy" and name in ("dtype", "scalar"):
-            return np.dtype if name == "dtype" else np.float64().__reduce__()[0]
-        return StandIn
+def _numbers(saved: dict[str, Any], name: str) -> Any:
+    value = saved[name]
+    return value and NumbersUnpickler(io.BytesIO(base64.b64decode(value[":serialized:"]))).load()
 
 
 def training_episodes(path: str) -> list[tuple[float, int]]:
     """Return the reward and length of the last training episodes, or none if they are not there."""
     with suppress(Exception):  # they are only for a check, and loading reports a damaged file
-        content = base64.b64decode(_read_data(path)["ep_info_buffer"][":serialized:"])
-        episodes = _NumbersUnpickler(io.BytesIO(content)).load()
+        episodes = _numbers(_read_data(path), "ep_info_buffer")
         return [(float(each["r"]), int(each["l"])) for each in episodes]
     return []
+
+
+def which_training(path: str) -> dict[str, Any]:
+    """Return what tells this checkpoint's training from others, as a recipe's `training`."""
+    with suppress(Exception):  # loading reports a damaged file
+        saved = _read_data(path)
+        found = {"seed": saved.get("seed"), "steps": saved.get("num_timesteps")}
+        found = {name: value for name, value in found.items() if isinstance(value, int)}
+        start = saved.get("start_time")
+        return {"id": str(start), **found} if start and isinstance(start, (int, float)) else found
+    return {}
+
+
+@dataclass(frozen=True)
+class Training:
+    """What a checkpoint shows of the moment at which it was saved. Observations are by key."""
+
+    seen: dict[str | None, Any]
+    """The last observations that the policy was given."""
+    original: dict[str | None, Any]
+    """An on-policy algorithm keeps its first raw observations here, and only under VecNormalize.
+
+    An off-policy one keeps those behind `seen` under VecNormalize, or else those of a step before.
+    """
+    boxes: dict[str | None, Any]
+    is_off_policy: bool
+    is_finished: bool
+    """Whether `learn` had returned. A callback saves in the middle of a step."""
+    steps: int
+    seed: int | None
+
+
+def read_training(path: str) -> Training | None:
+    """Return None for a model that has not been trained, or whose file does not tell."""
+    with suppress(Exception):  # loading reports a damaged file
+        saved = _read_data(path)
+        seen, original = (_by_key(_numbers(saved, f"_last{k}_obs")) for k in ("", "_original"))
+        boxes: Any = None
+        with suppress(Exception):  # a stand-in cannot take the place of every generator
+            boxes = _numbers(saved, "observation_space")
+        steps, total = saved["num_timesteps"], saved["_total_timesteps"]
+        is_off_policy = "buffer_size" in saved
+        # An on-policy algorithm notes its progress only after a rollout.
+        is_noted = is_off_policy or saved["_current_progress_remaining"] <= 0
+        if steps and (seen or original):
+            boxes, is_finished = (
+                _by_key(getattr(boxes, "spaces", boxes)),
+                steps >= total and is_noted,
+            )
+            return Training(seen, original, boxes, is_off_policy, is_finished, steps, saved["seed"])
+    return None
+
+
+def _by_key(value: Any) -> dict[str | None, Any]:
+    if value is None:
+        return {}
+    return dict(value) if isinstance(value, dict) else {None: value}
 
 
 def read_policy(path: str, device: str) -> tuple[Any, dict[str, Any]]:
@@ -78,7 +128,7 @@ def read_policy(path: str, device: str) -> tuple[Any, dict[str, Any]]:
     import torch
 
     saved, weights = _read_data(path), io.BytesIO(_read(path, "policy.pth"))
-    with _seeded(saved.get("seed")):
+    with seeded(saved.get("seed")):  # as `load` does, for layers that are random but not saved
         policy = _build(saved)
     state = torch.load(weights, map_location="cpu", weights_only=True)
     expected = policy.state_dict()
@@ -135,8 +185,8 @@ def _item(saved: dict[str, Any], name: str) -> Any:
 
 
 @contextmanager
-def _seeded(seed: Any) -> Iterator[None]:
-    """Seed the global generators as `load` does, for layers that are random but not saved."""
+def seeded(seed: Any) -> Iterator[None]:
+    """Seed the global generators for the block, and then put them back as they were."""
     import torch
 
     if not isinstance(seed, int):

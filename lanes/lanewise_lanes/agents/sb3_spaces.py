@@ -64,3 +64,9 @@ def have_other_bounds(own: Any, given: Any) -> bool:
     return isinstance(own, spaces.Box) and not (
         np.allclose(own.low, given.low) and np.allclose(own.high, given.high)
     )
+
+
+def is_bounded(space: Any) -> bool:
+    from gymnasium import spaces
+
+    return isinstance(space, spaces.Box) and space.is_bounded()

@@ -115,13 +115,35 @@ async def test_a_cut_off_checkpoint_is_bad_input(runtime, tmp_path):
         await runtime.evaluate(cartpole, path)
 
 
-async def test_other_bounds_of_actions_are_warned_of(runtime, tmp_path):
+async def test_other_bounds_of_actions_are_refused_until_the_user_chooses(runtime, tmp_path):
     narrow = gymnasium.wrappers.RescaleAction(pendulum(), np.float32(-1), np.float32(1))
-    untrained("PPO", narrow, tmp_path / "model.zip")
-    result = await runtime.evaluate(pendulum, tmp_path / "model.zip", episodes=1)
-    (warning,) = result.summary["warnings"]
-    assert str(narrow.action_space) in warning
-    assert str(pendulum().action_space) in warning
+    model = untrained("SAC", narrow, path := tmp_path / "model.zip", buffer_size=1)
+    with pytest.raises(lanewise.InputError, match=r"rescale=true.*rescale=false") as refusal:
+        await runtime.evaluate(pendulum, path, episodes=1)
+    assert f"{narrow.action_space}, but the environment has {pendulum().action_space}" in str(
+        refusal.value
+    )
+    for rescale, env in [(True, narrow), (False, pendulum())]:
+        result = await runtime.evaluate(pendulum, path, episodes=1, agent_arg={"rescale": rescale})
+        (record,) = result.episodes
+        expected = plain_loop(env, own_policy(model, env), record.seed)[0]
+        assert record.total_reward == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize(("name", "keywords"), [("PPO", {}), ("SAC", {"buffer_size": 1})])
+async def test_gsde_keeps_one_matrix_for_an_episode(runtime, tmp_path, name, keywords):
+    import torch
+
+    model = untrained(name, pendulum(), path := tmp_path / "model.zip", use_sde=True, **keywords)
+    result = await runtime.evaluate(pendulum, path, episodes=3, agent_arg={"deterministic": False})
+    noise = getattr(model.policy, "actor", model.policy).action_dist
+    model.policy.reset_noise()
+    for record in result.episodes:
+        spread = noise.weights_dist.scale.detach()
+        draws = np.random.default_rng([record.seed, 1]).standard_normal(spread.shape, np.float32)
+        noise.exploration_mat = spread * torch.from_numpy(draws)
+        expected = plain_loop(pendulum(), lambda seen: model.predict(seen)[0], record.seed)[0]
+        assert record.total_reward == pytest.approx(expected, rel=1e-5)
 
 
 @pytest.mark.parametrize("order", [1, -1])
