@@ -1,23 +1,28 @@
 """What exported networks share, whatever their format: feeding them, and reading their actions.
 
-Such a file holds a graph and nothing about its use. So `setup` matches its inputs to observations,
-masks and recurrent state, and then tries it on made-up observations to learn what its outputs mean.
+`setup` matches the network's inputs to observations, masks and recurrent state, and finds out what
+its outputs mean. It goes by the user's arguments, then the file's metadata, then its graph and a
+trial on made-up observations. Where those leave two readings, it refuses.
 """
 
 from __future__ import annotations
 
+import json
 import os
 import re
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice, permutations
 from typing import Any
 
 import numpy as np
 
-from lanewise_lanes.agents.batch import Batch, warn_user
+from lanewise_lanes.agents.batch import Batch
+from lanewise_lanes.agents.graph import Graph
 from lanewise_lanes.agents.masks import choices_in, parts_of
 from lanewise_lanes.agents.sb3_observations import Normaliser
-from lanewise_lanes.agents.statistics import find_statistics, read_statistics
+from lanewise_lanes.agents.statistics import find_statistics, possible_statistics, read_statistics
 from lanewise_lanes.errors import InputError, suggest
 from lanewise_lanes.wire.messages import Space
 from lanewise_lanes.wire.spaces import STACKED_KINDS, describe
@@ -44,7 +49,12 @@ class ExportedAgent:
 
     _inputs: list[Port]
     _outputs: list[Port]
+    _graph: Graph
+    _values: dict[str, str]  # the name in the graph of each input and output
     _hides_state = False  # the network changes itself, so each episode needs its own
+    _fewest_rows, _most_rows = 1, 1 << 62  # that a free batch axis takes
+
+    files_beside = staticmethod(possible_statistics)
 
     def __init__(
         self,
@@ -53,15 +63,25 @@ class ExportedAgent:
         clip: bool = True,
         rescale: bool | None = None,
         vecnormalize: str | bool | None = None,
+        state: Mapping[str, str | int] | None = None,
     ) -> None:
-        if rescale not in (None, True, False):
-            raise InputError(f"--agent-arg rescale is {rescale!r}; give true or false")
         self._name = os.path.basename(path)
-        self._clip, self._asked_rescale = clip, rescale
         self._asked_output = None if output is None else str(output)
         statistics = find_statistics(path, vecnormalize)
         self._normalise = Normaliser(statistics and read_statistics(statistics))
+        self._declared: dict[str, Any] = {}
         self._load(path)
+        self._clip = clip
+        self._asked_rescale = self._declared.get("rescale") if rescale is None else rescale
+        self._asked_states = self._declared.get("state", {}) if state is None else state
+        for name, value in [("clip", clip), ("rescale", self._asked_rescale or False)]:
+            if value not in (True, False):
+                raise InputError(f"--agent-arg {name} is {value!r}; give true or false")
+        if not isinstance(self._asked_states, Mapping):
+            raise InputError(
+                f"--agent-arg state is {self._asked_states!r}; give each input's output, as in "
+                f"{_state_flag({'h': 'h_next'})}"
+            )
         first_axis = next((port.shape[0] for port in self._inputs if port.shape), None)
         self.batch_size = first_axis if first_axis != 1 else None
 
@@ -71,27 +91,34 @@ class ExportedAgent:
         return {"vecnormalize": find_statistics(path, arguments.get("vecnormalize")) or False}
 
     def _load(self, path: str) -> None:
-        """Read the file, and set `_inputs` and `_outputs`."""
+        """Read the file, and set `_inputs`, `_outputs`, `_graph` and `_values`."""
         raise NotImplementedError
 
     def _call(self, feed: dict[str, Any], memory: dict[Any, Any]) -> dict[str, Any]:
-        """Run the network once, and return its outputs by name."""
+        """Run the network once, and return its outputs by name.
+
+        If `memory` has an `rng`, the network's random numbers must follow from that.
+        """
+        raise NotImplementedError
+
+    def _draws_numbers(self) -> bool:
+        """Return whether the network has drawn random numbers in its trial, or would."""
         raise NotImplementedError
 
     def setup(self, observation_space: Any, action_space: Any) -> None:
         self._space, self._action_space = describe(observation_space), describe(action_space)
-        self._warnings: list[str] = []
         self._output = self._choose_output()
         self._match_inputs()
         self._normalise.check(observation_space)
         self._try_out()
-        self._rescale = self._should_rescale()
+        self.rescales = self._should_rescale()
 
     def act(self, batch: Batch) -> Any:
-        while self._warnings:
-            warn_user(batch, self._warnings.pop())
         feed = self._feed(self._normalise(batch), batch.masks, len(batch))
-        if self._has_state:
+        if self._draws:
+            for memory, rng in zip(batch.memory, batch.rngs):
+                memory["rng"] = rng
+        if self._has_state or self._draws:
             rows = np.flatnonzero(batch.live).tolist()
             played = np.concatenate([self._run_row(feed, row, batch.memory[row]) for row in rows])
             output = np.zeros((len(batch), *played.shape[1:]), played.dtype)
@@ -121,14 +148,16 @@ class ExportedAgent:
     def _match_inputs(self) -> None:
         """Decide which inputs take observations, and which take back an output as their state."""
         free = [port for port in self._inputs if port.name not in _MASKS + _STARTS]
-        by_stem = {_STATE_AFFIX.sub("", port.name): port.name for port in self._outputs}
         parts = dict(parts_of(self._space)) if "spaces" in self._space else {None: self._space}
-        self._sources: dict[Port, Any] = {p: p.name for p in self._inputs if p.name in parts}
-        self._states: dict[Port, str] = {}
+        self._states = self._given_states()
+        free = [port for port in free if port not in self._states]
+        self._sources: dict[Port, Any] = {
+            port: port.name for port in self._inputs if port.name in parts
+        }
         for port in free:
-            output = by_stem.get(_STATE_AFFIX.sub("", port.name), self._output)
-            if port not in self._sources and output != self._output and len(free) > 1:
-                self._states[port] = str(output)
+            by_name = self._named_like(port) if len(free) > 1 else None
+            if port not in self._sources and (output := self._state_in_graph(port) or by_name):
+                self._states[port] = output
         free = [port for port in free if port not in self._sources and port not in self._states]
         if self._space["kind"] != "Dict":
             if len(free) < len(parts):
@@ -137,29 +166,58 @@ class ExportedAgent:
                     "check --env, or map them with --adapter"
                 )
             self._sources, free = dict(zip(free, parts)), free[len(parts) :]
-        for port in free:
-            self._states[port] = self._guess_state(port)
+        if free:
+            raise InputError(self._unmatched(free))
         self._has_state = self._hides_state or bool(self._states)
         self._transposed = {
             port for port, key in self._sources.items() if self._wants_transposed(port, parts[key])
         }
         self._piece = next((port.shape[0] for port in self._sources if port.shape), None)
 
-    def _guess_state(self, port: Port) -> str:
-        """Return the first unused output that has the shape of this input."""
-        taken = (self._output, *self._states.values())
-        if self._sources and port.shape and len(port.shape) > 1 and port.shape[-1] != 1:
-            for output in self._outputs:
-                if output.name not in taken and _least(output.shape) == _least(port.shape):
-                    self._warnings.append(
-                        f"the input {port.name!r} of {self._name} is taken for recurrent state "
-                        f"that the output {output.name!r} gives, since their shapes agree"
-                    )
-                    return output.name
-        raise InputError(
+    def _given_states(self) -> dict[Port, str]:
+        inputs, outputs = {p.name: p for p in self._inputs}, [p.name for p in self._outputs]
+        for taken, given in self._asked_states.items():
+            if taken not in inputs or str(given) not in outputs:
+                raise InputError(
+                    f"--agent-arg state pairs {taken!r} with {given!r}, but {self._name} has the "
+                    f"inputs {', '.join(inputs)} and the outputs {', '.join(outputs) or 'unnamed'}"
+                )
+        return {inputs[taken]: str(given) for taken, given in self._asked_states.items()}
+
+    def _spare_outputs(self) -> list[Port]:
+        return [p for p in self._outputs if p.name not in (self._output, *self._states.values())]
+
+    def _state_in_graph(self, port: Port) -> str | None:
+        """Return the output that a recurrent layer gives for this input, if there is one."""
+        for output in self._spare_outputs():
+            is_carried = self._graph.carries(self._values[port.name], self._values[output.name])
+            if is_carried and _least(output.shape) == _least(port.shape):
+                return output.name
+        return None
+
+    def _named_like(self, port: Port) -> str | None:
+        """Return the output whose name goes with this input's, as `h_out` does with `h_in`."""
+        by_stem = {_STATE_AFFIX.sub("", each.name): each.name for each in self._spare_outputs()}
+        return by_stem.get(_STATE_AFFIX.sub("", port.name))
+
+    def _unmatched(self, ports: list[Port]) -> str:
+        """Say what to do about inputs that nothing feeds, with each reading that shapes allow."""
+        alike = [
+            p for p in self._spare_outputs() if _least(p.shape) in (_least(q.shape) for q in ports)
+        ]
+        given = {port.name: output for port, output in self._states.items()}
+        readings = (
+            _state_flag({**given, **{port.name: each.name for port, each in zip(ports, outputs)}})
+            for outputs in permutations(alike[:8], len(ports))
+            if all(_least(port.shape) == _least(each.shape) for port, each in zip(ports, outputs))
+        )
+        flags = " or ".join(islice(readings, 2)) if self._sources else ""
+        as_state = f"If that is recurrent state, say which output gives it: {flags}. If not, map"
+        return (
             f"{self._name} takes the inputs {', '.join(each.name for each in self._inputs)}, but "
-            f"observations have no part {port.name!r}, and no output gives it as recurrent state; "
-            "map observations with --adapter, or write an agent that feeds it"
+            f"observations have no part {' or '.join(repr(port.name) for port in ports)}. "
+            f"{as_state if flags else 'Map'} observations with --adapter, or write an agent that "
+            "feeds it."
         )
 
     def _wants_transposed(self, port: Port, part: Space) -> bool:
@@ -195,7 +253,7 @@ class ExportedAgent:
 
     def _run_batch(self, feed: dict[str, Any], size: int) -> Any:
         # A fixed axis takes the batch in pieces, and a row's position in its piece never varies.
-        piece, results = self._piece or size, []
+        piece, results = self._piece or min(max(size, self._fewest_rows), self._most_rows), []
         for start in range(0, size, piece):
             rows = np.arange(start, start + piece) % size
             results.append(self._actions_in(self._call({k: v[rows] for k, v in feed.items()}, {})))
@@ -203,11 +261,11 @@ class ExportedAgent:
 
     def _run_row(self, feed: dict[str, Any], row: int, memory: dict[Any, Any]) -> Any:
         """Run one episode's step alone, since no file says which axis of a state is the batch's."""
-        rows = self._piece or 1
+        rows = self._piece or self._fewest_rows
         own = {name: value[[row] * rows] for name, value in feed.items()}
         if "state" not in memory:
             memory["state"] = {
-                port.name: np.zeros(_least(port.shape), port.dtype) for port in self._states
+                port.name: np.zeros(_least(port.shape, rows), port.dtype) for port in self._states
             }
             own.update({name: np.ones_like(own[name]) for name in _STARTS if name in own})
         outputs = self._call({**own, **memory["state"]}, memory)
@@ -218,35 +276,36 @@ class ExportedAgent:
         if self._output is not None and self._output not in outputs:
             raise InputError(f"it has no output {self._output!r}, only {', '.join(outputs)}")
         first = next((name for name in outputs if name.startswith("action")), next(iter(outputs)))
-        return outputs[self._output or first]
+        self._output_used = self._output or first
+        return outputs[self._output_used]
 
     def _trial_feed(self, scale: float) -> dict[str, Any]:
         observations = _made_up(self._space, np.random.default_rng(0), scale)
         return self._feed(observations, None, _TRIAL_ROWS)
 
+    def _trial(self, scale: float, rows: int) -> Any:
+        """Return the outputs for made-up observations, each the first of an episode."""
+        feed = self._trial_feed(scale)
+        return np.concatenate([self._run_row(feed, row, {}) for row in range(rows)])
+
     def _try_out(self) -> None:
-        """Refuse a network that cannot take these observations, and warn of one that draws."""
-        feed = self._trial_feed(1)
+        """Refuse a network that cannot take these observations, and learn how to call it."""
         try:
-            first, again = ([self._run_row(feed, row, {}) for row in range(4)] for _ in range(2))
+            alone = self._trial(1, 4)
         except Exception as error:  # neither library's errors share another base
             reason = str(error).strip().rpartition("\n")[2]
-            shapes = ", ".join(str(list(value.shape[1:])) for value in feed.values())
+            shapes = ", ".join(str(list(each.shape[1:])) for each in self._trial_feed(1).values())
             raise InputError(
                 f"{self._name} cannot run on observations of shape {shapes} ({reason}); "
                 "check --env, or map them with --adapter"
             ) from None
-        if not np.array_equal(first, again, equal_nan=True):
-            self._warnings.append(
-                f"{self._name} draws random numbers of its own, so its episodes cannot be "
-                "repeated; export its deterministic action"
-            )
-        elif not self._has_state and self._piece is None:
+        self._draws = self._draws_numbers()
+        if not (self._draws or self._has_state) and self._piece is None:
             try:  # tracing may have fixed the number of rows without saying so
-                together = self._run_batch(feed, 4)
-                np.testing.assert_allclose(together, np.concatenate(first), rtol=1e-2, atol=1e-3)
+                together = self._run_batch(self._trial_feed(1), 4)
+                np.testing.assert_allclose(together, alone, rtol=1e-2, atol=1e-3)
             except Exception:
-                self._piece = 1
+                self._piece = self._fewest_rows
 
     def _should_rescale(self) -> bool:
         """Return whether the outputs are in [-1, 1] and stand for the whole of the Box."""
@@ -258,27 +317,35 @@ class ExportedAgent:
         low, high = space["low"], space["high"]
         if asked is not None or ((low == -1) & (high == 1)).all():
             return bool(asked)
-        # Huge observations drive a squashed output to its limits, and any other beyond them.
-        feed = self._trial_feed(1e4)
+        graph, output = self._graph, self._values.get(self._output_used, "")
+        if graph.is_of_sb3 and graph.is_squashed(output):
+            return True
+        if graph.is_squashed(output):
+            raise self._two_readings("end in a tanh")
+        if graph.is_of_rl_games:
+            raise self._two_readings("are rl_games', whose player usually rescales them")
+        # Huge observations drive a bounded output to its limits, and any other beyond them.
         try:
-            outputs = np.concatenate([self._run_row(feed, row, {}) for row in range(_TRIAL_ROWS)])
+            outputs = np.nan_to_num(self._trial(1e4, _TRIAL_ROWS))
         except Exception:
             outputs = np.zeros((1, *low.shape))
-        outputs = np.nan_to_num(outputs)
         if outputs.shape[1:] != low.shape or (reach := np.abs(outputs).max()) > 1 + 1e-5:
             return False
         at_bound = np.isclose(outputs, low) | np.isclose(outputs, high)
         if at_bound.any(axis=0).all() and (at_bound | (low < outputs) & (outputs < high)).all():
             return False
-        is_squashed = bool(np.isclose(reach, _SQUASHED_LIMITS).any())
-        self._warnings.append(
-            f"the actions of {self._name} are squashed into [-1, 1], so they are rescaled to the "
-            "Box, as SAC's and TD3's need; give --agent-arg rescale=true to agree, or =false"
-            if is_squashed
-            else f"the actions of {self._name} seem to stay within -1 and 1, and are played as "
-            "they are; give --agent-arg rescale=true if it is SAC or TD3, or else =false"
+        if graph.is_affine(output) and not np.isclose(reach, _SQUASHED_LIMITS).any():
+            return False
+        raise self._two_readings("stay within -1 and 1")
+
+    def _two_readings(self, sign: str) -> InputError:
+        low, high = self._action_space["low"].min(), self._action_space["high"].max()
+        return InputError(
+            f"the actions of {self._name} {sign}, and the environment's go from {low:g} to "
+            f"{high:g}. The file does not say how training mapped them. Give --agent-arg "
+            "rescale=true if -1 and 1 stand for the environment's bounds, as in SAC and TD3, or "
+            "--agent-arg rescale=false to play them as they are."
         )
-        return is_squashed
 
     def _to_actions(self, output: Any, masks: Any) -> Any:
         space = self._action_space
@@ -291,15 +358,19 @@ class ExportedAgent:
                 return np.where(np.isnan(scores).any(axis=1), np.nan, best)
         if space["kind"] == "Box" and list(output.shape[1:]) == space["shape"]:
             low, high = space["low"], space["high"]
-            if self._rescale:
+            if self.rescales:
                 output = low + 0.5 * (output + 1.0) * (high - low)
             if self._clip:
                 return np.clip(output, low, high).astype(output.dtype)
         return output
 
 
-def _least(shape: Sequence[int | None] | None) -> list[int]:
-    return [size or 1 for size in shape or ()]
+def _least(shape: Sequence[int | None] | None, rows: int = 1) -> list[int]:
+    return [size or rows for size in shape or ()]
+
+
+def _state_flag(pairs: dict[str, str]) -> str:
+    return f"--agent-arg {shlex.quote(f'state={json.dumps(pairs)}')}"
 
 
 def _fits(wanted: Sequence[int | None], shape: Sequence[int]) -> bool:

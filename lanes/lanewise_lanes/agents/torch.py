@@ -10,10 +10,15 @@ import io
 import re
 import warnings
 import zipfile
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import combinations
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
 from lanewise_lanes.agents.exported import ExportedAgent, Port
+from lanewise_lanes.agents.graph import Graph, Operation, kind_of
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.wire.messages import Space
 
@@ -62,6 +67,9 @@ class TorchAgent(ExportedAgent):
             ) from None
         self._inputs, self._outputs = self._network.inputs, self._network.outputs
         self._hides_state = self._network.writes
+        self._graph, self._values = self._network.graph, self._network.values
+        if isinstance(self._network, _Program) and self._network.rows:
+            self._fewest_rows, self._most_rows = self._network.rows
         self._shared = self._network.new_module()
 
     def _match_inputs(self) -> None:
@@ -70,11 +78,40 @@ class TorchAgent(ExportedAgent):
         super()._match_inputs()
 
     def _wants_transposed(self, port: Port, part: Space) -> bool:
-        shape = part.get("shape", ())
-        if isinstance(self._network, _Script) and len(shape) == 3:
-            # TorchScript states no shapes, but a convolution's weights give its channels.
-            return bool(self._network.channels == shape[2] != shape[0])
-        return super()._wants_transposed(port, part)
+        is_left_to_trial = isinstance(self._network, _Script) and len(part.get("shape", ())) == 3
+        return not is_left_to_trial and super()._wants_transposed(port, part)
+
+    def _try_out(self) -> None:
+        """TorchScript states no shapes, so its images' channels go first only if they must."""
+        failures = []
+        for layout in self._layouts():
+            self._transposed = layout
+            try:
+                return super()._try_out()
+            except InputError as error:
+                failures.append(error)
+        raise failures[0]
+
+    def _layouts(self) -> Iterator[set[Port]]:
+        yield self._transposed
+        if isinstance(self._network, _Script):
+            self._transposed = set()
+            feed = self._trial_feed(1)
+            images = [port for port in self._sources if feed[port.name].ndim == 4]
+            for count in range(len(images), 0, -1):
+                yield from map(set, combinations(images, count))
+
+    def _trial(self, scale: float, rows: int) -> Any:
+        import torch
+
+        with torch.random.fork_rng([]):
+            before = torch.default_generator.manual_seed(0).get_state()
+            outputs = super()._trial(scale, rows)
+            self._has_drawn = not torch.equal(before, torch.get_rng_state())
+        return outputs
+
+    def _draws_numbers(self) -> bool:
+        return self._has_drawn
 
     def _call(self, feed: dict[str, Any], memory: dict[Any, Any]) -> dict[str, Any]:
         import torch
@@ -84,8 +121,18 @@ class TorchAgent(ExportedAgent):
         tensors = {name: torch.from_numpy(value) for name, value in feed.items()}
         # The optimiser rewrites a graph after its first calls, which would change last bits.
         with torch.no_grad(), torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
-            result = self._network.call(memory.get("module", self._shared), tensors)
+            call = partial(self._network.call, memory.get("module", self._shared), tensors)
+            result = _drawing_from(memory["rng"], call) if "rng" in memory else call()
         return {name: value.detach().numpy() for name, value in _named(result) if value is not None}
+
+
+def _drawing_from(rng: Any, call: Callable[[], Any]) -> Any:
+    """Make the call with torch's generator seeded by the episode's, and then put it back."""
+    import torch
+
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(int(rng.integers(1 << 62)))
+        return call()
 
 
 class _Script:
@@ -100,10 +147,11 @@ class _Script:
         self.inputs = [Port(each.name, None, "float64" if doubles else None) for each in arguments]
         self.outputs: list[Port] = []
         self.writes = bool(_WRITES.search(str(graph := module.inlined_graph)))
-        constants = (node.output() for node in graph.findAllNodes("prim::Constant"))
-        frozen = [each.toIValue() for each in constants if each.type().kind() == "TensorType"]
-        weights = [*module.parameters(), *frozen]
-        self.channels = next((each.shape[1] for each in weights if each.ndim == 4), 0)
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            code = [name for name in archive.namelist() if "/code/" in name]
+            names = " ".join(code).encode() + b"".join(map(archive.read, code))
+        self.graph = Graph(map(_scripted, graph.nodes()), (), names)
+        self.values = _returned(next(graph.outputs()))
 
     def new_module(self) -> Any:
         import torch
@@ -144,6 +192,13 @@ class _Program:
         self.outputs = [_port(name, values[n]) for name, n in _named(returned) if n in values]
         schemas = (str(getattr(node.target, "_schema", "")) for node in self._module.graph.nodes)
         self.writes = any(map(_WRITES.match, schemas))
+        self.graph = _exported(program)
+        self.values = {name: n for name, n in _named(returned) if n in values}
+        for leaf, each in zip(signature.user_inputs, self._arguments):
+            if isinstance(each, Port):
+                self.values[each.name] = leaf
+        sizes = [values[self.values[port.name]].shape[0] for port in self.inputs if port.shape]
+        self.rows = _range_of(sizes[0], program) if sizes else None
 
     def new_module(self) -> Any:
         return copy.deepcopy(self._module)
@@ -154,6 +209,53 @@ class _Program:
         flat = [tensors[each.name] if isinstance(each, Port) else each for each in self._arguments]
         positional, keywords = _pytree.tree_unflatten(flat, self._structure)
         return module(*positional, **keywords)
+
+
+def _scripted(node: Any) -> Operation:
+    inputs, outputs = ([each.debugName() for each in v] for v in (node.inputs(), node.outputs()))
+    return Operation(kind_of(node.kind()), inputs, outputs)
+
+
+def _returned(value: Any) -> dict[str, str]:
+    """Return the graph's names for a script's outputs, under the names that `_named` gives."""
+    node = value.node()
+    parts = list(node.inputs())
+    if node.kind() == "prim::DictConstruct":
+        return {str(key.toIValue()): each.debugName() for key, each in zip(parts[::2], parts[1::2])}
+    if node.kind() not in ("prim::TupleConstruct", "prim::ListConstruct"):
+        return {"0": value.debugName()}
+    leaves = [name for part in parts for name in _returned(part).values()]
+    return {str(at): name for at, name in enumerate(leaves)}
+
+
+def _exported(program: Any) -> Graph:
+    operations, cells, names = [], [], []
+    for node in program.graph.nodes:
+        kind = kind_of(str(node.target)) if node.op == "call_function" else node.op
+        operations.append(
+            Operation(kind, [each.name for each in node.all_input_nodes], [node.name])
+        )
+        names += [node.name, str(node.meta.get("nn_module_stack"))]
+        if kind in ("lstm", "gru", "rnntanh", "rnnrelu", "lstmcell", "grucell"):
+            taken = node.args[1] if isinstance(node.args[1], (list, tuple)) else [node.args[1]]
+            parts = {user.args[1]: user for user in node.users if user.target is getitem}
+            given = [parts[at] for at in sorted(parts) if at or kind == "lstmcell"]
+            pairs = zip(taken, [node] if kind == "grucell" else given)
+            cells += [
+                (a.name, b.name) for a, b in pairs if kind == "grucell" or len(given) == len(taken)
+            ]
+    return Graph(operations, cells, " ".join(names).encode())
+
+
+def _range_of(size: Any, program: Any) -> tuple[int, int] | None:
+    """Return the fewest and most rows that a batch axis takes, or None if it is fixed."""
+    if isinstance(size, int):
+        return None
+    bounds = program.range_constraints[size.node.expr]
+    fewest = max(int(bounds.lower), 1)
+    if not size.node.expr.is_Symbol:  # such as twice another size, so not every count will do
+        return fewest, fewest
+    return fewest, int(min(float(bounds.upper), 1 << 62))
 
 
 def _port(name: str, example: Any) -> Port:

@@ -1,10 +1,15 @@
 """Networks as their own projects export them, against those projects' own inference."""
 
+import re
+import shlex
+
 import gymnasium
 import numpy as np
 import pytest
+from scipy import stats
 
 import lanewise
+from tests.kit import envs
 from tests.kit.needs import needs
 from tests.kit.oracle import answers, plain_loop
 
@@ -39,7 +44,8 @@ def deterministic(network):
 
 
 async def assert_plays_as(runtime, path, new_policy, env="Pendulum-v1", **settings):
-    result = await runtime.evaluate(env, path, episodes=5, max_steps=25, batch_size=2, **settings)
+    settings = {"episodes": 5, "max_steps": 25, "batch_size": 2, **settings}
+    result = await runtime.evaluate(env, path, **settings)
     own = gymnasium.make(env, max_episode_steps=25)
     expected = [plain_loop(own, new_policy(), record.seed)[0] for record in result.episodes]
     assert [record.total_reward for record in result.episodes] == pytest.approx(expected, rel=1e-5)
@@ -48,7 +54,7 @@ async def assert_plays_as(runtime, path, new_policy, env="Pendulum-v1", **settin
 
 @needs("stable_baselines3")
 @pytest.mark.parametrize(("suffix", "sde"), [(".onnx", True), (".pt", False), (".pt2", False)])
-async def test_a_squashed_actor_is_rescaled_and_the_user_is_told(runtime, tmp_path, suffix, sde):
+async def test_a_squashed_actor_of_sb3_is_rescaled(runtime, tmp_path, suffix, sde):
     import torch
     from stable_baselines3 import SAC
 
@@ -57,14 +63,128 @@ async def test_a_squashed_actor_is_rescaled_and_the_user_is_told(runtime, tmp_pa
     result = await assert_plays_as(
         runtime, path, lambda: lambda seen: model.predict(seen, deterministic=True)[0]
     )
-    assert "are rescaled" in str(result.summary["warnings"])
-    result = await assert_plays_as(
+    assert result.summary["warnings"] == []
+    await assert_plays_as(
         runtime,
         path,
         lambda: lambda seen: model.predict(seen, deterministic=True)[0] / 2,
         agent_arg={"rescale": False},
     )
-    assert "rescale" not in str(result.summary["warnings"])
+
+
+def acting(network, scale=1):
+    import torch
+
+    return lambda: lambda seen: scale * network(torch.tensor(seen)[None])[0].detach().numpy()
+
+
+@needs("stable_baselines3")
+@pytest.mark.parametrize("suffix", [".onnx", ".pt", ".pt2"])
+async def test_the_graph_decides_where_no_trial_reaches_a_limit(runtime, tmp_path, suffix):
+    import torch
+    from stable_baselines3 import PPO, TD3
+
+    small = {"policy_kwargs": {"net_arch": [4], "activation_fn": torch.nn.Tanh}, "seed": 0}
+    td3 = TD3("MlpPolicy", "Pendulum-v1", buffer_size=1, **small)
+    ppo = PPO("MlpPolicy", "Pendulum-v1", **small)
+    for model, network in [(td3, td3.actor), (ppo, deterministic(ppo.policy))]:
+        path = export(network, (torch.zeros(1, 3),), tmp_path / f"{id(model)}{suffix}")
+        result = await assert_plays_as(
+            runtime, path, lambda m=model: lambda seen: m.predict(seen, deterministic=True)[0]
+        )
+        assert result.summary["warnings"] == []
+
+
+@pytest.mark.parametrize(("suffix", "last"), [(".onnx", "Tanh"), (".pt", "Hardtanh")])
+async def test_actions_with_two_readings_are_refused_with_both(runtime, tmp_path, suffix, last):
+    import torch
+
+    torch.manual_seed(0)
+    network = torch.nn.Sequential(torch.nn.Linear(3, 1), getattr(torch.nn, last)())
+    path = export(network, (torch.zeros(1, 3),), tmp_path / f"policy{suffix}")
+    with pytest.raises(lanewise.InputError, match=r"rescale=true.*rescale=false"):
+        await runtime.evaluate("Pendulum-v1", path)
+    await assert_plays_as(runtime, path, acting(network, 2), agent_arg={"rescale": True})
+    if suffix == ".onnx":
+        import onnx
+
+        onnx.helper.set_model_props(model := onnx.load(path), {"lanewise.rescale": "true"})
+        onnx.save(model, path)
+        await assert_plays_as(runtime, path, acting(network, 2))
+    await assert_plays_as(runtime, path, acting(network), agent_arg={"rescale": False})
+
+
+@pytest.mark.parametrize("suffix", [".onnx", ".pt2"])
+async def test_a_recurrent_layer_shows_which_output_is_which_state(runtime, tmp_path, suffix):
+    import torch
+
+    class Actor(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.lstm, self.head = torch.nn.LSTM(3, 4, 2), torch.nn.Linear(4, 1)
+
+        def forward(self, first, seen, second):
+            features, (hidden, cell) = self.lstm(seen[None], (first, second))
+            return 9 * self.head(features[0]), cell, hidden  # not in the order of the inputs
+
+    torch.manual_seed(0)
+    actor, blank = Actor(), torch.zeros(2, 1, 4)
+    path = export(actor, (blank, torch.zeros(1, 3), blank.clone()), tmp_path / f"lstm{suffix}")
+
+    def new_policy():
+        state = [blank, blank]
+
+        def policy(seen):
+            action, state[1], state[0] = actor(state[0], torch.tensor(seen)[None], state[1])
+            return action[0].detach().numpy()
+
+        return policy
+
+    assert (await assert_plays_as(runtime, path, new_policy)).summary["warnings"] == []
+
+
+async def test_state_that_only_shapes_suggest_is_refused_with_each_reading(runtime, tmp_path):
+    import json
+
+    import torch
+
+    class Actor(torch.nn.Module):
+        def forward(self, seen, slow, fast):
+            return 3 * (slow - fast)[:, :1], 0.1 * fast + seen, 0.9 * slow + seen
+
+    names = {"input_names": ["obs", "a", "b"], "output_names": ["action", "x", "y"]}
+    examples = tuple(torch.zeros(1, 3) for _ in range(3))
+    path = export(Actor(), examples, tmp_path / "policy.onnx", **names)
+    with pytest.raises(lanewise.InputError) as refusal:
+        await runtime.evaluate("Pendulum-v1", path)
+    flags = re.findall(r"--agent-arg ('.*?')", str(refusal.value))
+    readings = [json.loads(shlex.split(flag)[0].removeprefix("state=")) for flag in flags]
+    assert readings == [{"a": "x", "b": "y"}, {"a": "y", "b": "x"}]
+
+    def new_policy():
+        state = [torch.zeros(1, 3)] * 2
+
+        def policy(seen):
+            action, state[1], state[0] = Actor()(torch.tensor(seen)[None], *state)
+            return action[0].numpy()
+
+        return policy
+
+    await assert_plays_as(runtime, path, new_policy, agent_arg={"state": readings[1]})
+    with pytest.raises(lanewise.InputError, match="the outputs action, x, y"):
+        await runtime.evaluate("Pendulum-v1", path, agent_arg={"state": {"a": "z"}})
+
+
+@pytest.mark.parametrize("bounds", [{"max": 8}, {"min": 5, "max": 7}, {"min": 20, "max": 64}])
+async def test_a_batch_axis_may_have_a_range(runtime, tmp_path, bounds):
+    import torch
+
+    torch.manual_seed(0)
+    network, example = torch.nn.Linear(3, 1), torch.zeros(bounds["max"] - 1, 3)
+    shapes = ({0: torch.export.Dim("rows", **bounds)},)
+    program = torch.export.export(network, (example,), dynamic_shapes=shapes)
+    torch.export.save(program, path := tmp_path / "ranged.pt2")
+    await assert_plays_as(runtime, path, acting(network), batch_size=16)
 
 
 @needs("stable_baselines3")
@@ -161,16 +281,25 @@ async def test_a_unity_model_gets_masks_and_memory_and_gives_its_best_action(run
     await assert_plays_as(runtime, path, new_policy, "CartPole-v1")
 
 
-async def test_a_network_that_draws_gets_a_warning(runtime, tmp_path):
+@pytest.mark.parametrize("suffix", [".onnx", ".pt"])
+async def test_a_network_that_draws_gives_the_same_answer(runtime, tmp_path, suffix):
     import torch
 
     class Noisy(torch.nn.Module):
         def forward(self, seen):
-            return seen[:, :1] + torch.randn_like(seen[:, :1])
+            return 0 * seen[:, :1] + torch.randn_like(seen[:, :1])
 
-    path = export(Noisy(), (torch.zeros(1, 3),), tmp_path / "noisy.onnx")
-    result = await runtime.evaluate("Pendulum-v1", path, episodes=1, max_steps=2)
-    assert "cannot be repeated" in str(result.summary["warnings"])
+    def make():
+        return envs.Sampled(gymnasium.spaces.Box(-1, 1, (3,)), gymnasium.spaces.Box(-9, 9, (1,)))
+
+    path = export(Noisy(), (torch.zeros(1, 3),), tmp_path / f"noisy{suffix}")
+    one, other = [
+        await runtime.evaluate(make, path, episodes=40, metrics=["action"], **layout)
+        for layout in ({}, {"slots": 3, "placement": "driver"})
+    ]
+    assert answers(one) == answers(other)
+    assert one.summary["warnings"] == []
+    assert stats.kstest([r.metrics["action"][0] for r in one.episodes], "norm").pvalue > 0.01
 
 
 async def test_a_state_dict_is_answered_with_an_agent_that_works(runtime, tmp_path):
@@ -197,9 +326,15 @@ async def test_a_torch_file_that_does_not_fit_is_bad_input(runtime, tmp_path):
         await runtime.evaluate("Pendulum-v1", path)
 
 
-@pytest.mark.parametrize("suffix", [".onnx", ".pt"])
-async def test_an_images_channels_go_first_if_the_network_wants(runtime, tmp_path, suffix):
+@pytest.mark.parametrize(("suffix", "permutes"), [(".onnx", False), (".pt", False), (".pt", True)])
+async def test_an_images_channels_go_first_if_the_network_wants(
+    runtime, tmp_path, suffix, permutes
+):
     import torch
+
+    class Permute(torch.nn.Module):
+        def forward(self, images):
+            return images.permute(0, 3, 1, 2)
 
     def make():
         return gymnasium.wrappers.TransformObservation(
@@ -210,7 +345,9 @@ async def test_an_images_channels_go_first_if_the_network_wants(runtime, tmp_pat
 
     torch.manual_seed(0)
     network = torch.nn.Sequential(torch.nn.Conv2d(3, 1, (4, 5)), torch.nn.Flatten())
-    path = export(network, (torch.zeros(1, 3, 4, 5),), tmp_path / f"camera{suffix}")
+    whole = torch.nn.Sequential(Permute(), network) if permutes else network
+    example = torch.zeros((1, 4, 5, 3) if permutes else (1, 3, 4, 5))
+    path = export(whole, (example,), tmp_path / f"camera{suffix}")
     (record,) = (await runtime.evaluate(make, path, episodes=1)).episodes
 
     def policy(seen):

@@ -73,3 +73,27 @@ async def test_weights_in_a_file_of_their_own_are_part_of_the_experiment(runtime
         lanewise.InputError, match="another experiment: checkpoint external_weights"
     ):
         await runtime.evaluate("CartPole-v1", path, episodes=4, out=tmp_path / "run")
+
+
+def in_two_files(path):
+    """Save a model that adds a bias, with each tensor in a file of its own."""
+    import onnx
+
+    model = onnx.load(linear_model(path, SCORES, "free"))
+    model.graph.node[0].output[0] = "product"
+    model.graph.node.append(onnx.helper.make_node("Add", ["product", "bias"], ["action"]))
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.zeros(2, np.float32), "bias"))
+    apart = {"all_tensors_to_one_file": False, "size_threshold": 0}
+    onnx.save(model, path, save_as_external_data=True, **apart)
+    return path
+
+
+async def test_every_file_of_weights_is_part_of_the_experiment(runtime, tmp_path):
+    path = in_two_files(tmp_path / "model.onnx")
+    await runtime.evaluate("CartPole-v1", path, episodes=2, out=tmp_path / "run")
+    (tmp_path / "bias").write_bytes(np.float32([9, 0]).tobytes())
+    with pytest.raises(lanewise.InputError, match="external_weights_2"):
+        await runtime.evaluate("CartPole-v1", path, episodes=4, out=tmp_path / "run")
+    (tmp_path / "bias").unlink()
+    with pytest.raises(lanewise.InputError, match="keeps weights in bias"):
+        await runtime.evaluate("CartPole-v1", path)
