@@ -17,7 +17,7 @@ import anyio
 import numpy as np
 from anyio.from_thread import start_blocking_portal
 from stable_baselines3.common import callbacks
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
+from stable_baselines3.common.vec_env import DummyVecEnv
 from typing_extensions import Unpack
 
 from lanewise.api import Runtime
@@ -27,7 +27,8 @@ from lanewise.results.record import Record
 from lanewise.settings import Settings
 from lanewise.settings.keywords import RunKeywords
 from lanewise.settings.kinds import Use, checked
-from lanewise.training.environments import for_lanes, stacked_frames
+from lanewise.training.copies import Copier
+from lanewise.training.environments import for_lanes, seen_by_policy
 from lanewise_lanes.errors import InputError, RunError
 from lanewise_lanes.simulators.raw_score import NEW_LIFE
 
@@ -85,7 +86,8 @@ class EvalCallback(callbacks.EvalCallback):
             warn,
         )
         self.eval_env = eval_env
-        self._env = for_lanes(eval_env)
+        self._copier = Copier()
+        for_lanes(eval_env, self._copier)  # to refuse it before any training
         self._settings: dict[str, Any] = {
             "episodes": n_eval_episodes,
             "lanes": max(1, usable_cores() - 1),
@@ -104,8 +106,7 @@ class EvalCallback(callbacks.EvalCallback):
             Path(self.log_path).parent.mkdir(parents=True, exist_ok=True)
         if self.callback_on_new_best is not None:
             self.callback_on_new_best.init_callback(self.model)
-        is_vector = isinstance(self.eval_env, VecEnv)
-        self._frames = stacked_frames(self.eval_env if is_vector else self.training_env)
+        seen_by_policy(self.eval_env, self.training_env)
 
     def _on_training_start(self) -> None:
         self._close()  # an exception may have ended the last training
@@ -139,20 +140,28 @@ class EvalCallback(callbacks.EvalCallback):
         self._close()
 
     def _take_snapshot(self) -> _Snapshot:
+        """Save the model, and `eval_env` as it is now, and have them evaluated."""
+        try:
+            env = for_lanes(self.eval_env, self._copier)
+            statistics, frames = seen_by_policy(self.eval_env, self.training_env)
+        except BaseException:
+            self._close()
+            raise
         folder = Path(tempfile.mkdtemp(dir=self._folder))
         self.model.save(folder / _MODEL)
-        if statistics := self.model.get_vec_normalize_env():
+        arguments = {"deterministic": self.deterministic, "frame_stack": frames}
+        arguments["vecnormalize"] = statistics is not None
+        if statistics is not None:
             statistics.save(str(folder / _STATISTICS))
-        arguments = {"deterministic": self.deterministic, "frame_stack": self._frames}
         settings = {**self._settings, "agent_arg": arguments | self._settings.get("agent_arg", {})}
-        if self._frames > 1 or hasattr(self.model.policy, "lstm_actor"):
+        if frames > 1 or hasattr(self.model.policy, "lstm_actor"):
             settings.setdefault("info", [NEW_LIFE])
-        result = self._portal.start_task_soon(self._evaluate, str(folder / _MODEL), settings)
+        result = self._portal.start_task_soon(self._evaluate, env, str(folder / _MODEL), settings)
         return _Snapshot(self.num_timesteps, folder, result)
 
-    async def _evaluate(self, checkpoint: str, settings: dict[str, Any]) -> Result:
+    async def _evaluate(self, env: Any, checkpoint: str, settings: dict[str, Any]) -> Result:
         async with self._turn:  # evaluations at once would each start a lane
-            return await self._runtime.evaluate(self._env, checkpoint, **settings)
+            return await self._runtime.evaluate(env, checkpoint, **settings)
 
     def _report(self, snapshot: _Snapshot) -> bool:
         """Wait for the snapshot's result and act on it. Return whether training should go on."""

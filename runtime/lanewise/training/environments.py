@@ -2,57 +2,85 @@
 
 from __future__ import annotations
 
-import copy
-import io
-import pickle
 from collections.abc import Callable, Iterator
-from contextlib import closing
 from functools import partial
 from typing import Any
 
-import cloudpickle
-from gymnasium.utils.env_checker import data_equivalence
 from stable_baselines3.common import vec_env
-from stable_baselines3.common.monitor import Monitor, ResultsWriter
+from stable_baselines3.common.monitor import Monitor
 
+from lanewise.training.copies import ADVICE, Copier
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.simulators import raw_score
 from lanewise_lanes.simulators.gymnasium_names import is_instance
 from lanewise_lanes.simulators.old_gym import layers
 
 _HARMLESS = (vec_env.VecTransposeImage, vec_env.VecMonitor, vec_env.VecCheckNan)
-_COMPARED_STEPS = 20
-_ADVICE = "give EvalCallback an id, or a function that builds one environment"
 
 
-def for_lanes(env: Any) -> Any:
-    """Return an id as it is, and anything else as a function whose score is its Monitor's."""
-    if isinstance(env, vec_env.VecEnv):
-        *_, inner = _vector_layers(env)
-        if not isinstance(inner, vec_env.DummyVecEnv):
-            raise InputError(f"lanes cannot copy a {type(inner).__name__}; {_ADVICE}")
-        return partial(_scored_at_monitor, _copier(inner.envs))
-    if is_instance(env):
-        return partial(_scored_at_monitor, _copier([env]))
-    is_factory = callable(env) and not isinstance(env, type)
-    return partial(_scored_at_monitor, env) if is_factory else env
+def for_lanes(env: Any, copier: Copier) -> Any:
+    """Return an id as it is, and anything else as a function, scored where SB3 would score it."""
+    if not isinstance(env, vec_env.VecEnv):
+        if is_instance(env):
+            return partial(_scored_at_monitor, copier.copy_of([env]))
+        is_factory = callable(env) and not isinstance(env, type)
+        return partial(_scored_at_monitor, env) if is_factory else env
+    *wrappers, inner = _vector_layers(env)
+    if not isinstance(inner, vec_env.DummyVecEnv):
+        raise InputError(f"lanes cannot copy a {type(inner).__name__}; {ADVICE}")
+    # The outermost monitor gives the score. With none, it is the reward that leaves the vector.
+    own = list(layers(inner.envs[0]))
+    monitors = [at for at, each in enumerate(wrappers) if isinstance(each, vec_env.VecMonitor)]
+    is_scored_inside = not monitors and any(isinstance(each, Monitor) for each in own)
+    below_score = [] if is_scored_inside else wrappers[min(monitors, default=0) :]
+    if any(isinstance(each, vec_env.VecNormalize) and each.norm_reward for each in below_score):
+        raise InputError(
+            "Stable-Baselines3 would report the normalised rewards of this eval_env; give its "
+            "VecNormalize norm_reward=False, or put the monitor inside it"
+        )
+    if monitors and any("was_real_done" in vars(each) for each in own):
+        raise InputError(
+            "this VecMonitor would score single lives, which no seed can start; leave it out, and "
+            "put a Monitor inside EpisodicLifeEnv"
+        )
+    make = copier.copy_of(inner.envs)
+    return partial(_scored_at_monitor, make) if is_scored_inside else make
 
 
-def stacked_frames(env: vec_env.VecEnv) -> int:
-    """Return how many frames the vector's wrappers stack. Raise if lanes cannot do as they do."""
+def seen_by_policy(env: Any, training_env: vec_env.VecEnv) -> tuple[Any, int]:
+    """Return the VecNormalize to apply, if any, and the number of frames to stack after it."""
+    trained = vec_env.unwrap_vec_normalize(training_env)
+    own, frames = _followed(env if isinstance(env, vec_env.VecEnv) else training_env)
+    if own is None or own is trained:
+        return trained, frames
+    if not hasattr(trained, "obs_rms"):
+        if own.training and own.norm_obs:
+            raise InputError(
+                "only eval_env normalises observations, and its statistics would change as it is "
+                "played; give its VecNormalize training=False, or normalise the training env too"
+            )
+        return own, frames
+    # As `sync_envs_normalization` leaves it: the training's moments, with its own settings.
+    synchronised = object.__new__(type(own))
+    vars(synchronised).update(vars(own), obs_rms=trained.obs_rms, ret_rms=trained.ret_rms)  # type: ignore[union-attr]
+    return synchronised, frames
+
+
+def _followed(env: vec_env.VecEnv) -> tuple[Any, int]:
+    """Return the vector's VecNormalize and stacked frames. Raise if lanes cannot do as it does."""
     *wrappers, _ = _vector_layers(env)
     left = [each for each in wrappers if type(each) not in _HARMLESS]
-    frames = 1
+    normalise, frames = None, 1
     if left and type(left[0]) is vec_env.VecFrameStack:
         frames = left.pop(0).stacked_obs.n_stack
     if left and isinstance(left[0], vec_env.VecNormalize):
-        left.pop(0)
+        normalise = left.pop(0)
     if left:
         raise InputError(
             f"lanes cannot follow this {type(left[0]).__name__}; EvalCallback takes VecNormalize, "
             "and VecFrameStack around that. Use Gymnasium wrappers for anything else."
         )
-    return frames
+    return normalise, frames
 
 
 def _vector_layers(env: Any) -> Iterator[Any]:
@@ -73,44 +101,3 @@ def _scored_at_monitor(make: Callable[..., Any], /, **arguments: Any) -> Any:
         return env
 
     return raw_score.around(monitor.env, rewrap)
-
-
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Leaves out a Monitor's open file."""
-
-    def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, ResultsWriter):
-            return type(None), ()
-        return super().reducer_override(value)
-
-
-def _copier(envs: list[Any]) -> Callable[[], Any]:
-    """Return a function that copies the first environment, once a copy has played like them all.
-
-    A MuJoCo environment, for one, is pickled as its arguments, and loses any later change.
-    """
-    try:
-        _Pickler(file := io.BytesIO()).dump(envs[0])
-    except Exception as error:  # whatever the user's __reduce__ raises
-        raise InputError(f"eval_env cannot be copied into a lane ({error}); {_ADVICE}") from None
-    make = partial(pickle.loads, file.getvalue())
-    with closing(make()) as copied:
-        played = _trial(copied)
-    if not all(data_equivalence(played, _trial(env)) for env in envs):
-        raise InputError(f"a copy of eval_env plays differently from the same seed; {_ADVICE}")
-    return make
-
-
-def _trial(env: Any) -> list[Any]:
-    actions = copy.deepcopy(env.action_space)
-    actions.seed(0)
-    for layer in layers(env):
-        if "was_real_done" in vars(layer):
-            layer.was_real_done = True  # or EpisodicLifeEnv would ignore the seed
-    played = [copy.deepcopy(env.reset(seed=0)[0])]
-    for _ in range(_COMPARED_STEPS):
-        *outcome, _ = env.step(actions.sample())
-        played.append(copy.deepcopy(outcome))
-        if any(outcome[2:]):
-            break
-    return played

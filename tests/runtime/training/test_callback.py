@@ -80,17 +80,96 @@ def test_the_files_log_keys_and_stopping_are_those_of_the_original(tmp_path):
     assert found[0] == found[1]
 
 
-@needs("mujoco")
-def test_an_environment_that_lanes_would_play_differently_is_refused():
-    from stable_baselines3.common import vec_env
+def scores(env, after_building=lambda: None, train_on="Pendulum-v1"):
+    """One seed's score by our callback, and then by Stable-Baselines3's on the same `env`."""
+    from stable_baselines3 import PPO
+    from stable_baselines3.common import callbacks
 
     from lanewise.sb3 import EvalCallback
 
-    env = gymnasium.make("Hopper-v5")
+    found = []
+    for kind, settings in [
+        (EvalCallback, {"seeds": [3], "lanes": 1}),
+        (callbacks.EvalCallback, {}),
+    ]:
+        callback = kind(env, n_eval_episodes=1, eval_freq=8, **settings)
+        after_building()
+        env.seed(3)
+        model = PPO("MlpPolicy", train_on, n_steps=8, batch_size=8, n_epochs=1, seed=0)
+        model.policy.action_net.weight.data *= 100
+        model.learn(8, callback)
+        found.append(callback.last_mean_reward)
+    return found
+
+
+def test_the_score_follows_every_layer_of_eval_env_as_it_is_when_scored():
+    from stable_baselines3.common import vec_env
+    from stable_baselines3.common.env_util import make_vec_env
+
+    halve = {"wrapper_class": lambda env: gymnasium.wrappers.TransformReward(env, lambda r: r / 2)}
+    monitored = vec_env.VecMonitor(make_vec_env("Pendulum-v1", **halve))
+    env = vec_env.VecNormalize(monitored, training=False, clip_obs=1.5)
+    env.obs_rms.update(np.random.default_rng(0).normal(0.3, 0.5, (50, 3)))
+    ours, theirs = scores(env, lambda: env.env_method("set_wrapper_attr", "g", 2.0))
+    assert ours == pytest.approx(theirs, rel=1e-4)
+
+
+@needs("mujoco")
+def test_a_change_to_a_mujoco_model_is_copied():
+    from stable_baselines3.common.env_util import make_vec_env
+
+    env = make_vec_env("Hopper-v5", env_kwargs={"max_episode_steps": 20})
+    env.envs[0].unwrapped.model.opt.gravity[2] = -1
+    ours, theirs = scores(env, train_on="Hopper-v5")
+    assert ours == pytest.approx(theirs, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    "name", ["CartPole-v1", pytest.param("LunarLander-v3", marks=needs("Box2D"))]
+)
+def test_the_users_environments_are_never_reset_or_stepped(name):
+    import torch
+    from stable_baselines3.common.env_util import make_vec_env
+
+    from lanewise.sb3 import EvalCallback
+
+    shared = make_vec_env(name, 2, seed=0)
+    callback = EvalCallback(shared, n_eval_episodes=1, eval_freq=32, lanes=1, max_steps=5)
+    assert [each.total_steps for each in shared.envs] == [0, 0]
+    one, other = trained(shared, callback, 128), trained(make_vec_env(name, 2, seed=0), None, 128)
+    assert [each.total_steps for each in shared.envs] == [64, 64]
+    assert all(map(torch.equal, one.policy.parameters(), other.policy.parameters()))
+
+
+@needs("Box2D")
+def test_a_change_that_no_copy_keeps_is_refused():
+    from lanewise.sb3 import EvalCallback
+
+    env = gymnasium.make("BipedalWalker-v3")
     EvalCallback(env)
-    env.unwrapped.model.opt.gravity[2] = -1
+    env.unwrapped.world.gravity = (0, -1)
     with pytest.raises(lanewise.InputError, match="plays differently"):
         EvalCallback(env)
+
+
+def test_an_environment_that_lanes_would_score_differently_is_refused():
+    from stable_baselines3.common import vec_env
+    from stable_baselines3.common.env_util import make_vec_env
+
+    from lanewise.sb3 import EvalCallback
+
+    mixed = make_vec_env("Pendulum-v1", 2)
+    mixed.env_method("set_wrapper_attr", "g", 2.0, indices=1)
+    for env, words in [
+        (mixed, "play differently"),
+        (vec_env.VecNormalize(make_vec_env("Pendulum-v1")), "training=False"),
+        (
+            vec_env.VecMonitor(vec_env.VecNormalize(make_vec_env("Pendulum-v1"))),
+            "norm_reward=False",
+        ),
+    ]:
+        with pytest.raises(lanewise.InputError, match=words):
+            trained("Pendulum-v1", EvalCallback(env))
     stacked = vec_env.VecFrameStack(vec_env.DummyVecEnv([lambda: gymnasium.make("CartPole-v1")]), 2)
     with pytest.raises(lanewise.InputError, match="cannot follow this VecFrameStack"):
         trained(vec_env.VecNormalize(stacked), EvalCallback("CartPole-v1"))
