@@ -14,6 +14,7 @@ class Hub(ThreadingHTTPServer):
     def __init__(self, cache):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.repositories, self.downloads = {}, []
+        self.gated, self.is_down = set(), False
         self.variables = {
             "HF_ENDPOINT": f"http://127.0.0.1:{self.server_port}",
             "HF_HOME": str(cache),
@@ -42,6 +43,8 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         route = r"(?:/api/models)?/([^/]+/[^/]+)(?:/(revision|tree|resolve)/([^/]+)/?(.*))?"
         match = re.fullmatch(route, urlsplit(self.path).path)
+        if self.server.is_down:
+            return self._send(507, {})  # the library would retry a 503 for half a minute
         if not match or match[1] not in self.server.repositories:
             return self._send(404, {"X-Error-Code": "RepoNotFound"})
         revisions, revision = self.server.repositories[match[1]], unquote(match[3] or "main")
@@ -49,6 +52,8 @@ class _Handler(BaseHTTPRequestHandler):
             return self._send(404, {"X-Error-Code": "RevisionNotFound"})
         commit, files = revisions[revision]
         digests = {name: hashlib.sha1(content).hexdigest() for name, content in files.items()}
+        if match[2] == "resolve" and match[1] in self.server.gated:  # its list of files is public
+            return self._send(401, {"X-Error-Code": "GatedRepo"})
         if match[2] == "resolve":
             name = unquote(match[4])
             self.server.downloads += [name] * (self.command == "GET")

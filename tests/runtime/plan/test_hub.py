@@ -90,9 +90,38 @@ def test_the_commit_is_part_of_the_experiment(cli, hub, folders):
 @needs("huggingface_hub")
 def test_a_revision_and_a_subfolder_are_taken(cli, hub, folders):
     hub.push("me/policy", files(0))
-    hub.push("me/policy", {**files(0, "Acrobot-v1", "a/"), **files(0, prefix="b/")}, "next")
-    assert "Acrobot-v1" in cli("run --agent hf://me/policy@next/a --dry-run").stdout
+    own = {**files(0, "Acrobot-v1", "a/"), "a/training_state/optimizer_state.safetensors": b"1"}
+    hub.push("me/policy", {**own, **files(0, prefix="b/")}, "runs/next")
+    for hub.is_down in (False, True):
+        assert "Acrobot-v1" in cli("run --agent hf://me/policy@runs/next/a --dry-run").stdout
     assert sorted(hub.downloads) == ["a/action.txt", "a/env.txt"]
+
+
+@needs("huggingface_hub")
+def test_a_cache_that_may_lack_a_checkpoints_other_files_is_refused(cli, hub):
+    hub.push("me/policy", {"model.zip": b"1", "vec_normalize.pkl": b"2"})
+    for fetch, words in [
+        ("hf_hub_download('me/policy', 'model.zip')", "does not say which files"),
+        ("snapshot_download('me/policy', allow_patterns='*.zip')", "lacks some of the files"),
+    ]:
+        hub.is_down = False
+        assert cli.python("-c", f"import huggingface_hub; huggingface_hub.{fetch}").wait() == 0
+        hub.is_down = True
+        assert words in cli("run --env CartPole-v1 --agent hf://me/policy", status=2).stderr
+
+
+@needs("huggingface_hub", "onnx", "onnxruntime")
+def test_large_files_are_fetched_if_the_checkpoint_needs_them(cli, hub):
+    from tests.lanes.agents.test_onnx import in_two_files
+
+    (folder := cli.folder / "own").mkdir()
+    in_two_files(folder / "model.onnx")
+    own, padding = {file.name: file.read_bytes() for file in folder.iterdir()}, bytes(17 << 20)
+    own.update({"bias": own["bias"] + padding, "vec_normalize.pkl": padding, "buffer.pkl": padding})
+    hub.push("me/policy", own)
+    flags = "--env CartPole-v1 --episodes 1 --lanes 1 --agent-arg vecnormalize=false"
+    cli(f"run --agent hf://me/policy {flags}")
+    assert sorted(hub.downloads) == ["bias", "model.onnx", "vec_normalize.pkl", "weights"]
 
 
 @needs("huggingface_hub")
@@ -101,6 +130,7 @@ def test_a_revision_and_a_subfolder_are_taken(cli, hub, folders):
     [
         ("hf://me", "must have the form"),
         ("hf://me/other", "no repository me/other"),
+        ("hf://me/gated", "me/gated is gated; ask for access"),
         ("hf://me/policy@v2", "has no revision v2"),
         ("hf://me/policy/frist.zip", "Did you mean first.zip"),
         ("hf://me/policy", "several checkpoints (first.zip, second.zip)"),
@@ -108,6 +138,8 @@ def test_a_revision_and_a_subfolder_are_taken(cli, hub, folders):
 )
 def test_a_bad_name_says_what_is_wrong(cli, hub, name, words):
     hub.push("me/policy", {"first.zip": b"1", "second.zip": b"2"})
+    hub.push("me/gated", {"first.zip": b"1"})
+    hub.gated.add("me/gated")
     assert words in cli(f"run --agent {name}", status=2).stderr
 
 
