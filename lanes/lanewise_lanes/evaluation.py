@@ -159,6 +159,7 @@ class EvaluationLoop:
                 "team": slice_.team,
                 "facts": dict(slice_.facts),
                 "any_row": bool(job.any_row),
+                "row_state": job.row_state,
                 "disturbs": bool(Disturbances.of(job.settings)),
             }
         )

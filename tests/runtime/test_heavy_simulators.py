@@ -89,20 +89,34 @@ def test_lanes_that_the_user_asked_for_all_play():
     assert all(map(MemoryGate(4, GIB, chooses_lanes=False, slots=1).admits, range(4)))
 
 
+CACHE_2 = "active_file 30\ninactive_file 20"
+CACHE_1 = "active_file 1\ntotal_active_file 30\ntotal_inactive_file 20"
+
+
 @pytest.mark.parametrize(
-    ("membership", "files"),
+    ("membership", "folder", "files"),
     [
-        ("0::/a/b", {"a/memory.max": 900, "a/memory.current": 700, "a/b/memory.max": "max"}),
+        ("0::/a/b", "a", {"max": 900, "high": "max", "current": 700, "stat": CACHE_2}),
+        ("0::/a/b", "a", {"max": "max", "high": 900, "current": 700, "stat": CACHE_2}),
+        ("0::/a", "a", {"max": 2000, "high": 900, "current": 700, "stat": CACHE_2}),
         (
             "4:memory:/a/b",
-            {"memory/a/memory.limit_in_bytes": 900, "memory/a/memory.usage_in_bytes": 700},
+            "memory/a",
+            {"limit_in_bytes": 900, "usage_in_bytes": 700, "stat": CACHE_1},
+        ),
+        (
+            "4:memory:/docker/hidden",
+            "memory",
+            {
+                "limit_in_bytes": 2**63 - 4096,
+                "usage_in_bytes": 700,
+                "stat": f"{CACHE_1}\nhierarchical_memory_limit 900",
+            },
         ),
     ],
 )
-def test_the_limit_of_any_cgroup_above_counts_less_its_cache(tmp_path, membership, files):
-    files = {f"sys/fs/cgroup/{name}": value for name, value in files.items()}
-    folder = next(iter(files)).rpartition("/")[0]
-    files[f"{folder}/memory.stat"] = "inactive_file 50\ntotal_inactive_file 50"
+def test_the_limit_of_any_cgroup_above_counts_less_its_cache(tmp_path, membership, folder, files):
+    files = {f"sys/fs/cgroup/{folder}/memory.{name}": value for name, value in files.items()}
     files.update({"proc/self/cgroup": membership, "proc/meminfo": "MemAvailable: 8 kB"})
     for name, value in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)

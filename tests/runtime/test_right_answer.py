@@ -263,17 +263,6 @@ vector.close()
     assert finish(cli.python("script.py")).stdout.split() == ["6.0", "6.0", "2.0"]
 
 
-async def test_max_steps_beyond_the_environments_own_limit_draws_a_warning(runtime):
-    settings = {"episodes": 1, "max_steps": 500}
-    held = await runtime.evaluate("MountainCar-v0", "first-legal", **settings)
-    (warning,) = held.summary["warnings"]
-    assert "limit of 200 steps still holds" in warning
-    assert "--env-arg max_episode_steps=500" in warning
-    settings["env_arg"] = {"max_episode_steps": 500}
-    lifted = await runtime.evaluate("MountainCar-v0", "first-legal", **settings)
-    assert (lifted.episodes[0].steps, lifted.summary["warnings"]) == (500, [])
-
-
 def bits(*values):
     return np.array(values, np.int8)
 

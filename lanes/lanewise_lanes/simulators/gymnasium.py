@@ -15,7 +15,7 @@ from lanewise_lanes.simulators.gymnasium_names import builder, find_function, is
 from lanewise_lanes.simulators.old_gym import OldEnv, layers
 from lanewise_lanes.simulators.one_by_one import Call, OneByOne, StepResult
 from lanewise_lanes.simulators.rendering import focus, focused, prefer_headless_gl, release
-from lanewise_lanes.simulators.step_limit import facts_of
+from lanewise_lanes.simulators.step_limit import facts_for
 from lanewise_lanes.simulators.steps import MASK_KEY, Info, Steps
 from lanewise_lanes.wire.messages import Grant
 
@@ -45,6 +45,7 @@ class GymnasiumSlice(OneByOne):
 
     def __init__(self, recipe: EnvRecipe, make: Callable[..., Any]) -> None:
         self._recipe = recipe
+        self.facts = facts_for(make, recipe)
         if recipe.video or recipe.arguments.get("render_mode"):
             prefer_headless_gl()
         self._reset = recipe.reset and find_function(recipe.reset)
@@ -69,7 +70,6 @@ class GymnasiumSlice(OneByOne):
             if hasattr(layer, "__dict__")
         )
         self.own_limit = min((each for each in limits if type(each) is int), default=None)
-        self.facts = facts_of(env)
         leaks = bool(classes & LEAKS_STATE) and not self._is_users_instance
         self.fresh = leaks if self._recipe.fresh is None else self._recipe.fresh
         if "RawScore" not in classes:  # which scores the bare environment
