@@ -12,6 +12,7 @@ those twice: once to learn the task's entry, and once to play.
 
 from __future__ import annotations
 
+import math
 import resource
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -153,6 +154,14 @@ class TaskRun:
     def is_over(self) -> bool:
         is_stuck = self._is_playing and (self._scheduler.is_hopeless or not self._may_have_lanes)
         return self.totals.is_stopped or not self._scheduler.unfinished or is_stuck
+
+    @property
+    def hold_seconds(self) -> float:
+        """How long until `release_held` has to be called."""
+        return math.inf
+
+    def release_held(self) -> None:
+        """Record the outcomes that were held back. So far none is."""
 
     def start_check(self, seconds: float) -> None:
         """Have a lane play its first episode again, if the plan was played to its end."""

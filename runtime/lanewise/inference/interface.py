@@ -39,6 +39,7 @@ class TaskInfo:
     observation_space: Space
     action_space: Space
     timeout: float
+    self_check: bool | None = None
 
 
 class ConnectionLost(Exception):
