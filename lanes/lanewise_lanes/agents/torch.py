@@ -231,7 +231,8 @@ def _returned(value: Any) -> dict[str, str]:
 def _exported(program: Any) -> Graph:
     operations, cells, names = [], [], []
     for node in program.graph.nodes:
-        kind = kind_of(str(node.target)) if node.op == "call_function" else node.op
+        name = "getitem" if node.target is getitem else str(node.target)
+        kind = kind_of(name) if node.op == "call_function" else node.op
         operations.append(
             Operation(kind, [each.name for each in node.all_input_nodes], [node.name])
         )
