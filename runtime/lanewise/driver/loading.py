@@ -97,5 +97,6 @@ async def _serve(actor: AgentActor, request: LaneRequest, is_opponent: bool) -> 
         spaces["observation_space"],
         spaces["action_space"],
         request.task.settings.agent_seconds,
+        request.task.settings.self_check,
     )
     await actor.run(task_info, any_row=ready.get("any_row", False) and not is_opponent)

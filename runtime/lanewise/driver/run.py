@@ -148,7 +148,9 @@ class Run:
             if not task.totals.is_stopped:
                 task.begin(task.request.own_lanes if lanes.cluster else 0)
                 while not task.is_over:
-                    await task.request.changed.wait()
+                    with anyio.move_on_after(task.hold_seconds):
+                        await task.request.changed.wait()
+                    task.release_held()
                 task.timings.add_last_waits(task.lane_numbers)
                 await self._check(task)
                 for _ in task.abandon_rest():
