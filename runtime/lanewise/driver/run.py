@@ -18,6 +18,7 @@ from lanewise.driver.sharing import environment_keys
 from lanewise.driver.task_run import TaskRun
 from lanewise.driver.watchers import tell_watchers
 from lanewise.experiment.identity import Entry
+from lanewise.experiment.objects import copy_for_lanes
 from lanewise.experiment.snapshot import Snapshot
 from lanewise.inference.local import LocalAgent
 from lanewise.inference.placement import AgentsInDriver
@@ -232,11 +233,6 @@ class Run:
             if remark not in self._remarks:  # a task's conditions all have the same
                 self._remarks.add(remark)
                 self.recorder.say(remark)
-        if (task.settings.success_reward or 0) < 0 and not task.settings.success_rule.at_last:
-            self.recorder.warn(
-                f"an episode of {task.name} starts above its negative --success-reward, so it can "
-                "succeed at its first step; count success at the last step instead"
-            )
 
     def _summarise(self) -> None:
         recorder, first_reset = self.recorder, self.first_reset or time.monotonic()
@@ -273,6 +269,9 @@ def _circumstances(task: TaskRun, lanes: LaneSource) -> Circumstances:
     is_local = not (lanes.cluster or lanes.joined or settings.in_process)
     spare_cores = default_lanes(settings.threads) - lanes.count_for(settings) if is_local else 0
     is_movable = not (isinstance(task.task.player.agent, tuple) or settings.lane_python)
+    if lanes.joined and not isinstance(task.task.player.agent, str):
+        is_movable = False  # remote lanes cannot be sent an object
+    traits = task.agent and task.agent.traits
     return Circumstances(
         seconds=time.monotonic() - (task.first_reset or time.monotonic()),
         episodes=task.played,
@@ -281,4 +280,15 @@ def _circumstances(task: TaskRun, lanes: LaneSource) -> Circumstances:
         slots=task.request.ready["slots"],
         any_row=task.totals.entry["any_row"],
         could_run_in_lanes=is_movable and task.agent is not None,
+        row_state=bool(task.request.ready.get("row_state") or (traits and traits.row_state)),
+        has_own_batch_size=bool(traits and traits.batch_size),
+        can_be_copied=partial(_can_be_copied, task.task),
     )
+
+
+def _can_be_copied(task: Task) -> bool:
+    try:
+        copy_for_lanes(task.player.recipe, task.settings)
+    except InputError:
+        return False
+    return True

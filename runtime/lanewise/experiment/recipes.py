@@ -75,6 +75,8 @@ def follow(
     noted: dict[str, Any] = {}
     if training := _training_figures(recipe, checked):
         noted["training_reward"] = training
+    if recipe.training:
+        noted["training"] = stored(dict(recipe.training))
     given, remarks = dict(options), []
     if recipe.source and not against:
         given = _under(given, checked, recipe.settings)

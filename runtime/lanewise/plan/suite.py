@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -121,6 +122,9 @@ def _read_suite(
     drafts: list[Draft] = []
     for place, (name, table) in enumerate(named.items(), 1):
         with _in(where := f"{path}, task {place} ({name!r})"):
+            written = _merged(defaults, table).items()
+            own = {key: each for key, each in written if key in _SETTINGS and key not in given}
+            checked_values(Settings, own, in_toml=True)
             values = _merged(copy_containers(defaults), table, given)
             for draft in with_conditions(grids[name], values, partial(drafts_of, name)):
                 drafts.append(replace(draft, build=partial(built, where, draft)))
@@ -173,10 +177,21 @@ def _load(path: Path) -> dict[str, Any]:
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text; save it as that") from None
     except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}") from None
+        hint = _quoted_line(content.decode("utf-8-sig"), str(error))
+        raise InputError(f"{path} is not valid TOML: {error}{hint}") from None
     except RecursionError:
         pass
     raise InputError(f"{path} nests deeper than a suite may, {NESTING} levels")
+
+
+def _quoted_line(text: str, error: str) -> str:
+    """Return the line that the error names, with a hint if it is written as Python."""
+    if not (found := re.search(r"at line (\d+)", error)):
+        return ""
+    line = text.split("\n")[int(found[1]) - 1].strip()
+    if re.search(r"\b(True|False|None)\b", line):
+        return f": {line!r:.100}. TOML has true and false; for None, leave the key out."
+    return f": {line!r:.100}"
 
 
 def _check_keys(table: dict[str, Any], valid: set[str]) -> None:
