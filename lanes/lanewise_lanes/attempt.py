@@ -22,6 +22,7 @@ class Attempt:
         self.grant = grant
         self.row = row
         self.slot = slot
+        self.group = 0
         self.context = AdapterContext(task, grant["seed"])
         self.score: Score | None = None  # of a game, when it started
         self.last: Any = None  # a pool's final observation, reward and info

@@ -8,8 +8,9 @@ from dataclasses import replace
 
 from lanewise_lanes.adapters.chain import AdapterChain
 from lanewise_lanes.agents import loading
-from lanewise_lanes.agents.opponents import OPPONENTS_GROUP, seat_tickets
+from lanewise_lanes.agents.opponents import seat_tickets
 from lanewise_lanes.agents.runner import AgentRunner, refuse_moving_rows
+from lanewise_lanes.agents.table import Table
 from lanewise_lanes.asking import AgentInLane, AgentOutside
 from lanewise_lanes.errors import Halt, InputError
 from lanewise_lanes.faults import USER_ERRORS, broken
@@ -34,7 +35,8 @@ from lanewise_lanes.stopwatch import (
     TracingStopwatch,
 )
 from lanewise_lanes.threads import set_torch_grad
-from lanewise_lanes.wire.messages import Answer, Ask, FromLane, Grants, Reply, ToLane
+from lanewise_lanes.wire.channel import Channel, channel_path
+from lanewise_lanes.wire.messages import FromLane, Grants, Reply, Space, ToLane
 from lanewise_lanes.wire.spaces import describe
 from lanewise_lanes.wrappers.assembly import AsyncRunner, assemble, load_simulator
 from lanewise_lanes.wrappers.disturbances import Disturbances
@@ -60,12 +62,18 @@ class EvaluationLoop:
         self._progress_path = progress_path
         self._progress = Progress(progress_path)
         self._wait_for = AsyncRunner()
-        self._opponents_reply: Reply | None = None
         self._warnings: set[str] = set()
         self._sent_built = self._agent_has_spaces = False
         self._driver_sizes_lanes = self._owes_size = False
 
     def play(self, job: Job) -> None:
+        self._stopwatch = TracingStopwatch() if job.trace else Stopwatch()
+        self._outside, self._opponent = (
+            AgentOutside(
+                channel_path(self._progress_path), self._shared, self._stopwatch, self._wait
+            )
+            for _ in range(2)
+        )
         try:
             with modules.evaluation(job.sources):
                 self._load(job)
@@ -83,10 +91,12 @@ class EvaluationLoop:
             self._give_up({"type": "halt", "text": str(error)})
         finally:
             self._wait_for.close()
+            self._outside.close()
+            self._opponent.close()
 
     def _run(self) -> None:
         stepper, agent, stopwatch, last_poll = self._stepper, self._agent, self._stopwatch, 0.0
-        free, spent = stepper.slots.free, stepper.slots.spent
+        free, spent, outside = stepper.slots.free, stepper.slots.spent, self._outside
         while True:
             if free and stepper.queue:
                 self._start_episodes()
@@ -94,18 +104,23 @@ class EvaluationLoop:
             has_endings = bool((free or spent) and (stepper.outcomes or stepper.failures))
             if has_endings or self._owes_size:
                 self._report()
-            if waiting := [g for g in stepper.groups.all if g.attempts and not g.asked]:
-                self._ask(waiting)
+            for group in stepper.groups.all:
+                if group.attempts and not group.asked:
+                    self._ask(group)
             if not (has_endings or agent.answers):
-                self._receive()
-            elif (now := time.monotonic()) - last_poll > _POLL_SECONDS[not free]:
+                if outside.is_away:
+                    outside.listen()
+                else:
+                    self._receive()
+            if (now := time.monotonic()) - last_poll > _POLL_SECONDS[not free]:
                 last_poll = now
                 self._link.check_driver()
                 while self._link.has_message():
                     self._receive()
             if agent.answers:
                 stopwatch.switch(SIMULATOR)
-                stepper.advance(agent.take())
+                number, reply = agent.answers.popleft()
+                stepper.advance(stepper.groups.all[number], reply)
                 if has_grown := self._sizer.after_round():
                     stepper.resize(self._sizer.slots)
                 # A short episode's outcome may wait about 0.1 s, to share a report with others.
@@ -118,7 +133,6 @@ class EvaluationLoop:
     def _load(self, job: Job) -> None:
         self._late_imports = modules.LateImports(job.sources)
         self._packages = LoadedPackages()
-        self._stopwatch = TracingStopwatch() if job.trace else Stopwatch()
         if job.env_key is None:
             self._shelf.close()  # first, to make room for the agent
         recipe = job.unpack(job.env, "environment")
@@ -128,12 +142,7 @@ class EvaluationLoop:
         assert job.slots
         most = most_slots(job.slots) if chooses_slots and not job.row_state else job.slots
         self._progress = progress = Progress(self._progress_path, most)
-        self._outside = AgentOutside(self._link.send, self._shared, self._stopwatch)
-        self._agent: AgentInLane | AgentOutside = (
-            AgentInLane(runner, progress, self._stopwatch, self._wait_for)
-            if runner
-            else self._outside
-        )
+        self._agent = AgentInLane(runner, progress, self._stopwatch) if runner else self._outside
         kept = self._load_slice(job, recipe, most)
         slice_, self._options, self._adapted = self._slice, recipe.options, adapter is not None
         self._stepper = Stepper(job, slice_, adapter, progress, self._warn, self._shared.allocate)
@@ -170,7 +179,7 @@ class EvaluationLoop:
         if job.agent is not None:
             agent = loading.load(job.unpack(job.agent, "agent"))
             set_torch_grad(job.torch_grad)
-            runner = AgentRunner(agent, job.task, self._warn)
+            runner = AgentRunner(agent, job.task, self._wait_for, self._warn)
             job = replace(
                 job,
                 per_observation=runner.per_observation,
@@ -200,10 +209,9 @@ class EvaluationLoop:
         self._slice, self._file_writers = assemble(
             job, recipe, self._simulator, self._warn, self._wait_for, self._ask_opponent
         )
-        self._outside.steps_all = self._slice.steps_all
         if isinstance(job.opponent, OpponentInDriver):
             spaces = describe(self._slice.observation_space), describe(self._slice.action_space)
-            self._outside.send_spaces(*spaces, for_opponent=True)
+            self._connect(self._opponent, *spaces)
         return kept
 
     def _shelve(self) -> None:
@@ -236,29 +244,36 @@ class EvaluationLoop:
         # Other lanes may be waiting to hear how large a slot is.
         self._owes_size = bool(assigned) and is_first and self._driver_sizes_lanes
 
-    def _ask(self, groups: list[Group]) -> None:
+    def _ask(self, group: Group) -> None:
         if not self._agent_has_spaces:
             self._agent_has_spaces = True
             seen, slice_ = self._stepper.observation_space, self._slice
             if isinstance(self._agent, AgentOutside):
-                self._agent.send_spaces(seen, self._stepper.action_space, for_opponent=False)
+                self._connect(self._agent, seen, self._stepper.action_space)
             else:
                 seen = seen if self._adapted else slice_.observation_space
                 self._agent.set_up(seen, slice_.action_space)
-        for group in groups:
-            group.asked = True
-        self._agent.ask(groups)
+        group.asked = True
+        self._agent.ask(group)
 
-    def _ask_opponent(self, ask: Ask) -> Reply:
+    def _connect(self, player: AgentOutside, seen: Space, actions: Space) -> None:
+        player.connect()
+        self._link.send(
+            {
+                "type": "spaces",
+                "observation_space": seen,
+                "action_space": actions,
+                "for_opponent": player is self._opponent,
+            }
+        )
+
+    def _ask_opponent(self, table: Table, alone: bool) -> Reply:
         """Ask the driver's opponent for actions and wait, in the middle of a step or a reset."""
-        self._opponents_reply = None
         with self._progress.aside(Phase.WAITING):
-            self._outside.send(ask)
-            while self._opponents_reply is None:
-                self._receive()
+            reply = self._opponent.ask_and_wait(table, alone)
         is_reset = self._progress.header[PHASE] == Phase.RESETTING_TOGETHER
         self._stopwatch.switch(RESETS if is_reset else SIMULATOR)
-        return self._opponents_reply
+        return reply
 
     # Messages.
 
@@ -279,16 +294,17 @@ class EvaluationLoop:
             self._stopwatch.switch(RESETS)
             self._stepper.slots.close_spent()
 
+    def _wait(self, channel: Channel) -> None:
+        self._stopwatch.switch(WAITING)
+        if self._link.wait(self._tick, channel):
+            self._receive()
+        self._stopwatch.switch(TRANSPORT)
+
     def _receive(self) -> str:
         self._stopwatch.switch(WAITING)
         message = self._link.receive(self._tick)
         self._stopwatch.switch(TRANSPORT)
-        if message["type"] == "answer":
-            self._take_answer(message)
-        elif message["type"] == "answers":
-            for answer in message["answers"]:
-                self._take_answer(answer)
-        elif message["type"] == "grants":
+        if message["type"] == "grants":
             self._take_grants(message)
         elif message["type"] == "check":
             self._check(message["seconds"])
@@ -300,7 +316,6 @@ class EvaluationLoop:
 
     def _take_grants(self, message: Grants) -> None:
         self._stepper.queue += message["grants"]
-        self._outside.takes_asks = message.get("takes_asks", False)
         self._driver_sizes_lanes = "lanes" in message
         self._sizer.lanes = message.get("lanes") or 1
         if (most := message.get("most_slots")) and not self._sent_built:
@@ -311,12 +326,6 @@ class EvaluationLoop:
             writer.run_folder = message["folder"] or ""
             if isinstance(writer, VideoWriter):
                 writer.is_on = message.get("film", True)
-
-    def _take_answer(self, answer: Answer) -> None:
-        if answer["group"] == OPPONENTS_GROUP:
-            self._opponents_reply = answer["reply"]
-        else:
-            self._outside.answer(self._stepper.groups.all[answer["group"]], answer["reply"])
 
     def _check(self, seconds: float) -> None:
         slots = self._stepper.slots.used & self._stepper.slots.built

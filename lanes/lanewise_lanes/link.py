@@ -7,18 +7,20 @@ from typing import Any, Callable, Generic, TypeVar
 
 import zmq
 
+from lanewise_lanes.wire.channel import Channel
 from lanewise_lanes.wire.codec import decode, encode
 
 In = TypeVar("In")
 Out = TypeVar("Out", bound=Mapping[str, Any])
 
 _TICK_MS = 200
-_EVENTS, _READABLE, _MORE = int(zmq.EVENTS), int(zmq.POLLIN), int(zmq.RCVMORE)
+_EVENTS, _MORE = int(zmq.EVENTS), int(zmq.RCVMORE)
+_READABLE, _WRITABLE = int(zmq.POLLIN), int(zmq.POLLOUT)
 
 
 def open_socket(context: zmq.Context[Any], wait_ms: int) -> zmq.Socket[bytes]:
     socket: zmq.Socket[bytes] = context.socket(zmq.DEALER)
-    # The protocol bounds the queues: the granted episodes, and one `Ask` for each group.
+    # The granted episodes bound the queues.
     socket.sndhwm = socket.rcvhwm = socket.linger = 0
     socket.rcvtimeo = wait_ms
     return socket
@@ -73,6 +75,17 @@ class Link(Generic[In, Out]):
 
     def has_message(self) -> bool:
         return is_readable(self._socket)
+
+    def wait(self, tick: Callable[[], None], channel: Channel) -> bool:
+        """Wait for a message here, and return True, or for the channel to be ready."""
+        watched: list[Any] = [(self._socket, _READABLE)]
+        if channel.is_open:
+            watched.append((channel.descriptor, _READABLE | (_WRITABLE if channel.unsent else 0)))
+        tick()
+        while not (ready := zmq.zmq_poll(watched, _TICK_MS)):
+            self.check_driver()
+            tick()
+        return ready[0][0] is self._socket
 
     def receive(self, tick: Callable[[], None]) -> In:
         """Wait for the next message, calling `tick` now and then to show that the lane is alive."""

@@ -91,10 +91,9 @@ class PictureTaker:
 
     def _observed(self, slot: int) -> Any:
         """Return the first colour image in the slot's observation, or None."""
-        groups, attempt = self._stepper.groups.all, self._stepper.playing[slot]
-        tables = (each.table for each in groups if each.attempts.get(attempt.row) is attempt)
-        seen = [row_of(table.observations, attempt.row) for table in tables]
-        return next(filter(_is_colour_image, leaves(tuple(seen))), None)
+        attempt = self._stepper.playing[slot]
+        seen = row_of(self._stepper.groups.all[attempt.group].table.observations, attempt.row)
+        return next(filter(_is_colour_image, leaves(seen)), None)
 
     def _is_drawing(self) -> bool:
         if self._fork is None:

@@ -1,6 +1,6 @@
 """Large observations, in memory that a lane shares with the driver that started it.
 
-In a lane's `Ask`, a handle stands in for each such column, and the driver reads the rows from
+In a lane's ask, a handle stands in for each such column, and the driver reads the rows from
 the lane's own table. That table stays as it is until the driver has answered.
 """
 
@@ -31,6 +31,7 @@ class SharedWriter:
         self._least_row_bytes = 1 if everything else _LEAST_ROW_BYTES
         self._used = 0
         self._handles: dict[int, bytes] = {}  # by the id of a table's array
+        self._arrays: list[Any] = []  # kept, so that no other array can get one's id
         self._mappings: list[mmap.mmap] = []
 
     def allocate(self, shape: tuple[int, ...], dtype: Any) -> Any:
@@ -45,9 +46,14 @@ class SharedWriter:
         except OSError:  # a limit on the size or number of files
             return columns.aligned_zeros(shape, dtype)
         array = np.frombuffer(self._mappings[-1], dtype).reshape(shape)
+        self._arrays.append(array)
         self._handles[id(array)] = msgpack.packb([self._used, length, dtype.str, shape])
         self._used += length + -length % mmap.ALLOCATIONGRANULARITY
         return array
+
+    def handle_of(self, array: Any) -> bytes | None:
+        """Return the handle by which the driver finds this array, if it is shared."""
+        return self._handles.get(id(array))
 
     def share(self, observations: Any, rows: list[int]) -> Any:
         """Return the rows to send, with a handle instead of each shared column."""
@@ -64,11 +70,19 @@ class SharedWriter:
 class SharedReader:
     """Reads one lane's shared arrays in the driver. Without memfd (macOS), nothing is shared."""
 
-    def __init__(self) -> None:
-        self.descriptor = os.memfd_create("lanewise") if hasattr(os, "memfd_create") else None
+    def __init__(self, descriptor: int | None) -> None:
+        self.descriptor = descriptor
         self._memory = memoryview(b"")
         self._array = lru_cache(1024)(self._map)
         self._private: dict[bytes, tuple[mmap.mmap, Any]] = {}
+
+    @classmethod
+    def create(cls) -> SharedReader:
+        return cls(os.memfd_create("lanewise") if hasattr(os, "memfd_create") else None)
+
+    def copy(self) -> SharedReader:
+        """Return a reader of the same memory, which another thread may use and close."""
+        return SharedReader(None if self.descriptor is None else os.dup(self.descriptor))
 
     def borrow(self, observations: Any, rows: Sequence[int]) -> Any:
         """Return the observations with each handle replaced by `rows` of its shared array."""

@@ -3,7 +3,8 @@
 A round is one call of the slice, with the agent's calls and the messages that go with it. More
 slots spread a round's fixed costs over more steps. They also take time to build and memory to hold,
 and they leave lanes idle at the end of a task, since an episode that has started cannot move. So a
-lane starts with one, and adds more only while they pay. No record depends on the choice.
+lane times its first build and its first round, and goes straight to the number that these call for.
+It keeps measuring, and adds more if they pay. No record depends on the choice.
 """
 
 from __future__ import annotations
@@ -37,7 +38,7 @@ class BuildCosts:
 
     def __init__(self) -> None:
         self.builds = 0
-        self.seconds = self.lost_seconds = 0.0
+        self.seconds = self.first_seconds = self.lost_seconds = 0.0
         self.first_bytes = self._first_addresses = 0  # with the libraries that it loaded
         # The sizes of this process before its first slot and, once that is built, with it.
         self._bytes, self._addresses = memory.in_use(), memory.address_space()
@@ -48,8 +49,15 @@ class BuildCosts:
             self._bytes, self._addresses = memory.in_use(), memory.address_space()
             self.first_bytes = max(self._bytes - before[0], 0)
             self._first_addresses = self._addresses - before[1]
+            self.first_seconds = seconds / builds
         self.builds += builds
         self.seconds += seconds
+
+    def seconds_each(self) -> float:
+        """Return the time that one more slot is likely to take. The first also loads libraries."""
+        if self.builds <= 1:
+            return self.first_seconds + 1e-9
+        return (self.seconds - self.first_seconds) / (self.builds - 1) + 1e-9
 
     def sizes(self) -> tuple[float, float]:
         """Return the bytes, and the address space, that one more slot is likely to take."""
@@ -74,6 +82,7 @@ class Sizer:
         self._stopwatch = stopwatch
         self._round_seconds = _BATCHED_ROUND_SECONDS if slice_.is_batched else _ROUND_SECONDS
         self._wishes: deque[float] = deque(maxlen=_WINDOWS)
+        self._is_starting = self.slots < usual  # until the number for the first round is reached
         self.start_window()
 
     def limit_to(self, most: int) -> int:
@@ -89,20 +98,28 @@ class Sizer:
     def after_round(self) -> bool:
         """Count a round, and return whether `slots` has grown."""
         self._rounds += 1
-        if self.slots >= self._most or perf_counter() < self._window_end:
+        if self.slots >= self._most:
             return False
-        spent = [now - then for now, then in zip(self._stopwatch.totals(), self._window_start)]
-        self._wishes.append(self._wish(spent, self._rounds))
-        self.start_window()
-        if len(self._wishes) < _WINDOWS or self.costs.builds < self.slots:
+        if not (self._is_starting and self._wishes):
+            if not self._is_starting and perf_counter() < self._window_end:
+                return False
+            spent = [now - then for now, then in zip(self._stopwatch.totals(), self._window_start)]
+            self._wishes.append(self._wish(spent, self._rounds))
+            self.start_window()
+        if self.costs.builds < self.slots or not (
+            self._is_starting or len(self._wishes) == _WINDOWS
+        ):
             return False
         # The wish is tested first, as finding the free memory costs as much as many cheap steps.
-        if (wanted := self._whole(min(*self._wishes, self._most))) <= self.slots:
+        wanted = self._whole(min(*self._wishes, self._most))
+        count = self._whole(min(wanted, self._affordable())) if wanted > self.slots else 0
+        # One build says little of the next, so a start that it cut short goes on after the others.
+        self._is_starting &= self.slots < count < wanted
+        if count <= self.slots:
             return False
-        if (wanted := self._whole(min(wanted, self._affordable()))) <= self.slots:
-            return False
-        self.slots = wanted
-        self._wishes.clear()
+        self.slots = count
+        if not self._is_starting:
+            self._wishes.clear()
         return True
 
     def start_window(self) -> None:
@@ -134,7 +151,7 @@ class Sizer:
         """Return how many slots there is the time to build, and the memory to hold."""
         costs, is_extra = self.costs, self.slots >= self._usual
         seconds = costs.lost_seconds + (_EXTRA_FREE_SECONDS if is_extra else _FREE_SECONDS)
-        in_time = seconds * costs.builds / max(costs.seconds, 1e-9)
+        in_time = seconds / costs.seconds_each()
         size, addresses = costs.sizes()
         # Half of what is free, since the other lanes are growing too and an episode needs room.
         spare = (memory.available() - _RESERVE_BYTES) / self.lanes / 2

@@ -4,15 +4,15 @@ It neither calls the agent nor touches a socket. A fault ends its own attempt an
 a call for several fails as a whole.
 
 The slice holds the lane's environments, one in each slot. A group is the attempts that go to the
-agent together, each in a row of the group's table: row `episode % batch_size`, unless `any_row`.
-Several groups may step in one call. What changes at every step is kept in columns, by slot, so
+agent and step together. Each is in one batch of the group's table, in row `episode % batch_size`
+unless `any_row`. What changes at every step is kept in columns, by slot, so
 Python touches a single attempt only when it starts or ends.
 """
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, Callable
 
 import numpy as np
@@ -83,57 +83,52 @@ class Stepper:
 
     def assign(self) -> list[Attempt]:
         """Give granted episodes a row and a slot, building environments as needed."""
-        free, with_room = self.slots.free, self.groups.with_room()
+        free, assigned = self.slots.free, []
         if self._slice.resets_in_waves and len(free) < len(self.playing):
             return []
-        assigned, waiting = [], []
-        for index, grant in enumerate(self.queue):
-            if not free:
-                waiting += self.queue[index:]
+        for group, row, grant in self.groups.place(self.queue, len(free)):
+            # A simulator that steps in blocks then has each batch's slots in one of them.
+            batch, own = divmod(row, group.table.size)
+            slot = self.slots.take(group.call_number(batch) * group.table.size + own)
+            if slot is None:
                 break
-            if place := self.groups.place(grant, with_room):
-                group, row = place
-                # A simulator that steps in blocks then has each group's slots in one of them.
-                if (slot := self.slots.take(group.number * group.table.size + row)) is not None:
-                    assigned.append(self.occupy(group, row, slot, grant))
-                    continue
-            waiting.append(grant)
-        self.queue = waiting
+            assigned.append(self.occupy(group, row, slot, grant))
+        if started := {attempt.grant["ticket"] for attempt in assigned}:
+            self.queue = [grant for grant in self.queue if grant["ticket"] not in started]
         return assigned
 
     def occupy(self, group: Group, row: int, slot: int, grant: Grant) -> Attempt:
         attempt = Attempt(grant, self._job.task, row, slot, slot in self.slots.used)
-        self.playing[slot], self._progress.groups[slot] = attempt, group.number
+        self.playing[slot] = attempt
+        self._progress.groups[slot] = group.call_number(row // group.table.size)
         self.groups.add(group, attempt)
         return attempt
 
     def reset(self, assigned: list[Attempt], options: Mapping[int, Any]) -> None:
         """Reset the slots of the assigned attempts. `options` holds the reset options by slot."""
-        for alone in (False, True):
-            if grants := {a.slot: a.grant for a in assigned if a.grant["alone"] == alone}:
-                self._reset(grants, options)
+        for group in self.groups.all:
+            if grants := {a.slot: a.grant for a in assigned if a.group == group.number}:
+                self._reset(group, grants, options)
 
-    def advance(self, answers: Sequence[tuple[Group, Reply]]) -> None:
-        """Apply the agent's replies: step the rows that have actions, and fail those refused."""
+    def advance(self, group: Group, reply: Reply) -> None:
+        """Apply the agent's reply: step the rows that have actions, and fail those refused."""
+        group.asked = False
         slots: list[Any] = []
         actions: list[Any] = []
-        for group, reply in answers:
-            group.asked = False
-            for part in reply:
-                rows = part["rows"]
-                own = group.slots.copy() if rows == group.table.every_row else group.slots[rows]
-                if "cause" in part:
-                    for slot in own.tolist():
-                        self._fail(slot, KnownFault(part["cause"], part["blame"]))
-                elif group.alone:
-                    self._play(own, part["actions"])
-                elif rows:
-                    slots.append(own)
-                    actions.append(part["actions"])
+        for part in reply:
+            rows = part["rows"]
+            own = group.slots.copy() if rows is group.table.every_row else group.slots.take(rows)
+            if "cause" in part:
+                for slot in own.tolist():
+                    self._fail(slot, KnownFault(part["cause"], part["blame"]))
+            elif rows:
+                slots.append(own)
+                actions.append(part["actions"])
         if len(slots) > 1:
-            self._play(np.concatenate(slots), columns.concatenate(actions, list(map(len, slots))))
+            counts = list(map(len, slots))
+            self._play(group, np.concatenate(slots), columns.concatenate(actions, counts))
         elif slots:
-            self._play(slots[0], actions[0])
+            self._play(group, slots[0], actions[0])
 
     def release(self, attempt: Attempt, spoiled: bool) -> None:
         self._progress.tickets[attempt.slot] = 0
@@ -150,7 +145,7 @@ class Stepper:
 
     # From the agent's actions to the slice.
 
-    def _reset(self, grants: dict[int, Grant], options: Mapping[int, Any]) -> None:
+    def _reset(self, group: Group, grants: dict[int, Grant], options: Mapping[int, Any]) -> None:
         slots, progress = np.array(list(grants)), self._progress
         # The driver reads this file after a crash or a hang, to blame the attempt that was running.
         progress.steps[slots], progress.totals[slots] = 0, 0.0
@@ -172,11 +167,11 @@ class Stepper:
             except USER_ERRORS as error:
                 errors[index] = error
         steps = steps.failing(errors, "bad_observation")
-        self._take_in(steps, np.zeros(len(steps), np.int64), steps.rewards, False)
+        self._take_in(group, steps, np.zeros(len(steps), np.int64), steps.rewards, False)
 
-    def _play(self, slots: Any, actions: Any) -> None:
+    def _play(self, group: Group, slots: Any, actions: Any) -> None:
         if self._job.horizon is None:
-            return self._step(slots, actions)
+            return self._step(group, slots, actions)
         lengths = np.zeros(len(slots), np.int64)
         for index, chunk in enumerate(actions):
             try:
@@ -188,12 +183,14 @@ class Stepper:
             if not len(going):
                 break
             if type(actions) is np.ndarray:
-                self._step(slots[going], actions[going, step])
+                self._step(group, slots[going], actions[going, step])
             else:
-                self._step(slots[going], [from_chunk(actions[i], step) for i in going.tolist()])
+                self._step(
+                    group, slots[going], [from_chunk(actions[i], step) for i in going.tolist()]
+                )
 
-    def _step(self, slots: Any, actions: Any) -> None:
-        slots, actions = self._checked(slots, actions)
+    def _step(self, group: Group, slots: Any, actions: Any) -> None:
+        slots, actions = self._checked(group, slots, actions)
         if not len(slots):
             return
         if self._slice.steps_all and len(slots) < len(self.playing):
@@ -211,9 +208,9 @@ class Stepper:
             errors = {index: not_finite(steps.rewards.item(index)) for index in bad}
             steps, totals = steps.failing(errors, ""), totals[is_finite]
         self.digests.add_rewards(steps.slots, steps.rewards)
-        self._take_in(steps, progress.steps[steps.slots] + 1, totals, True)
+        self._take_in(group, steps, progress.steps[steps.slots] + 1, totals, True)
 
-    def _checked(self, slots: Any, actions: Any) -> tuple[Any, Any]:
+    def _checked(self, group: Group, slots: Any, actions: Any) -> tuple[Any, Any]:
         """Fail the attempts whose actions are bad. Return the others' slots and actions."""
         if self._adapter is not None and self._adapter.maps_actions:
             given, actions, errors = actions, [], {}
@@ -227,16 +224,12 @@ class Stepper:
         actions, bad = check_all(self.action_space, actions)
         if bad:
             slots = slots[self._refuse(slots, bad)]
-        if self._checks_masks and len(slots):
-            forbidden = {}
-            for group, own in self.groups.split(slots):
-                if (masks := group.table.masks) is not None:
-                    rows = self.groups.rows[slots[own]]
-                    found = illegal(self.action_space, columns.take(actions, own), masks, rows)
-                    forbidden.update(_renumbered(found, own, len(slots)))
-            if forbidden:
-                kept = self._refuse(slots, forbidden)
-                slots, actions = slots[kept], columns.take(actions, kept)
+        masks = group.table.masks
+        if masks is None or not (self._checks_masks and len(slots)):
+            return slots, actions
+        if forbidden := illegal(self.action_space, actions, masks, self.groups.rows[slots]):
+            kept = self._refuse(slots, forbidden)
+            slots, actions = slots[kept], columns.take(actions, kept)
         return slots, actions
 
     def _refuse(self, slots: Any, errors: Mapping[int, BaseException]) -> Any:
@@ -247,7 +240,7 @@ class Stepper:
 
     # From the slice's results to the tables, the outcomes and the failures.
 
-    def _take_in(self, steps: Steps, counts: Any, totals: Any, is_step: bool) -> None:
+    def _take_in(self, group: Group, steps: Steps, counts: Any, totals: Any, is_step: bool) -> None:
         """End the attempts that are over, and show the agent the others' observations."""
         for slot, fault in steps.faults.items():
             self._fail(slot, fault)
@@ -259,14 +252,14 @@ class Stepper:
             going = np.flatnonzero(~is_over)
             steps, counts, totals = steps.take(going), counts[going], totals[going]
         slots = steps.slots
-        if len(slots) and (errors := self._show(steps, counts)):
+        if len(slots) and (errors := self._show(group, steps, counts)):
             for index, error in errors.items():
                 self._fail(slots.item(index), known(error, "bad_observation"))
             slots, counts, totals = (np.delete(c, list(errors)) for c in (slots, counts, totals))
         self._progress.steps[slots], self._progress.totals[slots] = counts, totals
 
-    def _show(self, steps: Steps, counts: Any) -> dict[int, BaseException]:
-        """Write the rows into their groups' tables. Return the errors of those that do not fit."""
+    def _show(self, group: Group, steps: Steps, counts: Any) -> dict[int, BaseException]:
+        """Write the rows into the group's table. Return the errors of those that do not fit."""
         errors: dict[int, BaseException] = {}
         observations, masks = steps.observations, steps.column(MASK_KEY)
         if self.keeps_infos:
@@ -278,24 +271,19 @@ class Stepper:
             observations = self._adapted(self._adapter, steps, errors)
             if len(errors) == len(steps):
                 return errors
-        all_rows = self.groups.rows[steps.slots]
-        for group, own in self.groups.split(steps.slots):
-            table, rows = group.table, all_rows[own]
-            if not group.laid_out:
-                sound = next(index for index in range(len(steps)) if index not in errors)
-                self.lay_out(group, columns.row_of(observations, sound))
-            own_masks = None if masks is None else columns.take(masks, own)
-            if unfit := table.show(
-                rows, columns.take(observations, own), own_masks, self.action_space
-            ):
-                errors = {**_renumbered(unfit, own, len(steps)), **errors}
-            table.steps[rows], table.rewards[rows] = counts[own], steps.rewards[own]
-            if self._team:
-                for row, slot in zip(rows.tolist(), steps.slots[own].tolist()):
-                    self._team.show_seat(table, row, slot, self.playing[slot].grant["ticket"])
-            if self._info_keys:
-                for row, index in zip(rows.tolist(), np.arange(len(steps))[own].tolist()):
-                    table.infos[row] = pick(self._info(steps, index), self._info_keys)
+        table, rows = group.table, self.groups.rows[steps.slots]
+        if not group.laid_out:
+            sound = next(index for index in range(len(steps)) if index not in errors)
+            self.lay_out(group, columns.row_of(observations, sound))
+        if unfit := table.show(rows, observations, masks, self.action_space):
+            errors = {**unfit, **errors}
+        table.steps[rows], table.rewards[rows] = counts, steps.rewards
+        if self._team:
+            for row, slot in zip(rows.tolist(), steps.slots.tolist()):
+                self._team.show_seat(table, row, slot, self.playing[slot].grant["ticket"])
+        if self._info_keys:
+            for index, row in enumerate(rows.tolist()):
+                table.infos[row] = pick(self._info(steps, index), self._info_keys)
         return errors
 
     def _adapted(self, adapter: AdapterChain, steps: Steps, errors: dict[int, Any]) -> list[Any]:
@@ -382,8 +370,3 @@ def _all_failed(slots: Any, error: BaseException, code: str) -> Steps:
     fault = KnownFault(cause_of(error, code, "env"), "batch" if len(slots) > 1 else "episode")
     steps.faults = dict.fromkeys(slots.tolist(), fault)
     return steps
-
-
-def _renumbered(errors: Mapping[int, Any], among: Any, count: int) -> dict[int, Any]:
-    """Return errors that are indexed within `among`, indexed within all `count` rows."""
-    return {np.arange(count)[among].item(index): error for index, error in errors.items()}

@@ -31,8 +31,9 @@ SIMULATOR, RESETS, AGENT, TRANSPORT, WAITING = map(int, Activity)
 class CallTimes(Counter[int]):
     """How many calls to an agent took each length of time, in bins that are 2% wide."""
 
-    def add(self, seconds: float) -> None:
-        self[round(_BINS * math.log(seconds + 1e-9))] += 1
+    def add(self, calls: int, seconds: float) -> None:
+        """Count calls that followed one another, and took `seconds` together."""
+        self[round(_BINS * math.log(seconds / calls + 1e-9))] += calls
 
     def quantile(self, share: float) -> float:
         """Return the least time within which this share of the calls returned."""
@@ -61,8 +62,8 @@ class Stopwatch:
         self._doing = activity
         self._since = now
 
-    def add_call(self, seconds: float, live_rows: int) -> None:
-        self._calls.add(seconds)
+    def add_calls(self, calls: int, seconds: float, live_rows: int) -> None:
+        self._calls.add(calls, seconds)
         self._live_rows += live_rows
 
     def totals(self) -> list[float]:

@@ -40,7 +40,7 @@ def stepper_for(tmp_path):
 
 def answer(stepper, group, action):
     rows = list(group.table.rows)
-    stepper.advance([(group, [{"rows": rows, "actions": np.array([action] * len(rows))}])])
+    stepper.advance(group, [{"rows": rows, "actions": np.array([action] * len(rows))}])
 
 
 def test_episodes_end_as_in_a_plain_loop_while_others_take_their_slots(stepper_for):
@@ -57,7 +57,7 @@ def test_episodes_end_as_in_a_plain_loop_while_others_take_their_slots(stepper_f
 
 def test_an_episode_waits_while_its_row_is_taken(stepper_for):
     stepper, group = stepper_for(envs.Walk, [0, 4, 1])
-    assert (group.table.episodes, stepper.queue[0]["episode"]) == ([0, 1, -1, -1], 4)
+    assert (list(group.table.episodes), stepper.queue[0]["episode"]) == ([0, 1, -1, -1], 4)
 
 
 def test_a_fault_ends_one_attempt_and_spoils_one_slot(stepper_for):
@@ -72,7 +72,7 @@ def test_a_fault_ends_one_attempt_and_spoils_one_slot(stepper_for):
 def test_a_refused_call_and_a_bad_action_spoil_no_environment(stepper_for):
     stepper, group = stepper_for(envs.Walk, range(4))
     refused = {"rows": [0, 1], "cause": cause("agent_error", "agent", "no"), "blame": "batch"}
-    stepper.advance([(group, [refused, {"rows": [2, 3], "actions": [1, 99]}])])
+    stepper.advance(group, [refused, {"rows": [2, 3], "actions": [1, 99]}])
     assert [(each["cause"]["code"], each["blame"]) for each in stepper.failures] == [
         ("agent_error", "batch"),
         ("agent_error", "batch"),

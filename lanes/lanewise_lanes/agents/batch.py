@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import copy
 import logging
-import weakref
 from functools import cached_property
 from typing import Any, Callable
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lanewise_lanes.agents import columns
-from lanewise_lanes.agents.table import Table
+from lanewise_lanes.agents.table import EPISODE, REWARD, SEAT, SEED, STEP, TICKET, Table
 
 
 class AttemptState:
@@ -27,6 +24,17 @@ class AttemptState:
     def forget(self, ticket: int) -> None:
         self.memories.pop(ticket, None)
         self.generators.pop(ticket, None)
+
+
+class Shown:
+    """A copy of all that a table holds but its observations, so that a kept batch never changes."""
+
+    def __init__(self, task: str, table: Table, state: AttemptState) -> None:
+        self.task = task
+        self.numbers = table.numbers.copy()
+        self.masks = None if table.masks is None else table.masks.copy()
+        self.infos = table.infos.copy()
+        self.state = state
 
 
 class Batch:
@@ -45,82 +53,77 @@ class Batch:
     masks: NDArray[np.bool_] | None
     """The legal actions of each row, or None if the environment gives no masks."""
 
-    def __init__(
-        self, task: str, table: Table, state: AttemptState, lent: list[weakref.ref[Any]]
-    ) -> None:
-        self.task = task
-        self.observations = columns.tracked_view(table.observations, lent)
-        self.masks = None if table.masks is None else table.masks.copy()
-        self._table = table
-        self._state = state
+    def __init__(self, shown: Shown, span: slice, observations: Any) -> None:
+        self.task = shown.task
+        self.observations = observations
+        self.masks = None if shown.masks is None else shown.masks[span]
+        self._shown = shown
+        self._span = span
 
     def __len__(self) -> int:
-        return self._table.size
+        return self._span.stop - self._span.start  # type: ignore[no-any-return]
 
-    def _detach(self) -> None:
-        """Copy the table, so that a batch which the agent has kept does not change later."""
-        self._table = table = copy.copy(self._table)
-        for name, column in vars(table).items():
-            is_copied = type(column) in (list, dict) or name in ("steps", "rewards")
-            vars(table)[name] = column.copy() if is_copied else column
+    def _column(self, which: int) -> Any:
+        return self._shown.numbers[which, self._span].copy()
 
     @cached_property
     def live(self) -> NDArray[np.bool_]:
         """Whether the row holds an episode."""
-        return np.array(self._table.tickets, bool)
+        return self._column(TICKET) != 0  # type: ignore[no-any-return]
 
     @cached_property
     def first(self) -> NDArray[np.bool_]:
         """Whether this is an attempt's first observation. False in padding."""
-        self._state.has_read_first = True
-        return np.logical_and(self._table.tickets, np.logical_not(self._table.steps))  # type: ignore[no-any-return]
+        self._shown.state.has_read_first = True
+        return (self._column(TICKET) != 0) & (self._column(STEP) == 0)  # type: ignore[no-any-return]
 
     @cached_property
     def episodes(self) -> NDArray[np.int64]:
         """The episode's number, from 0; -1 in padding."""
-        return np.array(self._table.episodes, np.int64)
+        return self._column(EPISODE)  # type: ignore[no-any-return]
 
     @cached_property
     def seeds(self) -> NDArray[np.int64]:
         """The episode's seed; 0 in padding."""
-        return np.array(self._table.seeds, np.int64)
+        return self._column(SEED)  # type: ignore[no-any-return]
 
     @cached_property
     def seats(self) -> NDArray[np.int64]:
         """The seat that is to act; 0 with one player."""
-        return np.array(self._table.seats, np.int64)
+        return self._column(SEAT)  # type: ignore[no-any-return]
 
     @cached_property
     def steps(self) -> NDArray[np.int64]:
         """The number of steps that the attempt has taken so far."""
-        return np.array(self._table.steps, np.int64)
+        return self._column(STEP)  # type: ignore[no-any-return]
 
     @cached_property
     def rewards(self) -> NDArray[np.float64]:
         """The reward that came with this observation; 0 with the first."""
-        return np.array(self._table.rewards, np.float64)
+        return self._column(REWARD).view(np.float64)  # type: ignore[no-any-return]
 
     @cached_property
     def infos(self) -> list[dict[str, Any]]:
         """The keys named by `--info` that came with this observation."""
-        return [self._table.infos.get(row, {}) for row in range(len(self))]
+        return [self._shown.infos.get(row, {}) for row in range(self._span.start, self._span.stop)]
 
     @cached_property
     def memory(self) -> list[dict[Any, Any]]:
         """A dict that is empty when an attempt starts and dropped when it ends."""
-        memories, self._state.has_read_memory = self._state.memories, True
-        return [memories.setdefault(t, {}) if t else {} for t in self._table.tickets]
+        memories, self._shown.state.has_read_memory = self._shown.state.memories, True
+        return [memories.setdefault(t, {}) if t else {} for t in self._column(TICKET).tolist()]
 
     @cached_property
     def rngs(self) -> list[np.random.Generator]:
         """The attempt's own `default_rng([seed, 1 + seat])`. Padding shares a spare one."""
-        generators = self._state.generators
-        for ticket, seed, seat in zip(self._table.tickets, self._table.seeds, self._table.seats):
+        generators = self._shown.state.generators
+        tickets, _, seeds, seats = self._shown.numbers[:STEP, self._span].tolist()
+        for ticket, seed, seat in zip(tickets, seeds, seats):
             if ticket not in generators:
                 generators[ticket] = np.random.default_rng([seed, 1 + seat])
-        return [generators[ticket] for ticket in self._table.tickets]
+        return [generators[ticket] for ticket in tickets]
 
 
 def warn_user(batch: Batch, text: str) -> None:
     """Add a warning to the run's summary, from one of Lanewise's own agents."""
-    (batch._state.warn or logging.getLogger("lanewise").warning)(text)
+    (batch._shown.state.warn or logging.getLogger("lanewise").warning)(text)

@@ -58,6 +58,18 @@ def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Any:
     return memory[start : start + length].view(dtype).reshape(shape)
 
 
+def is_aligned(array: Any) -> bool:
+    return not len(array) or not array.ctypes.data % _ALIGNMENT
+
+
+def aligned_copy(leaf: Any) -> Any:
+    if type(leaf) is not np.ndarray:
+        return leaf
+    aligned = aligned_zeros(leaf.shape, leaf.dtype)
+    aligned[...] = leaf
+    return aligned
+
+
 def allocate(space: Space, size: int, new_array: NewArray = aligned_zeros) -> Any:
     kind = space["kind"]
     if kind == "Dict":
@@ -278,7 +290,7 @@ def is_like(column: Any, values: Any, count: int) -> bool:
     return own.keys() == given.keys() and all(is_like(own[k], given[k], count) for k in own)
 
 
-def repeat(column: Any, source: int, rows: list[int]) -> None:
+def repeat(column: Any, source: int, rows: Any) -> None:
     """Copy one row into others."""
     if isinstance(column, np.ndarray):
         column[rows] = column[source]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from typing import Any, Callable
 
 import numpy as np
@@ -14,11 +13,10 @@ from lanewise_lanes.agents.table import Table
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.job import AgentRecipe
 from lanewise_lanes.simulators.interface import BaseSlice
-from lanewise_lanes.wire.messages import Ask, Reply, Space
+from lanewise_lanes.wire.messages import Reply, Space
 from lanewise_lanes.wire.spaces import describe
 
 HEURISTIC, SELF = "heuristic", "self"
-OPPONENTS_GROUP = -1
 _MAX_SEATS = 1 << 16
 
 
@@ -84,19 +82,14 @@ class InLane(Opponent):
     ) -> None:
         agent = loading.load(recipe)
         check_opponent(loading.declared(agent, "horizon"), loading.claims(agent, "row_state"))
-        self._runner = AgentRunner(agent, task, warn)
-        self._wait_for = wait_for
+        self._runner = AgentRunner(agent, task, wait_for, warn)
         self.needs_rows = type(agent) not in BUILT_IN.values()
         if not self._runner.per_observation:
             self.observation_space = describe(game.observation_space)
-        if inspect.isawaitable(
-            pending := self._runner.setup(game.observation_space, game.action_space)
-        ):
-            wait_for(pending)
+        self._runner.setup(game.observation_space, game.action_space)
 
     def act(self, table: Table, slots: Any, alone: bool) -> Reply:
-        reply = self._runner.act(table)
-        return reply if type(reply) is list else self._wait_for(reply)
+        return self._runner.act(table)
 
     def forget(self, tickets: list[int]) -> None:
         for ticket in tickets:
@@ -106,11 +99,12 @@ class InLane(Opponent):
 class InDriver(Opponent):
     """An opponent that the driver calls. The lane's reports tell the driver when to forget."""
 
-    def __init__(self, game: BaseSlice, per_observation: bool, ask: Callable[[Ask], Reply]) -> None:
+    def __init__(
+        self, game: BaseSlice, per_observation: bool, ask: Callable[[Table, bool], Reply]
+    ) -> None:
         self._ask = ask
         if not per_observation:
             self.observation_space = describe(game.observation_space)
 
     def act(self, table: Table, slots: Any, alone: bool) -> Reply:
-        rows = table.extract(columns.take)
-        return self._ask({"type": "ask", "group": OPPONENTS_GROUP, "alone": alone, "rows": rows})
+        return self._ask(table, alone)

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import inspect
 import weakref
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable, Mapping, Sequence
 from typing import Any, Callable, NoReturn
 
 import numpy as np
 
-from lanewise_lanes.agents.batch import AttemptState, Batch
+from lanewise_lanes.agents.batch import AttemptState, Batch, Shown
 from lanewise_lanes.agents.choices import Choice, choose, parts_of
+from lanewise_lanes.agents.columns import aligned_copy, take, tracked_view
 from lanewise_lanes.agents.loading import claims
 from lanewise_lanes.agents.table import Table
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.faults import USER_ERRORS, BadValue, as_input_error, cause, cause_of
+from lanewise_lanes.tree import map_leaves
 from lanewise_lanes.wire.messages import Cause, Refused, Reply, Space
 from lanewise_lanes.wire.spaces import describe
 from lanewise_lanes.wire.values import NUMERIC_KINDS, plain, to_numpy
@@ -47,81 +49,107 @@ def timeout_cause(seconds: float, detail: str = "") -> Cause:
 
 
 class AgentRunner:
-    """Calls one agent on one task. For an async agent, `setup` and `act` return awaitables."""
+    """Calls one agent on one task. `wait_for` returns the result of what an async agent returns."""
 
-    def __init__(self, agent: Any, task: str, warn: Callable[[str], None] | None = None) -> None:
+    def __init__(
+        self,
+        agent: Any,
+        task: str,
+        wait_for: Callable[[Awaitable[Any]], Any],
+        warn: Callable[[str], None] | None = None,
+    ) -> None:
         """Give `warn` if episodes may share a row, to warn an agent that keeps state by row."""
         self._warn = None if claims(agent, "row_state") else warn
         self.state = AttemptState()
         self.state.warn = warn
         self.per_observation = is_per_observation(agent)
+        self.calls = 0  # that the last table took
         self._agent = agent
         self._task = task
+        self._wait_for = wait_for
         self._action_space: Space = {"kind": "Other"}
 
-    def setup(self, observation_space: Any, action_space: Any) -> Awaitable[None] | None:
+    def setup(self, observation_space: Any, action_space: Any) -> None:
         self._action_space = describe(action_space)
-        setup = getattr(self._agent, "setup", None)
-        if not callable(setup):
-            return None
-        with as_input_error("the agent's setup"):
-            pending = setup(observation_space, action_space)
-        return self._finish_setup(pending) if inspect.isawaitable(pending) else None
+        if callable(setup := getattr(self._agent, "setup", None)):
+            with as_input_error("the agent's setup"):
+                if inspect.isawaitable(pending := setup(observation_space, action_space)):
+                    self._wait_for(pending)
 
-    async def _finish_setup(self, pending: Awaitable[Any]) -> None:
-        with as_input_error("the agent's setup"):
-            await pending
-
-    def act(self, table: Table) -> Reply | Awaitable[Reply]:
-        rows = table.rows.copy()
+    def act(self, table: Table, before_call: Callable[[int], object] = int) -> Reply:
+        """Call the agent for each batch that has a live row. `before_call` gets each's number."""
+        batches, reply = table.live_batches(), Reply()
+        self.calls = len(batches)
         if self.per_observation:
-            return self._act_on_each(rows, table)
+            for number in batches:
+                before_call(number)
+                reply += self._act_on_each(table, table.rows_in(number))
+            return reply
         table.pad()
-        refs: list[weakref.ref[Any]] = []
-        try:
-            result = self._agent.act(self._batch(table, refs))
-            if type(result) is not np.ndarray and inspect.isawaitable(result):
-                return self._finish_batch(rows, table, result, refs)
-            reply = self._reply(result, rows, table)
-            del result  # which may be a view of the observations
-        except USER_ERRORS as error:
-            reply = [refuse(rows, cause_of(error, "agent_error", "agent"))]
-        self._after_call(table, refs)
-        return reply
-
-    async def _finish_batch(
-        self, rows: list[int], table: Table, pending: Awaitable[Any], refs: list[weakref.ref[Any]]
-    ) -> Reply:
-        try:
-            reply = self._reply(await pending, rows, table)
-        except USER_ERRORS as error:
-            reply = [refuse(rows, cause_of(error, "agent_error", "agent"))]
-        self._after_call(table, refs)
-        return reply
-
-    def _batch(self, table: Table, refs: list[weakref.ref[Any]]) -> Batch:
-        batch = Batch(self._task, table, self.state, refs)
-        refs.append(weakref.ref(batch))
-        return batch
-
-    def _after_call(self, table: Table, refs: list[weakref.ref[Any]]) -> None:
-        """Protect what the agent kept. `refs` has the arrays it was given, and last the batch."""
-        for each in refs:
-            if each() is not None:
-                if (batch := refs[-1]()) is not None:
-                    batch._detach()
+        lent: list[weakref.ref[Any]] = []
+        reply = self._act_on_batches(table, batches, before_call, lent)
+        for each in lent:
+            if each() is not None:  # the agent has kept an array
                 table.give_up_observations()
                 break
         state = self.state
-        if state.has_read_first and self._warn and not state.has_read_memory and any(table.steps):
+        if state.has_read_first and self._warn and not state.has_read_memory and table.steps.any():
             self._warn(_SHARED_ROWS)
             self._warn = None
+        return reply
 
-    def _reply(self, result: Any, rows: list[int], table: Table) -> Reply:
+    def _act_on_batches(
+        self,
+        table: Table,
+        batches: Sequence[int],
+        before_call: Callable[[int], object],
+        lent: list[weakref.ref[Any]],
+    ) -> Reply:
+        shown, seen = Shown(self._task, table, self.state), tracked_view(table.observations, lent)
+        is_plain, spans = type(seen) is np.ndarray and table.is_aligned, table.spans
+        others = Reply()
+        # Results that are arrays of one shape and dtype, as they nearly always are, go into one.
+        alike: Any = None
+        shape = dtype = None
+        for number in batches:
+            span = spans[number]
+            before_call(number)
+            try:
+                result = self._agent.act(
+                    Batch(shown, span, seen[span] if is_plain else _cut(seen, span, table))
+                )
+                if not (type(result) is np.ndarray and result.dtype is dtype):
+                    result = self._settled(result, table, span)
+                    if alike is None and _is_numeric_column(result, table.size):
+                        shape, dtype = result.shape, result.dtype
+                        alike = np.empty((len(table), *shape[1:]), dtype)
+                if type(result) is np.ndarray and result.dtype is dtype and result.shape == shape:
+                    alike[span] = result
+                    continue
+                rows = table.rows_in(number)
+                own = [row - span.start for row in rows]
+                actions = split_actions(result, own, table.size, self._action_space)
+                others.append({"rows": rows, "actions": actions})
+            except USER_ERRORS as error:
+                others.append(
+                    refuse(table.rows_in(number), cause_of(error, "agent_error", "agent"))
+                )
+        rows = table.rows
+        if others:
+            answered = {row for part in others for row in part["rows"]}
+            if not (rows := [row for row in rows if row not in answered]):
+                return others
+        actions = alike if rows is table.every_row else alike.take(rows, 0)
+        return [{"rows": rows, "actions": actions}, *others]
+
+    def _settled(self, result: Any, table: Table, span: slice) -> Any:
+        """Return a batch's result once it is awaited, chosen, or turned into a NumPy array."""
+        if type(result) is not np.ndarray and inspect.isawaitable(result):
+            result = self._wait_for(result)
         if type(result) is Choice:
-            result = self._choose(result, table, slice(None), table.size)
-        actions = split_actions(result, rows, table.size, self._action_space)
-        return [{"rows": rows, "actions": actions}]
+            return self._choose(result, table, span, table.size)
+        is_foreign = type(result) is not np.ndarray and hasattr(result, "__array__")
+        return to_numpy(result) if is_foreign and not isinstance(result, Mapping) else result
 
     def _choose(self, choice: Choice, table: Table, rows: slice, count: int | None) -> list[Any]:
         try:
@@ -137,11 +165,11 @@ class AgentRunner:
             return self._choose(result, table, slice(row, row + 1), None)[0]
         return plain(result, _not_an_action)
 
-    def _act_on_each(self, rows: list[int], table: Table) -> Reply | Awaitable[Reply]:
+    def _act_on_each(self, table: Table, rows: list[int]) -> Reply:
         observations = table.observations
         actions: dict[int, Any] = {}
         pending: dict[int, Awaitable[Any]] = {}
-        refused: Reply = []
+        refused = Reply()
         for row in rows:
             try:
                 action = self._agent(observations[row])
@@ -154,22 +182,30 @@ class AgentRunner:
             except USER_ERRORS as error:
                 refused.append(refuse([row], cause_of(error, "agent_error", "agent")))
 
-        def reply() -> Reply:
-            return [{"rows": list(actions), "actions": list(actions.values())}, *refused]
-
         async def finish(row: int) -> None:
             try:
                 actions[row] = self._one_action(await pending[row], table, row)
             except USER_ERRORS as error:
                 refused.append(refuse([row], cause_of(error, "agent_error", "agent")))
 
-        async def finish_all() -> Reply:
+        async def finish_all() -> None:
             import asyncio  # imported late, as it would take a seventh of a lane's start-up
 
             await asyncio.gather(*map(finish, pending))
-            return reply()
 
-        return finish_all() if pending else reply()
+        if pending:
+            self._wait_for(finish_all())
+        return [{"rows": list(actions), "actions": list(actions.values())}, *refused]
+
+
+def _cut(observations: Any, span: slice, table: Table) -> Any:
+    own = take(observations, span)
+    return own if table.is_aligned else map_leaves(own, aligned_copy)
+
+
+def _is_numeric_column(result: Any, size: int) -> bool:
+    is_column = type(result) is np.ndarray and result.shape[:1] == (size,)
+    return is_column and result.dtype.kind in NUMERIC_KINDS
 
 
 def split_actions(result: Any, rows: list[int], size: int, space: Space) -> Any:

@@ -77,7 +77,7 @@ class Episodes:
             actions = None if actions is None else columns.take(actions, indices)
             restarts = [row for row in rows if row in self._stopped and self._restarts(row, True)]
         if playing and actions is not None:
-            self._stepper.advance([(self.group, [{"rows": playing, "actions": actions}])])
+            self._stepper.advance(self.group, [{"rows": playing, "actions": actions}])
             rewards = self.group.table.rewards.tolist()
             done.rewards = {row: rewards[row] for row in playing}
             self._collect_endings(acting=True)

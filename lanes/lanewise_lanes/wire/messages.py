@@ -5,8 +5,6 @@
                 <-  Ready
     Grants      ->                          build, reset and step
                 <-  Built, Spaces           once each
-                <-  Ask or Asks             driver placement only
-    Answer(s)   ->
                 <-  Report                  attempts that ended
     Synced      ->                          if the report asked for it
     Picture     ->                          leave one in a file; only to the driver's own machine
@@ -18,6 +16,9 @@
                 <-  Stopped
     Exit        ->
 
+Observations and actions do not go this way, but over a channel: see `asks.py`. Only the relay
+beside a remote lane turns them into `Ask` and `Answer`.
+
 A lane may send a Notice at any time. After Broken or Halt it only waits for Stop.
 
 A ticket is a number that the scheduler gives to one attempt and never gives again.
@@ -28,6 +29,8 @@ from __future__ import annotations
 from typing import Any, Literal, TypedDict, Union, final
 
 Space = dict[str, Any]
+
+OPPONENTS_GROUP = -1  # of an `Ask`
 
 # Who pays for a failed attempt: its episode; one of the episodes in a call, not known which;
 # something outside, such as `kill`; nobody.
@@ -135,8 +138,7 @@ class Start(TypedDict):
 class _GrantsOptions(TypedDict, total=False):
     film: bool  # false once filming has killed one of the task's lanes
     give_back: int  # this many episodes that the lane has not started, for another lane
-    takes_asks: bool  # the lane may send `Asks`; a relay drops this field, and the next two
-    lanes: int  # how many share the machine
+    lanes: int  # how many share the machine; a relay drops this field, and the next
     most_slots: int  # after a lane was killed, perhaps for lack of memory
 
 
@@ -150,13 +152,6 @@ class Answer(TypedDict):
     type: Literal["answer"]
     group: int
     reply: Reply
-
-
-class Answers(TypedDict):
-    """The answers to all of an `Asks`."""
-
-    type: Literal["answers"]
-    answers: list[Answer]
 
 
 class Synced(TypedDict):
@@ -221,13 +216,6 @@ class Ask(TypedDict):
     rows: Rows
 
 
-class Asks(TypedDict):
-    """Several groups in one message, since a message costs as much as many cheap steps."""
-
-    type: Literal["asks"]
-    asks: list[Ask]
-
-
 class _ReportOptions(TypedDict, total=False):
     slots: int  # how many the lane now uses, if it chooses that itself
     first_slot_bytes: int
@@ -277,11 +265,5 @@ class Stopped(TypedDict):
     type: Literal["stopped"]
 
 
-ToLane = Union[Start, Grants, Answer, Answers, Synced, Picture, Check, Stop, Clear, Exit]
-FromLane = Union[Ready, Built, Spaces, Ask, Asks, Report, Notice, Broken, Halt, Checked, Stopped]
-
-
-def asks_in(message: FromLane) -> list[Ask]:
-    if message["type"] == "asks":
-        return message["asks"]
-    return [message] if message["type"] == "ask" else []
+ToLane = Union[Start, Grants, Answer, Synced, Picture, Check, Stop, Clear, Exit]
+FromLane = Union[Ready, Built, Spaces, Ask, Report, Notice, Broken, Halt, Checked, Stopped]

@@ -7,13 +7,14 @@ from typing import Any, Callable, cast
 
 from lanewise_lanes import garbage
 from lanewise_lanes.agents.opponents import HEURISTIC, SELF, Heuristic, InDriver, InLane, Opponent
+from lanewise_lanes.agents.table import Table
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.job import AgentRecipe, EnvRecipe, Job, OpponentInDriver
 from lanewise_lanes.progress import Progress
 from lanewise_lanes.rules import SuccessRule
 from lanewise_lanes.simulators.interface import BaseSlice, SliceWrapper
 from lanewise_lanes.simulators.loading import load_slice
-from lanewise_lanes.wire.messages import Ask, Reply
+from lanewise_lanes.wire.messages import Reply
 from lanewise_lanes.wrappers.disturbances import Disturbances, WithDisturbances
 from lanewise_lanes.wrappers.episode_files import EpisodeFileWriter
 from lanewise_lanes.wrappers.game_score import WithScore
@@ -61,7 +62,7 @@ def assemble(
     simulator: BaseSlice,
     warn: Callable[[str], None],
     wait_for: AsyncRunner,
-    ask: Callable[[Ask], Reply] | None = None,
+    ask: Callable[[Table, bool], Reply] | None = None,
 ) -> tuple[BaseSlice, list[EpisodeFileWriter]]:
     """Return the simulator with the job's wrappers, and those of them that write files.
 
@@ -92,7 +93,7 @@ def _as_game(
     game: BaseSlice,
     warn: Callable[[str], None],
     wait_for: AsyncRunner,
-    ask: Callable[[Ask], Reply] | None,
+    ask: Callable[[Table, bool], Reply] | None,
 ) -> SliceWrapper:
     assert job.batch_size
     if job.opponent is None and ask is None:

@@ -11,7 +11,7 @@ from lanewise.driver.lane_actor import keep_lane_at_work
 from lanewise.driver.task_run import TaskRun
 from lanewise.experiment.identity import Entry
 from lanewise.experiment.needs import AGENT_ROLES, OPPONENT_ROLES
-from lanewise.inference.agent_actor import AgentActor
+from lanewise.inference.feed import Feed
 from lanewise.inference.interface import TaskInfo
 from lanewise.inference.placement import (
     AgentsInDriver,
@@ -57,10 +57,10 @@ async def with_lanes_and_agents(
             task_group() as serving,
         ):
             if isinstance(agent, ReachedAgent):
-                run.agent = AgentActor(agent.connectors, agent.traits, run.timings, request.warn)
+                run.agent = agent.feed(run.timings, request.warn)
                 serving.start_soon(_serve, run.agent, request, False)
             if isinstance(other, ReachedAgent):
-                run.opponent = AgentActor(other.connectors, other.traits, Timings(""), request.warn)
+                run.opponent = other.feed(Timings(""), request.warn)
                 serving.start_soon(_serve, run.opponent, request, True)
             request.job = replace(make_job(task, agent, other, contents), env_key=request.env_key)
             request.changed.wake()
@@ -79,15 +79,15 @@ async def with_lanes_and_agents(
         run.unload()
 
 
-def _note_identity(entry: Entry, field: str, actor: AgentActor | None) -> None:
+def _note_identity(entry: Entry, field: str, feed: Feed | None) -> None:
     """Put the identity that a server gives its agent in the entry, unless the user gave one."""
-    if actor and not entry[field]:
-        entry[field], former = actor.traits.identity, actor.traits.former_identity
+    if feed and not entry[field]:
+        entry[field], former = feed.traits.identity, feed.traits.former_identity
         if former not in (None, entry[field]):
             entry.setdefault("former_ids", {})[field] = former
 
 
-async def _serve(actor: AgentActor, request: LaneRequest, is_opponent: bool) -> None:
+async def _serve(feed: Feed, request: LaneRequest, is_opponent: bool) -> None:
     while is_opponent not in request.spaces:
         await request.changed.wait()
     spaces, ready = request.spaces[is_opponent], await request.wait_until_ready()
@@ -99,4 +99,4 @@ async def _serve(actor: AgentActor, request: LaneRequest, is_opponent: bool) -> 
         request.task.settings.agent_seconds,
         request.task.settings.self_check,
     )
-    await actor.run(task_info, any_row=ready.get("any_row", False) and not is_opponent)
+    await feed.run(task_info, any_row=ready.get("any_row", False) and not is_opponent)

@@ -25,7 +25,7 @@ from lanewise.driver.scheduler import Scheduler
 from lanewise.experiment.identity import Entry
 from lanewise.experiment.loaded import lanes_of
 from lanewise.experiment.snapshot import Contents
-from lanewise.inference.agent_actor import AgentActor
+from lanewise.inference.feed import Feed
 from lanewise.lanes.interface import FILMING, Death, Lane
 from lanewise.lanes.request import LaneRequest
 from lanewise.plan.task import Task
@@ -35,10 +35,11 @@ from lanewise.results.timings import Timings
 from lanewise.results.totals import ABANDONED, TaskTotals
 from lanewise.results.wording import describe_fault
 from lanewise_lanes import memory
-from lanewise_lanes.agents.opponents import OPPONENTS_GROUP, seat_tickets
+from lanewise_lanes.agents.opponents import seat_tickets
 from lanewise_lanes.errors import InputError, RunError
 from lanewise_lanes.faults import in_full
 from lanewise_lanes.wire.messages import (
+    OPPONENTS_GROUP,
     Cause,
     Failure,
     FromLane,
@@ -46,7 +47,6 @@ from lanewise_lanes.wire.messages import (
     Outcome,
     Ready,
     Report,
-    asks_in,
 )
 
 
@@ -69,8 +69,8 @@ class TaskRun:
         self.advice: str | None = None
         self.env_key: str | None = None  # if other tasks of the run can share its environments
         self.checking: int | None = None  # the lane that is playing an episode again
-        self.agent: AgentActor | None = None  # None if it runs in the lanes
-        self.opponent: AgentActor | None = None
+        self.agent: Feed | None = None  # None if it runs in the lanes
+        self.opponent: Feed | None = None
         self._recorder = recorder
         self._rule: StopRule | None = None
         self._out_of_order: dict[int, tuple[Record, bool]] = {}  # not yet given to the rule
@@ -233,11 +233,10 @@ class TaskRun:
     def handle(self, number: int, message: FromLane) -> None:
         """Act on one message of the lane with this number."""
         request = self.request
-        if asks := asks_in(message):
-            agent = self.opponent if asks[0]["group"] == OPPONENTS_GROUP else self.agent
-            if agent is not None:
-                # It batches the rows with other lanes', and later sends the lane an `answer`.
-                agent.ask(asks, number, self._lanes[number].send)
+        if message["type"] == "ask":  # of a remote lane; the others have channels
+            feed = self.opponent if message["group"] == OPPONENTS_GROUP else self.agent
+            if feed and request.ready:
+                feed.ask(number, message, request.ready["batch_size"], self._lanes[number].send)
         elif message["type"] == "report":
             self.timings.add_report(number, message)
             self._recorder.note_imports(self.totals.entry, message.get("imported", {}))
@@ -267,6 +266,9 @@ class TaskRun:
             request.changed.wake()
         elif message["type"] == "spaces":
             request.spaces.setdefault(message["for_opponent"], message)
+            feed = self.opponent if message["for_opponent"] else self.agent
+            if feed and (channel := self._lanes[number].take_channel()):
+                feed.attach(number, channel)
             request.changed.wake()
 
     def leave(self, number: int, death: Death | None = None) -> None:
@@ -384,7 +386,6 @@ class TaskRun:
                 "give_back": recalls.get(number, 0),
                 "folder": self.request.run_folder,
                 "film": self._may_film,
-                "takes_asks": True,
                 "lanes": gate.room,
                 "most_slots": gate.most_slots.get(number, 0),
             }

@@ -1,102 +1,130 @@
-"""Run a synchronous agent in a thread, so that a long call never blocks the event loop."""
+"""The thread in which an agent in this process is loaded and called.
+
+It blocks on the lanes' channels, so a step wakes this thread and no other. It runs no event loop,
+since the agent may start one of its own.
+"""
 
 from __future__ import annotations
 
 import asyncio
+import math
+import selectors
+import socket
 import sys
 import threading
-import time
+from collections import deque
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
-from queue import SimpleQueue
+from time import monotonic
 from typing import Any, TypeVar
 
 from lanewise_lanes.faults import user_stack
 from lanewise_lanes.threads import running_users_code
 
 T = TypeVar("T")
+Work = Callable[[], float]  # does what it can, and returns the time at which it has more to do
 
-# After a quick call the loop blocks this long for the next, which is faster than being woken.
-_QUICK_SECONDS = 0.002
+_READ, _WRITE = selectors.EVENT_READ, selectors.EVENT_WRITE
 
 
-class Call:
-    """One function call in the agent's thread, whose result the event loop can await."""
-
-    def __init__(self, function: Callable[[], Any]) -> None:
-        self.is_done = self.is_cancelled = False
-        self.ended = threading.Lock()
-        self.ended.acquire()
-        self._function = function
-        self._value: Any = None
-        self._error: BaseException | None = None
-        self._waiter: asyncio.Future[None] | None = None
-
-    def run(self) -> None:
-        try:
-            self._value = self._function()
-        except BaseException as error:
-            self._error = error
-
-    def announce(self) -> None:
-        self.is_done = True
-        self.ended.release()
-        if (waiter := self._waiter) is not None:
-            with suppress(RuntimeError):  # the loop has closed
-                waiter.get_loop().call_soon_threadsafe(_wake, waiter)
-
-    async def result(self) -> Any:
-        if not self.is_done:
-            self._waiter = asyncio.get_running_loop().create_future()
-            try:
-                if not self.is_done:  # again, as it may have ended before it had a waiter
-                    await self._waiter
-            finally:
-                self.is_cancelled = not self.is_done
-        if self._error is not None:
-            raise self._error
-        return self._value
+class Abandoned(BaseException):
+    """Ends a thread whose hung call has returned after all."""
 
 
 class AgentThread:
-    """Runs calls in a daemon thread. A hung call in anyio's would block cancelling and exit."""
+    """Runs calls and watches sockets in a daemon thread, which can be replaced if a call hangs.
+
+    Its methods for sockets are named like an event loop's, and only its own thread may use them.
+    """
 
     def __init__(self) -> None:
-        self._calls: SimpleQueue[Call | None] = SimpleQueue()
-        self._was_quick = False
-        self._thread = threading.Thread(target=self._serve, name="lanewise-agent", daemon=True)
-        self._thread.start()
+        self.works: list[Work] = []  # each is run whenever anything has happened
+        self._calls: deque[Callable[[], object]] = deque()
+        self._selector = selectors.DefaultSelector()
+        self._bell, self._button = socket.socketpair()
+        self._button.setblocking(False)
+        self._is_closed = False
+        self.add_reader(self._bell.fileno(), lambda: self._bell.recv(4096))
+        self._start()
 
-    def start(self, function: Callable[[], Any]) -> Call:
-        """Queue a call and return it. If the last call was quick, wait briefly for this one."""
-        is_quick, self._was_quick = self._was_quick, False
-        self._calls.put(call := Call(function))
-        if is_quick:
-            call.ended.acquire(timeout=_QUICK_SECONDS)
-        return call
+    def call_soon_threadsafe(self, function: Callable[[], object]) -> None:
+        self._calls.append(function)
+        with suppress(OSError):  # it has been rung many times over, or is closed
+            self._button.send(b"\0")
 
     async def call(self, function: Callable[[], T]) -> T:
-        self._calls.put(call := Call(function))
-        return await call.result()  # type: ignore[no-any-return]
+        """Return the function's result. If this is cancelled in time, it is not called."""
+        return await self.settle(lambda result: result.set_result(function()))
 
-    def stack(self) -> str:
-        return user_stack(sys._current_frames().get(self._thread.ident or 0))
+    async def settle(self, work: Callable[[Future[T]], object]) -> T:
+        """Return the result that `work` sets, or has a new thread set after it has hung."""
+        result: Future[T] = Future()
+
+        def run() -> None:
+            if result.set_running_or_notify_cancel():
+                try:
+                    work(result)
+                except Abandoned:
+                    raise
+                except BaseException as error:
+                    result.set_exception(error)
+
+        self.call_soon_threadsafe(run)
+        return await asyncio.wrap_future(result)
+
+    def add_reader(self, descriptor: int, callback: Callable[[], object]) -> None:
+        self._selector.register(descriptor, _READ, [callback, None])
+
+    def remove_reader(self, descriptor: int) -> None:
+        with suppress(KeyError):
+            self._selector.unregister(descriptor)
+
+    def add_writer(self, descriptor: int, callback: Callable[[], object]) -> None:
+        on_readable = self._selector.get_key(descriptor).data[0]
+        self._selector.modify(descriptor, _READ | _WRITE, [on_readable, callback])
+
+    def remove_writer(self, descriptor: int) -> None:
+        with suppress(KeyError):
+            self._selector.modify(descriptor, _READ, self._selector.get_key(descriptor).data)
+
+    def check_current(self) -> None:
+        """Raise `Abandoned` in a thread that has been replaced."""
+        if threading.get_ident() != self._thread.ident:
+            raise Abandoned
+
+    def abandon(self, first: Callable[[str], object]) -> None:
+        """Leave a hung call running, and go on in a new thread. `first` gets the call's stack."""
+        stack = user_stack(sys._current_frames().get(self._thread.ident or 0))
+        self._calls.appendleft(lambda: first(stack))
+        self._start()
 
     def close(self) -> None:
         """Let the thread end after the calls that are already queued."""
-        self._calls.put(None)
+        self.call_soon_threadsafe(lambda: setattr(self, "_is_closed", True))
+
+    def _start(self) -> None:
+        self._thread = threading.Thread(target=self._serve, name="lanewise-agent", daemon=True)
+        self._thread.start()
 
     @running_users_code()
     def _serve(self) -> None:
-        while call := self._calls.get():
-            if not call.is_cancelled:
-                started = time.monotonic()
-                call.run()
-                self._was_quick = time.monotonic() - started < _QUICK_SECONDS / 2
-                call.announce()
-            del call  # or it would keep the agent's last batch, or the agent, alive
+        with suppress(Abandoned):
+            while self._turn():
+                pass
+            for each in (self._selector, self._bell, self._button):
+                each.close()
 
-
-def _wake(waiter: asyncio.Future[None]) -> None:
-    if not waiter.done():
-        waiter.set_result(None)
+    def _turn(self) -> bool:
+        while self._calls:
+            self._calls.popleft()()
+        if self._is_closed:
+            return False
+        due = min([work() for work in self.works], default=math.inf)
+        ready: Any = self._selector.select(None if due == math.inf else due - monotonic())
+        for key, events in ready:
+            if events & _WRITE:
+                key.data[1]()
+            if events & _READ:
+                key.data[0]()
+        return True

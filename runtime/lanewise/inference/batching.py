@@ -2,73 +2,102 @@
 
 from __future__ import annotations
 
+import math
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 
+from lanewise.inference.forecast import Forecast
 from lanewise_lanes.agents.columns import take
-from lanewise_lanes.agents.table import select
-from lanewise_lanes.wire.messages import Answer, Ask, Reply, Rows, ToLane
+from lanewise_lanes.agents.table import TICKET, Part
+from lanewise_lanes.wire.messages import Reply
 
 
-class Answerer:
-    """Sends a lane the answers to one message's requests, in one message, once it has them all."""
-
-    def __init__(self, send: Callable[[ToLane], None], count: int) -> None:
-        self._send = send
-        self._count = count
-        self._answers: list[Answer] = []
-
-    def __call__(self, answer: Answer) -> None:
-        self._answers.append(answer)
-        if len(self._answers) == self._count:
-            self._send({"type": "answers", "answers": self._answers} if self._count > 1 else answer)
-
-
-@dataclass
 class Request:
-    """One group's observations. Its rows may be answered by several calls."""
+    """One message of a lane: the live rows of a group's batches, which `send` answers."""
 
-    ask: Ask
-    lane: int
-    send: Callable[[Answer], None]
-    reply: Reply = field(default_factory=list)
+    def __init__(
+        self,
+        lane: int,
+        group: int,
+        batches: int,
+        batch_size: int,
+        alone: bool,
+        part: Part,
+        send: Callable[[Reply], None],
+    ) -> None:
+        self.lane = lane
+        self.group = group
+        self.batches = batches
+        self.alone = alone
+        self.part = part
+        self.send = send
+        self._batch_size = batch_size
+        self._reply = Reply()
+        self._unanswered = len(part.rows)
 
-    def __post_init__(self) -> None:
-        self.group = self.lane, self.ask["group"]
-        self._unanswered = len(self.ask["rows"]["rows"])
+    def parts(self) -> list[RequestPart]:
+        """Return a part for each batch that has a live row."""
+        size, rows, parts = self._batch_size, self.part.rows, []
+        if self.batches == 1:
+            return [RequestPart(self, 0, self.part, rows)]
+        for batch in range(self.batches):
+            span = range(bisect_left(rows, batch * size), bisect_left(rows, (batch + 1) * size))
+            if span:
+                part = self.part.select(list(span))
+                own = replace(part, rows=[row % size for row in part.rows])
+                parts.append(RequestPart(self, batch, own, part.rows))
+        return parts
 
     def answer(self, reply: Reply) -> None:
         """Add a reply for some rows, and answer the lane once every row has one."""
-        self.reply += reply
-        for part in reply:
-            self._unanswered -= len(part["rows"])
+        self._reply += reply
+        for each in reply:
+            self._unanswered -= len(each["rows"])
         if not self._unanswered:
-            self.send({"type": "answer", "group": self.ask["group"], "reply": self.reply})
+            self.send(self._reply)
 
 
 @dataclass
 class RequestPart:
-    """Some rows of a request."""
+    """Some rows of one of a request's batches, numbered as they will be in a call."""
 
     request: Request
-    rows: Rows
-    lanes_rows: dict[int, int] | None = None  # call's row: lane's row, if the rows were moved
+    batch: int
+    part: Part
+    asked: list[int]  # their numbers in the request
+
+    @property
+    def source(self) -> tuple[int, int, int]:
+        """The lane's batch, which has at most one request under way."""
+        return self.request.lane, self.request.group, self.batch
 
     def subset(self, indices: list[int]) -> RequestPart:
-        return RequestPart(self.request, select(self.rows, indices))
+        part = self.part.select(indices)
+        return RequestPart(self.request, self.batch, part, take(self.asked, indices))
 
     def moved_to(self, start: int) -> RequestPart:
         """Return this part with its rows renumbered from `start`."""
-        own = self.rows["rows"]
-        rows = list(range(start, start + len(own)))
-        return RequestPart(
-            self.request, {**self.rows, "rows": rows}, dict(zip(rows, own, strict=True))
-        )
+        part = replace(self.part, rows=list(range(start, start + len(self.asked))))
+        return RequestPart(self.request, self.batch, part, self.asked)
+
+    def answer(self, reply: Reply) -> None:
+        """Give the request this part's rows of the reply to a call."""
+        asked, own = dict(zip(self.part.rows, self.asked, strict=True)), Reply()
+        for each in reply:
+            indices = [index for index, row in enumerate(each["rows"]) if row in asked]
+            if not (rows := [asked[each["rows"][index]] for index in indices]):
+                continue
+            if "cause" in each:
+                own.append({"rows": rows, "cause": each["cause"], "blame": each["blame"]})
+            else:
+                own.append({"rows": rows, "actions": take(each["actions"], indices)})
+        self.request.answer(own)
 
 
 class CallQueue:
-    """Holds the parts that wait for one connection. Each group has at most one request here."""
+    """Holds the parts that wait for one copy of the agent, and says when a call should leave."""
 
     may_leave_early = True
 
@@ -76,17 +105,18 @@ class CallQueue:
         self._batch_size = batch_size
         self.parts: list[RequestPart] = []
         self.tickets: dict[int, int | None] = {}  # each attempt's row, or None if it plays alone
+        self.forecast = Forecast()
         self._rows: Counter[int] = Counter()  # attempts in each row, except lone ones
+        self._ready_since: float | None = None
 
-    def add(self, part: RequestPart) -> None:
+    def add(self, part: RequestPart, now: float) -> None:
+        self.forecast.asked(part.source, now)
         self.parts.append(part)
-        alone = part.request.ask["alone"]
-        if 0 in part.rows["steps"]:
-            for ticket, row in zip(part.rows["tickets"], part.rows["rows"], strict=True):
-                if ticket not in self.tickets:
-                    self.tickets[ticket] = None if alone else row
-                    if not alone:
-                        self._rows[row] += 1
+        for ticket, row in zip(part.part.numbers[TICKET].tolist(), part.part.rows, strict=True):
+            if ticket not in self.tickets:
+                self.tickets[ticket] = None if part.request.alone else row
+                if not part.request.alone:
+                    self._rows[row] += 1
 
     def end(self, tickets: list[int]) -> list[int]:
         """Forget these attempts, and return the tickets of those that this queue held."""
@@ -98,31 +128,51 @@ class CallQueue:
                     del self._rows[row]
         return known
 
+    def drop_lane(self, lane: int) -> None:
+        self.parts = [part for part in self.parts if part.request.lane != lane]
+
+    def due(self, now: float) -> float:
+        """Return when the next call should leave: once it is full, or no more rows come soon."""
+        if self.is_complete():
+            return now
+        if not (self.parts and self.may_leave_early):
+            self._ready_since = None
+            return math.inf
+        self._ready_since = self._ready_since or now
+        return self.forecast.leave_at(self._ready_since, now)
+
     def is_complete(self) -> bool:
         """Return whether the next call has every row that an attempt here could fill."""
         if not self.parts or self._goes_by_itself(self.parts[0]):
             return bool(self.parts)
-        return self._fills([p.rows["rows"] for p in self.parts if not p.request.ask["alone"]])
+        return self._fills([each.part.rows for each in self.parts if not each.request.alone])
 
-    def take_call(self) -> list[RequestPart]:
+    def take_call(self, now: float) -> list[RequestPart]:
         """Remove and return the oldest part, with whatever of the others fits beside it."""
-        first = self.parts.pop(0)
-        if not self.parts or self._goes_by_itself(first):
-            return [first]
-        others, self.parts = self.parts, []
-        return self._merge(first, others)
+        call, self._ready_since = [self.parts.pop(0)], None
+        if self.parts and not self._goes_by_itself(call[0]):
+            others, self.parts = self.parts, []
+            call = self._merge(call[0], others)
+        self.forecast.call_left([part.source for part in call], now)
+        return call
+
+    def share_out(self, call: list[RequestPart], reply: Reply, now: float) -> None:
+        """Give each request in the call its own rows of the reply."""
+        self.forecast.call_returned([part.source for part in call], now)
+        for part in call:
+            part.answer(reply)
 
     def _goes_by_itself(self, part: RequestPart) -> bool:
-        return len(part.rows["rows"]) == self._batch_size or part.request.ask["alone"]
+        return len(part.asked) == self._batch_size or part.request.alone
 
     def _fills(self, rows: list[list[int]]) -> bool:
         return len(set().union(*rows)) >= len(self._rows)
 
     def _merge(self, first: RequestPart, others: list[RequestPart]) -> list[RequestPart]:
-        call, taken = [first], set(first.rows["rows"])
+        call, taken = [first], set(first.part.rows)
         for part in others:
-            rows = part.rows["rows"]
-            if taken.issuperset(rows) or part.request.ask["alone"]:
+            rows = part.part.rows
+            if taken.issuperset(rows) or part.request.alone:
                 self.parts.append(part)
                 continue
             call.append(part.subset([i for i, row in enumerate(rows) if row not in taken]))
@@ -141,8 +191,8 @@ class AnyRowQueue(CallQueue):
     def _merge(self, first: RequestPart, others: list[RequestPart]) -> list[RequestPart]:
         call, used = [], 0
         for part in (first, *others):
-            indices = list(range(len(part.rows["rows"])))
-            fits = 0 if part.request.ask["alone"] else min(len(indices), self._batch_size - used)
+            indices = list(range(len(part.asked)))
+            fits = 0 if part.request.alone else min(len(indices), self._batch_size - used)
             if fits:
                 call.append(part.subset(indices[:fits]).moved_to(used))
                 used += fits
@@ -155,27 +205,3 @@ class LockstepQueue(CallQueue):
     """Makes each call wait for every attempt here, for an agent that keeps state by row."""
 
     may_leave_early = False
-
-
-def share_out(call: list[RequestPart], reply: Reply) -> None:
-    """Give each request in the call its own rows of the reply."""
-    for part in call:
-        own = reply if len(call) == 1 else _for_rows(reply, set(part.rows["rows"]))
-        if part.lanes_rows is not None:
-            for each in own:
-                each["rows"] = [part.lanes_rows[row] for row in each["rows"]]
-        part.request.answer(own)
-
-
-def _for_rows(reply: Reply, wanted: set[int]) -> Reply:
-    own: Reply = []
-    for part in reply:
-        indices = [index for index, row in enumerate(part["rows"]) if row in wanted]
-        rows = take(part["rows"], indices)
-        if not rows:
-            continue
-        if "cause" in part:
-            own.append({"rows": rows, "cause": part["cause"], "blame": part["blame"]})
-        else:
-            own.append({"rows": rows, "actions": take(part["actions"], indices)})
-    return own

@@ -16,7 +16,7 @@ from lanewise.net.messages import Message
 from lanewise.settings import Settings
 from lanewise_lanes.agents.columns import UNSTACKED, allocate
 from lanewise_lanes.agents.runner import refuse
-from lanewise_lanes.agents.table import merge
+from lanewise_lanes.agents.table import Part, merge
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.wire.codec import WireError, decode, encode
 from lanewise_lanes.wire.messages import Reply, Rows
@@ -55,7 +55,7 @@ class _Session:
         space = UNSTACKED if traits.per_observation else task_info.observation_space
         self._buffers = [allocate(space, task_info.batch_size) for _ in range(self.depth)]
 
-    async def act(self, parts: list[Rows]) -> Reply:
+    async def act(self, parts: list[Part]) -> Reply:
         buffer = self._buffers.pop()  # ZeroMQ reads from it until the server has answered
         reply = await self._call(merge(parts, buffer))
         self._buffers.append(buffer)

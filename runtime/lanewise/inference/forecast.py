@@ -30,10 +30,10 @@ class Forecast:
             self._busy_since = now
         self._with_agent += groups
 
-    def call_returned(self, groups: Sequence[Hashable], now: float, calls: int = 1) -> None:
+    def call_returned(self, groups: Sequence[Hashable], now: float) -> None:
         for group in groups:
             self._with_agent.remove(group)
-        self.call_seconds, self._busy_since = (now - self._busy_since) / calls, now
+        self.call_seconds, self._busy_since = now - self._busy_since, now
         self._answered.update(dict.fromkeys(groups, now))
 
     def leave_at(self, ready_since: float, now: float) -> float:

@@ -21,13 +21,13 @@ from lanewise.inference.wanted_inputs import at
 from lanewise.net.addresses import zmq_address
 from lanewise.settings import Settings
 from lanewise_lanes.agents.runner import refuse, split_actions
-from lanewise_lanes.agents.table import Table
+from lanewise_lanes.agents.table import Part, Table
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.faults import BadValue, cause, cause_of
 from lanewise_lanes.job import ANY_HORIZON
 from lanewise_lanes.tree import map_leaves
 from lanewise_lanes.wire.codec import WireError
-from lanewise_lanes.wire.messages import Reply, Rows
+from lanewise_lanes.wire.messages import Reply
 
 _CUSTOM = "GR00T's own LIBERO client plays 8, and N1.5's plays 1"
 _NO_REASON = "server error"
@@ -115,7 +115,7 @@ class _Session:
         self._table = Table(task_info.batch_size, task_info.observation_space)
         self._wants_parts = server.adapted or task_info.action_space["kind"] == "Dict"
 
-    async def act(self, parts: list[Rows]) -> Reply:
+    async def act(self, parts: list[Part]) -> Reply:
         table, task, is_bare = self._table, self._task_info, self._dialect.is_bare
         table.load(parts)
         table.pad()

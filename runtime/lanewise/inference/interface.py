@@ -6,7 +6,8 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from lanewise_lanes.wire.messages import Reply, Rows, Space
+from lanewise_lanes.agents.table import Part
+from lanewise_lanes.wire.messages import Reply, Space
 
 
 @dataclass(frozen=True)
@@ -54,12 +55,12 @@ class ConnectionLost(Exception):
 
 
 class Connection(Protocol):
-    """One task's connection to one copy of the agent, which keeps its attempts' state."""
+    """One task's connection to one server, which keeps its attempts' state."""
 
     depth: int  # how many calls may be on their way at once
     warnings: list[str]  # about the agent; the driver removes each as it reports it
 
-    async def act(self, parts: list[Rows]) -> Reply:
+    async def act(self, parts: list[Part]) -> Reply:
         """Make one call on parts that share no row, and return a reply with every row once."""
 
     def forget(self, tickets: list[int]) -> None:
@@ -67,9 +68,7 @@ class Connection(Protocol):
 
 
 class Connector(Protocol):
-    """Reaches one copy of the agent. Both methods wait for as long as the agent is not there."""
-
-    is_remote: bool
+    """Reaches one server. Both methods wait for as long as the agent is not there."""
 
     async def traits(self) -> Traits: ...
 

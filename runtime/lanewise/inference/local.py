@@ -3,73 +3,66 @@
 from __future__ import annotations
 
 import asyncio
-import inspect
-import time
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, closing, contextmanager
+import math
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from concurrent.futures import Future
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from functools import partial
-from typing import Any
+from time import monotonic
+from typing import Any, TypeVar
 
 import anyio
 
 from lanewise.experiment.names import short_name
-from lanewise.inference.agent_thread import AgentThread, Call
-from lanewise.inference.interface import Connection, TaskInfo, Traits
+from lanewise.inference.agent_thread import AgentThread
+from lanewise.inference.interface import TaskInfo, Traits
+from lanewise.task_groups import in_background
 from lanewise_lanes.agents import loading
 from lanewise_lanes.agents.batch import AttemptState
 from lanewise_lanes.agents.columns import UNSTACKED
 from lanewise_lanes.agents.runner import AgentRunner, is_per_observation, refuse, timeout_cause
-from lanewise_lanes.agents.table import Table
+from lanewise_lanes.agents.table import Part, Table
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.job import AgentRecipe
 from lanewise_lanes.threads import set_torch_grad
 from lanewise_lanes.wire.codec import encode
-from lanewise_lanes.wire.messages import Reply, Rows
+from lanewise_lanes.wire.messages import Reply
 from lanewise_lanes.wire.spaces import rebuild
 
-# The agent's thread makes calls one after another for this long, before it hands back.
-_HOP_SECONDS = 0.005
-_MOST_CALLS = 32
+T = TypeVar("T")
+OnReply = Callable[[Reply, int, float], object]  # with the number of calls, and their seconds
+
+_LEAST_SETUP_SECONDS = 30.0
 
 
 class LocalAgent:
-    """The `Connector` for an agent in this process. Tasks that share it call it one at a time."""
-
-    is_remote = False
+    """An agent in this process, with its thread. Tasks that share it call it one at a time."""
 
     def __init__(self, torch_grad: bool) -> None:
         self.agent: Any = None
-        self.lock = asyncio.Lock()
-        self.rows = asyncio.Lock()  # held for a whole task, if the agent keeps state by row
-        self.set_up_for: list[bytes] | None = None
+        self.thread = AgentThread()
         self.users = 0
+        self.set_up_for: list[bytes] | None = None
+        self.deadline = math.inf  # of the call that is under way
         self._torch_grad = torch_grad
-        self._thread = AgentThread()
+        self._driver = asyncio.get_running_loop()
+        self._rows = asyncio.Lock()  # held for a whole task, if the agent keeps state by row
+        self._on_hang: Callable[[str], object] | None = None
+        self._hang_lock = threading.Lock()
+        self._awaited: Future[Any] | None = None
 
     async def load(self, recipe: AgentRecipe) -> None:
         self.agent = await self.call(partial(loading.load, recipe))
 
-    async def call(self, function: Callable[[], Any]) -> Any:
-        return await self.start(function).result()
-
-    def start(self, function: Callable[[], Any]) -> Call:
-        def call_as_caller_would() -> Any:
+    async def call(self, function: Callable[[], T]) -> T:
+        def call_as_caller_would() -> T:
             set_torch_grad(self._torch_grad)
             return function()
 
-        return self._thread.start(call_as_caller_would)
+        return await self.thread.call(call_as_caller_would)
 
-    def abandon_call(self) -> str:
-        """Leave a hung call running, go on in a new thread, and return the call's stack."""
-        stack = self._thread.stack()
-        self.close()
-        self._thread = AgentThread()
-        return stack
-
-    def close(self) -> None:
-        self._thread.close()
-
-    async def traits(self) -> Traits:
+    def traits(self) -> Traits:
         return Traits(
             name=short_name(self.agent),
             identity=None,
@@ -81,11 +74,56 @@ class LocalAgent:
         )
 
     @asynccontextmanager
-    async def connect(self, task_info: TaskInfo, expected: Traits) -> AsyncIterator[Connection]:
-        connection = LocalConnection(self, task_info)
-        with closing(connection):
-            await connection.open()
-            yield connection
+    async def session(
+        self, task_info: TaskInfo, warn: Callable[[str], None]
+    ) -> AsyncIterator[Session]:
+        """Set the agent up for a task, and watch for hung calls while the block lasts.
+
+        Raise `InputError` if the agent's `setup` fails or hangs.
+        """
+        session = Session(self, task_info, warn)
+        async with AsyncExitStack() as stack:
+            if loading.claims(self.agent, "row_state"):
+                await stack.enter_async_context(self._rows)
+            await stack.enter_async_context(in_background(partial(self._watch, task_info.timeout)))
+            stack.callback(session.close)
+            await session.set_up()
+            yield session
+
+    def guard(self, function: Callable[[], T], on_hang: Callable[[str], object]) -> T:
+        """Call the agent's code, in its thread. Past `deadline`, a new thread calls `on_hang`."""
+        self._on_hang = on_hang
+        set_torch_grad(self._torch_grad)
+        try:
+            return function()
+        finally:
+            with self._hang_lock:
+                self.thread.check_current()
+                self._on_hang, self.deadline = None, math.inf
+
+    def wait_for(self, pending: Awaitable[T]) -> T:
+        """Await an async agent on its caller's event loop, to which its own objects are bound."""
+
+        async def finish() -> T:
+            return await pending
+
+        self._awaited = awaited = asyncio.run_coroutine_threadsafe(finish(), self._driver)
+        return awaited.result()
+
+    def stop_waiting(self) -> None:
+        if self._awaited is not None:
+            self._awaited.cancel()
+
+    async def _watch(self, most_seconds: float) -> None:
+        while True:
+            await anyio.sleep(min(most_seconds, self.deadline - monotonic()))
+            with self._hang_lock:
+                if self._on_hang is not None and self.deadline <= monotonic():
+                    on_hang, self._on_hang, self.deadline = self._on_hang, None, math.inf
+                    awaited = self._awaited
+                    self.thread.abandon(on_hang)
+                    if awaited is not None:
+                        awaited.cancel()
 
 
 @contextmanager
@@ -104,116 +142,93 @@ def shared_agent(
         local.users -= 1
         if not local.users:
             in_use.pop(id(agent), None)
-            local.close()
+            local.thread.close()
             local.agent = None  # now, and not when the collector finds the run's cycles
 
 
-class LocalConnection:
-    """One task's `Connection` to an agent in this process."""
+class Session:
+    """One task's calls to an agent in this process, and the state of its attempts."""
 
-    depth = 1
-
-    def __init__(self, local: LocalAgent, task_info: TaskInfo) -> None:
+    def __init__(self, local: LocalAgent, task_info: TaskInfo, warn: Callable[[str], None]) -> None:
         self._local = local
         self._task_info = task_info
-        self.warnings: list[str] = []
-        self._runner = AgentRunner(local.agent, task_info.task, self.warnings.append)
-        self._has_rows = False
-        self._spaces = (task_info.observation_space, task_info.action_space)
+        self._runner = AgentRunner(local.agent, task_info.task, self._wait_for, warn)
+        self._spaces = task_info.observation_space, task_info.action_space
         self._spaces_key = list(map(bytes, encode(self._spaces)))
-        self._ended: list[int] = []
-        self._acting = False
+        self._tables: dict[int, Table] = {}  # by their number of batches
+        self._batch = 0  # that the agent is at
         self._has_hung = False  # a hung call may still write into the arrays that it was given
-        self._is_async = inspect.iscoroutinefunction(getattr(local.agent, "act", local.agent))
-        self._tables = [self._new_table()]
-        self.calls_at_once = 1  # how many `act_on_each` should be given
+        self._is_waiting = False
 
-    @property
-    def table(self) -> Table:
-        return self._tables[0]
+    def table(self, batches: int = 1) -> Table:
+        if batches not in self._tables:
+            space = UNSTACKED if self._runner.per_observation else self._spaces[0]
+            self._tables[batches] = Table(self._task_info.batch_size, space, batches)
+        return self._tables[batches]
 
-    async def open(self) -> None:
-        """Run the agent's `setup` for this task. Raise `InputError` if that hangs."""
-        if loading.claims(self._local.agent, "row_state"):
-            self._has_rows = await self._local.rows.acquire()
-        async with self._local.lock:
-            with anyio.move_on_after(max(self._task_info.timeout, 30)):
-                return await self._set_up()
-            stack = self._local.abandon_call()
-        raise InputError(f"the agent's setup did not return (see --agent-timeout):\n{stack}")
+    async def set_up(self) -> None:
+        def set_up(result: Future[None]) -> None:
+            def on_hang(stack: str) -> None:
+                text = f"the agent's setup did not return (see --agent-timeout):\n{stack}"
+                result.set_exception(InputError(text))
 
-    async def act(self, parts: list[Rows]) -> Reply:
-        return (await self.act_on_each([parts]))[0]
+            self._local.deadline = monotonic() + max(self._task_info.timeout, _LEAST_SETUP_SECONDS)
+            result.set_result(self._local.guard(self._set_up, on_hang))
 
-    async def act_on_each(self, calls: list[list[Rows]]) -> list[Reply]:
-        """Make the calls in order, and in one hop to the agent's thread if they are quick."""
-        self._acting = True
-        try:
-            async with self._local.lock:
-                replies: list[Reply] = []
-                started = time.monotonic()
-                while len(replies) < len(calls):
-                    replies += await self._hop(calls[len(replies) :])
-                seconds = (time.monotonic() - started) / len(calls)
-                if not self._is_async:
-                    self.calls_at_once = int(min(_MOST_CALLS, 1 + _HOP_SECONDS / (seconds + 1e-9)))
-                return replies
-        finally:
-            self._acting = False
-            self.forget([])
+        await self._local.thread.settle(set_up)
+
+    async def ask(self, part: Part) -> Reply:
+        """Return the reply to one batch. It is for an event loop, as `act` is for the thread."""
+        return await self._local.thread.settle(
+            lambda result: self.act([part], 1, lambda reply, *_: result.set_result(reply))
+        )
+
+    def act(self, parts: list[Part], batches: int, done: OnReply) -> None:
+        """Call the agent on these parts, in its thread. `done` is called even if it hangs."""
+        table, started = self.table(batches), monotonic()
+        table.load(parts, copy=self._has_hung)
+        reply = self._local.guard(partial(self._act, table), partial(self._on_hang, table, done))
+        done(reply, self._runner.calls, monotonic() - started)
 
     def forget(self, tickets: list[int]) -> None:
-        self._ended += tickets
-        while self._ended and not self._acting:
-            self._runner.state.forget(self._ended.pop())
+        """Drop the state of these attempts. It is for the agent's thread."""
+        for ticket in tickets:
+            self._runner.state.forget(ticket)
 
     def close(self) -> None:
         """Free all attempts' state now, as it may be too large to leave to the collector."""
         self._runner.state = AttemptState()
-        if self._has_rows:
-            self._has_rows = False
-            self._local.rows.release()
+        if self._is_waiting:
+            self._local.stop_waiting()
 
-    async def _hop(self, calls: list[list[Rows]]) -> list[Reply]:
-        """Return the replies to the first of the calls: at least one."""
-        self._tables += [self._new_table() for _ in calls[len(self._tables) :]]
-        tables = self._tables[: len(calls)]
-        for table, parts in zip(tables, calls, strict=True):
-            table.load(parts, copy=self._has_hung)
-        replies: list[Any] = []
-        act = partial(self._act_while_quick, tables, replies)
-        is_ready = self._local.set_up_for == self._spaces_key and not self._is_async
-        call = self._local.start(act) if is_ready else None
-        if call and call.is_done and await call.result():
-            return replies  # without the cost of a deadline
-        with anyio.move_on_after(self._task_info.timeout):
-            if self._local.set_up_for != self._spaces_key:
-                await self._set_up()
-            if not (act() if self._is_async else await (call or self._local.start(act)).result()):
-                replies[-1] = await replies[-1]
-            return replies
-        stack = "" if self._is_async else self._local.abandon_call()
-        done = [reply for reply in replies.copy() if type(reply) is list][: len(tables) - 1]
-        self._has_hung, self._tables = True, [self._new_table()]  # the hung call keeps the old
-        why = timeout_cause(self._task_info.timeout, stack)
-        return [*done, [refuse(tables[len(done)].rows, why)]]
+    def _act(self, table: Table) -> Reply:
+        if self._local.set_up_for != self._spaces_key:  # another task has had the agent since
+            self._before_call(table.live_batches()[0])
+            self._set_up()
+        return self._runner.act(table, self._before_call)
 
-    def _act_while_quick(self, tables: list[Table], replies: list[Any]) -> bool:
-        """Add replies until the hop's time is up. Return False if the last has to be awaited."""
-        deadline = time.monotonic() + _HOP_SECONDS
-        for table in tables:
-            replies.append(reply := self._runner.act(table))
-            if type(reply) is not list or time.monotonic() > deadline:
-                break
-        return type(reply) is list
+    def _before_call(self, batch: int) -> None:
+        self._local.thread.check_current()
+        self._batch, self._local.deadline = batch, monotonic() + self._task_info.timeout
 
-    async def _set_up(self) -> None:
+    def _on_hang(self, table: Table, done: OnReply, stack: str) -> None:
+        """Fail the batch that hung. The others' episodes start again, and lose no retry."""
+        self._has_hung, self._tables = True, {}  # the hung call keeps the old ones
+        why, hung = timeout_cause(self._task_info.timeout, stack), table.rows_in(self._batch)
+        reply: Reply = [refuse(hung, why)]
+        if others := sorted(set(table.rows).difference(hung)):
+            reply.append({"rows": others, "cause": why, "blame": "nobody"})
+        done(reply, 1, self._task_info.timeout)
+
+    def _set_up(self) -> None:
         self._local.set_up_for = None
-        pending = await self._local.call(lambda: self._runner.setup(*map(rebuild, self._spaces)))
-        if pending is not None:
-            await pending
+        self._runner.setup(*map(rebuild, self._spaces))
+        self._local.thread.check_current()
         self._local.set_up_for = self._spaces_key
 
-    def _new_table(self) -> Table:
-        space = UNSTACKED if self._runner.per_observation else self._spaces[0]
-        return Table(self._task_info.batch_size, space)
+    def _wait_for(self, pending: Awaitable[T]) -> T:
+        self._is_waiting = True
+        try:
+            return self._local.wait_for(pending)
+        finally:
+            self._is_waiting = False

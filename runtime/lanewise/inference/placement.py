@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,10 +11,14 @@ from typing import Any
 import anyio
 
 from lanewise.experiment.objects import copy_for_lanes
+from lanewise.inference.feed import Feed
 from lanewise.inference.interface import Connector, ForeignTraits, Traits
 from lanewise.inference.local import LocalAgent, shared_agent
+from lanewise.inference.local_feed import LocalFeed
+from lanewise.inference.replicas import ServerFeed
 from lanewise.inference.schemes import connector_for
 from lanewise.plan.task import Player, Task, placement_of
+from lanewise.results.timings import Timings
 from lanewise.task_groups import task_group
 from lanewise_lanes.agents import loading
 from lanewise_lanes.errors import InputError, RunError
@@ -23,10 +27,15 @@ from lanewise_lanes.loading.inputs import Input
 
 @dataclass(frozen=True)
 class ReachedAgent:
-    """An agent outside the lanes, with a connector for each of its replicas."""
+    """An agent outside the lanes: one in this process, or a connector for each of its servers."""
 
-    connectors: Sequence[Connector]
+    where: LocalAgent | Sequence[Connector]
     traits: Traits
+
+    def feed(self, timings: Timings, warn: Callable[[str], None]) -> Feed:
+        if isinstance(self.where, LocalAgent):
+            return LocalFeed(self.where, timings, warn)
+        return ServerFeed(self.where, self.traits, timings, warn)
 
 
 class AgentsInDriver(ExitStack):
@@ -89,7 +98,7 @@ async def placed_agent(
             if local.agent is None:
                 await local.load(replace(player.recipe, inputs=inputs))
             if not asks_for_lanes(local.agent):
-                yield ReachedAgent([local], await local.traits())
+                yield ReachedAgent(local, local.traits())
                 return
         as_given = replace(player.recipe, arguments={**player.recipe.arguments, **player.arguments})
         yield copy_for_lanes(as_given, task.settings)

@@ -45,8 +45,6 @@ class Dropped(Exception):
 class RemoteServer:
     """A `Connector` that retries until its server answers. Subclasses implement `_try`."""
 
-    is_remote = True
-
     def __init__(self, address: str) -> None:
         self.address = address
         self._connections = 0

@@ -5,8 +5,9 @@ from __future__ import annotations
 import logging
 import os
 import uuid
-from contextlib import ExitStack, closing
+from contextlib import AsyncExitStack, ExitStack, closing
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NoReturn
 
 import anyio
@@ -21,13 +22,14 @@ from lanewise.experiment.needs import Needs
 from lanewise.experiment.snapshot import Snapshot
 from lanewise.inference import protocol
 from lanewise.inference.interface import TaskInfo, Traits
-from lanewise.inference.local import LocalAgent, LocalConnection, shared_agent
+from lanewise.inference.local import LocalAgent, Session, shared_agent
 from lanewise.net.listening import listen
 from lanewise.net.messages import Message, type_of
 from lanewise.settings import ServerSettings
 from lanewise.settings.keywords import ServerKeywords
 from lanewise.settings.kinds import checked
 from lanewise.task_groups import unwrapped
+from lanewise_lanes.agents.table import Part
 from lanewise_lanes.errors import InputError, LanewiseError
 from lanewise_lanes.faults import cause
 from lanewise_lanes.loading import modules
@@ -74,7 +76,7 @@ async def serve(
             await local.load(replace(recipe, inputs=inputs))
         imported = modules.LateImports(contents.sources).news().values()
         identity, former = served_identities(agent, options, contents, imported)
-        traits = await local.traits()
+        traits = local.traits()
         batch_size = options.batch_size or traits.batch_size
         traits = replace(traits, identity=identity, former_identity=former, batch_size=batch_size)
         bound = socket.get_string(zmq.LAST_ENDPOINT)
@@ -89,10 +91,11 @@ async def serve(
 
 
 @dataclass
-class _Session:
+class _Client:
     """One driver's task. The state of its attempts lives and dies with it."""
 
-    connection: LocalConnection
+    task_info: TaskInfo
+    calling: Session | None = None  # once the agent is set up
     scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)
 
     def __post_init__(self) -> None:
@@ -109,7 +112,7 @@ class _Server:
         self._local = local
         self._tasks = tasks
         self._hello = protocol.hello_reply(traits, uuid.uuid4().hex)
-        self._sessions: dict[bytes, _Session] = {}
+        self._sessions: dict[bytes, _Client] = {}
 
     async def run(self) -> None:
         self._tasks.start_soon(self._probe)
@@ -131,7 +134,9 @@ class _Server:
         elif session is None:
             self._refuse(client, message, protocol.NO_HELLO, "say hello, with a task, first")
         elif kind == "end":
-            session.connection.forget(protocol.read_end(message))
+            tickets = protocol.read_end(message)
+            if session.calling is not None:
+                self._local.thread.call_soon_threadsafe(partial(session.calling.forget, tickets))
         else:
             try:
                 session.put.send_nowait(message)
@@ -145,25 +150,27 @@ class _Server:
         elif len(self._sessions) >= _MOST_SESSIONS:
             self._refuse(client, hello, "busy", f"{_MOST_SESSIONS} drivers are already served")
         else:
-            session = self._sessions[client] = _Session(LocalConnection(self._local, task_info))
+            session = self._sessions[client] = _Client(task_info)
             self._tasks.start_soon(self._serve_session, client, session, hello)
 
-    async def _serve_session(self, client: bytes, session: _Session, hello: Message) -> None:
-        connection = session.connection
-        with session.scope, session.put, session.calls, closing(connection):
+    async def _serve_session(self, client: bytes, session: _Client, hello: Message) -> None:
+        warnings: list[str] = []
+        async with AsyncExitStack() as stack:
+            for each in (session.scope, session.put, session.calls):
+                stack.enter_context(each)
             try:
-                await connection.open()
+                opening = self._local.session(session.task_info, warnings.append)
+                session.calling = calling = await stack.enter_async_context(opening)
             except Exception as error:  # from the agent, or from Gymnasium about a bad space
                 self._refuse(client, hello, "setup_error", str(error))
                 return self._end_session(client)
             self._reply(client, hello, self._hello)
             async for call in session.calls:
                 try:
-                    reply = await connection.act(
-                        [protocol.read_act_request(call, connection.table)]
-                    )
-                    self._reply(client, call, protocol.actions_reply(reply, connection.warnings))
-                    connection.warnings.clear()
+                    rows = protocol.read_act_request(call, calling.table())
+                    reply = await calling.ask(Part.from_message(rows))
+                    self._reply(client, call, protocol.actions_reply(reply, warnings))
+                    warnings.clear()
                 except LanewiseError as error:
                     code = "bad_message" if isinstance(error, WireError) else "setup_error"
                     self._refuse(client, call, code, str(error))

@@ -23,7 +23,7 @@ from lanewise.inference.remote import SERVER_GONE, Dropped, RemoteServer, unread
 from lanewise.inference.vla_eval_inputs import DeclaredInputs
 from lanewise.settings import Settings
 from lanewise_lanes.agents.runner import refuse, timeout_cause
-from lanewise_lanes.agents.table import merge
+from lanewise_lanes.agents.table import Part, merge
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.faults import KnownFault
 from lanewise_lanes.job import ANY_HORIZON
@@ -193,7 +193,7 @@ class _Session:
         self._clients = clients  # by ticket
         self._closing = closing
 
-    async def act(self, parts: list[Rows]) -> Reply:
+    async def act(self, parts: list[Part]) -> Reply:
         rows, reply = merge(parts, [None] * self._task_info.batch_size), Reply()
         if self._unchecked is not None:
             server, first = self._server, rows["observations"][0]

@@ -7,6 +7,7 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Protocol
 
+from lanewise.inference.lane_channel import LaneChannel
 from lanewise_lanes.job import Job
 from lanewise_lanes.progress import Suspect
 from lanewise_lanes.wire.messages import Blame, Cause, Failure, FromLane, ToLane
@@ -69,6 +70,9 @@ class Lane(Protocol):
 
     def send(self, message: ToLane) -> None:
         """Send without waiting. A lost lane drops the message."""
+
+    def take_channel(self) -> LaneChannel | None:
+        """Return the channel that the lane opened before it sent `Spaces`, unless it is remote."""
 
     async def receive(self) -> FromLane:
         """Return the next message. Raise `LaneLost` once a lost lane's messages are all read."""

@@ -7,6 +7,7 @@ import codecs
 import os
 import selectors
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -18,18 +19,20 @@ from typing import IO, Any
 import anyio
 import zmq
 
+from lanewise.inference.lane_channel import LaneChannel
 from lanewise.lanes.interface import Death, LaneLost
 from lanewise.plan.launch import Launch, start_python
 from lanewise.wakeup import Wakeup
-from lanewise_lanes.job import Job
+from lanewise_lanes.job import Job, OpponentInDriver
 from lanewise_lanes.lane import serve
 from lanewise_lanes.link import Link, is_readable, open_socket, receive_on, send_on
 from lanewise_lanes.main import STACK_SIGNAL, LaneFiles
 from lanewise_lanes.progress import ProgressReading
 from lanewise_lanes.shared import SharedReader
 from lanewise_lanes.watchdog import MARK, kill_marked
+from lanewise_lanes.wire.channel import channel_path
 from lanewise_lanes.wire.codec import encode
-from lanewise_lanes.wire.messages import FromLane, ToLane, asks_in
+from lanewise_lanes.wire.messages import FromLane, ToLane
 
 _TAIL_CHARACTERS, _TAIL_LINES = 4_000, 20
 _CHUNK_BYTES = 1 << 16
@@ -53,6 +56,7 @@ class LocalLane:
         self.death: Death | None = None
         self._post = post
         self._job: ExitStack | None = None
+        self.shared = SharedReader(None)
         self._changed = Wakeup()
         self._socket = open_socket(context, -1)
         self._socket.reconnect_ivl = 5
@@ -60,9 +64,18 @@ class LocalLane:
         asyncio.get_running_loop().add_reader(self._socket.fileno(), self._wake_if_readable)
 
     def start(self, job: Job) -> None:
-        posting = ExitStack()
-        self.send({"type": "start", "job": posting.enter_context(self._post(job))})
-        self._job = posting
+        with ExitStack() as posting:
+            if job.agent is None or isinstance(job.opponent, OpponentInDriver):
+                # A new one for each job, so that no channel of an earlier job is taken.
+                self._listener = posting.enter_context(socket.socket(socket.AF_UNIX))
+                self._listener.bind(path := channel_path(self.files.path("progress")))
+                posting.callback(Path(path).unlink, missing_ok=True)
+                self._listener.listen()
+            self.send({"type": "start", "job": posting.enter_context(self._post(job))})
+            self._job = posting.pop_all()
+
+    def take_channel(self) -> LaneChannel:
+        return LaneChannel(self._listener.accept()[0], self.shared.copy())
 
     def stop(self) -> bool:
         """Tell the lane to end its job, and return whether it had one."""
@@ -164,8 +177,8 @@ class ProcessLane(LocalLane):
         self.launch = launch
         self._mark = files.path("")
         self._tail = ""
-        self.shared = SharedReader()
-        shared = self.shared.descriptor if shares_memory else None
+        memory = SharedReader.create() if shares_memory else SharedReader(None)
+        shared = memory.descriptor
         self.process = start_python(
             "main",
             files.folder,
@@ -181,19 +194,13 @@ class ProcessLane(LocalLane):
             bufsize=0,
         )
         super().__init__(context, files, post)
+        self.shared = memory
         # A thread, so that a slow terminal holds up the lane that floods it and not the driver.
         self._forwarder = threading.Thread(
             target=self._forward, args=[self.process.stdout], name="lanewise-output", daemon=True
         )
         self._forwarder.start()
         self._killed = False
-
-    async def receive(self) -> FromLane:
-        message = await super().receive()
-        for ask in asks_in(message):
-            rows = ask["rows"]
-            rows["observations"] = self.shared.borrow(rows["observations"], rows["rows"])
-        return message
 
     def is_alive(self) -> bool:
         return self.process.poll() is None

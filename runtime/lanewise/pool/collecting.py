@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import os
 import weakref
 from collections.abc import Awaitable
@@ -50,17 +49,13 @@ class _Collector:
     def __init__(self, pool: PoolCore, agent: Any) -> None:
         self.agent = agent
         self._pool: PoolCore = weakref.proxy(pool)  # so that a forgotten pool is closed at once
-        self._wait_for = partial(pool._portal.call, _finished)
         loaded = loading.load(
             AgentRecipe(os.fspath(agent) if isinstance(agent, os.PathLike) else agent)
         )
         if loading.declared(loaded, "horizon"):
             raise InputError("collect takes one action at a time; give an agent with no horizon")
-        self._runner = AgentRunner(loaded, pool._task.name)
-        if inspect.isawaitable(
-            pending := self._runner.setup(pool.observation_space, pool.action_space)
-        ):
-            self._wait_for(pending)
+        self._runner = AgentRunner(loaded, pool._task.name, partial(pool._portal.call, _finished))
+        self._runner.setup(pool.observation_space, pool.action_space)
         self._seen, self._actions = describe(pool.observation_space), describe(pool.action_space)
         self._table = Table(
             pool.size, columns.UNSTACKED if self._runner.per_observation else self._seen
@@ -125,13 +120,13 @@ class _Collector:
                 table.write(slot, columns.row_of(now.observations, slot))
         if not self._runner.per_observation:
             columns.put(table.observations, range(pool.size), now.observations)
-        table.masks, table.steps, table.rewards = now.masks, played.tolist(), self._rewards.tolist()
+        table.masks, table.steps[:], table.rewards[:] = now.masks, played, self._rewards
         table.infos = {
             slot: pick(info, pool._task.settings.info) for slot, info in enumerate(now.infos or ())
         }
         reply = self._runner.act(table)
         taken: list[Any] = [None] * pool.size
-        for part in reply if isinstance(reply, list) else self._wait_for(reply):
+        for part in reply:
             if "cause" in part:
                 raise RunError(
                     f"the agent failed:\n{part['cause']['detail'] or part['cause']['message']}"

@@ -55,17 +55,14 @@ class Timings:
             spans = [(ACTIVITIES[int(activity)], start, end) for activity, start, end in rows]
             self.trace.add(self._task, f"lane {lane}", spans)
 
-    def add_calls(self, replica: int, times: Sequence[float], live_rows: int) -> None:
-        """Count calls to an agent outside the lanes, which have just returned."""
-        for each in times:
-            self.call_times.add(each)
-        seconds = sum(times)
-        self.calls += len(times)
-        self.live_rows += live_rows
+    def add_calls(self, replica: int, calls: int, seconds: float, rows: int, end: float) -> None:
+        """Count calls to an agent outside the lanes, which followed one another until `end`."""
+        self.call_times.add(calls, seconds)
+        self.calls += calls
+        self.live_rows += rows
         self.agent_outside += seconds
         if self.trace:
-            now = time.time()
-            span = f"agent, {live_rows} rows", now - seconds, now
+            span = f"agent, {rows} rows", end - seconds, end
             self.trace.add(self._task, f"agent {replica}", [span])
 
     def add_last_waits(self, lanes: Iterable[int]) -> None:

@@ -82,6 +82,9 @@ class RemoteLane:
         if not self._is_over:  # the agent may answer a lane that has been replaced
             self._connection.send({k: v for k, v in message.items() if k != "folder"})
 
+    def take_channel(self) -> None:
+        """Its relay has that, and passes each batch on as an `ask`."""
+
     async def receive(self) -> FromLane:
         await anyio.lowlevel.checkpoint()
         while not self._inbox:

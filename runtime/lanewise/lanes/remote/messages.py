@@ -80,7 +80,7 @@ class Grants(_GrantsOptions):
 
 
 class Answer(TypedDict):
-    group: Annotated[int, msgspec.Meta(ge=-1, lt=2 * MOST_ROWS)]
+    group: Annotated[int, msgspec.Meta(ge=-1, le=4 * MOST_ROWS)]
     reply: list[dict[str, Any]]
 
 

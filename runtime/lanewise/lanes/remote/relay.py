@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import asyncio
 import tempfile
+from collections import deque
 from collections.abc import Sequence
+from contextlib import ExitStack, closing
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from lanewise.inference.batching import Request, RequestPart
 from lanewise.lanes.interface import Lane, LaneLost
 from lanewise.lanes.local import LocalLanes
 from lanewise.lanes.remote.driver_connection import DriverConnection
@@ -17,8 +22,10 @@ from lanewise.net.messages import Message, require
 from lanewise.results.folder import kinds_kept
 from lanewise.settings import Settings
 from lanewise.task_groups import in_background
+from lanewise.wakeup import Wakeup
 from lanewise_lanes.errors import InputError, RunError
 from lanewise_lanes.job import Job
+from lanewise_lanes.wire.messages import OPPONENTS_GROUP
 from lanewise_lanes.wrappers.episode_files import kept_path
 
 
@@ -44,6 +51,24 @@ async def _relay_one(
     async def send(message: Message) -> None:
         await driver.send({**message, "turn": number})
 
+    asks: deque[tuple[int, RequestPart]] = deque()  # that have yet to be sent, with their groups
+    asked: dict[int, RequestPart] = {}  # by the group that the driver knows each as
+    has_asks, channels = Wakeup(), ExitStack()
+
+    def take(for_opponent: bool, request: Request) -> None:
+        for part in request.parts():
+            asked[group := _group_of(part, for_opponent)] = part
+            asks.append((group, part))
+        has_asks.wake()
+
+    async def pass_asks_up() -> None:
+        while True:
+            while not asks:
+                await has_asks.wait()
+            group, each = asks.popleft()
+            rows = each.part.as_message()
+            await send({"type": "ask", "group": group, "alone": each.request.alone, "rows": rows})
+
     async def send_files(ticket: int) -> None:
         episode = episodes.pop(ticket)
         for kind in kinds_kept(settings):
@@ -64,16 +89,32 @@ async def _relay_one(
                 for ticket in message.get("returned", ()):
                     del episodes[ticket]
                 await send(message)
+                if message["type"] == "spaces" and (channel := lane.take_channel()):
+                    channels.enter_context(closing(channel))
+                    on_request = partial(take, message["for_opponent"])
+                    channel.watch(asyncio.get_running_loop(), number, on_request)
         except LaneLost as loss:
+            channels.close()
+            asks.clear()
             suspects = list(map(asdict, loss.death.suspects))
             await send({"type": "died", "cause": loss.death.cause, "suspects": suspects})
 
-    async with in_background(pass_up):
-        message: Any
-        while (message := await driver.receive())["type"] != "stop":
-            if message["type"] == "grants":
-                episodes.update((grant["ticket"], grant["episode"]) for grant in message["grants"])
-                message["folder"] = folder
-            if message["type"] in ("grants", "answer", "synced"):
-                lane.send(message)
+    with channels:
+        async with in_background(pass_up, pass_asks_up):
+            message: Any
+            while (message := await driver.receive())["type"] != "stop":
+                if message["type"] == "grants":
+                    episodes.update((each["ticket"], each["episode"]) for each in message["grants"])
+                    message["folder"] = folder
+                if message["type"] in ("grants", "synced"):
+                    lane.send(message)
+                elif message["type"] == "answer" and message["group"] in asked:
+                    asked.pop(message["group"]).answer(message["reply"])
     lane.stays_warm = message["keep"]
+
+
+def _group_of(part: RequestPart, for_opponent: bool) -> int:
+    """Return the number by which the driver knows a batch. The protocol has one in each ask."""
+    if for_opponent:
+        return OPPONENTS_GROUP
+    return 0 if part.request.alone else 1 + 2 * part.batch + part.request.group
