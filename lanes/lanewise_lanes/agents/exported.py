@@ -25,7 +25,7 @@ from lanewise_lanes.agents.sb3_observations import Normaliser
 from lanewise_lanes.agents.statistics import find_statistics, possible_statistics, read_statistics
 from lanewise_lanes.errors import InputError, suggest
 from lanewise_lanes.wire.messages import Space
-from lanewise_lanes.wire.spaces import STACKED_KINDS, describe
+from lanewise_lanes.wire.spaces import STACKED_KINDS, describe, has_own_bounds
 
 _MASKS = ("action_masks", "action_mask")
 _STARTS = ("episode_start", "episode_starts")
@@ -111,7 +111,7 @@ class ExportedAgent:
         self._match_inputs()
         self._normalise.check(observation_space)
         self._try_out()
-        self.rescales = self._should_rescale()
+        self._rescale = self._should_rescale()
 
     def act(self, batch: Batch) -> Any:
         feed = self._feed(self._normalise(batch), batch.masks, len(batch))
@@ -315,7 +315,7 @@ class ExportedAgent:
                 raise InputError("--agent-arg rescale needs a Box of actions with finite bounds")
             return False
         low, high = space["low"], space["high"]
-        if asked is not None or ((low == -1) & (high == 1)).all():
+        if asked is not None or not has_own_bounds(space):
             return bool(asked)
         graph, output = self._graph, self._values.get(self._output_used, "")
         if graph.is_of_sb3 and graph.is_squashed(output):
@@ -358,7 +358,7 @@ class ExportedAgent:
                 return np.where(np.isnan(scores).any(axis=1), np.nan, best)
         if space["kind"] == "Box" and list(output.shape[1:]) == space["shape"]:
             low, high = space["low"], space["high"]
-            if self.rescales:
+            if self._rescale:
                 output = low + 0.5 * (output + 1.0) * (high - low)
             if self._clip:
                 return np.clip(output, low, high).astype(output.dtype)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from lanewise_lanes.agents.graph import Graph, Operation, kind_of
@@ -17,6 +18,7 @@ from lanewise_lanes.errors import InputError
 _GRAPH, _NODE, _EXTERNAL_DATA = 7, 1, 13
 _INPUT, _OUTPUT, _OP_TYPE = 1, 2, 4  # of a node
 _INITIALIZER, _TENSOR_NAME, _ATTRIBUTE = 5, 8, 5
+_GRAPH_OUTPUT, _NAME = 12, 1
 _KEY, _VALUE = 1, 2
 # For each kind of message, the fields below which a tensor may lie.
 _HOLDS = {
@@ -65,6 +67,15 @@ def read_graph(path: str) -> Graph:
         for pair in zip(each.inputs[_FIRST_STATE:], each.outputs[1:])
     ]
     return Graph(operations, cells, b" ".join(names))
+
+
+def is_squashed_actor(path: str) -> bool:
+    """Return whether the model is an actor whose actions Stable-Baselines3 would rescale."""
+    with suppress(ValueError, IndexError):
+        outputs = _fields(_fields(memoryview(Path(path).read_bytes()))[_GRAPH][0])[_GRAPH_OUTPUT]
+        names, graph = [_texts(_fields(each)[_NAME])[0] for each in outputs], read_graph(path)
+        return graph.is_of_sb3 and any(map(graph.is_squashed, names))
+    return False
 
 
 def _tensors(message: memoryview, kind: str) -> Iterator[memoryview]:
