@@ -46,7 +46,8 @@ def _interrupt(*_: object) -> None:
     reports the errors that it leaves behind.
     """
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    sys.excepthook = sys.unraisablehook = lambda *_: None
+    sys.excepthook = lambda *_: None
+    sys.unraisablehook = lambda _: None
     if "asyncio" in sys.modules:
         sys.modules["logging"].getLogger("asyncio").disabled = True
     raise KeyboardInterrupt

@@ -147,7 +147,7 @@ def _toml_fault(option: Option, value: Any, wanted: str) -> str:
         wanted = wanted.replace(python, toml)
     if isinstance(value, str):
         with suppress(ValueError, InputError, RecursionError):
-            option.kind.check(meant := json.loads(value.lower()))
+            meant = option.kind.check(json.loads(value.lower()))
             wanted += f", with no quotes, as in {_as_toml(meant):.80}"
     return f"{option.name} is {_as_toml(value):.80}; it must be {wanted}"
 
@@ -155,7 +155,7 @@ def _toml_fault(option: Option, value: Any, wanted: str) -> str:
 def _as_toml(value: Any) -> str:
     if isinstance(value, dict):
         return "{ " + ", ".join(f"{key} = {_as_toml(each)}" for key, each in value.items()) + " }"
-    if isinstance(value, list):
+    if isinstance(value, (list, tuple)):
         return f"[{', '.join(map(_as_toml, value))}]"
     return json.dumps(value, ensure_ascii=False) if isinstance(value, (str, bool)) else str(value)
 

@@ -75,6 +75,9 @@ def test_values_may_still_hold_spaces_and_lists(cli, values, meant):
 @pytest.mark.parametrize(
     ("line", "said"),
     [
+        ('fresh_env = "false"', 'fresh_env is "false"; it must be true or false, with no quotes'),
+        ('episodes = "1e3"', "it must be a whole number, with no quotes, as in 1000"),
+        ('env_arg = ["g", true]', 'env_arg is ["g", true]; it must be a table'),
         ('vary.fresh_env = ["false"]', 'is "false"; it must be true or false, with no quotes'),
         ('vary.max_steps = "1 2"', "as in { env_arg.g = [2, 10] }"),
     ],
