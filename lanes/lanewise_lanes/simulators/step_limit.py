@@ -42,11 +42,6 @@ def is_time_limit(layer: Any) -> bool:
     return any(base.__name__ == "TimeLimit" for base in type(layer).__mro__)
 
 
-def facts_of(env: Any) -> dict[str, Any]:
-    found = (getattr(layer, "__dict__", {}).get(FACTS, {}) for layer in layers(env))
-    return {name: fact for facts in found for name, fact in facts.items()}
-
-
 def facts_for(make: Any, recipe: EnvRecipe) -> dict[str, Any]:
     """Return the facts that are known before an environment is built."""
     facts = dict(getattr(make, "__dict__", {}).get(FACTS, {}))
