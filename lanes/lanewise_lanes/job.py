@@ -102,6 +102,8 @@ class Job:
     env_key: str | None = None  # equal for the tasks of a run that can share environments
     trace: bool = False
     pool: PoolRules | None = None
+    journal: str | None = None  # where to note the files that the user's code opens
+    values: modules.Values = field(default_factory=dict)  # that the script gave its modules
 
     def unpack(self, recipe: Any, what: str) -> Any:
         """Return the recipe, unpickled if needed, and set to build from this job's inputs."""

@@ -10,7 +10,8 @@ from lanewise_lanes import garbage
 from lanewise_lanes.evaluation import EvaluationLoop
 from lanewise_lanes.job import Job
 from lanewise_lanes.link import Link
-from lanewise_lanes.loading.inputs import watching
+from lanewise_lanes.loading import modules
+from lanewise_lanes.loading.journal import watching
 from lanewise_lanes.progress import Phase, Progress
 from lanewise_lanes.shared import SharedWriter
 from lanewise_lanes.shelf import Shelf
@@ -54,7 +55,12 @@ def _play(
     shelf: Shelf,
 ) -> None:
     shared_writer = SharedWriter(shared if job.agent is None else None, everything=bool(job.pool))
-    with closing(shared_writer), running_users_code(), watching(job.inputs):
+    with (
+        closing(shared_writer),
+        running_users_code(),
+        watching(job.inputs, job.journal, job.task),
+        modules.with_values(job.values),
+    ):
         if job.pool:
             from lanewise_lanes.pool.lane import PoolLoop
 

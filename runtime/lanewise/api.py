@@ -4,9 +4,15 @@ from __future__ import annotations
 
 import inspect
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping, Sequence
 from concurrent.futures import wait
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from contextlib import (
+    AbstractAsyncContextManager,
+    AsyncExitStack,
+    asynccontextmanager,
+    closing,
+    suppress,
+)
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -16,6 +22,7 @@ from typing_extensions import Unpack
 
 from lanewise.driver.recorder import Recorder
 from lanewise.driver.run import Run
+from lanewise.experiment.snapshot import Snapshot
 from lanewise.inference.local import LocalAgent
 from lanewise.lanes.source import LaneSource, open_lanes
 from lanewise.plan.suite import make_tasks
@@ -117,7 +124,20 @@ class Runtime:
     def _tasks(self, env: Any, agent: Any, settings: Mapping[str, Any]) -> list[Task]:
         return make_tasks(env, agent, {**self._defaults, **settings})
 
-    async def _run(self, run: Run) -> None:
+    @asynccontextmanager
+    async def _one_snapshot(
+        self, tasks: Sequence[Task], outputs: Sequence[str]
+    ) -> AsyncIterator[Callable[[Run], Awaitable[None]]]:
+        """Yield a function that plays runs of these tasks, all on the files as they are now."""
+        traces = [task.settings.trace for task in tasks]
+        with closing(Snapshot(self._open_lanes().local.folder, [*traces, *outputs])) as snapshot:
+            for task in tasks:
+                with suppress(InputError):  # its own run says so, and the others go on
+                    take = partial(snapshot.take, task.needs)
+                    await anyio.to_thread.run_sync(take, abandon_on_cancel=True)
+            yield partial(self._run, snapshot=snapshot)
+
+    async def _run(self, run: Run, snapshot: Snapshot | None = None) -> None:
         lanes = self._open_lanes()
         for name in _RUNTIME_SETTINGS - {"lanes", "key"}:  # an evaluation may have its own of these
             if getattr(run.settings, name) != getattr(self._settings, name):
@@ -125,7 +145,7 @@ class Runtime:
         with anyio.CancelScope() as scope:
             self._running.add(scope)
             try:
-                return await run.play(lanes, self._agents)
+                return await run.play(lanes, self._agents, snapshot)
             finally:
                 self._running.remove(scope)
                 self._one_ended.wake()

@@ -15,13 +15,13 @@ from lanewise.driver.recorder import Recorder
 from lanewise.driver.run import Run
 from lanewise.experiment.identity import EXPERIMENT_SETTINGS, identities, is_replayable
 from lanewise.experiment.names import task_subfolder
+from lanewise.experiment.opened import look_again
 from lanewise.experiment.recipes import as_before_recipes
 from lanewise.experiment.snapshot import Snapshot
 from lanewise.plan.task import Task, make_task
 from lanewise.results.folder import package_versions
 from lanewise.results.reading import read_records, read_run, task_named
 from lanewise.results.record import Record
-from lanewise.results.resuming import digests_now
 from lanewise.settings import secrets
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.wrappers.episode_files import VIDEOS, kept_path
@@ -123,7 +123,8 @@ class StoredRun:
         now = {**self._entry, "sha256": contents.sha256, "inputs": contents.inputs}
         if contents.packages:
             now["packages"] = contents.packages
-        now["imported"] = digests_now(self._entry.get("imported", {}))
+        now["opened"] = {}
+        look_again(self._entry, now)
         runs = [self._run, {"versions": package_versions()}]
         was, is_now = identities(runs, [self._entry, now])
         return [

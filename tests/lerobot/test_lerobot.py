@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import lanewise
-from lanewise.experiment.agents import locate
+from lanewise.experiment.agents import resolve_agent
 from lanewise.plan.sweep import sweep_of
 from lanewise_lanes.agents.lerobot import LeRobotAgent
 from lanewise_lanes.agents.lerobot_fit import Fit
@@ -40,8 +40,8 @@ def test_against_lerobot_itself(tmp_path):
 
 def test_folders_are_recognised_and_swept_without_the_prefix(tmp_path):
     first, second = (checkpoint(tmp_path / step) for step in ("005000", "010000"))
-    assert locate(first).local == f"lerobot:{first}"
-    assert locate(f"{first}/pretrained_model/").local == f"lerobot:{first}/pretrained_model"
+    assert resolve_agent(first).local == f"lerobot:{first}"
+    assert resolve_agent(f"{first}/pretrained_model/").local == f"lerobot:{first}/pretrained_model"
     (tmp_path / "last").symlink_to("010000")  # which is not played a second time
     assert sweep_of([f"{tmp_path}/*"]) == {"005000": first, "010000": second}
     assert list(sweep_of([f"lerobot:{tmp_path}/0*"])) == ["005000", "010000"]
@@ -51,7 +51,7 @@ def test_folders_are_recognised_and_swept_without_the_prefix(tmp_path):
 def test_last_is_followed_once_since_training_moves_it(tmp_path, within):
     folder = checkpoint(tmp_path / "005000")
     (tmp_path / "last").symlink_to("005000")
-    located = locate(name := f"lerobot:{tmp_path}/last{within}")
+    located = resolve_agent(name := f"lerobot:{tmp_path}/last{within}")
     assert (located.name, located.local) == (name, f"lerobot:{folder}{within}".rstrip("/"))
 
 
@@ -59,12 +59,15 @@ def test_last_is_followed_once_since_training_moves_it(tmp_path, within):
 def test_a_repository_is_fetched_whole_and_pinned(tmp_path):
     model = Path(checkpoint(tmp_path / "made"), "pretrained_model")
     files = {each.name: each.read_bytes() for each in model.iterdir()}
-    program = "from lanewise.experiment.agents import locate; print(*vars(locate({!r})).values())"
+    program = (
+        "from lanewise.experiment.agents import resolve_agent\n"
+        "agent = resolve_agent({!r}); print(agent.name, agent.local)"
+    )
     with Hub(tmp_path / "cache") as hub:
         commit = hub.push("lab/act", {**files, "replay.mp4": b"film"})
         command = [sys.executable, "-c", program.format("hf://lab/act")]
         said = subprocess.check_output(command, env={**os.environ, **hub.variables}, text=True)
-    name, local, _ = said.split()
+    name, local = said.split()
     assert name == f"lerobot:hf://lab/act@{commit}"
     assert sorted(os.listdir(local.removeprefix("lerobot:"))) == sorted(files)
 

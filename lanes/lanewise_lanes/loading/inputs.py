@@ -1,7 +1,7 @@
 """Read the files and folders that arguments name as they were when the run started.
 
 Training may overwrite `best.pt` in mid-run, and whatever is built after that gets the run's copy. A
-file that the run's own code writes, such as a log, is noted as written and is not an input.
+file that a run's own code writes is taken for a log, and counts only if the journal shows a read.
 """
 
 from __future__ import annotations
@@ -9,19 +9,17 @@ from __future__ import annotations
 import json
 import os
 import stat
-import sys
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Callable, TypeVar
 
 from lanewise_lanes.errors import Halt
 from lanewise_lanes.faults import USER_ERRORS
 from lanewise_lanes.files import DRAFT_SUFFIX, file_sha256
-from lanewise_lanes.threads import runs_users_code
 from lanewise_lanes.tree import is_container, map_leaves
 
 T = TypeVar("T")
@@ -31,9 +29,6 @@ _RUN_FILES = {
     ".lock", ".watched", ".live", "run.json", "episodes.jsonl", "summary.json", "report.html",
     "videos", "trajectories", "sweep.json", "best.json",
 }  # fmt: skip
-_FILE_EVENTS = frozenset({"open", "os.rename", "os.remove", "os.listdir", "os.scandir"})
-
-_watched: list[Input] = []
 
 
 @dataclass(eq=False)
@@ -45,6 +40,7 @@ class Input:
     notes: str | None  # the file that lists what runs have written there, if they may write
     files: dict[str, tuple[Signature, str]] = field(default_factory=dict)  # as in `listing`
     copy: str | None = None
+    logs: set[str] = field(default_factory=set)  # what earlier runs have written there
     _was_opened = _has_changed = False
     _next_check = 0.0
     _noted: set[str] = field(default_factory=set)
@@ -69,6 +65,15 @@ class Input:
                         self._noted.add(within)
                         with suppress(OSError), open(self.notes, "a") as lines:
                             lines.write(json.dumps(within) + "\n")
+
+    def covers(self, path: str) -> bool:
+        """Return whether the file counts as a part of this input, or is the run's copy of one."""
+        for root in (*self._roots, *filter(None, [self.copy])):
+            if (path + os.sep).startswith(root + os.sep):
+                within = path[len(root) + 1 :]
+                is_listed = within in self.files or f"{os.sep}." not in os.sep + within
+                return bool(self.files) and is_listed and within not in self.logs
+        return False
 
     def changes(self) -> list[str]:
         """Return the files that something else has changed, added or removed during the run."""
@@ -162,40 +167,6 @@ def build_from(
             return built
         with suppress(*USER_ERRORS):
             built.close()  # type: ignore[attr-defined]
-
-
-@contextmanager
-def watching(inputs: Iterable[Input]) -> Iterator[None]:
-    """Note what the user's code opens or writes at these paths, for the length of the block."""
-    own = [each for each in inputs if each.notes]
-    if own:
-        _add_hook()
-    _watched.extend(own)
-    try:
-        yield
-    finally:
-        for each in own:
-            _watched.remove(each)
-
-
-@cache
-def _add_hook() -> None:
-    sys.addaudithook(_audit)
-
-
-def _audit(event: str, arguments: tuple[Any, ...]) -> None:
-    if event not in _FILE_EVENTS or not _watched or not runs_users_code():
-        return
-    if sys._getframe(1).f_globals.get("__name__") in (__name__, file_sha256.__module__):
-        return  # Lanewise itself is reading the input
-    is_writing = event in ("os.rename", "os.remove") or (
-        event == "open" and bool(arguments[2] & (os.O_WRONLY | os.O_RDWR))
-    )
-    for path in arguments[: 2 if event == "os.rename" else 1]:
-        if isinstance(path, (str, bytes, os.PathLike)):
-            with suppress(OSError):  # the working folder is gone
-                for each in list(_watched):
-                    each.note_use(os.path.abspath(os.fsdecode(path)), is_writing)
 
 
 def _replaced(arguments: Any, copies: dict[str, str]) -> Any:

@@ -2,7 +2,8 @@
 
 Python keeps one module for each name, for ever. A warm process would then play old code after an
 edit, and give `b/policy.py` the `model.py` that lies beside `a/policy.py`. So we keep the user's
-modules by file, drop those that have changed, and point each name at the one that is meant.
+modules by file, drop those that have changed, and point each name at the one that is meant. A
+module has changed if its source has, or a file that it read, or a value that the script gave it.
 """
 
 from __future__ import annotations
@@ -10,7 +11,9 @@ from __future__ import annotations
 import builtins
 import hashlib
 import importlib
+import io
 import os
+import pickle
 import sys
 import threading
 import time
@@ -18,19 +21,22 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import reduce
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import FrameType, ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
 from lanewise_lanes import garbage
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.loading import sources
+from lanewise_lanes.faults import USER_ERRORS, as_input_error
+from lanewise_lanes.loading import journal, sources
 from lanewise_lanes.loading.sources import added_paths, base_path, is_own, location, top_of
 from lanewise_lanes.threads import running_users_code, runs_users_code
 
 Sources = Mapping[str, bytes]  # by path
+Values = Mapping[str, Mapping[str, bytes]]  # pickled, by a module's path and a dotted name in it
 
 
 @dataclass
@@ -41,6 +47,18 @@ class _Loaded:
     source: bytes
     module: ModuleType | None = None  # None for a compiled one, which Python loads itself
     imported: set[str] = field(default_factory=set)  # the files that it was seen to import
+    values: Mapping[str, bytes] = field(default_factory=dict)
+    environ: dict[str, str] | None = None  # if its source looks at os.environ
+
+    def is_outdated(self, path: str) -> bool:
+        return self.source != source_of(path) or (
+            self.module is not None
+            and (
+                self.values != _values_of(path)
+                or (self.environ is not None and self.environ != sources.environ())
+                or journal.is_outdated(path)
+            )
+        )
 
     def needs(self, path: str) -> set[str]:
         """Return the top-level names that the module may have imported."""
@@ -52,6 +70,8 @@ class _Loaded:
 _lock = threading.RLock()
 _loaded: dict[str, _Loaded] = {}  # by path
 _evaluations: list[Sources] = []  # those under way, the latest last
+_values: list[Values] = []  # likewise
+_unset: list[tuple[ModuleType, str, bytes]] = []  # values that wait for an import to finish
 _unclaimed: set[str] = set()  # files that no module of the user's imported: a pickle did, say
 _programs: dict[str, ModuleType] = {}  # the embedding program's modules, while ours stand in
 _inserted: defaultdict[str, list[str]] = defaultdict(list)  # into sys.path, by each folder's code
@@ -66,6 +86,20 @@ def source_of(path: str) -> bytes:
     with suppress(OSError):
         return Path(path).read_bytes()
     return b""
+
+
+def _values_of(path: str) -> Mapping[str, bytes]:
+    return next((each[path] for each in reversed(_values) if path in each), {})
+
+
+@contextmanager
+def with_values(values: Values) -> Iterator[None]:
+    """Give modules the values that they have in the script. Enter this before `evaluation`."""
+    _values.append(values)
+    try:
+        yield
+    finally:
+        _values.remove(values)
 
 
 @contextmanager
@@ -85,6 +119,8 @@ def evaluation(pinned: Sources) -> Iterator[None]:
     try:
         with _lock:
             _drop_changed()
+            for path in _reached_from(pinned):
+                journal.note_again(path)
         yield
     finally:
         with _lock:
@@ -145,14 +181,20 @@ class LateImports:
         if self._modules_seen == len(sys.modules):
             return {}
         self._modules_seen = len(sys.modules)
-        found, waiting = {}, [*self._pinned, *_unclaimed]
-        while waiting:
-            if (path := waiting.pop()) not in found and (loaded := _loaded.get(path)):
-                found[path] = loaded.source
-                waiting += list(loaded.imported)
+        found = _reached_from(self._pinned)
         new = sorted(found.keys() - self._pinned.keys() - self._reported)
         self._reported.update(new)
         return {path: hashlib.sha256(found[path]).hexdigest() for path in new}
+
+
+def _reached_from(pinned: Sources) -> dict[str, bytes]:
+    """Return the source of each loaded module that is pinned, or that those have imported."""
+    found, waiting = {}, [*pinned, *_unclaimed]
+    while waiting:
+        if (path := waiting.pop()) not in found and (loaded := _loaded.get(path)):
+            found[path] = loaded.source
+            waiting += list(loaded.imported)
+    return found
 
 
 class _Loader(SourceFileLoader):
@@ -177,14 +219,19 @@ class _Loader(SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
         if self.path in _loaded and _loaded[self.path].module is module:
             return
-        _loaded[self.path] = _Loaded(self.name, self._source, module)
+        loaded = _Loaded(self.name, self._source, module, values=_values_of(self.path))
+        _loaded[self.path] = loaded
         if _folders and (folder := _folders[-1]) and self._imports_siblings_late(folder):
             module.__dict__["__builtins__"] = {**vars(builtins), "__import__": _importer(folder)}
         try:
             super().exec_module(module)
+            _set_values([(module, *each) for each in loaded.values.items()])
         except BaseException:
             _loaded.pop(self.path, None)
             raise
+        journal.after_import(self.path)
+        if b"environ" in self._source or b"getenv" in self._source:
+            loaded.environ = sources.environ()
 
     def _imports_siblings_late(self, folder: str) -> bool:
         late = sources.imports_in(self._source, only_late=True)
@@ -219,6 +266,41 @@ class _Finder:
 
 
 _FINDER = _Finder()
+
+
+def _set_values(new: list[tuple[ModuleType, str, bytes]]) -> None:
+    """Set the script's values. One whose class is still being imported is set after that."""
+    waiting, _unset[:] = [*_unset, *new], []
+    for module, name, pickled in waiting:
+        try:
+            *within, last = name.split(".")
+            owner, value = reduce(getattr, within, module), pickle.loads(pickled)
+            # An equal value is left in place, since others may refer to that very object.
+            if not _is_equal(getattr(owner, last, _Loaded), value):
+                setattr(owner, last, value)
+        except USER_ERRORS:
+            if not _innermost_loaded(sys._getframe()):
+                with as_input_error(f"copying the script's {module.__name__}.{name} into a lane"):
+                    raise
+            _unset.append((module, name, pickled))
+
+
+def refuse_value(name: str) -> NoReturn:
+    raise InputError(
+        f"this program has changed {name} to something that cannot be copied into a lane; set it "
+        "in a function that builds the environment or the agent"
+    )
+
+
+def _is_equal(one: Any, other: Any) -> bool:
+    pickles = io.BytesIO(), io.BytesIO()
+    with suppress(Exception):  # whatever the user's __reduce__ raises
+        for value, file in zip((one, other), pickles):
+            pickler = pickle.Pickler(file)
+            pickler.fast = True  # or the bytes would depend on which parts are shared
+            pickler.dump(value)
+        return pickles[0].getvalue() == pickles[1].getvalue()
+    return False
 
 
 def _importer(folder: str) -> Any:
@@ -269,7 +351,7 @@ def _switch_to(folder: str | None) -> None:
 
 
 def _drop_changed() -> None:
-    changed = {path: each for path, each in list(_loaded.items()) if each.source != source_of(path)}
+    changed = {path: each for path, each in list(_loaded.items()) if each.is_outdated(path)}
     for path, loaded in changed.items():
         if loaded.module is None and not path.endswith(".py") and os.path.exists(path):
             raise InputError(f"{path} has changed, and Python cannot reload it; restart Python")
@@ -290,7 +372,7 @@ def _dependents(tops: set[str], among: Mapping[str, _Loaded]) -> set[str]:
 
 def _set_programs_aside(names: Sequence[str], folder: str | None) -> None:
     """Hide the embedding program's modules that are not the files meant, or may be outdated."""
-    if not (programs := {name for name, m in list(sys.modules.items()) if _is_programs(name, m)}):
+    if not (programs := {name for name, m in list(sys.modules.items()) if is_programs(name, m)}):
         return
     meant = sources.follow_imports(names, folder, source_of).modules
     held = {
@@ -299,7 +381,7 @@ def _set_programs_aside(names: Sequence[str], folder: str | None) -> None:
     doubtful = {
         top_of(each.name)
         for path, each in held.items()
-        if not _is_same_file(sys.modules[each.name].__file__, path) or _changed_since_start(path)
+        if not _is_same_file(sys.modules[each.name].__file__, path) or changed_since_start(path)
     }
     _set_aside(_dependents(doubtful, held))
     for path, each in held.items():
@@ -311,7 +393,7 @@ def _is_same_file(one: str | None, other: str) -> bool:
     return os.path.realpath(one or "") == os.path.realpath(other)
 
 
-def _changed_since_start(path: str) -> bool:
+def changed_since_start(path: str) -> bool:
     try:
         import psutil
     except ModuleNotFoundError:  # a lane in another Python, where no program imported anything
@@ -327,7 +409,8 @@ def _is_ours(module: object) -> bool:
     return isinstance(getattr(module, "__dict__", {}).get("__loader__"), _Loader)
 
 
-def _is_programs(name: str, module: object) -> bool:
+def is_programs(name: str, module: object) -> bool:
+    """Return whether it is one of the user's modules, which the embedding program imported."""
     file = getattr(module, "__dict__", {}).get("__file__")
     is_source = isinstance(file, str) and file.endswith(".py") and name != "__main__"
     return is_source and is_own(file, name) and not _is_ours(module)
@@ -346,7 +429,7 @@ def _holds_ours(top: str) -> bool:
 
 def _set_aside(tops: Iterable[str]) -> None:
     under = _modules_under(tops)
-    shared = {top_of(name) for name, module in under.items() if _is_programs(name, module)}
+    shared = {top_of(name) for name, module in under.items() if is_programs(name, module)}
     for name, module in under.items():
         if top_of(name) in shared and not _is_ours(module):
             _programs.setdefault(name, module)
@@ -362,11 +445,12 @@ def _remove(tops: Iterable[str]) -> None:
 
 
 def _has_programs(top: str) -> bool:
-    return any(_is_programs(name, module) for name, module in _modules_under([top]).items())
+    return any(is_programs(name, module) for name, module in _modules_under([top]).items())
 
 
 def _forget(tops: set[str]) -> None:
     _set_aside(tops)
     for path in [path for path, each in _loaded.items() if top_of(each.name) in tops]:
         del _loaded[path]
+        journal.forget(path)
         garbage.after_dropping_modules()

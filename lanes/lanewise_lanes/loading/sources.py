@@ -14,7 +14,7 @@ from functools import lru_cache
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 
-_OURS = ("lanewise", "lanewise_lanes")
+OURS = ("lanewise", "lanewise_lanes")
 _INSTALLED = tuple(
     resolve(folder) + os.sep
     for folder in (
@@ -41,7 +41,7 @@ class Imported:
 def is_own(path: str | None, name: str = "") -> bool:
     """Return whether the file is the user's: not Python's, an installed package's or ours."""
     return bool(path and os.path.isabs(path) and not is_installed(path)) and (
-        top_of(name) not in _OURS
+        top_of(name) not in OURS
     )
 
 
@@ -55,6 +55,11 @@ def is_installed(path: str) -> bool:
             for folder in map(os.path.normpath, sys.path)
         )
     )
+
+
+def environ() -> dict[str, str]:
+    """Return `os.environ`, less the name of the current test, which no user's code has set."""
+    return {name: text for name, text in os.environ.items() if name != "PYTEST_CURRENT_TEST"}
 
 
 def top_of(name: str) -> str:
@@ -83,7 +88,7 @@ def find_spec(name: str, path: Iterable[str], folder: str | None = None) -> Modu
     for finder in sys.meta_path:
         if finder is PathFinder:
             spec = PathFinder.find_spec(name, entries)
-        elif hasattr(finder, "find_spec") and top_of(type(finder).__module__) not in _OURS:
+        elif hasattr(finder, "find_spec") and top_of(type(finder).__module__) not in OURS:
             spec = finder.find_spec(name, entries if "." in name else None)
         if spec is not None:
             break
@@ -114,7 +119,7 @@ def follow_imports(
     found, waiting, seen = Imported(), list(names), set()
     while waiting:
         if (name := waiting.pop()) in seen or top_of(name) in (
-            *_OURS,
+            *OURS,
             *found.installed,
             "__main__",
         ):

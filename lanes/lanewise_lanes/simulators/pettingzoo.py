@@ -25,6 +25,9 @@ def find(name: str) -> Any:
     return partial(PettingZooSlice, name)
 
 
+find.takes_modules = True  # type: ignore[attr-defined]
+
+
 class PettingZooSlice(OneByOne):
     """A slice of PettingZoo games. A seat's number is its index in `possible_agents`.
 

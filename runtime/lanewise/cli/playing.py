@@ -17,7 +17,7 @@ from lanewise.cli.progress import progress
 from lanewise.cli.tables import print_summary, print_table
 from lanewise.driver.recorder import Recorder
 from lanewise.driver.run import Run
-from lanewise.plan.task import Task
+from lanewise.plan.task import Task, with_own_arguments
 from lanewise.results import formats
 from lanewise.results.best import BEST
 from lanewise.results.own_files import claim_for_sweep
@@ -79,7 +79,7 @@ class Playing:
             latest = reversed(runs.copy().items())
             return next(((key or self.name, each) for key, each in latest), None)
 
-        status = self._on_lanes(play_each, current)
+        status = self._on_lanes(plans, play_each, current)
         summaries = {key: each.summary for key, each in runs.items() if each.summary}
         if summaries:
             order = ranking({key: runs[key].totals for key in summaries}) if sweep else [""]
@@ -92,12 +92,15 @@ class Playing:
             self._write_junit(summaries)
         return max([status, *map(_status_of, summaries.values())])
 
-    def pick_best(
-        self, names: list[str], tasks_of: Callable[[str], list[Task]], sweep: SweepFolder
-    ) -> int:
+    def pick_best(self, plans: dict[str, list[Task]], sweep: SweepFolder) -> int:
         """Pick the best agent. Gates are judged on its confirmation alone."""
+
+        def tasks_of(key: str) -> list[Task]:
+            return list(map(with_own_arguments, plans[key]))
+
         picking = Picking(sweep.path, sweep.agents, tasks_of, self.outputs, sweep.leave_out)
-        status = self._on_lanes(partial(picking.play, left=names), lambda: picking.current)
+        work = partial(picking.play, left=list(plans))
+        status = self._on_lanes(plans, work, lambda: picking.current)
         if (best := picking.best) is None:
             self._say_how_to_resume(sweep.path)
             return status
@@ -115,14 +118,19 @@ class Playing:
 
     def _on_lanes(
         self,
+        plans: dict[str, list[Task]],
         work: Callable[[Play], Awaitable[None]],
         current: Callable[[], tuple[str, Run] | None],
     ) -> int:
-        """Do the work, with all its runs on the same lanes, and return the exit status."""
+        """Do the work, with all its runs on the same lanes and files. Return the exit status."""
+        tasks = [task for own in plans.values() for task in own]
 
         async def with_runtime() -> None:
-            async with Runtime(**self.settings.values_for(Use.RUNTIME)) as runtime:
-                await work(runtime._run)
+            async with (
+                Runtime(**self.settings.values_for(Use.RUNTIME)) as runtime,
+                runtime._one_snapshot(tasks, self.outputs) as play,
+            ):
+                await work(play)
 
         try:
             with progress(current) as tick:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import sys
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -105,11 +104,7 @@ def run(
         plans, refused = _plan_sweep(source, sweep, options, out, settings.trace)
         folder = SweepFolder(out, sweep, refused, settings.overwrite)
         click.get_current_context().with_resource(holding(out))
-        if pick_best:
-            tasks_of = partial(_tasks_in_sweep, source, sweep, options, out, settings.trace)
-            status = playing.pick_best(list(plans), tasks_of, folder)
-        else:
-            status = playing.play_all(plans, folder)
+        status = (playing.pick_best if pick_best else playing.play_all)(plans, folder)
         sys.exit(max(status, terminal.BAD_INPUT if folder.failed else 0))
 
 
@@ -123,8 +118,12 @@ def _plan_sweep(
     """Return each agent's tasks, and the error of each whose recipe cannot be followed."""
     plans, refused = {}, {}
     for key in sweep:
+        own = {"out": os.path.join(out, key)} if out else {}
+        if trace:
+            stem, suffix = os.path.splitext(trace)
+            own["trace"] = f"{stem}-{key}{suffix}"
         try:
-            plans[key] = _tasks_in_sweep(source, sweep, options, out, trace, key)
+            plans[key] = make_tasks(source, sweep[key], {**copy_containers(options), **own})
         except RecipeError as error:
             refused[key] = error
     if not plans:
@@ -136,21 +135,6 @@ def _plan_sweep(
             "cannot be ranked; sweep each environment by itself, or list them in a suite"
         )
     return plans, refused
-
-
-def _tasks_in_sweep(
-    source: str | None,
-    sweep: dict[str, str],
-    options: dict[str, Any],
-    out: str | Path | None,
-    trace: str | None,
-    key: str,
-) -> list[Task]:
-    own = {"out": os.path.join(out, key)} if out else {}
-    if trace:
-        stem, suffix = os.path.splitext(trace)
-        own["trace"] = f"{stem}-{key}{suffix}"
-    return make_tasks(source, sweep[key], {**copy_containers(options), **own})
 
 
 def _print_plan(tasks: list[Task], results: TextIO) -> None:

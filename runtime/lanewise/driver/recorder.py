@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -14,6 +13,7 @@ import anyio
 
 from lanewise.experiment.identity import Entry
 from lanewise.experiment.loaded import DRIVER
+from lanewise.experiment.opened import OpenedFiles
 from lanewise.plan.task import Task
 from lanewise.results.folder import RunFolder, new_folder
 from lanewise.results.own_files import check_output
@@ -22,9 +22,8 @@ from lanewise.results.resuming import UNIDENTIFIED
 from lanewise.results.trace import Trace
 from lanewise.settings import Settings
 from lanewise.settings.secrets import Secrets, masked
-from lanewise_lanes.errors import InputError, RunError
+from lanewise_lanes.errors import InputError
 from lanewise_lanes.faults import user_traceback
-from lanewise_lanes.loading.modules import LateImports
 from lanewise_lanes.loading.packages import LoadedPackages
 
 log = logging.getLogger("lanewise")
@@ -62,7 +61,7 @@ class Recorder:
         self.path: Path | None = None  # set once the folder holds this run
         self.lanes_folder: str | None = None  # where lanes keep trajectories and videos
         self.trace: Trace | None = None
-        self.late_imports: LateImports | None = None  # what agents in this process import
+        self.opened: OpenedFiles | None = None  # set once the run has its snapshot
         self.warnings: list[str] = []
         self.secrets = Secrets()
         self.last_record_time = 0.0
@@ -137,18 +136,9 @@ class Recorder:
                 self.say(f"on_record failed, and the run goes on:\n{user_traceback(error)}")
 
     def note_imports(self, entry: Entry, imported: Mapping[str, str]) -> None:
-        """Note newly imported modules in the entries. Raise `RunError` if a file has changed."""
-        news = [(entry, imported)]
-        if self.late_imports and (own := self.late_imports.news()):
-            news += [(each, own) for each in self.run["tasks"]]
-        for each, digests in news:
-            for path, sha256 in digests.items() if "inputs" in each else ():
-                known, name = each.setdefault("imported", {}), os.path.relpath(path)
-                if name not in known:
-                    known[name] = sha256
-                    self.write_run()
-                elif known[name] != sha256:
-                    raise RunError(f"{name} changed during the run; restore it, and run again")
+        """Note new modules and files in the entries. Raise `RunError` if one has changed."""
+        if self.opened and self.opened.update(self.run["tasks"], entry, imported):
+            self.write_run()
 
     def note_packages(self, where: str, versions: Mapping[str, str]) -> None:
         """Note the versions of imported packages in run.json. Raise `InputError` for a new one."""

@@ -19,11 +19,13 @@ from lanewise.driver.task_run import TaskRun
 from lanewise.driver.watchers import tell_watchers
 from lanewise.experiment.identity import Entry
 from lanewise.experiment.objects import copy_for_lanes
+from lanewise.experiment.opened import OpenedFiles
 from lanewise.experiment.snapshot import Snapshot
 from lanewise.inference.local import LocalAgent
 from lanewise.inference.placement import AgentsInDriver
 from lanewise.lanes.cores import default_lanes
 from lanewise.lanes.source import LaneSource
+from lanewise.plan.launch import inheriting
 from lanewise.plan.task import Task
 from lanewise.results.advice import Circumstances, advice
 from lanewise.results.baseline import read_baseline
@@ -36,7 +38,7 @@ from lanewise.results.wording import besides_the_agent
 from lanewise.task_groups import in_background, task_group
 from lanewise_lanes.errors import InputError, RunError
 from lanewise_lanes.loading import modules
-from lanewise_lanes.loading.inputs import watching
+from lanewise_lanes.loading.journal import watching
 
 log = logging.getLogger("lanewise")
 
@@ -85,15 +87,26 @@ class Run:
     def first_reset(self) -> float | None:
         return min(filter(None, (task.first_reset for task in self.tasks.values())), default=None)
 
-    async def play(self, lanes: LaneSource, agents_in_use: dict[int, LocalAgent]) -> None:
-        """Play every task. However that ends, the folder gets the summary of what is done."""
+    async def play(
+        self,
+        lanes: LaneSource,
+        agents_in_use: dict[int, LocalAgent],
+        snapshot: Snapshot | None = None,
+    ) -> None:
+        """Play every task. However that ends, the folder gets the summary of what is done.
+
+        Runs that are to be ranked against each other share one `snapshot`.
+        """
         is_finished = False
         try:
             with (
                 self.recorder.secrets.hidden_in_errors(),
                 closing(AgentsInDriver(agents_in_use)) as agents,
             ):
-                await self._take_snapshot(lanes.local.folder, agents)
+                if snapshot is None:
+                    snapshot = Snapshot(lanes.local.folder, [self.settings.trace, *self._outputs])
+                    agents.callback(snapshot.close)
+                await self._take_snapshot(snapshot, agents)
                 async with (
                     lanes.expecting([(each.task, each.contents) for each in self.tasks.values()]),
                     in_background(
@@ -170,27 +183,42 @@ class Run:
                 await task.request.changed.wait()
         task.checking = None
 
-    async def _take_snapshot(self, folder: str, stack: ExitStack) -> None:
-        """Fix the run's code and input files as they are now, until `stack` closes."""
-        snapshot = Snapshot(folder, [self.settings.trace, *self._outputs])
-
-        @stack.callback
-        def close() -> None:
-            for text in snapshot.close():
-                self.recorder.warn(text)
-
-        for task in self.tasks.values():
+    async def _take_snapshot(self, snapshot: Snapshot, stack: ExitStack) -> None:
+        """Fix the run's code, files and variables, until `stack` closes."""
+        tasks, recorder = list(self.tasks.values()), self.recorder
+        for task in tasks:
             take = partial(snapshot.take, task.task.needs)
             task.contents = await anyio.to_thread.run_sync(take, abandon_on_cancel=True)
-            stack.enter_context(watching(task.contents.paths_of("")))
-        stack.enter_context(modules.evaluation(snapshot.sources))
-        self.recorder.late_imports = modules.LateImports(snapshot.sources)
+        inputs = [each for task in tasks for each in task.contents.paths_of("")]
+        sources = {k: v for task in tasks for k, v in task.contents.sources.items()}
+        values = {k: v for task in tasks for k, v in task.task.needs.values.pickles.items()}
+        recorder.opened = OpenedFiles(snapshot, sources, recorder.warn, self.settings.resume)
+        for task in tasks:
+            task.contents.journal = recorder.opened.journal
+            recorder.opened.expect(task.task.name, task.contents.made_weights)
+
+        @stack.callback
+        def warn_of_changes() -> None:
+            for text in snapshot.changes(inputs):
+                recorder.warn(text)
+
+        # A program that runs none of the user's code for us is spared the cost of being watched.
+        players = [each for task in tasks for each in (task.task.player, task.task.opponent)]
+        runs_here = any(
+            each and each.recipe.agent is not None and not each.lane_copy for each in players
+        )
+        stack.enter_context(watching(inputs, recorder.opened.journal if runs_here else None))
+        stack.enter_context(inheriting(tasks[0].task.environ))
+        stack.enter_context(modules.with_values(values))
+        stack.enter_context(modules.evaluation(sources))
 
     async def _open(self, entries: list[Entry]) -> None:
         """Give each task its entry, and the records that are already done in the run folder."""
         recorder, tasks, kept = self.recorder, self.tasks.values(), 0
         versions = await anyio.to_thread.run_sync(package_versions)
         recorder.run = {"tasks": entries, "on_error": self.settings.on_error, "versions": versions}
+        assert recorder.opened is not None
+        await anyio.to_thread.run_sync(recorder.opened.update, entries)
         for task, entry in zip(tasks, entries, strict=True):
             rule = await anyio.to_thread.run_sync(self._stop_rule, task.task, entry)
             task.open(entry, rule, self._only)

@@ -1,4 +1,4 @@
-"""Find the checkpoint that an agent's name means: a file, a folder, or either on the Hub."""
+"""Work out, once, what kind of agent the user named, and where its files are."""
 
 from __future__ import annotations
 
@@ -6,41 +6,90 @@ import os
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
+from enum import Enum, auto
 from itertools import islice
 from typing import Any
 
 from lanewise.experiment import hub
+from lanewise.experiment.names import is_address
 from lanewise_lanes import plugins
 from lanewise_lanes.agents.builtin import BUILT_IN
-from lanewise_lanes.agents.loading import is_checkpoint
+from lanewise_lanes.agents.loading import check_name, is_checkpoint
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.faults import as_input_error
 from lanewise_lanes.loading.inputs import listing
+from lanewise_lanes.loading.names import existing_file
+from lanewise_lanes.plugins import Plugin
 
 _MOST_FILES, _MOST_FOLDERS = 10_000, 100  # that are looked at to recognise a folder
 _PART_OF_A_FOLDER = (".safetensors", ".json")
 _NO_CHECKPOINTS = ("train_eval_metrics.zip",)  # RL Zoo's logs, in each of its repositories
 
 
-@dataclass(frozen=True)
-class Located:
-    """An agent whose files, if it has any, are on this machine."""
+class Kind(Enum):
+    BUILT_IN = auto()
+    CODE = auto()  # module:name or file.py:name
+    OBJECT = auto()
+    CHECKPOINT = auto()  # a file whose suffix has a plug-in
+    SCHEME = auto()  # a plug-in's scheme, and what follows it
+    SERVED = auto()
 
-    name: Any  # to store and show; one on the Hub is pinned to its commit
+
+@dataclass(frozen=True)
+class Agent:
+    """An agent or an opponent. Its files, if it has any, are on this machine."""
+
+    kind: Kind
+    name: Any  # to store and show: replicas are a tuple, and one on the Hub has its commit
     local: Any  # to load
+    plugin: Plugin | None = None
+    path: str = ""  # what the plug-in is given
     commit: str | None = None
 
+    @property
+    def scheme(self) -> str | None:
+        """Its plug-in's or its servers' scheme, such as `lerobot` or `openpi`."""
+        if self.kind is Kind.SERVED:
+            return str(self.name[0]).partition("://")[0].removesuffix("+tls")
+        return self.plugin.name if self.plugin and self.kind is Kind.SCHEME else None
 
-def locate(agent: Any) -> Located:
-    """Download the agent if it is on the Hub, and turn a folder into a name that a plug-in takes.
+    def hook(self, name: str, default: Any = None) -> Any:
+        """Return an attribute of its plug-in's class, if it has a plug-in and that has one."""
+        return getattr(self.plugin.load(), name, default) if self.plugin else default
 
-    Any other agent is returned as it is, and so is one that is already located.
-    """
-    if isinstance(agent, Located):
-        return agent
-    agent = os.fspath(agent) if isinstance(agent, os.PathLike) else agent
-    if not isinstance(agent, str):
-        return Located(agent, agent)
+    def check(self) -> None:
+        """Raise `InputError` if no agent can have this name, or if its file is missing."""
+        if isinstance(self.local, str):
+            check_name(self.local)
+
+    @property
+    def file(self) -> str:
+        """Its `path`, which for a checkpoint is made absolute, and has to exist."""
+        return existing_file(self.path, "agent") if self.kind is Kind.CHECKPOINT else self.path
+
+
+def resolve_agent(given: Any) -> Agent:
+    """Return the agent, downloaded if it is on the Hub. One that is resolved stays as it is."""
+    if isinstance(given, Agent):
+        return given
+    given = os.fspath(given) if isinstance(given, os.PathLike) else given
+    if isinstance(given, (list, tuple)) or is_address(given):
+        addresses = (given,) if isinstance(given, str) else tuple(given)
+        if not (addresses and all(map(is_address, addresses))):
+            raise InputError("several agents must all be addresses, of replicas of one agent")
+        return Agent(Kind.SERVED, addresses, None)
+    if not isinstance(given, str):
+        return Agent(Kind.OBJECT, given, given)
+    name, local, commit = _locate(given)
+    plugin, path = plugins.loader_for(local)
+    if plugin is None:
+        return Agent(Kind.BUILT_IN if local in BUILT_IN else Kind.CODE, name, local)
+    kind = Kind.CHECKPOINT if plugin.name.startswith(".") else Kind.SCHEME
+    return Agent(kind, name, local, plugin, path, commit)
+
+
+def _locate(agent: str) -> tuple[str, str, str | None]:
+    """Return the name to store, the name to load and any commit. A folder gains its scheme."""
     scheme, rest = split_scheme(agent)
     if rest.startswith(hub.SCHEME):
         return _from_the_hub(scheme, rest)
@@ -51,7 +100,7 @@ def locate(agent: Any) -> Located:
         folder = os.path.dirname(agent) or os.curdir
         if _scheme_for(os.listdir(folder)):
             raise InputError(f"{agent} is only a part of a checkpoint; name its folder, {folder}")
-    return Located(agent, _pinned(agent))
+    return agent, _pinned(agent), None
 
 
 def _pinned(agent: str) -> str:
@@ -79,7 +128,7 @@ def holds_checkpoint(folder: str) -> bool:
     return bool(_scheme_for(files) or _checkpoints_among(files))
 
 
-def _from_the_hub(scheme: str, name: str) -> Located:
+def _from_the_hub(scheme: str, name: str) -> tuple[str, str, str]:
     source = hub.HubPath(name)
     path = source.path
     if not source.is_file:
@@ -89,7 +138,7 @@ def _from_the_hub(scheme: str, name: str) -> Located:
     elif not scheme and not is_checkpoint(path):
         raise InputError(f"no plug-in loads {name}; `lanewise doctor` lists those that are here")
     commit, local = source.fetch(path)
-    return Located(scheme + source.pinned(commit, path), scheme + local, commit)
+    return scheme + source.pinned(commit, path), scheme + local, commit
 
 
 def _files_in(folder: str) -> list[str]:

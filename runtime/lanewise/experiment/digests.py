@@ -1,6 +1,7 @@
 """Read the files and folders that arguments name: their digests, and a copy for the run to keep.
 
 Digests are remembered in the user's cache folder, so that what has not changed is not read again.
+The entries that were used longest ago make room for new ones.
 """
 
 from __future__ import annotations
@@ -25,7 +26,7 @@ log = logging.getLogger("lanewise")
 
 MOST_FILES = 100_000
 _MOST_BYTES_READ = 32 << 30  # above this, sizes and times are hashed, not the content
-_MOST_BYTES_COPIED = 2 << 30
+_MOST_ENTRIES, _MOST_BYTES_CACHED, _LEAST_BYTES_CACHED = 1000, 64 << 20, 1 << 20
 _ALWAYS_COPIED_BYTES = 16 << 20
 
 
@@ -34,9 +35,9 @@ class Unreadable(Exception):
 
 
 def read_input(
-    role: str, name: str, folder: str, copies: bool, ours: Iterable[str] | None
+    role: str, name: str, folder: str, room: int = -1, ours: Iterable[str] | None = None
 ) -> Input:
-    """Hash a file or folder and, with `copies`, copy it into the run's private `folder`.
+    """Hash a file or folder, and copy it into the private `folder` if it fits in `room` bytes.
 
     `ours` are files that Lanewise itself will write. If it is None, the path is known to be an
     input, so no file that is written there is taken for a log.
@@ -50,13 +51,17 @@ def read_input(
     if len(files) > MOST_FILES:
         raise Unreadable(f"holds over {MOST_FILES:,} files")
     known, written = _recall(memo), found.written()
+    found.logs = written
+    for entry in (memo, f"{memo}.written"):
+        with suppress(OSError):
+            os.utime(entry)
     # A log keeps the digest that it had before a run first wrote to it.
     found.files = {within: known[within] for within in written & known.keys()}
     wanted = {within: each for within, each in files.items() if within not in written}
     unread = {within for within in wanted if known.get(within, [None])[0] != wanted[within]}
     size = sum(signature[0] for signature in wanted.values())
     is_worth_copying = size <= _ALWAYS_COPIED_BYTES or unread or "" in wanted
-    if copies and wanted and is_worth_copying and size <= _room_in(folder):
+    if wanted and is_worth_copying and size <= room:
         found.copy = os.path.join(tempfile.mkdtemp(dir=folder), os.path.basename(path))
     if size <= _MOST_BYTES_READ and sum(wanted[within][0] for within in unread) > 1 << 30:
         log.info("reading %s to compute its checksum", name)
@@ -70,7 +75,7 @@ def read_input(
             found.files[within] = _read(found, within, signature, digest)
         signature, digest = found.files[within]
         trusted[within] = signature if is_settled else [], digest
-    if trusted != known:
+    if trusted != known and (found.notes or size >= _LEAST_BYTES_CACHED):
         with suppress(OSError), replacing(memo, durable=False) as file:
             file.write(json.dumps(trusted).encode())
     return found
@@ -109,8 +114,18 @@ def _is_settled(signature: Signature) -> bool:
     return time.time() - signature[2] / 1e9 > tick
 
 
-def _room_in(folder: str) -> int:
-    return min(_MOST_BYTES_COPIED, shutil.disk_usage(folder).free // 4)
+def trim_cache(otherwise: str) -> None:
+    """Remove the entries that were used longest ago, until the cache is within its bounds."""
+    if (folder := _cache_folder(otherwise)) == Path(otherwise):
+        return
+    with suppress(OSError):  # another run is trimming it
+        entries = [(each.stat(), each.path) for each in os.scandir(folder)]
+        size = 0
+        entries.sort(key=lambda each: -each[0].st_mtime_ns)
+        for count, (status, path) in enumerate(entries, 1):
+            size += status.st_size
+            if count > _MOST_ENTRIES or (size > _MOST_BYTES_CACHED and count > 1):
+                os.unlink(path)
 
 
 def _recall(memo: Path) -> dict[str, tuple[Signature, str]]:

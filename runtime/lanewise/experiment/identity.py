@@ -26,7 +26,16 @@ Entry = dict[str, Any]
 EXPERIMENT_SETTINGS: dict[str, Part] = {
     name: each.identifies for name, each in options_of(Settings).items() if each.identifies
 }
-_ADDED_FIELDS = ("inputs", "unidentified", "registered", "imported", "packages")
+_ADDED_FIELDS = (
+    "inputs",
+    "unidentified",
+    "registered",
+    "imported",
+    "packages",
+    "opened",
+    "made",
+    "values",
+)
 
 
 def part_of(field: str) -> Part:
@@ -116,6 +125,12 @@ class Identity:
             **{f"{package} version": version for package, version in packages.items()},
             **{f"registration of {k} contents": v for k, v in entry.get("registered", {}).items()},
             **{f"module {k} contents": v for k, v in entry.get("imported", {}).items()},
+            **{f"{k} contents": v for k, v in entry.get("values", {}).items()},
+            **{
+                f"{role} data in {name} contents": digest
+                for role, own in entry.get("opened", {}).items()
+                for name, digest in own.items()
+            },
         }
         # A model's own digest fixes how many files of weights it has, and old folders list one.
         noted.update({k: files.pop(k) for k in list(files) if " external_weights_" in k})
@@ -212,11 +227,11 @@ def is_replayable(entry: Entry) -> bool:
 
 
 def served_identities(
-    agent: Any, settings: ServerSettings, contents: Contents, imported: Collection[str]
+    agent: Any, settings: ServerSettings, contents: Contents, later: Collection[str]
 ) -> tuple[str | None, str | None]:
     """Return the identity that a server gives its agent, and the one that version 0.1.0 gave.
 
-    A live object has none but its `agent_id`. `imported` holds the digests of further modules.
+    A live object has none but its `agent_id`. `later` has the digests of what loading it read.
     """
     if settings.agent_id or not isinstance(agent, str):
         return settings.agent_id, settings.agent_id
@@ -228,7 +243,7 @@ def served_identities(
         "wrapper": [],
         "sha256": contents.sha256,
     }
-    inputs = {**contents.inputs, "agent modules": sorted(imported)}
+    inputs = {**contents.inputs, "agent modules": sorted(later)}
     whole = None if contents.unidentified else config_hash([{**entry, "inputs": inputs}])
     return whole, config_hash([entry])
 

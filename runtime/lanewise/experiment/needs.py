@@ -1,23 +1,29 @@
-"""List the code, files and objects that a task names."""
+"""Resolve each name that a task gives into the code, files and objects that it stands for."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from lanewise.experiment.agents import Located, locate
+from lanewise.experiment.agents import Agent, Kind
 from lanewise.experiment.names import holds_object, stored
-from lanewise.experiment.objects import Fingerprint, fingerprint
+from lanewise.experiment.objects import Fingerprint, fingerprint, registered
 from lanewise.experiment.recipes import RecipeError, describe, read_recipe
+from lanewise.experiment.script import ScriptValues, script_modules, script_values
+from lanewise.settings import Settings
 from lanewise_lanes import plugins
-from lanewise_lanes.agents.loading import check_name, is_checkpoint
 from lanewise_lanes.agents.recipe import Recipe
+from lanewise_lanes.errors import InputError
 from lanewise_lanes.faults import as_input_error
 from lanewise_lanes.job import AgentRecipe
 from lanewise_lanes.loading import names
+from lanewise_lanes.loading.modules import source_of
+from lanewise_lanes.loading.sources import entry_point_module, follow_imports, imports_in
 from lanewise_lanes.plugins import Plugin
+from lanewise_lanes.tree import leaves
 
 # The prefixes of the roles that belong to each part of a task.
 ENV_ROLES: tuple[str, ...] = ("env", "wrapper", "adapter", "reset", "options")
@@ -27,120 +33,188 @@ OPPONENT_ROLES: tuple[str, ...] = ("opponent",)
 _WEIGHTS = (".pt", ".pth", ".ckpt", ".safetensors", ".npy", ".npz", ".pkl", ".zip", ".onnx")
 
 
-@dataclass
-class Needs:
-    """What a task or a served agent names, by role. Nothing has been read yet."""
+@dataclass(frozen=True)
+class Code:
+    """Modules that a role imports, and the file that its name points to, if there is one."""
 
-    code: dict[str, tuple[str, str | None]] = field(default_factory=dict)  # (file, module or None)
-    checkpoints: dict[str, str] = field(default_factory=dict)
-    plugins: dict[str, Plugin] = field(default_factory=dict)
-    arguments: dict[str, Any] = field(default_factory=dict)  # any text in one may name a path
-    objects: dict[str, Fingerprint] = field(default_factory=dict)
-    registered: dict[str, Fingerprint] = field(default_factory=dict)  # Gymnasium's specs, by id
-    commits: dict[str, str] = field(default_factory=dict)  # of the players that are on the Hub
-    notes: list[str] = field(default_factory=list)  # what to tell the user of the recipe
+    role: str
+    modules: tuple[str, ...] = ()  # none for a `file.py`, whose source says what it imports
+    file: str | None = None
 
     @property
-    def weights(self) -> set[str]:
-        """The roles of the players' arguments that name a file of weights, which is never code."""
-        return {
-            role
-            for role, value in self.arguments.items()
-            if "agent_arg " in role
-            and isinstance(value, (str, os.PathLike))
-            and os.fspath(value).endswith(_WEIGHTS)
-            and not os.path.isdir(value)
-        }
+    def folder(self) -> str | None:
+        """Where its imports are looked for first."""
+        return os.path.dirname(self.file) if self.file and not self.modules else None
 
-    def add_code(self, role: str, code: Any) -> None:
-        """Add an environment, wrapper, adapter or reset function, by name or as an object."""
-        if not isinstance(code, str):
-            if code is not None:
-                self.objects[role] = fingerprint(code)
-            return
-        code = names.split_arguments(code)[0] if role.startswith("wrapper") else code
-        plugin, name = plugins.simulator_for(code) if role == "env" else (None, "")
-        if plugin is not None and names.may_be_in_own_module(plugin.name, name):
-            self.plugins[role] = plugin  # and a module of that name, which may define the rest
-        elif plugin is not None:
-            # What follows the scheme may be the user's code, or a file of data.
-            self.plugins[role], code = plugin, name if ":" in name else f"{name}:env"
-            is_its_own = name.startswith(f"{plugin.name}.") and ".py:" not in code
-            if is_its_own or not names.source_file(code, role):
-                return self.arguments.update({role: name} if "." in name or os.sep in name else {})
-        elif role.startswith("wrapper") and ":" not in code and not code.endswith(".py"):
-            return self._add_dotted(role, code)
-        if path := names.source_file(code, role):
-            source = names.split(code)[0]
-            self.code[role] = path, None if source.endswith(".py") else source
 
-    def add_agent(self, agent: Any, arguments: dict[str, Any]) -> AgentRecipe:
+@dataclass(frozen=True)
+class Data:
+    """Texts of one role, each of which may be the path of a file or a folder."""
+
+    role: str
+    names: tuple[str, ...]
+    is_checkpoint: bool = False  # so it has to be there, and is no log
+    is_weights: bool = False  # so a change makes another experiment
+    can_be_copied: bool = True  # as it reaches the user's code as an argument
+
+
+@dataclass
+class Needs:
+    """What a task or a served agent names. A `Snapshot` reads it.
+
+    A role is a part of the task, such as `env`, `wrapper 1` or `agent_arg weights`.
+    """
+
+    code: list[Code] = field(default_factory=list)
+    data: list[Data] = field(default_factory=list)
+    objects: dict[str, Fingerprint] = field(default_factory=dict)  # by role
+    plugins: dict[str, Plugin] = field(default_factory=dict)  # by role
+    registered: dict[str, str] = field(default_factory=dict)  # digests of Gymnasium's specs, by id
+    commits: dict[str, str] = field(default_factory=dict)  # of the players that are on the Hub
+    values: ScriptValues = field(default_factory=ScriptValues)
+    notes: list[str] = field(default_factory=list)  # what to tell the user of the recipe
+
+    def add_environment(self, env: Any, settings: Settings) -> None:
+        """Add an environment, with its wrappers, adapter, reset function and arguments."""
+        parts = {"env": env, "adapter": settings.adapter, "reset": settings.reset}
+        parts.update({f"wrapper {n}": each for n, each in enumerate(settings.wrapper, 1)})
+        for role, code in parts.items():
+            if isinstance(code, str):
+                self._add_name(role, code)
+            elif code is not None:
+                self._add_object(role, fingerprint(code))
+        self._add_arguments("env_arg", settings.env_arg or {})
+        self._add_arguments("options", {str(n): e for n, e in enumerate(settings.options, 1)})
+        # A variable's folder is more often a cache, or a list of libraries, than an input.
+        variables = (settings.env_var or {}).items()
+        self._add_arguments("env_var", {k: text for k, text in variables if os.path.isfile(text)})
+        texts = {env} if isinstance(env, str) else set()
+        for found in self.objects.values():
+            texts |= found.texts | found.constants
+        for name, spec in registered().items():
+            if name in texts:
+                self.registered[name] = (found := fingerprint(spec)).sha256
+                modules = filter(None, [*found.modules, entry_point_module(spec.entry_point)])
+                self.code.append(Code("env", tuple(modules)))
+
+    def add_served(self, agent: Agent, arguments: dict[str, Any]) -> AgentRecipe:
         """Add an agent that has no task, as a server's, with the agent's part of its recipe."""
-        located, recipe = locate(agent), Recipe()
+        recipe = Recipe()
         try:
-            recipe = read_recipe(located, None)
+            recipe = read_recipe(agent, None)
         except RecipeError as error:  # the environment is the run's concern, not the server's
             self.notes.append(f"serving without the recipe: {error}")
         own = dict(recipe.settings.get("agent_arg", {}))
         if recipe.source and own.keys() - arguments.keys():
-            self.checkpoints["checkpoint recipe"] = recipe.source
+            self.data.append(Data("checkpoint recipe", (recipe.source,), is_checkpoint=True))
         if recipe.source:
             self.notes.append(
                 f"{describe(recipe)}\n  --agent-arg is applied here; give the run the other flags"
             )
-        return self.add_player(located, {**own, **arguments} if own else arguments)
+        return self.add_player(agent, {**own, **arguments} if own else arguments)
 
-    def add_player(
-        self, located: Located, arguments: dict[str, Any], prefix: str = ""
-    ) -> AgentRecipe:
+    def add_player(self, agent: Agent, arguments: dict[str, Any], prefix: str = "") -> AgentRecipe:
         """Add an agent or, with the prefix `opponent `, an opponent. Return how to build it.
 
         A checkpoint's files are chosen now, so that those which appear later change nothing.
         """
-        agent = located.local
-        if located.commit:
-            self.commits[prefix.strip() or "agent"] = located.commit
-        plugin, name = plugins.loader_for(agent)
-        if isinstance(agent, str):
-            check_name(agent)
-        if plugin is not None:
-            self.plugins[f"{prefix}agent"] = plugin
-        elif isinstance(agent, str):
-            self.add_code(f"{prefix}agent", agent)
-        companions: dict[str, Any] = {}
-        if plugin is not None and is_checkpoint(agent):
-            agent = self.checkpoints[f"{prefix}checkpoint"] = names.existing_file(agent, "agent")
-            with as_input_error(f"finding the files that go with {name}"):
-                companions = getattr(plugin.load(), "companions", lambda *_: {})(name, arguments)
-        elif plugin is not None:
-            self.arguments[f"{prefix}agent"] = name
-        for argument, path in companions.items():
+        agent.check()
+        role, local, companions = f"{prefix}agent", agent.local, {}
+        if agent.commit:
+            self.commits[prefix.strip() or "agent"] = agent.commit
+        if agent.plugin:
+            self._add_plugin(role, agent.plugin)
+        if agent.kind is Kind.CODE:
+            self._add_name(role, local)
+        elif agent.kind is Kind.SCHEME:
+            self.data.append(Data(role, (agent.path,)))
+        elif agent.kind is Kind.CHECKPOINT:
+            self.data.append(Data(f"{prefix}checkpoint", (local := agent.file,), True))
+            with as_input_error(f"finding the files that go with {agent.path}"):
+                companions = agent.hook("companions", lambda *_: {})(agent.path, arguments)
+        for name, path in companions.items():
             if path:
-                self.checkpoints[prefix + companion_role(argument)] = os.fspath(path)
+                own = name if name in AGENT_ROLES else f"checkpoint {name}"
+                self.data.append(Data(prefix + own, (os.fspath(path),), is_checkpoint=True))
         others = {key: value for key, value in arguments.items() if key not in companions}
-        self.add_arguments(f"{prefix}agent_arg", others)
-        return AgentRecipe(agent, {**arguments, **companions} if companions else arguments)
+        self._add_arguments(f"{role}_arg", others)
+        return AgentRecipe(local, {**arguments, **companions} if companions else arguments)
+
+    def add_script_values(self, settings: Settings, in_lanes: Mapping[str, Any]) -> None:
+        """Add what the script has changed in the modules of all this, and of live players."""
+        if not (imported := script_modules()):
+            return
+        live = [Code(role, tuple(fingerprint(each).modules)) for role, each in in_lanes.items()]
+        roles: dict[str, str] = {}
+        for code in sorted([*self.code, *live], key=lambda c: not c.role.startswith(ENV_ROLES)):
+            wanted = imports_in(source_of(code.file)) if code.file and code.folder else code.modules
+            paths = [code.file, *follow_imports(wanted, code.folder, source_of).modules.values()]
+            roles = {**{path: code.role for path in paths if path in imported}, **roles}
+        self.values = script_values({imported[p]: role for p, role in roles.items()}, settings)
 
     def remarks(self) -> list[str]:
-        """Say which recipe and files go with the checkpoints, as the user may not know."""
-        return self.notes + [
-            f"using {path} as the checkpoint's {role.rpartition(' ')[2]}"
-            for role, path in self.checkpoints.items()
-            if role not in ("checkpoint", "opponent checkpoint", "checkpoint recipe")
+        """Say which recipe, files and values are used, as the user may not know."""
+        companions = [
+            f"using {each.names[0]} as the checkpoint's {each.role.rpartition(' ')[2]}"
+            for each in self.data
+            if each.is_checkpoint and not each.role.endswith(("checkpoint", "checkpoint recipe"))
         ]
+        return [*self.notes, *companions, *self.values.remarks]
 
-    def add_arguments(self, setting: str, arguments: Mapping[str, Any]) -> None:
+    def _add_name(self, role: str, name: str) -> None:
+        if role.startswith("wrapper"):
+            name = names.split_arguments(name)[0]
+            if ":" not in name and not name.endswith(".py"):  # module.Name, or one of Gymnasium's
+                if module := name.rpartition(".")[0]:
+                    self._add_object(role, Fingerprint(name, modules={module}))
+                return
+        plugin, rest = plugins.simulator_for(name) if role == "env" else (None, "")
+        if plugin is not None:
+            self._add_plugin(role, plugin)
+        # The user's own module may have the scheme's name, and define the rest.
+        if plugin is not None and not names.may_be_in_own_module(plugin.name, rest):
+            name = rest if ":" in rest else f"{rest}:env"
+            if not _is_code(plugin, rest, name):
+                if "." in rest or os.sep in rest:
+                    self.data.append(Data(role, (rest,)))
+                return
+        if path := names.source_file(name, role):
+            source = names.split(name)[0]
+            self.code.append(Code(role, () if source.endswith(".py") else (source,), path))
+
+    def _add_plugin(self, role: str, plugin: Plugin) -> None:
+        self.plugins[role] = plugin
+        self.code.append(Code(role, (plugin.module,)))
+
+    def _add_object(self, role: str, found: Fingerprint) -> None:
+        self.objects[role] = found
+        self.code.append(Code(role, tuple(found.modules)))
+        # A word in the code is seldom meant as the folder that happens to have that name.
+        constants = (each for each in found.constants if os.sep in each or os.path.isfile(each))
+        texts = tuple(sorted({*found.texts, *constants}))
+        self.data.append(Data(f"{role} data", texts, can_be_copied=False))
+
+    def _add_arguments(self, setting: str, arguments: Mapping[str, Any]) -> None:
         for name, value in arguments.items():
-            self.arguments[f"{setting} {name}"] = value
+            parts = leaves(value, lambda each: isinstance(each, (dict, list, tuple)))
+            texts = tuple(os.fsdecode(e) for e in parts if isinstance(e, (str, os.PathLike)))
+            is_weights = (
+                setting.endswith("agent_arg")
+                and isinstance(value, (str, os.PathLike))
+                and texts[0].endswith(_WEIGHTS)
+                and not os.path.isdir(value)
+            )
+            self.data.append(Data(f"{setting} {name}", texts, is_weights=is_weights))
             if holds_object(stored(value)):
-                self.objects[f"{setting} {name}"] = fingerprint(value)
-
-    def _add_dotted(self, role: str, name: str) -> None:
-        """Add a wrapper that is written `module.name`."""
-        if module := name.rpartition(".")[0]:
-            self.objects[role] = Fingerprint(name, modules={module})
+                self._add_object(f"{setting} {name}", fingerprint(value))
 
 
-def companion_role(argument: str) -> str:
-    """Return the role of a file that goes with a checkpoint. `vecnormalize` has no prefix."""
-    return argument if argument in AGENT_ROLES else f"checkpoint {argument}"
+def _is_code(plugin: Plugin, rest: str, as_code: str) -> bool:
+    """Return whether what follows a simulator's scheme names a module or a file of code."""
+    is_its_own = rest.startswith(f"{plugin.name}.") and ".py:" not in as_code
+    if is_its_own or not names.source_file(as_code, "env"):
+        return False
+    if rest.isidentifier():  # a module may have a task's name by chance
+        with suppress(InputError):  # only the lanes' Python may have the simulator
+            return bool(getattr(plugin.load(), "takes_modules", False))
+    return True

@@ -17,16 +17,14 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.experiment.agents import Located
+from lanewise.experiment.agents import Agent
 from lanewise.experiment.names import stored
 from lanewise.settings import Settings
 from lanewise.settings.kinds import checked_values, flag
 from lanewise_lanes import plugins
-from lanewise_lanes.agents.loading import check_name, is_checkpoint
 from lanewise_lanes.agents.recipe import Recipe
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.faults import as_input_error
-from lanewise_lanes.loading import names
 from lanewise_lanes.simulators import raw_score
 
 _FEWEST_TRAINING_EPISODES = 10
@@ -47,9 +45,7 @@ class Followed:
     remarks: tuple[str, ...] = ()
 
 
-def follow(
-    env: Any, agent: Located, options: Mapping[str, Any], name: str | None = None
-) -> Followed:
+def follow(env: Any, agent: Agent, options: Mapping[str, Any], name: str | None = None) -> Followed:
     """Apply the agent's recipe, if it has one, under the user's own `options`.
 
     `name` is the task's in its suite. Raises `RecipeError` if the recipe cannot be followed, or
@@ -59,10 +55,9 @@ def follow(
     checked = checked_values(Settings, {k: v for k, v in options.items() if k != "seeds"})
     earlier = _earlier_entry(checked, name)
     against = _reason_against(env, checked, earlier)
-    plugin, path = plugins.loader_for(agent.local)
-    if plugin and (check := getattr(plugin.load(), "check_settings", None)):
+    if check := agent.hook("check_settings"):
         try:
-            check(path, checked)
+            check(agent.path, checked)
         except InputError as error:
             raise RecipeError(str(error)) from None
     try:
@@ -88,9 +83,9 @@ def follow(
         if env is None:
             given = _under(given, checked, {"env_arg": recipe.settings.get("env_arg")})
             remarks.append(f"only its environment, {recipe.env}, is used")
-    if _hook_of(agent) and earlier is not None and "recipe" not in earlier:
+    if agent.hook("recipe") and earlier is not None and "recipe" not in earlier:
         given = as_before_recipes(earlier, given)
-    elif _hook_of(agent):
+    elif agent.hook("recipe"):
         noted.setdefault("recipe", None)  # which tells the entry from one of an older release
     if _hides_the_score(given) and (earlier is None or raw_score.NAME in earlier["wrapper"]):
         given["wrapper"] = (*_wrappers(given), raw_score.NAME)
@@ -98,11 +93,11 @@ def follow(
     return Followed(recipe.env if env is None else env, given, noted, tuple(remarks))
 
 
-def _check_is_enough(recipe: Recipe, env: Any, agent: Located, checked: Mapping[str, Any]) -> None:
+def _check_is_enough(recipe: Recipe, env: Any, agent: Agent, checked: Mapping[str, Any]) -> None:
     if env is None and recipe.env is None:
-        if not plugins.loader_for(agent.local)[0]:
+        if agent.plugin is None:
             raise RecipeError("no environment is given; give either a suite's .toml file or --env")
-        check_name(agent.local)
+        agent.check()
         raise RecipeError(f"nothing says which environment {agent.name} is for; give --env")
     if checked.get("recipe") and not recipe.source:
         raise RecipeError("the agent has no recipe; leave --recipe out")
@@ -117,14 +112,11 @@ def _hides_the_score(options: Mapping[str, Any]) -> bool:
     return raw_score.NAME not in wrappers and any(map(raw_score.is_called_for, wrappers))
 
 
-def read_recipe(agent: Located, env: Any) -> Recipe:
+def read_recipe(agent: Agent, env: Any) -> Recipe:
     """Return what the agent's plug-in reads from its files, or an empty recipe."""
-    if (hook := _hook_of(agent)) is None:
+    if (plugin := agent.plugin) is None or (hook := agent.hook("recipe")) is None:
         return Recipe()
-    check_name(agent.local)
-    plugin, path = plugins.loader_for(agent.local)
-    assert plugin is not None
-    path = names.existing_file(path, "agent") if is_checkpoint(agent.local) else path
+    path = agent.file
     try:
         with as_input_error(f"reading the recipe of {agent.name}"), plugin.explaining_imports():
             recipe = hook(path, env) or Recipe()
@@ -152,11 +144,6 @@ def as_before_recipes(entry: Mapping[str, Any], options: dict[str, Any]) -> dict
     if "recipe" in entry or "vecnormalize" in entry["sha256"] or not is_sb3:
         return options
     return {**options, "agent_arg": {"vecnormalize": False, **(options.get("agent_arg") or {})}}
-
-
-def _hook_of(agent: Located) -> Any:
-    plugin = plugins.loader_for(agent.local)[0]
-    return plugin and getattr(plugin.load(), "recipe", None)
 
 
 def _reason_against(env: Any, checked: Mapping[str, Any], earlier: Any) -> str | None:

@@ -15,9 +15,10 @@ import zmq.asyncio
 from anyio.abc import TaskGroup, TaskStatus
 from typing_extensions import Unpack
 
+from lanewise.experiment.agents import Kind, resolve_agent
 from lanewise.experiment.identity import served_identities
-from lanewise.experiment.names import is_address
 from lanewise.experiment.needs import Needs
+from lanewise.experiment.opened import OpenedFiles
 from lanewise.experiment.snapshot import Snapshot
 from lanewise.inference import protocol
 from lanewise.inference.interface import TaskInfo, Traits
@@ -31,8 +32,8 @@ from lanewise.task_groups import unwrapped
 from lanewise_lanes.errors import InputError, LanewiseError
 from lanewise_lanes.faults import cause
 from lanewise_lanes.loading import modules
-from lanewise_lanes.loading.inputs import watching
 from lanewise_lanes.loading.isolation import copy_containers
+from lanewise_lanes.loading.journal import watching
 from lanewise_lanes.threads import torch_grad
 from lanewise_lanes.wire.codec import WireError, decode, encode
 
@@ -57,23 +58,25 @@ async def serve(
     """
     options = checked(ServerSettings, settings)
     agent = os.fspath(agent) if isinstance(agent, os.PathLike) else agent
-    if is_address(agent):
+    if (resolved := resolve_agent(agent)).kind is Kind.SERVED:
         raise InputError(
             f"{agent} is an address; give the agent to serve, and the address in --bind"
         )
     needs, arguments = Needs(), options.agent_arg or {}
-    recipe = needs.add_agent(agent, arguments)
+    recipe = needs.add_served(resolved, arguments)
     options = replace(options, agent_arg=copy_containers(options.agent_arg))
     with ExitStack() as stack:
         socket = stack.enter_context(listen(address, options, "use the agent and read its traffic"))
         local = stack.enter_context(shared_agent({}, agent, torch_grad()))
         with closing(Snapshot()) as snapshot:
             contents = await anyio.to_thread.run_sync(snapshot.take, needs)
-            stack.enter_context(modules.evaluation(contents.sources))
+            opened = OpenedFiles(snapshot, contents.sources, log.warning)
             stack.enter_context(watching(inputs := contents.paths_of("")))
-            await local.load(replace(recipe, inputs=inputs))
-        imported = modules.LateImports(contents.sources).news().values()
-        identity, former = served_identities(agent, options, contents, imported)
+            with watching((), opened.journal):
+                stack.enter_context(modules.evaluation(contents.sources))
+                await local.load(replace(recipe, inputs=inputs))
+            later = await anyio.to_thread.run_sync(opened.digests)
+        identity, former = served_identities(agent, options, contents, later)
         traits = await local.traits()
         batch_size = options.batch_size or traits.batch_size
         traits = replace(traits, identity=identity, former_identity=former, batch_size=batch_size)

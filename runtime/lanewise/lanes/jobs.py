@@ -60,4 +60,6 @@ def make_job(task: Task, agent: Placed, opponent: Placed, contents: Contents) ->
         any_row=any_row,
         plugins=tuple(task.needs.plugins.values()),
         trace=bool(settings.trace),
+        journal=contents.journal,
+        values=task.needs.values.pickles,
     )

@@ -6,13 +6,16 @@ import os
 import shutil
 import subprocess
 import sys
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import Any
 
 import lanewise_lanes
 from lanewise.settings import Settings
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.loading.sources import is_installed
+from lanewise_lanes.loading.sources import environ, is_installed
 from lanewise_lanes.threads import thread_variables
 
 # The package is loaded by its file, as its parent folder may be the driver's whole site-packages.
@@ -26,6 +29,18 @@ from lanewise_lanes.{module} import main
 main(*{arguments!r})
 """
 
+_inherited: ContextVar[dict[str, str] | None] = ContextVar("inherited", default=None)
+
+
+@contextmanager
+def inheriting(variables: dict[str, str]) -> Iterator[None]:
+    """Give all of a run's lanes these variables, whatever becomes of `os.environ` meanwhile."""
+    token = _inherited.set(variables)
+    try:
+        yield
+    finally:
+        _inherited.reset(token)
+
 
 @dataclass(frozen=True)
 class Launch:
@@ -34,6 +49,9 @@ class Launch:
     python: str | None
     variables: dict[str, str]
     gpu: str | None
+    inherited: dict[str, str] = field(
+        default_factory=lambda: _inherited.get() or environ(), repr=False
+    )
 
     @classmethod
     def of(cls, settings: Settings, gpu: str | None = None) -> Launch:
@@ -42,7 +60,7 @@ class Launch:
 
     def environment(self) -> dict[str, str]:
         # With one hash seed, sets of strings have one order in every lane.
-        variables = {"PYTHONHASHSEED": "0", **os.environ}
+        variables = {"PYTHONHASHSEED": "0", **self.inherited}
         if self.python:
             variables.pop("PYTHONHOME", None)
             folders = variables.get("PYTHONPATH", "").split(os.pathsep)

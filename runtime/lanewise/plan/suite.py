@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from lanewise.experiment import hub
-from lanewise.experiment.agents import locate
+from lanewise.experiment.agents import resolve_agent
 from lanewise.experiment.names import is_address, short_name
 from lanewise.plan.conditions import Grid, refuse_too_many, with_conditions
 from lanewise.plan.task import Task
@@ -58,8 +58,8 @@ def make_tasks(env: Any, agent: Any, given: Mapping[str, Any], fallback: Any = N
         return _read_suite(Path(env), agent, given, patterns, fallback)
     if agent is None and fallback is None:
         raise InputError("no agent is given; give --agent")
-    grid, located = Grid.of(given), locate(fallback if agent is None else agent)
-    drafts = with_conditions(grid, given, partial(tasks_of, env, located))
+    grid, resolved = Grid.of(given), resolve_agent(fallback if agent is None else agent)
+    drafts = with_conditions(grid, given, partial(tasks_of, env, resolved))
     if (first := drafts[0]).key or first.base:
         return _chosen(drafts, patterns, (first.base or first.name).removesuffix(f"/{first.key}"))
     if patterns:
@@ -99,7 +99,7 @@ def _read_suite(
             grids[name] = usual_grid.under(own, Grid.of(own, resolve)).under(given, given_grid)
     if any(grid.axes for grid in grids.values()):
         refuse_too_many(sum(grid.size for grid in grids.values()))
-    agent = agent if agent is None else locate(agent)  # once, for all the tasks
+    agent = agent if agent is None else resolve_agent(agent)  # once, for all the tasks
 
     def listed(name: str, values: dict[str, Any]) -> list[Draft]:
         own_agent = values.pop("agent", fallback)

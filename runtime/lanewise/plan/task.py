@@ -2,27 +2,24 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from lanewise.experiment.agents import locate
+from lanewise.experiment.agents import Agent, Kind, resolve_agent
 from lanewise.experiment.identity import EXPERIMENT_SETTINGS, Entry
-from lanewise.experiment.names import is_address, short_name, stored
+from lanewise.experiment.names import short_name, stored
 from lanewise.experiment.needs import Needs
-from lanewise.experiment.objects import copy_for_lanes, fingerprint, registered, specs_for_lanes
+from lanewise.experiment.objects import copy_for_lanes, registered, specs_for_lanes
 from lanewise.experiment.snapshot import Contents
 from lanewise.settings import Settings
 from lanewise.settings.kinds import Use, checked
 from lanewise.settings.secrets import masked
-from lanewise_lanes.agents.builtin import BUILT_IN
 from lanewise_lanes.agents.opponents import HEURISTIC, SELF
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.job import AgentRecipe, EnvRecipe
 from lanewise_lanes.loading.isolation import copy_containers
-from lanewise_lanes.loading.sources import entry_point_module
-from lanewise_lanes.plugins import loader_for
+from lanewise_lanes.loading.sources import environ
 from lanewise_lanes.threads import torch_grad
 from lanewise_lanes.wire.messages import Ready
 
@@ -54,12 +51,13 @@ class Task:
     suite: str | None = None  # the name of its suite, for a server that asks
     warnings: tuple[str, ...] = ()  # of the plug-in that listed it
     for_server: Callable[[Mapping[str, Any]], Task] | None = None  # builds it as a server asks
+    environ: dict[str, str] = field(default_factory=environ, repr=False)  # for lanes; never stored
 
 
 def make_task(env: Any, agent: Any, options: Mapping[str, Any], masks: bool = True) -> Task:
     """Check the input and build a task. Without `masks`, legal actions are not asked for."""
     settings, needs = checked(Settings, options), Needs()
-    player = _player(agent, settings.agent_arg or {}, settings, needs)
+    player = _player(resolve_agent(agent), settings.agent_arg or {}, settings, needs)
     if isinstance(player.agent, tuple) and settings.placement == "lane":
         raise InputError("a served agent cannot be placed in lanes; leave --placement out")
     opponent = None
@@ -68,12 +66,16 @@ def make_task(env: Any, agent: Any, options: Mapping[str, Any], masks: bool = Tr
         opponent = Player(settings.opponent, {}, own, copy_for_lanes(own, settings))
     elif settings.opponent is not None:
         arguments = settings.opponent_arg or {}
-        opponent = _player(settings.opponent, arguments, settings, needs, "opponent ")
+        opponent = _player(
+            resolve_agent(settings.opponent), arguments, settings, needs, "opponent "
+        )
     if not isinstance(env, type) and hasattr(env, "step") and hasattr(env, "reset"):
         settings = _for_instance(settings)
     elif not (isinstance(env, str) and env.strip()) and not callable(env):
         raise InputError(f"env is {env!r:.80}; give a Gymnasium id, or a function that builds one")
-    _add_environment(needs, env, settings)
+    needs.add_environment(env, settings)
+    players = {"agent": player, "opponent": opponent}
+    needs.add_script_values(settings, {k: v.agent for k, v in players.items() if v and v.lane_copy})
     specs = {} if settings.lane_python else registered()
     spec = specs.get(env) if isinstance(env, str) else None
     may_name_ids = specs and (spec is None or settings.wrapper or callable(spec.entry_point))
@@ -93,6 +95,16 @@ def make_task(env: Any, agent: Any, options: Mapping[str, Any], masks: bool = Tr
     return Task(
         short_name(masked(env)), env, player, opponent, settings, copied, needs, torch_grad()
     )
+
+
+def with_own_arguments(task: Task) -> Task:
+    """Return the task for one more run, since building an agent may change its arguments."""
+
+    def own(player: Player) -> Player:
+        arguments = copy_containers(player.recipe.arguments)
+        return replace(player, recipe=replace(player.recipe, arguments=arguments))
+
+    return replace(task, player=own(task.player), opponent=task.opponent and own(task.opponent))
 
 
 def task_entry(task: Task, contents: Contents, ready: Ready | None = None) -> Entry:
@@ -127,77 +139,44 @@ def task_entry(task: Task, contents: Contents, ready: Ready | None = None) -> En
         **({"commits": task.needs.commits} if task.needs.commits else {}),
         "sha256": dict(contents.sha256),
         "inputs": dict(contents.inputs),
+        "opened": {},
         **{
             name: own
-            for name in ("unidentified", "registered", "packages")
+            for name in ("unidentified", "registered", "packages", "values")
             if (own := getattr(contents, name))
         },
     }
 
 
-def _add_environment(needs: Needs, env: Any, settings: Settings) -> None:
-    wrappers = {f"wrapper {number}": each for number, each in enumerate(settings.wrapper, 1)}
-    for role, code in {
-        "env": env,
-        "adapter": settings.adapter,
-        "reset": settings.reset,
-        **wrappers,
-    }.items():
-        needs.add_code(role, code)
-    needs.add_arguments("env_arg", settings.env_arg or {})
-    needs.add_arguments("options", {str(n): each for n, each in enumerate(settings.options, 1)})
-    # A variable's folder is more often a cache, or a list of libraries, than an input.
-    variables = (settings.env_var or {}).items()
-    needs.add_arguments("env_var", {name: text for name, text in variables if os.path.isfile(text)})
-    texts = {env} if isinstance(env, str) else set()
-    for found in needs.objects.values():
-        texts |= found.texts | found.constants
-    for name, spec in registered().items():
-        if name in texts:
-            needs.registered[name] = fingerprint(spec)
-            needs.registered[name].modules.update(
-                filter(None, [entry_point_module(spec.entry_point)])
-            )
-
-
 def _player(
-    agent: Any, arguments: dict[str, Any], settings: Settings, needs: Needs, prefix: str = ""
+    agent: Agent, arguments: dict[str, Any], settings: Settings, needs: Needs, prefix: str = ""
 ) -> Player:
-    located = locate(agent)
-    if addresses := _addresses(located.name):
+    if agent.kind is Kind.SERVED:
         if arguments:
             raise InputError("arguments cannot reach a served agent; give them to the server")
-        return Player(addresses, {}, AgentRecipe(None))
-    recipe = needs.add_player(located, arguments, prefix)
-    in_lanes = placement_of(located.local, settings) == "lane"
+        return Player(agent.name, {}, AgentRecipe(None))
+    recipe = needs.add_player(agent, arguments, prefix)
+    wish = getattr(agent.local, "placement", None)
+    if agent.plugin and not settings.lane_python:
+        wish = agent.hook("placement", "lane")
+        wish = wish(agent.path, settings.agent_arg or {}) if callable(wish) else wish
+    if agent.kind is Kind.BUILT_IN:
+        in_lanes = settings.placement != "driver"
+    else:
+        in_lanes = _placement(wish, settings) == "lane"
     lane_copy = copy_for_lanes(recipe, settings) if in_lanes else None
-    return Player(located.name, copy_containers(arguments), recipe, lane_copy)
+    return Player(agent.name, copy_containers(arguments), recipe, lane_copy)
 
 
 def placement_of(agent: Any, settings: Settings) -> str:
-    """Return `lane` or `driver`. An agent given by name may still ask for `lane` once loaded."""
-    if settings.lane_python:  # that Python is the simulator's, and may lack the agent's packages
-        return settings.placement or (
-            "lane" if isinstance(agent, str) and agent in BUILT_IN else "driver"
-        )
-    plugin, path = loader_for(agent)
-    if plugin:
-        wish = getattr(plugin.load(), "placement", "lane")
-        wish = wish(path, settings.agent_arg or {}) if callable(wish) else wish
-    else:
-        is_built_in = isinstance(agent, str) and agent in BUILT_IN
-        wish = "lane" if is_built_in else getattr(agent, "placement", None)
-    return settings.placement or ("lane" if isinstance(wish, str) and wish == "lane" else "driver")
+    """Return `lane` or `driver` for a loaded agent, which may itself ask for `lane`."""
+    return _placement(getattr(agent, "placement", None), settings)
 
 
-def _addresses(agent: Any) -> tuple[str, ...]:
-    several = isinstance(agent, (list, tuple))
-    given = tuple(agent) if several else (agent,)
-    if not given or not all(map(is_address, given)):
-        if several:
-            raise InputError("several agents must all be addresses, of replicas of one agent")
-        return ()
-    return given
+def _placement(wish: Any, settings: Settings) -> str:
+    # Another Python is the simulator's, and may lack the agent's packages.
+    is_granted = isinstance(wish, str) and wish == "lane" and not settings.lane_python
+    return settings.placement or ("lane" if is_granted else "driver")
 
 
 def _for_instance(settings: Settings) -> Settings:

@@ -14,8 +14,8 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
 
-from lanewise.experiment.agents import Located, locate, split_scheme
-from lanewise.experiment.names import is_address, short_name
+from lanewise.experiment.agents import Agent, resolve_agent
+from lanewise.experiment.names import short_name
 from lanewise.experiment.recipes import Followed, follow
 from lanewise.plan.launch import Launch, start_python
 from lanewise.plan.task import Task, make_task
@@ -53,9 +53,9 @@ def tasks_of(
 
     The user's `options` come first, then the agent's recipe, then the listing.
     """
-    located = locate(agent)
-    followed = follow(env, located, options, name)
-    listing = _listing(followed, located)
+    resolved = resolve_agent(agent)
+    followed = follow(env, resolved, options, name)
+    listing = _listing(followed, resolved)
     unsaid = [*followed.remarks, *listing.notes]  # they are said once, with the first task
 
     @cache
@@ -72,7 +72,7 @@ def tasks_of(
             raise InputError(f"with what the server asks for, {followed.env} has no task {key!r}")
         settings = dict(own.tasks[key])
         own_env = settings.pop("env", followed.env)
-        task = make_task(own_env, located, _under(followed.options, settings))
+        task = make_task(own_env, resolved, _under(followed.options, settings))
         task.needs.notes += unsaid
         unsaid.clear()
         suite = own.suite or (short_name(masked(followed.env)) if key else None)
@@ -94,7 +94,7 @@ def tasks_of(
     ]
 
 
-def _listing(followed: Followed, agent: Located) -> Listing:
+def _listing(followed: Followed, agent: Agent) -> Listing:
     plugin, name = plugins.suites_for(followed.env)
     if plugin is None:
         return _SINGLE_TASK
@@ -102,7 +102,7 @@ def _listing(followed: Followed, agent: Located) -> Listing:
     launch = Settings(**{key: given[key] for key in _OF_THE_LAUNCH if key in given})
 
     def listed(settings: Mapping[str, Any]) -> Listing:
-        request = Request(name, settings, _scheme_of(agent), partial(_call, plugin, launch))
+        request = Request(name, settings, agent.scheme, partial(_call, plugin, launch))
         with as_input_error(f"listing the tasks of {followed.env}"), plugin.explaining_imports():
             listing: Listing = plugin.load()(request)
         if not listing.tasks:
@@ -116,17 +116,6 @@ def _listing(followed: Followed, agent: Located) -> Listing:
         except InputError:
             return _SINGLE_TASK
     return listed(given)
-
-
-def _scheme_of(agent: Located) -> str | None:
-    first = (
-        agent.local[0] if isinstance(agent.local, (list, tuple)) and agent.local else agent.local
-    )
-    if not isinstance(first, str):
-        return None
-    if is_address(first):
-        return first.partition("://")[0].removesuffix("+tls")
-    return split_scheme(first)[0].removesuffix(":") or None
 
 
 def _under(given: Mapping[str, Any], listed: Mapping[str, Any]) -> dict[str, Any]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime, timezone
 from pathlib import Path
@@ -20,10 +19,10 @@ from lanewise.experiment.loaded import (
     in_words,
     was_used,
 )
+from lanewise.experiment.opened import look_again
 from lanewise.results.reading import SUMMARY
 from lanewise.settings import Settings, secrets
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.files import file_sha256
 
 UNIDENTIFIED = "unidentified"
 _ALTERNATIVES = "give another --out, or --overwrite to start anew"
@@ -52,8 +51,7 @@ def continue_run(
             raise InputError(
                 f"{folder} also holds the task {before['name']!r}. Include it, {_ALTERNATIVES}."
             )
-        if "imported" in before:  # they are known only once they are imported, so look now
-            after["imported"] = digests_now(before["imported"])
+        look_again(before, after)
         for each in _accepted(folder, [old, new], before, after, settings.resume):
             is_own = (
                 len(tasks) > 1
@@ -173,12 +171,3 @@ def _with_path(field: str, entry: Entry) -> str:
     if isinstance(arguments, dict) and isinstance(arguments.get(name), str):
         return f"contents of {arguments[name]} ({setting} {name})"
     return field.removesuffix(" contents")
-
-
-def digests_now(paths: Iterable[str]) -> dict[str, str]:
-    """Return each file's SHA-256, or `missing` if it cannot be read."""
-    digests = dict.fromkeys(paths, "missing")
-    for path in digests:
-        with suppress(OSError):
-            digests[path] = file_sha256(path)
-    return digests

@@ -12,6 +12,7 @@ from lanewise.lanes.remote.messages import Description
 from lanewise.plan.task import Task, task_entry
 from lanewise.settings import Settings
 from lanewise.settings.kinds import Use, options_of
+from lanewise.settings.secrets import comparable
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.job import Job
 from lanewise_lanes.loading.sources import is_own
@@ -29,6 +30,12 @@ def check_named(task: Task) -> None:
                 f"remote lanes cannot be sent {code!r:.80}; name it as file.py:name or "
                 "module:name, here and for each `lanewise lane`"
             )
+    for label in task.needs.values.changed:
+        if part_of(label) == "task" or task.player.lane_copy:
+            raise InputError(
+                f"this program has changed {label.rpartition(' ')[2]}, which remote lanes would "
+                "not see; give the value as an argument, or change it in its file"
+            )
 
 
 def description_of(task: Task, contents: Contents, versions: dict[str, str]) -> Description:
@@ -45,7 +52,7 @@ def description_of(task: Task, contents: Contents, versions: dict[str, str]) -> 
     }
     for field, value in {**absent, **Identity.of(entry).fields}.items():
         role, part = field.rpartition(" ")[0], part_of(field)
-        if role in task.needs.code and not is_own(task.needs.code[role][0]):
+        if any(c.role == role and c.file and not is_own(c.file) for c in task.needs.code):
             versions[field] = value[:12]  # installed code, so a difference is one of versions
         elif role and not role.startswith("options"):
             parts[part][f"{role} file"] = value
@@ -101,6 +108,7 @@ def _parts(description: Description) -> list[dict[str, Any]]:
 
 def _identity(part: dict[str, Any]) -> Identity:
     """Return the part's identity. A file that only one side names is not a difference."""
+    part = comparable(part)
     files = {k: v for k, v in part.items() if k.endswith(" file") and "vecnormalize" not in k}
     return Identity(
         {k: v for k, v in part.items() if k not in files and k != "seeds" and v is not None}, files

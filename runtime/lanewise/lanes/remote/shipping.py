@@ -98,11 +98,15 @@ class ShippedOffer:
                 each.notes and f"{folder}/written-{index}",
                 each.files,
                 each.copy and folder + each.path,
+                each.logs,
             )
             for index, each in enumerate(job.inputs)
         )
         job = replace(
-            job, sources={root + path: each for path, each in job.sources.items()}, inputs=inputs
+            job,
+            sources={root + path: each for path, each in job.sources.items()},
+            values={root + path: each for path, each in job.values.items()},
+            inputs=inputs,
         )
         if root:
             os.makedirs(root + job.folder, exist_ok=True)
