@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from lanewise_lanes.adapters.chain import AdapterChain
 from lanewise_lanes.agents import loading
+from lanewise_lanes.agents.inspection import has_row_state
 from lanewise_lanes.agents.opponents import OPPONENTS_GROUP, seat_tickets
 from lanewise_lanes.agents.runner import AgentRunner, refuse_moving_rows
 from lanewise_lanes.asking import AgentInLane, AgentOutside
@@ -19,8 +20,9 @@ from lanewise_lanes.link import Link
 from lanewise_lanes.loading import modules
 from lanewise_lanes.loading.packages import LoadedPackages
 from lanewise_lanes.pictures import PictureTaker, picture_path
-from lanewise_lanes.progress import PHASE, Phase, Progress
+from lanewise_lanes.progress import INDEX, PHASE, Phase, Progress
 from lanewise_lanes.reporter import Reporter
+from lanewise_lanes.review import Review
 from lanewise_lanes.shared import SharedWriter
 from lanewise_lanes.shelf import Kept, Shelf
 from lanewise_lanes.sizing import BuildCosts, Sizer, most_slots
@@ -128,6 +130,8 @@ class EvaluationLoop:
         assert job.slots
         most = most_slots(job.slots) if chooses_slots and not job.row_state else job.slots
         self._progress = progress = Progress(self._progress_path, most)
+        if runner:
+            runner.on_extra_call = lambda: progress.note(Phase.ACTING, progress.header[INDEX])
         self._outside = AgentOutside(self._link.send, self._shared, self._stopwatch)
         self._agent: AgentInLane | AgentOutside = (
             AgentInLane(runner, progress, self._stopwatch, self._wait_for)
@@ -137,6 +141,7 @@ class EvaluationLoop:
         kept = self._load_slice(job, recipe, most)
         slice_, self._options, self._adapted = self._slice, recipe.options, adapter is not None
         self._stepper = Stepper(job, slice_, adapter, progress, self._warn, self._shared.allocate)
+        self._review = Review(self._simulator, self._stepper, self._warn)
         costs = kept.costs if kept else BuildCosts()
         self._sizer = Sizer(slice_, job.slots, chooses_slots, costs, self._stopwatch)
         if kept:
@@ -170,14 +175,14 @@ class EvaluationLoop:
         if job.agent is not None:
             agent = loading.load(job.unpack(job.agent, "agent"))
             set_torch_grad(job.torch_grad)
-            runner = AgentRunner(agent, job.task, self._warn)
+            runner = AgentRunner(agent, job.task, self._warn, job.settings.get("self_check"))
             job = replace(
                 job,
                 per_observation=runner.per_observation,
                 horizon=loading.declared(agent, "horizon"),
                 batch_size=job.batch_size or loading.declared(agent, "batch_size"),
                 any_row=loading.claims(agent, "any_row") if job.any_row is None else job.any_row,
-                row_state=loading.claims(agent, "row_state"),
+                row_state=has_row_state(agent),
             )
         execute = job.settings["execute"]
         if execute and job.horizon != ANY_HORIZON and execute > (job.horizon or 1):
@@ -291,7 +296,8 @@ class EvaluationLoop:
         elif message["type"] == "grants":
             self._take_grants(message)
         elif message["type"] == "check":
-            self._check(message["seconds"])
+            self._review.at_the_end(message["seconds"])
+            self._link.send({"type": "checked"})
         elif message["type"] == "picture":
             self._pictures.take()
         elif message["type"] == "stop":
@@ -300,6 +306,7 @@ class EvaluationLoop:
 
     def _take_grants(self, message: Grants) -> None:
         self._stepper.queue += message["grants"]
+        self._review.obey(message)
         self._outside.takes_asks = message.get("takes_asks", False)
         self._driver_sizes_lanes = "lanes" in message
         self._sizer.lanes = message.get("lanes") or 1
@@ -317,16 +324,6 @@ class EvaluationLoop:
             self._opponents_reply = answer["reply"]
         else:
             self._outside.answer(self._stepper.groups.all[answer["group"]], answer["reply"])
-
-    def _check(self, seconds: float) -> None:
-        slots = self._stepper.slots.used & self._stepper.slots.built
-        if (
-            slots
-            and not self._stepper.playing
-            and (warning := self._simulator.check(min(slots), seconds))
-        ):
-            self._warn(warning)
-        self._link.send({"type": "checked"})
 
     def _tick(self) -> None:
         self._progress.note(Phase.WAITING)

@@ -81,6 +81,11 @@ class Slots:
             if not self.spent:
                 garbage.after_closing()
 
+    def close_used(self) -> None:
+        """Close the environments of free slots, so that their next episodes get new ones."""
+        for slot in self.built.intersection(self.free):
+            self._close(slot)
+
     def close_all(self) -> None:
         for slot in sorted(self.built):
             self._close(slot)

@@ -64,6 +64,11 @@ class Stepper:
         self.observation_space: Space = {}  # as the agent sees it; known after the first reset
         self.action_space: Space = {}
         self.keeps_infos = adapter is not None  # in each attempt's context
+        self.after_episodes: Callable[[list[Outcome]], None] | None = None  # before a slot's next
+        self._ended: list[Outcome] = []
+        self._generators = (
+            slice_.generators if job.per_observation else None
+        )  # an agent shares them
         self._job = job
         self._slice = slice_
         self._team: Any = slice_ if slice_.team else None
@@ -112,6 +117,8 @@ class Stepper:
         for alone in (False, True):
             if grants := {a.slot: a.grant for a in assigned if a.grant["alone"] == alone}:
                 self._reset(grants, options)
+        if self._ended:
+            self._pass_on_endings()
 
     def advance(self, answers: Sequence[tuple[Group, Reply]]) -> None:
         """Apply the agent's replies: step the rows that have actions, and fail those refused."""
@@ -125,19 +132,27 @@ class Stepper:
                 if "cause" in part:
                     for slot in own.tolist():
                         self._fail(slot, KnownFault(part["cause"], part["blame"]))
-                elif group.alone:
-                    self._play(own, part["actions"])
+                    continue
+                chosen = part["actions"]
+                if self._generators is not None:
+                    chosen = self._generators.hear(own, chosen)
+                if group.alone:
+                    self._play(own, chosen)
                 elif rows:
                     slots.append(own)
-                    actions.append(part["actions"])
+                    actions.append(chosen)
         if len(slots) > 1:
             self._play(np.concatenate(slots), columns.concatenate(actions, list(map(len, slots))))
         elif slots:
             self._play(slots[0], actions[0])
+        if self._ended:
+            self._pass_on_endings()
 
     def release(self, attempt: Attempt, spoiled: bool) -> None:
         self._progress.tickets[attempt.slot] = 0
         del self.playing[attempt.slot]
+        if (generators := self._slice.generators) is not None:
+            generators.states.pop(attempt.slot, None)
         self.groups.remove(attempt)
         self.slots.release(attempt.slot, spoiled)
 
@@ -157,6 +172,9 @@ class Stepper:
         progress.tickets[slots] = [grant["ticket"] for grant in grants.values()]
         progress.note_call(Phase.RESETTING_TOGETHER, slots)
         self._measures.begin(slots)
+        if self._adapter is not None and (generators := self._slice.generators) is not None:
+            for slot, grant in grants.items():  # which a batched simulator does not do
+                generators.begin(slot, grant["seed"])
         self._slice.prepare(grants)
         seeds = [grant["seed"] for grant in grants.values()]
         try:
@@ -220,7 +238,7 @@ class Stepper:
             for index, slot in enumerate(slots.tolist()):
                 self._progress.note(Phase.STEPPING, slot)
                 try:
-                    actions.append(self._adapter.action(given[index], self.playing[slot].context))
+                    actions.append(self._adapt(self._adapter.action, given[index], slot))
                 except KnownFault as error:
                     errors[index] = error
             slots = slots[self._refuse(slots, errors)]
@@ -296,18 +314,27 @@ class Stepper:
             if self._info_keys:
                 for row, index in zip(rows.tolist(), np.arange(len(steps))[own].tolist()):
                     table.infos[row] = pick(self._info(steps, index), self._info_keys)
+            if self._generators is not None and self._generators.states:
+                self._generators.tell(table.infos, rows.tolist(), steps.slots[own])
         return errors
 
     def _adapted(self, adapter: AdapterChain, steps: Steps, errors: dict[int, Any]) -> list[Any]:
         observations = [None] * len(steps)
         for index, slot in enumerate(steps.slots.tolist()):
-            was, context = self._progress.narrow(slot), self.playing[slot].context
+            was = self._progress.narrow(slot)
             try:
-                observations[index] = adapter.observation(steps.observation(index), context)
+                observations[index] = self._adapt(
+                    adapter.observation, steps.observation(index), slot
+                )
             except USER_ERRORS as error:
                 errors[index] = error
             self._progress.note(*was)
         return observations
+
+    def _adapt(self, function: Callable[..., Any], value: Any, slot: int) -> Any:
+        context, generators = self.playing[slot].context, self._slice.generators
+        assert generators is not None  # a pool has no adapter
+        return generators.adapt(slot, function, value, context)
 
     def _info(self, steps: Steps, index: int) -> Info:
         if self._slice.seats == 1:
@@ -367,7 +394,14 @@ class Stepper:
                 "score": self._slice.score(slot),
             }
         )
+        if self.after_episodes is not None:
+            self._ended.append(self.outcomes[-1])
         self.release(attempt, spoiled=False)
+
+    def _pass_on_endings(self) -> None:
+        assert self.after_episodes is not None
+        ended, self._ended = self._ended, []
+        self.after_episodes(ended)
 
     def _fail(self, slot: int, fault: KnownFault) -> None:
         attempt, progress = self.playing[slot], self._progress

@@ -1,7 +1,6 @@
 """Small environments whose right results can be worked out by hand."""
 
 import os
-import random
 
 import gymnasium
 import numpy as np
@@ -116,12 +115,6 @@ class Remembers(Walk):
 class IgnoresSeed(Walk):
     def step(self, action):
         self.place += np.random.default_rng().normal()
-        return super().step(action)
-
-
-class UsesGlobalGenerator(Walk):
-    def step(self, action):
-        self.place += random.random() + np.random.random()  # noqa: NPY002
         return super().step(action)
 
 

@@ -1,10 +1,19 @@
 """What a run's records and summary should be, by a plain loop that uses nothing of Lanewise."""
 
 import copy
+import random
 import statistics
+import sys
 
 import numpy as np
 from gymnasium import spaces
+
+
+def seed_everything(seed):
+    random.seed(seed)
+    np.random.seed(seed)  # noqa: NPY002
+    if "torch" in sys.modules:
+        sys.modules["torch"].manual_seed(seed)
 
 
 def fits(space, value):
@@ -28,6 +37,7 @@ def play(env, policy, seed, max_steps=None, success_reward=None):
             if not np.isfinite(reward) or not (is_last or fits(env.observation_space, observation)):
                 raise ValueError
             total += reward
+            info = info.get("final_info", info)
             told += [info["is_success"]] if "is_success" in info else []
             if is_last:
                 break

@@ -1,6 +1,9 @@
 """Drawn environments, agents and settings give the records and summary of a plain loop."""
 
+# ruff: noqa: NPY002
+
 import copy
+import random
 from dataclasses import dataclass
 
 import gymnasium
@@ -31,9 +34,18 @@ class Drawn(gymnasium.Env):
     cost: int
     faults: dict  # by seed: what goes wrong, and in which step
     success: str
+    hides: frozenset  # some of `HIDDEN`
     action_space = spaces.Discrete(5)
 
+    def __post_init__(self):
+        self.resets, self.mass = 0, self.draw("build")
+
+    def draw(self, where):
+        return np.random.normal() + random.random() if where in self.hides else 0.0
+
     def reset(self, *, seed=None, options=None):
+        self.resets += "remembers" in self.hides
+        self.bonus = self.mass + self.resets + self.draw("reset")
         self.seed, self.steps, self.space = seed, 0, copy.deepcopy(self.observation_space)
         self.space.seed(seed)
         self.fault, self.at = self.faults.get(seed, (None, None))
@@ -45,10 +57,12 @@ class Drawn(gymnasium.Env):
         observation = self.space.sample()
         if fault == "shape" and isinstance(observation, np.ndarray):
             observation = observation[:1]
-        reward = {"nan": np.nan}.get(fault, float(action - self.cost))
+        reward = {"nan": np.nan}.get(fault, action - self.cost + self.bonus + self.draw("step"))
         is_over, wins = self.steps == self.lengths[self.seed % len(self.lengths)], action == 4
         is_told = {"always": True, "if true": wins, "at the end": is_over}.get(self.success)
         info = {"is_success": wins} if is_told else {}
+        if is_over and "resets itself" in self.hides:
+            info = {"final_info": info}
         return fail() if fault == "raise" else (observation, reward, is_over, False, info)
 
 
@@ -81,8 +95,23 @@ class ByMemory:
         return [action_after(self.space, seen) for seen in histories]
 
 
-class ByRow(ByMemory):
-    row_state = True
+class MixesRows(ByMemory):
+    """Its action is right only beside rows that show the same."""
+
+    def act(self, batch):
+        shown = [row_of(batch.observations, row) for row in range(len(batch))]
+        others = len({spaces.flatten(self.space, each).tobytes() for each in shown}) - 1
+        return [(action + others + (others % 5 == 0 < others)) % 5 for action in super().act(batch)]
+
+
+def sampler(observation):
+    return (np.random.randint(5) + int(random.gauss(0, 9))) % 5
+
+
+class ByRow:
+    """It does not say that it keeps state by row."""
+
+    setup, act = ByMemory.setup, ByMemory.act
 
     def histories(self, batch):
         for row in np.flatnonzero(batch.first | ~batch.live):
@@ -90,6 +119,7 @@ class ByRow(ByMemory):
         return [self.rows[row] for row in range(len(batch))]
 
 
+HIDDEN = ["build", "reset", "step", "remembers", "resets itself"]
 FAULTS = st.tuples(st.sampled_from(["raise", "shape", "nan", "reset"]), st.integers(1, 3))
 ENVIRONMENTS = st.fixed_dictionaries(
     {
@@ -98,6 +128,7 @@ ENVIRONMENTS = st.fixed_dictionaries(
         "cost": st.sampled_from([0, 5]),
         "faults": st.dictionaries(st.integers(0, 11), FAULTS, min_size=2, max_size=6),
         "success": st.sampled_from(["never", "always", "if true", "at the end"]),
+        "hides": st.frozensets(st.sampled_from(HIDDEN), max_size=3),
     }
 )
 RULES = st.fixed_dictionaries(
@@ -109,7 +140,7 @@ RULES = st.fixed_dictionaries(
 @given(
     arguments=ENVIRONMENTS,
     rules=RULES,
-    agent=st.sampled_from([ByMemory, ByRow]),
+    agent=st.sampled_from([ByMemory, ByRow, MixesRows, sampler]),
     episodes=st.sampled_from([12, 5, 1]),
     batch_size=st.sampled_from([1, 3, 16]),
     on_error=st.sampled_from(["record", "score"]),
@@ -118,9 +149,16 @@ async def test_any_small_task_scores_as_in_a_plain_loop(
     runtime, arguments, rules, agent, episodes, batch_size, on_error
 ):
     def policy(seen):
-        return action_after(arguments["observation_space"], seen)
+        return (
+            sampler(seen)
+            if agent is sampler
+            else action_after(arguments["observation_space"], seen)
+        )
 
-    wanted = [reference.play(Drawn(**arguments), policy, seed, **rules) for seed in range(episodes)]
+    wanted = []
+    for seed in range(episodes):
+        reference.seed_everything(seed)
+        wanted.append(reference.play(Drawn(**arguments), policy, seed, **rules))
     plan = {"seeds": f"0-{episodes - 1}", "batch_size": batch_size, "on_error": on_error, **rules}
     for lanes, slots, placement in [
         (1, 1, "lane"),
@@ -137,3 +175,4 @@ async def test_any_small_task_scores_as_in_a_plain_loop(
         task, summary = only_task(result), reference.summarise(wanted, on_error)
         got = {**task, **task["total_reward"], **(task["success"] or {"rate": None})}
         assert {name: got[name] for name in summary} == pytest.approx(summary)
+        assert task["repeats"] == "episode"

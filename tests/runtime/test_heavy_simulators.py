@@ -2,6 +2,7 @@
 
 import re
 import resource
+import time
 
 import pytest
 
@@ -51,7 +52,8 @@ async def test_a_task_that_sets_other_options_gets_new_environments(runtime, tmp
     task = f'[[task]]\nenv = "{__file__}:Scene"\nname = "%s"\noptions = [{{ pay = 1%s }}]\n'
     (tmp_path / "s.toml").write_text(task % ("a", ", wind = 2") + task % ("b", ""))
     log = tmp_path / "log"
-    await runtime.evaluate(tmp_path / "s.toml", "random", episodes=1, lanes=1, env_arg={"log": log})
+    settings = {"episodes": 1, "lanes": 1, "self_check": False, "env_arg": {"log": log}}
+    await runtime.evaluate(tmp_path / "s.toml", "random", **settings)
     assert events(log) == ["build", "reset", "close"] * 2
 
 
@@ -124,27 +126,27 @@ def test_the_limit_of_any_cgroup_above_counts_less_its_cache(tmp_path, membershi
     assert memory.available(tmp_path) == 250
 
 
+class Slow(envs.Counted):
+    def step(self, action):
+        time.sleep(0.02)
+        return super().step(action)
+
+
 @pytest.mark.parametrize(
-    ("env", "settings", "warns"),
+    ("env", "asks", "is_checked"),
     [
-        (envs.Remembers, {"self_check": True}, True),
-        (envs.Remembers, {"self_check": True, "fresh_env": True}, False),
-        (envs.Remembers, {}, False),
-        (envs.Walk, {"self_check": True}, False),
+        (envs.Counted, None, True),
+        (envs.Counted, False, False),
+        (Slow, None, False),
+        (Slow, True, True),
     ],
 )
-async def test_the_self_check_notices_state_that_leaks(runtime, env, settings, warns):
-    result = await runtime.evaluate(env, "random", episodes=4, **settings)
-    assert any("does not repeat itself" in each for each in result.summary["warnings"]) == warns
-
-
-async def test_the_self_check_plays_no_extra_episode_of_a_users_environment(runtime, tmp_path):
-    for asks, resets in [(None, 4), (True, 6)]:
-        log = tmp_path / str(asks)
-        await runtime.evaluate(
-            envs.Counted, "random", episodes=4, self_check=asks, env_arg={"log": log}
-        )
-        assert events(log).count("reset") == resets
+async def test_the_self_check_spares_a_slow_environment_and_builds_no_more(
+    runtime, tmp_path, env, asks, is_checked
+):
+    arguments = {"log": (log := tmp_path / "log"), "lengths": (6,)}
+    await runtime.evaluate(env, lambda _: 0, episodes=1, self_check=asks, env_arg=arguments)
+    assert (events(log).count("reset") > 1, events(log).count("build")) == (is_checked, 1)
 
 
 def test_an_installed_simulators_id_is_checked_unasked(cli):
@@ -160,4 +162,4 @@ def test_an_installed_simulators_id_is_checked_unasked(cli):
     )
     cli.variables["PYTHONPATH"] += f":{packages}"
     said = cli("run --env leaky:Leaky-v0 --agent random --episodes 3 --lanes 1").stderr
-    assert "a used one differs from a new one at step 1" in said
+    assert said.count("each episode gets a fresh one") == 1

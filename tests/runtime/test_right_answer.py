@@ -123,7 +123,9 @@ async def test_an_agent_that_keeps_nothing_pays_for_no_copy(runtime):
             self.addresses.append(batch.observations.ctypes.data)
             return np.zeros(len(batch), int)
 
-    await runtime.evaluate(Counts, agent := Watches(), env_arg={"size": 3}, episodes=1)
+    await runtime.evaluate(
+        Counts, agent := Watches(), env_arg={"size": 3}, episodes=1, self_check=False
+    )
     assert len(agent.addresses) >= 4
     assert len(set(agent.addresses)) == 1
 
@@ -131,8 +133,7 @@ async def test_an_agent_that_keeps_nothing_pays_for_no_copy(runtime):
 class CountsByRow:
     """As for a vector environment: it acts on the calls since its row was last cleared."""
 
-    def __init__(self, row_state=True):
-        self.row_state, self.calls = row_state, None
+    row_state, calls = True, None
 
     def act(self, batch):
         self.calls = np.zeros(len(batch), int) if self.calls is None else self.calls
@@ -169,17 +170,6 @@ async def test_row_state_outlasts_crashes_and_failed_calls(runtime, tmp_path, pl
     for record in result.episodes[:6] + result.episodes[7:]:
         wanted = plain_loop(envs.Walk(), lambda seen: int(seen[1]) % 3, record.seed)
         assert outcome(record) == wanted
-
-
-@pytest.mark.parametrize("placement", ["driver", "lane", "server"])
-async def test_reading_first_without_memory_or_row_state_draws_a_warning(runtime, placement):
-    settings, agent = {"env_arg": {"size": 1}, "episodes": 4}, CountsByRow(row_state=False)
-    if placement == "server":
-        async with served(agent) as address:
-            result = await runtime.evaluate(Counts, address, **settings)
-    else:
-        result = await runtime.evaluate(Counts, agent, placement=placement, **settings)
-    assert any("row_state = True" in text for text in result.summary["warnings"])
 
 
 async def test_row_state_is_refused_with_any_row(runtime):

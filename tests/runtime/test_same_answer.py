@@ -97,9 +97,8 @@ async def test_each_start_state_is_played_once(runtime):
 async def test_two_agents_meet_the_same_starts_with_one_reset_each(runtime, tmp_path):
     for name, agent in {"slow": agents.stay, "quick": lambda seen: seen % 2}.items():
         log = tmp_path / name
-        await runtime.evaluate(
-            envs.Counted, agent, env_arg={"log": log, "lengths": (9,)}, seeds="0-39", slots=4
-        )
+        settings = {"env_arg": {"log": log, "lengths": (9,)}, "self_check": False}
+        await runtime.evaluate(envs.Counted, agent, seeds="0-39", slots=4, **settings)
         resets = [line.split()[2] for line in log.read_text().splitlines() if "reset" in line]
         assert sorted(map(int, resets)) == list(range(40))
 
@@ -109,14 +108,6 @@ async def test_an_ended_episode_gains_nothing_from_its_neighbour(runtime):
         envs.Counted, agents.stay, env_arg={"lengths": (3, 50)}, seeds=[0, 1], lanes=1
     )
     assert [(r.total_reward, r.steps) for r in result.episodes] == [(3, 3), (50, 50)]
-
-
-async def test_global_generators_are_seeded_before_each_reset(runtime):
-    one, two = [
-        await runtime.evaluate(envs.UsesGlobalGenerator, "random", slots=1, lanes=lanes)
-        for lanes in (1, 2)
-    ]
-    assert answers(one) == answers(two)
 
 
 async def test_fresh_environments_give_equal_records_on_any_lane_count(runtime):

@@ -2,9 +2,20 @@ import json
 
 import pytest
 
+from tests.kit.envs import Walk
 from tests.kit.needs import needs
 
 ENVS, AGENTS = "tests.kit.envs", "tests.kit.agents"
+
+
+class SharesWithNeighbours(Walk):
+    def reset(self, *, seed=None, options=None):
+        SharesWithNeighbours.latest = seed
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        self.place += self.latest
+        return super().step(action)
 
 
 async def test_a_sound_run_verifies_and_replays(runtime, cli):
@@ -36,10 +47,10 @@ async def test_a_debugger_works_in_a_replay(runtime, cli):
     ("env", "agent", "settings", "finding"),
     [
         (f"{ENVS}:IgnoresSeed", "random", {}, "ignores its seed"),
-        (f"{ENVS}:Remembers", "random", {}, "keeps state across resets"),
-        (f"{ENVS}:UsesGlobalGenerator", "random", {}, "--slots 1"),
+        (f"{ENVS}:Remembers", "random", {"self_check": False}, "keeps state across resets"),
+        (f"{__file__}:SharesWithNeighbours", "random", {"slots": 4}, "--slots 1"),
         (f"{ENVS}:Walk", f"{AGENTS}:Unseeded", {}, "the agent is random"),
-        (f"{ENVS}:Walk", f"{AGENTS}:MixesRows", {}, "the agent mixes rows"),
+        (f"{ENVS}:Walk", f"{AGENTS}:MixesRows", {"self_check": False}, "the agent mixes rows"),
         (f"{ENVS}:Walk", f"{AGENTS}:KnowsItsRow", {}, "--no-any-row"),
         # Alone, each was in the first row, and so it is when played again.
         (f"{ENVS}:Walk", f"{AGENTS}:KnowsItsRow", {"slots": 1, "lanes": 1}, "--no-any-row"),

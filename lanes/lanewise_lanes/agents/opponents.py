@@ -9,6 +9,7 @@ import numpy as np
 
 from lanewise_lanes.agents import columns, loading
 from lanewise_lanes.agents.builtin import BUILT_IN
+from lanewise_lanes.agents.inspection import has_row_state
 from lanewise_lanes.agents.runner import AgentRunner
 from lanewise_lanes.agents.table import Table
 from lanewise_lanes.errors import InputError
@@ -37,7 +38,7 @@ def check_opponent(horizon: int | None, row_state: bool) -> None:
     if row_state:
         raise InputError(
             "an --opponent is called only in rows where it is to move, so it cannot have "
-            "row_state; keep its state in batch.memory"
+            "row_state, or read batch.first without batch.memory; keep its state in batch.memory"
         )
     if horizon is not None:
         raise InputError("an --opponent takes one turn at a time; give one with no horizon")
@@ -48,6 +49,7 @@ class Opponent:
 
     observation_space: Space = columns.UNSTACKED  # of its table
     needs_rows = True  # if not, its table may have any size, and holds no observations
+    is_function = False
 
     def act(self, table: Table, slots: Any, alone: bool) -> Reply:
         """Return actions for the table's live rows. `slots` has each row's slot."""
@@ -81,10 +83,12 @@ class InLane(Opponent):
         game: BaseSlice,
         warn: Callable[[str], None],
         wait_for: Callable[[Any], Any],
+        self_check: bool | None,
     ) -> None:
         agent = loading.load(recipe)
-        check_opponent(loading.declared(agent, "horizon"), loading.claims(agent, "row_state"))
-        self._runner = AgentRunner(agent, task, warn)
+        check_opponent(loading.declared(agent, "horizon"), has_row_state(agent))
+        self._runner = AgentRunner(agent, task, warn if game.generators else None, self_check)
+        self.is_function = self._runner.per_observation
         self._wait_for = wait_for
         self.needs_rows = type(agent) not in BUILT_IN.values()
         if not self._runner.per_observation:
@@ -107,7 +111,7 @@ class InDriver(Opponent):
     """An opponent that the driver calls. The lane's reports tell the driver when to forget."""
 
     def __init__(self, game: BaseSlice, per_observation: bool, ask: Callable[[Ask], Reply]) -> None:
-        self._ask = ask
+        self._ask, self.is_function = ask, per_observation
         if not per_observation:
             self.observation_space = describe(game.observation_space)
 

@@ -4,31 +4,64 @@ from __future__ import annotations
 
 import inspect
 import weakref
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable, Generator, Mapping
+from contextlib import nullcontext
 from typing import Any, Callable, NoReturn
 
 import numpy as np
 
 from lanewise_lanes.agents.batch import AttemptState, Batch
 from lanewise_lanes.agents.choices import Choice, choose, parts_of
+from lanewise_lanes.agents.columns import UNSTACKED
+from lanewise_lanes.agents.inspection import has_row_state, is_ours
 from lanewise_lanes.agents.loading import claims
+from lanewise_lanes.agents.probing import Prober, Verdict, with_one_row
+from lanewise_lanes.agents.surroundings import Draws, Networks
 from lanewise_lanes.agents.table import Table
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.faults import USER_ERRORS, BadValue, as_input_error, cause, cause_of
+from lanewise_lanes.findings import cannot_repeat
+from lanewise_lanes.generators import (
+    ACTION_KEY,
+    BUILD_SEED,
+    STATE_KEY,
+    Turn,
+    has_drawn_since,
+    mark,
+    start_again,
+)
 from lanewise_lanes.wire.messages import Cause, Refused, Reply, Space
 from lanewise_lanes.wire.spaces import describe
 from lanewise_lanes.wire.values import NUMERIC_KINDS, plain, to_numpy
 
-_SHARED_ROWS = (
-    "the agent reads batch.first and never batch.memory. If it keeps state by row, its score is "
-    "wrong, since several episodes share a row: set row_state = True on it, or use batch.memory"
+Calls = Generator[Table, Reply, Reply]  # yields the tables to call an agent on
+
+_KEEPS_ROWS = (
+    "the agent {}, but several episodes take turns in a row. Set row_state = True on it, which "
+    "gives each episode a row to itself, or keep its state in batch.memory"
+)
+_READS_FIRST = _KEEPS_ROWS.format("reads batch.first and never batch.memory") + (
+    ". If it keeps no state by row, set row_state = False"
+)
+_MIXES_ROWS = "the agent's action for one row depends on the other rows"
+_EVALUATION_MODE = (
+    "the agent has a network in training mode, so it is put in evaluation mode for each call"
+)
+_DRAWS_FOR_ALL = cannot_repeat(
+    "the agent draws from a global generator for all rows at once. Draw from batch.rngs, or give "
+    "--batch-size 1."
+)
+_IS_RANDOM = cannot_repeat(
+    "the agent answers the same observations in different ways. Draw from batch.rngs or a global "
+    "generator, and keep state in batch.memory."
 )
 
 
 def refuse_moving_rows(row_state: bool, any_row: bool | None) -> None:
     if row_state and any_row:
         raise InputError(
-            "an agent with row_state needs fixed rows; leave any_row and --any-row out"
+            "an agent that has row_state, or reads batch.first and not batch.memory, needs fixed "
+            "rows; leave any_row and --any-row out"
         )
 
 
@@ -49,37 +82,175 @@ def timeout_cause(seconds: float, detail: str = "") -> Cause:
 class AgentRunner:
     """Calls one agent on one task. For an async agent, `setup` and `act` return awaitables."""
 
-    def __init__(self, agent: Any, task: str, warn: Callable[[str], None] | None = None) -> None:
-        """Give `warn` if episodes may share a row, to warn an agent that keeps state by row."""
-        self._warn = None if claims(agent, "row_state") else warn
+    def __init__(
+        self,
+        agent: Any,
+        task: str,
+        warn: Callable[[str], None] | None = None,
+        self_check: bool | None = None,
+    ) -> None:
+        """With `warn` it is an evaluation, which state that the agent hides must not change."""
         self.state = AttemptState()
         self.state.warn = warn
         self.per_observation = is_per_observation(agent)
+        self.on_extra_call: Callable[[], None] = lambda: None  # each has a deadline of its own
         self._agent = agent
         self._task = task
         self._action_space: Space = {"kind": "Other"}
+        self._observation_space: Space = UNSTACKED
+        self._warn = warn or (lambda text: None)
+        self._self_check = self_check
+        self._is_guarded = self._is_new = warn is not None and not is_ours(agent)
+        self._has_row_state = self._is_guarded and has_row_state(agent)
+        has_said = hasattr(agent, "row_state") or claims(agent, "any_row")
+        self._refuses_first = self._is_guarded and not (self._has_row_state or has_said)
+        self._networks = Networks()
+        self._refusal = ""
+        self._several: Calls | None = None  # the calls that the latest `act` is making
+        self._has_acted = self._draws = self._mixes_rows = False
 
     def setup(self, observation_space: Any, action_space: Any) -> Awaitable[None] | None:
         self._action_space = describe(action_space)
+        if self._is_guarded and not self.per_observation:
+            self._observation_space = describe(observation_space)
         setup = getattr(self._agent, "setup", None)
         if not callable(setup):
             return None
-        with as_input_error("the agent's setup"):
+        with (
+            as_input_error("the agent's setup"),
+            Turn(BUILD_SEED) if self._is_guarded else nullcontext(),
+        ):
             pending = setup(observation_space, action_space)
         return self._finish_setup(pending) if inspect.isawaitable(pending) else None
 
     async def _finish_setup(self, pending: Awaitable[Any]) -> None:
         with as_input_error("the agent's setup"):
-            await pending
+            await self._awaited(pending, Draws(BUILD_SEED))
 
     def act(self, table: Table) -> Reply | Awaitable[Reply]:
+        if not self._is_guarded:
+            return self._act(table)
+        self._several = None
+        if self._refusal:
+            raise InputError(self._refusal)
+        if self._is_new:
+            self._is_new = False
+            return self._drive(self._first_calls(table))
+        if self._mixes_rows and len(table.rows) > 1:
+            return self._drive(self._each_alone(table))
+        return self._guarded(table)
+
+    # Keeping what an agent hides from changing the answer.
+
+    def _drive(self, calls: Calls) -> Reply | Awaitable[Reply]:
+        """Make the calls, and return their result: an awaitable, if the agent gives one."""
+
+        def go_on(reply: Any) -> Any:
+            while self._several is calls:  # and not after a hung call that was left behind
+                try:
+                    table = calls.send(reply)
+                except StopIteration as end:
+                    return end.value
+                self.on_extra_call()
+                if type(reply := self._guarded(table)) is not list:
+                    return reply
+            return []
+
+        async def finish(pending: Any) -> Any:
+            while type(pending) is not list:
+                pending = go_on(await pending)
+            return pending
+
+        self._several = calls
+        return first if type(first := go_on(None)) is list else finish(first)
+
+    def _first_calls(self, table: Table) -> Calls:
+        """Try the agent out, act on what that shows, and make the first real call."""
+        if self._networks.find_in(self._agent):
+            self._warn(_EVALUATION_MODE)
+        if self._self_check is not False:
+            prober = Prober(table, self._observation_space, bool(self._self_check))
+            yield from (
+                prober.of_function()
+                if self.per_observation
+                else prober.of_batches(self._has_row_state)
+            )
+            for ticket in prober.tickets:
+                self.state.forget(ticket)
+            self._follow(prober.verdict)
+        return (yield from self._each_alone(table)) if self._mixes_rows else (yield table)
+
+    def _follow(self, verdict: Verdict) -> None:
+        if verdict.is_random:
+            self._warn(_IS_RANDOM)
+        if verdict.keeps_rows:
+            self._refuse_agent(_KEEPS_ROWS.format("keeps state by row from one call to the next"))
+        if verdict.mixes_rows and self._has_row_state:
+            self._refuse_agent(f"{_MIXES_ROWS}, and it keeps state by row; give --batch-size 1")
+        if verdict.mixes_rows and not self._draws:
+            self._mixes_rows = True
+            self._warn(f"{_MIXES_ROWS}, so it is called for one episode at a time")
+
+    def _refuse_agent(self, why: str) -> NoReturn:
+        self._refusal = why  # for every later call too, since a server goes on
+        raise InputError(why)
+
+    def _each_alone(self, table: Table) -> Calls:
+        acted: dict[int, Any] = {}
+        refused: Reply = []
+        for row in table.rows.copy():
+            for part in (yield with_one_row(table, row, self._observation_space)):
+                if "cause" in part:
+                    refused.append(part)
+                else:
+                    acted[row] = part["actions"][0]
+        return [{"rows": list(acted), "actions": list(acted.values())}, *refused]
+
+    def _guarded(self, table: Table) -> Reply | Awaitable[Reply]:
+        """Call the agent. If it turns out to need what it did not get, its episodes start again."""
+        before = mark()
+        if self._networks.layers:
+            with self._networks:
+                reply = self._act(table)
+        else:
+            reply = self._act(table)
+        if type(reply) is not list:
+            return reply
+        is_spoiled = not self._draws and has_drawn_since(before)
+        if is_spoiled:
+            self._note_draws(table)
+        if not self._has_acted:  # it may have built a network only now
+            self._has_acted = True
+            if self._networks.find_in(self._agent):
+                self._warn(_EVALUATION_MODE)
+                is_spoiled = True
+        if is_spoiled:
+            return [
+                {"rows": table.rows.copy(), "cause": start_again("agent").cause, "blame": "nobody"}
+            ]
+        return reply
+
+    def _note_draws(self, table: Table) -> None:
+        self._draws = True
+        if table.size > 1 and not self.per_observation:
+            self._warn(_DRAWS_FOR_ALL)
+
+    def _awaited(self, pending: Awaitable[Any], draws: Draws) -> Awaitable[Any]:
+        return draws.wait_for(pending, self._networks) if self._is_guarded else pending
+
+    # One call.
+
+    def _act(self, table: Table) -> Reply | Awaitable[Reply]:
         rows = table.rows.copy()
         if self.per_observation:
             return self._act_on_each(rows, table)
         table.pad()
         refs: list[weakref.ref[Any]] = []
         try:
-            result = self._agent.act(self._batch(table, refs))
+            if self._draws:
+                result = Draws.of_batch(table).call(self._agent.act, self._batch(table, refs))
+            else:
+                result = self._agent.act(self._batch(table, refs))
             if type(result) is not np.ndarray and inspect.isawaitable(result):
                 return self._finish_batch(rows, table, result, refs)
             reply = self._reply(result, rows, table)
@@ -92,10 +263,13 @@ class AgentRunner:
     async def _finish_batch(
         self, rows: list[int], table: Table, pending: Awaitable[Any], refs: list[weakref.ref[Any]]
     ) -> Reply:
+        draws = Draws.of_batch(table)
         try:
-            reply = self._reply(await pending, rows, table)
+            reply = self._reply(await self._awaited(pending, draws), rows, table)
         except USER_ERRORS as error:
             reply = [refuse(rows, cause_of(error, "agent_error", "agent"))]
+        if draws.has_drawn and not self._draws:
+            self._note_draws(table)
         self._after_call(table, refs)
         return reply
 
@@ -113,9 +287,13 @@ class AgentRunner:
                 table.give_up_observations()
                 break
         state = self.state
-        if state.has_read_first and self._warn and not state.has_read_memory and any(table.steps):
-            self._warn(_SHARED_ROWS)
-            self._warn = None
+        if (
+            state.has_read_first
+            and self._refuses_first
+            and not state.has_read_memory
+            and any(table.steps)
+        ):
+            self._refuse_agent(_READS_FIRST)
 
     def _reply(self, result: Any, rows: list[int], table: Table) -> Reply:
         if type(result) is Choice:
@@ -142,9 +320,14 @@ class AgentRunner:
         actions: dict[int, Any] = {}
         pending: dict[int, Awaitable[Any]] = {}
         refused: Reply = []
+        draws: dict[int, Draws] = {}
         for row in rows:
             try:
-                action = self._agent(observations[row])
+                if self._draws:
+                    draws[row] = Draws.of_row(table, row)
+                    action = draws[row].call(self._agent, observations[row])
+                else:
+                    action = self._agent(observations[row])
                 if type(action) is int and abs(action) < 2**63:
                     actions[row] = action
                 elif inspect.isawaitable(action):
@@ -155,11 +338,15 @@ class AgentRunner:
                 refused.append(refuse([row], cause_of(error, "agent_error", "agent")))
 
         def reply() -> Reply:
+            for row, own in draws.items():
+                if own.has_drawn and row in actions:
+                    actions[row] = {ACTION_KEY: actions[row], STATE_KEY: own.state}
             return [{"rows": list(actions), "actions": list(actions.values())}, *refused]
 
         async def finish(row: int) -> None:
             try:
-                actions[row] = self._one_action(await pending[row], table, row)
+                own = draws.setdefault(row, Draws.of_row(table, row))
+                actions[row] = self._one_action(await self._awaited(pending[row], own), table, row)
             except USER_ERRORS as error:
                 refused.append(refuse([row], cause_of(error, "agent_error", "agent")))
 

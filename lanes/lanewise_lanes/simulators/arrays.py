@@ -70,7 +70,7 @@ class ArrayAdapter(UsersSimulator):
     def reset(self, slots: Any, seeds: Sequence[int | None], options: Sequence[Any]) -> Steps:
         given = [secrets.randbelow(SEED_LIMIT) if seed is None else seed for seed in seeds]
         try:
-            result = self._own.reset(slots.copy(), np.array(given), options)
+            result = self._reset_together(slots.copy(), np.array(given), options)
             observations, infos = _unpacked("reset", result, "observations", "infos")
             seen = _column("reset", len(slots), "observations", observations)
             return Steps(slots, seen, self._infos("reset", len(slots), infos))
@@ -84,6 +84,11 @@ class ArrayAdapter(UsersSimulator):
             parts.append(one.take(np.arange(len(one))))
             faults.update(one.faults)
         return join(parts, faults)
+
+    def _reset_together(self, slots: Any, seeds: Any, options: Sequence[Any]) -> Any:
+        if self.generators is None:
+            return self._own.reset(slots, seeds, options)
+        return self.generators.together(self._own.reset, slots, seeds, options)
 
     def step(self, slots: Any, actions: Any) -> Steps:
         if type(actions) is list:
@@ -99,7 +104,7 @@ class ArrayAdapter(UsersSimulator):
         return self._step(np.arange(self.capacity), map_leaves(actions, among_zeros)).take(slots)
 
     def _step(self, slots: Any, actions: Any) -> Steps:
-        count, result = len(slots), self._own.step(slots.copy(), actions)
+        count, result = len(slots), self.step_together(slots.copy(), actions)
         names = "observations", "rewards", "terminated", "truncated", "infos"
         observations, rewards, terminated, truncated, infos = _unpacked("step", result, *names)
         return Steps(

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from itertools import repeat
 from typing import Any, Protocol
 
+from lanewise_lanes.agents import columns
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.faults import BadValue, as_input_error
+from lanewise_lanes.generators import BUILD_SEED, Turn
 from lanewise_lanes.job import EnvRecipe
 from lanewise_lanes.simulators.interface import BaseSlice
 from lanewise_lanes.simulators.one_by_one import Call, OneByOne, StepResult
-from lanewise_lanes.simulators.steps import Info
+from lanewise_lanes.simulators.steps import Info, Steps
 
 
 class Slice(Protocol):
@@ -63,8 +66,14 @@ class UsersSimulator(BaseSlice):
 
     def build(self, slot: int) -> None:
         if self._own is None:
-            self._own = self._make()
+            with Turn(BUILD_SEED) if self.generators else nullcontext():
+                self._own = self._make()
         self._built.add(slot)
+
+    def step_together(self, slots: Any, actions: Any) -> Any:
+        if self.generators is None:
+            return self._own.step(slots, actions)
+        return self.generators.together(self._own.step, slots, actions)
 
     def remembers(self, slot: int) -> bool:
         return slot in self._closed
@@ -93,8 +102,12 @@ class SliceAdapter(UsersSimulator, OneByOne):
     def reset_one(self, slot: int, seed: int | None, options: Any) -> tuple[Any, Info]:
         return self._own.reset(slot, seed, options)  # type: ignore[no-any-return]
 
+    def step(self, slots: Any, actions: Any) -> Steps:
+        calls, results = self.step_calls(slots.tolist(), columns.as_list(actions))
+        return self._collect(slots, calls, results, True)  # the steps are over, so none can draw
+
     def step_calls(self, slots: list[int], actions: list[Any]) -> tuple[Iterable[Call], list[Any]]:
-        results = list(self._own.step(slots, actions))
+        results = list(self.step_together(slots, actions))
         if len(results) != len(slots):
             raise BadValue("step_error", "the slice's step must give one result for each slot")
         return repeat(_unless_failed), results

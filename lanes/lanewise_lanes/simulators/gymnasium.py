@@ -18,6 +18,7 @@ from lanewise_lanes.simulators.rendering import focus, focused, prefer_headless_
 from lanewise_lanes.simulators.step_limit import facts_for
 from lanewise_lanes.simulators.steps import MASK_KEY, Info, Steps
 from lanewise_lanes.wire.messages import Grant
+from lanewise_lanes.wire.spaces import describe
 
 # With the same seed and actions, a used one of these plays differently from a new one.
 LEAKS_STATE = frozenset({"BipedalWalker"})
@@ -34,6 +35,7 @@ _HIDDEN_SCORE = (
 
 
 def seed_globals(seed: int | None) -> None:
+    """Seed the global generators where episodes have no state of their own, as in a pool."""
     if seed is not None:
         random.seed(seed)
         np.random.seed(seed % 2**32)  # noqa: NPY002
@@ -51,14 +53,16 @@ class GymnasiumSlice(OneByOne):
         self._reset = recipe.reset and find_function(recipe.reset)
         self._episodes: dict[int, int] = {}
         self._build = builder(recipe, make)
-        self._is_users_instance = is_instance(recipe.env)
+        self.can_rebuild = not is_instance(recipe.env)
         self._envs: dict[int, Any] = {}
+        self._action_spaces: dict[int, Any] = {}  # as each was built
         self._steps: dict[int, Callable[[Any], StepResult]] = {}
         self._monitor: str | None = None
         self._hides_score = False
 
-    def build(self, slot: int) -> None:
+    def build_one(self, slot: int) -> None:
         env = self._envs[slot] = self._build()
+        self._action_spaces[slot] = env.action_space
         if self.action_space is not None:
             return
         self.observation_space, self.action_space = env.observation_space, env.action_space
@@ -70,7 +74,7 @@ class GymnasiumSlice(OneByOne):
             if hasattr(layer, "__dict__")
         )
         self.own_limit = min((each for each in limits if type(each) is int), default=None)
-        leaks = bool(classes & LEAKS_STATE) and not self._is_users_instance
+        leaks = bool(classes & LEAKS_STATE) and self.can_rebuild
         self.fresh = leaks if self._recipe.fresh is None else self._recipe.fresh
         if "RawScore" not in classes:  # which scores the bare environment
             self._monitor = min(classes & _MONITORS, default=None)
@@ -81,7 +85,8 @@ class GymnasiumSlice(OneByOne):
 
     def reset_one(self, slot: int, seed: int | None, options: Any) -> tuple[Any, Info]:
         env = self._envs[slot]
-        seed_globals(seed)
+        if self.generators is None:
+            seed_globals(seed)
         focus(env)
         if hasattr(bare := getattr(env, "unwrapped", env), EPISODE):
             setattr(bare, EPISODE, self._episodes[slot])
@@ -92,6 +97,9 @@ class GymnasiumSlice(OneByOne):
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
             raise BadValue("reset_error", "reset must return an observation and an info dict")
         observation, info = result
+        if self.generators and (space := env.action_space) is not self._action_spaces[slot]:
+            _check_is_unchanged(self._action_spaces[slot], space)
+            self._action_spaces[slot] = space
         self._steps[slot] = focused(env, env.step)
         looks = self._recipe.masks and MASK_KEY not in info
         read_mask = _mask_reader(env, observation) if looks else None
@@ -122,9 +130,9 @@ class GymnasiumSlice(OneByOne):
         )
 
     def close(self, slot: int) -> None:
-        env = self._envs.pop(slot)
+        env = self._envs.pop(slot, None)  # none if building it again has failed
         self._steps.pop(slot, None)
-        if not self._is_users_instance and hasattr(env, "close"):
+        if self.can_rebuild and hasattr(env, "close"):
             release(env)
             env.close()
 
@@ -154,6 +162,15 @@ class GymnasiumSlice(OneByOne):
 
 def class_name(cls: type) -> str:
     return f"{cls.__module__}.{cls.__qualname__}"
+
+
+def _check_is_unchanged(built: Any, now: Any) -> None:
+    if describe(now)["kind"] != "Other" and now != built:
+        raise BadValue(
+            "reset_error",
+            f"reset changed action_space from {built} to {now}, and an agent is told of one space "
+            "for all episodes; set it in the constructor, and mask actions that an episode lacks",
+        )
 
 
 def _mask_reader(env: Any, observation: Any) -> Callable[[Any], Any] | None:

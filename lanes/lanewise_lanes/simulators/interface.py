@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
+from lanewise_lanes.generators import SlotGenerators
 from lanewise_lanes.progress import Progress
 from lanewise_lanes.simulators.steps import Steps
 from lanewise_lanes.wire.messages import Grant, Score
@@ -19,6 +20,7 @@ class BaseSlice:
 
     capacity: int  # the number of slots
     progress: Progress
+    generators: SlotGenerators | None = None  # None in a pool
     observation_space: Any = None
     action_space: Any = None
     seats = 1
@@ -27,6 +29,8 @@ class BaseSlice:
     has_step_limit = False
     own_limit: int | None = None  # in steps, if it is known
     fresh = False  # each episode needs a newly built environment
+    rebuilds = False  # `reset` itself builds one, since building draws random numbers
+    can_rebuild = True  # False if the user gave an environment that is already built
     is_batched = True  # one simulator holds all the slots, so one more slot costs nothing to build
     steps_all = False  # each step must be given every slot that has an episode
     resets_in_waves = False  # episodes that start together step faster
@@ -38,10 +42,6 @@ class BaseSlice:
     def watch(self, progress: Progress) -> None:
         """Take the file in which to note what the slice is doing."""
         self.progress = progress
-
-    def check(self, slot: int, seconds: float) -> str | None:
-        """Play an episode again in this used slot, if one was noted. Return any warning."""
-        return None
 
     def build(self, slot: int) -> None:
         """Make the slot's environment. The slot is new, or was closed."""

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import time
+from contextlib import nullcontext
 from functools import partial
 
 from lanewise_lanes import memory, plugins
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.faults import as_input_error
+from lanewise_lanes.generators import BUILD_SEED, SlotGenerators, Turn
 from lanewise_lanes.job import EnvRecipe
 from lanewise_lanes.progress import Progress
 from lanewise_lanes.simulators.arrays import ArrayAdapter, ArraySlice
@@ -22,7 +24,9 @@ _LIGHT_SECONDS, _LIGHT_BYTES = 0.1, 1 << 27
 
 def load_slice(recipe: EnvRecipe, slots: int, most_slots: int, progress: Progress) -> BaseSlice:
     """Return a slice of `most_slots`, or of only `slots` if unused ones would be costly."""
-    slice_ = _load(recipe, slots, most_slots)
+    with Turn(BUILD_SEED) if recipe.is_seeded else nullcontext():
+        slice_ = _load(recipe, slots, most_slots)
+    slice_.generators = SlotGenerators() if recipe.is_seeded else None
     slice_.capacity = getattr(slice_, "capacity", most_slots)
     slice_.watch(progress)
     return slice_
@@ -40,7 +44,10 @@ def _load(recipe: EnvRecipe, slots: int, most_slots: int) -> BaseSlice:
     built = make.func if isinstance(make, partial) else make
     bases = built.__mro__ if isinstance(built, type) else ()
     if not {BaseSlice, Slice, ArraySlice}.intersection(bases):
-        return GymnasiumSlice(recipe, make)
+        slice_ = GymnasiumSlice(recipe, make)
+        # A plug-in follows its simulator's own protocol, which builds once.
+        slice_.may_rebuild = slice_.can_rebuild and recipe.fresh is not False and plugin is None
+        return slice_
     if recipe.reset is not None:
         raise InputError("--reset needs a Gymnasium environment")
     if recipe.wrappers and not (BaseSlice in bases and built.takes_wrappers):  # type: ignore[attr-defined]

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import copy
+import re
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from itertools import repeat
+from types import MappingProxyType
 from typing import Any, Callable
 
 import numpy as np
 
+from lanewise_lanes import garbage
 from lanewise_lanes.agents import columns
 from lanewise_lanes.faults import USER_ERRORS, BadValue, KnownFault, cause_of, known
-from lanewise_lanes.progress import INDEX
+from lanewise_lanes.generators import BUILD_SEED, State, Turn, has_drawn_since, mark, start_again
+from lanewise_lanes.progress import INDEX, Phase
 from lanewise_lanes.simulators.interface import BaseSlice
-from lanewise_lanes.simulators.steps import REWARDS_KEY, SEAT_KEY, Info, Steps
+from lanewise_lanes.simulators.steps import REWARDS_KEY, SEAT_KEY, Info, Steps, no_steps
 from lanewise_lanes.tree import map_leaves
 
 StepResult = tuple[Any, Any, Any, Any, Info]
@@ -21,6 +26,16 @@ Call = Callable[[Any], StepResult]
 
 _NO_INFO: Info = {}
 _CHANGEABLE = np.ndarray, list, dict
+_FINAL_INFO, _FINAL_OBSERVATIONS = "final_info", ("final_obs", "final_observation")
+
+_FIVE = "it must give five: observation, reward, terminated, truncated and info"
+_WRONG_COUNTS = {
+    r"\(expected 5, got 4\)$": f"step gave four values, as in the old gym; {_FIVE}",
+    r"^too many values to unpack \(expected 5|number of elements returned: 6": (
+        f"step gave more than five values, such as six with a cost; {_FIVE}. To record a cost, "
+        'put it in info["cost"], in step or with a --wrapper, and give --metrics cost:sum'
+    ),
+}
 
 
 class OneByOne(BaseSlice):
@@ -30,26 +45,73 @@ class OneByOne(BaseSlice):
     """
 
     is_batched = False
+    may_rebuild = False
     _stack: _Stack | None = None
+    _after_building: State = MappingProxyType({})  # from `BUILD_SEED`
 
-    def reset_one(self, slot: int, seed: int | None, options: Any) -> tuple[Any, Info]:
+    def build_one(self, slot: int) -> None:
+        raise NotImplementedError
+
+    def reset_one(self, slot: int, seed: int | None, options: Any) -> tuple[Any, Info] | StepResult:
+        """Return the observation and info or, if a game may be over already, all five values."""
         raise NotImplementedError
 
     def step_calls(self, slots: list[int], actions: list[Any]) -> tuple[Iterable[Call], list[Any]]:
         """Return for each slot a function that gives its step, and the argument to call it with."""
         raise NotImplementedError
 
-    def reset(self, slots: Any, seeds: Sequence[int | None], options: Sequence[Any]) -> Steps:
-        def start(arguments: tuple[int, int | None, Any]) -> StepResult:
-            observation, info = self.reset_one(*arguments)
-            return observation, 0.0, False, False, info
+    def build(self, slot: int) -> None:
+        if self.generators is None:
+            return self.build_one(slot)
+        with Turn(BUILD_SEED) as turn:
+            self.build_one(slot)
+        if turn.has_drawn and self.may_rebuild:
+            self._after_building, self.rebuilds = turn.state, True
 
-        return self._collect(slots, repeat(start), zip(slots.tolist(), seeds, options), False)
+    def reset(self, slots: Any, seeds: Sequence[int | None], options: Sequence[Any]) -> Steps:
+        return self._collect(slots, repeat(self._start), zip(slots.tolist(), seeds, options), False)
 
     def step(self, slots: Any, actions: Any) -> Steps:
-        return self._collect(
-            slots, *self.step_calls(slots.tolist(), columns.as_list(actions)), True
-        )
+        generators, own = self.generators, slots.tolist()
+        calls, arguments = self.step_calls(own, columns.as_list(actions))
+        if generators is None:
+            return self._collect(slots, calls, arguments, True)
+        if generators.splits_steps():
+            calls = [partial(generators.step, slot, call) for slot, call in zip(own, calls)]
+            return self._collect(slots, calls, arguments, True)
+        before = mark()
+        steps = self._collect(slots, calls, arguments, True)
+        if has_drawn_since(before):
+            generators.steps_draw, steps = True, no_steps()
+            steps.faults = dict.fromkeys(own, start_again("env"))
+        return steps
+
+    def _start(self, arguments: tuple[int, int | None, Any]) -> StepResult:
+        slot, seed, _ = arguments
+        if self.generators is None or seed is None:
+            result = self.reset_one(*arguments)
+        else:
+            self.generators.begin(slot, seed)
+            if self.rebuilds:
+                self._rebuild(slot, seed)
+            result = self.generators.call(slot, self.reset_one, *arguments)
+        return result if len(result) == 5 else (result[0], 0.0, False, False, result[1])
+
+    def _rebuild(self, slot: int, seed: int) -> None:
+        """Build the slot's environment again, from the generators of the episode with this seed."""
+        assert self.generators is not None
+        self.close(slot)
+        garbage.after_closing()
+        with self.progress.aside(Phase.BUILDING, slot), Turn(seed) as turn:
+            self.build_one(slot)
+        # Otherwise it was an import that drew, or the constructor seeds them itself.
+        drawn = {
+            name: own for name, own in turn.state.items() if own != self._after_building.get(name)
+        }
+        if drawn:
+            self.generators.states[slot] = drawn
+        else:
+            self.rebuilds = self.may_rebuild = False
 
     def _collect(self, slots: Any, calls: Iterable[Call], arguments: Any, is_step: bool) -> Steps:
         stack = self._stack = self._stack or _Stack(self.capacity)
@@ -65,6 +127,8 @@ class OneByOne(BaseSlice):
                 seen, reward, terminated, truncated, info = call(argument)
                 rewards[index] = reward if type(reward) is float else as_reward(reward)
                 if info or is_game:
+                    if (terminated or truncated) and self.generators is not None:
+                        seen, info = _before_own_reset(seen, info)
                     infos[index] = self._own_info(info, is_step, terminated or truncated)
                 if type(seen) is ndarray and seen.dtype is dtype and seen.shape == shape:
                     column[index] = seen
@@ -93,7 +157,7 @@ class OneByOne(BaseSlice):
         own = {key: value.copy() if type(value) in _CHANGEABLE else value for key, value in items}
         if self.seats > 1 and (not has_ended or own.get(SEAT_KEY) is not None):
             own[SEAT_KEY] = int(own[SEAT_KEY])
-        if self.seats > 1 and is_step:
+        if self.seats > 1 and (is_step or REWARDS_KEY in own):
             given, own[REWARDS_KEY] = own[REWARDS_KEY], [0.0] * self.seats
             for seat, reward in enumerate(given):
                 own[REWARDS_KEY][seat] = float(reward)
@@ -173,13 +237,17 @@ def _own(value: Any) -> Any:
     )
 
 
+def _before_own_reset(observation: Any, info: Any) -> tuple[Any, Any]:
+    """Return a last step's own observation and info, if the environment has reset itself."""
+    if not (isinstance(info, Mapping) and isinstance(info.get(_FINAL_INFO), Mapping)):
+        return observation, info
+    last = next((info[key] for key in _FINAL_OBSERVATIONS if key in info), observation)
+    return last, {**info, **info[_FINAL_INFO]}
+
+
 def _explained(error: BaseException, code: str) -> KnownFault:
-    """Return the fault, with a clearer message if a step gave four values instead of five."""
-    if not (type(error) is ValueError and str(error).endswith("(expected 5, got 4)")):
-        return known(error, code)
-    why = cause_of(error, code, "env")
-    why["message"] = (
-        "step gave four values, as in the old gym; it must give five: observation, reward, "
-        "terminated, truncated and info"
-    )
-    return KnownFault(why)
+    """Return the fault, with a clearer message if a step did not give five values."""
+    for pattern, message in _WRONG_COUNTS.items():
+        if code == "step_error" and re.search(pattern, str(error)):
+            return KnownFault({**cause_of(error, code, "env"), "message": message})
+    return known(error, code)

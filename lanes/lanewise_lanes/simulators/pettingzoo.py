@@ -41,7 +41,7 @@ class PettingZooSlice(OneByOne):
         self._factory = partial(recipe.build, _factory(name), **rendering)
         self._wrappers = [find_wrapper(wrapper) for wrapper in recipe.wrappers]
         self._games: dict[int, Any] = {}
-        self.fresh = bool(recipe.fresh)
+        self.fresh, self.may_rebuild = bool(recipe.fresh), recipe.fresh is not False
         with as_input_error(f"building pettingzoo:{name}"):
             game = self._make()
             self._players = list(game.possible_agents)
@@ -57,14 +57,15 @@ class PettingZooSlice(OneByOne):
         self.seats = len(self._players)
         self.observation_space, self.action_space = first
 
-    def build(self, slot: int) -> None:
+    def build_one(self, slot: int) -> None:
         self._games[slot] = self._make()
 
-    def reset_one(self, slot: int, seed: int | None, options: Any) -> tuple[Any, Info]:
+    def reset_one(self, slot: int, seed: int | None, options: Any) -> StepResult:
         game = self._games[slot]
-        seed_globals(seed)
+        if self.generators is None:
+            seed_globals(seed)
         game.reset(seed=seed, options=options)
-        return self._observe(game, game.agent_selection)
+        return self._outcome(game, game.agent_selection)  # it may be over at the deal
 
     def step_calls(self, slots: list[int], actions: list[Any]) -> tuple[Iterable[Call], list[Any]]:
         return [partial(self._step, slot) for slot in slots], actions
@@ -73,6 +74,10 @@ class PettingZooSlice(OneByOne):
         game = self._games[slot]
         player = game.agent_selection
         game.step(action)
+        return self._outcome(game, player)
+
+    def _outcome(self, game: Any, player: Any) -> StepResult:
+        """Return where the game stands after this player's move, or after the deal."""
         rewards = [float(game.rewards.get(each, 0.0)) for each in self._players]
         terminated = truncated = False
         if all(game.terminations[each] or game.truncations[each] for each in game.agents):
@@ -95,7 +100,8 @@ class PettingZooSlice(OneByOne):
         return observation, info
 
     def close(self, slot: int) -> None:
-        self._games.pop(slot).close()
+        if (game := self._games.pop(slot, None)) is not None:
+            game.close()
 
     def frame(self, slot: int) -> Any:
         return self._games[slot].render()

@@ -127,6 +127,13 @@ class Steps:
             return self.infos[REWARDS_KEY]
         return np.array([info[REWARDS_KEY] for info in self.infos], np.float64)
 
+    def dealt_rewards(self, seats: int) -> Any:
+        """Return what a game's reset pays each seat, as when it is over at the deal."""
+        if isinstance(self.infos, dict):
+            return np.zeros((len(self), seats))
+        rows = [info.get(REWARDS_KEY) or [0.0] * seats for info in self.infos]
+        return np.array(rows, np.float64).reshape(len(self), seats)
+
     def info(self, index: int) -> Info:
         """Return one row's `info`, as an environment of its own would have given it."""
         if isinstance(self.infos, list):

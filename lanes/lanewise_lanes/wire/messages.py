@@ -73,7 +73,11 @@ class Score(TypedDict):
     best: list[int]
 
 
-class Outcome(Ending):
+class _OutcomeOptions(TypedDict, total=False):
+    on_used_env: bool  # so it does not count if such environments are found to play differently
+
+
+class Outcome(Ending, _OutcomeOptions):
     terminated: bool
     truncated: bool
     success: bool | None
@@ -134,6 +138,8 @@ class Start(TypedDict):
 
 class _GrantsOptions(TypedDict, total=False):
     film: bool  # false once filming has killed one of the task's lanes
+    fresh: bool  # true once a lane has found that used environments play differently
+    check: bool  # false once the self-check may have ended one of the task's lanes
     give_back: int  # this many episodes that the lane has not started, for another lane
     takes_asks: bool  # the lane may send `Asks`; a relay drops this field, and the next two
     lanes: int  # how many share the machine

@@ -18,7 +18,7 @@ from lanewise_lanes.wrappers.disturbances import Disturbances, WithDisturbances
 from lanewise_lanes.wrappers.episode_files import EpisodeFileWriter
 from lanewise_lanes.wrappers.game_score import WithScore
 from lanewise_lanes.wrappers.opponent import WithOpponent
-from lanewise_lanes.wrappers.self_check import WithSelfCheck, is_simulators_own
+from lanewise_lanes.wrappers.self_check import WithSelfCheck
 from lanewise_lanes.wrappers.success import WithSuccessRule
 from lanewise_lanes.wrappers.team import AsTeam
 from lanewise_lanes.wrappers.trajectory import TrajectoryWriter
@@ -45,14 +45,18 @@ class AsyncRunner:
 def load_simulator(job: Job, recipe: EnvRecipe, most_slots: int, progress: Progress) -> BaseSlice:
     """Return the part of the slice that holds the environments, which tasks may share."""
     assert job.slots
-    recipe = replace(recipe, batch_size=job.batch_size, max_steps=job.settings["max_steps"])
+    recipe = replace(
+        recipe,
+        batch_size=job.batch_size,
+        max_steps=job.settings["max_steps"],
+        is_seeded=not job.pool,
+    )
     slice_ = load_slice(recipe, job.slots, most_slots, progress)
     if recipe.fresh:
         garbage.before_many_closings()
-    checks = False if job.pool else job.settings.get("self_check")
-    if checks or (checks is None and is_simulators_own(recipe, job.sources)):
-        return cast(BaseSlice, WithSelfCheck(slice_))
-    return slice_
+    if job.pool or (is_asked := job.settings.get("self_check")) is False:
+        return slice_
+    return cast(BaseSlice, WithSelfCheck(slice_, bool(is_asked), recipe.fresh is not False))
 
 
 def assemble(
@@ -106,9 +110,10 @@ def _as_game(
         name = given.agent if isinstance(given.agent, str) else None
         if name == SELF:
             return _as_team(job, game)
-        opponent = (
-            Heuristic(game) if name == HEURISTIC else InLane(given, job.task, game, warn, wait_for)
-        )
+        if name == HEURISTIC:
+            opponent = Heuristic(game)
+        else:
+            opponent = InLane(given, job.task, game, warn, wait_for, job.settings.get("self_check"))
     if game.steps_all:
         raise InputError("a game that sets steps_all cannot wait while an --opponent moves")
     scored = cast(BaseSlice, WithScore(game))

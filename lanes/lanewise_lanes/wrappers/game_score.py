@@ -35,16 +35,17 @@ class WithScore(SliceWrapper):
         self._first[steps.slots], self._totals[slots] = steps.seats, 0.0
         for slot in slots.tolist():
             self._best.pop(slot, None)
-        return steps
+        return self._add(steps, steps.dealt_rewards(self.inner.seats))
 
     def step(self, slots: Any, actions: Any) -> Steps:
         steps = self.inner.step(slots, actions)
-        if not len(steps):
-            return steps
-        self._totals[steps.slots] = totals = self._totals.take(steps.slots, 0) + steps.seat_rewards
+        return self._add(steps, steps.seat_rewards) if len(steps) else steps
+
+    def _add(self, steps: Steps, rewards: Any) -> Steps:
+        self._totals[steps.slots] = totals = self._totals.take(steps.slots, 0) + rewards
         if np.count_nonzero(is_finite := np.isfinite(totals)) < totals.size:
             cells = np.argwhere(~is_finite)[::-1].tolist()  # so that a row names its first seat
-            errors = {index: not_finite(steps.seat_rewards[index, seat]) for index, seat in cells}
+            errors = {index: not_finite(rewards[index, seat]) for index, seat in cells}
             steps = steps.failing(errors, "")
         if np.count_nonzero(has_ended := steps.terminated | steps.truncated):
             for index in np.flatnonzero(has_ended).tolist():

@@ -30,6 +30,7 @@ class WithOpponent(SliceWrapper):
         super().__init__(game)
         self._opponent = opponent
         self._info = info
+        self._generators = game.generators if opponent.is_function else None
         self._action_space = describe(game.action_space)
         self._table = Table(batch_size, opponent.observation_space)
         self._faults: dict[int, KnownFault] = {}  # of the call that is under way
@@ -52,7 +53,7 @@ class WithOpponent(SliceWrapper):
     def reset(self, slots: Any, seeds: Sequence[int | None], options: Sequence[Any]) -> Steps:
         self._turns[slots], self._owed[slots] = 0, 0.0
         steps = self.inner.reset(slots, seeds, options)
-        self._faults = dict(steps.faults)
+        self._faults, self._owed[steps.slots] = dict(steps.faults), steps.dealt_rewards(self.seats)
         try:
             steps = self._play_others(steps)
         except USER_ERRORS as error:
@@ -78,7 +79,7 @@ class WithOpponent(SliceWrapper):
     def _move(self, slots: Any, actions: Any, by_opponent: bool) -> Steps:
         steps = self.inner.step(slots, actions)
         for slot, fault in steps.faults.items():
-            self._faults[slot] = KnownFault(fault.cause, by_opponent=by_opponent)
+            self._faults[slot] = KnownFault(fault.cause, fault.blame, by_opponent)
         if len(steps):
             self._owed[steps.slots] = self._owed.take(steps.slots, 0) + steps.seat_rewards
         return steps
@@ -113,7 +114,10 @@ class WithOpponent(SliceWrapper):
                     fault = _opponents_fault(part["cause"], part["blame"])
                     self._faults.update(dict.fromkeys(by_row[rows].tolist(), fault))
                     continue
-                good, errors = check_all(self._action_space, part["actions"])
+                chosen = part["actions"]
+                if self._generators is not None:
+                    chosen = self._generators.hear(by_row[rows], chosen)
+                good, errors = check_all(self._action_space, chosen)
                 rows = rows[self._refuse(by_row[rows], errors)] if errors else rows
                 if len(rows) and (errors := illegal(self._action_space, good, table.masks, rows)):
                     kept = self._refuse(by_row[rows], errors)
@@ -152,6 +156,8 @@ class WithOpponent(SliceWrapper):
         )
         for row, index in zip(rows.tolist(), indices.tolist()) if self._info else ():
             table.infos[row] = pick(steps.info(index), self._info)
+        if self._generators is not None:
+            self._generators.tell(table.infos, rows.tolist(), slots)
         for index, error in errors.items():
             table.vacate(rows.item(index))
             why = cause_of(error, "bad_observation", "env")

@@ -1,121 +1,279 @@
-"""Notice a simulator whose episodes depend on what it played before.
+"""Find out whether a used environment plays as a new one does, and act on the answer.
 
-The lane's first episode is on a new environment. Its actions are kept, and are played again on a
-used one when the task ends. That costs no build, and any difference means that records depend on
-which slot played them.
+A lane's first episode is on a new environment, and its actions are kept. When episodes end, those
+actions are played again in a slot that has just been used: at first in every such slot, before it
+plays anything else, and later less and less often. A sound environment costs no further build.
+
+If anything differs, new environments tell why:
+
+    a new one differs too                            the episodes cannot be repeated
+    only the count of resets matters, not the seed   refuse, since fresh ones would all be alike
+    otherwise                                        change to fresh environments
 """
 
 from __future__ import annotations
 
 import copy
-import sys
+import math
 import time
 import zlib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from lanewise_lanes import plugins
+from lanewise_lanes import garbage
 from lanewise_lanes.agents import columns
 from lanewise_lanes.digest import value_bytes
+from lanewise_lanes.errors import InputError
 from lanewise_lanes.faults import USER_ERRORS
-from lanewise_lanes.job import EnvRecipe
+from lanewise_lanes.findings import FRESH, cannot_repeat
+from lanewise_lanes.generators import State
 from lanewise_lanes.progress import Phase
+from lanewise_lanes.seeds import derived_seed
 from lanewise_lanes.simulators.interface import BaseSlice, SliceWrapper
 from lanewise_lanes.simulators.steps import Steps
-from lanewise_lanes.wire.messages import Grant
+from lanewise_lanes.wire.messages import Grant, Outcome
 
-_MOST_STEPS = 10_000
+_MOST_STEPS, _FEW_STEPS = 1000, 32
+# Anything slower is not checked unasked. It may well be a real robot.
+_SLOWEST_STEP_SECONDS, _SLOWEST_RESET_SECONDS = 0.01, 1.0
+_WHOLE_SECONDS = 0.5  # for one replay
+_FREE_SECONDS, _SHARE = 0.1, 0.01  # for the later ones together, and of the time beyond that
+_EVERY_ENDING_UNTIL, _GROWTH = 64, 1.25
+_OTHER_SEEDS, _MOST_RESETS = 8, 200
+
+_FOLLOWS_COUNT = (
+    "the environment's episodes follow the count of its resets, and not the seed. So each lane "
+    "and slot would play the same few, and fresh environments only the first. Give --reset "
+    "FILE.py:NAME, a function of (env, episode, seed) that picks the start by the episode's "
+    "number and returns what reset does; or make reset follow its seed."
+)
+_UNLESS_ALIKE = " If all episodes are meant to start alike, give --fresh-env."
 
 
-def is_simulators_own(recipe: EnvRecipe, users_files: Collection[str]) -> bool:
-    """Return whether the environment is a registered id, with none of the user's code in it."""
-    name = getattr(recipe.env, "entry_point", recipe.env)
-    if not isinstance(name, str) or recipe.wrappers or recipe.reset:
-        return False
-    *modules, last = words = name.split(":")
-    is_function = name is recipe.env and modules and last.isidentifier()
-    if is_function and plugins.simulator_for(name)[0] is None:
-        return False
-    files = [getattr(sys.modules.get(word), "__file__", None) for word in words]
-    is_users = any(word.endswith(".py") or word == "__main__" for word in words)
-    return not (is_users or any(file in users_files for file in files if file))
+@dataclass
+class _Episode:
+    """What a new environment was given, and checksums of what it gave."""
+
+    grant: Grant
+    options: Any
+    checksums: list[int]  # of the reset and of each step
+    reset_seconds: float
+    step_seconds: float = math.inf  # of the quickest, which a busy machine changes least
+    actions: list[Any] = field(default_factory=list)
+    states: list[State | None] = field(default_factory=list)  # of the generators, before each step
 
 
 class WithSelfCheck(SliceWrapper):
-    """Notes the first episode that the slice plays, so that `check` can play it again."""
+    """Keeps the first episode that the simulator plays, so that it can be played again."""
 
-    def __init__(self, inner: BaseSlice) -> None:
+    def __init__(self, inner: BaseSlice, is_asked: bool, may_be_fresh: bool) -> None:
+        """With `is_asked`, time is no object."""
         super().__init__(inner)
-        self.grant: Grant | None = None  # of that episode, until it has been played again
-        self._slot: int | None = None  # while it lasts
-        self._options: Any = None
-        self._reset_seconds = 0.0
-        self._actions: list[Any] = []
-        self._hashes: list[int] = []  # of its reset and each step
+        assert inner.generators is not None
+        self._states = inner.generators.states
+        self._is_asked = is_asked
+        self._may_be_fresh = may_be_fresh and inner.can_rebuild and not inner.is_batched
+        self.finding: str | None = None
+        self._is_settled = False
+        self._first: _Episode | None = None
+        self._slot: int | None = None  # that plays it, while it is being kept
+        self._grants: Mapping[int, Grant] = {}
+        self._resets: dict[int, int] = {}  # by slot, since it was built
+        self._endings = self._next_check = 0
+        self._is_whole_due = True
+        self._started, self._spent = time.monotonic(), 0.0
+
+    def build(self, slot: int) -> None:
+        self._resets[slot] = 0
+        self.inner.build(slot)
+
+    def was_new(self, slot: int) -> bool:
+        """Return whether the slot's latest episode began on a new environment."""
+        return self._resets[slot] <= 1 or self.inner.rebuilds
 
     def prepare(self, grants: Mapping[int, Grant]) -> None:
-        if not self._hashes:
-            self._slot, self.grant = next(iter(grants.items()))
-        elif self._slot in grants:
+        self._grants = grants
+        if self._slot in grants:
             self._slot = None
         self.inner.prepare(grants)
 
     def reset(self, slots: Any, seeds: Sequence[int | None], options: Sequence[Any]) -> Steps:
-        if self._hashes:
+        slot, is_wanted = slots.item(0), self._first is None and not self._is_settled
+        if is_wanted and self._may_be_fresh and self._resets[slot] and not self.rebuilds:
+            self._renew(slot)  # since the episode that was to be kept has failed
+        for each in slots.tolist():
+            self._resets[each] += 1
+        if not (is_wanted and self.was_new(slot)):
             return self.inner.reset(slots, seeds, options)
-        self._options, started = copy.deepcopy(options[0]), time.monotonic()
+        own_options, started = copy.deepcopy(options[0]), time.monotonic()
         steps = self.inner.reset(slots, seeds, options)
-        self._reset_seconds = (time.monotonic() - started) / len(slots)
-        if (found := _hash_of(steps, slots.item(0))) is not None:
-            self._hashes.append(found)
+        seconds = (time.monotonic() - started) / len(slots)
+        if (found := _checksum(steps, slot)) is not None:
+            self._first, self._slot = (
+                _Episode(self._grants[slot], own_options, [found], seconds),
+                slot,
+            )
         return steps
 
     def step(self, slots: Any, actions: Any) -> Steps:
         if self._slot is None or not len(own := (slots == self._slot).nonzero()[0]):
             return self.inner.step(slots, actions)
-        slot, self._slot = self._slot, None  # unless the step goes well
-        action = copy.deepcopy(columns.take(actions, own))
+        slot, self._slot, first = self._slot, None, self._first  # unless the step goes well
+        assert first is not None
+        action, state = copy.deepcopy(columns.take(actions, own)), self._states.get(slot)
+        started = time.perf_counter()
         steps = self.inner.step(slots, actions)
-        if self._hashes and (found := _hash_of(steps, slot)) is not None:
-            self._actions.append(action)
-            self._hashes.append(found)
-            self._slot = slot if len(self._actions) < _MOST_STEPS else None
+        first.step_seconds = min(first.step_seconds, (time.perf_counter() - started) / len(slots))
+        if (found := _checksum(steps, slot)) is not None:
+            first.actions.append(action)
+            first.states.append(state)
+            first.checksums.append(found)
+            self._slot = slot if len(first.actions) < _MOST_STEPS else None
+        elif not first.actions:
+            self._first = None  # another new environment may do better
         return steps
 
-    def check(self, slot: int, seconds: float) -> str | None:
-        """Play as much as the time allows in this used slot. Return a warning if it differs."""
-        grant, self.grant, self._slot = self.grant, None, None
-        if grant is None or self.fresh or self._reset_seconds > seconds:
+    def after_episode(self, outcome: Outcome) -> None:
+        """Check in the slot of an episode that has just ended, if a check is due."""
+        if self.is_batched:  # its slots cannot always be stepped apart
+            return
+        slot = outcome["env_index"]
+        if self._may_be_fresh and not self.was_new(slot):
+            outcome["on_used_env"] = True
+        self._endings += 1
+        if slot == self._slot:
+            self._slot, self._is_whole_due = None, True
+        if self._is_whole_due:
+            self._is_whole_due = not self._check(slot, _MOST_STEPS, _WHOLE_SECONDS)
+        elif self._endings >= self._next_check and not (self.fresh or self.rebuilds):
+            now = time.monotonic()
+            if self._is_asked or self._spent < _FREE_SECONDS + _SHARE * (now - self._started):
+                self._check(slot, _FEW_STEPS, _FREE_SECONDS)
+                self._spent += time.monotonic() - now
+            if self._endings >= _EVERY_ENDING_UNTIL:
+                self._next_check = int(self._endings * _GROWTH)
+
+    def at_the_end(self, slot: int, seconds: float) -> None:
+        """Check once more in this used slot, while nothing else plays."""
+        self._slot = None
+        for _ in range(0 if self.fresh or self.rebuilds else 1 + self.is_batched):
+            self._check(slot, _MOST_STEPS, seconds)
+
+    def give_up(self) -> None:
+        self._is_settled = True
+
+    def change_to_fresh(self) -> None:
+        if self._may_be_fresh and not self.fresh:
+            self.inner.fresh = self._is_settled = True
+            garbage.before_many_closings()
+
+    def _check(self, slot: int, most: int, seconds: float) -> bool:
+        """Play the first episode again in this slot. Return False if that was not possible."""
+        first = self._first
+        if first is None or self._is_settled or not (self._is_asked or _is_quick(first)):
+            return False
+        deadline = math.inf if self._is_asked else time.monotonic() + seconds
+        if (step := self._difference(slot, first.grant, most, deadline)) is not None:
+            self._is_settled = True
+            self.finding = self._explain(slot, first.grant, step)
+        return True
+
+    def _explain(self, slot: int, grant: Grant, step: int) -> str | None:
+        """Find out why the slot differed at this step, do what helps, and return what to say."""
+        given = "given the same seed and actions"
+        if self.is_batched or not self.can_rebuild:
+            return cannot_repeat(
+                f"{given}, the simulator plays differently once it has been used. Make "
+                "reset clear all of an episode's state, and follow its seed."
+            )
+        resets = min(self._resets[slot] - 1, _MOST_RESETS)
+        if self._differs_when_new(slot, grant, step):
+            return cannot_repeat(
+                f"{given}, two new environments play differently. Draw all randomness "
+                "from the seed that reset is given, and share no state between environments."
+            )
+        # Fresh environments are the user's own choice, and wrong only if they all start alike.
+        if not (self.fresh and step) and self._follows_count(slot, grant, step, resets):
+            raise InputError(_FOLLOWS_COUNT + (_UNLESS_ALIKE if step else ""))
+        if self.fresh:
             return None
-        slots, deadline = np.array([slot]), time.monotonic() + seconds
-        # Twice, after two different episodes, since only some may leave anything behind.
-        for step, expected in 2 * list(enumerate(self._hashes)):
+        if not self._may_be_fresh:
+            return cannot_repeat(
+                f"{given}, a used environment differs from a new one. Leave --no-fresh-env out."
+            )
+        self.change_to_fresh()
+        return FRESH
+
+    def _follows_count(self, slot: int, grant: Grant, step: int, resets: int) -> bool:
+        """Return whether resets alone change the episode, and no seed or episode number does."""
+        assert self._first is not None
+        if self._first.options is not None:  # which may pick the start
+            return False
+        for number in range(1, _OTHER_SEEDS + 1):
+            other = grant.copy()
+            other["seed"] = derived_seed(grant["seed"], number)
+            other["episode"] += number
+            if self._differs_when_new(slot, other, max(step, _FEW_STEPS)):
+                return False
+        return self._differs_when_new(slot, grant, step, resets)
+
+    def _renew(self, slot: int) -> None:
+        with self.progress.aside(Phase.BUILDING, slot):
+            self.inner.close(slot)
+            self.build(slot)
+
+    def _differs_when_new(self, slot: int, grant: Grant, most: int, resets: int = 0) -> bool:
+        self._renew(slot)
+        for _ in range(resets):
+            self._difference(slot, grant, 0, math.inf)
+        return self._difference(slot, grant, most, math.inf) is not None
+
+    def _difference(self, slot: int, grant: Grant, most: int, deadline: float) -> int | None:
+        """Play up to `most` of the first episode's steps. Return the first that differs."""
+        first, slots, states = self._first, np.array([slot]), self._states
+        assert first is not None
+        self._resets[slot] += 1
+        for step, expected in enumerate(first.checksums[: most + 1]):
             self.progress.note_call(Phase.STEPPING_TOGETHER, slots)
             try:
-                if step:
-                    steps = self.inner.step(slots, self._actions[step - 1])
-                else:
+                if not step:
                     self.inner.prepare({slot: grant})
-                    steps = self.inner.reset(slots, [grant["seed"]], [self._options])
+                    steps = self.inner.reset(slots, [grant["seed"]], [copy.deepcopy(first.options)])
+                else:
+                    # The agent may have drawn from the episode's generators between two steps.
+                    if grant is first.grant and (state := first.states[step - 1]):
+                        states[slot] = state
+                    steps = self.inner.step(slots, copy.deepcopy(first.actions[step - 1]))
             except USER_ERRORS:
-                steps = None
-            if steps is None or _hash_of(steps, slot) != expected:
-                return (
-                    f"the environment does not repeat itself: given the seed and actions of "
-                    f"episode {grant['episode']}, a used one differs from a new one "
-                    f"{f'at step {step}' if step else 'from its reset on'}. So records may depend "
-                    "on lanes and slots. Try --fresh-env; `lanewise verify` finds the cause."
-                )
+                return step
+            if _checksum(steps, slot) != expected:
+                return step
             if time.monotonic() > deadline:
                 break
         return None
 
 
-def _hash_of(steps: Steps, slot: int) -> int | None:
+def _is_quick(episode: _Episode) -> bool:
+    steps, quickest = len(episode.actions), episode.step_seconds
+    # The quickest of a very few steps may be slow only because the machine is busy.
+    has_quick_steps = not steps or quickest < max(_SLOWEST_STEP_SECONDS, _WHOLE_SECONDS / steps**2)
+    return has_quick_steps and episode.reset_seconds < _SLOWEST_RESET_SECONDS
+
+
+def _checksum(steps: Steps, slot: int) -> int | None:
     """Return a checksum of the slot's row, or None if it has failed."""
     for index in (steps.slots == slot).nonzero()[0].tolist():
         ends = steps.rewards[index], steps.terminated[index], steps.truncated[index]
-        return zlib.crc32(value_bytes((steps.observation(index), *ends)))
+        flags = steps.flags()
+        try:
+            return zlib.crc32(
+                value_bytes(
+                    (steps.observation(index), *ends, flags is not None and flags[index] > 0)
+                )
+            )
+        except USER_ERRORS:  # the stepper says what is wrong with it
+            return None
     return None

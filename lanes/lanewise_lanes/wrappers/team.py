@@ -28,6 +28,7 @@ class AsTeam(SliceWrapper):
     def reset(self, slots: Any, seeds: Sequence[int | None], options: Sequence[Any]) -> Steps:
         steps = self.inner.reset(slots, seeds, options)
         self._turns[slots], self._owed[slots], self.to_act[steps.slots] = 0, 0.0, steps.seats
+        steps.rewards = sum(steps.dealt_rewards(self.team).T)
         return steps
 
     def step(self, slots: Any, actions: Any) -> Steps:

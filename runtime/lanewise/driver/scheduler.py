@@ -4,6 +4,8 @@ There is no socket, clock or `await` here. An episode moves like this:
 
     waiting --deal-------------------------------------> granted, under a new ticket
     granted --its outcome is reported------------------> done
+    granted --the same, but it may not count-----------> set aside
+    set aside --it is confirmed, or else doubted-------> done, or else waiting
     granted --its lane leaves or gives it back---------> waiting
     granted --it fails, with blame `nobody`------------> waiting
     granted --`batch`: a call for several fails--------> waiting, to be played alone
@@ -86,6 +88,7 @@ class Scheduler:
         self._backlog = Backlog(rows, self._is_waiting, self._planned, only or ())
         self._probes = _probes_of(self._planned)  # empty once one of them is done
         self._held: list[Record] = []
+        self.aside: list[tuple[int, int, Outcome]] = []  # each with its episode and lane
         self._errors = 0
         self._lanes: dict[int, _Lane] = {}
         self._tickets = count(1)
@@ -154,7 +157,7 @@ class Scheduler:
 
     def deal(self) -> dict[int, list[Grant]]:
         """Return new grants by lane. Every lane's slots are filled before any gets a queue."""
-        backlog, left = self._backlog, self.unfinished
+        backlog, left = self._backlog, self.unfinished - len(self.aside)
         if self._probes and self._errors >= _ERRORS_BEFORE_PROBING:
             backlog = Backlog(self._batch_size, self._is_waiting, extra=self._probes)
         grants: dict[int, list[Grant]] = {}
@@ -181,11 +184,27 @@ class Scheduler:
         """Return the episode's record, or None if the outcome's ticket is no longer current."""
         if outcome["ticket"] not in self._grants:
             return None
-        episode, lane = self._release(outcome["ticket"])
-        attempts = 1 + (self._histories[episode].charged if episode in self._histories else 0)
-        if episode in self._probes:
-            self._probes.clear()
-        return done_record(self._end(episode), outcome, attempts, lane)
+        return self._done(*self._release(outcome["ticket"]), outcome)
+
+    def set_aside(self, outcome: Outcome) -> None:
+        """Free the outcome's place in its lane, and keep it until it is confirmed or doubted."""
+        if outcome["ticket"] in self._grants:
+            episode, lane = self._release(outcome["ticket"])
+            self._granted.add(episode)  # so that it does not wait
+            self.aside.append((episode, lane, outcome))
+
+    def confirm(self) -> list[Record]:
+        """Return the records of the outcomes that were set aside."""
+        aside, self.aside = self.aside, []
+        self._granted.difference_update(episode for episode, _, _ in aside)
+        return [self._done(*each) for each in aside]
+
+    def doubt(self) -> None:
+        """Drop the outcomes that were set aside. Their episodes wait again, and lose no retry."""
+        aside, self.aside = self.aside, []
+        for episode, _, _ in aside:
+            self._granted.remove(episode)
+            self._backlog.add(episode)
 
     def fail(self, failure: Failure) -> Record | None:
         """Return an error record, or None if the episode is tried again or the ticket is old."""
@@ -236,6 +255,12 @@ class Scheduler:
             for row in sorted(self._backlog.rows):
                 if (episode := self._backlog.first(row)) is not None:
                     yield abandoned_record(self._end(episode), why)
+
+    def _done(self, episode: int, lane: int, outcome: Outcome) -> Record:
+        attempts = 1 + (self._histories[episode].charged if episode in self._histories else 0)
+        if episode in self._probes:
+            self._probes.clear()
+        return done_record(self._end(episode), outcome, attempts, lane)
 
     def _choose(self, backlog: Backlog, lane: _Lane, wanted: int, depth: int) -> Iterator[int]:
         """Yield episodes for the least occupied rows: first in this lane, then in all lanes."""

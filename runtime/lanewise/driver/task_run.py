@@ -6,6 +6,9 @@ No method here waits: `run.py` and the lane actors wait, and tell this object wh
     opened --begin--> playing: `handle` turns lanes' reports into records, and deals more episodes
     playing --------> over, when every episode has its record, a rule stops it, or it is abandoned
 
+For about its first second, outcomes from used environments are held back. If a lane's self-check
+finds that those play differently from new ones, the episodes are played again on fresh ones.
+
 Lanes may join and leave at any time between `request_lanes` and `unload`. A suite goes through
 those twice: once to learn the task's entry, and once to play.
 """
@@ -38,6 +41,7 @@ from lanewise_lanes import memory
 from lanewise_lanes.agents.opponents import OPPONENTS_GROUP, seat_tickets
 from lanewise_lanes.errors import InputError, RunError
 from lanewise_lanes.faults import in_full
+from lanewise_lanes.findings import FRESH, cannot_repeat, says_cannot_repeat
 from lanewise_lanes.wire.messages import (
     Cause,
     Failure,
@@ -48,6 +52,8 @@ from lanewise_lanes.wire.messages import (
     Report,
     asks_in,
 )
+
+_HOLD_SECONDS, _MOST_HELD = 1.0, 1000
 
 
 class TaskRun:
@@ -80,6 +86,10 @@ class TaskRun:
         self._others_may_join = False
         self._earlier_ready: tuple[Ready | None, dict[str, str] | None] = None, None
         self._may_film = True  # until filming has ended a lane
+        self._may_check = True  # until the self-check has ended one
+        self._has_checked = self._is_fresh = False
+        self._hold_until: float | None = None  # set by the first outcome that is held back
+        self._on_used_envs = 0  # records that were written without a check's last word
         self._misshapen: set[int] = set()
         self._announced: set[str] = set()  # the fingerprints of faults
         self._first_cause: Cause | None = None  # of episode 0's error
@@ -104,7 +114,7 @@ class TaskRun:
         """Make and return the task's request for lanes, which lasts until `unload`."""
         self._others_may_join = others_may_join
         self.request = LaneRequest(
-            self.task, self.contents, own, most, self._recorder.warn, self._has_work, on_spare_lane
+            self.task, self.contents, own, most, self._warn, self._has_work, on_spare_lane
         )
         self.request.env_key = self.env_key
         if others_may_join:  # so that joined lanes need not wait for a local one to load
@@ -158,16 +168,34 @@ class TaskRun:
     @property
     def hold_seconds(self) -> float:
         """How long until `release_held` has to be called."""
-        return math.inf
+        is_held = self._hold_until is not None and self._scheduler.aside
+        return max((self._hold_until or 0) - time.monotonic(), 0) if is_held else math.inf
 
     def release_held(self) -> None:
-        """Record the outcomes that were held back. So far none is."""
+        """Record the outcomes that were held back, once their time or the last check is over."""
+        scheduler = self._scheduler
+        if not scheduler.aside:
+            return
+        if is_last := len(scheduler.aside) == scheduler.unfinished:
+            self.start_check(_HOLD_SECONDS)
+        is_due = not self.hold_seconds or len(scheduler.aside) >= _MOST_HELD
+        if is_due or (is_last and self.checking is None):
+            self._hold_until = 0.0
+            self._on_used_envs += len(scheduler.aside)
+            self._record(scheduler.final_records(scheduler.confirm()))
+            self._deal()
 
     def start_check(self, seconds: float) -> None:
-        """Have a lane play its first episode again, if the plan was played to its end."""
-        settings, own = self.task.settings, range(self.request.own_lanes)
-        if settings.self_check is False or self._scheduler.unfinished or not self.played:
+        """Have a lane play its first episode again, once, if the plan was played to its end."""
+        settings, own, scheduler = (
+            self.task.settings,
+            range(self.request.own_lanes),
+            self._scheduler,
+        )
+        is_played = self.played and scheduler.unfinished == len(scheduler.aside)
+        if settings.self_check is False or self._has_checked or not is_played:
             return
+        self._has_checked = True
         lanes = (
             []
             if settings.ray
@@ -187,6 +215,7 @@ class TaskRun:
         Nothing is recorded if a rule stopped the task.
         """
         scheduler, self._is_playing = self._scheduler, False
+        self._record(scheduler.final_records(scheduler.confirm()))
         if self.totals.is_stopped or not scheduler.unrecorded:
             return
         why, count = self._last_cause, scheduler.unfinished
@@ -253,7 +282,7 @@ class TaskRun:
             if message["sync"]:
                 self._lanes[number].send({"type": "synced"})
         elif message["type"] == "notice":
-            self._recorder.warn(message["text"])
+            self._warn(message["text"])
         elif message["type"] == "halt":
             raise RunError(f"{message['text']}. Fix that, and run again to resume.")
         elif message["type"] == "built":  # and so the lane is about to reset its first episode
@@ -280,6 +309,12 @@ class TaskRun:
                 f"{self.task.name} could not play an episode again, as a check{why}"
             )
             self.request.changed.wake()
+        elif death and death.in_step and not (death.suspects or death.from_outside):
+            self._may_check = False
+            self._recorder.warn(
+                f"{self.task.name} could not play an episode again, as a check: "
+                f"{death.cause['message']}"
+            )
         if death and death.suspects:
             self.first_reset = self.first_reset or time.monotonic()
         if death and death.cause["code"] == FILMING:
@@ -384,6 +419,8 @@ class TaskRun:
                 "give_back": recalls.get(number, 0),
                 "folder": self.request.run_folder,
                 "film": self._may_film,
+                "fresh": self._is_fresh,
+                "check": self._may_check,
                 "takes_asks": True,
                 "lanes": gate.room,
                 "most_slots": gate.most_slots.get(number, 0),
@@ -397,7 +434,11 @@ class TaskRun:
         if not self._is_playing:
             return
         scheduler = self._scheduler
-        records = [scheduler.finish(outcome) for outcome in outcomes]
+        records = [scheduler.finish(each) for each in outcomes if not self._holds_back(each)]
+        if self._is_fresh:
+            scheduler.doubt()
+        elif scheduler.aside:
+            self.request.changed.wake()
         for failure in failures:
             self._check_first_action(scheduler, failure)
             records.append(record := scheduler.fail(failure))
@@ -405,6 +446,35 @@ class TaskRun:
                 self._first_cause = failure["cause"]
         self._end_attempts([ending["ticket"] for ending in (*outcomes, *failures)])
         self._record(scheduler.final_records([record for record in records if record]))
+
+    def _holds_back(self, outcome: Outcome) -> bool:
+        """Set the outcome aside and return True, if a check may yet show that it does not count."""
+        if not outcome.get("on_used_env"):
+            return False
+        if self._hold_until is None:
+            self._hold_until = time.monotonic() + _HOLD_SECONDS
+        if self._hold_until or self._is_fresh:
+            self._scheduler.set_aside(outcome)
+            return True
+        self._on_used_envs += 1
+        return False
+
+    def _warn(self, text: str) -> None:
+        """Pass on a warning about this task, and act on it if it is a check's finding."""
+        if text == FRESH and not self._is_fresh and self._is_playing:
+            self._is_fresh = True
+            self._scheduler.doubt()
+            self._deal()
+        if text == FRESH and self._on_used_envs:
+            text = cannot_repeat(
+                "a used environment plays differently from a new one, which showed only after "
+                "some such episodes were recorded. Run again with --fresh-env."
+            )
+        if says_cannot_repeat(text) and "repeats" not in self.totals.entry:
+            self.totals.entry["repeats"] = "no"
+            self._recorder.write_run()
+        is_finding = text == FRESH or says_cannot_repeat(text)
+        self._recorder.warn(f"{self.task.name}: {text}" if is_finding and self.task.place else text)
 
     def _end_attempts(self, tickets: list[int], of_lane: int | None = None) -> None:
         """Have the agents drop these attempts' state, and any requests of a lane that has left."""

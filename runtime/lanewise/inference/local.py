@@ -18,6 +18,7 @@ from lanewise.inference.interface import Connection, TaskInfo, Traits
 from lanewise_lanes.agents import loading
 from lanewise_lanes.agents.batch import AttemptState
 from lanewise_lanes.agents.columns import UNSTACKED
+from lanewise_lanes.agents.inspection import has_row_state
 from lanewise_lanes.agents.runner import AgentRunner, is_per_observation, refuse, timeout_cause
 from lanewise_lanes.agents.table import Table
 from lanewise_lanes.errors import InputError
@@ -77,7 +78,7 @@ class LocalAgent:
             horizon=loading.declared(self.agent, "horizon"),
             per_observation=is_per_observation(self.agent),
             any_row=loading.claims(self.agent, "any_row"),
-            row_state=loading.claims(self.agent, "row_state"),
+            row_state=has_row_state(self.agent),
         )
 
     @asynccontextmanager
@@ -117,7 +118,9 @@ class LocalConnection:
         self._local = local
         self._task_info = task_info
         self.warnings: list[str] = []
-        self._runner = AgentRunner(local.agent, task_info.task, self.warnings.append)
+        self._runner = AgentRunner(
+            local.agent, task_info.task, self.warnings.append, task_info.self_check
+        )
         self._has_rows = False
         self._spaces = (task_info.observation_space, task_info.action_space)
         self._spaces_key = list(map(bytes, encode(self._spaces)))
@@ -134,7 +137,7 @@ class LocalConnection:
 
     async def open(self) -> None:
         """Run the agent's `setup` for this task. Raise `InputError` if that hangs."""
-        if loading.claims(self._local.agent, "row_state"):
+        if has_row_state(self._local.agent):
             self._has_rows = await self._local.rows.acquire()
         async with self._local.lock:
             with anyio.move_on_after(max(self._task_info.timeout, 30)):

@@ -36,6 +36,7 @@ class _HelloRequest(TypedDict):
     observation_space: dict[str, Any]
     action_space: dict[str, Any]
     timeout: Annotated[float, Meta(ge=0)] | None
+    self_check: bool | None
 
 
 class _HelloReply(TypedDict):

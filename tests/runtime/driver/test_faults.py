@@ -146,7 +146,8 @@ async def test_a_lane_that_waits_for_a_slow_agent_is_not_hung(runtime, tmp_path)
         return 0
 
     log = tmp_path / "log"
-    await runtime.evaluate(envs.Counted, slow, env_arg={"log": log}, episodes=1, step_timeout=0.5)
+    settings = {"episodes": 1, "step_timeout": 0.5, "self_check": False}
+    await runtime.evaluate(envs.Counted, slow, env_arg={"log": log}, **settings)
     assert log.read_text().count("reset") == 1
 
 
@@ -206,9 +207,8 @@ async def test_a_failed_rebuild_is_recorded_and_nothing_loops(runtime, tmp_path)
 
 async def test_a_recycled_lane_plays_no_more_than_its_share(runtime, tmp_path):
     log = tmp_path / "log"
-    await runtime.evaluate(
-        envs.Counted, "random", env_arg={"log": log}, episodes=7, lanes=1, recycle_after=3
-    )
+    settings = {"episodes": 7, "lanes": 1, "recycle_after": 3, "self_check": False}
+    await runtime.evaluate(envs.Counted, "random", env_arg={"log": log}, **settings)
     pids = [line.split()[0] for line in log.read_text().splitlines() if "reset" in line]
     assert sorted(map(pids.count, set(pids))) == [1, 3, 3]
 

@@ -72,6 +72,8 @@ class Start(TypedDict):
 
 class _GrantsOptions(TypedDict, total=False):
     film: bool
+    fresh: bool
+    check: bool
     give_back: Count
 
 

@@ -1,0 +1,173 @@
+"""Try an agent on made-up batches before its first real one, to find state that it hides.
+
+The batches follow from the observation space alone, so every lane comes to the same verdict.
+"""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Generator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lanewise_lanes.agents import columns
+from lanewise_lanes.agents.table import Table
+from lanewise_lanes.digest import value_bytes
+from lanewise_lanes.tree import parts_of
+from lanewise_lanes.wire.messages import Reply, Space
+
+# It yields the tables to call the agent on, and is sent each reply.
+Probe = Generator[Table, Reply, None]
+
+_ROWS_TRIED, _MOST_ROUNDS, _FUNCTION_CALLS = 32, 8, 16
+_SLOWEST_CALL_SECONDS, _SLOWEST_FIRST_CALL_SECONDS = 0.05, 1.0  # a first call may warm up
+_FIRST_NUMBER = 2**30  # of the made-up episodes, which is beyond any plan
+
+
+@dataclass
+class Verdict:
+    is_random: bool = False  # it answers one batch in different ways
+    mixes_rows: bool = False
+    keeps_rows: bool = False  # an episode's answer depends on what its row held in between
+
+
+class _NoFurther(Exception):
+    """The agent is not cheap enough to try further, or cannot play made-up observations."""
+
+
+class Prober:
+    """Makes up the calls for one agent, and judges its answers."""
+
+    def __init__(self, like: Table, space: Space, is_asked: bool) -> None:
+        """`like` is the first real table. With `is_asked`, time is no object."""
+        self.verdict = Verdict()
+        self.tickets: list[int] = []  # below zero, where no real attempt has one
+        self._like = like
+        self._space = space
+        self._rng = np.random.default_rng(0)
+        self._quickest = math.inf
+        self._calls = 0
+        self._is_asked = is_asked
+
+    def of_function(self) -> Probe:
+        """Call a function again and again on one real observation."""
+        row, seen = self._like.rows[0], set()
+        with suppress(_NoFurther):
+            for _ in range(_FUNCTION_CALLS):
+                table = Table(1, columns.UNSTACKED)
+                table.write(0, self._like.observations[row])
+                table.occupy(0, _grant(_FIRST_NUMBER, -1))
+                seen.add((yield from self._call(table))[0])
+        self.verdict.is_random = len(seen) > 1
+
+    def of_batches(self, has_row_state: bool) -> Probe:
+        size = self._like.size
+        with suppress(_NoFurther):
+            for turn in range(min(_MOST_ROUNDS, max(2, _ROWS_TRIED // size))):
+                yield from self._round(turn, has_row_state)
+                if self.verdict != Verdict():
+                    break
+
+    def _round(self, turn: int, has_row_state: bool) -> Probe:
+        size, verdict, is_odd = self._like.size, self.verdict, turn % 2
+        own, later, other = map(self._observations, (0, 0, -2 if is_odd else 2))
+        start = (_FIRST_NUMBER // size + 2 * turn) * size
+        first = yield from self._call(table := self._new_episodes(own, start))
+        second = yield from self._call(_next_step(table, later))
+        if first != (yield from self._call(table := self._new_episodes(own, start))):
+            verdict.is_random = True
+            return
+        if not has_row_state:
+            yield from self._call(self._new_episodes(other, start + size))
+        if second != (yield from self._call(_next_step(table, later))):
+            # The other episodes are to blame only if it goes well without them.
+            yield from self._call(table := self._new_episodes(own, start))
+            verdict.keeps_rows = second == (yield from self._call(_next_step(table, later)))
+            verdict.is_random = not verdict.keeps_rows
+        elif size > 1:
+            kept = list(range(is_odd, size, 2))
+            columns.put(other, kept, columns.take(own, kept))
+            beside = yield from self._call(self._new_episodes(other, start))
+            verdict.mixes_rows = any(first[row] != beside[row] for row in kept)
+
+    def _call(self, table: Table) -> Generator[Table, Reply, list[bytes]]:
+        """Return each row's action as bytes."""
+        started = time.monotonic()
+        reply: Any = yield table
+        if reply[0].get("blame") == "nobody":  # it has been found to draw, and is now seeded
+            reply = yield table
+        self._calls += 1
+        self._quickest = min(self._quickest, time.monotonic() - started)
+        limit = _SLOWEST_CALL_SECONDS if self._calls > 1 else _SLOWEST_FIRST_CALL_SECONDS
+        if (self._quickest > limit and not self._is_asked) or any("cause" in p for p in reply):
+            raise _NoFurther
+        return list(map(value_bytes, reply[0]["actions"]))
+
+    def _new_episodes(self, observations: Any, first_number: int) -> Table:
+        like, source = self._like, self._like.rows[0]
+        table = Table(like.size, self._space)
+        columns.put(table.observations, table.every_row, observations)
+        for row in table.every_row:
+            self.tickets.append(-1 - len(self.tickets))
+            table.occupy(row, _grant(first_number + row, self.tickets[-1]))
+            table.write_mask(row, None if like.masks is None else like.masks[source])
+            if source in like.infos:
+                table.infos[row] = like.infos[source]
+        return table
+
+    def _observations(self, shift: float) -> Any:
+        made = columns.allocate(self._space, self._like.size)
+        return self._fill(made, self._space, self._like.observations, shift)
+
+    def _fill(self, column: Any, space: Space, real: Any, shift: float) -> Any:
+        """Draw a column's values. `shift` moves their mean, which an agent may subtract."""
+        kind, rng = space["kind"], self._rng
+        if kind in ("Dict", "Tuple"):
+            for key, part in parts_of(column):
+                self._fill(part, space["spaces"][key], real[key], shift)
+        elif type(column) is list:
+            column[:] = [real[self._like.rows[0]]] * len(column)
+        elif kind == "Box" and column.dtype.kind == "f":
+            low, high = np.asarray(space["low"], float), np.asarray(space["high"], float)
+            normal = rng.normal(shift, 1, column.shape)
+            with np.errstate(all="ignore"):
+                within = low + (high - low) / (1 + np.exp(-normal))
+                column[:] = np.where(high - low < 1e3, within, np.clip(normal, low, high))
+        elif kind == "Box":
+            low = np.maximum(np.asarray(space["low"], float), -255)
+            high = np.minimum(np.asarray(space["high"], float), low + 510)
+            drawn = low + rng.random(column.shape, np.float32) * (high - low + 1)
+            column[:] = np.clip(np.floor(drawn), space["low"], space["high"])
+        else:
+            count = space.get("n", space.get("nvec", 2))
+            column[:] = space.get("start", 0) + rng.integers(count, size=column.shape)
+        return column
+
+
+def with_one_row(table: Table, row: int, space: Space) -> Table:
+    """Return a table in which this row is the only live one."""
+    alone = Table(table.size, space)
+    columns.put(alone.observations, [row], columns.take(table.observations, [row]))
+    grant: Any = {
+        name: getattr(table, f"{name}s")[row] for name in ("ticket", "episode", "seed", "seat")
+    }
+    alone.occupy(row, grant)
+    alone.write_mask(row, None if table.masks is None else table.masks[row])
+    alone.steps[row], alone.rewards[row] = table.steps[row], table.rewards[row]
+    if row in table.infos:
+        alone.infos[row] = table.infos[row]
+    return alone
+
+
+def _next_step(table: Table, observations: Any) -> Table:
+    columns.put(table.observations, table.every_row, observations)
+    table.steps += 1
+    return table
+
+
+def _grant(number: int, ticket: int) -> Any:
+    return {"ticket": ticket, "episode": number, "seed": number, "seat": 0}
