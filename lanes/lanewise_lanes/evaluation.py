@@ -8,6 +8,8 @@ from dataclasses import replace
 
 from lanewise_lanes.adapters.chain import AdapterChain
 from lanewise_lanes.agents import loading
+from lanewise_lanes.agents.guards import runner_for
+from lanewise_lanes.agents.inspection import has_row_state
 from lanewise_lanes.agents.opponents import seat_tickets
 from lanewise_lanes.agents.runner import AgentRunner, refuse_moving_rows
 from lanewise_lanes.agents.table import Table
@@ -22,6 +24,7 @@ from lanewise_lanes.loading.packages import LoadedPackages
 from lanewise_lanes.pictures import PictureTaker, picture_path
 from lanewise_lanes.progress import PHASE, Phase, Progress
 from lanewise_lanes.reporter import Reporter
+from lanewise_lanes.review import Review
 from lanewise_lanes.shared import SharedWriter
 from lanewise_lanes.shelf import Kept, Shelf
 from lanewise_lanes.sizing import BuildCosts, Sizer, most_slots
@@ -146,6 +149,7 @@ class EvaluationLoop:
         kept = self._load_slice(job, recipe, most)
         slice_, self._options, self._adapted = self._slice, recipe.options, adapter is not None
         self._stepper = Stepper(job, slice_, adapter, progress, self._warn, self._shared.allocate)
+        self._review = Review(self._simulator, self._stepper, self._warn)
         costs = kept.costs if kept else BuildCosts()
         self._sizer = Sizer(slice_, job.slots, chooses_slots, costs, self._stopwatch)
         if kept:
@@ -179,14 +183,15 @@ class EvaluationLoop:
         if job.agent is not None:
             agent = loading.load(job.unpack(job.agent, "agent"))
             set_torch_grad(job.torch_grad)
-            runner = AgentRunner(agent, job.task, self._wait_for, self._warn)
+            checks = job.settings.get("self_check")
+            runner = runner_for(agent, job.task, self._wait_for, self._warn, checks)
             job = replace(
                 job,
                 per_observation=runner.per_observation,
                 horizon=loading.declared(agent, "horizon"),
                 batch_size=job.batch_size or loading.declared(agent, "batch_size"),
                 any_row=loading.claims(agent, "any_row") if job.any_row is None else job.any_row,
-                row_state=loading.claims(agent, "row_state"),
+                row_state=has_row_state(agent),
             )
         execute = job.settings["execute"]
         if execute and job.horizon != ANY_HORIZON and execute > (job.horizon or 1):
@@ -307,7 +312,8 @@ class EvaluationLoop:
         if message["type"] == "grants":
             self._take_grants(message)
         elif message["type"] == "check":
-            self._check(message["seconds"])
+            self._review.at_the_end(message["seconds"])
+            self._link.send({"type": "checked"})
         elif message["type"] == "picture":
             self._pictures.take()
         elif message["type"] == "stop":
@@ -316,6 +322,7 @@ class EvaluationLoop:
 
     def _take_grants(self, message: Grants) -> None:
         self._stepper.queue += message["grants"]
+        self._review.obey(message)
         self._driver_sizes_lanes = "lanes" in message
         self._sizer.lanes = message.get("lanes") or 1
         if (most := message.get("most_slots")) and not self._sent_built:
@@ -326,16 +333,6 @@ class EvaluationLoop:
             writer.run_folder = message["folder"] or ""
             if isinstance(writer, VideoWriter):
                 writer.is_on = message.get("film", True)
-
-    def _check(self, seconds: float) -> None:
-        slots = self._stepper.slots.used & self._stepper.slots.built
-        if (
-            slots
-            and not self._stepper.playing
-            and (warning := self._simulator.check(min(slots), seconds))
-        ):
-            self._warn(warning)
-        self._link.send({"type": "checked"})
 
     def _tick(self) -> None:
         self._progress.note(Phase.WAITING)

@@ -41,6 +41,7 @@ class EnvRecipe:
     inputs: tuple[Input, ...] = ()
     batch_size: int | None = None  # the lane sets it
     max_steps: int | None = None  # the lane sets it
+    is_seeded: bool = False  # the lane sets it: each episode has its own global generators
 
     def build(self, make: Callable[..., T], /, **more: Any) -> T:
         """Call `make` with its own copy of the arguments, so that no build affects another."""
@@ -102,6 +103,8 @@ class Job:
     env_key: str | None = None  # equal for the tasks of a run that can share environments
     trace: bool = False
     pool: PoolRules | None = None
+    journal: str | None = None  # where to note the files that the user's code opens
+    values: modules.Values = field(default_factory=dict)  # that the script gave its modules
 
     def unpack(self, recipe: Any, what: str) -> Any:
         """Return the recipe, unpickled if needed, and set to build from this job's inputs."""

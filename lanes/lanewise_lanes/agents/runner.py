@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import weakref
 from collections.abc import Awaitable, Mapping, Sequence
+from functools import partial
 from typing import Any, Callable, NoReturn
 
 import numpy as np
@@ -12,7 +13,6 @@ import numpy as np
 from lanewise_lanes.agents.batch import AttemptState, Batch, Shown
 from lanewise_lanes.agents.choices import Choice, choose, parts_of
 from lanewise_lanes.agents.columns import aligned_copy, take, tracked_view
-from lanewise_lanes.agents.loading import claims
 from lanewise_lanes.agents.table import Table
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.faults import USER_ERRORS, BadValue, as_input_error, cause, cause_of
@@ -21,16 +21,15 @@ from lanewise_lanes.wire.messages import Cause, Refused, Reply, Space
 from lanewise_lanes.wire.spaces import describe
 from lanewise_lanes.wire.values import NUMERIC_KINDS, plain, to_numpy
 
-_SHARED_ROWS = (
-    "the agent reads batch.first and never batch.memory. If it keeps state by row, its score is "
-    "wrong, since several episodes share a row: set row_state = True on it, or use batch.memory"
-)
+WaitFor = Callable[[Awaitable[Any]], Any]
+BeforeCall = Callable[[int], object]
 
 
 def refuse_moving_rows(row_state: bool, any_row: bool | None) -> None:
     if row_state and any_row:
         raise InputError(
-            "an agent with row_state needs fixed rows; leave any_row and --any-row out"
+            "an agent that has row_state, or reads batch.first and not batch.memory, needs fixed "
+            "rows; leave any_row and --any-row out"
         )
 
 
@@ -55,11 +54,9 @@ class AgentRunner:
         self,
         agent: Any,
         task: str,
-        wait_for: Callable[[Awaitable[Any]], Any],
+        wait_for: WaitFor,
         warn: Callable[[str], None] | None = None,
     ) -> None:
-        """Give `warn` if episodes may share a row, to warn an agent that keeps state by row."""
-        self._warn = None if claims(agent, "row_state") else warn
         self.state = AttemptState()
         self.state.warn = warn
         self.per_observation = is_per_observation(agent)
@@ -73,10 +70,11 @@ class AgentRunner:
         self._action_space = describe(action_space)
         if callable(setup := getattr(self._agent, "setup", None)):
             with as_input_error("the agent's setup"):
-                if inspect.isawaitable(pending := setup(observation_space, action_space)):
-                    self._wait_for(pending)
+                pending = self._call_setup(partial(setup, observation_space, action_space))
+                if inspect.isawaitable(pending):
+                    self._await_setup(pending)
 
-    def act(self, table: Table, before_call: Callable[[int], object] = int) -> Reply:
+    def act(self, table: Table, before_call: BeforeCall = int) -> Reply:
         """Call the agent for each batch that has a live row. `before_call` gets each's number."""
         batches, reply = table.live_batches(), Reply()
         self.calls = len(batches)
@@ -92,22 +90,18 @@ class AgentRunner:
             if each() is not None:  # the agent has kept an array
                 table.give_up_observations()
                 break
-        state = self.state
-        if state.has_read_first and self._warn and not state.has_read_memory and table.steps.any():
-            self._warn(_SHARED_ROWS)
-            self._warn = None
         return reply
 
     def _act_on_batches(
         self,
         table: Table,
         batches: Sequence[int],
-        before_call: Callable[[int], object],
+        before_call: BeforeCall,
         lent: list[weakref.ref[Any]],
     ) -> Reply:
         shown, seen = Shown(self._task, table, self.state), tracked_view(table.observations, lent)
         is_plain, spans = type(seen) is np.ndarray and table.is_aligned, table.spans
-        others = Reply()
+        act, others = self._batch_function(), Reply()
         # Results that are arrays of one shape and dtype, as they nearly always are, go into one.
         alike: Any = None
         shape = dtype = None
@@ -115,7 +109,7 @@ class AgentRunner:
             span = spans[number]
             before_call(number)
             try:
-                result = self._agent.act(
+                result = act(
                     Batch(shown, span, seen[span] if is_plain else _cut(seen, span, table))
                 )
                 if not (type(result) is np.ndarray and result.dtype is dtype):
@@ -145,7 +139,7 @@ class AgentRunner:
     def _settled(self, result: Any, table: Table, span: slice) -> Any:
         """Return a batch's result once it is awaited, chosen, or turned into a NumPy array."""
         if type(result) is not np.ndarray and inspect.isawaitable(result):
-            result = self._wait_for(result)
+            result = self._await_batch(result, table, span)
         if type(result) is Choice:
             return self._choose(result, table, span, table.size)
         is_foreign = type(result) is not np.ndarray and hasattr(result, "__array__")
@@ -166,13 +160,12 @@ class AgentRunner:
         return plain(result, _not_an_action)
 
     def _act_on_each(self, table: Table, rows: list[int]) -> Reply:
-        observations = table.observations
         actions: dict[int, Any] = {}
         pending: dict[int, Awaitable[Any]] = {}
         refused = Reply()
         for row in rows:
             try:
-                action = self._agent(observations[row])
+                action = self._call_row(table, row)
                 if type(action) is int and abs(action) < 2**63:
                     actions[row] = action
                 elif inspect.isawaitable(action):
@@ -184,7 +177,9 @@ class AgentRunner:
 
         async def finish(row: int) -> None:
             try:
-                actions[row] = self._one_action(await pending[row], table, row)
+                actions[row] = self._one_action(
+                    await self._await_row(pending[row], table, row), table, row
+                )
             except USER_ERRORS as error:
                 refused.append(refuse([row], cause_of(error, "agent_error", "agent")))
 
@@ -194,8 +189,31 @@ class AgentRunner:
             await asyncio.gather(*map(finish, pending))
 
         if pending:
-            self._wait_for(finish_all())
+            self._wait(finish_all())
         return [{"rows": list(actions), "actions": list(actions.values())}, *refused]
+
+    # Where the agent's own code runs. `GuardedRunner` surrounds each of these.
+
+    def _call_setup(self, setup: Callable[[], Any]) -> Any:
+        return setup()
+
+    def _await_setup(self, pending: Awaitable[Any]) -> None:
+        self._wait_for(pending)
+
+    def _batch_function(self) -> Callable[[Batch], Any]:
+        return self._agent.act  # type: ignore[no-any-return]
+
+    def _await_batch(self, pending: Awaitable[Any], table: Table, span: slice) -> Any:
+        return self._wait(pending)
+
+    def _call_row(self, table: Table, row: int) -> Any:
+        return self._agent(table.observations[row])
+
+    def _await_row(self, pending: Awaitable[Any], table: Table, row: int) -> Awaitable[Any]:
+        return pending
+
+    def _wait(self, pending: Awaitable[Any]) -> Any:
+        return self._wait_for(pending)
 
 
 def _cut(observations: Any, span: slice, table: Table) -> Any:

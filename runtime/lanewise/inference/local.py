@@ -21,7 +21,9 @@ from lanewise.task_groups import in_background
 from lanewise_lanes.agents import loading
 from lanewise_lanes.agents.batch import AttemptState
 from lanewise_lanes.agents.columns import UNSTACKED
-from lanewise_lanes.agents.runner import AgentRunner, is_per_observation, refuse, timeout_cause
+from lanewise_lanes.agents.guards import runner_for
+from lanewise_lanes.agents.inspection import has_row_state
+from lanewise_lanes.agents.runner import is_per_observation, refuse, timeout_cause
 from lanewise_lanes.agents.table import Part, Table
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.job import AgentRecipe
@@ -70,7 +72,7 @@ class LocalAgent:
             horizon=loading.declared(self.agent, "horizon"),
             per_observation=is_per_observation(self.agent),
             any_row=loading.claims(self.agent, "any_row"),
-            row_state=loading.claims(self.agent, "row_state"),
+            row_state=has_row_state(self.agent),
         )
 
     @asynccontextmanager
@@ -83,7 +85,7 @@ class LocalAgent:
         """
         session = Session(self, task_info, warn)
         async with AsyncExitStack() as stack:
-            if loading.claims(self.agent, "row_state"):
+            if has_row_state(self.agent):
                 await stack.enter_async_context(self._rows)
             await stack.enter_async_context(in_background(partial(self._watch, task_info.timeout)))
             stack.callback(session.close)
@@ -152,7 +154,9 @@ class Session:
     def __init__(self, local: LocalAgent, task_info: TaskInfo, warn: Callable[[str], None]) -> None:
         self._local = local
         self._task_info = task_info
-        self._runner = AgentRunner(local.agent, task_info.task, self._wait_for, warn)
+        self._runner = runner_for(
+            local.agent, task_info.task, self._wait_for, warn, task_info.self_check
+        )
         self._spaces = task_info.observation_space, task_info.action_space
         self._spaces_key = list(map(bytes, encode(self._spaces)))
         self._tables: dict[int, Table] = {}  # by their number of batches
