@@ -3,7 +3,7 @@
 A round is one call of the slice, with the agent's calls and the messages that go with it. More
 slots spread a round's fixed costs over more steps. They also take time to build and memory to hold,
 and they leave lanes idle at the end of a task, since an episode that has started cannot move. So a
-lane times its first build and its first round, and goes straight to the number that these call for.
+lane times its first build and its second round, and goes straight to the number that these call for.
 It keeps measuring, and adds more if they pay. No record depends on the choice.
 """
 
@@ -82,7 +82,8 @@ class Sizer:
         self._stopwatch = stopwatch
         self._round_seconds = _BATCHED_ROUND_SECONDS if slice_.is_batched else _ROUND_SECONDS
         self._wishes: deque[float] = deque(maxlen=_WINDOWS)
-        self._is_starting = self.slots < usual  # until the number for the first round is reached
+        self._is_warm = False
+        self._is_starting = self.slots < usual  # until the first wish is met, or cannot be
         self.start_window()
 
     def limit_to(self, most: int) -> int:
@@ -99,6 +100,10 @@ class Sizer:
         """Count a round, and return whether `slots` has grown."""
         self._rounds += 1
         if self.slots >= self._most:
+            return False
+        if not self._is_warm:  # the first round also sets the agent up, and tries it out
+            self._is_warm = True
+            self.start_window()
             return False
         if not (self._is_starting and self._wishes):
             if not self._is_starting and perf_counter() < self._window_end:

@@ -48,8 +48,8 @@ def test_a_slow_agent_gets_a_full_batch_and_no_more(slots_after):
     assert slots_after(60, step=1e-3, call=0.05) == 16
 
 
-def test_the_first_round_is_enough_to_go_to_a_full_batch(slots_after):
-    assert slots_after(1e-9, step=1e-3, call=0.05, build=0.01) == 16
+def test_two_rounds_are_enough_to_go_to_a_full_batch(slots_after):
+    assert slots_after(0.1, step=1e-3, call=0.05, build=0.01) == 16
 
 
 def test_slow_builds_are_made_only_as_they_pay(slots_after):
