@@ -24,7 +24,7 @@ from lanewise.results.reading import read_records, read_run, task_named
 from lanewise.results.record import Record
 from lanewise.settings import secrets
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.wrappers.episode_files import VIDEOS, kept_path
+from lanewise_lanes.wrappers.episode_files import VIDEOS, is_kept_file, kept_path
 
 _ALONE_FRESH = {"slots": 1, "fresh_env": True}
 _ALONE_REUSED = {"slots": 1, "fresh_env": False}
@@ -146,10 +146,12 @@ class StoredRun:
         return self._folder / kept_path(VIDEOS, subfolder, episode)
 
     async def replay(self, episode: int, video: bool) -> Record:
+        if video and (path := self.video(episode)).exists() and not is_kept_file(VIDEOS, path):
+            raise InputError(f"Lanewise did not write {path}; move it away, to film this episode")
         needs_process = self._entry.get("lane_python") or self._entry.get("env_var")
         changes = {"in_process": not needs_process, "slots": 1, "video": "all" if video else None}
         async with Runtime(1) as runtime:
-            (record,) = await self._play(runtime, [episode], changes)
+            (record,) = await self._play(runtime, [episode], changes, quiet=not video)
         return record
 
     async def verify(self, sample_size: int) -> Verdict:
@@ -211,11 +213,11 @@ class StoredRun:
         return MIXES_ROWS if await differs(alone, _TOGETHER_FRESH) else UNEXPLAINED
 
     async def _play(
-        self, runtime: Runtime, episodes: Sequence[int], changes: dict[str, Any]
+        self, runtime: Runtime, episodes: Sequence[int], changes: dict[str, Any], quiet: bool = True
     ) -> list[Record]:
         task = self._task(changes)
         records: list[Record] = []
-        recorder = Recorder(records.append, quiet=True)
+        recorder = Recorder(records.append, quiet=quiet)
         recorder.lanes_folder = str(self._folder)
         await runtime._run(Run([task], recorder, only=episodes))
         return sorted(records, key=lambda record: record.episode)

@@ -23,7 +23,7 @@ class EnvCall:
     verb: str  # has, get, set or call
     name: str
     values: dict[int, Any]  # by slot: what to set, or a call's arguments and keyword arguments
-    keep: bool  # whether to repeat it after a rebuild
+    keep: bool | None  # whether to repeat it after a rebuild; None is "if it returns nothing"
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,11 @@ class CallResult:
     kept: list[int]  # the slots in which it has changed something that must outlive a rebuild
     traceback: str = ""  # if it failed
     is_missing: bool = False  # it failed with an AttributeError
+
+
+def keeps_call(name: str, args: Any, kwargs: Any) -> bool | None:
+    """Return `keep` for a vector environment's call, whose user cannot say whether it steers."""
+    return name != "render" and (True if args or kwargs else None)
 
 
 def call_path(folder: str, job: int, number: int | str) -> str:
@@ -73,7 +78,7 @@ class CallRunner:
             for slot in filter(self._slots.__contains__, call.values):
                 build(row := slot - self._slots.start)
                 results[slot], changes = self._apply(call, row)
-                if changes and call.keep:
+                if changes and (results[slot] is None if call.keep is None else call.keep):
                     if call.verb == "set":  # which supersedes those before it
                         own = self.kept[row]
                         own[:] = [old for old in own if (old.verb, old.name) != ("set", call.name)]

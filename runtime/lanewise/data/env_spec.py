@@ -21,10 +21,12 @@ from lanewise_lanes.tree import leaves
 _REPLAYED_STEPS = 100
 
 
-def spec_of(task: dict[str, Any], record: Record, entries: list[dict[str, Any]]) -> EnvSpec | None:
+def spec_of(
+    task: dict[str, Any], record: Record, entries: list[dict[str, Any]], lifts_limit: bool
+) -> EnvSpec | None:
     """Return a spec whose environment repeats this recorded episode, or warn and return None."""
     try:
-        spec = EnvSpec.from_json(_built_spec(task).to_json())
+        spec = EnvSpec.from_json(_built_spec(task, lifts_limit).to_json())
         options = task.get("options") or [None]
         with closing(gymnasium.make(spec)) as env:
             _replay(env, record.seed, options[record.episode % len(options)], entries)
@@ -36,8 +38,9 @@ def spec_of(task: dict[str, Any], record: Record, entries: list[dict[str, Any]])
     return spec
 
 
-def _built_spec(task: dict[str, Any]) -> EnvSpec:
-    recipe = EnvRecipe(task["env"], task["env_arg"] or {}, tuple(task["wrapper"]))
+def _built_spec(task: dict[str, Any], lifts_limit: bool) -> EnvSpec:
+    lifted = task["max_steps"] if lifts_limit else None
+    recipe = EnvRecipe(task["env"], task["env_arg"] or {}, tuple(task["wrapper"]), max_steps=lifted)
     if secrets_in([task["env"], task["env_arg"], task["wrapper"]]):
         raise ValueError("it would hold a key or password")
     with closing(builder(recipe, maker(recipe.env))()) as env:

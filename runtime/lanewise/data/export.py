@@ -14,6 +14,7 @@ from lanewise.data.env_spec import spec_of
 from lanewise.experiment.names import task_subfolder
 from lanewise.results.reading import load, read_run, task_named
 from lanewise.results.record import Record
+from lanewise.results.resuming import lifts_limit
 from lanewise.settings.secrets import masked
 from lanewise_lanes.agents import columns
 from lanewise_lanes.errors import InputError, RunError
@@ -28,7 +29,7 @@ from lanewise_lanes.wrappers.trajectory import FORMAT
 
 def export(folder: Path, task: str | None, name: str | None) -> tuple[str, Path, int]:
     """Write the dataset an episode at a time, and return its id, folder and episode count."""
-    entry = task_named(read_run(folder), task)
+    entry = task_named(run := read_run(folder), task)
     own = [record for record in load(folder).episodes if record.task == entry["name"]]
     records = [record for record in own if record.steps and not record.fault]
     subfolder = task_subfolder(entry["name"], entry.get("place"))
@@ -55,7 +56,7 @@ def export(folder: Path, task: str | None, name: str | None) -> tuple[str, Path,
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Minari's, about authors and links that we cannot know
-            _write(minari, name, entry, records, paths)
+            _write(minari, name, entry, records, paths, lifts_limit(run))
     except BaseException as error:
         shutil.rmtree(target, ignore_errors=True)
         if isinstance(error, OSError):
@@ -67,7 +68,12 @@ def export(folder: Path, task: str | None, name: str | None) -> tuple[str, Path,
 
 
 def _write(
-    minari: Any, name: str, task: dict[str, Any], records: list[Record], paths: list[Path]
+    minari: Any,
+    name: str,
+    task: dict[str, Any],
+    records: list[Record],
+    paths: list[Path],
+    is_lifted: bool,
 ) -> None:
     from minari.data_collector import EpisodeBuffer
 
@@ -79,7 +85,7 @@ def _write(
             dataset = minari.create_dataset_from_buffers(
                 name,
                 [],
-                env=spec_of(task, record, [start, *steps]),
+                env=spec_of(task, record, [start, *steps], is_lifted),
                 observation_space=rebuild(seen),
                 action_space=rebuild(actions),
                 algorithm_name=str(masked(task["agent"])),

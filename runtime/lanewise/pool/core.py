@@ -230,7 +230,7 @@ class PoolCore:
         return step
 
     def _env_call(
-        self, verb: str, name: str, value: Any, slots: Any, keep: bool = False
+        self, verb: str, name: str, value: Any, slots: Any, keep: bool | None = False
     ) -> list[Any]:
         chosen = range(self.size) if slots is None else read_slots(slots, self.size)
         return self._run_call(EnvCall(verb, name, dict.fromkeys(chosen, value), keep))

@@ -15,7 +15,7 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices
 
 from lanewise.pool.vector import gymnasium_pool
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.pool.calls import EnvCall
+from lanewise_lanes.pool.calls import EnvCall, keeps_call
 from lanewise_lanes.simulators.gymnasium import WRAPPER_CLASSES, class_name
 
 
@@ -101,8 +101,8 @@ class VecEnv(vec_env.VecEnv):
     def env_method(
         self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any
     ) -> list[Any]:
-        """Call a method. If it has arguments, it is called again on a rebuilt environment."""
-        keep = bool(args or kwargs)
+        """Call a method. Unless it only reads, it is called again on a rebuilt environment."""
+        keep = keeps_call(method_name, args, kwargs)
         return self._pool._env_call("call", method_name, (args, kwargs), self._slots(indices), keep)
 
     def env_is_wrapped(self, wrapper_class: type, indices: VecEnvIndices = None) -> list[bool]:

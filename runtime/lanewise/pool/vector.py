@@ -16,7 +16,7 @@ from lanewise.pool.settings import Variant
 from lanewise.pool.step import Step
 from lanewise.settings.layout import Layout
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.pool.calls import EnvCall
+from lanewise_lanes.pool.calls import EnvCall, keeps_call
 from lanewise_lanes.pool.infos import columns_of
 from lanewise_lanes.tree import map_leaves
 
@@ -94,8 +94,9 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         return self.call("render")
 
     def call(self, name: str, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
-        """Call a method. If it has arguments, it is called again on a rebuilt environment."""
-        return tuple(self._pool._env_call("call", name, (args, kwargs), None, bool(args or kwargs)))
+        """Call a method. Unless it only reads, it is called again on a rebuilt environment."""
+        keep = keeps_call(name, args, kwargs)
+        return tuple(self._pool._env_call("call", name, (args, kwargs), None, keep))
 
     def get_attr(self, name: str) -> tuple[Any, ...]:
         return self.call(name)

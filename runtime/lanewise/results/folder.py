@@ -30,8 +30,8 @@ from lanewise.results.reading import (
     read_run,
 )
 from lanewise.results.record import Record, to_line
-from lanewise.results.resuming import continue_run, earlier_warnings
-from lanewise.settings import MOST_EPISODES, Settings
+from lanewise.results.resuming import continue_run, earlier_warnings, refuse_if_cut_short
+from lanewise.settings import MOST_EPISODES, Settings, secrets
 from lanewise_lanes.errors import InputError, RunError
 from lanewise_lanes.files import DRAFTS, replacing
 from lanewise_lanes.wrappers.episode_files import SUFFIXES, TRAJECTORIES, VIDEOS, kept_path, settle
@@ -114,6 +114,8 @@ class RunFolder:
                 run["started"] = old.get("started", run["started"])
                 run["warnings"] = earlier_warnings(self.path, old)
                 run = {**old, **run, "notes": [*old["notes"], *self.notes]}
+            if old and not settings.resume:
+                refuse_if_cut_short(self.path, old, record)
             if record.episode >= planned[record.task]:
                 raise InputError(
                     f"{self.path} already holds episode {record.episode}, and --episodes is "
@@ -126,7 +128,8 @@ class RunFolder:
         is_even = not (settings.listen or settings.ray) and all(
             each.env_var == settings.env_var for each in of_tasks.values()
         )
-        self._refuses_versions = (is_even or bool(kept)) and not settings.resume
+        is_allowed = settings.resume or settings.mixed_versions
+        self._refuses_versions = (is_even or bool(kept)) and not is_allowed
         with self._writing():
             own_files.remove_own(self._root / SUMMARY)
             if kept != size or not ends_whole:
@@ -143,7 +146,7 @@ class RunFolder:
 
     def write_run(self) -> None:
         """Write `run.json`. Call it again when a task's entry has gained its `stop`."""
-        tasks = self._run["tasks"]
+        tasks = secrets.sealed(self._run["tasks"], self._seals)
         with self._writing():
             self._replace(RUN, [_pretty({**self._run, "tasks": tasks})])
 

@@ -16,7 +16,6 @@ from typing import Any
 
 from lanewise.results.live import LIVE, LOCK, WATCHED, read_live
 from lanewise.results.reading import EPISODES, REPORT, RUN, SUMMARY
-from lanewise.results.record import from_line
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.wrappers.episode_files import SUFFIXES, is_kept_file
 
@@ -136,15 +135,13 @@ def _is_own_json(path: Path) -> bool:
 
 
 def _holds_records(path: Path) -> bool:
-    if is_own(path.with_name(RUN)):  # which is written only once this file is there
-        return True
     with path.open("rb") as file:
         line = file.readline(1 << 24)
-    if not line:
-        return path.with_name(LOCK).exists()
-    with suppress(ValueError):
-        return bool(from_line(line))
-    return False
+    try:
+        first = json.loads(line)
+    except (ValueError, RecursionError):  # it is empty or damaged, so go by its neighbours
+        return is_own(path.with_name(RUN)) or (not line and path.with_name(LOCK).exists())
+    return isinstance(first, dict) and {"record_id", "env_index"} <= first.keys()
 
 
 _OTHER_FILES = (EPISODES, LOCK, LIVE, WATCHED)

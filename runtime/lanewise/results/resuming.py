@@ -21,6 +21,7 @@ from lanewise.experiment.loaded import (
 )
 from lanewise.experiment.opened import look_again
 from lanewise.results.reading import SUMMARY
+from lanewise.results.record import Record
 from lanewise.settings import Settings, secrets
 from lanewise_lanes.errors import InputError
 
@@ -78,6 +79,28 @@ def continue_run(
         {"time": time, "changed": field, "from": each.before, "to": each.after}
         for field, each in accepted.items()
     ]
+
+
+def lifts_limit(run: dict[str, Any]) -> bool:
+    """Return whether `--max-steps` lifted Gymnasium's limit in this run, as it did not at first."""
+    return "warnings" in run  # which came with the same release
+
+
+def refuse_if_cut_short(folder: Path, old: dict[str, Any], record: Record) -> None:
+    """Raise `InputError` for an older record that ended at a limit which may now be lifted.
+
+    For a registered id the task's entry tells whether it is; for a factory only the records do.
+    """
+    if lifts_limit(old) or not record.truncated:
+        return
+    entry = next(each for each in old["tasks"] if each["name"] == record.task)
+    is_id = isinstance(entry["env"], str) and ":" not in entry["env"]
+    if not is_id and record.steps < (entry.get("max_steps") or 0):
+        raise InputError(
+            f"{folder} holds episodes that a limit of the environment ended at {record.steps} "
+            "steps, and --max-steps now lifts Gymnasium's limit. If that limit is not "
+            f"Gymnasium's, add --resume; otherwise {_ALTERNATIVES}."
+        )
 
 
 def earlier_warnings(folder: Path, old: dict[str, Any]) -> list[str]:

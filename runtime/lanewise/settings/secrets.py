@@ -39,7 +39,7 @@ _KEY_VARIABLE = re.compile(
     r"(?i)(token|key|secret|passw(or)?d|(?<![a-z])(pass|pw|auth|credentials?))(_|$)"
 )
 _IN_TEXT = re.compile(
-    r"://[^\s/:@\[]*:(?!\d*/)([^\s@]+(?:@[^\s@/]*)*)@"  # a password
+    r"://[^\s/:@\[]*:(?!\d*/)(\S+)@"  # a password
     r"|(?<!hf)://([^\s/:@]{16,})@"  # a token in place of a user's name
     r"|[?&][\w.-]{0,40}?(?:token|key|secret|passw(?:or)?d|pwd|auth|sig|signature|credential|jwt)"
     r"=(<secret[-0-9a-f]*>|[^\s&#\"']+)"
@@ -224,7 +224,12 @@ def _in_text(text: str, change: Change) -> str:
         start, end = found.span(found.lastindex or 0)
         return text[found.start() : start] + change(text[start:end], "") + text[end : found.end()]
 
-    return _IN_TEXT.sub(replace, text)
+    return _IN_TEXT.sub(replace, text) if _may_hold_one(text) else text
+
+
+@lru_cache(maxsize=256)  # a million error records may have one traceback
+def _may_hold_one(text: str) -> bool:
+    return _IN_TEXT.search(text) is not None
 
 
 def _texts(value: Any, key: str = "") -> Iterator[tuple[str, str]]:

@@ -54,7 +54,10 @@ def settling(run: RunReader) -> charts.Curve | None:
     going = [name for name in begun if not _is_whole(run.totals[name])]
     totals = run.totals[task := going[0] if going else begun[-1]]
     measure = Measure(SUCCESS, "Success") if totals.has_success else Measure(REWARD, "Mean reward")
+    # Short episodes end first, so only those before the first gap in the plan are a fair sample.
+    ended = np.sort(run.episodes[task].columns["episode"])
     sample = totals.sample(measure.key)
+    sample = sample.take(sample.episodes < np.count_nonzero(ended == np.arange(len(ended))))
     if len(sample) <= _LEAST_EPISODES:
         return None
     first = max(_LEAST_EPISODES, len(sample) // _POINTS)

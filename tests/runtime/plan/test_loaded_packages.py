@@ -81,3 +81,21 @@ def test_a_changed_version_needs_resume_and_is_told_on_comparing(play, tmp_path,
     ]
     compared = lanewise.compare(tmp_path / "first", tmp_path / "resumed")
     assert "loaded packages differ (fine-physics 1.0 and 2.0)" in str(compared)
+
+
+@pytest.mark.parametrize("noted_imports", [True, False])
+def test_only_a_library_that_the_run_imports_stops_a_resume(tmp_path, noted_imports):
+    def resume(episodes, **versions):
+        run = json.loads((tmp_path / "run.json").read_text())
+        run["versions"].update(versions)
+        if versions and not noted_imports:
+            del run["loaded"]
+        (tmp_path / "run.json").write_text(json.dumps(run))
+        return lanewise.run("CartPole-v1", "random", episodes=episodes, lanes=1, out=tmp_path)
+
+    lanewise.run("CartPole-v1", "random", episodes=1, lanes=1, out=tmp_path)
+    assert resume(2, torch="0.1", mujoco="0.1").summary["warnings"] == []
+    for versions in ({"numpy": "0.1"}, {}):
+        with pytest.raises(lanewise.InputError, match=r"numpy was 0\.1 and is now"):
+            resume(3, **versions)
+    assert len(lanewise.load(tmp_path).episodes) == 2

@@ -126,3 +126,25 @@ def test_seeds_may_be_an_array():
     vector = lanewise.VectorEnv("tests.kit.envs:Walk", 2, in_process=True)
     assert vector.reset(seed=np.array([7, 3]))[0][:, 2].tolist() == [7, 3]
     vector.close()
+
+
+class Levelled(envs.Faulty):
+    level = reads = 0
+
+    def promote(self):
+        self.level += 1
+
+    def read(self):
+        self.reads += 1
+        return self.level, self.reads
+
+
+def test_a_call_that_steers_without_arguments_outlasts_a_rebuild():
+    settings = {"env_arg": {"kind": "exception", "bad": "all"}, "on_fault": "replace"}
+    with closing(lanewise.VectorEnv(Levelled, 1, in_process=True, **settings)) as vector:
+        vector.reset(seed=0)
+        vector.call("promote")
+        assert vector.call("read") == ((1, 1),)
+        for _ in range(8):
+            vector.step(np.ones(1, int))
+        assert vector.call("read") == ((1, 1),)

@@ -204,3 +204,18 @@ def test_no_output_may_overwrite_a_file_of_a_run(cli, folder, command):
     before = contents(folder)
     assert "would overwrite a file of the run" in cli(command, 2).stderr
     assert contents(folder) == before
+
+
+def test_older_records_that_a_factorys_limit_cut_short_are_not_continued(cli):
+    (cli.folder / "car.py").write_text(
+        "import gymnasium\ndef make(): return gymnasium.make('MountainCar-v0')\n"
+    )
+    command = "run --env car.py:make --agent random --max-steps 210 --in-process --out run"
+    cli(f"{command} --episodes 1")
+    run, records = cli.folder / "run/run.json", cli.folder / "run/episodes.jsonl"
+    run.write_text(
+        json.dumps({k: v for k, v in json.loads(run.read_text()).items() if k != "warnings"})
+    )
+    records.write_text(records.read_text().replace('"steps": 210', '"steps": 200'))
+    assert "ended at 200 steps" in cli(f"{command} --episodes 2", 2).stderr
+    cli(f"{command} --episodes 2 --resume")
