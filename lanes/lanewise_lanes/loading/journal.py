@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import stat
 import sys
 from collections import defaultdict
@@ -29,6 +30,10 @@ _NO_DATA = ("__pycache__/", ".dist-info/", ".egg-info/")
 _READERS_OF_CODE = ("lanewise_lanes.loading.", "lanewise_lanes.files", "linecache")
 _LOADERS = ("lanewise_lanes.agents.", "lanewise_lanes.simulators.", "lanewise_lanes.job")
 _CONSTRUCTORS = ("<module>", "__init__", "setup")
+# Native libraries read these kinds of file, and Python never hears of it.
+_SPELLED_OUT = re.compile(
+    rb"""["']([\w./~-]+\.(?:pt[h2]?|onnx|safetensors|h5|keras|xml|urdf))["']"""
+)
 _MOST_USES = 10_000  # of one job, so that a file for each episode costs no memory
 
 
@@ -78,11 +83,18 @@ def watching(
         _watches.remove(watch)
 
 
-def after_import(module: str) -> None:
-    """Take the files that a module has made as read by it, as a new import would read them."""
-    for path, use in list(_held[module].items()):
+def after_import(module: str, source: bytes) -> None:
+    """Count the files that a module has made, and the models that its source names, as read."""
+    held, role = _held[module], _role_of(list(_frames_from(sys._getframe())))
+    for path, use in list(held.items()):
         if use.kind == "make":
-            _held[module][path] = use._replace(kind="load", signature=_signature(path))
+            held[path] = use._replace(kind="load", signature=_signature(path))
+    for name in map(os.fsdecode, _SPELLED_OUT.findall(source)):
+        for folder in (os.curdir, os.path.dirname(module)):
+            path = os.path.abspath(os.path.join(folder, os.path.expanduser(name)))
+            if path not in held and (signature := _signature(path)):
+                held[path] = Use("named" if _is_named(path) else "read", role, path, signature)
+                _tell(held[path])
 
 
 def is_outdated(module: str) -> bool:
@@ -93,8 +105,7 @@ def is_outdated(module: str) -> bool:
 def note_again(module: str) -> None:
     """Note what a module read for an earlier evaluation, since it will not be imported again."""
     for use in list(_held[module].values()):
-        for watch in list(_watches) if use.kind != "named" else ():
-            watch.note(use)
+        _tell(use)
 
 
 def forget(module: str) -> None:
@@ -143,11 +154,10 @@ def _note(path: str, writes: bool, caller: FrameType, is_log: bool = False) -> N
     is_loading = any(each.f_code is build_from.__code__ for each in frames) or any(
         code.co_name in _CONSTRUCTORS for code in own
     )
-    is_agents = any(_module_of(each).startswith("lanewise_lanes.agents.") for each in frames)
-    use = Use("load" if is_loading else "read", "agent" if is_agents else "env", path, signature)
+    use = Use("load" if is_loading else "read", _role_of(frames), path, signature)
     if writes:
         use = use._replace(kind="make" if is_loading and not is_log else "write")
-    elif any(each.covers(path) for watch in list(_watches) for each in watch.inputs):
+    elif _is_named(path):
         use = use._replace(kind="named")
     is_import = any(code.co_name == "<module>" for code in own)
     for code in own:
@@ -158,8 +168,22 @@ def _note(path: str, writes: bool, caller: FrameType, is_log: bool = False) -> N
             _held[code.co_filename][path] = use
     if use.kind == "load" and len({watch.journal for watch in _watches} - {None}) > 1:
         use = use._replace(kind="read")  # it may be for another evaluation in this process
-    for watch in list(_watches) if use.kind != "named" else ():
-        watch.note(use)
+    _tell(use)
+
+
+def _tell(use: Use) -> None:
+    if use.kind != "named":
+        for watch in list(_watches):
+            watch.note(use)
+
+
+def _is_named(path: str) -> bool:
+    return any(each.covers(path) for watch in list(_watches) for each in watch.inputs)
+
+
+def _role_of(frames: list[FrameType]) -> Literal["agent", "env"]:
+    is_agents = any(_module_of(each).startswith("lanewise_lanes.agents.") for each in frames)
+    return "agent" if is_agents else "env"
 
 
 def _is_for_the_user(frames: list[FrameType]) -> bool:

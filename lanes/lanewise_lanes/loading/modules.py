@@ -229,7 +229,7 @@ class _Loader(SourceFileLoader):
         except BaseException:
             _loaded.pop(self.path, None)
             raise
-        journal.after_import(self.path)
+        journal.after_import(self.path, self._source)
         if b"environ" in self._source or b"getenv" in self._source:
             loaded.environ = sources.environ()
 

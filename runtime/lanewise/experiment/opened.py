@@ -112,6 +112,8 @@ class OpenedFiles:
         name = os.path.relpath(path) if path.startswith(os.getcwd() + os.sep) else path
         opened, made = entry.setdefault("opened", {}), entry.get("made", {})
         is_written = path in self._snapshot.written
+        if use.kind == "load" and self._first_kinds.get(path) in ("read", "held"):
+            del self._first_kinds[path]
         first = self._first_kinds.setdefault(path, use.kind)
         if use.kind in ("make", "write"):
             if first in ("read", "held"):  # the code keeps notes there
@@ -169,9 +171,10 @@ def look_again(before: Entry, after: Entry) -> None:
             before["opened"].setdefault(role, {}).setdefault(name, made.get(name, _MISSING))
     read_now = {digest for _, _, digest in _listed(after)}
     for role, name, digest in _listed(before):
-        # A file that was read under another name has moved with its project.
         now = opened.get(role, {}).get(name) or _digest_now(name)
-        if now != _MISSING or digest not in read_now:
+        if now == _MISSING and "/.cache/" in name:  # it is checked if it comes back
+            now = digest
+        if now != _MISSING or digest not in read_now:  # else it has moved with its project
             opened.setdefault(role, {})[name] = now
     if still_made := {k: v for k, v in made.items() if all(k not in e for e in opened.values())}:
         after["made"] = {**still_made, **after.get("made", {})}

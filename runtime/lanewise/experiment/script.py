@@ -151,7 +151,7 @@ def _is_changed(name: str, value: Any, source: _Source, path: str) -> bool | Non
         return where != (path, name.rpartition(".")[2]) and type(value) is not staticmethod
     if isinstance(value, (type, FunctionType)):
         return value.__module__ == "__main__"
-    if name in source.imported:
+    if name in source.imported and not isinstance(value, ModuleType):
         modules = [vars(each) for each in list(sys.modules.values()) if type(each) is ModuleType]
         others = (each for each in modules if each.get("__file__") != path)
         if any(each.get(source.imported[name], each) is value for each in others):

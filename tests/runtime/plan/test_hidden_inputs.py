@@ -56,6 +56,19 @@ async def test_a_file_that_no_argument_names_counts(runtime, tmp_path, when, pla
     assert rewards(resumed) == [1, 1, 2]
 
 
+async def test_so_does_a_model_that_a_native_library_reads(runtime, tmp_path):
+    native = "int(__import__('subprocess').check_output(['cat', HERE / 'net.onnx']))"
+    policy = f"{BASE}class Agent(Base): action = {native}"
+    agent, out = (
+        f"{write(tmp_path, policy_py=policy, net_onnx='1')}/policy.py:Agent",
+        tmp_path / "r",
+    )
+    await runtime.evaluate(PAYS_ACTION, agent, episodes=1, out=out)
+    write(tmp_path, net_onnx="2")
+    await refused(runtime, "net.onnx changed", PAYS_ACTION, agent, out=out)
+    assert rewards(await runtime.evaluate(PAYS_ACTION, agent, episodes=1)) == [2]
+
+
 async def test_so_does_one_that_was_not_there_before(runtime, tmp_path):
     newest = "int(max(HERE.glob('*.txt')).read_text())"
     policy = f"{BASE}class Agent(Base):\n    def __init__(self): self.action = {newest}"
@@ -137,7 +150,7 @@ async def test_the_cache_of_digests_is_bounded(runtime, tmp_path, monkeypatch):
         os.utime(cache / f"old-{number}", (number, number))
     agent = f"{write(tmp_path, policy_py=CREATES, w_npy='1')}/policy.py:Agent"
     arguments = {"weights": str(tmp_path / "w.npy")}
-    await runtime.evaluate(PAYS_ACTION, agent, agent_arg=arguments, episodes=1, in_process=False)
+    await runtime.evaluate(PAYS_ACTION, agent, agent_arg=arguments, episodes=1)
     kept = set(os.listdir(cache))
     assert len(kept) == 1000
     assert ("old-200" in kept, "old-201" in kept) == (False, True)
