@@ -25,7 +25,7 @@ from lanewise_lanes.agents.sb3_observations import Normaliser
 from lanewise_lanes.agents.statistics import find_statistics, possible_statistics, read_statistics
 from lanewise_lanes.errors import InputError, suggest
 from lanewise_lanes.wire.messages import Space
-from lanewise_lanes.wire.spaces import STACKED_KINDS, describe, has_own_bounds
+from lanewise_lanes.wire.spaces import STACKED_KINDS, describe
 
 _MASKS = ("action_masks", "action_mask")
 _STARTS = ("episode_start", "episode_starts")
@@ -315,7 +315,7 @@ class ExportedAgent:
                 raise InputError("--agent-arg rescale needs a Box of actions with finite bounds")
             return False
         low, high = space["low"], space["high"]
-        if asked is not None or not has_own_bounds(space):
+        if asked is not None or ((low == -1) & (high == 1)).all():
             return bool(asked)
         graph, output = self._graph, self._values.get(self._output_used, "")
         if graph.is_of_sb3 and graph.is_squashed(output):

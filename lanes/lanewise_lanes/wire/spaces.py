@@ -52,13 +52,6 @@ def spaces_library() -> Any:
     raise InputError("the lanes' Python has neither Gymnasium nor gym; install one there")
 
 
-def has_own_bounds(space: Space) -> bool:
-    """Return whether this is a finite Box, to which values from -1 to 1 would need rescaling."""
-    if space["kind"] != "Box" or not np.isfinite([space["low"], space["high"]]).all():
-        return False
-    return not np.all((space["low"] == -1) & (space["high"] == 1))
-
-
 def rebuild(described: Space) -> Any:
     """Return the Gymnasium space that was described. This is the reverse of `describe`."""
     spaces, kind = spaces_library().spaces, described["kind"]
