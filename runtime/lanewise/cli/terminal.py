@@ -18,7 +18,7 @@ from typing import Any, TextIO
 import click
 from threadpoolctl import threadpool_limits
 
-from lanewise.settings.secrets import masked, masked_arguments
+from lanewise.settings.secrets import Secrets, masked, masked_arguments
 from lanewise_lanes.errors import InputError, LanewiseError
 from lanewise_lanes.threads import thread_variables
 
@@ -61,8 +61,18 @@ def _stream(descriptor: int) -> TextIO:
 
 
 class _ToStderr(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self._secrets = _secrets()  # now, as other threads log too
+
     def emit(self, record: logging.LogRecord) -> None:
-        say(record.getMessage())
+        text = record.getMessage()
+        say(self._secrets.hide(text) if record.levelno >= logging.WARNING else text)
+
+
+def _secrets() -> Secrets:
+    """Return those in the command's flags. An error in the user's code may quote them."""
+    return Secrets([click.get_current_context().params])
 
 
 def say(text: str) -> None:
@@ -74,7 +84,7 @@ def status_of(error: LanewiseError | KeyboardInterrupt) -> int:
     """Return the exit status for an error or an interruption. An error is printed too."""
     if isinstance(error, KeyboardInterrupt):
         return error.status if isinstance(error, Interrupted) else 128 + signal.SIGINT
-    say(f"error: {error}")
+    say(f"error: {_secrets().hide(str(error))}")
     return BAD_INPUT if isinstance(error, InputError) else UNFINISHED
 
 
