@@ -27,9 +27,13 @@ def layout_of(table: Table) -> list[Any]:
     return [table.size, table.space]
 
 
-def pack_ask(group: int, table: Table, alone: bool, shared: SharedWriter) -> list[Any]:
-    rows = table.rows
-    live = None if rows is table.every_row else table.tickets.nonzero()[0]
+def pack_ask(
+    group: int, table: Table, alone: bool, shared: SharedWriter, chosen: list[int] | None = None
+) -> list[Any]:
+    """Return the frame of the table's live rows or, in a pool, of those that are `chosen`."""
+    rows, live = chosen or table.rows, None
+    if rows is not table.every_row:
+        live = np.array(chosen) if chosen else table.tickets.nonzero()[0]
 
     def pack(leaf: Any) -> Any:
         if handle := shared.handle_of(leaf):
@@ -87,10 +91,20 @@ class AskReader:
 
 def pack_answer(group: int, asked: list[int], reply: Reply) -> list[Any]:
     if len(reply) == 1 and "actions" in reply[0] and reply[0]["rows"] == asked:
-        return [group, reply[0]["actions"], None]
+        return [group, pack_actions(reply[0]["actions"]), None]
     return [group, None, reply]
 
 
 def read_answer(answer: list[Any], table: Table) -> Reply:
     _, actions, reply = answer
-    return reply or [{"rows": table.rows, "actions": actions}]
+    return reply or [{"rows": table.rows, "actions": read_actions(*actions)}]
+
+
+def pack_actions(actions: Any) -> list[Any]:
+    if type(actions) is np.ndarray and actions.dtype.kind in "biuf":
+        return [actions.tobytes(), actions.dtype.str, *actions.shape]
+    return [actions]
+
+
+def read_actions(packed: Any, dtype: str | None = None, *shape: int) -> Any:
+    return packed if dtype is None else np.ndarray(shape, dtype, bytearray(packed))

@@ -1,20 +1,33 @@
 """A socket between a lane and the thread that answers it, on one machine. It never blocks.
 
 It is a plain stream socket, since ZeroMQ would wake a thread of its own on each side for each
-message. Each message is a msgpack list of its frames.
+message. A message is a list. If msgpack cannot hold it as it is, the codec's frames go in a map.
 """
 
 from __future__ import annotations
 
 import socket
 from contextlib import suppress
-from typing import Any
+from typing import Any, Callable
 
 import msgpack
 
 from lanewise_lanes.wire.codec import MESSAGE_BYTES, decode, encode
 
 _READ_BYTES = 1 << 18
+
+
+def packer() -> Callable[[list[Any]], bytes]:
+    """Return a function that gives a message's bytes, or raises `WireError`."""
+    plain = msgpack.Packer(strict_types=True).pack
+
+    def pack(message: list[Any]) -> Any:
+        try:
+            return plain(message)
+        except (TypeError, ValueError, OverflowError):
+            return plain({"frames": encode(message, local=True)})
+
+    return pack
 
 
 class Channel:
@@ -28,8 +41,10 @@ class Channel:
         self.is_open = True
         self.unsent = bytearray()  # `flush` sends more, once the socket can be written to
         self._socket = connected
-        self._pack = msgpack.Packer().pack
-        self._unpacker = msgpack.Unpacker(max_buffer_size=2 * MESSAGE_BYTES - 1)
+        self._pack = packer()
+        self._unpacker = msgpack.Unpacker(
+            max_buffer_size=2 * MESSAGE_BYTES - 1, strict_map_key=False
+        )
         self._buffer = memoryview(bytearray(_READ_BYTES))
 
     @classmethod
@@ -38,9 +53,9 @@ class Channel:
         channel.is_open = not channel._socket.connect_ex(path)
         return channel
 
-    def send(self, message: Any) -> None:
+    def send(self, message: list[Any]) -> None:
         """Send what the socket takes now, and leave the rest in `unsent`."""
-        self.unsent += self._pack(encode(message, local=True))
+        self.unsent += self._pack(message)
         self.flush()
 
     def flush(self) -> None:
@@ -62,10 +77,7 @@ class Channel:
         if not count:
             self._lose()
         self._unpacker.feed(self._buffer[:count])
-        return [
-            decode([header, *map(bytearray, arrays)], local=True)
-            for header, *arrays in self._unpacker
-        ]
+        return [each if type(each) is list else _decode(*each["frames"]) for each in self._unpacker]
 
     def close(self) -> None:
         self._lose()
@@ -74,6 +86,10 @@ class Channel:
     def _lose(self) -> None:
         self.is_open = False
         self.unsent.clear()
+
+
+def _decode(header: bytes, *arrays: bytes) -> Any:
+    return decode([header, *map(bytearray, arrays)], local=True)
 
 
 def channel_path(progress_path: str) -> str:
