@@ -87,20 +87,26 @@ def script_values(roles: Mapping[ModuleType, str], settings: Settings) -> Script
             elif is_changed:
                 pickled = _pickled(value, settings) or pickle.dumps(_Refusal(whole))
                 found.pickles.setdefault(path, {})[name] = pickled
-                found.changed[label] = fingerprint(value).sha256
+                found.changed[label] = _digest(value)
                 found.remarks.append(f"using {whole} as this program has set it")
             elif imported == source_of(path) and not words & left_to_lanes:
                 with suppress(RecursionError):
                     if _size_as_data(value) <= _MOST_BYTES and (data := _pickled(value, settings)):
                         found.pickles.setdefault(path, {})[name] = data
                         if not words & _OF_THE_PLACE:
-                            found.computed[label] = fingerprint(value).sha256
+                            found.computed[label] = _digest(value)
         if stale:
             found.remarks.append(
                 f"{path} was edited after this program imported it, so {', '.join(stale):.200} "
                 "comes from the file; to set a value yourself, reload the module first"
             )
     return found
+
+
+def _digest(value: Any) -> str:
+    """Return the value's digest, unless it may be a password, which that would help to guess."""
+    is_variable = isinstance(value, str) and len(value) >= 8 and value in os.environ.values()
+    return "from os.environ" if is_variable else fingerprint(value).sha256
 
 
 def _source_as_imported(module: ModuleType, path: str) -> bytes | None:

@@ -230,6 +230,15 @@ async def test_a_changed_value_is_another_experiment_and_can_be_undone(runtime, 
     assert rewards(await runtime.evaluate(paying.Env, "random", episodes=2)) == [1, 1]
 
 
+async def test_nothing_of_a_variable_is_stored(runtime, imported, tmp_path):
+    paying, out = imported("KEY = ''", "len(KEY)"), tmp_path / "run"
+    paying.KEY = os.environ["PATH"]
+    result = await runtime.evaluate(paying.Env, "random", episodes=1, out=out)
+    (entry,) = json.loads((out / "run.json").read_text())["tasks"]
+    assert rewards(result) == [len(paying.KEY)]
+    assert entry["inputs"]["env value paying.KEY"] == "from os.environ"
+
+
 async def test_a_value_that_cannot_reach_a_lane_is_refused_by_name(runtime, imported):
     paying = imported("PAY = 1", "PAY")
     paying.PAY = (each for each in [5])
