@@ -1,13 +1,18 @@
-"""How often intervals hold the truth, and what early stopping risks and saves, in simulation."""
+"""Simulate how often intervals hold the truth and verdicts are false, and what stopping saves."""
 
 import itertools
 from types import SimpleNamespace
 
 import numpy as np
 
-from lanewise.results import bootstrap, differences
+from lanewise.results import differences, methods
 from lanewise.results.sequential import Baseline, StopRule
-from lanewise.results.statistics import mean_of_rates, mean_with_interval, wilson_interval
+from lanewise.results.statistics import (
+    mean_across_tasks,
+    mean_of_rates,
+    mean_with_interval,
+    wilson_interval,
+)
 
 
 def _pairs(rng, count, a, b):
@@ -17,28 +22,60 @@ def _pairs(rng, count, a, b):
 
 
 def _across_tasks(rng, count):
-    tasks = [(np.arange(count), rng.normal(size=count)) for _ in range(3)]
-    return bootstrap.mean_across_tasks(tasks)["ci95"]
+    return mean_across_tasks([(None, rng.normal(size=count)) for _ in range(3)])["ci95"]
 
 
 def _rates(rng, rates, count):
     return mean_of_rates([(rng.binomial(count, rate) / count, count) for rate in rates])["ci95"]
 
 
-def _iqm(rng, runs, tasks):
-    return bootstrap.interval(
-        bootstrap.resampled_interquartile_means(rng.normal(size=(runs, tasks)), rng)
-    )
+def _iqm(rng, runs, tasks, pool="Normal"):
+    scores = POOLS[pool](rng, runs, tasks)
+    return methods.interquartile_means(scores, scores)["a"]["ci95"]
+
+
+def _disasters(rng, count, noise=0):
+    """One episode in a hundred loses 100, so the true mean is -1."""
+    return _mean(noise * rng.normal(size=count) - 100 * (rng.random(count) < 0.01))
 
 
 def _mean(values):
     return mean_with_interval(values)["ci95"]
 
 
+# Each draws the scores of some training runs on some tasks.
+POOLS = {
+    "Normal": lambda rng, runs, tasks: rng.normal(size=(runs, tasks)),
+    "A run is good or bad on all tasks": lambda rng, runs, tasks: (
+        rng.normal(size=(runs, 1)) + 0.3 * rng.normal(size=(runs, tasks))
+    ),
+    "Skewed": lambda rng, runs, tasks: rng.lognormal(size=(runs, tasks)),
+    "Uniform": lambda rng, runs, tasks: rng.random((runs, tasks)),
+    "3 trainings in 10 fail": lambda rng, runs, tasks: (
+        (rng.random((runs, 1)) > 0.3) + 0.02 * rng.normal(size=(runs, tasks))
+    ),
+    "Each scores 0 or 1": lambda rng, runs, tasks: 1.0 * (rng.random((runs, tasks)) < 0.5),
+}
+RUNS = [(3, 3), (3, 4), (4, 4), (5, 5), (3, 10), (10, 10), (20, 20)]
+TASKS = [1, 5, 26]
+
 # The truth, and a function that gives one experiment's interval.
 SOUND = {
     "Mean of 10 normal rewards": (0, lambda rng: _mean(rng.normal(size=10))),
     "Mean of 100 exponential rewards": (1, lambda rng: _mean(rng.exponential(size=100))),
+    "Mean of 10 exponential rewards": (1, lambda rng: _mean(rng.exponential(size=10))),
+    "Mean of 100 lognormal rewards": (np.exp(0.5), lambda rng: _mean(rng.lognormal(size=100))),
+    "Mean of 100 rewards, 1% of them disasters": (-1, lambda rng: _disasters(rng, 100)),
+    "Mean of 500 rewards, 1% of them disasters": (-1, lambda rng: _disasters(rng, 500)),
+    "Mean of 500 noisy rewards, 1% of them disasters": (-1, lambda rng: _disasters(rng, 500, 1)),
+    "Mean across 3 tasks of 30 episodes": (0, lambda rng: _across_tasks(rng, 30)),
+    "Mean across 3 tasks of 5 episodes": (0, lambda rng: _across_tasks(rng, 5)),
+    "Interquartile mean, 10 runs of 5 tasks": (0, lambda rng: _iqm(rng, 10, 5)),
+    "Interquartile mean, 3 runs of 5 tasks": (0, lambda rng: _iqm(rng, 3, 5)),
+    "Interquartile mean, 3 runs that are good or bad on all 5 tasks": (
+        0,
+        lambda rng: _iqm(rng, 3, 5, "A run is good or bad on all tasks"),
+    ),
     "Success of 90%, 50 episodes": (0.9, lambda rng: wilson_interval(rng.binomial(50, 0.9), 50)),
     "Success across 2 tasks at 3%, 2 episodes each": (0.03, lambda rng: _rates(rng, [0.03] * 2, 2)),
     "Success across 10 tasks at 99%, 10 each": (0.99, lambda rng: _rates(rng, [0.99] * 10, 10)),
@@ -62,30 +99,32 @@ SOUND = {
     ),
 }
 OTHERS = {
-    "Mean across 3 tasks of 30 episodes": (0, lambda rng: _across_tasks(rng, 30)),
-    "Mean across 3 tasks of 5 episodes": (0, lambda rng: _across_tasks(rng, 5)),
-    "Mean of 10 exponential rewards": (1, lambda rng: _mean(rng.exponential(size=10))),
-    "Mean of 100 rewards, 1% of them disasters": (
-        -0.01,
-        lambda rng: _mean(-1.0 * (rng.random(100) < 0.01)),
-    ),
+    "Mean of 100 noisy rewards, 1% of them disasters": (-1, lambda rng: _disasters(rng, 100, 1)),
+    "Mean of 10 lognormal rewards": (np.exp(0.5), lambda rng: _mean(rng.lognormal(size=10))),
     "Success of 99%, 10 episodes": (0.99, lambda rng: wilson_interval(rng.binomial(10, 0.99), 10)),
-    "Interquartile mean, 20 runs of 5 tasks": (0, lambda rng: _iqm(rng, 20, 5)),
-    "Interquartile mean, 10 runs of 5 tasks": (0, lambda rng: _iqm(rng, 10, 5)),
-    "Interquartile mean, 3 runs of 5 tasks": (0, lambda rng: _iqm(rng, 3, 5)),
 }
 
 
 def coverage(truth, experiment, trials):
+    """The share of the intervals that hold the truth, and the share of trials that gave none."""
     rng = np.random.default_rng(0)
-    intervals = np.array([experiment(rng) for _ in range(trials)])
-    return np.mean((intervals[:, 0] <= truth) & (truth <= intervals[:, 1]))
+    given = [interval for _ in range(trials) if (interval := experiment(rng))]
+    return np.mean([low <= truth <= high for low, high in given]), 1 - len(given) / trials
+
+
+def verdicts(pool, runs, tasks, trials, lead=0):
+    """How often `compare` names a winner, when B's scores are drawn as A's are, plus `lead`."""
+    rng, shown = np.random.default_rng(0), 0
+    for _ in range(trials):
+        a, b = (POOLS[pool](rng, count, tasks).mean(axis=1) for count in runs)
+        shown += methods.difference_of_means(a, b + lead)["is_shown"]
+    return shown / trials
 
 
 def stop_of(rule, successes):
     for episode, success in enumerate(successes):
         record = SimpleNamespace(
-            episode=episode, seed=episode, seat=None, success=success, fault=None
+            episode=episode, seed=episode, seat=None, success=success, fault=None, game=None
         )
         if stop := rule.add(record):
             return stop
@@ -110,9 +149,16 @@ def size_for_power(a, b, power):
 
 
 if __name__ == "__main__":
-    print("| 95% interval | Covers |\n|---|---|")
+    print("| 95% interval | Covers | None is given |\n|---|---|---|")
     for name, (truth, experiment) in {**SOUND, **OTHERS}.items():
-        print(f"| {name} | {coverage(truth, experiment, 2000):.1%} |", flush=True)
+        print("| {} | {:.1%} | {:.1%} |".format(name, *coverage(truth, experiment, 2000)))
+    print(f"\nFalse verdicts, the most on any of {TASKS} tasks")
+    print("| Runs |", " | ".join(f"{a} and {b}" for a, b in RUNS), "|")
+    for pool in POOLS:
+        worst = [max(verdicts(pool, runs, tasks, 4000) for tasks in TASKS) for runs in RUNS]
+        print(f"| {pool} |", " | ".join(f"{each:.1%}" for each in worst), "|", flush=True)
+    found = [verdicts("Normal", runs, 1, 4000, lead=2) for runs in RUNS]
+    print("| B leads by 2 standard deviations |", " | ".join(f"{e:.0%}" for e in found), "|")
     alarms = np.mean([bool(stop) for stop in stops(0.7, 0.7, 1000, 2000)])
     print(f"False alarms at 70% and 70%: {alarms:.1%}")
     lengths = [stop["at"] if stop else 1000 for stop in stops(0.7, 0.9, 1000, 2000)]

@@ -72,6 +72,8 @@ def test_a_format_1_suite_opens_with_its_stop_and_gates_and_resumes(cli):
     # Its overall interval of 100% to 100% was wrong, and is corrected.
     assert result.summary["overall"]["success"]["ci95"][0] < 0.5
     stored["overall"]["success"]["ci95"][0] = ANY
+    for each in [stored["overall"], *stored["tasks"].values()]:
+        each["total_reward"]["ci95"] = None  # so are those of no width, for equal rewards
     assert stored_fields(result.summary, stored) == stored
     resumed = json.loads(cli("run suite.toml --out . --json", 3).stdout)
     assert (resumed["tasks"], resumed["batches"]) == (result.summary["tasks"], None)

@@ -44,3 +44,14 @@ class Shifted(scoring(_shifted)):
 
 def costs(shift, seeds=range(30)):
     return np.array([_shifted(seed, shift)[1]["cost"] for seed in seeds])
+
+
+def skewed_interval(values):
+    """The 95% interval of a mean as the manual defines it, solved with SciPy."""
+    from scipy import stats  # not above, or each lane that loads this file would too
+
+    count, mean = len(values), np.mean(values)
+    variance, third = stats.kstat(values, 2), stats.kstat(values, 3)
+    t, student = stats.t.ppf(0.975, count - 1), stats.ttest_1samp(values, 0).confidence_interval()
+    low, high = sorted(np.roots([count / t**2, -third / variance, -variance]) + mean)
+    return [min(low, student.low), max(high, student.high)]

@@ -16,12 +16,13 @@ from lanewise.driver.run import Run
 from lanewise.experiment.identity import Identity
 from lanewise.plan import halving
 from lanewise.plan.task import Task
-from lanewise.results.best import BEST, CONFIRMATION, Best, Round
+from lanewise.results.best import BEST, CONFIRMATION, Best, Round, digest_of
 from lanewise.results.ranking import ranking
 from lanewise.results.reading import EPISODES, read_run
 from lanewise.results.record import Record
 from lanewise.results.summary import summarise
 from lanewise.results.totals import TaskTotals
+from lanewise.settings.secrets import masked
 from lanewise_lanes.errors import InputError, RunError
 
 log = logging.getLogger("lanewise")
@@ -144,7 +145,7 @@ class Picking:
         everything = [run.totals, *self._latest.values()]
         best = Best(
             best=winner,
-            agent=self._agents[winner],
+            agent=masked(self._agents[winner]),
             episodes_played=sum(each.wanted for own in everything for each in own.values()),
             episodes_of_full_sweep=len(order) * sum(rounds[-1].episodes.values()),
             ranking=order,
@@ -152,6 +153,7 @@ class Picking:
             left_out=[name for name in self._agents if name not in order],
             fresh_seeds={task.name: str(task.settings.seeds) for task in tasks},
             confirmation=run.summary,
+            runs={name: digest_of(self._latest[name]) for name in order},
         )
         best.write(self._folder)
         self.best = best

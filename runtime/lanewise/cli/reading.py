@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 import sys
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import click
@@ -12,7 +14,8 @@ from lanewise.cli import terminal
 from lanewise.cli.flags import folder_argument, json_flag, junit_flag, task_flag
 from lanewise.cli.tables import print_comparison, print_summary
 from lanewise.data.export import export as export_dataset
-from lanewise.results import comparison, formats, table_formats
+from lanewise.results import comparison, formats, table_formats, wording
+from lanewise.results.best import with_confirmations
 from lanewise.results.metrics import check_measure
 from lanewise.results.reading import load, read_side, read_summary
 from lanewise.results.sweep_file import read_sweep
@@ -69,7 +72,9 @@ def show(folder: Path, form: str | None, as_json: bool) -> None:
     help="The task to compare. Given twice, A's task and B's, which may be of one run.",
 )
 @click.option(
-    "--fail-if-worse", is_flag=True, help="Exit with 3 if a B is shown to be worse on a task."
+    "--fail-if-worse",
+    is_flag=True,
+    help="Exit with 3 if a B is shown to be worse on a task, or could not be measured on it.",
 )
 @junit_flag
 @json_flag
@@ -89,22 +94,30 @@ def compare(
     Without B, two tasks of A are compared.
     """
     with terminal.command() as results:
-        found = [
-            comparison.compare(
-                baseline, other, metric=metric, lower_is_better=lower_is_better, task=tasks
-            ).summary
-            for other in others or [None]
-        ]
+        try:
+            found = [
+                comparison.compare(
+                    baseline, other, metric=metric, lower_is_better=lower_is_better, task=tasks
+                ).summary
+                for other in others or [None]
+            ]
+        except InputError as error:
+            if junit is not None:  # or an earlier file would still say that all is well
+                case = "all tasks", "the runs can be compared", ("error", str(error))
+                formats.write_junit([case], junit)
+            raise
         if as_json:
             print(json.dumps({"comparisons": found}, indent=2), file=results)
         for index, compared in enumerate(() if as_json else found):
             results.write("\n" * bool(index))
             print_comparison(compared, results)
+        cases = [case for each in found for case in formats.comparison_cases(each)]
         if junit is not None:
-            formats.write_junit(
-                [c for each in found for c in formats.comparison_cases(each)], junit
-            )
-        if fail_if_worse and any(each["verdict"] in ("worse", "mixed") for each in found):
+            formats.write_junit(cases, junit)
+        if fail_if_worse and any(problem for *_, problem in cases):
+            for each in found:
+                for task, why in each["unmeasured"].items():
+                    terminal.say(wording.printable(f"{each['b']} fails the gate on {task}: {why}"))
             sys.exit(terminal.CHECK_FAILED)
 
 
@@ -153,9 +166,15 @@ def table(
                 f"--label is given {len(labels)} times for {len(folders)} runs; give one for each "
                 f"of {', '.join(map(str, folders)):.500}"
             )
-        runs = list(zip(labels or short_names(folders), map(read_side, folders), strict=True))
+        read, notes = cache(read_side), list[str]()
+        instead = with_confirmations(folders, read, notes)
+        sides = [read(instead.get(folder) or folder) for folder in folders]
+        runs = list(zip(labels or short_names(folders), sides, strict=True))
         made = make_table(runs, metric, lower_is_better)
-        for doubt in made.doubts:
+        if notes:
+            winners = [label for label, side in runs if side.folder in instead.values()]
+            made = replace(made, picked=list(dict.fromkeys(winners)))
+        for doubt in [*notes, *made.doubts]:
             terminal.say(doubt)
         made = made.only_means() if only_means else made
         if form == "csv":

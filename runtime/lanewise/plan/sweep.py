@@ -5,10 +5,12 @@ from __future__ import annotations
 import glob
 import os
 from collections.abc import Sequence
+from itertools import chain, count
 
 from lanewise.experiment import hub
 from lanewise.experiment.agents import holds_checkpoint, is_folder, split_scheme
 from lanewise.experiment.names import file_name, is_address, numbers_in_order
+from lanewise.settings.secrets import masked
 from lanewise_lanes.agents.loading import is_checkpoint
 from lanewise_lanes.errors import InputError
 
@@ -25,8 +27,9 @@ def sweep_of(agents: Sequence[str]) -> dict[str, str]:
     for agent in found:
         short = os.path.relpath(paths[agent], root) if agent in paths else agent
         short = short.rpartition(".")[0] if is_checkpoint(agent) else short
-        name = file_name(short.removeprefix(hub.SCHEME)[-70:])
-        sweep[f"{name}-{len(sweep) + 1}" if name in sweep else name] = agent
+        name = file_name(masked(short).removeprefix(hub.SCHEME)[-70:])
+        choices = chain([name], (f"{name}-{number}" for number in count(len(sweep) + 1)))
+        sweep[next(each for each in choices if each not in sweep)] = agent
     return sweep
 
 

@@ -7,15 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.results import bootstrap
 from lanewise.results.differences import probability_of_improvement
+from lanewise.results.methods import FEWEST_RUNS, difference_of_means, interquartile_means
 from lanewise.results.metrics import REWARD
 from lanewise.results.reading import Side
+from lanewise.results.statistics import mean_across_tasks
 from lanewise.results.summary import normalised
 from lanewise.results.wording import label_of
 from lanewise_lanes.errors import InputError
-
-_FEWEST_RUNS = 3
 
 
 def by_run(
@@ -26,7 +25,7 @@ def by_run(
     lower_is_better: bool,
     notes: list[str],
 ) -> dict[str, Any]:
-    """Test the interquartile means. `tasks` says whether each task's success can be compared."""
+    """Test the runs' means over tasks. `tasks` says whether each one's success can be compared."""
     everyone = [side for method in methods for side in method]
     metric = metric or ("success" if all(tasks.values()) else "total_reward")
     if metric == "success" and not all(tasks.values()):
@@ -34,7 +33,9 @@ def by_run(
     has_references = all("reference" in s.summary["tasks"][t] for s in everyone for t in tasks)
     is_normalised = metric == REWARD and has_references
     if metric == REWARD and not is_normalised and len(tasks) > 1:
-        notes.append("Not every task has reference scores, so those with large rewards weigh more.")
+        notes.append(
+            "Tasks with large rewards weigh more; to weigh them alike, give each a --reference."
+        )
 
     def score(side: Side, task: str, cautious: bool) -> float:
         totals, rivals = side.totals_by_task[task], [each.totals_by_task[task] for each in everyone]
@@ -44,37 +45,36 @@ def by_run(
         reference = side.summary["tasks"][task]["reference"] if is_normalised else None
         return float(normalised(sample.values.mean(), reference))
 
-    def measure(cautious: int | None) -> tuple[list[Any], list[Any], str]:
-        """Return scores, resampled means and a verdict. Method `cautious` has errors scored."""
+    def measure(cautious: int | None) -> tuple[list[Any], dict[str, Any], str]:
+        """Return scores, their difference and a verdict. Method `cautious` has errors scored."""
         scores = [
             np.array([[score(side, task, index == cautious) for task in tasks] for side in method])
             for index, method in enumerate(methods)
         ]
-        rng = np.random.default_rng(0)
-        draws = [bootstrap.resampled_interquartile_means(own, rng) for own in scores]
-        low, high = bootstrap.interval((draws[1] - draws[0]) * (-1 if lower_is_better else 1))
-        return scores, draws, "better" if low > 0 else "worse" if high < 0 else "not shown"
+        gap = difference_of_means(*(own.mean(axis=1) for own in scores))
+        shown = "better" if (gap["mean"] < 0) == lower_is_better else "worse"
+        return scores, gap, shown if gap.pop("is_shown") else "not shown"
 
-    (a, b), (scores, draws, verdict) = names, measure(None)
+    (a, b), (scores, gap, verdict) = names, measure(None)
     direction = "lower" if lower_is_better else "higher"
     is_score = metric in ("success", REWARD) and not lower_is_better
     of = "" if is_score else f" of {label_of(metric)} ({direction} is better)"
-    sentence = f"{b} is {verdict} than {a}, by the interquartile mean{of} over runs and tasks."
+    sentence = f"{b} is {verdict} than {a}, by the mean{of} over runs and tasks."
     not_shown, leader = f"A difference between {a} and {b} is not shown", int(verdict == "better")
-    if min(map(len, methods)) < _FEWEST_RUNS:
-        verdict = "not shown"
+    errors_could_explain = False
+    if min(map(len, methods)) < FEWEST_RUNS:
         sentence = (
-            f"{not_shown}; more training seeds would tell, and each needs at least {_FEWEST_RUNS}."
+            f"{not_shown}; more training seeds would tell, and each needs at least {FEWEST_RUNS}."
         )
     elif verdict == "not shown":
         sentence = f"{not_shown}; more training seeds would tell."
     elif measure(leader)[2] != verdict:
-        verdict = "not shown"
+        verdict, errors_could_explain = "not shown", True
         sentence = (
             f"{not_shown}: {names[leader]} scores {direction}, "
             "but its errors could account for the gap."
         )
-    means = [float(bootstrap.interquartile_mean(own)) for own in scores]
+    means = [mean_across_tasks([(None, own.mean(axis=1))]) for own in scores]
     low, high = scores[::-1] if lower_is_better else scores
     chances = list(map(probability_of_improvement, low.T, high.T))
     figures = {
@@ -83,9 +83,10 @@ def by_run(
         "normalised": is_normalised,
         "tasks": list(tasks),
         "runs": list(map(len, methods)),
-        "a": {"iqm": means[0], "ci95": bootstrap.interval(draws[0])},
-        "b": {"iqm": means[1], "ci95": bootstrap.interval(draws[1])},
-        "difference": {"iqm": means[1] - means[0], "ci95": bootstrap.interval(draws[1] - draws[0])},
+        "counted": [[side.name for side in method] for method in methods],
+        "means": {"a": means[0], "b": means[1], "difference": gap},
+        **interquartile_means(*scores),
+        "errors_could_explain": errors_could_explain,
         "probability_of_improvement": float(np.mean(chances)),
     }
     return {"verdict": verdict, "methods": figures, "sentence": sentence}

@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import glob
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from lanewise.experiment.identity import differences_besides_agent, may_change_success
 from lanewise.experiment.names import numbers_in_order
+from lanewise.results.best import BEST, with_confirmations
 from lanewise.results.by_episode import by_episode
 from lanewise.results.by_run import by_run
 from lanewise.results.metrics import check_measure
 from lanewise.results.notebook import comparison_html
 from lanewise.results.reading import RUN, Result, Side, read_side, totals_of
+from lanewise.results.trainings import one_of_each_training
+from lanewise.results.unmeasured import unmeasured
 from lanewise.results.wording import besides_the_agent
 from lanewise.settings.gates import COUNTS, METRIC
 from lanewise_lanes.errors import InputError, suggest
@@ -45,9 +49,11 @@ def compare(
 ) -> Comparison:
     """Compare B with A. Each is a `Result` or a run folder, or a method's training seeds.
 
-    Those are a list, a pattern, or a folder of run folders. The verdict rests on `metric`, which is
-    `success`, `total_reward` or `metrics.KEY`. By default it is `success` where both report it, and
-    else `total_reward`.
+    Those are a list, a pattern, or a folder of run folders. Only a training's last checkpoint
+    counts, and a folder of `--pick-best` stands for its winner's confirmation.
+
+    The verdict rests on `metric`, which is `success`, `total_reward` or `metrics.KEY`. By default
+    it is `success` where both report it, and else `total_reward`.
 
     `task` names the one task to compare, or a pair: A's task and B's. Without `b`, both tasks are
     of the run `a`, and need no naming if it has only those two.
@@ -56,8 +62,10 @@ def compare(
     chosen = [task] if isinstance(task, str) else [] if task is None else task
     if not (isinstance(chosen, (list, tuple)) and len(chosen) <= 2):
         raise InputError(f"--task is {task!r:.200}; name one task, or two: A's and B's")
-    name_a, sides_a = _sides(a, "A")
-    name_b, sides_b = (name_a, sides_a) if b is None else _sides(b, "B")
+    read, notes = cache(read_side), list[str]()
+    name_a, sides_a = _sides(a, "A", read)
+    name_b, sides_b = (name_a, sides_a) if b is None else _sides(b, "B", read)
+    sides_a, sides_b = (_confirmed(own, read, notes) for own in (sides_a, sides_b))
     names, methods = [name_a, name_b], [sides_a, sides_b]
     if b is None and len(chosen) < 2:
         own = list(sides_a[0].totals_by_task)
@@ -78,7 +86,7 @@ def compare(
             [_with_one_task(side, own, names[1] if pair[0] != pair[1] else own) for side in sides]
             for sides, own in zip(methods, pair, strict=True)
         ]
-    return compare_sides(names, methods, metric, lower_is_better)
+    return compare_sides(names, methods, metric, lower_is_better, notes)
 
 
 def compare_sides(
@@ -86,20 +94,24 @@ def compare_sides(
     methods: Sequence[Sequence[Side]],
     metric: str | None = None,
     lower_is_better: bool = False,
+    notes: Sequence[str] = (),
 ) -> Comparison:
     """Compare runs that are already read. `methods` holds A's runs and B's, which `names` name."""
     name_a, name_b = names
+    is_pair, notes = len(methods[0]) == len(methods[1]) == 1, list(notes)
+    methods = [
+        [replace(own[0], name=name)] if is_pair else one_of_each_training(name, own, notes)
+        for name, own in zip(names, methods, strict=True)
+    ]
     everyone = [*methods[0], *methods[1]]
-    if len(everyone) == 2:
-        everyone = [replace(side, name=name) for side, name in zip(everyone, names, strict=True)]
     common, gaps = _common_tasks(everyone), list[str]()
     measured = _with_metric(everyone, common, metric, gaps) if METRIC in str(metric) else common
     differences = {task: differences_in(everyone, task) for task in measured}
     tasks = {task: has_success(everyone, task, differences[task]) for task in differences}
     counted = {task: tasks.get(task, False) for task in common}
-    are_tasks = len(everyone) == 2 and common == [name_b]  # as `compare` names two tasks
-    notes = [*(note for side in everyone for note in _notes(side, counted, not are_tasks)), *gaps]
-    if len(everyone) == 2:
+    are_tasks = is_pair and common == [name_b]  # as `compare` names two tasks
+    notes += [*(note for side in everyone for note in _notes(side, counted, not are_tasks)), *gaps]
+    if is_pair:
         found = by_episode(everyone[0], everyone[1], tasks, metric, lower_is_better, notes)
     else:
         found = by_run(names, methods, tasks, metric, lower_is_better, notes)
@@ -111,25 +123,37 @@ def compare_sides(
         "b": name_b,
         **found,
         "differences": listed,
-        "notes": notes,
+        "unmeasured": unmeasured(methods, found),
+        "notes": list(dict.fromkeys(notes)),
         "sentence": sentence,
     }
     return Comparison(found["verdict"], sentence, summary)
 
 
-def _sides(given: Any, letter: str) -> tuple[str, list[Side]]:
+def _sides(given: Any, letter: str, read: Callable[[Path], Side]) -> tuple[str, list[Side]]:
     if isinstance(given, Result):
         name = str(given.folder or letter)
-        return name, [Side(name, given.summary, given._run, totals_of(given))]
+        return name, [Side(name, given.summary, given._run, totals_of(given), given.folder)]
     if isinstance(given, (list, tuple)) and given:
         return letter, [
-            side for n, each in enumerate(given, 1) for side in _sides(each, f"{letter}{n}")[1]
+            side
+            for n, each in enumerate(given, 1)
+            for side in _sides(each, f"{letter}{n}", read)[1]
         ]
     if not isinstance(given, (str, os.PathLike)):
         raise InputError(
             f"{letter} is {given!r:.60}; give a Result, a run folder or a list of them"
         )
-    return os.fspath(given), list(map(read_side, run_folders(given)))
+    return os.fspath(given), list(map(read, run_folders(given)))
+
+
+def _confirmed(sides: list[Side], read: Callable[[Path], Side], notes: list[str]) -> list[Side]:
+    """Return the runs, with each pick's confirmation in place of the agents that it ranked."""
+    instead = with_confirmations([side.folder for side in sides if side.folder], read, notes)
+    return [
+        *(side for side in sides if side.folder not in instead),
+        *(read(folder) for folder in instead.values() if folder),
+    ]
 
 
 def _with_one_task(side: Side, task: Any, name: str) -> Side:
@@ -140,13 +164,18 @@ def _with_one_task(side: Side, task: Any, name: str) -> Side:
         raise InputError(f"{side.name} has no task {task!r:.200}.{hint}")
     totals = side.totals_by_task[task]
     run = side.run and {**side.run, "tasks": [{**totals.entry, "name": name}]}
-    return Side(side.name, {"tasks": {name: side.summary["tasks"][task]}}, run, {name: totals})
+    summary = {"tasks": {name: side.summary["tasks"][task]}}
+    return replace(side, summary=summary, run=run, totals_by_task={name: totals})
 
 
 def run_folders(given: str | os.PathLike[str]) -> list[Path]:
-    """Return the folder if it is a run, or else the runs in it or that the pattern matches."""
+    """Return the folder if it is a run, or else the runs in it or that the pattern matches.
+
+    A folder of `--pick-best` among those gives its runs too.
+    """
     path = Path(given)
     inside = sorted(path.glob("*")) if path.exists() else sorted(map(Path, glob.glob(str(path))))
+    inside += [run for each in inside if (each / BEST).is_file() for run in sorted(each.glob("*"))]
     found = [each for each in inside if (each / RUN).is_file()]
     return [path] if (path / RUN).exists() or not found else found
 
@@ -249,6 +278,8 @@ def _notes(side: Side, tasks: dict[str, bool], is_run: bool) -> list[str]:
             notes.append(
                 f"{where}: {silent:,} episodes never reported success, and count as failures."
             )
+        if own.get("repeats") == "no":
+            notes.append(f"{where}: its episodes cannot be repeated.")
         if task not in tasks:
             notes.append(f"{where} is left out, as not every run has done episodes of it.")
         elif "stopped_at" in own:

@@ -36,4 +36,5 @@ def from_first(totals_by_task: Mapping[str, TaskTotals]) -> dict[str, dict[str, 
 
 def _paired(first: TaskTotals, own: TaskTotals, measure: str) -> Any:
     test = difference(first.sample(measure), own.sample(measure), is_paired=True)
-    return test and json_safe({key: test[key] for key in ("difference", "ci95", "p", "samples")})
+    kept = ("difference", "ci95", "all_equal", "p", "samples")
+    return test and json_safe({key: test[key] for key in kept if key in test})

@@ -31,10 +31,10 @@ def paired(a: Any, b: Any, is_success: bool) -> dict[str, Any]:
         half = NormalDist().inv_cdf(1 - ALPHA / 2) * error
         interval = np.clip([centre - half, centre + half], -1, 1).tolist()
     elif spread > 1e-12 * abs(changes.mean()):  # else the sign test above is all that can be said
-        p, interval = _t_test(float(changes.mean()), spread / math.sqrt(count), count - 1)
+        p, interval = t_test(float(changes.mean()), spread / math.sqrt(count), count - 1)
     return {
         **_means(a, b),
-        "ci95": interval,
+        **_with_reason(interval, count > 1 and math.isfinite(spread)),
         "p": float(p),
         "spread": spread,
         "better": better,
@@ -59,13 +59,19 @@ def unpaired(a: Any, b: Any, is_success: bool) -> dict[str, Any]:
         of_a, of_b = (float(each.var(ddof=1)) / len(each) for each in (a, b))
         share = of_a / (of_a + of_b)
         freedom = 1 / (share**2 / (len(a) - 1) + (1 - share) ** 2 / (len(b) - 1))
-        p, interval = _t_test(means["difference"], math.sqrt(of_a + of_b), freedom)
+        p, interval = t_test(means["difference"], math.sqrt(of_a + of_b), freedom)
     else:
         p, interval = 2 / math.comb(len(a) + len(b), len(a)) if means["difference"] else 1.0, None
-    return {**means, "ci95": interval, "p": float(min(p, 1)), "spread": spread}
+    found = _with_reason(interval, enough and not spread)
+    return {**means, **found, "p": float(min(p, 1)), "spread": spread}
 
 
-def _t_test(difference: float, error: float, freedom: float) -> tuple[float, list[float] | None]:
+def _with_reason(interval: list[float] | None, all_equal: bool) -> dict[str, Any]:
+    """Return `ci95` and, if there is none because nothing varies, `all_equal`."""
+    return {"ci95": interval, **({"all_equal": True} if all_equal and not interval else {})}
+
+
+def t_test(difference: float, error: float, freedom: float) -> tuple[float, list[float] | None]:
     """Return the p-value and the interval of a difference with this standard error."""
     if not (0 < error < math.inf and math.isfinite(freedom)):  # rewards whose squares overflow
         return 1.0, None

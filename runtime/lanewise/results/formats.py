@@ -15,6 +15,7 @@ from xml.etree import ElementTree
 from lanewise.results import wording
 from lanewise.results.own_files import check_output
 from lanewise.results.record import Record, as_row
+from lanewise.results.unmeasured import ALL_TASKS
 from lanewise_lanes.errors import InputError
 
 # A test's group, its name, and how it went wrong if it did: failure or error, and a message.
@@ -88,9 +89,15 @@ def run_cases(summary: dict[str, Any], prefix: str = "") -> Iterable[Case]:
 
 
 def comparison_cases(compared: dict[str, Any]) -> Iterable[Case]:
-    for name, part in compared.get("tasks", {"all tasks": compared}).items():
-        failure = ("failure", compared["sentence"]) if part["verdict"] == "worse" else None
-        yield name, f"{compared['b']} is no worse than {compared['a']}", failure
+    """Yield a case for each task. One fails if B is shown to be worse, or could not be measured."""
+    parts, unmeasured = compared.get("tasks", {ALL_TASKS: compared}), compared["unmeasured"]
+    for task in {**parts, **unmeasured}:
+        failure = None
+        if task in parts and parts[task]["verdict"] == "worse":
+            failure = "failure", compared["sentence"]
+        elif task in unmeasured:
+            failure = "failure", f"It cannot be judged: {unmeasured[task]}."
+        yield task, f"{compared['b']} is no worse than {compared['a']}", failure
 
 
 def write_junit(cases: Sequence[Case], path: Path) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from lanewise.results.summary import normalised
 from lanewise.results.totals import TaskTotals
-from lanewise.results.wording import Rows, number, printable, span
+from lanewise.results.wording import Rows, interval_of, number, printable
 
 
 def ranking(runs: Mapping[str, Mapping[str, TaskTotals]]) -> list[str]:
@@ -52,7 +52,7 @@ def ranking_rows(summaries: Mapping[str, Any]) -> Rows:
                 printable(name) + " (partial)" * summary["partial"],
                 str(rank),
                 number(reward["mean"]),
-                span(reward["ci95"]),
+                "-" if reward["mean"] is None else interval_of(reward),
                 f"{success.get('rate', success.get('mean')):.1%}" if success else "-",
                 f"{sum(task['errors'] for task in tasks):,}",
                 "-" if not gates else "passed" if all(gates) else "failed",

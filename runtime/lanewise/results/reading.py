@@ -11,13 +11,13 @@ from typing import Any
 
 from lanewise.plan.numbers import NumberSet
 from lanewise.results.notebook import summary_html
-from lanewise.results.record import Record, as_row, from_line
+from lanewise.results.record import Record, as_row, from_line, without_secrets
 from lanewise.results.summary import summarise
 from lanewise.results.totals import TaskTotals
 from lanewise.settings import Settings
 from lanewise.settings.kinds import checked
+from lanewise.settings.secrets import Secrets
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.wrappers.episode_files import SUFFIXES
 
 FORMAT = 1
 RUN, EPISODES, SUMMARY = "run.json", "episodes.jsonl", "summary.json"
@@ -56,6 +56,7 @@ class Side:
     summary: dict[str, Any]
     run: dict[str, Any] | None  # as run.json; a Result that a user has built has none
     totals_by_task: dict[str, TaskTotals]
+    folder: Path | None = None
 
 
 def load(folder: str | os.PathLike[str]) -> Result:
@@ -80,24 +81,6 @@ def totals_of(result: Result) -> dict[str, TaskTotals]:
     for record in result.episodes:
         totals_by_task[record.task].add(record)
     return totals_by_task
-
-
-def refuse_run_file(path: Path, flag: str, folder: str | None = None) -> None:
-    """Raise `InputError` if `path` is a file of a stored run, or of the run in `folder`."""
-    target = Path(os.path.realpath(path))
-    root = target.parent
-    is_kept = target.suffix in SUFFIXES.values()
-    for each in [root, *root.parents][: 3 if is_kept else 1]:
-        holds_run = (each / RUN).exists() and (each / EPISODES).exists()
-        is_run = holds_run or (folder is not None and each == Path(os.path.realpath(folder)))
-        if is_run and target.relative_to(each).parts[0] in (
-            RUN,
-            EPISODES,
-            SUMMARY,
-            ".lock",
-            *SUFFIXES,
-        ):
-            raise InputError(f"{flag} {path} would overwrite a file of the run; give another name")
 
 
 def in_plan_order(records: list[Record]) -> list[Record]:
@@ -127,7 +110,14 @@ def read_side(
         stored = _read_json(folder / SUMMARY)
     except InputError:
         stored = {}  # it is derived, and absent while a run goes on
-    return Side(str(folder), summarise(totals_by_task, stored), run, totals_by_task)
+    summary = summarise(totals_by_task, how_it_ran(run, stored))
+    return Side(str(folder), summary, run, totals_by_task, folder)
+
+
+def how_it_ran(run: dict[str, Any], summary: dict[str, Any]) -> dict[str, Any]:
+    """Return a stored summary, which is empty after a kill, with all the records' warnings."""
+    texts = [*run.get("warnings", ()), *summary.get("warnings", ())]
+    return {**summary, "warnings": list(map(Secrets(run["tasks"]).hide, texts))}
 
 
 def read_run(folder: Path) -> dict[str, Any]:
@@ -187,6 +177,7 @@ def read_records(
         task["name"]: (task["episodes"], NumberSet(task["batch_size"])) for task in run["tasks"]
     }
     unplanned = 0, NumberSet()
+    secrets = Secrets(run["tasks"])  # which an older folder holds in the clear
     if not path.exists():
         return
     with _open(path) as file:
@@ -205,7 +196,7 @@ def read_records(
                 raise _damaged(path, number, f"episode {record.episode} is not in the run's plan")
             if not seen.add(record.episode):
                 raise _damaged(path, number, f"it repeats episode {record.episode}")
-            yield record, line
+            yield without_secrets(record, secrets), line
 
 
 def _damaged(path: Path, line: int, why: str) -> InputError:

@@ -42,6 +42,7 @@ class Sample:
         if self.is_rate and len(self):
             count = len(self.by_seed())
             found["ci95"] = wilson_interval(found["mean"] * count, count)
+            found.pop("all_equal", None)
         return {**found, "measured": len(self)}
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from lanewise.experiment.identity import may_change_success
 from lanewise.results.record import Record
 from lanewise.results.statistics import ALPHA as ALPHA
-from lanewise.results.totals import ABANDONED
+from lanewise.results.totals import ABANDONED, Draws
 
 
 def _evidence(rate: float, successes: float, count: int) -> float:
@@ -52,7 +52,7 @@ class StopRule:
     """Decides when a task may stop, from its records in plan order.
 
     The games of one seed are one sample. An episode that never reported success is a failure once
-    the task is known to report it.
+    the task is known to report it. A team's games have no success, so they decide nothing.
     """
 
     def __init__(
@@ -68,10 +68,13 @@ class StopRule:
         self._score_errors = score_errors
         self._own = self._other = self._count = self._better = self._worse = 0
         self._successes = 0.0
+        self._draws = Draws()
 
     @property
     def obstacle(self) -> str | None:
         """The reason why the rule cannot decide, or None if it only lacks episodes."""
+        if self._draws.are_of_a_team:
+            return "its seats share their reward, and so it has no win rate"
         is_silent = self._count and not self._reports_success
         return self._obstacle or ("it reported no success or failure" if is_silent else None)
 
@@ -81,6 +84,8 @@ class StopRule:
         if self._obstacle:
             return None
         self._reports_success |= record.success is not None
+        if not record.fault:
+            self._draws.add(record)
         self._own += bool(record.success)
         if self._baseline is not None:
             self._other += self._baseline.successes[record.seed, record.seat]
@@ -91,7 +96,7 @@ class StopRule:
         self._better += self._own > self._other
         self._worse += self._own < self._other
         self._own = self._other = 0
-        if not (self._reports_success and (reason := self._reason())):
+        if self.obstacle or not (reason := self._reason()):
             return None
         interval = sequence_interval(self._successes, self._count)
         stop = {"at": record.episode + 1, "reason": reason, "ci95": interval}

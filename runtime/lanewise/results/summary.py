@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.results.bootstrap import mean_across_tasks
 from lanewise.results.conditions import base_of, from_first
 from lanewise.results.metrics import REWARD, SUCCESS
-from lanewise.results.statistics import mean_of_rates
+from lanewise.results.statistics import mean_across_tasks, mean_of_rates
 from lanewise.results.totals import TaskTotals
 from lanewise.results.wording import number
 
@@ -65,7 +64,9 @@ def _below_training(name: str, task: dict[str, Any], training: Any) -> list[str]
     """
     if not (training and task["done"]):
         return []
-    score, interval = task["total_reward"]["mean"], task["total_reward"]["ci95"]
+    reward = task["total_reward"]
+    score = reward["mean"]
+    interval = [score, score] if reward.get("all_equal") else reward["ci95"]
     far_below = training["mean"] - _FAR * abs(training["mean"])
     is_sure = score < training["lowest"] and task["done"] < _FEW
     if interval and task["done"] >= _FEW:
@@ -104,7 +105,8 @@ def across_tasks(
         rates = [float(np.mean([own.mean() for _, own in each])) for each in bases.values()]
         counts = [len(np.unique(seeds)) for seeds, _ in tasks]
         return mean_of_rates(list(zip(rates, counts, strict=True)))
-    return mean_across_tasks(tasks)
+    found = mean_across_tasks(tasks)
+    return None if found["mean"] is None else found
 
 
 def has_references(totals_by_task: Mapping[str, TaskTotals]) -> bool:

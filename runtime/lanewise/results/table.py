@@ -21,7 +21,7 @@ from lanewise.results.samples import Sample, can_pair, partners
 from lanewise.results.statistics import ALPHA
 from lanewise.results.summary import across_tasks, has_references, normalised
 from lanewise.results.totals import TaskTotals
-from lanewise.results.wording import besides_the_agent
+from lanewise.results.wording import besides_the_agent, why_no_interval
 from lanewise.settings.gates import METRIC
 from lanewise_lanes.errors import InputError
 
@@ -38,6 +38,12 @@ class Cell:
     is_whole: bool  # whether every planned episode counts
     from_first: dict[str, Any] | None = None  # a condition's difference
     is_best: bool = False
+    why_no_interval: str = ""  # if `ci95` is None
+
+    @classmethod
+    def of(cls, found: dict[str, Any], episodes: int, is_whole: bool) -> Cell:
+        why = "" if found["ci95"] else why_no_interval(found)
+        return cls(found["mean"], found["ci95"], episodes, is_whole, why_no_interval=why)
 
 
 @dataclass
@@ -60,6 +66,7 @@ class Table:
     runs: list[str]
     columns: list[Column]
     doubts: list[str]
+    picked: Sequence[str] = ()  # the runs that are confirmations of `--pick-best`
 
     def only_means(self) -> Table:
         """Return the table with each suite as one column, which holds its mean."""
@@ -121,11 +128,12 @@ def _rows(runs: Sequence[tuple[str, Side]]) -> dict[str, Row]:
     rows: dict[str, Row] = defaultdict(dict)
     for label, side in runs:
         for task in side.totals_by_task:
-            if (other := rows[label].setdefault(task, side)) is not side:
+            if other := rows[label].get(task):
                 raise InputError(
                     f"{other.name} and {side.name} would share the row {label!r}, but both have "
                     f"{task}; give each run once, with a --label of its own"
                 )
+            rows[label][task] = side
     return rows
 
 
@@ -192,13 +200,14 @@ def _cell(
             found["ci95"] = summary[SUCCESS]["ci95"]
         elif measure == SUCCESS and not totals.reported:
             doubts.append(f"in {side.name}, {task} never reported success, which counts as 0%")
+        if summary.get("repeats") == "no":
+            doubts.append(f"in {side.name}, the episodes of {task} cannot be repeated")
         if "stopped_at" in summary:
             doubts.append(f"in {side.name}, {task} stopped early, so tests overstate the evidence")
         gaps = summary.get("from_first", {})
         gap = gaps.get("metrics", {}).get(key) if is_metric else gaps.get(measure)
-        return Cell(
-            found["mean"], found["ci95"], len(sample), len(sample) >= summary["planned"], gap
-        )
+        cell = Cell.of(found, len(sample), len(sample) >= summary["planned"])
+        return replace(cell, from_first=gap)
     return None
 
 
@@ -219,7 +228,7 @@ def _mean_of(columns: list[Column], rows: list[Row], measure: str, lower_is_bett
                 sum(c.episodes for c in parts[n]),
                 all(c.is_whole for c in parts[n]),
             )
-            mean.cells[n] = Cell(found["mean"], found["ci95"], episodes, is_whole)
+            mean.cells[n] = Cell.of(found, episodes, is_whole)
     _mark_best(mean, rows, tasks, measure, lower_is_better, is_normalised)
     return mean
 

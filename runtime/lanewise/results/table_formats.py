@@ -55,7 +55,7 @@ def markdown(table: Table, transpose: bool) -> str:
             return "-"
         mean, interval = _figures(table, column, own)
         shown = f"**{mean}**" if own.is_best else mean
-        return shown + f" ({interval})" * bool(interval) + " \N{DAGGER}" * (not own.is_whole)
+        return shown + f" ({interval})" + " \N{DAGGER}" * (not own.is_whole)
 
     runs = range(len(table.runs))
     parts, down = [], [["Task", *map(text, table.runs)]]
@@ -82,7 +82,7 @@ def latex(table: Table, transpose: bool) -> str:
         mean, interval = (each.replace("-", "$-$") for each in _figures(table, column, own))
         shown = rf"\textbf{{{mean}}}" if own.is_best else mean
         shown += r"$^\dagger$" * (not own.is_whole)
-        return shown + rf" {{\scriptsize ({interval})}}" * bool(interval)
+        return shown + rf" {{\scriptsize ({interval})}}"
 
     def row(*cells: str) -> str:
         return " & ".join(cells) + r" \\"
@@ -136,10 +136,15 @@ def caption(table: Table) -> str:
     cells = [cell for column in table.columns for cell in column.cells if cell]
     what = "Success in %" if table.measure == SUCCESS else f"Mean {wording.label_of(table.measure)}"
     text = f"{what}{' (lower is better)' * table.lower_is_better}, with 95% intervals."
+    if not all(cell.ci95 for cell in cells):
+        text += " None can be trusted where the episodes are too few, or all equal."
     if any(cell.is_best for cell in cells):
         text += " Bold marks the best, and all that are not shown to be worse."
     if not all(cell.is_whole for cell in cells):
         text += " \N{DAGGER} Not every planned episode counts."
+    if table.picked:
+        names = wording.printable(", ".join(table.picked))
+        text += f" Scored on fresh seeds, after being picked as the best: {names}."
     return text
 
 
@@ -160,7 +165,7 @@ def _character(character: str) -> str:
 
 
 def _figures(table: Table, column: Column, cell: Cell) -> tuple[str, str]:
-    """Return a cell's mean and its interval, which may be empty, to the column's decimal places."""
+    """Return a cell's mean and its interval, or why it has none, to the column's decimal places."""
     sizes = [abs(each.mean) for each in column.cells if each and each.mean] or [1.0]
 
     def show(value: float) -> str:
@@ -170,7 +175,7 @@ def _figures(table: Table, column: Column, cell: Cell) -> tuple[str, str]:
             return f"{value:.3g}"
         return f"{value:,.{max(1, 2 - math.floor(math.log10(min(sizes))))}f}"
 
-    return show(cell.mean), wording.span(cell.ci95, show) if cell.ci95 else ""
+    return show(cell.mean), wording.span(cell.ci95, show) if cell.ci95 else cell.why_no_interval
 
 
 def _grouped(table: Table) -> list[tuple[str, list[Column]]]:

@@ -43,5 +43,5 @@ def few_dominate(task: str, rewards: Sample) -> str | None:
     return (
         f"a few episodes dominate the spread of {task}: {share:.0%} of the reward's variance comes "
         f"from {len(far):,} of {len(rewards):,} ({named}), so the mean says little of a usual "
-        "episode and its interval may be too narrow; see the median and the worst tenth"
+        "episode; see the median and the worst tenth"
     )

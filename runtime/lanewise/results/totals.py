@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
 from array import array
 from collections.abc import Iterable
@@ -34,6 +35,29 @@ class Scores:
     successes: Any
 
 
+class Draws:
+    """Tells, from a task's done episodes, whether it is a game that its seats play as a team."""
+
+    def __init__(self) -> None:
+        self._has_draws = self._has_others = self._has_shared_reward = False
+
+    def add(self, record: Record) -> None:
+        if record.game and record.game["result"] == "draw":
+            self._has_draws = True
+            self._has_shared_reward |= record.total_reward not in (0.0, 0.5)
+        else:
+            self._has_others = True
+
+    @property
+    def are_all(self) -> bool:
+        return self._has_draws and not self._has_others
+
+    @property
+    def are_of_a_team(self) -> bool:
+        """Whether every game was drawn, some with a reward that no contest gives for a draw."""
+        return self.are_all and self._has_shared_reward
+
+
 class TaskTotals:
     """Adds up one task's records. All figures come from here, so they count the same episodes."""
 
@@ -51,7 +75,7 @@ class TaskTotals:
         self._digests: set[str | None] = set()
         self._games = {order: dict.fromkeys(_RESULTS.values(), 0) for order in ("first", "second")}
         self._faults: dict[str, dict[str, Any]] = {}
-        self._draws, self._has_shared_reward = 0, False
+        self._draws = Draws()
 
     @property
     def seats(self) -> int:
@@ -69,12 +93,11 @@ class TaskTotals:
 
     @property
     def has_only_draws(self) -> bool:
-        return 0 < self._draws == self.done
+        return self._draws.are_all
 
     @property
     def is_cooperative(self) -> bool:
-        """Whether every game was drawn, some with a reward that no contest gives for a draw."""
-        return self.has_only_draws and self._has_shared_reward
+        return self._draws.are_of_a_team
 
     @property
     def has_success(self) -> bool:
@@ -111,8 +134,7 @@ class TaskTotals:
             if game := record.game:
                 order = "first" if game["moved_first"] else "second"
                 self._games[order][_RESULTS[game["result"]]] += 1
-                self._draws += game["result"] == "draw"
-                self._has_shared_reward |= reward not in (0.0, 0.5)
+            self._draws.add(record)
         else:
             reward = record.fault.reward_so_far
             ending = _UNPLAYED if record.fault.code == ABANDONED else _ERROR
@@ -162,6 +184,26 @@ class TaskTotals:
         sample.values[np.isinf(sample.values)] = ends[lower_is_better]
         return sample
 
+    def seeds_without(self, measure: str) -> Any:
+        """Return the seed of each record in which this was not measured.
+
+        An error that is scored counts for success, as nothing is worse than failing. The reward
+        that it is given is no such bound.
+        """
+        rows = self._rows(_UNPLAYED)
+        last_ending = _ERROR if measure == SUCCESS and self._score_errors else _FAILED
+        lacks = _taken(self._endings, rows) > last_ending
+        if measure.removeprefix(METRIC) not in COUNTS:  # only a success has steps_to_success
+            lacks |= np.isnan(self._values(measure, rows, self.worst))
+        return _taken(self._seeds, rows)[lacks]
+
+    def outcomes(self, episodes: int) -> bytes:
+        """Return a digest of the seeds, endings and rewards of the plan's first episodes."""
+        rows = self._rows(_UNPLAYED)
+        rows = rows[_taken(self._episodes, rows) < episodes]
+        columns = (_taken(own, rows) for own in (self._seeds, self._endings, self._rewards))
+        return hashlib.sha256(b"".join(own.astype("<f8").tobytes() for own in columns)).digest()
+
     def summary(self) -> dict[str, Any]:
         scores = self.scores()
         scored = len(scores.episodes)
@@ -180,6 +222,7 @@ class TaskTotals:
             "done": self.done,
             "errors": self.errors,
             "scored": scored,
+            "repeats": self.entry.get("repeats", "episode"),
             "total_reward": {**mean_with_interval(scores.rewards, seeds), **tails(scores.rewards)},
             "success": success,
             "metrics": {key: self._metric_summary(key) for key in self.metric_keys},

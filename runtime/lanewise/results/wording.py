@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from lanewise.results.record import Fault, Record
+from lanewise.results.statistics import ALPHA
 from lanewise.results.timings import ACTIVITIES
 from lanewise.settings.gates import METRIC
 
 Rows = list[list[str]]  # headings first
 
+DOES_NOT_REPEAT = "These episodes cannot be repeated: the same run may give another score."
 _FROM_FIRST = ("Difference", "95% interval")
 _STOPPED = {
     "width": "its success interval is narrow enough",
@@ -32,6 +34,15 @@ def number(value: float | None) -> str:
 
 def span(interval: list[float] | None, show: Any = number) -> str:
     return " to ".join(map(show, interval)) if interval else "-"
+
+
+def interval_of(figure: Mapping[str, Any], show: Any = number) -> str:
+    """Return a figure's `ci95` or, if none can be trusted, the reason in its place."""
+    return span(figure["ci95"], show) if figure["ci95"] else f"none ({why_no_interval(figure)})"
+
+
+def why_no_interval(figure: Mapping[str, Any]) -> str:
+    return "all equal" if figure.get("all_equal") else "too few"
 
 
 def printable(text: str) -> str:
@@ -57,7 +68,7 @@ def score_rows(summary: dict[str, Any]) -> Rows:
     for name, task in summary["tasks"].items():
         if task["scored"]:
             reward, gap = task["total_reward"], task.get("from_first", {}).get("total_reward")
-            interval = span(reward["ci95"])
+            interval = interval_of(reward)
             rest = [interval, *_gap(task, gap)] if is_varied else [number(reward["std"]), interval]
             rows.append([printable(name), f"{task['scored']:,}", number(reward["mean"]), *rest])
     return rows
@@ -71,7 +82,7 @@ def metric_rows(summary: dict[str, Any]) -> Rows:
         for key, own in task.get("metrics", {}).items() if task["done"] else ():
             gap, interval = (
                 task.get("from_first", {}).get("metrics", {}).get(key),
-                span(own["ci95"]),
+                "-" if own["mean"] is None else interval_of(own),
             )
             rest = [interval, *_gap(task, gap)] if is_varied else [number(own["std"]), interval]
             figures = [f"{own['measured']:,}", number(own["mean"]), *rest]
@@ -112,13 +123,14 @@ def _is_varied(summary: dict[str, Any]) -> bool:
 def _gap(task: dict[str, Any], gap: dict[str, Any] | None, show: Any = number) -> list[str]:
     if not gap or gap["difference"] is None:
         return ["-" * ("from_first" in task)] * 2
-    return ["+" * (gap["difference"] > 0) + show(gap["difference"]), span(gap["ci95"], show)]
+    return ["+" * (gap["difference"] > 0) + show(gap["difference"]), interval_of(gap, show)]
 
 
 def remarks(summary: dict[str, Any]) -> Iterator[str]:
     tasks = summary["tasks"]
     if len(tasks) == 1 and (figures := _tails(*tasks.values())):
         yield "Median reward {}, 5th percentile {}, mean of the worst tenth {}.".format(*figures)
+    yield from _on_equal_rewards(tasks)
     if _is_varied(summary):
         yield "Each difference is from the task's first condition, paired by seed."
     for name, task in tasks.items():
@@ -128,13 +140,27 @@ def remarks(summary: dict[str, Any]) -> Iterator[str]:
     yield from across_tasks(summary)
 
 
+def _on_equal_rewards(tasks: dict[str, Any]) -> Iterator[str]:
+    """Say what can be known in place of an interval: how common another reward could still be."""
+    equal = [task for task in tasks.values() if task["total_reward"].get("all_equal")]
+    if len(tasks) == len(equal) == 1 and "games" not in equal[0]:
+        count = equal[0]["scored"]
+        yield (
+            f"All {count:,} rewards are equal, so no interval can be trusted: as many as "
+            f"{100 * (1 - ALPHA ** (1 / count)):.2g}% of episodes could score otherwise, "
+            "by any amount."
+        )
+    elif equal:
+        yield "Where all rewards are equal no interval can be trusted, as a rare one may be unseen."
+
+
 def across_tasks(summary: dict[str, Any]) -> Iterator[str]:
     overall = summary.get("overall", {})
     bases = {task.get("base_task", name) for name, task in summary["tasks"].items()}
     across = "across conditions" if len(bases) == 1 else "across tasks"
     if reward := overall.get("total_reward"):
         what = "normalised score" if overall["normalised"] else "reward"
-        mean, interval = number(reward["mean"]), span(reward["ci95"])
+        mean, interval = number(reward["mean"]), interval_of(reward)
         yield f"Mean {what} {across} {mean}, 95% interval {interval}."
     if success := overall.get("success"):
         interval = span(success["ci95"], "{:.1%}".format)
@@ -166,6 +192,8 @@ def time_taken(summary: dict[str, Any]) -> Iterator[str]:
 def gate_line(gate: dict[str, Any]) -> str:
     unknown = "was not measured" + " as a number" * (METRIC in gate["rule"])
     found = unknown if gate["value"] is None else f"is {gate['value']:,.6g}"
+    if lacking := gate.get("unmeasured"):
+        found += f", but was not measured in {lacking:,} episode{'s' * (lacking != 1)}"
     return (
         f"{'Passed' if gate['passed'] else 'Failed'} {printable(gate['rule'].strip())}: it {found}."
     )
@@ -194,6 +222,8 @@ def _task_remarks(task: dict[str, Any]) -> Iterator[str]:
         yield f"Success rate {success['rate']:.1%}, 95% interval {low:.1%} to {high:.1%}."
     elif errors:
         yield f"{task['done']:,} done, {counted}."
+    if task.get("repeats") == "no":
+        yield DOES_NOT_REPEAT
     for order, counts in task.get("games", {}).items() if success else ():  # a team has no wins
         yield "Moving {}: {wins:,} won, {draws:,} drawn, {losses:,} lost.".format(order, **counts)
     yield from (f"  {fault_line(fault)}" for fault in task["faults"])
@@ -219,16 +249,7 @@ def besides_the_agent(differences: Sequence[str], are_tasks: bool = False) -> st
 
 def comparison_rows(compared: dict[str, Any]) -> Rows:
     if methods := compared.get("methods"):
-        what = "normalised score" if methods["normalised"] else label_of(methods["metric"])
-        labels = {"a": compared["a"], "b": compared["b"], "difference": "Difference"}
-        runs = [*map(str, methods["runs"]), ""]
-        return [
-            ["Method", "Runs", f"Interquartile mean {what}", "95% interval"],
-            *(
-                [printable(label), count, number(methods[key]["iqm"]), span(methods[key]["ci95"])]
-                for (key, label), count in zip(labels.items(), runs, strict=True)
-            ),
-        ]
+        return _method_rows(compared, methods)
     is_lower = any(task.get("lower_is_better") for task in compared["tasks"].values())
     chance = "P(B better)" if is_lower else "P(B > A)"
     rows = [["Task", "Measure", "A", "B", "B - A", "95% interval", chance, "p, Holm", "B is"]]
@@ -245,8 +266,21 @@ def comparison_rows(compared: dict[str, Any]) -> Rows:
                 figures = [show(test[key]) for key in ("a", "b", "difference")]
                 chance = f"{test['probability_of_improvement']:.2f}"
                 rows.append(
-                    [printable(name), label, *figures, span(test["ci95"], show), chance, *decision]
+                    [printable(name), label, *figures, interval_of(test, show), chance, *decision]
                 )
+    return rows
+
+
+def _method_rows(compared: dict[str, Any], methods: dict[str, Any]) -> Rows:
+    what = "normalised score" if methods["normalised"] else label_of(methods["metric"])
+    rows = [
+        ["Method", "Runs", f"Mean {what}", "95% interval", "Interquartile mean", "95% interval"]
+    ]
+    labels = {"a": compared["a"], "b": compared["b"], "difference": "Difference"}
+    for (key, label), count in zip(labels.items(), [*methods["runs"], ""], strict=True):
+        own, mean = methods[key], methods["means"][key]
+        figures = number(mean["mean"]), interval_of(mean), number(own["iqm"]), interval_of(own)
+        rows.append([printable(label), str(count), *figures])
     return rows
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import re
 from collections.abc import Iterable
@@ -41,23 +42,51 @@ def metrics_to_record(metrics: Iterable[str], rules: Iterable[str]) -> tuple[str
 
 
 def check_gates(rules: Iterable[str], task: dict[str, Any]) -> list[dict[str, Any]]:
-    """Check each rule against a task's summary. A value that was not measured fails.
+    """Check each rule against a task's summary. A gate fails on what it could not measure.
 
-    So does a metric that was no number in any episode, as that may hide an infinite cost.
+    If episodes lack a value, the rule must hold whatever they would have scored. One that fails
+    only for that reason gives their count as `unmeasured`.
     """
-    values = {
-        "success": task["success"] and task["success"]["rate"],
-        "total_reward": task["total_reward"]["mean"],
-        "errors": task["errors"],
-    }
-    for key, metric in task.get("metrics", {}).items():
-        values[METRIC + key] = None if metric.get("no_number") else metric["mean"]
     gates = []
     for found in filter(None, map(_RULE.fullmatch, rules)):
-        value = values.get(found[1])
-        passed = value is not None and _COMPARISONS[found[2]](value, _bound(found))
-        gates.append({"rule": found[0], "value": value, "passed": passed})
+        holds, bound = _COMPARISONS[found[2]], _bound(found)
+        value, lacking, extremes = _measured(found[1], task)
+        gate = {
+            "rule": found[0],
+            "value": value,
+            "passed": value is not None and holds(value, bound),
+        }
+        if gate["passed"] and lacking and not all(holds(each, bound) for each in extremes):
+            gate.update(passed=False, unmeasured=lacking)
+        gates.append(gate)
     return gates
+
+
+def _measured(name: str, task: dict[str, Any]) -> tuple[float | None, int, tuple[float, float]]:
+    """Return a value, how many episodes it leaves out, and its extremes if they were counted."""
+    wanted, unbounded = task.get("stopped_at", task["planned"]), (-math.inf, math.inf)
+    if name == "errors":
+        return (
+            task["errors"],
+            wanted - task["done"] - task["errors"],
+            (task["errors"], wanted - task["done"]),
+        )
+    if name == "total_reward":
+        return task[name]["mean"], wanted - (task["scored"] if task["done"] else 0), unbounded
+    if name == "success" and (success := task["success"]):
+        wins, lacking = round(success["rate"] * success["measured"]), wanted - success["measured"]
+        return success["rate"], lacking, (wins / wanted, (wins + lacking) / wanted)
+    metric = (
+        task.get("metrics", {}).get(key := name.removeprefix(METRIC)) if METRIC in name else None
+    )
+    if not metric or metric.get("no_number"):  # which may hide an infinite cost
+        return None, wanted, unbounded
+    # Only a success has `steps_to_success`, so a failure does not lack it.
+    return (
+        metric["mean"],
+        wanted - (task["done"] if key in COUNTS else metric["measured"]),
+        unbounded,
+    )
 
 
 def _bound(found: re.Match[str]) -> float:

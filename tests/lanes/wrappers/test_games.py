@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
-from scipy import stats
 
 import lanewise
 from tests.kit import envs, games
 from tests.kit.needs import needs
 from tests.kit.oracle import answers
+from tests.kit.scores import skewed_interval
 from tests.kit.serving import served
 
 
@@ -35,8 +35,7 @@ async def test_a_seeds_games_are_one_sample_and_are_counted_by_who_moved_first(r
     assert [r.seed for r in result.episodes[:4]] == [42, 42, 2135587903, 2135587903]
     task = result.summary["tasks"]["Nim"]
     by_seed = np.reshape([r.total_reward for r in result.episodes], (30, 2)).mean(axis=1)
-    interval = stats.t.interval(0.95, 29, by_seed.mean(), stats.sem(by_seed))
-    assert task["total_reward"]["ci95"] == pytest.approx(interval)
+    assert task["total_reward"]["ci95"] == pytest.approx(skewed_interval(by_seed))
     assert np.diff(task["success"]["ci95"]) > 0.3  # of 60 independent games it is 0.25 at most
     wins = sum(r.success for r in result.episodes if r.seat == r.seed % 2)
     assert task["games"]["first"] == {"wins": wins, "draws": 0, "losses": 30 - wins}

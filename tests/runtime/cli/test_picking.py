@@ -1,3 +1,5 @@
+import csv
+import io
 import json
 import shutil
 import signal
@@ -177,3 +179,47 @@ def test_the_saved_samples_fields_keep_their_meaning(cli):
         task = each["confirmation"]["tasks"]["dice.py:Dice"]
         each["confirmation"] = task["done"], task["total_reward"]["mean"]
     assert {name: best[name] for name in sample} == sample
+
+
+def reported(cli):
+    cli("report sweep")
+    return (cli.folder / "sweep/report.html").read_text()
+
+
+def tabled(cli, name):
+    rows = csv.DictReader(io.StringIO(cli("table sweep --format csv").stdout))
+    return next(float(row["mean"]) for row in rows if row["run"] == name)
+
+
+@pytest.mark.parametrize("is_of_the_first_release", [False, True])
+def test_a_pick_counts_only_while_it_is_of_the_folders_runs(cli, is_of_the_first_release):
+    flags = "--episodes 8 --in-process"
+    cli(command(range(4), f"{flags} --pick-best"))
+    best = best_in(cli)
+    if is_of_the_first_release:
+        shutil.copy(SAMPLE, cli.folder / "sweep/best.json")
+        (cli.folder / "sweep/sweep.json").unlink()
+    fresh = best["confirmation"]["tasks"]["dice.py:Dice"]["total_reward"]["mean"]
+    assert (tabled(cli, best["best"]), "On fresh seeds" in reported(cli)) == (fresh, True)
+    shutil.copytree(cli.folder / "sweep", cli.folder / "method/first")
+    shutil.copytree(cli.folder / "sweep", cli.folder / "method/second")
+    compared = lanewise.compare(cli.folder / "sweep", cli.folder / "method").summary["methods"]
+    assert (compared["runs"], compared["means"]["a"]["mean"]) == ([1, 2], fresh)
+
+    cli(f"run --env dice.py:Dice --agent dice.py:a10 {flags} --out sweep/added")
+    assert ("On fresh seeds" in reported(cli), tabled(cli, best["best"]) == fresh) == (False, False)
+    shutil.rmtree(cli.folder / "sweep/added")
+    assert "On fresh seeds" in reported(cli)
+    ranked = json.loads(cli(command([*range(4), 10], f"{flags} --json")).stdout)
+    assert "dice.py_a10 is the best of 5" in reported(cli)
+    assert next(iter(ranked)) == "dice.py_a10"
+
+
+def test_a_pick_after_a_full_sweep_counts_until_a_run_is_replaced(cli):
+    flags = "--episodes 8 --in-process"
+    cli(command(range(5), flags))
+    cli(command(range(4), f"{flags} --pick-best"))
+    page = reported(cli)
+    assert ("is the best of 4" in page, "no part in the pick: dice.py_a4" in page) == (True, True)
+    cli(f"run --env dice.py:Dice --agent dice.py:a10 {flags} --out sweep/dice.py_a0 --overwrite")
+    assert "dice.py_a0 is the best of 5" in reported(cli)

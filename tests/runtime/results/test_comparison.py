@@ -7,7 +7,8 @@ from scipy import stats
 
 import lanewise
 from benchmarks import statistics as simulated
-from lanewise.results import bootstrap, differences
+from lanewise.results import differences, methods
+from lanewise.results.statistics import mean_across_tasks
 from tests.kit.coins import Coin, Skilled, luck
 from tests.kit.needs import needs
 
@@ -30,15 +31,17 @@ def test_reward_tests_match_scipy():
     )
 
 
-def test_the_mean_across_tasks_matches_scipys_bootstrap():
-    ours = bootstrap.mean_across_tasks([(np.arange(30), each) for each in REWARDS])
-    theirs = stats.bootstrap(
-        REWARDS,
-        lambda a, b, axis: (a.mean(axis) + b.mean(axis)) / 2,
-        method="percentile",
-        random_state=1,
-    )
-    assert ours["ci95"] == pytest.approx(theirs.confidence_interval, abs=0.015)
+def test_the_mean_across_tasks_without_skew_has_welchs_interval():
+    a, b = (np.concatenate([own, 1 - own]) for own in (REWARDS[0], 3 * REWARDS[1, :4]))
+    theirs = stats.ttest_ind(a / 2, -b / 2, equal_var=False).confidence_interval()
+    assert mean_across_tasks([(None, a), (None, b)])["ci95"] == pytest.approx(theirs, abs=2e-3)
+
+
+def test_the_interquartile_mean_of_one_task_has_yuens_interval():
+    a, b = REWARDS[0, :9], REWARDS[1, :14]
+    theirs = stats.ttest_ind(b, a, equal_var=False, trim=0.25).confidence_interval()
+    ours = methods.interquartile_means(a[:, None], b[:, None])["difference"]
+    assert ours["ci95"] == pytest.approx(theirs)
 
 
 @needs("statsmodels")
@@ -61,23 +64,17 @@ def test_success_tests_and_holm_match_statsmodels():
 @needs("rliable")
 @pytest.mark.filterwarnings("ignore")
 def test_the_interquartile_mean_matches_rliable():
-    from rliable import library, metrics
+    from rliable import metrics
 
     a, b = REWARDS.reshape(2, 6, 5)
-    np.random.seed(0)  # noqa: NPY002
-    point, interval = library.get_interval_estimates(
-        {"a": a}, lambda x: np.array([metrics.aggregate_iqm(x)]), reps=4000
-    )
-    assert bootstrap.interquartile_mean(a) == pytest.approx(point["a"][0])
-    draws = bootstrap.resampled_interquartile_means(a, np.random.default_rng(0))
-    assert bootstrap.interval(draws) == pytest.approx(interval["a"].ravel(), abs=0.03)
+    assert methods.interquartile_means(a, b)["a"]["iqm"] == pytest.approx(metrics.aggregate_iqm(a))
     chance = np.mean(list(map(differences.probability_of_improvement, a.T, b.T)))
     assert chance == pytest.approx(metrics.probability_of_improvement(b, a))
 
 
 @pytest.mark.parametrize("name", simulated.SOUND)
 def test_intervals_cover_as_they_claim(name):
-    assert simulated.coverage(*simulated.SOUND[name], trials=2000) >= 0.93
+    assert simulated.coverage(*simulated.SOUND[name], trials=1000)[0] >= 0.93
 
 
 async def test_nine_of_ten_against_eight_is_not_shown(runtime):

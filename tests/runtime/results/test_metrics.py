@@ -15,7 +15,7 @@ from benchmarks.reading import write_run
 from lanewise.results import wording
 from tests.kit import games
 from tests.kit.needs import ROOT, needs
-from tests.kit.scores import Shifted, costs, noise, scoring
+from tests.kit.scores import Shifted, costs, noise, scoring, skewed_interval
 
 SHIFTED = "--env tests.kit.scores:Shifted --agent random --seeds 0-29"
 
@@ -44,7 +44,7 @@ async def test_a_metrics_summary_matches_scipy(play):
     assert found["cost:sum"] == {
         "mean": pytest.approx(values.mean()),
         "std": pytest.approx(values.std(ddof=1)),
-        "ci95": interval(stats.ttest_1samp(values, 0)),
+        "ci95": pytest.approx(skewed_interval(values)),
         "measured": 29,
     }
     wilson = stats.binomtest(int((values > 5).sum()), 29).proportion_ci(method="wilson")
@@ -56,7 +56,7 @@ async def test_a_metrics_summary_matches_scipy(play):
 async def test_the_games_of_a_seed_are_one_sample_of_a_metric(runtime):
     result = await runtime.evaluate(games.Nim, "random", episodes=40, metrics="steps")
     by_seed = np.reshape([record.steps for record in result.episodes], (-1, 2)).mean(axis=1)
-    assert only_task(result)["metrics"]["steps"]["ci95"] == interval(stats.ttest_1samp(by_seed, 0))
+    assert only_task(result)["metrics"]["steps"]["ci95"] == pytest.approx(skewed_interval(by_seed))
 
 
 async def test_a_game_whose_seats_share_their_reward_has_no_wins_anywhere(runtime):

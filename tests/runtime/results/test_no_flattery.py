@@ -125,9 +125,7 @@ async def test_the_overall_success_interval_has_width_at_its_ends(runtime, tmp_p
     assert high - low < 0.75
 
 
-@pytest.mark.parametrize(("at", "steps"), [(None, 5), ("any", 1)])
-async def test_a_negative_success_reward_is_met_at_the_end(runtime, at, steps):
+async def test_a_negative_success_reward_is_met_at_the_end(runtime):
     env = scripted(lambda seed, step, action: (-1, step == 5, {}))
-    result = await runtime.evaluate(env, "random", episodes=1, success_reward=-10, success_at=at)
-    assert (result.episodes[0].success, result.episodes[0].steps_to_success) == (True, steps)
-    assert any("negative" in text for text in result.summary["warnings"]) == (at == "any")
+    result = await runtime.evaluate(env, "random", episodes=1, success_reward=-10)
+    assert (result.episodes[0].success, result.episodes[0].steps_to_success) == (True, 5)

@@ -261,7 +261,7 @@ async def test_the_histogram_has_the_errors_that_the_score_has(cli, play, browse
 async def test_one_episode_gets_plain_words_and_round_ticks(cli, runtime, browser):
     await runtime.evaluate("CartPole-v1", "random", episodes=1, out=cli.folder / "one")
     async for page in browser.at_each_width(report(cli, "one")):
-        assert "Too few episodes for an interval" in await page.inner_text("header")
+        assert "No interval: too few" in await page.inner_text("header")
         assert not re.search(r"interval\s+-|None|nan", await page.inner_text("main"))
         ticks = await page.locator(".ticks span").all_text_contents()
         assert ticks
@@ -323,7 +323,7 @@ async def test_games_early_stops_and_methods_have_their_own_answers(cli, play, r
         assert await page.inner_text("h1") == "b is better than a"
         for skill in (0.2, 0.7):
             own = [len(hits(range(40), skill + seed / 20)) / 40 for seed in range(4)]
-            assert await is_on_first_screen(page, f"{stats.trim_mean(own, 0.25):.1%}")
+            assert await is_on_first_screen(page, f"{sum(own) / len(own):.1%}")
 
 
 @needs_zoo

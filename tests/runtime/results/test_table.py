@@ -14,7 +14,7 @@ import lanewise
 from lanewise.results.sweep_file import write_sweep
 from tests.kit.needs import ROOT
 from tests.kit.processes import Commands
-from tests.kit.scores import costs
+from tests.kit.scores import costs, skewed_interval
 
 AWKWARD = [
     r"\input{x} 50% & $a_b^c$ #1 ~",
@@ -68,7 +68,7 @@ def best(found):
 def test_the_best_and_all_that_are_not_shown_to_be_worse_are_marked(cli):
     found = cells(cli, "low mixed high --metric metrics.cost --lower-is-better")
     assert best(found) == {("low", "a"), ("mixed", "a"), ("low", "b"), ("low", "Mean")}
-    expected = stats.ttest_1samp(costs(1), 0).confidence_interval()
+    expected = skewed_interval(costs(1))
     assert [float(found["mixed", "b"][end]) for end in ("low", "high")] == pytest.approx(expected)
     assert float(found["mixed", "Mean"]["mean"]) == pytest.approx(np.mean([costs(0), costs(1)]))
     found = cells(cli, "low mixed high --metric metrics.cost")

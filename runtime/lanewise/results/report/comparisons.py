@@ -61,7 +61,7 @@ def gap_from_first(run: RunReader, task: str, measure: Measure) -> Figure | None
 def _gap(test: Any, measure: Measure, references: list[Any]) -> Figure | None:
     if not test or test["difference"] is None:
         return None
-    gap, (ours, theirs) = Figure(test["difference"], test["ci95"]), references
+    gap, (ours, theirs) = Figure.of(test["difference"], test), references
     if measure.key != NORMALISED:
         return gap
     return (
@@ -75,7 +75,9 @@ def ranked(subject: Subject) -> list[RunReader]:
     whole = {run.name: run for run in subject.runs if run.totals.keys() == tasks}
     order = ranking({name: run.totals for name, run in whole.items()}) if whole else []
     runs = [*(whole[name] for name in order), *(r for r in subject.runs if r.name not in whole)]
-    picked = {name: place for place, name in enumerate(subject.best.get("ranking", ()))}
+    picked = {
+        name: place for place, name in enumerate(subject.best.ranking if subject.best else ())
+    }
     runs.sort(key=lambda run: picked.get(run.folder.name, len(picked)))
     return runs
 

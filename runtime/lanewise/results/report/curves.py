@@ -122,5 +122,5 @@ def _of_task(x: float, run: RunReader, task: str | None, measure: Measure) -> Po
 def _point(
     x: float, name: str, measure: Measure, figure: Figure, to: str, is_marked: bool = False
 ) -> Point:
-    ends = f" ({figure.span(measure.text)})" if figure.interval else ""
+    ends = f" ({figure.span(measure.text)})" if figure.interval or figure.why_no_interval else ""
     return Point(x, figure, f"{name}: {measure.text(figure.value)}{ends}", to, is_marked)

@@ -12,6 +12,7 @@ from lanewise.experiment.identity import EXPERIMENT_SETTINGS
 from lanewise.results.reading import RUN
 from lanewise.results.report.runs import RunReader, Subject
 from lanewise.results.report.verdict import count
+from lanewise.settings.secrets import masked
 
 _LONGEST = 300
 _FIELDS = {
@@ -30,7 +31,7 @@ _FIELDS = {
 
 def in_brief(subject: Subject) -> dict[str, str]:
     runs = subject.runs
-    entries = [entry for run in runs for entry in run.run["tasks"]]
+    entries = [masked(entry) for run in runs for entry in run.run["tasks"]]
     agents, envs = _agents(entries), _distinct(entry.get("env") for entry in entries)
     episodes, seeds = (_distinct(each) for each in ((r.ended for r in runs), map(_seeds, entries)))
     total = sum(run.ended for run in runs)
@@ -47,7 +48,7 @@ def in_brief(subject: Subject) -> dict[str, str]:
 
 def in_full(run: RunReader) -> tuple[dict[str, str], dict[str, dict[str, str]]]:
     """Return what holds for the whole run, and what else holds for each of its tasks."""
-    own = {entry["name"]: _settings(entry) for entry in run.run["tasks"]}
+    own = {entry["name"]: _settings(masked(entry)) for entry in run.run["tasks"]}
     first = next(iter(own.values()))
     shared = {k: v for k, v in first.items() if all(each.get(k) == v for each in own.values())}
     versions = dict(run.run["versions"])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,10 +17,15 @@ NORMALISED, STEPS = "normalised", f"{METRIC}steps"
 
 @dataclass(frozen=True)
 class Figure:
-    """A value, with its 95% interval if it has one."""
+    """A value, with its 95% interval if it has one, or the reason why none can be trusted."""
 
     value: float
     interval: Sequence[float] | None = None
+    why_no_interval: str = ""
+
+    @classmethod
+    def of(cls, value: float, found: Mapping[str, Any]) -> Figure:
+        return cls(value, found["ci95"], "" if found["ci95"] else wording.why_no_interval(found))
 
     @property
     def extent(self) -> tuple[float, ...]:
@@ -28,10 +33,12 @@ class Figure:
 
     def through(self, change: Callable[[float], float]) -> Figure:
         value, *ends = map(change, self.extent)
-        return Figure(value, sorted(ends) or None)
+        return Figure(value, sorted(ends) or None, self.why_no_interval)
 
     def span(self, show: Callable[[float], str]) -> str:
-        return wording.span(list(self.interval), show) if self.interval else ""
+        if self.interval:
+            return wording.span(list(self.interval), show)
+        return f"no interval: {self.why_no_interval}" if self.why_no_interval else ""
 
 
 @dataclass(frozen=True)
@@ -101,7 +108,7 @@ class Measure:
 def _figure(found: dict[str, Any] | None) -> Figure | None:
     if not found or (value := found.get("rate", found.get("mean"))) is None:
         return None
-    return Figure(value, found["ci95"])
+    return Figure.of(value, found)
 
 
 def measures_of(runs: Sequence[RunReader]) -> list[Measure]:

@@ -8,12 +8,13 @@ from array import array
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from lanewise.results.best import BEST, CONFIRMATION
+from lanewise.results.best import BEST, CONFIRMATION, Best, read_best, with_confirmations
 from lanewise.results.comparison import run_folders, runs_in_order
-from lanewise.results.reading import EPISODES, RUN, SUMMARY, Side, read_records, read_run
+from lanewise.results.reading import EPISODES, SUMMARY, Side, how_it_ran, read_records, read_run
 from lanewise.results.record import Record
 from lanewise.results.summary import summarise
 from lanewise.results.sweep_file import Sweep, read_sweep
@@ -75,7 +76,7 @@ class RunReader:
 
     @property
     def side(self) -> Side:
-        return Side(self.name, self.summary, self.run, self.totals)
+        return Side(self.name, self.summary, self.run, self.totals, self.folder)
 
     def label_of(self, task: str) -> str:
         """Return a task's name or, if it is a condition, its settings in words that can wrap."""
@@ -102,7 +103,7 @@ class RunReader:
         self._stored = read_if_there(self.folder / SUMMARY)
         has_changed = is_new or before != (self._size, self._stored)
         if has_changed:
-            self.summary, self.figures = summarise(self.totals, self._stored), {}
+            self.summary, self.figures = summarise(self.totals, how_it_ran(run, self._stored)), {}
         return has_changed
 
     def _start_again(self, run: dict[str, Any]) -> None:
@@ -127,8 +128,9 @@ class Subject:
     kind: str
     sides: list[tuple[str, list[RunReader]]]  # each thing that was named, with its runs
     sweep: Sweep = field(default_factory=Sweep)
-    best: dict[str, Any] = field(default_factory=dict)  # the content of best.json
+    best: Best | None = None  # only while it is of these runs
     confirmation: RunReader | None = None  # the best agent's run on fresh seeds
+    notes: Sequence[str] = ()  # on which runs count
 
     @property
     def runs(self) -> list[RunReader]:
@@ -145,7 +147,21 @@ def read_subject(given: Sequence[str], reader: Callable[[Path], RunReader]) -> S
     if sweep.failed and run_folders(given[0]) == [Path(given[0])]:
         name, why = next(iter(sweep.failed.items()))
         raise InputError(f"no agent of the sweep in {given[0]} has been played; {name}: {why:.500}")
-    sides = [(_name(each), [reader(folder) for folder in runs_in_order(each)]) for each in given]
+    read, notes = cache(reader), list[str]()
+    best = read_best(Path(given[0]), lambda folder: read(folder).side) if len(given) == 1 else None
+    sides = []
+    for each in given:
+        folders = runs_in_order(each)
+        if len(given) > 1:
+            instead = with_confirmations(folders, lambda folder: read(folder).side, notes)
+            folders = [own for folder in folders if (own := instead.get(folder, folder))]
+        elif best and (others := [own.name for own in folders if own.name not in best.ranking]):
+            folders = [folder for folder in folders if folder.name not in others]
+            notes.append(f"Left out, as they had no part in the pick: {', '.join(others)}.")
+        elif not best and Path(each, BEST).is_file():
+            notes.append(f"{BEST} is not of these runs, so it does not count.")
+        # A run that is named twice is shown twice.
+        sides.append((_name(each), list(map(read if len(given) == 1 else reader, folders))))
     runs = [run for _, own in sides for run in own]
     if len(runs) != len(sides) > 1:
         kind = "methods"
@@ -157,10 +173,8 @@ def read_subject(given: Sequence[str], reader: Callable[[Path], RunReader]) -> S
     names = names if len(set(names)) == len(names) else [_name(run.folder) for run in runs]
     for place, (run, name) in enumerate(zip(runs, names, strict=True), 1):
         run.name = name if names.count(name) == 1 else f"{name} ({place})"
-    best = read_if_there(Path(given[0], BEST)) if kind == "sweep" else {}
-    fresh = [run.folder / CONFIRMATION for run in runs if run.folder.name == best.get("best")]
-    confirmation = reader(fresh[0]) if fresh and (fresh[0] / RUN).is_file() else None
-    return Subject(kind, sides, sweep, best, confirmation)
+    confirmation = read(Path(given[0], best.best, CONFIRMATION)) if best else None
+    return Subject(kind, sides, sweep, best, confirmation, notes)
 
 
 def read_once(folder: Path) -> RunReader:

@@ -93,7 +93,10 @@ def of_tasks(
         return table + _counts(own, [{"task": task} for task in tasks])
     is_pair = subject.kind == "runs" and len(contests) == 1
     is_methods = subject.kind == "methods"
+    compared = [each.found["methods"] for each in contests if "methods" in each.found]
+    counted = {name for each in compared for own in each["counted"] for name in own}
     for name, runs in subject.sides if is_methods else [(r.name, [r]) for r in subject.runs]:
+        runs = [run for run in runs if run.name in counted] or runs
         cells = [_mean_of(runs, task, measure) for task in tasks]
         table.append(Column(name, cells, essential=not is_pair))
     return table + (_differences(contests[0], tasks, measure) if is_pair else [])
@@ -165,7 +168,7 @@ def _scores(measure: Measure, figures: list[Figure | None], colours: list[str]) 
     spans = [each.span(measure.text) if each else "" for each in figures]
     cells = [replace(_cell(measure, f), inset=span) for f, span in zip(figures, spans, strict=True)]
     intervals = [
-        Cell(span, order=figure.interval[0], tone="faint") if figure and figure.interval else Cell()
+        Cell(span, order=figure.interval[0] if figure and figure.interval else None, tone="faint")
         for figure, span in zip(figures, spans, strict=True)
     ]
     return [
@@ -236,7 +239,7 @@ def _counts(rows: list[list[dict[str, Any]]], filters: list[dict[str, str]]) -> 
 
 def _state(run: RunReader) -> str:
     gates = [gate for task in run.summary["tasks"].values() for gate in task.get("gates", ())]
-    failed = sum(not gate["passed"] for gate in gates)
+    failed = sum(not gate["passed"] for gate in gates if not run.summary["partial"])
     states = ["unfinished"] * run.summary["partial"] + [f"fails {count(failed, 'gate')}"] * bool(
         failed
     )

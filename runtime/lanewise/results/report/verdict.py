@@ -17,7 +17,6 @@ from lanewise.results.report.runs import RunReader, Subject
 _MOST_TILES = 8
 _TONES = {"better": "good", "worse": "bad", "mixed": "warn"}
 _UNBROKEN = "\N{NO-BREAK SPACE}"
-_NO_INTERVAL = "Too few episodes for an interval"
 
 
 @dataclass(frozen=True)
@@ -127,10 +126,8 @@ def _of_two(contest: Contest, measures: list[Measure]) -> Verdict:
     tiles, lead = _gaps(contest, measures, ""), contest.found["sentence"]
     if methods := contest.found.get("methods"):
         measure = _measure_of_methods(methods)
-        for name, own in ((a, methods["a"]), (b, methods["b"])):
-            tiles.append(
-                _score(f"{name}, interquartile mean", measure, Figure(own["iqm"], own["ci95"]))
-            )
+        for name, own in ((a, methods["means"]["a"]), (b, methods["means"]["b"])):
+            tiles.append(_score(f"{name}, mean of its runs", measure, Figure.of(own["mean"], own)))
     elif len(contest.tasks) == 1:
         ((task, tests),) = contest.tasks.items()
         headline += f" on {task}"
@@ -162,9 +159,9 @@ def _of_several(contests: list[Contest], measures: list[Measure]) -> Verdict:
 def _gaps(contest: Contest, measures: list[Measure], label: str) -> list[Tile]:
     """Return the gap between two methods, or the clearest on a task: each way, if it is mixed."""
     if methods := contest.found.get("methods"):
-        measure, own = _measure_of_methods(methods), methods["difference"]
+        measure, own = _measure_of_methods(methods), methods["means"]["difference"]
         label = label or f"Difference in {measure.noun}"
-        return [_gap(label, measure, Figure(own["iqm"], own["ci95"]), contest.verdict)]
+        return [_gap(label, measure, Figure.of(own["mean"], own), contest.verdict)]
     tiles, is_alone = [], len(contest.tasks) == 1
     by_evidence = sorted(
         contest.tasks.items(),
@@ -206,16 +203,18 @@ def _measure_of_methods(methods: dict[str, Any]) -> Measure:
 
 
 def _score(label: str, measure: Measure, figure: Figure) -> Tile:
-    return Tile(label, measure.text(figure.value), _interval(figure, measure.text) or _NO_INTERVAL)
+    return Tile(label, measure.text(figure.value), _interval(figure, measure.text))
 
 
 def _gap(label: str, measure: Measure, gap: Figure, verdict: str, to: str = "") -> Tile:
-    note = _interval(gap, measure.gap) or "No interval: the seeds are too few, or all agree"
+    note = _interval(gap, measure.gap)
     return Tile(label, measure.gap_with_unit(gap.value), note, tone_of(verdict), to)
 
 
 def _interval(figure: Figure, show: Any) -> str:
-    return f"95% interval {figure.span(show).replace(' ', _UNBROKEN)}" if figure.interval else ""
+    if not figure.interval:
+        return figure.span(show).capitalize()
+    return f"95% interval {figure.span(show).replace(' ', _UNBROKEN)}"
 
 
 def notices_of(subject: Subject, is_live: bool) -> list[Notice]:
@@ -224,6 +223,7 @@ def notices_of(subject: Subject, is_live: bool) -> list[Notice]:
         Notice(f"{name} could not be played: {_gist(why)}", "bad")
         for name, why in subject.sweep.failed.items()
     ]
+    notices += [Notice(wording.printable(note), "") for note in subject.notes]
     known = {run.folder.name for run in subject.runs} | subject.sweep.failed.keys()
     if (missing := [name for name in subject.sweep.agents if name not in known]) and not is_live:
         notices.append(Notice(f"Not played yet: {wording.printable(', '.join(missing))}."))
@@ -259,6 +259,8 @@ def _notices(run: RunReader, is_live: bool) -> Iterator[Notice]:
     if run.summary["partial"] and not is_live:
         yield Notice(f"The run is unfinished: {run.ended:,} of {run.wanted:,} episodes have ended.")
     for name, task in tasks.items():
+        if task.get("repeats") == "no":
+            yield Notice(f"{name}: " * (len(tasks) > 1) + wording.DOES_NOT_REPEAT)
         if "stopped_at" in task:
             only = {"tasks": {name: task}}
             text = next(line for line in wording.remarks(only) if line.startswith("Stopped after"))
