@@ -70,6 +70,7 @@ class Agent(Heavy):
     (cli.folder / "suite.toml").write_text("".join(tasks))
     run = cli(
         f"run suite.toml --agent policy.py:Agent --episodes 1 --lanes 1 --placement {placement}"
+        " --no-self-check"
     )
     sizes = [int(line.split()[1]) for line in run.stderr.splitlines() if line.startswith("memory")]
     assert (len(sizes), max(sizes) - min(sizes) < 75) == (10, True)
