@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from lanewise.cli.main import commands
+from lanewise.cli.commands import commands
 from tests.kit.needs import ROOT
 from tests.kit.processes import finish
 
@@ -28,7 +28,11 @@ def test_the_suite_in_the_manual_runs(cli):
 
 
 def test_the_flags_described_are_those_that_exist():
-    options = [option for command in commands.commands.values() for option in command.params]
+    options = [
+        option
+        for name in commands.list_commands(None)
+        for option in commands.get_command(None, name).params
+    ]
     flags = {name for each in options for name in each.opts + each.secondary_opts if "--" in name}
     manual = "".join(text for path, text in PAGES.items() if path.name != "benchmarks.md")
     others = r"\$ git .*|#SBATCH .*|(srun|docker run) --\S+|--(policy|eval)\."

@@ -1,4 +1,4 @@
-"""Where a lane process starts, and the private files that it shares with its driver."""
+"""Where a lane process starts."""
 
 from __future__ import annotations
 
@@ -8,35 +8,15 @@ import os
 import pickle
 import signal
 import sys
-from dataclasses import dataclass
+from contextlib import suppress
+from importlib import import_module
 
 from lanewise_lanes import plugins
 from lanewise_lanes.job import Job
 from lanewise_lanes.lane import serve
+from lanewise_lanes.lane_files import INTERRUPTED, STACK_SIGNAL, LaneFiles, job_path
 from lanewise_lanes.link import Link
 from lanewise_lanes.wire.messages import FromLane, ToLane
-
-STACK_SIGNAL = signal.SIGUSR2
-INTERRUPTED = 130
-
-
-@dataclass(frozen=True)
-class LaneFiles:
-    """The paths of one lane's private files and socket."""
-
-    folder: str
-    name: str
-
-    def path(self, suffix: str) -> str:
-        return os.path.join(self.folder, f"{self.name}.{suffix}")
-
-    @property
-    def address(self) -> str:
-        return f"ipc://{self.path('sock')}"
-
-
-def job_path(folder: str, job: int) -> str:
-    return os.path.join(folder, f"job-{job}.pickle")
 
 
 def _interrupt(*_: object) -> None:
@@ -53,7 +33,8 @@ def _interrupt(*_: object) -> None:
     raise KeyboardInterrupt
 
 
-def main(folder: str, name: str, driver: int, shared: int | None) -> None:
+def main(folder: str, name: str, driver: int, shared: int | None, modules: tuple[str, ...]) -> None:
+    """Serve the driver. `modules` are imported at once, since a job is still some way off."""
     files, own_path = LaneFiles(folder, name), list(sys.path)
 
     def read_job(number: int) -> Job | None:
@@ -77,6 +58,9 @@ def main(folder: str, name: str, driver: int, shared: int | None) -> None:
     try:
         signal.signal(signal.SIGINT, _interrupt)
         link: Link[ToLane, FromLane] = Link(files.address, lambda: os.getppid() == driver)
+        for module in modules:
+            with suppress(Exception):  # a job that needs it will say what is wrong
+                import_module(module)
         serve(link, files.path("progress"), read_job, shared)
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python's own shutdown would print it
     except KeyboardInterrupt:

@@ -68,17 +68,13 @@ class SharedWriter:
 
 
 class SharedReader:
-    """Reads one lane's shared arrays in the driver. Without memfd (macOS), nothing is shared."""
+    """Reads one lane's shared arrays in the driver. With no descriptor, nothing is shared."""
 
     def __init__(self, descriptor: int | None) -> None:
         self.descriptor = descriptor
         self._memory = memoryview(b"")
         self._array = lru_cache(1024)(self._map)
         self._private: dict[bytes, tuple[mmap.mmap, Any]] = {}
-
-    @classmethod
-    def create(cls) -> SharedReader:
-        return cls(os.memfd_create("lanewise") if hasattr(os, "memfd_create") else None)
 
     def copy(self) -> SharedReader:
         """Return a reader of the same memory, which another thread may use and close."""

@@ -3,8 +3,8 @@
 A round is one call of the slice, with the agent's calls and the messages that go with it. More
 slots spread a round's fixed costs over more steps. They also take time to build and memory to hold,
 and they leave lanes idle at the end of a task, since an episode that has started cannot move. So a
-lane times its first build and its second round, and goes straight to the number that these call for.
-It keeps measuring, and adds more if they pay. No record depends on the choice.
+lane times its first build and its second round, and goes straight to the number that these call
+for. It keeps measuring, and adds more if they pay. No record depends on the choice.
 """
 
 from __future__ import annotations

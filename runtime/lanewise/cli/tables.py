@@ -6,10 +6,6 @@ from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import Any, TextIO
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
-
 from lanewise.results import wording
 
 
@@ -30,6 +26,10 @@ def print_comparison(compared: dict[str, Any], file: TextIO) -> None:
 
 
 def print_table(rows: wording.Rows, lines: Iterable[str], file: TextIO) -> None:
+    from rich import box  # only now, since a run prints nothing before its end
+    from rich.console import Console
+    from rich.table import Table
+
     # Markup in users' text is not interpreted, and lines in a log file are not wrapped.
     width = None if file.isatty() else 10_000
     console = Console(file=file, markup=False, emoji=False, highlight=False, width=width)

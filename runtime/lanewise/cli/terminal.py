@@ -6,11 +6,10 @@ import errno
 import io
 import logging
 import os
-import resource
 import signal
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout, suppress
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
 from types import FrameType
 from typing import Any, TextIO
@@ -118,9 +117,6 @@ def use_threads(threads: int) -> None:
 
 @contextmanager
 def _own_process() -> Iterator[TextIO]:
-    while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:  # in place of a stream that is closed
-        os.set_inheritable(spare, True)
-    os.close(spare)
     results = _stream(os.dup(1))
     os.dup2(2, 1)
     sys.stdout, sys.stderr = _stream(1), _stream(2)
@@ -128,7 +124,6 @@ def _own_process() -> Iterator[TextIO]:
     _on_signals(_interrupt)
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as nohup sets it
         signal.signal(signal.SIGHUP, _interrupt)
-    _allow_many_sockets()
     yield results
 
 
@@ -159,13 +154,6 @@ def _logging_to_stderr() -> Iterator[None]:
         log.removeHandler(handler)
         log.setLevel(level)
         log.propagate = propagates
-
-
-def _allow_many_sockets() -> None:
-    """The usual 1,024 open files are too few for hundreds of lanes."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 1 << 16)), hard))
 
 
 def _on_signals(handler: object) -> None:

@@ -36,6 +36,7 @@ async def with_lanes_and_agents(
     wait_for_room: Callable[[], Awaitable[None]],
     most_lanes: int,
     on_spare_lane: Callable[[], None],
+    say: Callable[[str], None],
 ) -> AsyncIterator[Entry]:
     """Start the task's lanes and agents, and yield its `run.json` entry once a lane is ready.
 
@@ -47,15 +48,19 @@ async def with_lanes_and_agents(
     request = run.request_lanes(own, most_lanes, lanes.joined is not None, on_spare_lane)
     for warning in task.warnings:
         request.warn(warning)
+    place = partial(
+        placed_agent, task, agents=agents, lanes=lanes.count_for(task.settings), say=say
+    )
     try:
         async with (
             in_background(
                 partial(lanes.supply, request, partial(keep_lane_at_work, run, wait_for_room))
             ),
-            placed_agent(task, task.player, agents, contents.paths_of(*AGENT_ROLES)) as agent,
-            placed_agent(task, task.opponent, agents, contents.paths_of(*OPPONENT_ROLES)) as other,
+            place(task.player, inputs=contents.paths_of(*AGENT_ROLES)) as agent,
+            place(task.opponent, inputs=contents.paths_of(*OPPONENT_ROLES)) as other,
             task_group() as serving,
         ):
+            run.timings.placement = "driver" if isinstance(agent, ReachedAgent) else "lane"
             if isinstance(agent, ReachedAgent):
                 run.agent = agent.feed(run.timings, request.warn)
                 serving.start_soon(_serve, run.agent, request, False)

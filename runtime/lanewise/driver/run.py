@@ -138,7 +138,7 @@ class Run:
             entries = []
             for task in self.tasks.values():
                 async with with_lanes_and_agents(
-                    task, lanes, agents, self._wait_for_room, 1, lambda: None
+                    task, lanes, agents, self._wait_for_room, 1, lambda: None, self._note
                 ) as entry:
                     entries.append(entry)
             await self._open(entries)
@@ -155,7 +155,7 @@ class Run:
         self._remark_on(task.task)
         most = len(self._only or ()) or task.task.settings.episode_count
         async with with_lanes_and_agents(
-            task, lanes, agents, self._wait_for_room, most, spare.set
+            task, lanes, agents, self._wait_for_room, most, spare.set, self._note
         ) as entry:
             if not self._is_open:
                 await self._open([entry])
@@ -256,6 +256,10 @@ class Run:
             return None
         return StopRule(entry["seats"], width, baseline, self.settings.on_error == "score")
 
+    def _note(self, text: str) -> None:
+        if not self.recorder.quiet:
+            log.info("%s", text)
+
     def _remark_on(self, task: Task) -> None:
         for remark in task.needs.remarks():
             if remark not in self._remarks:  # a task's conditions all have the same
@@ -275,6 +279,7 @@ class Run:
             },
             "time": time_summary(timings),
             "advice": longest.advice and prefix + longest.advice,
+            "placement": longest.timings.placement,
             "batches": batch_summary(timings),
             "warnings": recorder.warnings,
         }

@@ -45,6 +45,7 @@ class LocalAgent:
         self.agent: Any = None
         self.thread = AgentThread()
         self.users = 0
+        self.is_small = False  # so lanes get copies, and it is not kept here
         self.set_up_for: list[bytes] | None = None
         self.deadline = math.inf  # of the call that is under way
         self._torch_grad = torch_grad

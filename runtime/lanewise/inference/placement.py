@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
@@ -12,16 +13,17 @@ import anyio
 
 from lanewise.experiment.objects import copy_for_lanes
 from lanewise.inference.feed import Feed
+from lanewise.inference.footprint import Footprint
 from lanewise.inference.interface import Connector, ForeignTraits, Traits
 from lanewise.inference.local import LocalAgent, shared_agent
 from lanewise.inference.local_feed import LocalFeed
-from lanewise.inference.replicas import ServerFeed
 from lanewise.inference.schemes import connector_for
 from lanewise.plan.task import Player, Task, placement_of
 from lanewise.results.timings import Timings
 from lanewise.task_groups import task_group
 from lanewise_lanes.agents import loading
 from lanewise_lanes.errors import InputError, RunError
+from lanewise_lanes.loading import names
 from lanewise_lanes.loading.inputs import Input
 
 
@@ -35,6 +37,8 @@ class ReachedAgent:
     def feed(self, timings: Timings, warn: Callable[[str], None]) -> Feed:
         if isinstance(self.where, LocalAgent):
             return LocalFeed(self.where, timings, warn)
+        from lanewise.inference.replicas import ServerFeed
+
         return ServerFeed(self.where, self.traits, timings, warn)
 
 
@@ -76,9 +80,17 @@ async def fitted_to_server(task: Task, lanes_may_join: bool) -> Task:
 
 @asynccontextmanager
 async def placed_agent(
-    task: Task, player: Player | None, agents: AgentsInDriver, inputs: tuple[Input, ...]
+    task: Task,
+    player: Player | None,
+    agents: AgentsInDriver,
+    inputs: tuple[Input, ...],
+    lanes: int,
+    say: Callable[[str], None],
 ) -> AsyncIterator[bytes | ReachedAgent | None]:
-    """Yield the agent pickled for the lanes, or a `ReachedAgent`, or None without a player."""
+    """Yield the agent pickled for the lanes, or a `ReachedAgent`, or None without a player.
+
+    `say` gets one line about any choice that is made between the two.
+    """
     if player is None or player.lane_copy is not None:
         yield player.lane_copy if player else None
     elif isinstance(player.agent, tuple):
@@ -88,20 +100,50 @@ async def placed_agent(
         )
     else:
         local = agents.local(player, task.torch_grad)
+        if await _goes_to_lanes(task, player, local, inputs, lanes, say):
+            given = {**player.recipe.arguments, **player.arguments}
+            yield copy_for_lanes(replace(player.recipe, arguments=given), task.settings)
+        else:
+            yield ReachedAgent(local, local.traits())
 
-        def asks_for_lanes(agent: Any) -> bool:
-            return placement_of(agent, task.settings) == "lane"
 
-        # A class that asks for lanes is not built here.
-        find = partial(loading.find, player.recipe.agent)
-        if not asks_for_lanes(await local.call(find)):
-            if local.agent is None:
-                await local.load(replace(player.recipe, inputs=inputs))
-            if not asks_for_lanes(local.agent):
-                yield ReachedAgent(local, local.traits())
-                return
-        as_given = replace(player.recipe, arguments={**player.recipe.arguments, **player.arguments})
-        yield copy_for_lanes(as_given, task.settings)
+async def _goes_to_lanes(
+    task: Task,
+    player: Player,
+    local: LocalAgent,
+    inputs: tuple[Input, ...],
+    lanes: int,
+    say: Callable[[str], None],
+) -> bool:
+    """Return whether lanes get copies of the agent. If they do not, it is loaded here."""
+    settings, name, may_choose = task.settings, player.recipe.agent, _may_choose(task, player)
+    if may_choose and local.is_small:  # as an earlier task has found
+        return True
+    # What the calling program has imported is live: it may look at the agent, or change it.
+    may_choose = may_choose and local.agent is None and names.split(name)[0] not in sys.modules
+    footprint = Footprint()
+    if placement_of(await local.call(partial(loading.find, name)), settings) == "lane":
+        return True  # a class that asks for lanes is not built here
+    if local.agent is None:
+        await local.load(replace(player.recipe, inputs=inputs))
+    if placement_of(local.agent, settings) == "lane":
+        return True
+    if not may_choose or getattr(local.agent, "placement", None) == "driver":
+        return False
+    who = "the agent" if player is task.player else "the opponent"
+    if why := footprint.against_copies(name, local.agent, lanes):
+        say(f"one copy of {who} serves all lanes, since {why}")
+        return False
+    say(f"{who} is small, so each lane has a copy")
+    local.agent, local.is_small = None, True
+    return True
+
+
+def _may_choose(task: Task, player: Player) -> bool:
+    """Return whether the agent would be the same in every lane as it is here."""
+    own = task.settings
+    are_apart = own.listen or own.ray or own.lane_python or own.env_var or own.gpus
+    return player.is_code and own.placement is None and not (are_apart or own.in_process)
 
 
 def sameness(value: Any) -> Any:

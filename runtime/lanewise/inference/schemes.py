@@ -1,9 +1,7 @@
-"""Choose the client for an agent's address."""
+"""Choose the client for an agent's address. Only that one is imported."""
 
 from __future__ import annotations
 
-from lanewise.inference.client import LanewiseServer
-from lanewise.inference.gr00t import Gr00tServer
 from lanewise.inference.interface import Connector
 from lanewise.net.addresses import host_and_port, zmq_address
 from lanewise.settings import Settings
@@ -22,6 +20,8 @@ def connector_for(address: str, settings: Settings, suite: str | None = None) ->
         hint = suggest(scheme, _SCHEMES) or f" Use one of {', '.join(_SCHEMES)}."
         raise InputError(f"there is no kind of agent address {scheme}://.{hint}")
     if scheme in ("tcp", "ipc"):
+        from lanewise.inference.client import LanewiseServer
+
         return LanewiseServer(zmq_address(address), settings)
     if settings.client_key or settings.server_key:
         raise InputError(
@@ -29,6 +29,8 @@ def connector_for(address: str, settings: Settings, suite: str | None = None) ->
         )
     host_and_port(address)
     if scheme == "gr00t":
+        from lanewise.inference.gr00t import Gr00tServer
+
         return Gr00tServer(address, settings)
     try:
         from lanewise.inference.websocket import Openpi, VlaEval, WebSocketServer

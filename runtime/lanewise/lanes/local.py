@@ -4,10 +4,7 @@ from __future__ import annotations
 
 import os
 import pickle
-import shutil
 import signal
-import subprocess
-import tempfile
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
@@ -19,17 +16,17 @@ import zmq
 
 from lanewise.lanes.interpreters import lane_versions
 from lanewise.lanes.processes import LocalLane, ProcessLane, ThreadLane
+from lanewise.lanes.spawning import Spawner
 from lanewise.lanes.supervision import watch
-from lanewise.plan.launch import Launch, start_python
+from lanewise.plan.launch import Launch
 from lanewise.settings import Settings
 from lanewise.task_groups import in_background, task_group
 from lanewise_lanes.errors import InputError, RunError
 from lanewise_lanes.job import PICKLE_PROTOCOL, Job
-from lanewise_lanes.main import LaneFiles, job_path
+from lanewise_lanes.lane_files import job_path
 from lanewise_lanes.progress import Phase
 from lanewise_lanes.watchdog import MARK
 
-_LONGEST_FOLDER = 60  # an ipc address holds about 100 bytes
 _SECONDS_TO_NOTICE_STOP, _SECONDS_TO_CLOSE, _SECONDS_TO_EXIT = 0.5, 2.5, 1.0
 
 
@@ -45,16 +42,8 @@ class LocalLanes:
             )
         self.size = size
         self._shares_memory = shares_memory
-        short = len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_FOLDER
-        self.folder = tempfile.mkdtemp(prefix="lanewise-", dir=None if short else "/tmp")
-        self._watchdog = start_python(
-            "watchdog",
-            self.folder,
-            os.getpid(),
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-        )
+        self._spawner = Spawner.take()
+        self.folder = self._spawner.folder
         self._context = zmq.Context()
         self._context.max_sockets = 4096
         self._numbers = count()
@@ -127,15 +116,12 @@ class LocalLanes:
                 while self._idle:
                     tasks.start_soon(_dismiss, self._idle.pop())
         self._context.destroy()
-        shutil.rmtree(self.folder, ignore_errors=True)
-        with self._watchdog:
-            self._watchdog.kill()
+        self._spawner.close()
 
     async def _take(self, settings: Settings, gpu: str | None) -> LocalLane:
-        files = LaneFiles(self.folder, f"lane-{next(self._numbers)}")
         post = partial(self.job_file, in_process=settings.in_process)
         if settings.in_process:
-            return ThreadLane(self._context, files, post, self._jobs.get)
+            return ThreadLane(self._context, self._spawner.new_files(), post, self._jobs.get)
         if settings.lane_python:
             await self.versions(settings)  # raises if that interpreter cannot run a lane
         launch = Launch.of(settings, gpu)
@@ -146,7 +132,9 @@ class LocalLanes:
         if self._idle:
             await _dismiss(self._idle.pop(0))
         with _starting_lanes():
-            return ProcessLane(self._context, files, post, launch, self._shares_memory)
+            return ProcessLane(
+                self._context, self._spawner.spawn(launch, self._shares_memory), post
+            )
 
     async def _give_back(self, lane: LocalLane) -> None:
         if not await _end_job(lane):

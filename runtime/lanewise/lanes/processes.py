@@ -21,15 +21,14 @@ import zmq
 
 from lanewise.inference.lane_channel import LaneChannel
 from lanewise.lanes.interface import Death, LaneLost
-from lanewise.plan.launch import Launch, start_python
+from lanewise.lanes.spawning import Spawned
 from lanewise.wakeup import Wakeup
 from lanewise_lanes.job import Job, OpponentInDriver
-from lanewise_lanes.lane import serve
+from lanewise_lanes.lane_files import STACK_SIGNAL, LaneFiles
 from lanewise_lanes.link import Link, is_readable, open_socket, receive_on, send_on
-from lanewise_lanes.main import STACK_SIGNAL, LaneFiles
 from lanewise_lanes.progress import ProgressReading
 from lanewise_lanes.shared import SharedReader
-from lanewise_lanes.watchdog import MARK, kill_marked
+from lanewise_lanes.watchdog import kill_marked
 from lanewise_lanes.wire.channel import channel_path
 from lanewise_lanes.wire.codec import encode
 from lanewise_lanes.wire.messages import FromLane, ToLane
@@ -144,6 +143,8 @@ class ThreadLane(LocalLane):
         post: PostJob,
         read_job: Callable[[int], Job | None],
     ) -> None:
+        from lanewise_lanes.lane import serve  # all of a lane, which a driver seldom needs
+
         self._wanted = True
         link: Link[ToLane, FromLane] = Link(files.address, lambda: self._wanted)
         super().__init__(context, files, post)
@@ -166,35 +167,11 @@ class ThreadLane(LocalLane):
 class ProcessLane(LocalLane):
     """A lane in a fresh interpreter, whose output is passed on to stderr."""
 
-    def __init__(
-        self,
-        context: zmq.Context[Any],
-        files: LaneFiles,
-        post: PostJob,
-        launch: Launch,
-        shares_memory: bool,
-    ) -> None:
-        self.launch = launch
-        self._mark = files.path("")
+    def __init__(self, context: zmq.Context[Any], spawned: Spawned, post: PostJob) -> None:
+        super().__init__(context, spawned.files, post)
+        self.process, self.launch = spawned.process, spawned.launch
+        self.shared = SharedReader(spawned.memory)
         self._tail = ""
-        memory = SharedReader.create() if shares_memory else SharedReader(None)
-        shared = memory.descriptor
-        self.process = start_python(
-            "main",
-            files.folder,
-            files.name,
-            os.getpid(),
-            shared,
-            python=launch.python,
-            pass_fds=[] if shared is None else [shared],
-            env={**launch.environment(), MARK: self._mark},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            bufsize=0,
-        )
-        super().__init__(context, files, post)
-        self.shared = memory
         # A thread, so that a slow terminal holds up the lane that floods it and not the driver.
         self._forwarder = threading.Thread(
             target=self._forward, args=[self.process.stdout], name="lanewise-output", daemon=True
@@ -246,7 +223,7 @@ class ProcessLane(LocalLane):
         await super().close()
 
     def _reap(self) -> None:
-        kill_marked(self._mark)
+        kill_marked(self.files.path(""))
         with suppress(subprocess.TimeoutExpired):
             self.process.wait(5)
         self._forwarder.join(1)

@@ -16,7 +16,7 @@ from lanewise.settings import Settings
 from lanewise_lanes.agents.runner import timeout_cause
 from lanewise_lanes.errors import RunError
 from lanewise_lanes.faults import cause
-from lanewise_lanes.main import INTERRUPTED
+from lanewise_lanes.lane_files import INTERRUPTED
 from lanewise_lanes.progress import Phase, ProgressReading
 
 _POLL_SECONDS, _SECONDS_FOR_LAST_MESSAGES = 0.1, 0.02

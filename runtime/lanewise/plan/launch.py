@@ -10,13 +10,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import lanewise_lanes
-from lanewise.settings import Settings
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.loading.sources import environ, is_installed
 from lanewise_lanes.threads import thread_variables
+
+if TYPE_CHECKING:  # a first lane is started before the settings are imported
+    from lanewise.settings import Settings
 
 # The package is loaded by its file, as its parent folder may be the driver's whole site-packages.
 # The working folder stays off the path until a job needs it, so that it cannot shadow our imports.

@@ -32,6 +32,7 @@ class Player:
     arguments: dict[str, Any]  # as they were given, whatever building the agent does to them
     recipe: AgentRecipe  # with the caller's own objects
     lane_copy: bytes | None = None  # if it is already known that the lanes run it
+    is_code: bool = False  # it is named as module:name or file.py:name
 
 
 @dataclass(frozen=True)
@@ -165,7 +166,9 @@ def _player(
     else:
         in_lanes = _placement(wish, settings) == "lane"
     lane_copy = copy_for_lanes(recipe, settings) if in_lanes else None
-    return Player(agent.name, copy_containers(arguments), recipe, lane_copy)
+    return Player(
+        agent.name, copy_containers(arguments), recipe, lane_copy, agent.kind is Kind.CODE
+    )
 
 
 def placement_of(agent: Any, settings: Settings) -> str:

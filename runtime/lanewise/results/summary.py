@@ -37,6 +37,7 @@ def summarise(totals_by_task: dict[str, TaskTotals], how_it_ran: dict[str, Any])
         "seconds": how_it_ran.get("seconds", {"startup": None, "stepping": None}),
         "time": how_it_ran.get("time"),
         "advice": how_it_ran.get("advice"),
+        "placement": how_it_ran.get("placement"),
         "batches": how_it_ran.get("batches"),
         "warnings": list(dict.fromkeys([*how_it_ran.get("warnings", []), *doubts])),
     }

@@ -23,6 +23,7 @@ class Timings:
         self.call_times = CallTimes()
         self.agent_outside = 0.0  # seconds of calls to an agent in the driver or a server
         self.calls = self.live_rows = self.batch_size = 0
+        self.placement: str | None = None  # of the agent; a server counts as `driver`
         self.trace: Trace | None = None
         self._task = task
         self._last_reports: dict[int, float] = {}  # by lane

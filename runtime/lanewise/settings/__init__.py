@@ -259,9 +259,9 @@ class Settings(ServerSettings):
     )
     placement: str | None = option(
         None,
-        one_of("driver", "lane"),
-        "Where the agent runs.",
-        otherwise="lane for built-in agents and checkpoints, else driver",
+        one_of("auto", "driver", "lane"),
+        "Where the agent runs. With auto, lanes get copies of a small one that is named by text.",
+        otherwise="auto",
     )
     in_process: bool = option(
         False, SWITCH, "Run one lane in a thread, with no timeouts.", Use.WHOLE_RUN | Use.POOL
@@ -348,6 +348,8 @@ class Settings(ServerSettings):
     def __post_init__(self) -> None:
         for name in ("observation_noise", "action_noise", "sticky_actions", "action_delay"):
             object.__setattr__(self, name, getattr(self, name) or None)  # 0 is the same as off
+        if self.placement == "auto":
+            object.__setattr__(self, "placement", None)
         object.__setattr__(self, "metrics", gates.metrics_to_record(self.metrics, self.require))
         if self.seeds is not None:
             if self.seed is not None:

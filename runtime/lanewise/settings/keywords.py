@@ -51,7 +51,7 @@ class RunKeywords(TypedDict, total=False):
     against: Path | None
     lanes: int | None
     slots: int | None
-    placement: Literal["driver", "lane"] | None
+    placement: Literal["auto", "driver", "lane"] | None
     in_process: bool | None
     lane_python: Path | None
     gpus: int | str | Sequence[int | str] | None

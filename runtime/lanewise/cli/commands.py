@@ -1,0 +1,37 @@
+"""The list of commands. Each is imported when it is used, so that none waits for the others."""
+
+from __future__ import annotations
+
+from importlib import import_module
+
+import click
+
+_MODULES = {
+    "run": "running",
+    "lane": "joining",
+    **dict.fromkeys(["show", "compare", "table", "export"], "reading"),
+    "report": "reporting",
+    "watch": "watching",
+    **dict.fromkeys(["replay", "verify"], "replaying"),
+    **dict.fromkeys(["serve", "keygen", "doctor"], "tools"),
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        # An unknown name loads them all, from which click suggests the nearest.
+        for name in [cmd_name] if cmd_name in _MODULES else _MODULES:
+            self.add_command(getattr(import_module(f"lanewise.cli.{_MODULES[name]}"), name))
+        return super().get_command(ctx, cmd_name)
+
+
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(package_name="lanewise", prog_name="lanewise")
+def commands() -> None:
+    """Evaluate reinforcement-learning and robot policies."""
