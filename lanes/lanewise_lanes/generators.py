@@ -17,7 +17,9 @@ import random
 import struct
 import sys
 import threading
+import time
 from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Callable, TypeVar
 
 import numpy as np
@@ -33,7 +35,7 @@ BUILD_SEED = 2**32 - 1  # for what is built once for many episodes
 
 _WORDS = 624  # in a Mersenne Twister
 _CAREFUL_CALLS = 16
-_PATIENCE_SECONDS = 1.0
+_PATIENCE_SECONDS, _PAUSE_SECONDS, _CONFIRMATIONS = 1.0, 0.003, 3
 
 
 def _view(address: int, size: int) -> memoryview:
@@ -159,6 +161,32 @@ def mark() -> tuple[int, bytes, float | None]:
 def has_drawn_since(before: tuple[int, bytes, float | None]) -> bool:
     """Return whether anything has drawn or seeded. Another thread's turn hides the answer."""
     return (now := mark()) != before and now[0] == before[0] and not _process.turns
+
+
+def program_draws() -> bool:
+    """Return whether a program that embeds Lanewise is drawing, in another thread.
+
+    Its draws would pass for an agent's, and a turn would disturb them.
+    """
+    if _process.is_ours:
+        return False
+    before = mark()
+    time.sleep(_PAUSE_SECONDS)
+    return has_drawn_since(before)
+
+
+def draws_each_time(call: Callable[[], object]) -> bool:
+    """Return whether a call that seemed to draw does so itself, and not the program beside it."""
+    for _ in range(0 if _process.is_ours else _CONFIRMATIONS):
+        before, _result = mark(), call()
+        if not has_drawn_since(before) or program_draws():
+            return False
+    return True
+
+
+def building() -> AbstractContextManager[object]:
+    """Return a block in which to make something that must come out the same in every process."""
+    return nullcontext() if program_draws() else Turn(BUILD_SEED)
 
 
 class Turn:

@@ -15,6 +15,9 @@ from lanewise_lanes.agents.loading import claims
 
 _MOST_OBJECTS, _MOST_ITEMS = 2000, 64
 _OURS = "lanewise", "lanewise_lanes"
+_GENERATORS = {"Generator", "Random", "RandomState", "SystemRandom"}
+_STATEFUL_NAMES = _GENERATORS | {"default_rng", "urandom", "sample", "randn", "randn_like"}
+_STATEFUL_NAMES |= {"multinomial", "next", "pop", "popleft"}
 _PLAIN = int, float, str, bytes, bool, type(None)
 
 
@@ -33,6 +36,25 @@ def has_row_state(agent: Any) -> bool:
     functions = [each for each in _reachable(agent) if type(each) is FunctionType]
     read = {name for each in functions if _package_of(each) in own for name in _read_by(each)}
     return "first" in read and "memory" not in read
+
+
+def may_hide_state(function: Any) -> bool:
+    """Return whether a function agent holds or makes a generator, or changes what it holds."""
+    own = {_package_of(function), _package_of(getattr(function, "func", function))}
+    for each in _reachable(function):
+        if type(each).__name__ in _GENERATORS:
+            return True
+        for code in _codes(each.__code__) if type(each) is FunctionType else ():
+            is_own = _package_of(each) in own and code.co_name != "__init__"
+            if is_own and (
+                _STATEFUL_NAMES & {*code.co_names} or any(map(_stores, dis.get_instructions(code)))
+            ):
+                return True
+    return False
+
+
+def _stores(step: dis.Instruction) -> bool:
+    return step.opname in ("STORE_ATTR", "STORE_DEREF", "STORE_GLOBAL", "STORE_SUBSCR")
 
 
 def in_training_mode(agent: Any) -> list[Any]:

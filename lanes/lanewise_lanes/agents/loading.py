@@ -12,7 +12,7 @@ from lanewise_lanes import plugins
 from lanewise_lanes.agents.builtin import BUILT_IN
 from lanewise_lanes.errors import InputError, suggest
 from lanewise_lanes.faults import as_input_error
-from lanewise_lanes.generators import BUILD_SEED, Turn
+from lanewise_lanes.generators import building
 from lanewise_lanes.job import ANY_HORIZON, AgentRecipe
 from lanewise_lanes.loading import names
 from lanewise_lanes.loading.inputs import build_from
@@ -52,7 +52,7 @@ def find(agent: Any) -> Any:
         return plugin.load()
     if agent in BUILT_IN:
         return BUILT_IN[agent]
-    with Turn(BUILD_SEED):  # a module may make a network with random weights
+    with building():  # a module may make a network with random weights
         return names.find(agent, "agent")
 
 
@@ -76,7 +76,7 @@ def load(recipe: AgentRecipe) -> Any:
 def _built(agent: Any, arguments: dict[str, Any]) -> Any:
     if isinstance(agent, type):
         _check_call(agent, arguments)
-        with as_input_error(f"building the agent {agent.__name__}"), Turn(BUILD_SEED):
+        with as_input_error(f"building the agent {agent.__name__}"), building():
             agent = agent(**arguments)
     elif arguments:
         if not inspect.isfunction(agent):

@@ -177,7 +177,8 @@ def read_actions_reply(message: Message, asked: list[int]) -> tuple[Reply, list[
     require(count == len(rows), f"it has {count} actions for {len(rows)} rows")
     reply: Reply = [{"rows": rows, "actions": actions}]
     for error in read["errors"] or ():
-        reply.append(refuse(_read(error, _Error, "error")["rows"] or [], read_error(error)))
+        refused = refuse(_read(error, _Error, "error")["rows"] or [], why := read_error(error))
+        reply.append({**refused, "blame": "nobody"} if why["code"] == "agent_draws" else refused)
     answered = sorted(row for part in reply for row in part["rows"])
     require(answered == sorted(asked), "its rows are not those that were asked")
     warnings = [text[:1000] for text in (read["warnings"] or ())[:10]]
