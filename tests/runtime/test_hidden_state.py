@@ -9,6 +9,7 @@ import os
 import random
 import signal
 import statistics
+import threading
 
 import gymnasium
 import numpy as np
@@ -167,6 +168,27 @@ async def test_the_programs_own_generators_are_left_as_they_were(runtime):
     arguments = {"name": "random", "where": "build reset step"}
     await runtime.evaluate(Draws, "random", env_arg=arguments, episodes=4, in_process=True)
     assert (np.random.random(), random.random()) == wanted
+
+
+@pytest.mark.parametrize("agent", [agents.Steer, agents.steer])
+async def test_a_thread_that_draws_beside_the_agent_is_not_taken_for_it(runtime, agent):
+    drawn, is_over, has_begun = [], threading.Event(), threading.Event()
+
+    def train():
+        while not is_over.wait(1e-4):
+            drawn.append(np.random.random())
+            has_begun.set()
+
+    np.random.seed(3)
+    (thread := threading.Thread(target=train)).start()
+    has_begun.wait()
+    try:
+        result = await runtime.evaluate(envs.Walk, agent, seeds="0-19", placement="driver")
+    finally:
+        is_over.set()
+        thread.join()
+    assert_are([result], seeded_loops(envs.Walk, agents.steer, 20))
+    assert drawn == np.random.RandomState(3).random(len(drawn)).tolist()
 
 
 class SeedsItself(Draws):

@@ -13,7 +13,7 @@ import numpy as np
 from lanewise_lanes.agents.batch import AttemptState, Batch
 from lanewise_lanes.agents.choices import Choice, choose, parts_of
 from lanewise_lanes.agents.columns import UNSTACKED
-from lanewise_lanes.agents.inspection import has_row_state, is_ours
+from lanewise_lanes.agents.inspection import has_row_state, is_ours, may_hide_state
 from lanewise_lanes.agents.loading import claims
 from lanewise_lanes.agents.probing import Prober, Verdict, with_one_row
 from lanewise_lanes.agents.surroundings import Draws, Networks
@@ -25,9 +25,11 @@ from lanewise_lanes.generators import (
     ACTION_KEY,
     BUILD_SEED,
     STATE_KEY,
-    Turn,
+    building,
+    draws_each_time,
     has_drawn_since,
     mark,
+    program_draws,
     start_again,
 )
 from lanewise_lanes.wire.messages import Cause, Refused, Reply, Space
@@ -107,7 +109,7 @@ class AgentRunner:
         self._networks = Networks()
         self._refusal = ""
         self._several: Calls | None = None  # the calls that the latest `act` is making
-        self._has_acted = self._draws = self._mixes_rows = False
+        self._has_acted = self._draws = self._mixes_rows = self._program_draws = False
 
     def setup(self, observation_space: Any, action_space: Any) -> Awaitable[None] | None:
         self._action_space = describe(action_space)
@@ -118,7 +120,7 @@ class AgentRunner:
             return None
         with (
             as_input_error("the agent's setup"),
-            Turn(BUILD_SEED) if self._is_guarded else nullcontext(),
+            building() if self._is_guarded else nullcontext(),
         ):
             pending = setup(observation_space, action_space)
         return self._finish_setup(pending) if inspect.isawaitable(pending) else None
@@ -168,7 +170,9 @@ class AgentRunner:
         """Try the agent out, act on what that shows, and make the first real call."""
         if self._networks.find_in(self._agent):
             self._warn(_EVALUATION_MODE)
-        if self._self_check is not False:
+        is_plain = self.per_observation and not may_hide_state(self._agent)
+        self._program_draws = program_draws()
+        if self._self_check or (self._self_check is None and not is_plain):
             prober = Prober(table, self._observation_space, bool(self._self_check))
             yield from (
                 prober.of_function()
@@ -216,9 +220,11 @@ class AgentRunner:
             reply = self._act(table)
         if type(reply) is not list:
             return reply
-        is_spoiled = not self._draws and has_drawn_since(before)
-        if is_spoiled:
+        is_spoiled = not (self._draws or self._program_draws) and has_drawn_since(before)
+        if is_spoiled and draws_each_time(lambda: self._act_afresh(table)):
             self._note_draws(table)
+        elif is_spoiled:
+            self._program_draws = True
         if not self._has_acted:  # it may have built a network only now
             self._has_acted = True
             if self._networks.find_in(self._agent):
@@ -230,12 +236,19 @@ class AgentRunner:
             ]
         return reply
 
+    def _act_afresh(self, table: Table) -> None:
+        for ticket in table.tickets:
+            self.state.forget(ticket)
+        with self._networks:
+            self._act(table)
+
     def _note_draws(self, table: Table) -> None:
         self._draws = True
         if table.size > 1 and not self.per_observation:
             self._warn(_DRAWS_FOR_ALL)
 
     def _awaited(self, pending: Awaitable[Any], draws: Draws) -> Awaitable[Any]:
+        draws.is_off = self._program_draws
         return draws.wait_for(pending, self._networks) if self._is_guarded else pending
 
     # One call.

@@ -55,6 +55,7 @@ class Draws:
 
     def __init__(self, seed: int, state: State | None = None) -> None:
         self.seed, self.state, self.has_drawn = seed, state, False
+        self.is_off = False  # while the embedding program is drawing too
 
     @classmethod
     def of_row(cls, table: Table, row: int) -> Draws:
@@ -72,6 +73,8 @@ class Draws:
         )
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        if self.is_off:
+            return function(*arguments)
         turn = Turn(self.seed, self.state)
         try:
             with turn:
