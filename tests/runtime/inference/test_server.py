@@ -60,7 +60,8 @@ async def test_the_summary_counts_a_servers_calls_and_their_live_rows(runtime):
             return super().act(batch)
 
     async with served(Counts()) as address:
-        result = await runtime.evaluate(envs.Walk, address, slots=2, batch_size=4, episodes=40)
+        settings = {"slots": 2, "batch_size": 4, "episodes": 40, "self_check": False}
+        result = await runtime.evaluate(envs.Walk, address, **settings)
     seconds = result.summary["batches"].pop("call_seconds")
     assert 0 < seconds["median"] <= seconds["p99"]
     assert result.summary["batches"] == {
