@@ -34,6 +34,7 @@ STATE_KEY, ACTION_KEY = "lanewise generators", "lanewise action"
 BUILD_SEED = 2**32 - 1  # for what is built once for many episodes
 
 _WORDS = 624  # in a Mersenne Twister
+_USUAL_PLACE_OF_TORCHS_SEED = 80
 _CAREFUL_CALLS = 16
 _PATIENCE_SECONDS, _PAUSE_SECONDS, _CONFIRMATIONS = 1.0, 0.003, 3
 
@@ -109,8 +110,12 @@ class _Torch:
     def __init__(self, own: Any) -> None:
         self._own = own
         self.seed = own.manual_seed
-        # The head of an object of some kilobytes, after its counts of references.
-        self.telling = [_view(own._cdata + 32, 128)]
+        # After its seed come its position, its words, and normal numbers that are drawn ahead.
+        head, seed = ctypes.string_at(own._cdata, 256), own.initial_seed()
+        fields = {at: struct.unpack_from("Qi?", head, at) for at in range(0, 240, 8)}
+        places = [at for at, found in fields.items() if found[::2] == (seed, True) and found[1] > 0]
+        start = own._cdata + min(places, default=_USUAL_PLACE_OF_TORCHS_SEED)
+        self.telling = [_view(start, 28), _view(start + 24 + 4 * _WORDS, 24)]
 
     def save(self) -> bytes:
         return self._own.get_state().numpy().tobytes()  # type: ignore[no-any-return]
@@ -131,18 +136,18 @@ class _Process:
         self.is_ours = MARK in os.environ  # if not, a program's own states have to be put back
         self._add(_Python())
         self._add(_NumPy())
-        self._has_torch = False
+        self.torch_at_first = b""
         self.find_spec("torch.")
         sys.meta_path.insert(0, self)
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
-        if not self._has_torch and name.startswith("torch."):
+        if not self.torch_at_first and name.startswith("torch."):
             own = getattr(sys.modules.get("torch._C"), "default_generator", None)
             if own is not None:
-                self._has_torch, self.changes = True, self.changes + 1
-                self._add(_Torch(own))
+                self._add(torch := _Torch(own))
+                self.torch_at_first = b"".join(torch.telling)
                 for turn in self.turns[-1:]:
-                    turn.include(self.generators[-1])
+                    turn.include(torch)
 
     def _add(self, generator: Any) -> None:
         self.generators.append(generator)
@@ -160,7 +165,9 @@ def mark() -> tuple[int, bytes, float | None]:
 
 def has_drawn_since(before: tuple[int, bytes, float | None]) -> bool:
     """Return whether anything has drawn or seeded. Another thread's turn hides the answer."""
-    return (now := mark()) != before and now[0] == before[0] and not _process.turns
+    if (now := mark()) == before or now[0] != before[0] or _process.turns:
+        return False
+    return now[1:] != (before[1] + _process.torch_at_first, before[2])  # if torch is new since
 
 
 def program_draws() -> bool:

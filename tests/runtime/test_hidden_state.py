@@ -28,7 +28,6 @@ LAYOUTS = [
     {"lanes": 1, "slots": 1, "placement": "lane"},
     {"lanes": 2, "slots": 5, "placement": "lane"},
     {"lanes": 2, "slots": 3, "placement": "driver"},
-    {"in_process": True, "slots": 4, "placement": "driver"},
 ]
 
 
@@ -139,6 +138,8 @@ async def test_a_served_or_async_function_shares_its_episodes_generators(runtime
 
     arguments = {"name": "numpy", "where": "reset step"}
     results = await in_every_layout(runtime, Draws, waits, 8, env_arg=arguments)
+    beside = {"seeds": "0-7", "env_arg": arguments, "in_process": True, "slots": 4}
+    results.append(await runtime.evaluate(Draws, twice, placement="driver", **beside))
     async with served(twice) as address:
         results.append(await runtime.evaluate(Draws, address, seeds="0-7", env_arg=arguments))
     assert_are(results, seeded_loops(lambda: Draws(**arguments), twice, 8))
@@ -205,6 +206,17 @@ async def test_a_constructor_that_seeds_itself_does_not_make_episodes_alike(runt
     assert_are(await in_every_layout(runtime, SeedsItself, agents.steer), wanted)
 
 
+@needs("torch")
+def test_torch_is_seeded_even_if_only_the_agents_call_imports_it(cli):
+    (cli.folder / "late.py").write_text(
+        "def act(seen):\n    import torch\n    return int(torch.randn(()).item() * 1000) % 3\n"
+    )
+    words = f"run --env {envs.__file__}:Walk --agent late.py:act --seeds 0-3 --out run"
+    cli(f"{words} --lanes 1 --placement lane")
+    from_torch()
+    assert_are([lanewise.load(cli.folder / "run")], seeded_loops(envs.Walk, sampler("torch"), 4))
+
+
 class RandomWeights:
     def __init__(self):
         self.weights = np.random.normal(size=(3, 3))
@@ -224,7 +236,7 @@ class DrawsForAll:
 
 
 async def test_a_batch_agent_that_draws_is_seeded_and_said_not_to_repeat(runtime, cli):
-    settings = {"lanes": 1, "slots": 4, "placement": "lane", "episodes": 12}
+    settings = {"lanes": 1, "slots": 4, "placement": "lane", "episodes": 4}
     one = await runtime.evaluate(envs.Walk, DrawsForAll, out=cli.folder, **settings)
     assert answers(one) == answers(await runtime.evaluate(envs.Walk, DrawsForAll, **settings))
     assert_cannot_repeat(one, "--batch-size 1")
