@@ -1,12 +1,13 @@
 """Simulate how often intervals hold the truth and verdicts are false, and what stopping saves."""
 
 import itertools
+from functools import cache
 from types import SimpleNamespace
 
 import numpy as np
 
 from lanewise.results import differences, methods
-from lanewise.results.sequential import Baseline, StopRule
+from lanewise.results.sequential import Baseline, StopRule, sequence_interval
 from lanewise.results.statistics import (
     mean_across_tasks,
     mean_of_rates,
@@ -140,6 +141,19 @@ def stops(a, b, planned, trials):
     return found
 
 
+def verdicts_after_stopping(rate, width, trials):
+    """How often equal agents differ, by success and by reward, after `--until-width`."""
+    interval, rng, shown = cache(sequence_interval), np.random.default_rng(0), np.zeros(2)
+    for _ in range(trials):
+        runs = 1.0 * (rng.random((2, 1000)) < rate)
+        stop = min(
+            next(n for n, wins in enumerate(own, 1) if np.ptp(interval(wins, n)) <= width)
+            for own in runs.cumsum(axis=1).tolist()
+        )
+        shown += [differences.paired(*runs[:, :stop], kind)["p"] <= 0.05 for kind in (True, False)]
+    return shown / trials
+
+
 def size_for_power(a, b, power):
     """The fewest independent pairs, in tens, with which `compare` shows the gap this often."""
     for size in itertools.count(10, 10):
@@ -161,6 +175,13 @@ if __name__ == "__main__":
     print("| B leads by 2 standard deviations |", " | ".join(f"{e:.0%}" for e in found), "|")
     alarms = np.mean([bool(stop) for stop in stops(0.7, 0.7, 1000, 2000)])
     print(f"False alarms at 70% and 70%: {alarms:.1%}")
+    for rate in (0.5, 0.9):
+        shares = verdicts_after_stopping(rate, 0.3, 2000)
+        print(
+            "After --until-width at {:.0%}: {:.1%} by success, {:.1%} by reward".format(
+                rate, *shares
+            )
+        )
     lengths = [stop["at"] if stop else 1000 for stop in stops(0.7, 0.9, 1000, 2000)]
     median, most = np.percentile(lengths, [50, 90])
     print(f"70% and 90%: the median stop is at {median:.0f} of 1,000; 9 in 10 by {most:.0f}")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Callable
 
 import numpy as np
 
@@ -11,18 +11,32 @@ from lanewise_lanes.rules import SuccessRule
 from lanewise_lanes.simulators.interface import BaseSlice, SliceWrapper
 from lanewise_lanes.simulators.steps import NO_FLAG, SUCCESS_KEYS, Steps
 
+_MOST_KEYS = 200
+
 
 class WithSuccessRule(SliceWrapper):
     """Judges success by a rule, whose verdict replaces what `info` says of it."""
 
-    def __init__(self, inner: BaseSlice, rule: SuccessRule) -> None:
+    def __init__(
+        self,
+        inner: BaseSlice,
+        rule: SuccessRule,
+        tell_keys: Callable[[list[str]], None] | None = None,
+    ) -> None:
+        """`tell_keys` gets the keys of `info` in episodes' first and last steps, each once.
+
+        They are for the user, if the rule's own key never turns up.
+        """
         super().__init__(inner)
+        self._tell_keys = tell_keys if rule.key is not None else None
+        self._told: set[Any] = set()
         self._rule = rule
         self._totals = np.zeros(inner.capacity)
         self._has_succeeded = np.zeros(inner.capacity, bool)
 
     def reset(self, slots: Any, seeds: Sequence[int | None], options: Sequence[Any]) -> Steps:
         steps = self.inner.reset(slots, seeds, options)
+        self._note_keys([steps.infos] if isinstance(steps.infos, dict) else steps.infos)
         # A total of 0 before any step would pass every negative threshold.
         steps.success = self._read(steps) if self._rule.reward is None else _no_flags(steps)
         self._totals[slots], self._has_succeeded[steps.slots] = 0.0, steps.success > 0
@@ -42,6 +56,18 @@ class WithSuccessRule(SliceWrapper):
             steps.terminated = steps.terminated | (success > 0)
         steps.success = success
         return steps
+
+    def remark(self, last: Steps, index: int, total_reward: float, steps: int) -> str | None:
+        self._note_keys([last.infos if isinstance(last.infos, dict) else last.infos[index]])
+        return self.inner.remark(last, index, total_reward, steps)
+
+    def _note_keys(self, infos: Sequence[Any]) -> None:
+        if self._tell_keys is None or len(self._told) > _MOST_KEYS:
+            return
+        if new := set().union(*infos) - self._told:
+            self._told |= new
+            names = (str(key)[:100].encode(errors="replace").decode() for key in new)
+            self._tell_keys(sorted(names)[:_MOST_KEYS])
 
     def _read(self, steps: Steps) -> Any:
         flags = steps.flags(SUCCESS_KEYS if self._rule.key is None else [self._rule.key])

@@ -66,6 +66,7 @@ class Picking:
         self._outputs = outputs
         self._leave_out = leave_out
         self._latest: dict[str, dict[str, TaskTotals]] = {}
+        self._digests: dict[str, int] = {}  # of the episodes that each agent was ranked on, as one
         self._said: dict[str, set[str]] = {name: set() for name in agents}
 
     async def play(self, play: Play, left: list[str]) -> None:
@@ -103,6 +104,7 @@ class Picking:
             length = max(lengths[task.name], held.get(task.name, 0))
             tasks[index] = halving.with_settings(halving.shortened(task, length), **changes)
         totals: dict[str, TaskTotals] = {}
+        self._digests[name] = 0
 
         def count(record: Record) -> None:
             if record.task not in totals:
@@ -113,6 +115,7 @@ class Picking:
                 )
             if record.episode < totals[record.task].wanted:
                 totals[record.task].add(record)
+                self._digests[name] += _digest_in_place(record)
 
         run = Run(tasks, self._recorder(name, count), outputs=self._outputs)
         self.current = name, run
@@ -137,7 +140,13 @@ class Picking:
                     task, seeds=seeds, seed=None, episodes=None, out=out, trace=None
                 )
             )
-        run = Run(tasks, self._recorder(winner), outputs=self._outputs)
+        unmatched = self._digests[winner]
+
+        def match(record: Record) -> None:
+            nonlocal unmatched
+            unmatched -= _digest_in_place(record)
+
+        run = Run(tasks, self._recorder(winner, match), outputs=self._outputs)
         self.current = f"{winner}, on fresh seeds", run
         await play(run)
         assert run.summary is not None
@@ -154,6 +163,7 @@ class Picking:
             fresh_seeds={task.name: str(task.settings.seeds) for task in tasks},
             confirmation=run.summary,
             runs={name: digest_of(self._latest[name]) for name in order},
+            same_episodes=not unmatched,
         )
         best.write(self._folder)
         self.best = best
@@ -182,6 +192,11 @@ class _RoundRecorder(Recorder):
         if text not in self._said:
             self._said.add(text)
             super().say(text)
+
+
+def _digest_in_place(record: Record) -> int:
+    """Return a number for what happened in an episode. Equal runs have equal sums of them."""
+    return hash((record.task, record.episode, record.digest))
 
 
 def _lengths_in(folder: Path) -> dict[str, int]:

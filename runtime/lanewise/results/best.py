@@ -24,6 +24,9 @@ from lanewise_lanes.errors import InputError, RunError
 from lanewise_lanes.files import replacing
 
 CONFIRMATION, _FORMAT = "confirmation", 1
+SAME_EPISODES = (
+    "Fresh seeds gave the very episodes that it was picked on, so its score holds only for those."
+)
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,7 @@ class Best:
     fresh_seeds: dict[str, str]  # of each task, as `--seeds` takes them
     confirmation: dict[str, Any]
     runs: dict[str, str] = field(default_factory=dict)  # as `digest_of` gives, for each agent
+    same_episodes: bool = False  # whether the fresh seeds gave those that the winner was picked on
 
     def as_json(self) -> str:
         return json.dumps({"format": _FORMAT, **asdict(self)}, indent=2, allow_nan=False)
@@ -76,7 +80,10 @@ class Best:
         if self.left_out:
             yield printable(f"Left out, as they could not be played: {', '.join(self.left_out)}.")
         yield printable(f"The best is {self.best} ({self.agent}).")
-        yield "Its score above is partly luck. Report this one, which is on fresh seeds:"
+        if self.same_episodes:
+            yield f"{SAME_EPISODES} Its score is:"
+        else:
+            yield "Its score above is partly luck. Report this one, which is on fresh seeds:"
 
 
 def digest_of(run: Mapping[str, TaskTotals], episodes: Mapping[str, int] | None = None) -> str:
@@ -129,6 +136,8 @@ def with_confirmations(
             f"{winner} was picked as the best of {len(best.ranking):,}, so its score here is the "
             "one on fresh seeds."
         )
+        if best.same_episodes:
+            notes.append(SAME_EPISODES)
     return found
 
 

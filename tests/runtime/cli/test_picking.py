@@ -82,7 +82,7 @@ def lines_in(cli):
 def test_it_halves_as_the_manual_says_and_confirms_on_fresh_seeds(cli):
     printed = json.loads(cli(command(range(16), "--seeds 0-39 --pick-best --json")).stdout)
     best = best_in(cli)
-    assert printed == best
+    assert (printed, best["same_episodes"]) == (best, False)
     rankings = list(by_hand(range(16), [5, 10, 20, 40]))
     assert [each["ranking"] for each in best["rounds"]] == rankings
     assert best["best"] == rankings[-1][0] != rankings[0][0]
@@ -223,3 +223,10 @@ def test_a_pick_after_a_full_sweep_counts_until_a_run_is_replaced(cli):
     assert ("is the best of 4" in page, "no part in the pick: dice.py_a4" in page) == (True, True)
     cli(f"run --env dice.py:Dice --agent dice.py:a10 {flags} --out sweep/dice.py_a0 --overwrite")
     assert "dice.py_a0 is the best of 5" in reported(cli)
+
+
+def test_a_confirmation_that_repeats_the_picks_episodes_is_not_called_fresh(cli):
+    (cli.folder / "dice.py").write_text(PLAYERS.replace("= seed", "= options['start']"))
+    starts = " ".join(f"--options '{json.dumps({'start': n})}'" for n in range(4))
+    said = cli(command([1, 2], f"--episodes 4 --in-process --pick-best {starts}")).stdout
+    assert ("holds only for those" in said, "Report this one" in said) == (True, False)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from lanewise.results import wording
+from lanewise.results.best import SAME_EPISODES
 from lanewise.results.metrics import REWARD, SUCCESS
 from lanewise.results.report.addresses import link
 from lanewise.results.report.comparisons import Contest
@@ -101,6 +102,8 @@ def _of_sweep(
     if subject.confirmation and (fresh := measure.of(subject.confirmation)):
         tiles.append(_score("On fresh seeds", measure, fresh))
         lead = "The top score is partly luck, so quote the one on fresh seeds."
+    if subject.best and subject.best.same_episodes:
+        lead = SAME_EPISODES
     for contest in contests:
         tiles += _gaps(contest, [measure], f"Lead over {contest.a[0]}")
         if contest.verdict == "better":
