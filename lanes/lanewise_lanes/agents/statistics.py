@@ -126,7 +126,7 @@ def _applies(path: Path, found: Path | None) -> bool:
     elif is_export and not has_its_name:
         doubt = "an exported network does not say what it was trained on"
     else:
-        doubt = training and statistics and _doubt(training, statistics, trained)
+        doubt = _doubt(training, statistics, trained) if training and statistics else None
     if doubt:
         raise InputError(
             f"{found} may not belong to {path.name}: {doubt}. To apply it, give --agent-arg "
@@ -146,7 +146,8 @@ def _was_normalised(training: Training) -> bool | None:
     if not training.is_off_policy:
         return bool(training.original)
     for key, seen in training.seen.items():
-        raw, box = training.original.get(key, seen), training.boxes.get(key)
+        raw = training.original.get(key, seen)
+        box: Any = training.boxes.get(key)
         # Two steps of one environment have one dtype, and lie in its space.
         if seen.dtype != raw.dtype == getattr(box, "dtype", None):
             return True
