@@ -22,6 +22,7 @@ from lanewise.plan.task import Task, make_task
 from lanewise.results.folder import package_versions
 from lanewise.results.reading import read_records, read_run, task_named
 from lanewise.results.record import Record
+from lanewise.results.resuming import lifts_limit
 from lanewise.settings import secrets
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.wrappers.episode_files import VIDEOS, is_kept_file, kept_path
@@ -108,6 +109,12 @@ class StoredRun:
             )
         played = {name: self._entry.get(name) for name in ("env", "agent", *EXPERIMENT_SETTINGS)}
         self._played = secrets.opened(played, variables, keys, secrets.varied_values(self._entry))
+        if (cap := self._played["max_steps"]) and not lifts_limit(self._run):
+            lengths = [
+                record.steps for record in self._records() if record.truncated and not record.fault
+            ]
+            if lengths and max(lengths) < cap:  # the environment's own limit held, and must again
+                self._played["max_steps"] = None
         names = {name for each in self._run["tasks"] for name in each.get("env_var") or ()}
         for name, text in variables.items():
             if name not in names or (self._played["env_var"] or {}).get(name, text) != text:

@@ -216,6 +216,8 @@ def test_older_records_that_a_factorys_limit_cut_short_are_not_continued(cli):
     run.write_text(
         json.dumps({k: v for k, v in json.loads(run.read_text()).items() if k != "warnings"})
     )
-    records.write_text(records.read_text().replace('"steps": 210', '"steps": 200'))
+    cli(f"{command.replace('210', '200')}-200 --episodes 1")
+    shutil.copy(cli.folder / "run-200/episodes.jsonl", records)
+    assert "digest matches" in cli("replay run --episode 0").stdout
     assert "ended at 200 steps" in cli(f"{command} --episodes 2", 2).stderr
     cli(f"{command} --episodes 2 --resume")
