@@ -22,6 +22,7 @@ from lanewise.experiment.loaded import (
 from lanewise.experiment.opened import look_again
 from lanewise.results.reading import SUMMARY
 from lanewise.results.record import Record
+from lanewise.results.rescaling import changes_in_play
 from lanewise.settings import Settings, secrets
 from lanewise_lanes.errors import InputError
 
@@ -116,6 +117,7 @@ def earlier_warnings(folder: Path, old: dict[str, Any]) -> list[str]:
 def _accepted(
     folder: Path, runs: list[dict[str, Any]], before: Entry, after: Entry, accept_doubts: bool
 ) -> list[Difference]:
+    in_play = changes_in_play(before, after, earlier_warnings(folder, runs[0]), runs[0]["notes"])
     was, now = identities(runs, [before, after])
     task = f"in task {before['name']!r}, " * ("place" in before)
     unidentified = list(dict.fromkeys([*was.unidentified, *now.unidentified]))
@@ -160,8 +162,16 @@ def _accepted(
             f"{task}the {listed} changed since the run in {folder} began. "
             f"If results are not affected, add --resume; otherwise {_ALTERNATIVES}."
         )
+    if in_play and not accept_doubts:
+        listed = "; ".join(
+            "the {} was {} and is now {}".format(e.field, *e.values()) for e in in_play
+        )
+        raise InputError(
+            f"{task}{after['agent']} would not play as it did in {folder}: {listed}. "
+            f"To mix the two, add --resume; otherwise {_ALTERNATIVES}."
+        )
     doubts = [Difference(UNIDENTIFIED, text, None) for text in unidentified[:1]]
-    return changed + doubts
+    return changed + in_play + doubts
 
 
 def _is_library(difference: Difference) -> bool:
