@@ -8,7 +8,7 @@ from typing import Any, Callable, NoReturn
 
 from lanewise_lanes.agents.batch import Batch
 from lanewise_lanes.agents.columns import UNSTACKED
-from lanewise_lanes.agents.inspection import has_row_state, is_ours
+from lanewise_lanes.agents.inspection import has_row_state, is_ours, may_hide_state
 from lanewise_lanes.agents.loading import claims
 from lanewise_lanes.agents.probing import Prober, Verdict, with_one_row
 from lanewise_lanes.agents.runner import AgentRunner, BeforeCall, WaitFor
@@ -20,8 +20,11 @@ from lanewise_lanes.generators import (
     ACTION_KEY,
     BUILD_SEED,
     STATE_KEY,
+    building,
+    draws_each_time,
     has_drawn_since,
     mark,
+    program_draws,
     start_again,
 )
 from lanewise_lanes.wire.messages import Reply, Space
@@ -79,7 +82,7 @@ class GuardedRunner(AgentRunner):
         self._refusal = ""
         self._row_draws: dict[int, Draws] = {}  # of the rows that a function is being called for
         self._is_new = True
-        self._has_acted = self._draws = self._mixes_rows = False
+        self._has_acted = self._draws = self._mixes_rows = self._program_draws = False
 
     def setup(self, observation_space: Any, action_space: Any) -> None:
         if not self.per_observation:
@@ -99,7 +102,9 @@ class GuardedRunner(AgentRunner):
     def _try_out(self, table: Table, before_call: Callable[[], object]) -> None:
         if self._networks.find_in(self._agent):
             self._warn(_EVALUATION_MODE)
-        if self._self_check is False:
+        self._program_draws = program_draws()
+        is_plain = self.per_observation and not may_hide_state(self._agent)
+        if self._self_check is False or (self._self_check is None and is_plain):
             return
         act = partial(self._watched, before_call=lambda _: before_call())
         prober = Prober(act, table, self._observation_space, bool(self._self_check))
@@ -151,8 +156,11 @@ class GuardedRunner(AgentRunner):
             and table.steps.any()
         ):
             self._refuse_agent(_READS_FIRST)
-        if is_spoiled := not self._draws and has_drawn_since(before):
+        is_spoiled = not (self._draws or self._program_draws) and has_drawn_since(before)
+        if is_spoiled and draws_each_time(partial(self._act_afresh, table, before_call)):
             self._note_draws(table)
+        elif is_spoiled:
+            self._program_draws = True
         if not self._has_acted:  # it may have built a network only now
             self._has_acted = True
             if self._networks.find_in(self._agent):
@@ -162,6 +170,12 @@ class GuardedRunner(AgentRunner):
             return [{"rows": table.rows, "cause": start_again("agent").cause, "blame": "nobody"}]
         return reply
 
+    def _act_afresh(self, table: Table, before_call: BeforeCall) -> None:
+        for ticket in table.tickets.tolist():
+            self.state.forget(ticket)
+        with self._networks:
+            super().act(table, before_call)
+
     def _note_draws(self, table: Table) -> None:
         self._draws = True
         if table.size > 1 and not self.per_observation:
@@ -170,10 +184,11 @@ class GuardedRunner(AgentRunner):
     # Each call, with the generators in the state that it must have.
 
     def _call_setup(self, setup: Callable[[], Any]) -> Any:
-        return Draws(BUILD_SEED).call(setup)
+        with building():
+            return setup()
 
     def _await_setup(self, pending: Awaitable[Any]) -> None:
-        self._wait_for(Draws(BUILD_SEED).wait_for(pending, self._networks))
+        self._wait_for(self._surrounded(pending, Draws(BUILD_SEED)))
 
     def _batch_function(self) -> Callable[[Batch], Any]:
         return self._act_with_draws if self._draws else super()._batch_function()
@@ -184,7 +199,7 @@ class GuardedRunner(AgentRunner):
     def _await_batch(self, pending: Awaitable[Any], table: Table, span: slice) -> Any:
         draws = Draws.of_batch(table.seeds[span], table.seats[span], table.steps[span])
         try:
-            return self._wait(draws.wait_for(pending, self._networks))
+            return self._wait(self._surrounded(pending, draws))
         finally:
             if draws.has_drawn and not self._draws:
                 self._note_draws(table)
@@ -211,4 +226,8 @@ class GuardedRunner(AgentRunner):
 
     def _await_row(self, pending: Awaitable[Any], table: Table, row: int) -> Awaitable[Any]:
         own = self._row_draws.setdefault(row, Draws.of_row(table, row))
-        return own.wait_for(pending, self._networks)
+        return self._surrounded(pending, own)
+
+    def _surrounded(self, pending: Awaitable[Any], draws: Draws) -> Awaitable[Any]:
+        draws.is_off = self._program_draws
+        return draws.wait_for(pending, self._networks)
