@@ -92,7 +92,9 @@ class Prober:
             kept = list(range(is_odd, size, 2))
             columns.put(other, kept, columns.take(own, kept))
             beside = yield from self._call(self._new_episodes(other, start))
-            verdict.mixes_rows = any(first[row] != beside[row] for row in kept)
+            alone = with_one_row(self._new_episodes(own, start), kept[-1], self._space)
+            is_same_alone = (yield from self._call(alone)) == [first[kept[-1]]]
+            verdict.mixes_rows = not is_same_alone or any(first[row] != beside[row] for row in kept)
 
     def _call(self, table: Table) -> Generator[Table, Reply, list[bytes]]:
         """Return each row's action as bytes."""
