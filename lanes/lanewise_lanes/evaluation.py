@@ -203,7 +203,13 @@ class EvaluationLoop:
             kept.simulator if kept else load_simulator(job, recipe, most, self._progress)
         )
         self._slice, self._file_writers = assemble(
-            job, recipe, self._simulator, self._warn, self._wait_for, self._ask_opponent
+            job,
+            recipe,
+            self._simulator,
+            self._warn,
+            self._wait_for,
+            self._ask_opponent,
+            self._tell_keys,
         )
         self._outside.steps_all = self._slice.steps_all
         if isinstance(job.opponent, OpponentInDriver):
@@ -332,6 +338,9 @@ class EvaluationLoop:
         if text not in self._warnings:
             self._warnings.add(text)
             self._link.send({"type": "notice", "text": text})
+
+    def _tell_keys(self, keys: list[str]) -> None:
+        self._link.send({"type": "info_keys", "keys": keys})
 
     def _give_up(self, message: FromLane) -> None:
         self._link.send(message)

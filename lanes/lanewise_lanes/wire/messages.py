@@ -18,7 +18,7 @@
                 <-  Stopped
     Exit        ->
 
-A lane may send a Notice at any time. After Broken or Halt it only waits for Stop.
+A lane may send a Notice or InfoKeys at any time. After Broken or Halt it only waits for Stop.
 
 A ticket is a number that the scheduler gives to one attempt and never gives again.
 """
@@ -260,6 +260,13 @@ class Notice(TypedDict):
     text: str
 
 
+class InfoKeys(TypedDict):
+    """Keys that `info` had, sent only with `--success-key`, in case that one never turns up."""
+
+    type: Literal["info_keys"]
+    keys: list[str]
+
+
 class Broken(TypedDict):
     """The lane cannot play the job. `certain` means that another try would not help."""
 
@@ -284,7 +291,9 @@ class Stopped(TypedDict):
 
 
 ToLane = Union[Start, Grants, Answer, Answers, Synced, Picture, Check, Stop, Clear, Exit]
-FromLane = Union[Ready, Built, Spaces, Ask, Asks, Report, Notice, Broken, Halt, Checked, Stopped]
+FromLane = Union[
+    Ready, Built, Spaces, Ask, Asks, Report, Notice, InfoKeys, Broken, Halt, Checked, Stopped
+]
 
 
 def asks_in(message: FromLane) -> list[Ask]:

@@ -66,6 +66,7 @@ def assemble(
     warn: Callable[[str], None],
     wait_for: AsyncRunner,
     ask: Callable[[Ask], Reply] | None = None,
+    tell_keys: Callable[[list[str]], None] | None = None,
 ) -> tuple[BaseSlice, list[EpisodeFileWriter]]:
     """Return the simulator with the job's wrappers, and those of them that write files.
 
@@ -83,7 +84,7 @@ def assemble(
     if job.success != SuccessRule():
         if slice_.seats > 1:
             raise InputError("in a game, success is a win; leave the settings for success out")
-        slice_ = WithSuccessRule(slice_, job.success)
+        slice_ = WithSuccessRule(slice_, job.success, tell_keys)
     if job.settings["record_trajectories"]:
         file_writers.append(slice_ := TrajectoryWriter(slice_, job.subfolder))
     if disturbances := Disturbances.of(job.settings):  # last, so that files hold what was played

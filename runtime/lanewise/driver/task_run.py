@@ -36,7 +36,7 @@ from lanewise.results.record import Record, without_secrets
 from lanewise.results.sequential import StopRule
 from lanewise.results.timings import Timings
 from lanewise.results.totals import ABANDONED, TaskTotals
-from lanewise.results.wording import describe_fault
+from lanewise.results.wording import describe_fault, success_key_unseen
 from lanewise_lanes import memory
 from lanewise_lanes.agents.opponents import OPPONENTS_GROUP, seat_tickets
 from lanewise_lanes.errors import InputError, RunError
@@ -91,6 +91,7 @@ class TaskRun:
         self._hold_until: float | None = None  # set by the first outcome that is held back
         self._on_used_envs = 0  # records that were written without a check's last word
         self._misshapen: set[int] = set()
+        self._info_keys: set[str] = set()  # that lanes have seen, with --success-key
         self._announced: set[str] = set()  # the fingerprints of faults
         self._first_cause: Cause | None = None  # of episode 0's error
         self._last_cause: Cause | None = None  # of the last lane that was given up
@@ -246,6 +247,8 @@ class TaskRun:
             )
         for text in totals.warnings(name):
             self._recorder.warn(text, lasts=False)
+        if (key := self.task.settings.success_key) and self.played and not totals.reported:
+            self._recorder.warn(success_key_unseen(name, key, totals.done, self._info_keys))
         if self._rule and self._rule.obstacle:
             self._recorder.warn(
                 f"{name} could not stop early, since {self._rule.obstacle}", lasts=False
@@ -283,6 +286,8 @@ class TaskRun:
                 self._lanes[number].send({"type": "synced"})
         elif message["type"] == "notice":
             self._warn(message["text"])
+        elif message["type"] == "info_keys":
+            self._info_keys.update(message["keys"])
         elif message["type"] == "halt":
             raise RunError(f"{message['text']}. Fix that, and run again to resume.")
         elif message["type"] == "built":  # and so the lane is about to reset its first episode

@@ -127,6 +127,7 @@ TO_DRIVER: Mapping[str, Any] = {
     "ask": messages.Ask,
     "report": messages.Report,
     "notice": messages.Notice,
+    "info_keys": messages.InfoKeys,
     "broken": messages.Broken,
 }
 TO_RELAY: Mapping[str, Any] = {
