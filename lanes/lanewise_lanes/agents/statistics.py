@@ -126,7 +126,7 @@ def _applies(path: Path, found: Path | None) -> bool:
     elif is_export and not has_its_name:
         doubt = "an exported network does not say what it was trained on"
     else:
-        doubt = _doubt(training, statistics, trained) if training and statistics else None
+        doubt = _doubt(training, statistics, found) if training and statistics else None
     if doubt:
         raise InputError(
             f"{found} may not belong to {path.name}: {doubt}. To apply it, give --agent-arg "
@@ -159,7 +159,7 @@ def _was_normalised(training: Training) -> bool | None:
     return None
 
 
-def _doubt(training: Training, statistics: Any, path: Path) -> str | None:
+def _doubt(training: Training, statistics: Any, found: Path) -> str | None:
     """Return what speaks against these statistics being the checkpoint's, if anything does."""
     if type(statistics).__name__ != "VecNormalize" or _were_saved_together(training, statistics):
         return None  # a subclass normalises in its own way, which cannot be checked here
@@ -171,14 +171,24 @@ def _doubt(training: Training, statistics: Any, path: Path) -> str | None:
             return None if _was_normalised(training) else "nothing shows that it was trained so"
         is_close = with_them < without / 2 and (with_them < _DRIFT or _was_normalised(training))
         return None if is_close else "it does not give the observations that the policy last saw"
-    for other in sorted(path.parent.glob("*.zip")):
-        if (owner := read_training(str(other))) and _were_saved_together(owner, statistics):
-            if _came_before(training, owner):
-                return None
-            return f"it was saved with {other.name}, from another training"
-    can_tell = _distance(training, statistics.old_obs, statistics) is not None
+    if owner := _saved_with(found, found.stat().st_mtime_ns, found.parent.stat().st_mtime_ns):
+        name, other = owner
+        is_same_run = _came_before(training, other)
+        return None if is_same_run else f"it was saved with {name}, from another training"
+    can_tell = _distance(training, getattr(statistics, "old_obs", None), statistics) is not None
     if training.is_finished and can_tell and not _were_used_after(training, statistics):
         return "it is not as it was when that training ended"
+    return None
+
+
+@lru_cache(16)  # a sweep asks for each checkpoint of the folder
+def _saved_with(found: Path, *changed_at: int) -> tuple[str, Training] | None:
+    """Return the checkpoint beside the statistics that was saved at the same moment, if any."""
+    if found.name in _USUAL_NAMES:  # any other name is one checkpoint's alone
+        statistics = _read_numbers(found)
+        for path in sorted(found.parent.glob("*.zip")):
+            if (other := read_training(str(path))) and _were_saved_together(other, statistics):
+                return path.name, other
     return None
 
 
