@@ -1,27 +1,37 @@
-"""The whole of a short `lanewise run`, beside a bare import of Gymnasium."""
+"""The time from a command's start to its first step: `lanewise run`, and a plain loop."""
 
+import re
 import subprocess
 import sys
 import tempfile
 import time
-from statistics import median
 
-BARE = ["-c", "import gymnasium; gymnasium.make('CartPole-v1')"]
-RUN = ["-m", "lanewise", "run", "--env", "CartPole-v1", "--agent", "random", "--episodes", "10"]
+import click
+
+from benchmarks import stamp
+from benchmarks.speed import print_table
+
+PLAIN = [stamp.__file__]
+RUN = ["-m", "lanewise", "run", "--env", "CartPole-v1", "--wrapper", f"{stamp.__file__}:Stamp"]
+RUN += ["--agent", f"{stamp.__file__}:lean"]
 
 
-def seconds(arguments):
+def milliseconds(arguments):
     with tempfile.TemporaryDirectory() as folder:
-        started = time.perf_counter()
-        subprocess.run([sys.executable, *arguments], cwd=folder, check=True, capture_output=True)
-        return time.perf_counter() - started
+        started, command = time.time(), [sys.executable, *arguments]
+        done = subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True)
+    return 1000 * (min(map(float, re.findall(r"first step at (\S+)", done.stderr))) - started)
+
+
+@click.command(help=__doc__)
+@click.option("--rounds", default=15, show_default=True)
+def main(rounds):
+    results = [
+        {"A plain loop": milliseconds(PLAIN), "`lanewise run`": milliseconds(RUN)}
+        for _ in range(rounds + 1)
+    ]
+    print_table("To the first step", "Milliseconds", results[1:])  # the first warms the disk cache
 
 
 if __name__ == "__main__":
-    _, *rounds = [
-        (seconds(BARE), seconds(RUN)) for _ in range(10)
-    ]  # the first warms the disk cache
-    bare, run = map(median, zip(*rounds, strict=True))
-    print(
-        f"bare {bare:.2f} s, lanewise run {run:.2f} s; 1.5 x bare + 1 s is {1.5 * bare + 1:.2f} s"
-    )
+    main()

@@ -104,3 +104,7 @@ WORKLOADS = {
     ),
     "Camera": Workload(Camera, Accelerator(), 256),
 }
+# For the command line, which names its agent by text.
+CARTPOLE_AGENT, HOPPER_AGENT, CHEETAH_AGENT = (
+    WORKLOADS[name].policy for name in ("CartPole", "Hopper", "Cheetah")
+)

@@ -19,7 +19,7 @@
 Observations and actions do not go this way, but over a channel: see `asks.py`. Only the relay
 beside a remote lane turns them into `Ask` and `Answer`.
 
-A lane may send a Notice at any time. After Broken or Halt it only waits for Stop.
+A lane may send a Notice or InfoKeys at any time. After Broken or Halt it only waits for Stop.
 
 A ticket is a number that the scheduler gives to one attempt and never gives again.
 """
@@ -248,6 +248,13 @@ class Notice(TypedDict):
     text: str
 
 
+class InfoKeys(TypedDict):
+    """Keys that `info` had, sent only with `--success-key`, in case that one never turns up."""
+
+    type: Literal["info_keys"]
+    keys: list[str]
+
+
 class Broken(TypedDict):
     """The lane cannot play the job. `certain` means that another try would not help."""
 
@@ -272,4 +279,6 @@ class Stopped(TypedDict):
 
 
 ToLane = Union[Start, Grants, Answer, Synced, Picture, Check, Stop, Clear, Exit]
-FromLane = Union[Ready, Built, Spaces, Ask, Report, Notice, Broken, Halt, Checked, Stopped]
+FromLane = Union[
+    Ready, Built, Spaces, Ask, Report, Notice, InfoKeys, Broken, Halt, Checked, Stopped
+]
