@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 from lanewise_lanes.adapters.chain import AdapterContext
@@ -23,13 +24,17 @@ class Attempt:
         self.row = row
         self.slot = slot
         self.group = 0
-        self.context = AdapterContext(task, grant["seed"])
+        self._task = task
         self.score: Score | None = None  # of a game, when it started
         self.last: Any = None  # a pool's final observation, reward and info
         self.steps = 0  # once it has finished
         self._contexts: dict[int, AdapterContext] = {}  # by seat, if the agent plays them all
         self._slot_was_used = slot_was_used
         self._started = time.perf_counter()
+
+    @cached_property
+    def context(self) -> AdapterContext:
+        return AdapterContext(self._task, self.grant["seed"])
 
     def turn_to(self, seat: int) -> None:
         """Give the adapter this seat's own memory."""

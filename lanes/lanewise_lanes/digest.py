@@ -11,6 +11,7 @@ import numpy as np
 from lanewise_lanes.wire.values import NUMERIC_KINDS, to_numpy
 
 _HELD_STEPS, _HELD_BYTES = 100, 1 << 22  # for each slot, and for all of them
+_HASHED_AS_THEY_ARE = {np.dtype(f"<{code}") for code in "?bhiqBHIQefd"}
 
 
 class Digests:
@@ -83,7 +84,10 @@ class Digests:
 
 def value_bytes(value: Any, widen: bool = False) -> bytes:
     """Return the bytes to hash. With `widen`, as for actions, each number takes 8 bytes."""
-    if type(value) is not np.ndarray:
+    if type(value) is np.ndarray:
+        if not widen and value.dtype in _HASHED_AS_THEY_ARE:
+            return value.tobytes()
+    else:
         if isinstance(value, Mapping):
             return b"".join(value_bytes(value[key], widen) for key in sorted(value, key=str))
         if isinstance(value, (list, tuple)):

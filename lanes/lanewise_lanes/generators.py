@@ -35,7 +35,7 @@ BUILD_SEED = 2**32 - 1  # for what is built once for many episodes
 
 _WORDS = 624  # in a Mersenne Twister
 _USUAL_PLACE_OF_TORCHS_SEED = 80
-_CAREFUL_CALLS = 16
+_CAREFUL_STEPS = 16
 _PATIENCE_SECONDS, _PAUSE_SECONDS, _CONFIRMATIONS = 1.0, 0.003, 3
 
 
@@ -260,7 +260,7 @@ class SlotGenerators:
         self._adapter_draws = False
         self._shared: State = {}
         self._seeds: dict[int, int] = {}
-        self._careful_calls = _CAREFUL_CALLS
+        self._careful_steps = _CAREFUL_STEPS
 
     def begin(self, slot: int, seed: int) -> None:
         self._seeds[slot] = seed
@@ -274,13 +274,13 @@ class SlotGenerators:
             self.states[slot] = turn.state
         return result
 
-    def splits_steps(self) -> bool:
+    def splits_steps(self, count: int) -> bool:
         """Return whether this call of a slice must `step` each slot, and not only be watched.
 
-        The first few do in any case, so that most environments that draw need not start again.
+        The first few steps do in any case, so that most environments that draw need not start again.
         """
-        self._careful_calls -= 1
-        return self.steps_draw or self._careful_calls >= 0
+        self._careful_steps -= count
+        return self.steps_draw or self._careful_steps + count > 0
 
     def step(self, slot: int, step: Callable[[Any], T], action: Any) -> T:
         before = self.states.get(slot)

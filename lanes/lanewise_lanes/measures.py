@@ -56,6 +56,8 @@ class Measures:
 
     def metrics(self, slot: int, steps: int, steps_to_success: int | None) -> dict[str, Any]:
         """Return the metrics that the attempt has reported, or that its own counts stand in for."""
+        if not self._metrics:
+            return {}
         found, counts = {}, {"steps": steps, "steps_to_success": steps_to_success}
         for name, metric in self._metrics.items():
             if (value := metric.value(slot)) is not ABSENT:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import time
+from operator import itemgetter
 from collections.abc import Sequence
 
 from lanewise_lanes.progress import Phase, Progress
@@ -13,6 +14,7 @@ from lanewise_lanes.wire.messages import Failure, Outcome, Report
 from lanewise_lanes.wrappers.episode_files import EpisodeFileWriter
 
 _SHORT_EPISODE_SECONDS, _HOLD_SECONDS = 1.0, 0.1
+_seconds_of = itemgetter("seconds")
 
 
 class Reporter:
@@ -45,7 +47,7 @@ class Reporter:
             now < self._deadline
             and len(stepper.outcomes) < most
             and not (self._file_writers or stepper.slots.spent)
-            and all(each["seconds"] < _SHORT_EPISODE_SECONDS for each in stepper.outcomes)
+            and max(map(_seconds_of, stepper.outcomes)) < _SHORT_EPISODE_SECONDS
         )
 
     def give_back(self, count: int) -> Report:

@@ -17,7 +17,7 @@ class Slots:
 
     def __init__(self, slice_: BaseSlice, progress: Progress, warn: Callable[[str], None]) -> None:
         self.count = 0  # how many of the slice's slots may be used
-        self.free: list[int] = []  # taken from the end, where the built ones are
+        self.free: dict[int, None] = {}  # taken from the end, where the built ones are
         self.spent: list[int] = []
         self.used: set[int] = set()
         self.built: set[int] = set()
@@ -30,7 +30,7 @@ class Slots:
     def resize(self, count: int) -> None:
         """Use this many slots. The number may fall only while all are free."""
         kept = [slot for slot in self.free if slot < count]
-        self.free[:] = [*reversed(range(self.count, count)), *kept]
+        self._set_free([*reversed(range(self.count, count)), *kept])
         self.count = count
 
     def take_over(self, earlier: Slots) -> None:
@@ -44,17 +44,17 @@ class Slots:
         built, the error is raised.
         """
         if self._slice.is_batched and preferred in self.free:
-            self.free.append(self.free.pop(self.free.index(preferred)))
+            self.free[preferred] = self.free.pop(preferred)
         while self.free:
-            slot = self.free.pop()
-            if self._try_to_build(slot):
+            slot = self.free.popitem()[0]
+            if slot in self.built or self._try_to_build(slot):
                 return slot
         return None
 
     def claim(self, slot: int) -> None:
         """Take this free slot. If it cannot be built the error is raised, and it stays free."""
         self.build(slot)
-        self.free.remove(slot)
+        del self.free[slot]
 
     def build(self, slot: int) -> None:
         if slot not in self.built:
@@ -71,13 +71,16 @@ class Slots:
 
     def release(self, slot: int, spoiled: bool) -> None:
         self.used.add(slot)
-        (self.spent if spoiled or self._slice.fresh else self.free).append(slot)
+        if spoiled or self._slice.fresh:
+            self.spent.append(slot)
+        else:
+            self.free[slot] = None
 
     def close_spent(self) -> None:
         while self.spent:
             slot = self.spent.pop()
             self._close(slot)
-            self.free.insert(0, slot)
+            self._set_free([slot, *self.free])
             if not self.spent:
                 garbage.after_closing()
 
@@ -89,6 +92,10 @@ class Slots:
     def close_all(self) -> None:
         for slot in sorted(self.built):
             self._close(slot)
+
+    def _set_free(self, slots: list[int]) -> None:
+        self.free.clear()
+        self.free.update(dict.fromkeys(slots))
 
     def _try_to_build(self, slot: int) -> bool:
         try:

@@ -76,7 +76,7 @@ class OneByOne(BaseSlice):
         calls, arguments = self.step_calls(own, columns.as_list(actions))
         if generators is None:
             return self._collect(slots, calls, arguments, True)
-        if generators.splits_steps():
+        if generators.splits_steps(len(own)):
             calls = [partial(generators.step, slot, call) for slot, call in zip(own, calls)]
             return self._collect(slots, calls, arguments, True)
         before = mark()

@@ -45,6 +45,8 @@ def plain(value: Any, otherwise: Callable[[Any], Any], depth: int = 20) -> Any:
 
 def to_numpy(array: Any) -> Any:
     """Return a NumPy copy of a NumPy, torch or JAX array, whichever device it is on."""
+    if isinstance(array, (np.ndarray, np.generic)) and array.dtype.kind in NUMERIC_KINDS:
+        return np.array(array, order="C")
     if "bfloat16" in str(getattr(array, "dtype", "")):
         array = array.float() if hasattr(array, "detach") else array.astype("float32")
     if hasattr(array, "detach"):

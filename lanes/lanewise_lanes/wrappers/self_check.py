@@ -15,6 +15,7 @@ from __future__ import annotations
 
 import copy
 import math
+import struct
 import time
 import zlib
 from collections.abc import Mapping, Sequence
@@ -123,7 +124,8 @@ class WithSelfCheck(SliceWrapper):
             return self.inner.step(slots, actions)
         slot, self._slot, first = self._slot, None, self._first  # unless the step goes well
         assert first is not None
-        action, state = copy.deepcopy(columns.take(actions, own)), self._states.get(slot)
+        action, state = columns.take(actions, own), self._states.get(slot)
+        action = action if type(action) is np.ndarray else copy.deepcopy(action)
         started = time.perf_counter()
         steps = self.inner.step(slots, actions)
         first.step_seconds = min(first.step_seconds, (time.perf_counter() - started) / len(slots))
@@ -266,14 +268,12 @@ def _is_quick(episode: _Episode) -> bool:
 def _checksum(steps: Steps, slot: int) -> int | None:
     """Return a checksum of the slot's row, or None if it has failed."""
     for index in (steps.slots == slot).nonzero()[0].tolist():
-        ends = steps.rewards[index], steps.terminated[index], steps.truncated[index]
         flags = steps.flags()
+        ends = steps.terminated.item(index), steps.truncated.item(index)
+        has_succeeded = flags is not None and flags.item(index) > 0
+        rest = zlib.crc32(struct.pack("d???", steps.rewards.item(index), *ends, has_succeeded))
         try:
-            return zlib.crc32(
-                value_bytes(
-                    (steps.observation(index), *ends, flags is not None and flags[index] > 0)
-                )
-            )
+            return zlib.crc32(value_bytes(steps.observation(index)), rest)
         except USER_ERRORS:  # the stepper says what is wrong with it
             return None
     return None

@@ -45,3 +45,10 @@ class Backlog:
             self._cursors[row] += self._batch_size
         self.rows.discard(row)
         return None
+
+    def drop_first(self, row: int) -> None:
+        """Remove the episode that `first` has just returned."""
+        if self._extra[row]:
+            heapq.heappop(self._extra[row])
+        else:
+            self._cursors[row] += self._batch_size

@@ -23,29 +23,30 @@ def done_record(key: EpisodeKey, outcome: Outcome, attempts: int, lane: int) -> 
         steps_to_success = outcome["steps"] if success else None
         game = {"result": result, "moved_first": score["first"] == seat}
     record = object.__new__(Record)  # a frozen class's own constructor takes five times as long
-    vars(record).update(
-        task=task,
-        episode=episode,
-        seed=seed,
-        seat=seat,
-        record_id=record_id,
-        status="done",
-        total_reward=total,
-        steps=outcome["steps"],
-        terminated=outcome["terminated"],
-        truncated=outcome["truncated"],
-        success=success,
-        steps_to_success=steps_to_success,
-        metrics=json_safe(outcome["metrics"]) if outcome["metrics"] else {},
-        digest=outcome["digest"],
-        fault=None,
-        attempts=attempts,
-        lane=lane,
-        env_index=outcome["env_index"],
-        started_from_auto_reset=outcome["started_from_auto_reset"],
-        seconds=round(outcome["seconds"], 6),
-        game=game,
-    )
+    fields = {
+        "task": task,
+        "episode": episode,
+        "seed": seed,
+        "seat": seat,
+        "record_id": record_id,
+        "status": "done",
+        "total_reward": total,
+        "steps": outcome["steps"],
+        "terminated": outcome["terminated"],
+        "truncated": outcome["truncated"],
+        "success": success,
+        "steps_to_success": steps_to_success,
+        "metrics": json_safe(outcome["metrics"]) if outcome["metrics"] else {},
+        "digest": outcome["digest"],
+        "fault": None,
+        "attempts": attempts,
+        "lane": lane,
+        "env_index": outcome["env_index"],
+        "started_from_auto_reset": outcome["started_from_auto_reset"],
+        "seconds": int(outcome["seconds"] * 1e6 + 0.5) / 1e6,  # `round` takes five times as long
+        "game": game,
+    }
+    object.__setattr__(record, "__dict__", fields)
     return record
 
 

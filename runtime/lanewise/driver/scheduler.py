@@ -19,7 +19,7 @@ Only an episode's current ticket counts, so a late or repeated message changes n
 from __future__ import annotations
 
 import heapq
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import count
@@ -56,7 +56,7 @@ class _Lane:
     slots: int
     quota: float  # how many more episodes it may be granted
     tickets: set[int] = field(default_factory=set)
-    rows: Counter[int] = field(default_factory=Counter)
+    rows: dict[int, int] = field(default_factory=lambda: defaultdict(int))  # attempts in each
     is_asked: bool = False  # it was asked to give episodes back, and has not reported since
 
     @property
@@ -94,7 +94,7 @@ class Scheduler:
         self._tickets = count(1)
         self._grants: dict[int, tuple[int, int]] = {}  # ticket: episode, lane
         self._granted: set[int] = set()
-        self._rows: Counter[int] = Counter()
+        self._rows: dict[int, int] = defaultdict(int)
         self._histories: dict[int, _History] = {}  # of episodes that have failed
 
     def keep(self, episode: int) -> None:
@@ -175,9 +175,8 @@ class Scheduler:
         for depth, fair in rounds[: 2 if self.shares_rows else 3]:
             for number, lane in with_room:
                 wanted = min(min(depth * lane.slots, fair) - len(lane.tickets), lane.quota)
-                if wanted > 0 and backlog.rows:
-                    for episode in self._choose(backlog, lane, int(wanted), depth):
-                        grants.setdefault(number, []).append(self._grant(episode, number))
+                if wanted > 0 and (new := self._choose(backlog, number, int(wanted), depth)):
+                    grants.setdefault(number, []).extend(new)
         return grants
 
     def finish(self, outcome: Outcome) -> Record | None:
@@ -262,24 +261,26 @@ class Scheduler:
             self._probes.clear()
         return done_record(self._end(episode), outcome, attempts, lane)
 
-    def _choose(self, backlog: Backlog, lane: _Lane, wanted: int, depth: int) -> Iterator[int]:
-        """Yield episodes for the least occupied rows: first in this lane, then in all lanes."""
-        most = depth * groups_for(lane.slots, self._batch_size)
-
-        def rank(row: int) -> list[tuple[int, int, int]]:
-            has_room = not self._rows[row] if self.shares_rows else lane.rows[row] < most
-            episode = backlog.first(row) if has_room else None
-            return [] if episode is None else [(lane.rows[row], self._rows[row], episode)]
-
-        ranked = [entry for row in list(backlog.rows) for entry in rank(row)]
+    def _choose(self, backlog: Backlog, number: int, wanted: int, depth: int) -> list[Grant]:
+        """Grant episodes of the least occupied rows: first in this lane, then in all lanes."""
+        lane, everywhere, grants = self._lanes[number], self._rows, list[Grant]()
+        here, most = lane.rows, depth * groups_for(lane.slots, self._batch_size)
+        counted, most = (everywhere, 1) if self.shares_rows else (here, most)
+        ranked = [
+            (here[row], everywhere[row], episode, row)
+            for row in list(backlog.rows)
+            if counted[row] < most and (episode := backlog.first(row)) is not None
+        ]
         heapq.heapify(ranked)
-        for _ in range(wanted):
-            if not ranked:
-                return
-            episode = heapq.heappop(ranked)[2]
-            yield episode
-            for entry in rank(episode % self._batch_size):
-                heapq.heappush(ranked, entry)
+        while ranked and len(grants) < wanted:
+            *_, episode, row = ranked[0]
+            backlog.drop_first(row)
+            grants.append(self._grant(episode, row, number))
+            if counted[row] < most and (episode := backlog.first(row)) is not None:
+                heapq.heapreplace(ranked, (here[row], everywhere[row], episode, row))
+            else:
+                heapq.heappop(ranked)
+        return grants
 
     def _any_waits(self) -> bool:
         return any(self._backlog.first(row) is not None for row in list(self._backlog.rows))
@@ -287,9 +288,9 @@ class Scheduler:
     def _is_waiting(self, episode: int) -> bool:
         return episode not in self._granted and not self._registry.has_ended(episode)
 
-    def _grant(self, episode: int, number: int) -> Grant:
+    def _grant(self, episode: int, row: int, number: int) -> Grant:
         """Start an attempt. Its seed follows from the plan's and the episode's number alone."""
-        ticket, lane, row = next(self._tickets), self._lanes[number], episode % self._batch_size
+        ticket, lane = next(self._tickets), self._lanes[number]
         self._grants[ticket] = episode, number
         self._granted.add(episode)
         self._rows[row] += 1

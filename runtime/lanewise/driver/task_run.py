@@ -450,7 +450,8 @@ class TaskRun:
             records.append(record := scheduler.fail(failure))
             if record is not None and record.episode == 0:
                 self._first_cause = failure["cause"]
-        self._end_attempts([ending["ticket"] for ending in (*outcomes, *failures)])
+        if self.agent or self.opponent:
+            self._end_attempts([ending["ticket"] for ending in (*outcomes, *failures)])
         self._record(scheduler.final_records([record for record in records if record]))
 
     def _holds_back(self, outcome: Outcome) -> bool:
@@ -501,14 +502,16 @@ class TaskRun:
     def _record(self, records: list[Record]) -> None:
         if not records or self.totals.is_stopped:
             return
-        records = [without_secrets(record, self._recorder.secrets) for record in records]
+        secrets = self._recorder.secrets
+        records = [without_secrets(each, secrets) if each.fault else each for each in records]
+        errors = [record for record in records if record.fault]
         self._recorder.write(records)
+        self.played += len(records) - len(errors)
         for record in records:
-            self.played += not record.fault
-            self._count(record, is_kept=False)
+            self._count(record, False)
         if self.totals.is_stopped:
             self._recorder.write_run()
-        for record in records:
+        for record in errors:
             self._announce(record)
 
     def _count(self, record: Record, is_kept: bool) -> None:
