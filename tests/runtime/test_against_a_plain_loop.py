@@ -155,6 +155,9 @@ async def test_any_small_task_scores_as_in_a_plain_loop(
             else action_after(arguments["observation_space"], seen)
         )
 
+    if agent is sampler:  # a function gets any observation as it is
+        faults = {seed: own for seed, own in arguments["faults"].items() if own[0] != "shape"}
+        arguments = {**arguments, "faults": faults}
     wanted = []
     for seed in range(episodes):
         reference.seed_everything(seed)

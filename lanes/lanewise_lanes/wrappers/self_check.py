@@ -19,7 +19,7 @@ import time
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Callable
 
 import numpy as np
 
@@ -39,8 +39,8 @@ from lanewise_lanes.wire.messages import Grant, Outcome
 _MOST_STEPS, _FEW_STEPS = 1000, 32
 # Anything slower is not checked unasked. It may well be a real robot.
 _SLOWEST_STEP_SECONDS, _SLOWEST_RESET_SECONDS = 0.01, 1.0
-_WHOLE_SECONDS = 0.5  # for one replay
-_FREE_SECONDS, _SHARE = 0.1, 0.01  # for the later ones together, and of the time beyond that
+_WHOLE_SECONDS, _SHORT_SECONDS = 0.5, 0.1  # for each kind of replay
+_SHARE = 0.01  # of the lane's time, which each kind may take beyond that
 _EVERY_ENDING_UNTIL, _GROWTH = 64, 1.25
 _OTHER_SEEDS, _MOST_RESETS = 8, 200
 
@@ -66,6 +66,35 @@ class _Episode:
     states: list[State | None] = field(default_factory=list)  # of the generators, before each step
 
 
+class _Replays:
+    """One kind of replay, and the time that it may take."""
+
+    def __init__(self, steps: int, seconds: float) -> None:
+        self._steps, self._seconds = steps, seconds
+        self._started, self._spent = time.thread_time(), 0.0
+
+    @property
+    def has_time(self) -> bool:
+        return self._spent < self._seconds + _SHARE * (time.thread_time() - self._started)
+
+    def run(self, check: Callable[[int, int, float], bool], slot: int) -> bool:
+        started = _Clock()
+        has_run = check(slot, self._steps, self._seconds)
+        self._spent += started.seconds
+        return has_run
+
+
+class _Clock:
+    """Processor time, which a busy machine leaves alone, or some wall time if that is more."""
+
+    def __init__(self) -> None:
+        self._processor, self._wall = time.thread_time(), time.monotonic()
+
+    @property
+    def seconds(self) -> float:
+        return max(time.thread_time() - self._processor, (time.monotonic() - self._wall) / 4)
+
+
 class WithSelfCheck(SliceWrapper):
     """Keeps the first episode that the simulator plays, so that it can be played again."""
 
@@ -82,9 +111,10 @@ class WithSelfCheck(SliceWrapper):
         self._slot: int | None = None  # that plays it, while it is being kept
         self._grants: Mapping[int, Grant] = {}
         self._resets: dict[int, int] = {}  # by slot, since it was built
-        self._endings = self._next_check = 0
+        self._endings = self._next_whole = self._next_short = 0
         self._is_whole_due = True
-        self._started, self._spent = time.monotonic(), 0.0
+        self._whole = _Replays(_MOST_STEPS, _WHOLE_SECONDS)
+        self._short = _Replays(_FEW_STEPS, _SHORT_SECONDS)
 
     def build(self, slot: int) -> None:
         self._resets[slot] = 0
@@ -147,14 +177,17 @@ class WithSelfCheck(SliceWrapper):
         if slot == self._slot:
             self._slot, self._is_whole_due = None, True
         if self._is_whole_due:
-            self._is_whole_due = not self._check(slot, _MOST_STEPS, _WHOLE_SECONDS)
-        elif self._endings >= self._next_check and not (self.fresh or self.rebuilds):
-            now = time.monotonic()
-            if self._is_asked or self._spent < _FREE_SECONDS + _SHARE * (now - self._started):
-                self._check(slot, _FEW_STEPS, _FREE_SECONDS)
-                self._spent += time.monotonic() - now
+            self._is_whole_due = not self._whole.run(self._check, slot)
+        elif self.fresh or self.rebuilds:
+            return
+        # Some leaks show late in an episode, and only after a different one.
+        elif self._endings >= self._next_whole and (self._is_asked or self._whole.has_time):
+            self._next_whole = 2 * self._endings
+            self._whole.run(self._check, slot)
+        elif self._endings >= self._next_short and (self._is_asked or self._short.has_time):
             if self._endings >= _EVERY_ENDING_UNTIL:
-                self._next_check = int(self._endings * _GROWTH)
+                self._next_short = int(self._endings * _GROWTH)
+            self._short.run(self._check, slot)
 
     def at_the_end(self, slot: int, seconds: float) -> None:
         """Check once more in this used slot, while nothing else plays."""
@@ -175,8 +208,8 @@ class WithSelfCheck(SliceWrapper):
         first = self._first
         if first is None or self._is_settled or not (self._is_asked or _is_quick(first)):
             return False
-        deadline = math.inf if self._is_asked else time.monotonic() + seconds
-        if (step := self._difference(slot, first.grant, most, deadline)) is not None:
+        seconds = math.inf if self._is_asked else seconds
+        if (step := self._difference(slot, first.grant, most, seconds)) is not None:
             self._is_settled = True
             self.finding = self._explain(slot, first.grant, step)
         return True
@@ -231,11 +264,12 @@ class WithSelfCheck(SliceWrapper):
             self._difference(slot, grant, 0, math.inf)
         return self._difference(slot, grant, most, math.inf) is not None
 
-    def _difference(self, slot: int, grant: Grant, most: int, deadline: float) -> int | None:
+    def _difference(self, slot: int, grant: Grant, most: int, seconds: float) -> int | None:
         """Play up to `most` of the first episode's steps. Return the first that differs."""
         first, slots, states = self._first, np.array([slot]), self._states
         assert first is not None
         self._resets[slot] += 1
+        clock = _Clock()
         for step, expected in enumerate(first.checksums[: most + 1]):
             self.progress.note_call(Phase.STEPPING_TOGETHER, slots)
             try:
@@ -251,7 +285,7 @@ class WithSelfCheck(SliceWrapper):
                 return step
             if _checksum(steps, slot) != expected:
                 return step
-            if time.monotonic() > deadline:
+            if clock.seconds > seconds:
                 break
         return None
 

@@ -6,7 +6,7 @@ No method here waits: `run.py` and the lane actors wait, and tell this object wh
     opened --begin--> playing: `handle` turns lanes' reports into records, and deals more episodes
     playing --------> over, when every episode has its record, a rule stops it, or it is abandoned
 
-For about its first second, outcomes from used environments are held back. If a lane's self-check
+For its first few seconds, outcomes from used environments are held back. If a lane's self-check
 finds that those play differently from new ones, the episodes are played again on fresh ones.
 
 Lanes may join and leave at any time between `request_lanes` and `unload`. A suite goes through
@@ -53,7 +53,8 @@ from lanewise_lanes.wire.messages import (
     Report,
 )
 
-_HOLD_SECONDS, _MOST_HELD = 1.0, 1000
+# Holding ends after a second. While only a few are held, it goes on as long as more keep coming.
+_HOLD_SECONDS, _LONGEST_HOLD_SECONDS, _FEW_HELD, _MOST_HELD = 1.0, 5.0, 64, 1000
 
 
 class TaskRun:
@@ -88,7 +89,8 @@ class TaskRun:
         self._may_film = True  # until filming has ended a lane
         self._may_check = True  # until the self-check has ended one
         self._has_checked = self._is_fresh = False
-        self._hold_until: float | None = None  # set by the first outcome that is held back
+        self._first_held = 0.0
+        self._hold_until: float | None = None  # 0 once holding has ended
         self._on_used_envs = 0  # records that were written without a check's last word
         self._misshapen: set[int] = set()
         self._info_keys: set[str] = set()  # that lanes have seen, with --success-key
@@ -457,8 +459,10 @@ class TaskRun:
         """Set the outcome aside and return True, if a check may yet show that it does not count."""
         if not outcome.get("on_used_env"):
             return False
-        if self._hold_until is None:
-            self._hold_until = time.monotonic() + _HOLD_SECONDS
+        if self._hold_until != 0 and len(self._scheduler.aside) < _FEW_HELD:
+            self._first_held = self._first_held or time.monotonic()
+            latest = self._first_held + _LONGEST_HOLD_SECONDS
+            self._hold_until = min(time.monotonic() + _HOLD_SECONDS, latest)
         if self._hold_until or self._is_fresh:
             self._scheduler.set_aside(outcome)
             return True
