@@ -27,7 +27,7 @@ class Review:
 
     def __init__(self, simulator: Any, stepper: Stepper, warn: Callable[[str], None]) -> None:
         self._check = simulator if isinstance(simulator, WithSelfCheck) else None
-        self._simulator = simulator if self._check is None else self._check.inner
+        self._simulator: Any = simulator if self._check is None else self._check.inner
         self._stepper = stepper
         self._warn = warn
         stepper.after_episodes = self._after_episodes

@@ -368,7 +368,7 @@ class Stepper:
         if success and self._job.success.needs_the_end:
             steps_to_success = steps
         self.outcomes.append(
-            {
+            {  # type: ignore[typeddict-item]
                 **attempt.ending(steps, total),
                 "terminated": terminated,
                 "truncated": truncated or steps >= self._step_limit,

@@ -144,7 +144,7 @@ class Prober:
             drawn = low + rng.random(column.shape, np.float32) * (high - low + 1)
             column[:] = np.clip(np.floor(drawn), space["low"], space["high"])
         else:
-            count = space.get("n", space.get("nvec", 2))
+            count: Any = space.get("n", space.get("nvec", 2))
             column[:] = space.get("start", 0) + rng.integers(count, size=column.shape)
         return column
 

@@ -104,4 +104,4 @@ class Draws:
             try:
                 resume, given = parts.send, (yield pause)  # type: ignore[union-attr]
             except BaseException as error:
-                resume, given = parts.throw, error  # type: ignore[union-attr, assignment]
+                resume, given = parts.throw, error  # type: ignore[union-attr]

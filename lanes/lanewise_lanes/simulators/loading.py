@@ -44,10 +44,10 @@ def _load(recipe: EnvRecipe, slots: int, most_slots: int) -> BaseSlice:
     built = make.func if isinstance(make, partial) else make
     bases = built.__mro__ if isinstance(built, type) else ()
     if not {BaseSlice, Slice, ArraySlice}.intersection(bases):
-        slice_ = GymnasiumSlice(recipe, make)
+        envs = GymnasiumSlice(recipe, make)
         # A plug-in follows its simulator's own protocol, which builds once.
-        slice_.may_rebuild = slice_.can_rebuild and recipe.fresh is not False and plugin is None
-        return slice_
+        envs.may_rebuild = envs.can_rebuild and recipe.fresh is not False and plugin is None
+        return envs
     if recipe.reset is not None:
         raise InputError("--reset needs a Gymnasium environment")
     if recipe.wrappers and not (BaseSlice in bases and built.takes_wrappers):  # type: ignore[attr-defined]
