@@ -277,7 +277,7 @@ class SlotGenerators:
     def splits_steps(self, count: int) -> bool:
         """Return whether this call of a slice must `step` each slot, and not only be watched.
 
-        The first few steps do in any case, so that most environments that draw need not start again.
+        The first few steps do in any case, so that few environments that draw must start again.
         """
         self._careful_steps -= count
         return self.steps_draw or self._careful_steps + count > 0

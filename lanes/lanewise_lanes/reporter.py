@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 import time
-from operator import itemgetter
 from collections.abc import Sequence
+from operator import itemgetter
 
 from lanewise_lanes.progress import Phase, Progress
 from lanewise_lanes.stepper import Stepper
