@@ -354,3 +354,24 @@ async def test_an_images_channels_go_first_if_the_network_wants(
         return network(torch.tensor(seen).permute(2, 0, 1)[None])[0].detach().numpy()
 
     assert record.total_reward == pytest.approx(plain_loop(make(), policy, record.seed)[0], 1e-5)
+
+
+@needs("stable_baselines3")
+async def test_a_folder_from_before_rescaling_is_not_mixed_unasked(runtime, tmp_path):
+    import json
+
+    import torch
+    from stable_baselines3 import TD3
+
+    actor = TD3("MlpPolicy", "Pendulum-v1", buffer_size=1, policy_kwargs={"net_arch": [4]}).actor
+    path, out = export(actor, (torch.zeros(1, 3),), tmp_path / "td3.onnx"), tmp_path / "run"
+    play = {"env": "Pendulum-v1", "agent": path, "max_steps": 2, "out": out}
+    await runtime.evaluate(**play, episodes=1, agent_arg={"rescale": False})
+    old = json.loads((out / "run.json").read_text())
+    del old["tasks"][0]["inputs"]
+    old["tasks"][0]["agent_arg"] = None
+    (out / "run.json").write_text(json.dumps(old))  # as the first release wrote it
+    with pytest.raises(lanewise.InputError, match=r"rescaling of actions was false.*--resume"):
+        await runtime.evaluate(**play, episodes=2)
+    await runtime.evaluate(**play, episodes=2, resume=True)
+    assert len((await runtime.evaluate(**play, episodes=3)).episodes) == 3
