@@ -145,6 +145,39 @@ async def test_a_served_or_async_function_shares_its_episodes_generators(runtime
     assert_are(results, seeded_loops(lambda: Draws(**arguments), twice, 8))
 
 
+class Names(lanewise.Slice):
+    """Each seat names a digit, and gets ten times its own and once the other's."""
+
+    observation_space = action_space = spaces.Discrete(2)
+    seats = 2
+
+    def __init__(self, slots):
+        self.turns = [0] * slots
+
+    def reset(self, slot, seed, options):
+        self.turns[slot] = 0
+        return 0, {"seat": 0}
+
+    def step(self, slots, actions):
+        for slot, action in zip(slots, actions, strict=True):
+            seat, self.turns[slot] = self.turns[slot], 1
+            pay = [action * (10 if each == seat else 1) for each in range(2)]
+            yield 0, pay[seat], seat == 1, False, {"seat": 1, "rewards": pay}
+
+
+async def test_an_agent_and_its_opponent_draw_in_turn_from_their_games_generators(runtime):
+    def takes(observation):
+        return np.random.randint(2)
+
+    wanted = []
+    for seed, seat in itertools.product(range(6), range(2)):
+        seed_everything(seed)
+        draws = np.random.randint(2), np.random.randint(2)
+        wanted.append(10 * draws[seat] + draws[1 - seat])
+    for result in await in_every_layout(runtime, Names, takes, 6, opponent=takes):
+        assert rewards(result) == wanted
+
+
 class AddsNoise:
     def observation(self, observation, context):
         return observation + np.random.normal(size=3)
