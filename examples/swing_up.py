@@ -9,8 +9,6 @@ import numpy as np
 class SwingUp:
     """Pumps energy into the pendulum until it nears the top, and then holds it there."""
 
-    placement = "lane"  # it is small, so each lane can have a copy
-
     def __init__(self, stiffness=10.0, damping=2.0):
         self.stiffness, self.damping = stiffness, damping
 
