@@ -25,7 +25,7 @@ from lanewise.results.ranking import picking_rows, ranking, ranking_rows
 from lanewise.results.sweep_file import write_sweep
 from lanewise.settings import Settings
 from lanewise.settings.kinds import Use
-from lanewise.settings.secrets import MASK
+from lanewise.settings.secrets import MASK, masked
 from lanewise_lanes.errors import InputError, LanewiseError
 
 _ERRORS_IN_RANKING = "In the ranking, each error counts as a failure with the lowest reward."
@@ -89,7 +89,7 @@ class Playing:
             terminal.say(f"the run folder{'s are in' if sweep else ' is'} {out}")
             if len(summaries) < len(plans) or any(each["partial"] for each in summaries.values()):
                 self._say_how_to_resume(out)
-            self._write_junit(summaries)
+        self._write_junit(summaries, sweep, [*plans, *(sweep.failed if sweep else ())])
         return max([status, *map(_status_of, summaries.values())])
 
     def pick_best(self, plans: dict[str, list[Task]], sweep: SweepFolder) -> int:
@@ -103,6 +103,7 @@ class Playing:
         status = self._on_lanes(plans, work, lambda: picking.current)
         if (best := picking.best) is None:
             self._say_how_to_resume(sweep.path)
+            self._write_junit({}, sweep, ["the best agent", *sweep.failed])
             return status
         has_errors = _has_errors(picking.summaries)
         if self.as_json:
@@ -113,7 +114,7 @@ class Playing:
             print_summary(best.confirmation, self.results)
         self.results.flush()
         terminal.say(f"the run folders and {BEST} are in {sweep.path}")
-        self._write_junit({best.best: best.confirmation})
+        self._write_junit({best.best: best.confirmation}, sweep, list(sweep.failed))
         return max(status, _status_of(best.confirmation), terminal.SOME_ERRORS * has_errors)
 
     def _on_lanes(
@@ -148,10 +149,22 @@ class Playing:
         filled = f" (with each {MASK} filled in)" if MASK in command else ""
         terminal.say(f"to resume{filled}, run: {command}")
 
-    def _write_junit(self, summaries: dict[str, Any]) -> None:
-        if self.junit is not None:
-            cases = [formats.run_cases(each, key and f"{key}: ") for key, each in summaries.items()]
-            formats.write_junit([case for own in cases for case in own], self.junit)
+    def _write_junit(
+        self, summaries: dict[str, Any], sweep: SweepFolder | None, wanted: list[str]
+    ) -> None:
+        """Write the summaries' cases, and an error for each agent in `wanted` that has none."""
+        if self.junit is None:
+            return
+        cases = [
+            case
+            for key, summary in summaries.items()
+            for case in formats.run_cases(summary, key and f"{key}: ")
+        ]
+        for key in dict.fromkeys(wanted):
+            if key not in summaries:
+                why = masked(str(sweep.failed[key])) if sweep and key in sweep.failed else None
+                cases.append((key or self.name, "episodes", ("error", why or "It has no score.")))
+        formats.write_junit(cases, self.junit)
 
 
 def _has_errors(summaries: dict[str, Any]) -> bool:

@@ -19,8 +19,8 @@ from lanewise.results.metrics import check_measure
 from lanewise.results.notebook import comparison_html
 from lanewise.results.reading import RUN, Result, Side, read_side, totals_of
 from lanewise.results.trainings import one_of_each_training
-from lanewise.results.unmeasured import unmeasured
-from lanewise.results.wording import besides_the_agent
+from lanewise.results.unmeasured import ALL_TASKS, unmeasured
+from lanewise.results.wording import STOPPED_AT_A_GAP, besides_the_agent
 from lanewise.settings.gates import COUNTS, METRIC
 from lanewise_lanes.errors import InputError, suggest
 
@@ -118,12 +118,15 @@ def compare_sides(
     listed = listed_once(differences)
     besides = besides_the_agent(listed, are_tasks)
     sentence = found.pop("sentence") + (f" {besides}" if listed else "")
+    lacking = unmeasured(methods, found)
+    if left_out := [task for task in lacking if task not in (*common, ALL_TASKS)]:
+        sentence += f" They could not be compared on {', '.join(left_out):.300}."
     summary = {
         "a": name_a,
         "b": name_b,
         **found,
         "differences": listed,
-        "unmeasured": unmeasured(methods, found),
+        "unmeasured": lacking,
         "notes": list(dict.fromkeys(notes)),
         "sentence": sentence,
     }
@@ -282,6 +285,6 @@ def _notes(side: Side, tasks: dict[str, bool], is_run: bool) -> list[str]:
             notes.append(f"{where}: its episodes cannot be repeated.")
         if task not in tasks:
             notes.append(f"{where} is left out, as not every run has done episodes of it.")
-        elif "stopped_at" in own:
-            notes.append(f"{where} stopped early, so these tests overstate the evidence.")
+        elif own.get("stopped_by") in ("better", "worse"):
+            notes.append(f"{where} {STOPPED_AT_A_GAP}.")
     return notes

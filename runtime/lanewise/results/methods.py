@@ -17,7 +17,8 @@ from lanewise.results.statistics import ALPHA
 
 FEWEST_RUNS = 3
 _MOST_SPLITS = 4_000  # of the runs into two methods; beyond that, as many are drawn
-_ROUNDING = 1e-9
+_ROUNDING = 1e-9  # of the largest score
+_TIE = 1e-6  # two splits whose statistics are this near each other count as equal
 
 
 def difference_of_means(a: Any, b: Any) -> dict[str, Any]:
@@ -37,7 +38,8 @@ def difference_of_means(a: Any, b: Any) -> dict[str, Any]:
         # Of equal methods, this happens by chance in at most 1 case of 32.
         return {**found, "all_equal": True, "is_shown": abs(gap) > _ROUNDING * unit}
     error, freedom = _welch([((own / unit).var(ddof=1) / len(own), len(own) - 1) for own in (a, b)])
-    half = max(t_quantile(freedom), _reached_by_chance(pooled / unit, len(a))) * error * unit
+    student = t_quantile(math.floor(freedom * 100) / 100)  # rounded, since it is cached
+    half = max(student, _reached_by_chance(pooled / unit, len(a))) * error * unit
     interval = [gap - half, gap + half] if math.isfinite(half) else None
     return {**found, "ci95": interval, "is_shown": abs(gap) > half}
 
@@ -47,26 +49,24 @@ def _reached_by_chance(pooled: Any, count: int) -> float:
 
     Three runs a side have only ten ways, so there the size is one that only the best way exceeds.
     """
-    dealt = pooled[_splits(len(pooled), count)]
-    a, b = dealt[:, :count], dealt[:, count:]
-    error = np.sqrt(sum(own.var(axis=1, ddof=1) / own.shape[1] for own in (a, b)))
+    centred, counts = pooled - pooled.mean(), np.array([[count], [len(pooled) - count]])
+    of_a = np.stack([centred, centred**2]) @ _splits(len(pooled), count).T
+    sums, squares = (np.stack([own, (centred**n).sum() - own]) for n, own in enumerate(of_a, 1))
+    variances = np.maximum(squares - sums**2 / counts, 0) / (counts - 1)
     with np.errstate(divide="ignore", invalid="ignore"):
-        sizes = np.sort(np.abs(b.mean(axis=1) - a.mean(axis=1)) / error)
-    allowed = max(int(ALPHA * len(sizes)), 1 + (a.shape == b.shape))  # a split and its mirror
-    return float(sizes[-1 - allowed]) * (1 + _ROUNDING)
+        sizes = np.ptp(sums / counts, axis=0) / np.sqrt((variances / counts).sum(axis=0))
+    allowed = max(int(ALPHA * len(sizes)), 1 + (2 * count == len(pooled)))  # a split and its mirror
+    return float(np.partition(sizes, -1 - allowed)[-1 - allowed]) * (1 + _TIE)
 
 
 @lru_cache(maxsize=4)
 def _splits(runs: int, count: int) -> Any:
-    """Return a row of run numbers for each way to give A `count` of them. A's own comes first."""
+    """Return a row for each way to give A `count` runs, with 1 for those. A's own comes first."""
     if math.comb(runs, count) > _MOST_SPLITS:
-        rows = np.tile(np.arange(runs), (_MOST_SPLITS, 1))
+        rows = np.tile(1.0 * (np.arange(runs) < count), (_MOST_SPLITS, 1))
         rows[1:] = np.random.default_rng(0).permuted(rows[1:], axis=1)
         return rows
-    everyone = range(runs)
-    return np.array(
-        [[*own, *(n for n in everyone if n not in own)] for own in combinations(everyone, count)]
-    )
+    return np.eye(runs)[np.array(list(combinations(range(runs), count)))].sum(axis=1)
 
 
 def interquartile_means(a: Any, b: Any) -> dict[str, dict[str, Any]]:

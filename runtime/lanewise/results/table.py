@@ -21,7 +21,7 @@ from lanewise.results.samples import Sample, can_pair, partners
 from lanewise.results.statistics import ALPHA
 from lanewise.results.summary import across_tasks, has_references, normalised
 from lanewise.results.totals import TaskTotals
-from lanewise.results.wording import besides_the_agent, why_no_interval
+from lanewise.results.wording import STOPPED_AT_A_GAP, besides_the_agent, why_no_interval
 from lanewise.settings.gates import METRIC
 from lanewise_lanes.errors import InputError
 
@@ -202,8 +202,8 @@ def _cell(
             doubts.append(f"in {side.name}, {task} never reported success, which counts as 0%")
         if summary.get("repeats") == "no":
             doubts.append(f"in {side.name}, the episodes of {task} cannot be repeated")
-        if "stopped_at" in summary:
-            doubts.append(f"in {side.name}, {task} stopped early, so tests overstate the evidence")
+        if summary.get("stopped_by") in ("better", "worse"):
+            doubts.append(f"in {side.name}, {task} {STOPPED_AT_A_GAP}")
         gaps = summary.get("from_first", {})
         gap = gaps.get("metrics", {}).get(key) if is_metric else gaps.get(measure)
         cell = Cell.of(found, len(sample), len(sample) >= summary["planned"])

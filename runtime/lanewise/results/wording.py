@@ -14,6 +14,7 @@ from lanewise_lanes.errors import suggest
 Rows = list[list[str]]  # headings first
 
 DOES_NOT_REPEAT = "These episodes cannot be repeated: the same run may give another score."
+STOPPED_AT_A_GAP = "stopped once --against showed a gap, so that gap may look larger than it is"
 _FROM_FIRST = ("Difference", "95% interval")
 _STOPPED = {
     "width": "its success interval is narrow enough",

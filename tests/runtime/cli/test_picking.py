@@ -3,6 +3,7 @@ import io
 import json
 import shutil
 import signal
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -131,7 +132,9 @@ def test_agents_that_fail_lose_and_gates_judge_the_confirmation(cli):
     flags = "--episodes 8 --retries 0 --pick-best --require"
     cli(command(["crashes", 3, 4], f"{flags} errors<=0"), 1)
     assert best_in(cli)["ranking"][-1] == "dice.py_crashes"
-    cli(command(["absent", 3, 4], f"{flags} errors<=0"), 2)
+    cli(command(["absent", 3, 4], f"{flags} errors<=0 --junit j.xml"), 2)
+    (unplayed,) = ElementTree.parse(cli.folder / "j.xml").findall(".//testcase[error]")
+    assert unplayed.get("classname") == "dice.py_absent"
     assert best_in(cli)["left_out"] == ["dice.py_absent"]
     cli(command([3, 4], f"{flags} 'total_reward>=50'"), 3)
     shutil.rmtree(cli.folder / "sweep")

@@ -170,6 +170,19 @@ def test_unplayed_episodes_and_a_refusal_leave_no_green_file(cli):
     assert ElementTree.parse(cli.folder / "j.xml").find("testsuite").get("errors") == "1"
 
 
+def test_a_sweeps_agent_that_could_not_be_played_is_an_error_in_junit(cli):
+    agents = "--agent random --agent tests.kit.games:absent"
+    cli(f"run --env CartPole-v1 {agents} --episodes 2 --in-process --junit j.xml", 2)
+    (unplayed,) = ElementTree.parse(cli.folder / "j.xml").findall(".//testcase[error]")
+    assert "absent" in unplayed[0].get("message")
+
+
+def test_a_verdict_names_the_tasks_that_it_leaves_out(tmp_path):
+    a = stored_run(tmp_path / "a", {"fine": WHOLE, "other": WHOLE})
+    b = stored_run(tmp_path / "b", {"fine": [9.0] * 20, "other": [None] * 20})
+    assert lanewise.compare(a, b).sentence.endswith("They could not be compared on other.")
+
+
 def test_the_gate_on_methods_fails_if_a_run_of_b_crashed(cli):
     for name in ("a", "b"):
         for seed in range(3):
