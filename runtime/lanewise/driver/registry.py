@@ -108,6 +108,9 @@ class PlanRegistry(EpisodeRegistry):
             self._reserve([number])  # which says why not
         return _record_id(number)
 
+    def id_of(self, episode: int) -> str:
+        return _record_id(self._number(episode))
+
     def has_ended(self, episode: int) -> bool:
         return self._number(episode) in self._taken
 

@@ -185,12 +185,18 @@ class Scheduler:
             return None
         return self._done(*self._release(outcome["ticket"]), outcome)
 
-    def set_aside(self, outcome: Outcome) -> None:
-        """Free the outcome's place in its lane, and keep it until it is confirmed or doubted."""
-        if outcome["ticket"] in self._grants:
-            episode, lane = self._release(outcome["ticket"])
-            self._granted.add(episode)  # so that it does not wait
-            self.aside.append((episode, lane, outcome))
+    def set_aside(self, outcome: Outcome) -> Record | None:
+        """Free the outcome's place in its lane, and keep it until it is confirmed or doubted.
+
+        Return the record that it would become, unless the task may yet be abandoned.
+        """
+        if outcome["ticket"] not in self._grants:
+            return None
+        episode, lane = self._release(outcome["ticket"])
+        self._granted.add(episode)  # so that it does not wait
+        self.aside.append((episode, lane, outcome))
+        record = self._done(episode, lane, outcome, is_final=False)
+        return None if self._probes else record
 
     def confirm(self) -> list[Record]:
         """Return the records of the outcomes that were set aside."""
@@ -255,11 +261,12 @@ class Scheduler:
                 if (episode := self._backlog.first(row)) is not None:
                     yield abandoned_record(self._end(episode), why)
 
-    def _done(self, episode: int, lane: int, outcome: Outcome) -> Record:
+    def _done(self, episode: int, lane: int, outcome: Outcome, is_final: bool = True) -> Record:
         attempts = 1 + (self._histories[episode].charged if episode in self._histories else 0)
         if episode in self._probes:
             self._probes.clear()
-        return done_record(self._end(episode), outcome, attempts, lane)
+        key = self._end(episode) if is_final else self._key(episode, self._registry.id_of(episode))
+        return done_record(key, outcome, attempts, lane)
 
     def _choose(self, backlog: Backlog, number: int, wanted: int, depth: int) -> list[Grant]:
         """Grant episodes of the least occupied rows: first in this lane, then in all lanes."""
@@ -321,6 +328,9 @@ class Scheduler:
         record_id = self._registry.end(episode)
         self._histories.pop(episode, None)
         self.unfinished -= 1
+        return self._key(episode, record_id)
+
+    def _key(self, episode: int, record_id: str) -> EpisodeKey:
         seats = self._settings.seats
         seat = episode % seats if seats > 1 else None
         return self._task, episode, self._settings.seed_of(episode), seat, record_id

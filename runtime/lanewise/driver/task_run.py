@@ -6,8 +6,9 @@ No method here waits: `run.py` and the lane actors wait, and tell this object wh
     opened --begin--> playing: `handle` turns lanes' reports into records, and deals more episodes
     playing --------> over, when every episode has its record, a rule stops it, or it is abandoned
 
-For its first few seconds, outcomes from used environments are held back. If a lane's self-check
-finds that those play differently from new ones, the episodes are played again on fresh ones.
+For its first few seconds, outcomes from used environments are stored, but not yet counted.
+If a lane's self-check finds that those play differently from new ones, they are withdrawn, and the
+episodes are played again on fresh ones.
 
 Lanes may join and leave at any time between `request_lanes` and `unload`. A suite goes through
 those twice: once to learn the task's entry, and once to play.
@@ -90,6 +91,7 @@ class TaskRun:
         self._may_check = True  # until the self-check has ended one
         self._has_checked = self._is_fresh = False
         self._first_held = 0.0
+        self._stored_early: set[int] = set()  # held back, and already in the run folder
         self._hold_until: float | None = None  # 0 once holding has ended
         self._on_used_envs = 0  # records that were written without a check's last word
         self._misshapen: set[int] = set()
@@ -239,6 +241,9 @@ class TaskRun:
     def close(self) -> None:
         """Count the records still out of order, and warn of anything doubtful in the totals."""
         name, totals = self.task.name, self.totals
+        for record in self._scheduler.confirm() if self._stored_early else ():
+            if record.episode in self._stored_early:  # the run was interrupted
+                self._count(record, False)
         for episode in () if totals.is_stopped else sorted(self._out_of_order):
             self._add_to_totals(*self._out_of_order.pop(episode))
         if totals.has_one_digest:
@@ -442,11 +447,16 @@ class TaskRun:
         if not self._is_playing:
             return
         scheduler = self._scheduler
-        records = [scheduler.finish(each) for each in outcomes if not self._holds_back(each)]
+        records, early = [], []
+        for outcome in outcomes:
+            if self._holds_back(outcome):
+                early.append(scheduler.set_aside(outcome))
+            else:
+                records.append(scheduler.finish(outcome))
         if self._is_fresh:
             scheduler.doubt()
-        elif scheduler.aside:
-            self.request.changed.wake()
+        elif early:
+            self._store_early([record for record in early if record])
         for failure in failures:
             self._check_first_action(scheduler, failure)
             records.append(record := scheduler.fail(failure))
@@ -457,7 +467,7 @@ class TaskRun:
         self._record(scheduler.final_records([record for record in records if record]))
 
     def _holds_back(self, outcome: Outcome) -> bool:
-        """Set the outcome aside and return True, if a check may yet show that it does not count."""
+        """Return whether to set the outcome aside, as a check may show that it does not count."""
         if not outcome.get("on_used_env"):
             return False
         if self._hold_until != 0 and len(self._scheduler.aside) < _FEW_HELD:
@@ -465,16 +475,25 @@ class TaskRun:
             latest = self._first_held + _LONGEST_HOLD_SECONDS
             self._hold_until = min(time.monotonic() + _HOLD_SECONDS, latest)
         if self._hold_until or self._is_fresh:
-            self._scheduler.set_aside(outcome)
             return True
         self._on_used_envs += 1
         return False
+
+    def _store_early(self, records: list[Record]) -> None:
+        """Write the records of outcomes that are held back, so that a kill does not lose them."""
+        if not self.totals.is_stopped:
+            self._recorder.write(records)
+            self._stored_early.update(record.episode for record in records)
+        self.request.changed.wake()
 
     def _warn(self, text: str) -> None:
         """Pass on a warning about this task, and act on it if it is a check's finding."""
         if text == FRESH and not self._is_fresh and self._is_playing:
             self._is_fresh = True
             self._scheduler.doubt()
+            if self._stored_early and self._recorder.folder is not None:
+                self._recorder.folder.withdraw(self.task.name, self._stored_early)
+            self._stored_early.clear()
             self._deal()
         if text == FRESH and self._on_used_envs:
             text = cannot_repeat(
@@ -509,7 +528,11 @@ class TaskRun:
         secrets = self._recorder.secrets
         records = [without_secrets(each, secrets) if each.fault else each for each in records]
         errors = [record for record in records if record.fault]
-        self._recorder.write(records)
+        if early := self._stored_early:
+            self._recorder.write([record for record in records if record.episode not in early])
+            early.difference_update(record.episode for record in records)
+        else:
+            self._recorder.write(records)
         self.played += len(records) - len(errors)
         for record in records:
             self._count(record, False)

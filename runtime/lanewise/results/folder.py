@@ -6,7 +6,7 @@ import json
 import os
 import platform
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
 from functools import cache
@@ -186,6 +186,18 @@ class RunFolder:
                 os.ftruncate(self._episodes, self._size)
                 raise
         self._size += len(lines)
+
+    def withdraw(self, task: str, episodes: Container[int]) -> None:
+        """Take out the records of these episodes, which are to be played again."""
+        assert self._episodes is not None
+        stored = read_records(self._root, self._run)
+        lines = (line for r, line in stored if r.task != task or r.episode not in episodes)
+        with self._writing():
+            self._replace(EPISODES, lines)
+            new = os.open(self._root / EPISODES, os.O_WRONLY | os.O_APPEND)
+            os.dup2(new, self._episodes, inheritable=False)
+            os.close(new)
+            self._size = os.fstat(self._episodes).st_size
 
     def sync(self) -> None:
         if self._episodes is not None:
