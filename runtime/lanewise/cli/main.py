@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import resource
+import signal
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
@@ -18,22 +19,24 @@ def main(argv: Sequence[str] | None = None) -> int:
     `argv`, it prints to `sys.stdout` and `sys.stderr`, and restores whatever it changes.
     """
     arguments = list(sys.argv[1:] if argv is None else argv)
-    with ExitStack() as stack:
-        if argv is None:
-            _prepare_descriptors()
-            if arguments[:1] == ["run"]:
-                stack.enter_context(head_start())
-        from lanewise.cli.commands import commands
-        from lanewise.cli.terminal import Invocation
+    try:
+        with ExitStack() as stack:
+            if argv is None:
+                _prepare_descriptors()
+                if arguments[:1] == ["run"]:
+                    stack.enter_context(head_start())
+            from lanewise.cli.commands import commands
+            from lanewise.cli.terminal import Invocation
 
-        try:
             commands.main(
                 arguments, "lanewise", obj=Invocation(arguments, owns_process=argv is None)
             )
-        except SystemExit as end:
-            if isinstance(end.code, str):
-                raise
-            return end.code or 0
+    except SystemExit as end:
+        if isinstance(end.code, str):
+            raise
+        return end.code or 0
+    except KeyboardInterrupt:  # while the commands are imported, before one handles signals
+        return 128 + signal.SIGINT
 
 
 def _prepare_descriptors() -> None:

@@ -117,4 +117,4 @@ def _group_of(part: RequestPart, for_opponent: bool) -> int:
     """Return the number by which the driver knows a batch. The protocol has one in each ask."""
     if for_opponent:
         return OPPONENTS_GROUP
-    return 0 if part.request.alone else 1 + 2 * part.batch + part.request.group
+    return 3 * part.batch + part.request.group  # a lane has at most three groups
