@@ -12,7 +12,7 @@ import gymnasium
 import numpy as np
 
 import lanewise
-from lanewise_lanes import memory
+from lanewise_lanes.system import memory
 
 
 def work(seconds):

@@ -10,7 +10,7 @@ from gymnasium.vector.utils import create_empty_array
 
 from benchmarks.workloads import Accelerator
 from lanewise.lanes.cores import usable_cores
-from lanewise_lanes.seeds import derived_seed
+from lanewise_lanes.batch.seeds import derived_seed
 
 ENVIRONMENTS = 16
 

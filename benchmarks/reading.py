@@ -17,8 +17,8 @@ from pathlib import Path
 import numpy as np
 
 import lanewise
-from lanewise.results.record import to_line
-from lanewise_lanes.seeds import derived_seed
+from lanewise.store.record import to_line
+from lanewise_lanes.batch.seeds import derived_seed
 
 COMMANDS = ("--version", "show a", "compare a b", "compare a b --metric metrics.steps", "table a b")
 

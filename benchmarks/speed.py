@@ -11,7 +11,7 @@ import gymnasium
 from threadpoolctl import threadpool_limits
 
 from benchmarks.contests import CONTESTS, PAIRS
-from lanewise_lanes.threads import thread_variables
+from lanewise_lanes.system.threads import thread_variables
 
 
 def spread(values):

@@ -6,14 +6,14 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from lanewise.results import differences, methods
-from lanewise.results.sequential import Baseline, StopRule, sequence_interval
-from lanewise.results.statistics import (
+from lanewise.statistics import differences, methods
+from lanewise.statistics.intervals import (
     mean_across_tasks,
     mean_of_rates,
     mean_with_interval,
     wilson_interval,
 )
+from lanewise.statistics.sequential import Baseline, StopRule, sequence_interval
 
 
 def _pairs(rng, count, a, b):

@@ -17,7 +17,7 @@ from benchmarks.workloads import WORKLOADS
 from lanewise.lanes.cores import usable_cores
 from lanewise.lanes.local import LocalLanes
 from lanewise.settings import Settings
-from lanewise_lanes.progress import INDEX, Phase, Progress
+from lanewise_lanes.system.progress import INDEX, Phase, Progress
 
 
 def seconds_noting_a_step():

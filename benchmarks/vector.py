@@ -16,7 +16,7 @@ import gymnasium
 
 import lanewise
 from lanewise.lanes.cores import usable_cores
-from lanewise_lanes.threads import thread_variables
+from lanewise_lanes.system.threads import thread_variables
 
 COUNT = 32
 STEPS = {"Hopper-v5": 500, "CartPole-v1": 4000}

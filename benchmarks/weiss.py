@@ -5,7 +5,7 @@ import time
 import numpy as np
 
 from benchmarks.ours import summary_of
-from lanewise_lanes.seeds import derived_seed
+from lanewise_lanes.batch.seeds import derived_seed
 
 
 def plain_loop(games, count):

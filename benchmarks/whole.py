@@ -9,7 +9,7 @@ import click
 from benchmarks.commands import timed
 from benchmarks.speed import print_table
 from benchmarks.workloads import WORKLOADS
-from lanewise_lanes.threads import thread_variables
+from lanewise_lanes.system.threads import thread_variables
 
 COUNTS = (16, 32, 64)
 

@@ -5,7 +5,7 @@ from hypothesis import HealthCheck, settings
 
 import lanewise
 from lanewise.net.keys import make_keys
-from lanewise_lanes.threads import thread_variables
+from lanewise_lanes.system.threads import thread_variables
 from tests.kit.network import joined_namespaces
 from tests.kit.processes import Commands, Doorbell
 

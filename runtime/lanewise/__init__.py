@@ -16,12 +16,12 @@ if TYPE_CHECKING:
     from lanewise.pool.blocking import Pool
     from lanewise.pool.step import FaultError, Step
     from lanewise.pool.vector import VectorEnv
-    from lanewise.results.comparison import Comparison, compare
-    from lanewise.results.reading import Result, load
-    from lanewise.results.record import Record
     from lanewise.settings.layout import Layout
-    from lanewise_lanes.agents.batch import Batch
-    from lanewise_lanes.agents.choices import Choice
+    from lanewise.statistics.comparison import Comparison, compare
+    from lanewise.store.reading import Result, load
+    from lanewise.store.record import Record
+    from lanewise_lanes.batch.batch import Batch
+    from lanewise_lanes.batch.choices import Choice
     from lanewise_lanes.errors import InputError, LanewiseError, RunError
     from lanewise_lanes.simulators.arrays import ArraySlice
     from lanewise_lanes.simulators.custom import Slice
@@ -64,12 +64,12 @@ _MODULES = {
     "lanewise.settings.layout": ("Layout",),
     "lanewise.pool.step": ("FaultError", "Step"),
     "lanewise.pool.vector": ("VectorEnv",),
-    "lanewise.results.comparison": ("Comparison", "compare"),
-    "lanewise.results.reading": ("Result", "load"),
-    "lanewise.results.record": ("Record",),
+    "lanewise.statistics.comparison": ("Comparison", "compare"),
+    "lanewise.store.reading": ("Result", "load"),
+    "lanewise.store.record": ("Record",),
     "lanewise.api": ("Runtime", "evaluate", "run"),
-    "lanewise_lanes.agents.batch": ("Batch",),
-    "lanewise_lanes.agents.choices": ("Choice",),
+    "lanewise_lanes.batch.batch": ("Batch",),
+    "lanewise_lanes.batch.choices": ("Choice",),
     "lanewise_lanes.errors": ("InputError", "LanewiseError", "RunError"),
     "lanewise_lanes.simulators.arrays": ("ArraySlice",),
     "lanewise_lanes.simulators.custom": ("Slice",),

@@ -27,11 +27,11 @@ from lanewise.inference.local import LocalAgent
 from lanewise.lanes.source import LaneSource, open_lanes
 from lanewise.plan.suite import make_tasks
 from lanewise.plan.task import Task
-from lanewise.results.reading import Result, in_plan_order
-from lanewise.results.record import Record
 from lanewise.settings import Settings
 from lanewise.settings.keywords import PoolKeywords, RunKeywords, RuntimeKeywords
 from lanewise.settings.kinds import Use, checked, options_of
+from lanewise.store.reading import Result, in_plan_order
+from lanewise.store.record import Record
 from lanewise.task_groups import task_group
 from lanewise.wakeup import Wakeup
 from lanewise_lanes.errors import InputError, LanewiseError, RunError, suggest

@@ -17,9 +17,10 @@ import psutil
 from packaging.requirements import Requirement
 
 from lanewise.lanes.cores import usable_cores
-from lanewise_lanes import memory, plugins
-from lanewise_lanes.plugins import Plugin
-from lanewise_lanes.simulators.rendering import headless_backend
+from lanewise_lanes.loading import entry_points as plugins
+from lanewise_lanes.loading.entry_points import Plugin
+from lanewise_lanes.system import memory
+from lanewise_lanes.system.rendering import headless_backend
 
 _FOR_DEVELOPERS = ("lint", "test")
 _SECONDS_FOR_A_TRIAL = 120
@@ -28,14 +29,14 @@ _INSTALL_EGL = "apt-get install libegl1 libegl-mesa0 libgl1-mesa-dri"
 _IMPORT = """\
 import sys
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.plugins import Plugin
+from lanewise_lanes.loading.entry_points import Plugin
 try:
     {!r}.load()
 except InputError as error:
     sys.exit(str(error))
 """
 _RENDER = """\
-from lanewise_lanes.simulators.rendering import prefer_headless_gl
+from lanewise_lanes.system.rendering import prefer_headless_gl
 prefer_headless_gl()
 import mujoco
 model = mujoco.MjModel.from_xml_string("<mujoco/>")

@@ -19,11 +19,11 @@ from lanewise.experiment.opened import look_again
 from lanewise.experiment.recipes import as_before_recipes
 from lanewise.experiment.snapshot import Snapshot
 from lanewise.plan.task import Task, make_task
-from lanewise.results.folder import package_versions
-from lanewise.results.reading import read_records, read_run, task_named
-from lanewise.results.record import Record
-from lanewise.results.resuming import lifts_limit
 from lanewise.settings import secrets
+from lanewise.store.folder import package_versions
+from lanewise.store.reading import read_records, read_run, task_named
+from lanewise.store.record import Record
+from lanewise.store.resuming import lifts_limit
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.wrappers.episode_files import VIDEOS, is_kept_file, kept_path
 

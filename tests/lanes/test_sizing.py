@@ -4,8 +4,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from lanewise_lanes import memory, sizing, stopwatch
-from lanewise_lanes.stopwatch import AGENT, SIMULATOR, WAITING
+from lanewise_lanes.stepping import sizing, stopwatch
+from lanewise_lanes.stepping.stopwatch import AGENT, SIMULATOR, WAITING
+from lanewise_lanes.system import memory
 
 MIB = 1 << 20
 

@@ -8,12 +8,12 @@ import pytest
 from lanewise.experiment.snapshot import Contents
 from lanewise.lanes.jobs import make_job
 from lanewise.plan.task import make_task
-from lanewise_lanes.agents.columns import aligned_zeros
-from lanewise_lanes.faults import cause
-from lanewise_lanes.job import EnvRecipe
-from lanewise_lanes.progress import Progress, ProgressReading
+from lanewise_lanes.batch.columns import aligned_zeros
+from lanewise_lanes.loading.job import EnvRecipe
 from lanewise_lanes.simulators.loading import load_slice
-from lanewise_lanes.stepper import Stepper
+from lanewise_lanes.stepping.stepper import Stepper
+from lanewise_lanes.system.faults import cause
+from lanewise_lanes.system.progress import Progress, ProgressReading
 from tests.kit import envs
 from tests.kit.oracle import plain_loop
 

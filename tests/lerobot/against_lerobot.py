@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import lanewise
-from lanewise_lanes.simulators.lerobot_release import import_lerobot
+from lanewise_lanes.integrations.lerobot.release import import_lerobot
 
 import_lerobot("policies", "scripts.lerobot_eval")  # which is quicker than a plain import
 
@@ -24,8 +24,9 @@ from lerobot import envs, policies, processor
 from lerobot.configs import PreTrainedConfig
 from lerobot.scripts import lerobot_eval
 
-from lanewise_lanes.agents import lerobot_files, lerobot_policy
-from lanewise_lanes.simulators import lerobot as simulator
+from lanewise_lanes.integrations.lerobot import files as lerobot_files
+from lanewise_lanes.integrations.lerobot import policy as lerobot_policy
+from lanewise_lanes.integrations.lerobot import simulator
 from lanewise_lanes.simulators.listing import Request
 from tests.kit.lerobot_checkpoints import FEATURES, save
 from tests.lerobot.uneven import steps_for

@@ -10,9 +10,9 @@ import pytest
 import lanewise
 from lanewise.experiment.agents import resolve_agent
 from lanewise.plan.sweep import sweep_of
-from lanewise_lanes.agents.lerobot import LeRobotAgent
-from lanewise_lanes.agents.lerobot_fit import Fit
-from lanewise_lanes.simulators.lerobot_release import import_lerobot
+from lanewise_lanes.integrations.lerobot.agent import LeRobotAgent
+from lanewise_lanes.integrations.lerobot.fit import Fit
+from lanewise_lanes.integrations.lerobot.release import import_lerobot
 from tests.kit.hub import Hub
 from tests.kit.needs import ROOT, needs, needs_python
 
@@ -159,7 +159,7 @@ def test_other_sizes_of_state_and_action_are_refused_with_no_rename():
 def test_each_row_gets_the_noise_that_it_would_get_alone():
     import torch
 
-    from lanewise_lanes.agents.lerobot_noise import NoiseByRow
+    from lanewise_lanes.integrations.lerobot.noise import NoiseByRow
 
     def draw(rows):
         first = torch.randn(rows, 20)

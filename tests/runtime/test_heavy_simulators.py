@@ -8,7 +8,7 @@ import pytest
 
 import lanewise
 from lanewise.driver.memory_gate import MemoryGate
-from lanewise_lanes import memory
+from lanewise_lanes.system import memory
 from tests.kit import envs
 from tests.kit.oracle import answers
 

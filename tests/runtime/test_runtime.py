@@ -143,7 +143,7 @@ async def test_closing_a_runtime_leaves_no_process_or_file(tmp_path):
         (lane,) = [
             p
             for p in set(psutil.Process().children()) - before
-            if "lanewise_lanes.main" in str(p.cmdline())
+            if "lanewise_lanes.process.main" in str(p.cmdline())
         ]
         folder = os.path.dirname(lane.environ()["LANEWISE_LANE"])
         assert os.stat(folder).st_mode & 0o777 == 0o700

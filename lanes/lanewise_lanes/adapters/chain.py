@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.faults import USER_ERRORS, KnownFault, as_input_error, cause_of
 from lanewise_lanes.loading import names
+from lanewise_lanes.system.faults import USER_ERRORS, KnownFault, as_input_error, cause_of
 from lanewise_lanes.wire.messages import Space
 from lanewise_lanes.wire.values import plain
 

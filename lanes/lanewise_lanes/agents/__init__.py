@@ -1,1 +1,1 @@
-"""Agents: how they are loaded, what they are given and what they return."""
+"""Agents: how they are loaded, and kept from hiding state."""

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from lanewise_lanes.agents.batch import Batch
-from lanewise_lanes.agents.masks import choices_in, parts_of
+from lanewise_lanes.batch.batch import Batch
+from lanewise_lanes.batch.masks import choices_in, parts_of
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.faults import BadValue
+from lanewise_lanes.system.faults import BadValue
 from lanewise_lanes.wire.messages import Space
 from lanewise_lanes.wire.spaces import describe, rebuild
 

@@ -18,12 +18,16 @@ from typing import Any
 
 import numpy as np
 
-from lanewise_lanes.agents.batch import Batch
 from lanewise_lanes.agents.graph import Graph
-from lanewise_lanes.agents.masks import choices_in, parts_of
-from lanewise_lanes.agents.sb3_observations import Normaliser
-from lanewise_lanes.agents.statistics import find_statistics, possible_statistics, read_statistics
+from lanewise_lanes.batch.batch import Batch
+from lanewise_lanes.batch.masks import choices_in, parts_of
 from lanewise_lanes.errors import InputError, suggest
+from lanewise_lanes.integrations.sb3.observations import Normaliser
+from lanewise_lanes.integrations.sb3.statistics import (
+    find_statistics,
+    possible_statistics,
+    read_statistics,
+)
 from lanewise_lanes.wire.messages import Space
 from lanewise_lanes.wire.spaces import STACKED_KINDS, describe
 

@@ -6,17 +6,16 @@ from collections.abc import Awaitable
 from functools import partial
 from typing import Any, Callable, NoReturn
 
-from lanewise_lanes.agents.batch import Batch
-from lanewise_lanes.agents.columns import UNSTACKED
 from lanewise_lanes.agents.inspection import has_row_state, is_ours, may_hide_state
 from lanewise_lanes.agents.loading import claims
 from lanewise_lanes.agents.probing import Prober, Verdict, with_one_row
-from lanewise_lanes.agents.runner import AgentRunner, BeforeCall, WaitFor
 from lanewise_lanes.agents.surroundings import Draws, Networks
-from lanewise_lanes.agents.table import Table
+from lanewise_lanes.batch.batch import Batch
+from lanewise_lanes.batch.columns import UNSTACKED
+from lanewise_lanes.batch.runner import AgentRunner, BeforeCall, WaitFor
+from lanewise_lanes.batch.table import Table
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.findings import cannot_repeat
-from lanewise_lanes.generators import (
+from lanewise_lanes.system.generators import (
     ACTION_KEY,
     BUILD_SEED,
     STATE_KEY,
@@ -27,6 +26,7 @@ from lanewise_lanes.generators import (
     program_draws,
     start_again,
 )
+from lanewise_lanes.wire.findings import cannot_repeat
 from lanewise_lanes.wire.messages import Reply, Space
 from lanewise_lanes.wire.spaces import describe
 

@@ -8,14 +8,14 @@ import re
 from functools import partial
 from typing import Any
 
-from lanewise_lanes import plugins
 from lanewise_lanes.agents.builtin import BUILT_IN
 from lanewise_lanes.errors import InputError, suggest
-from lanewise_lanes.faults import as_input_error
-from lanewise_lanes.generators import building
-from lanewise_lanes.job import ANY_HORIZON, AgentRecipe
+from lanewise_lanes.loading import entry_points as plugins
 from lanewise_lanes.loading import names
 from lanewise_lanes.loading.inputs import build_from
+from lanewise_lanes.loading.job import ANY_HORIZON, AgentRecipe
+from lanewise_lanes.system.faults import as_input_error
+from lanewise_lanes.system.generators import building
 
 VARYING = object()  # the `horizon` of one of our agents whose chunks differ in length
 

@@ -13,11 +13,11 @@ from typing import Any, Callable
 
 import numpy as np
 
-from lanewise_lanes.agents import columns
-from lanewise_lanes.agents.table import Part, Table
-from lanewise_lanes.digest import value_bytes
-from lanewise_lanes.tree import parts_of
+from lanewise_lanes.batch import columns
+from lanewise_lanes.batch.digest import value_bytes
+from lanewise_lanes.batch.table import Part, Table
 from lanewise_lanes.wire.messages import Reply, Space
+from lanewise_lanes.wire.tree import parts_of
 
 _ROWS_TRIED, _MOST_ROUNDS, _FUNCTION_CALLS = 32, 8, 16
 _SLOWEST_CALL_SECONDS, _SLOWEST_FIRST_CALL_SECONDS = 0.05, 1.0  # a first call may warm up

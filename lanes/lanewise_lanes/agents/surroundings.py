@@ -12,9 +12,9 @@ from typing import Any, Callable
 import numpy as np
 
 from lanewise_lanes.agents.inspection import in_training_mode
-from lanewise_lanes.agents.table import Table
-from lanewise_lanes.generators import STATE_KEY, State, Turn
-from lanewise_lanes.seeds import derived_seed
+from lanewise_lanes.batch.seeds import derived_seed
+from lanewise_lanes.batch.table import Table
+from lanewise_lanes.system.generators import STATE_KEY, State, Turn
 
 
 class Networks:

@@ -18,9 +18,9 @@ from pathlib import Path
 from typing import Any, Callable, TypeVar
 
 from lanewise_lanes.errors import Halt
-from lanewise_lanes.faults import USER_ERRORS
-from lanewise_lanes.files import DRAFT_SUFFIX, file_sha256
-from lanewise_lanes.tree import is_container, map_leaves
+from lanewise_lanes.system.faults import USER_ERRORS
+from lanewise_lanes.system.files import DRAFT_SUFFIX, file_sha256
+from lanewise_lanes.wire.tree import is_container, map_leaves
 
 T = TypeVar("T")
 Signature = list[int]  # of a file: its size, its times of change, and its inode

@@ -8,7 +8,7 @@ from functools import partial
 from types import CellType, FunctionType
 from typing import Any
 
-from lanewise_lanes.tree import is_container, map_leaves
+from lanewise_lanes.wire.tree import is_container, map_leaves
 
 
 def own_copy(value: Any) -> Any:

@@ -22,13 +22,17 @@ from typing import Any, Literal, NamedTuple
 
 from lanewise_lanes.loading.inputs import Input, Signature, build_from, signature_of
 from lanewise_lanes.loading.sources import OURS, is_installed, is_own, top_of
-from lanewise_lanes.threads import runs_users_code
+from lanewise_lanes.system.threads import runs_users_code
 
 _FILE_EVENTS = frozenset({"open", "os.rename", "os.remove", "os.listdir", "os.scandir"})
 _SYSTEM_FOLDERS = ("/proc/", "/sys/", "/etc/", "/usr/share/", "/usr/lib/")
 _NO_DATA = ("__pycache__/", ".dist-info/", ".egg-info/")
-_READERS_OF_CODE = ("lanewise_lanes.loading.", "lanewise_lanes.files", "linecache")
-_LOADERS = ("lanewise_lanes.agents.", "lanewise_lanes.simulators.", "lanewise_lanes.job")
+_READERS_OF_CODE = ("lanewise_lanes.loading.", "lanewise_lanes.system.files", "linecache")
+_AGENTS = ("lanewise_lanes.agents.", "lanewise_lanes.batch.runner")
+_LOADERS = (
+    *_AGENTS,
+    *(f"lanewise_lanes.{each}" for each in ("simulators.", "integrations.", "loading.job")),
+)
 _CONSTRUCTORS = ("<module>", "__init__", "setup")
 # Native libraries read these kinds of file, and Python never hears of it.
 _SPELLED_OUT = re.compile(
@@ -182,7 +186,7 @@ def _is_named(path: str) -> bool:
 
 
 def _role_of(frames: list[FrameType]) -> Literal["agent", "env"]:
-    is_agents = any(_module_of(each).startswith("lanewise_lanes.agents.") for each in frames)
+    is_agents = any(_module_of(each).startswith(_AGENTS) for each in frames)
     return "agent" if is_agents else "env"
 
 
@@ -193,7 +197,8 @@ def _is_for_the_user(frames: list[FrameType]) -> bool:
         module, code = _module_of(frame), frame.f_code
         if is_own(code.co_filename, module) or code is build_from.__code__:
             return True
-        if module.startswith(_READERS_OF_CODE) or code.co_name == "<module>":
+        is_reader = module.startswith(_READERS_OF_CODE) and not module.startswith(_LOADERS)
+        if is_reader or code.co_name == "<module>":
             return False
         if top_of(module) in OURS:
             return is_through_package or module.startswith(_LOADERS)

@@ -28,12 +28,12 @@ from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Any, NoReturn
 
-from lanewise_lanes import garbage
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.faults import USER_ERRORS, as_input_error
 from lanewise_lanes.loading import journal, sources
 from lanewise_lanes.loading.sources import added_paths, base_path, is_own, location, top_of
-from lanewise_lanes.threads import running_users_code, runs_users_code
+from lanewise_lanes.system import garbage
+from lanewise_lanes.system.faults import USER_ERRORS, as_input_error
+from lanewise_lanes.system.threads import running_users_code, runs_users_code
 
 Sources = Mapping[str, bytes]  # by path
 Values = Mapping[str, Mapping[str, bytes]]  # pickled, by a module's path and a dotted name in it

@@ -14,9 +14,9 @@ from types import ModuleType
 from typing import Any
 
 from lanewise_lanes.errors import InputError, suggest
-from lanewise_lanes.faults import as_input_error
 from lanewise_lanes.loading import modules
 from lanewise_lanes.loading.sources import is_own, module_files
+from lanewise_lanes.system.faults import as_input_error
 
 MIRROR = "LANEWISE_MIRROR"  # names a folder that stands for the root of the driver's machine
 

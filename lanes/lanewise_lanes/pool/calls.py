@@ -12,8 +12,8 @@ import sys
 from dataclasses import dataclass
 from typing import Any, Callable
 
-from lanewise_lanes.faults import USER_ERRORS, user_traceback
 from lanewise_lanes.simulators.interface import BaseSlice
+from lanewise_lanes.system.faults import USER_ERRORS, user_traceback
 
 
 @dataclass(frozen=True)

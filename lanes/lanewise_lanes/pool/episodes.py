@@ -10,16 +10,16 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Callable
 
-from lanewise_lanes.agents import columns
-from lanewise_lanes.attempt import Attempt, plain_info, unplayed
-from lanewise_lanes.faults import USER_ERRORS, cause_of
-from lanewise_lanes.job import PoolRules
+from lanewise_lanes.batch import columns
+from lanewise_lanes.batch.seeds import derived_seed
+from lanewise_lanes.loading.job import PoolRules
 from lanewise_lanes.pool.messages import Controls, Event, Flags, Message
-from lanewise_lanes.seeds import derived_seed
 from lanewise_lanes.simulators.interface import BaseSlice
-from lanewise_lanes.stepper import Stepper
-from lanewise_lanes.tree import map_leaves
+from lanewise_lanes.stepping.attempt import Attempt, plain_info, unplayed
+from lanewise_lanes.stepping.stepper import Stepper
+from lanewise_lanes.system.faults import USER_ERRORS, cause_of
 from lanewise_lanes.wire.messages import Grant
+from lanewise_lanes.wire.tree import map_leaves
 
 
 def pool_grant(rules: PoolRules, episode: int, seats: int, seed: int | None = None) -> Grant:

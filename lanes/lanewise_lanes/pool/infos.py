@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise_lanes.attempt import plain_info
+from lanewise_lanes.stepping.attempt import plain_info
 
 # Indices in the reply, keys, and for each key a kind and its values. Numbers are bytes, which cost
 # far less to send than arrays; their kind is a dtype's name, after `py` for Python's own.

@@ -8,20 +8,20 @@ import time
 from contextlib import closing, suppress
 from typing import Any
 
-from lanewise_lanes.agents.choices import choose
+from lanewise_lanes.batch.choices import choose
+from lanewise_lanes.batch.shared import SharedWriter
 from lanewise_lanes.errors import Halt
-from lanewise_lanes.faults import USER_ERRORS, broken
-from lanewise_lanes.job import Job
-from lanewise_lanes.link import Link
 from lanewise_lanes.loading import modules
+from lanewise_lanes.loading.job import Job
 from lanewise_lanes.pool.calls import CallRunner
 from lanewise_lanes.pool.episodes import Episodes
 from lanewise_lanes.pool.messages import Message, pool_address
 from lanewise_lanes.pool.packing import Packer
 from lanewise_lanes.pool.replays import Drafts
-from lanewise_lanes.progress import Phase, Progress
-from lanewise_lanes.shared import SharedWriter
-from lanewise_lanes.stepper import Stepper
+from lanewise_lanes.process.link import Link
+from lanewise_lanes.stepping.stepper import Stepper
+from lanewise_lanes.system.faults import USER_ERRORS, broken
+from lanewise_lanes.system.progress import Phase, Progress
 from lanewise_lanes.wire.messages import FromLane, ToLane
 from lanewise_lanes.wrappers.assembly import AsyncRunner, assemble, load_simulator
 

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from lanewise_lanes.agents import columns
-from lanewise_lanes.digest import Digests, value_bytes
+from lanewise_lanes.batch import columns
+from lanewise_lanes.batch.digest import Digests, value_bytes
+from lanewise_lanes.batch.shared import SharedWriter
+from lanewise_lanes.batch.steps import REWARDS_KEY, SEAT_KEY
 from lanewise_lanes.pool.episodes import Episodes, Round
 from lanewise_lanes.pool.infos import pack_infos
 from lanewise_lanes.pool.masks import pack_masks
 from lanewise_lanes.pool.messages import Message
-from lanewise_lanes.shared import SharedWriter
 from lanewise_lanes.simulators.interface import BaseSlice
-from lanewise_lanes.simulators.steps import REWARDS_KEY, SEAT_KEY
-from lanewise_lanes.tree import map_leaves
+from lanewise_lanes.wire.tree import map_leaves
 
 _INT16 = np.iinfo(np.int16)
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from lanewise_lanes.job import PoolRules
+from lanewise_lanes.batch.seeds import uniforms
+from lanewise_lanes.loading.job import PoolRules
 from lanewise_lanes.pool.calls import EnvCall
-from lanewise_lanes.seeds import uniforms
 from lanewise_lanes.wire.journal import entry_bytes
 from lanewise_lanes.wire.values import plain
 

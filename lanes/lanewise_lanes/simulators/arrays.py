@@ -8,12 +8,12 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from lanewise_lanes.faults import USER_ERRORS, BadValue, known
-from lanewise_lanes.job import EnvRecipe
-from lanewise_lanes.seeds import SEED_LIMIT
+from lanewise_lanes.batch.seeds import SEED_LIMIT
+from lanewise_lanes.batch.steps import REWARDS_KEY, SEAT_KEY, Steps, join, no_steps
+from lanewise_lanes.loading.job import EnvRecipe
 from lanewise_lanes.simulators.custom import UsersSimulator
-from lanewise_lanes.simulators.steps import REWARDS_KEY, SEAT_KEY, Steps, join, no_steps
-from lanewise_lanes.tree import has_parts, map_leaves, parts_of
+from lanewise_lanes.system.faults import USER_ERRORS, BadValue, known
+from lanewise_lanes.wire.tree import has_parts, map_leaves, parts_of
 from lanewise_lanes.wire.values import to_numpy
 
 

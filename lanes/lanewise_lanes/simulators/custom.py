@@ -8,14 +8,14 @@ from functools import partial
 from itertools import repeat
 from typing import Any, Protocol
 
-from lanewise_lanes.agents import columns
+from lanewise_lanes.batch import columns
+from lanewise_lanes.batch.steps import Info, Steps
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.faults import BadValue, as_input_error
-from lanewise_lanes.generators import BUILD_SEED, Turn
-from lanewise_lanes.job import EnvRecipe
+from lanewise_lanes.loading.job import EnvRecipe
 from lanewise_lanes.simulators.interface import BaseSlice
 from lanewise_lanes.simulators.one_by_one import Call, OneByOne, StepResult
-from lanewise_lanes.simulators.steps import Info, Steps
+from lanewise_lanes.system.faults import BadValue, as_input_error
+from lanewise_lanes.system.generators import BUILD_SEED, Turn
 
 
 class Slice(Protocol):

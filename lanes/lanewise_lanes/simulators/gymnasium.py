@@ -9,14 +9,14 @@ from typing import Any, Callable
 
 import numpy as np
 
-from lanewise_lanes.faults import BadValue
-from lanewise_lanes.job import EnvRecipe
+from lanewise_lanes.batch.steps import MASK_KEY, Info, Steps
+from lanewise_lanes.loading.job import EnvRecipe
 from lanewise_lanes.simulators.gymnasium_names import builder, find_function, is_instance
 from lanewise_lanes.simulators.old_gym import OldEnv, layers
 from lanewise_lanes.simulators.one_by_one import Call, OneByOne, StepResult
-from lanewise_lanes.simulators.rendering import focus, focused, prefer_headless_gl, release
 from lanewise_lanes.simulators.step_limit import facts_for
-from lanewise_lanes.simulators.steps import MASK_KEY, Info, Steps
+from lanewise_lanes.system.faults import BadValue
+from lanewise_lanes.system.rendering import focus, focused, prefer_headless_gl, release
 from lanewise_lanes.wire.messages import Grant
 from lanewise_lanes.wire.spaces import describe
 

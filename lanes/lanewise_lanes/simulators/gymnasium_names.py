@@ -13,14 +13,16 @@ from typing import Any, Callable
 from weakref import WeakKeyDictionary
 
 from lanewise_lanes.errors import InputError, suggest
-from lanewise_lanes.faults import as_input_error, user_traceback
-from lanewise_lanes.job import EnvRecipe
+from lanewise_lanes.integrations.atari import preprocessing as atari
+from lanewise_lanes.integrations.sb3 import raw_score
 from lanewise_lanes.loading import names
 from lanewise_lanes.loading.isolation import with_own_state
-from lanewise_lanes.simulators import atari, raw_score, step_limit
+from lanewise_lanes.loading.job import EnvRecipe
+from lanewise_lanes.simulators import step_limit
 from lanewise_lanes.simulators.old_gym import has_old_gym, modernised
-from lanewise_lanes.simulators.rendering import advice
-from lanewise_lanes.watchdog import MARK
+from lanewise_lanes.system.faults import as_input_error, user_traceback
+from lanewise_lanes.system.rendering import advice
+from lanewise_lanes.system.watchdog import MARK
 from lanewise_lanes.wire.spaces import spaces_library
 
 _BULLET = (
@@ -253,7 +255,7 @@ def find_wrapper(wrapper: Any) -> Callable[[Any], Any]:
         if name != wrapper:
             return _with_arguments(find_wrapper(name), arguments, name)
         if wrapper in _OWN_WRAPPERS:
-            wrapper = f"{__package__}.{_OWN_WRAPPERS[wrapper]}"
+            wrapper = f"lanewise_lanes.integrations.sb3.{_OWN_WRAPPERS[wrapper]}"
         elif ":" not in wrapper and not wrapper.endswith(".py"):
             module, _, name = wrapper.rpartition(".")
             wrapper = f"{module or spaces_library().__name__ + '.wrappers'}:{name}"

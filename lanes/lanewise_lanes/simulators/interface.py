@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
-from lanewise_lanes.generators import SlotGenerators
-from lanewise_lanes.progress import Progress
-from lanewise_lanes.simulators.steps import Steps
+from lanewise_lanes.batch.steps import Steps
+from lanewise_lanes.system.generators import SlotGenerators
+from lanewise_lanes.system.progress import Progress
 from lanewise_lanes.wire.messages import Grant, Score
 
 

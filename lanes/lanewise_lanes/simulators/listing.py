@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from typing import Any, Callable
 
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.faults import as_input_error
+from lanewise_lanes.system.faults import as_input_error
 
 
 @dataclass(frozen=True)

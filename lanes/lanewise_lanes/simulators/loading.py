@@ -6,17 +6,18 @@ import time
 from contextlib import nullcontext
 from functools import partial
 
-from lanewise_lanes import memory, plugins
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.faults import as_input_error
-from lanewise_lanes.generators import BUILD_SEED, SlotGenerators, Turn
-from lanewise_lanes.job import EnvRecipe
-from lanewise_lanes.progress import Progress
+from lanewise_lanes.loading import entry_points as plugins
+from lanewise_lanes.loading.job import EnvRecipe
 from lanewise_lanes.simulators.arrays import ArrayAdapter, ArraySlice
 from lanewise_lanes.simulators.custom import Slice, SliceAdapter
 from lanewise_lanes.simulators.gymnasium import GymnasiumSlice
 from lanewise_lanes.simulators.gymnasium_names import defines, maker, register
 from lanewise_lanes.simulators.interface import BaseSlice
+from lanewise_lanes.system import memory
+from lanewise_lanes.system.faults import as_input_error
+from lanewise_lanes.system.generators import BUILD_SEED, SlotGenerators, Turn
+from lanewise_lanes.system.progress import Progress
 
 # An `ArraySlice` is built again with more slots if that is likely to take less than these.
 _LIGHT_SECONDS, _LIGHT_BYTES = 0.1, 1 << 27

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from functools import lru_cache, partial
 from typing import Any
 
-from lanewise_lanes.faults import BadValue
+from lanewise_lanes.batch.steps import Info
 from lanewise_lanes.simulators.one_by_one import StepResult
-from lanewise_lanes.simulators.steps import Info
+from lanewise_lanes.system.faults import BadValue
 
 _NO_OPTIONS = "this environment's reset takes no options; add that parameter, or use --reset"
 

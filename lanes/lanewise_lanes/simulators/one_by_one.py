@@ -12,14 +12,21 @@ from typing import Any, Callable
 
 import numpy as np
 
-from lanewise_lanes import garbage
-from lanewise_lanes.agents import columns
-from lanewise_lanes.faults import USER_ERRORS, BadValue, KnownFault, cause_of, known
-from lanewise_lanes.generators import BUILD_SEED, State, Turn, has_drawn_since, mark, start_again
-from lanewise_lanes.progress import INDEX, Phase
+from lanewise_lanes.batch import columns
+from lanewise_lanes.batch.steps import REWARDS_KEY, SEAT_KEY, Info, Steps, no_steps
 from lanewise_lanes.simulators.interface import BaseSlice
-from lanewise_lanes.simulators.steps import REWARDS_KEY, SEAT_KEY, Info, Steps, no_steps
-from lanewise_lanes.tree import map_leaves
+from lanewise_lanes.system import garbage
+from lanewise_lanes.system.faults import USER_ERRORS, BadValue, KnownFault, cause_of, known
+from lanewise_lanes.system.generators import (
+    BUILD_SEED,
+    State,
+    Turn,
+    has_drawn_since,
+    mark,
+    start_again,
+)
+from lanewise_lanes.system.progress import INDEX, Phase
+from lanewise_lanes.wire.tree import map_leaves
 
 StepResult = tuple[Any, Any, Any, Any, Info]
 Call = Callable[[Any], StepResult]

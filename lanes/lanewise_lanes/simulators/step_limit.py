@@ -6,7 +6,7 @@ import sys
 from contextlib import suppress
 from typing import Any
 
-from lanewise_lanes.job import EnvRecipe
+from lanewise_lanes.loading.job import EnvRecipe
 from lanewise_lanes.simulators.old_gym import layers
 
 ARGUMENT = "max_episode_steps"

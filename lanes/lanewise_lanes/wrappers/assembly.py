@@ -5,20 +5,20 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any, Callable, cast
 
-from lanewise_lanes import garbage
-from lanewise_lanes.agents.opponents import HEURISTIC, SELF, Heuristic, InDriver, InLane, Opponent
-from lanewise_lanes.agents.table import Table
+from lanewise_lanes.batch.table import Table
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.job import AgentRecipe, EnvRecipe, Job, OpponentInDriver
-from lanewise_lanes.progress import Progress
-from lanewise_lanes.rules import SuccessRule
+from lanewise_lanes.loading.job import AgentRecipe, EnvRecipe, Job, OpponentInDriver
 from lanewise_lanes.simulators.interface import BaseSlice, SliceWrapper
 from lanewise_lanes.simulators.loading import load_slice
+from lanewise_lanes.system import garbage
+from lanewise_lanes.system.progress import Progress
 from lanewise_lanes.wire.messages import Reply
+from lanewise_lanes.wire.rules import SuccessRule
 from lanewise_lanes.wrappers.disturbances import Disturbances, WithDisturbances
 from lanewise_lanes.wrappers.episode_files import EpisodeFileWriter
 from lanewise_lanes.wrappers.game_score import WithScore
 from lanewise_lanes.wrappers.opponent import WithOpponent
+from lanewise_lanes.wrappers.opponents import HEURISTIC, SELF, Heuristic, InDriver, InLane, Opponent
 from lanewise_lanes.wrappers.self_check import WithSelfCheck
 from lanewise_lanes.wrappers.success import WithSuccessRule
 from lanewise_lanes.wrappers.team import AsTeam

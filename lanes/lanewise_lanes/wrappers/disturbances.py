@@ -14,12 +14,12 @@ from typing import Any, Callable
 
 import numpy as np
 
-from lanewise_lanes.agents import columns
-from lanewise_lanes.agents.masks import parts_of
+from lanewise_lanes.batch import columns
+from lanewise_lanes.batch.masks import parts_of
+from lanewise_lanes.batch.steps import MASK_KEY, Steps
 from lanewise_lanes.errors import Halt, InputError
-from lanewise_lanes.faults import USER_ERRORS
 from lanewise_lanes.simulators.interface import BaseSlice, SliceWrapper
-from lanewise_lanes.simulators.steps import MASK_KEY, Steps
+from lanewise_lanes.system.faults import USER_ERRORS
 from lanewise_lanes.wire.messages import Space
 from lanewise_lanes.wire.spaces import describe
 from lanewise_lanes.wire.values import plain

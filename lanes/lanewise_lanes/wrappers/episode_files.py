@@ -10,8 +10,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from lanewise_lanes.errors import Halt
-from lanewise_lanes.files import Draft
 from lanewise_lanes.simulators.interface import BaseSlice, SliceWrapper
+from lanewise_lanes.system.files import Draft
 from lanewise_lanes.wire.codec import WireError
 from lanewise_lanes.wire.messages import Failure, Grant, Outcome
 

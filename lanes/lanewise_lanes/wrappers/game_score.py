@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from lanewise_lanes.attempt import not_finite
+from lanewise_lanes.batch.steps import WINNER_KEY, Steps
 from lanewise_lanes.simulators.interface import BaseSlice, SliceWrapper
-from lanewise_lanes.simulators.steps import WINNER_KEY, Steps
+from lanewise_lanes.stepping.attempt import not_finite
 from lanewise_lanes.wire.messages import Score
 
 

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from lanewise_lanes.agents import columns
-from lanewise_lanes.agents.actions import check_all, illegal
-from lanewise_lanes.agents.opponents import Opponent, seat_ticket, seat_tickets
-from lanewise_lanes.agents.table import Table
-from lanewise_lanes.attempt import pick
-from lanewise_lanes.faults import USER_ERRORS, BadValue, KnownFault, cause, cause_of, known
+from lanewise_lanes.batch import columns
+from lanewise_lanes.batch.actions import check_all, illegal
+from lanewise_lanes.batch.steps import MASK_KEY, Steps, join
+from lanewise_lanes.batch.table import Table
 from lanewise_lanes.simulators.interface import BaseSlice, SliceWrapper
-from lanewise_lanes.simulators.steps import MASK_KEY, Steps, join
+from lanewise_lanes.stepping.attempt import pick
+from lanewise_lanes.system.faults import USER_ERRORS, BadValue, KnownFault, cause, cause_of, known
 from lanewise_lanes.wire.messages import Blame, Cause, Grant
 from lanewise_lanes.wire.spaces import describe
+from lanewise_lanes.wrappers.opponents import Opponent, seat_ticket, seat_tickets
 
 _MAX_TURNS_WITHOUT_THE_AGENT = 100_000
 

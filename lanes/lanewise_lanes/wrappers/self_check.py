@@ -24,17 +24,17 @@ from typing import Any, Callable
 
 import numpy as np
 
-from lanewise_lanes import garbage
-from lanewise_lanes.agents import columns
-from lanewise_lanes.digest import value_bytes
+from lanewise_lanes.batch import columns
+from lanewise_lanes.batch.digest import value_bytes
+from lanewise_lanes.batch.seeds import derived_seed
+from lanewise_lanes.batch.steps import Steps
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.faults import USER_ERRORS
-from lanewise_lanes.findings import FRESH, cannot_repeat
-from lanewise_lanes.generators import State
-from lanewise_lanes.progress import Phase
-from lanewise_lanes.seeds import derived_seed
 from lanewise_lanes.simulators.interface import BaseSlice, SliceWrapper
-from lanewise_lanes.simulators.steps import Steps
+from lanewise_lanes.system import garbage
+from lanewise_lanes.system.faults import USER_ERRORS
+from lanewise_lanes.system.generators import State
+from lanewise_lanes.system.progress import Phase
+from lanewise_lanes.wire.findings import FRESH, cannot_repeat
 from lanewise_lanes.wire.messages import Grant, Outcome
 
 _MOST_STEPS, _FEW_STEPS = 1000, 32

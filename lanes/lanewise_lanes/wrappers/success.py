@@ -7,9 +7,9 @@ from typing import Any, Callable
 
 import numpy as np
 
-from lanewise_lanes.rules import SuccessRule
+from lanewise_lanes.batch.steps import NO_FLAG, SUCCESS_KEYS, Steps
 from lanewise_lanes.simulators.interface import BaseSlice, SliceWrapper
-from lanewise_lanes.simulators.steps import NO_FLAG, SUCCESS_KEYS, Steps
+from lanewise_lanes.wire.rules import SuccessRule
 
 _MOST_KEYS = 200
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from lanewise_lanes.agents.opponents import seat_ticket
-from lanewise_lanes.agents.table import Table
+from lanewise_lanes.batch.steps import Steps
+from lanewise_lanes.batch.table import Table
 from lanewise_lanes.simulators.interface import BaseSlice, SliceWrapper
-from lanewise_lanes.simulators.steps import Steps
+from lanewise_lanes.wrappers.opponents import seat_ticket
 
 
 class AsTeam(SliceWrapper):

@@ -6,9 +6,9 @@ import copy
 from collections.abc import Sequence
 from typing import IO, Any
 
-from lanewise_lanes.agents import columns
+from lanewise_lanes.batch import columns
+from lanewise_lanes.batch.steps import Steps
 from lanewise_lanes.simulators.interface import BaseSlice
-from lanewise_lanes.simulators.steps import Steps
 from lanewise_lanes.wire.journal import entry_bytes
 from lanewise_lanes.wire.messages import Failure, Outcome
 from lanewise_lanes.wire.spaces import describe

@@ -9,12 +9,12 @@ from typing import Any, Callable
 
 import numpy as np
 
+from lanewise_lanes.batch.steps import Steps
 from lanewise_lanes.errors import Halt, InputError
-from lanewise_lanes.faults import USER_ERRORS, BadValue, cause_of
-from lanewise_lanes.progress import Phase, Progress
 from lanewise_lanes.simulators.interface import BaseSlice
-from lanewise_lanes.simulators.rendering import advice
-from lanewise_lanes.simulators.steps import Steps
+from lanewise_lanes.system.faults import USER_ERRORS, BadValue, cause_of
+from lanewise_lanes.system.progress import Phase, Progress
+from lanewise_lanes.system.rendering import advice
 from lanewise_lanes.wire.messages import Failure, Outcome
 from lanewise_lanes.wire.values import to_numpy
 from lanewise_lanes.wrappers.episode_files import VIDEOS, EpisodeFileWriter

@@ -16,13 +16,13 @@ from lanewise.driver.run import Run
 from lanewise.experiment.identity import Identity
 from lanewise.plan import halving
 from lanewise.plan.task import Task
-from lanewise.results.best import BEST, CONFIRMATION, Best, Round, digest_of
-from lanewise.results.ranking import ranking
-from lanewise.results.reading import EPISODES, read_run
-from lanewise.results.record import Record
-from lanewise.results.summary import summarise
-from lanewise.results.totals import TaskTotals
 from lanewise.settings.secrets import masked
+from lanewise.statistics.ranking import ranking
+from lanewise.statistics.summary import summarise
+from lanewise.statistics.totals import TaskTotals
+from lanewise.store.best import BEST, CONFIRMATION, Best, Round, digest_of
+from lanewise.store.reading import EPISODES, read_run
+from lanewise.store.record import Record
 from lanewise_lanes.errors import InputError, RunError
 
 log = logging.getLogger("lanewise")

@@ -18,14 +18,14 @@ from lanewise.cli.tables import print_summary, print_table
 from lanewise.driver.recorder import Recorder
 from lanewise.driver.run import Run
 from lanewise.plan.task import Task, with_own_arguments
-from lanewise.results import formats
-from lanewise.results.best import BEST
-from lanewise.results.own_files import claim_for_sweep
-from lanewise.results.ranking import picking_rows, ranking, ranking_rows
-from lanewise.results.sweep_file import write_sweep
+from lanewise.reports import formats
 from lanewise.settings import Settings
 from lanewise.settings.kinds import Use
 from lanewise.settings.secrets import MASK, masked
+from lanewise.statistics.ranking import picking_rows, ranking, ranking_rows
+from lanewise.store.best import BEST
+from lanewise.store.own_files import claim_for_sweep
+from lanewise.store.sweep_file import write_sweep
 from lanewise_lanes.errors import InputError, LanewiseError
 
 _ERRORS_IN_RANKING = "In the ranking, each error counts as a failure with the lowest reward."

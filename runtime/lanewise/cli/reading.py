@@ -13,13 +13,14 @@ import click
 from lanewise.cli import terminal
 from lanewise.cli.flags import folder_argument, json_flag, junit_flag, task_flag
 from lanewise.cli.tables import print_comparison, print_summary
-from lanewise.data.export import export as export_dataset
-from lanewise.results import comparison, formats, table_formats, wording
-from lanewise.results.best import with_confirmations
-from lanewise.results.metrics import check_measure
-from lanewise.results.reading import load, read_side, read_summary
-from lanewise.results.sweep_file import read_sweep
-from lanewise.results.table import make_table, short_names
+from lanewise.integrations.minari.export import export as export_dataset
+from lanewise.reports import formats, table_formats, wording
+from lanewise.statistics import comparison
+from lanewise.statistics.metrics import check_measure
+from lanewise.statistics.table import make_table, short_names
+from lanewise.store.best import with_confirmations
+from lanewise.store.reading import load, read_side, read_summary
+from lanewise.store.sweep_file import read_sweep
 from lanewise_lanes.errors import InputError
 
 metric_flag = click.option(

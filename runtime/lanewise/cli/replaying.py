@@ -15,12 +15,12 @@ from lanewise.cli import terminal
 from lanewise.cli.flags import F, flags_of, folder_argument, task_flag
 from lanewise.pool.replaying import play_replay
 from lanewise.pool.replays import holds_replays
-from lanewise.results.reading import read_summary
-from lanewise.results.record import Record
-from lanewise.results.wording import describe_fault, printable
+from lanewise.reports.wording import describe_fault, printable
 from lanewise.settings import Settings
 from lanewise.settings.kinds import Use
 from lanewise.settings.secrets import secrets_in
+from lanewise.store.reading import read_summary
+from lanewise.store.record import Record
 from lanewise.verification import StoredRun, same_outcome
 from lanewise_lanes.errors import InputError
 

@@ -7,10 +7,10 @@ from pathlib import Path
 import click
 
 from lanewise.cli import terminal
-from lanewise.results import formats
-from lanewise.results.own_files import check_output
-from lanewise.results.reading import REPORT
-from lanewise.results.report.page import Page, render_report
+from lanewise.reports import formats
+from lanewise.reports.page.page import Page, render_report
+from lanewise.store.own_files import check_output
+from lanewise.store.reading import REPORT
 
 _VIDEO_MEGABYTES = 15  # so that the page passes as a mail attachment
 

@@ -20,12 +20,12 @@ from lanewise.plan import halving
 from lanewise.plan.suite import is_suite, make_tasks
 from lanewise.plan.sweep import sweep_of
 from lanewise.plan.task import Task
-from lanewise.results import wording
-from lanewise.results.folder import new_folder
-from lanewise.results.live import holding
-from lanewise.results.own_files import check_output
+from lanewise.reports import wording
 from lanewise.settings import Settings
 from lanewise.settings.secrets import masked
+from lanewise.store.folder import new_folder
+from lanewise.store.live import holding
+from lanewise.store.own_files import check_output
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.loading.isolation import copy_containers
 

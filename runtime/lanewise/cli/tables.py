@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import Any, TextIO
 
-from lanewise.results import wording
+from lanewise.reports import wording
 
 
 def print_summary(summary: dict[str, Any], file: TextIO) -> None:

@@ -19,7 +19,7 @@ from threadpoolctl import threadpool_limits
 
 from lanewise.settings.secrets import Secrets, masked, masked_arguments
 from lanewise_lanes.errors import InputError, LanewiseError
-from lanewise_lanes.threads import thread_variables
+from lanewise_lanes.system.threads import thread_variables
 
 SOME_ERRORS, BAD_INPUT, CHECK_FAILED, UNFINISHED = 1, 2, 3, 4
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from lanewise.cli import terminal
-from lanewise.results.wording import printable
+from lanewise.reports.wording import printable
 from lanewise_lanes.errors import InputError
 
 _SECONDS = 1.0
@@ -22,8 +22,8 @@ _SECONDS = 1.0
 )
 def watch(folder: Path, port: int) -> None:
     """Serve the live report of a run or a sweep on loopback, until stopped."""
-    from lanewise.watch.follower import Follower
-    from lanewise.watch.server import Server
+    from lanewise.reports.watch.follower import Follower
+    from lanewise.reports.watch.server import Server
 
     with terminal.command() as results, closing(Follower(folder)) as follower:
         if folder.exists() and not folder.is_dir():

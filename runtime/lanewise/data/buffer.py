@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from lanewise.data.structure import Structure, leaves_of, rebuilt, structure_of
 from lanewise.data.trajectories import TrajectoryBatch, Transition
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.files import replacing
+from lanewise_lanes.system.files import replacing
 from lanewise_lanes.wire.values import NUMERIC_KINDS, to_numpy
 
 FORMAT = 1

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lanewise_lanes.agents.columns import row_of
+from lanewise_lanes.batch.columns import row_of
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.tree import map_leaves
+from lanewise_lanes.wire.tree import map_leaves
 from lanewise_lanes.wire.values import NUMERIC_KINDS, to_numpy
 
 

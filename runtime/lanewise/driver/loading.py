@@ -23,7 +23,7 @@ from lanewise.lanes.jobs import make_job
 from lanewise.lanes.request import LaneRequest
 from lanewise.lanes.source import LaneSource
 from lanewise.plan.task import task_entry
-from lanewise.results.timings import Timings
+from lanewise.store.timings import Timings
 from lanewise.task_groups import in_background, task_group
 from lanewise_lanes.errors import InputError
 

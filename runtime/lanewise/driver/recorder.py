@@ -15,16 +15,16 @@ from lanewise.experiment.identity import Entry
 from lanewise.experiment.loaded import DRIVER
 from lanewise.experiment.opened import OpenedFiles
 from lanewise.plan.task import Task
-from lanewise.results.folder import RunFolder, new_folder
-from lanewise.results.own_files import check_output
-from lanewise.results.record import Record
-from lanewise.results.resuming import UNIDENTIFIED
-from lanewise.results.trace import Trace
 from lanewise.settings import Settings
 from lanewise.settings.secrets import Secrets, masked
+from lanewise.store.folder import RunFolder, new_folder
+from lanewise.store.own_files import check_output
+from lanewise.store.record import Record
+from lanewise.store.resuming import UNIDENTIFIED
+from lanewise.store.trace import Trace
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.faults import user_traceback
 from lanewise_lanes.loading.packages import LoadedPackages
+from lanewise_lanes.system.faults import user_traceback
 
 log = logging.getLogger("lanewise")
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from lanewise.results.record import Fault, Record, json_safe
-from lanewise.results.totals import ABANDONED
-from lanewise_lanes.faults import cause
+from lanewise.statistics.totals import ABANDONED
+from lanewise.store.record import Fault, Record, json_safe
+from lanewise_lanes.system.faults import cause
 from lanewise_lanes.wire.messages import Cause, Ending, Failure, Outcome
 
 EpisodeKey = tuple[str, int, int, int | None, str]  # task, episode, seed, seat, record id

@@ -27,14 +27,14 @@ from lanewise.lanes.cores import default_lanes
 from lanewise.lanes.source import LaneSource
 from lanewise.plan.launch import inheriting
 from lanewise.plan.task import Task
-from lanewise.results.advice import Circumstances, advice
-from lanewise.results.baseline import read_baseline
-from lanewise.results.folder import package_versions
-from lanewise.results.sequential import ALPHA, StopRule
-from lanewise.results.summary import summarise
-from lanewise.results.timings import batch_summary, time_summary
-from lanewise.results.totals import TaskTotals
-from lanewise.results.wording import besides_the_agent
+from lanewise.reports.advice import Circumstances, advice
+from lanewise.reports.wording import besides_the_agent
+from lanewise.statistics.sequential import ALPHA, StopRule
+from lanewise.statistics.summary import summarise
+from lanewise.statistics.totals import TaskTotals
+from lanewise.store.baseline import read_baseline
+from lanewise.store.folder import package_versions
+from lanewise.store.timings import batch_summary, time_summary
 from lanewise.task_groups import in_background, task_group
 from lanewise_lanes.errors import InputError, RunError
 from lanewise_lanes.loading import modules

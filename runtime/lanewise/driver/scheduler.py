@@ -27,10 +27,10 @@ from itertools import count
 from lanewise.driver.backlog import Backlog
 from lanewise.driver.records import EpisodeKey, abandoned_record, done_record, error_record
 from lanewise.driver.registry import PlanRegistry
-from lanewise.results.record import Record
 from lanewise.settings import Settings
-from lanewise_lanes.rules import groups_for
+from lanewise.store.record import Record
 from lanewise_lanes.wire.messages import Cause, Failure, Grant, Outcome
+from lanewise_lanes.wire.rules import groups_for
 
 KILLS = 10
 _KILLS_BEFORE_ALONE = 3

@@ -33,16 +33,15 @@ from lanewise.inference.feed import Feed
 from lanewise.lanes.interface import FILMING, Death, Lane
 from lanewise.lanes.request import LaneRequest
 from lanewise.plan.task import Task
-from lanewise.results.record import Record, without_secrets
-from lanewise.results.sequential import StopRule
-from lanewise.results.timings import Timings
-from lanewise.results.totals import ABANDONED, TaskTotals
-from lanewise.results.wording import describe_fault, success_key_unseen
-from lanewise_lanes import memory
-from lanewise_lanes.agents.opponents import seat_tickets
+from lanewise.reports.wording import describe_fault, success_key_unseen
+from lanewise.statistics.sequential import StopRule
+from lanewise.statistics.totals import ABANDONED, TaskTotals
+from lanewise.store.record import Record, without_secrets
+from lanewise.store.timings import Timings
 from lanewise_lanes.errors import InputError, RunError
-from lanewise_lanes.faults import in_full
-from lanewise_lanes.findings import FRESH, cannot_repeat, says_cannot_repeat
+from lanewise_lanes.system import memory
+from lanewise_lanes.system.faults import in_full
+from lanewise_lanes.wire.findings import FRESH, cannot_repeat, says_cannot_repeat
 from lanewise_lanes.wire.messages import (
     OPPONENTS_GROUP,
     Cause,
@@ -53,6 +52,7 @@ from lanewise_lanes.wire.messages import (
     Ready,
     Report,
 )
+from lanewise_lanes.wrappers.opponents import seat_tickets
 
 # Holding ends after a second. While only a few are held, it goes on as long as more keep coming.
 _HOLD_SECONDS, _LONGEST_HOLD_SECONDS, _FEW_HELD, _MOST_HELD = 1.0, 5.0, 64, 1000

@@ -13,10 +13,10 @@ import msgspec
 from lanewise.driver.recorder import Recorder
 from lanewise.driver.task_run import TaskRun
 from lanewise.lanes.processes import LocalLane, ProcessLane
-from lanewise.results.live import LaneState, Live, Picture, Playing, is_watched, write_live
-from lanewise.results.wording import printable
-from lanewise_lanes.pictures import picture_path
-from lanewise_lanes.progress import ProgressReading
+from lanewise.reports.wording import printable
+from lanewise.store.live import LaneState, Live, Picture, Playing, is_watched, write_live
+from lanewise_lanes.process.pictures import picture_path
+from lanewise_lanes.system.progress import ProgressReading
 
 _SECONDS = 0.5
 _NO_OWN_LANE = Picture(why="only a lane process on the run's own machine gives one")

@@ -10,16 +10,16 @@ from enum import Enum, auto
 from itertools import islice
 from typing import Any
 
-from lanewise.experiment import hub
 from lanewise.experiment.names import is_address
-from lanewise_lanes import plugins
+from lanewise.integrations.hub import fetching as hub
 from lanewise_lanes.agents.builtin import BUILT_IN
 from lanewise_lanes.agents.loading import check_name, is_checkpoint
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.faults import as_input_error
+from lanewise_lanes.loading import entry_points as plugins
+from lanewise_lanes.loading.entry_points import Plugin
 from lanewise_lanes.loading.inputs import listing
 from lanewise_lanes.loading.names import existing_file
-from lanewise_lanes.plugins import Plugin
+from lanewise_lanes.system.faults import as_input_error
 
 _MOST_FILES, _MOST_FOLDERS = 10_000, 100  # that are looked at to recognise a folder
 _PART_OF_A_FOLDER = (".safetensors", ".json")

@@ -19,8 +19,8 @@ from itertools import islice
 from pathlib import Path
 
 from lanewise.experiment.names import sha256_of
-from lanewise_lanes.files import file_sha256, replacing
 from lanewise_lanes.loading.inputs import Input, Signature, inside, listing, signature_of
+from lanewise_lanes.system.files import file_sha256, replacing
 
 log = logging.getLogger("lanewise")
 

@@ -11,10 +11,10 @@ import os
 import re
 from typing import Any
 
-from lanewise.experiment import hub
-from lanewise_lanes.faults import without_addresses
+from lanewise.integrations.hub import fetching as hub
 from lanewise_lanes.loading import names
-from lanewise_lanes.plugins import Plugin, loader_for, simulator_for
+from lanewise_lanes.loading.entry_points import Plugin, loader_for, simulator_for
+from lanewise_lanes.system.faults import without_addresses
 from lanewise_lanes.wire.values import plain
 
 OBJECT_KEY = "python_object"

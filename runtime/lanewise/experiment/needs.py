@@ -14,16 +14,16 @@ from lanewise.experiment.objects import Fingerprint, fingerprint, registered
 from lanewise.experiment.recipes import RecipeError, describe, read_recipe
 from lanewise.experiment.script import ScriptValues, script_modules, script_values
 from lanewise.settings import Settings
-from lanewise_lanes import plugins
 from lanewise_lanes.agents.recipe import Recipe
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.faults import as_input_error
-from lanewise_lanes.job import AgentRecipe
+from lanewise_lanes.loading import entry_points as plugins
 from lanewise_lanes.loading import names
+from lanewise_lanes.loading.entry_points import Plugin
+from lanewise_lanes.loading.job import AgentRecipe
 from lanewise_lanes.loading.modules import source_of
 from lanewise_lanes.loading.sources import entry_point_module, follow_imports, imports_in
-from lanewise_lanes.plugins import Plugin
-from lanewise_lanes.tree import leaves
+from lanewise_lanes.system.faults import as_input_error
+from lanewise_lanes.wire.tree import leaves
 
 # The prefixes of the roles that belong to each part of a task.
 ENV_ROLES: tuple[str, ...] = ("env", "wrapper", "adapter", "reset", "options")

@@ -22,11 +22,11 @@ import numpy as np
 
 from lanewise.settings import Settings
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.job import PICKLE_PROTOCOL, AgentRecipe, EnvRecipe, from_frames
+from lanewise_lanes.loading.job import PICKLE_PROTOCOL, AgentRecipe, EnvRecipe, from_frames
 from lanewise_lanes.loading.sources import entry_point_module, is_own
-from lanewise_lanes.tree import is_container, leaves
 from lanewise_lanes.wire.codec import encode
 from lanewise_lanes.wire.spaces import describe
+from lanewise_lanes.wire.tree import is_container, leaves
 from lanewise_lanes.wire.values import NUMERIC_KINDS, plain, to_numpy
 
 _MOST_PARTS, _MOST_DEPTH = 1_000_000, 100

@@ -21,11 +21,11 @@ from lanewise.experiment.agents import Agent
 from lanewise.experiment.names import stored
 from lanewise.settings import Settings
 from lanewise.settings.kinds import checked_values, flag
-from lanewise_lanes import plugins
 from lanewise_lanes.agents.recipe import Recipe
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.faults import as_input_error
-from lanewise_lanes.simulators import raw_score
+from lanewise_lanes.integrations.sb3 import raw_score
+from lanewise_lanes.loading import entry_points as plugins
+from lanewise_lanes.system.faults import as_input_error
 
 _FEWEST_TRAINING_EPISODES = 10
 _DISTURBANCES = ("observation_noise", "action_noise", "sticky_actions", "action_delay")

@@ -25,10 +25,10 @@ import numpy as np
 
 from lanewise.experiment.objects import as_data, fingerprint
 from lanewise.settings import Settings
-from lanewise_lanes.job import PICKLE_PROTOCOL
+from lanewise_lanes.loading.job import PICKLE_PROTOCOL
 from lanewise_lanes.loading.modules import changed_since_start, is_programs, refuse_value, source_of
 from lanewise_lanes.loading.sources import is_own
-from lanewise_lanes.threads import thread_variables
+from lanewise_lanes.system.threads import thread_variables
 
 _MOST_BYTES = 64 << 20  # of a computed value
 _OF_ONE_PROCESS = frozenset(

@@ -20,9 +20,9 @@ from lanewise.experiment.digests import Unreadable, digest_of, read_input, trim_
 from lanewise.experiment.names import sha256_of
 from lanewise.experiment.needs import Code, Data, Needs
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.files import file_sha256
 from lanewise_lanes.loading.inputs import Input, listing
 from lanewise_lanes.loading.sources import follow_imports, imports_in, is_own
+from lanewise_lanes.system.files import file_sha256
 
 log = logging.getLogger("lanewise")
 

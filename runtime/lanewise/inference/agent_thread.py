@@ -19,8 +19,8 @@ from contextlib import suppress
 from time import monotonic
 from typing import Any, TypeVar
 
-from lanewise_lanes.faults import user_stack
-from lanewise_lanes.threads import running_users_code
+from lanewise_lanes.system.faults import user_stack
+from lanewise_lanes.system.threads import running_users_code
 
 T = TypeVar("T")
 Work = Callable[[], float]  # does what it can, and returns the time at which it has more to do

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from lanewise.inference.forecast import Forecast
-from lanewise_lanes.agents.columns import take
-from lanewise_lanes.agents.table import TICKET, Part
+from lanewise_lanes.batch.columns import take
+from lanewise_lanes.batch.table import TICKET, Part
 from lanewise_lanes.wire.messages import Reply
 
 

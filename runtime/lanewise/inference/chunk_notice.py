@@ -8,9 +8,9 @@ from __future__ import annotations
 import logging
 from typing import Any
 
-from lanewise_lanes.agents.actions import chunk_length
-from lanewise_lanes.faults import BadValue
-from lanewise_lanes.job import ANY_HORIZON
+from lanewise_lanes.batch.actions import chunk_length
+from lanewise_lanes.loading.job import ANY_HORIZON
+from lanewise_lanes.system.faults import BadValue
 
 log = logging.getLogger("lanewise")
 

@@ -14,9 +14,9 @@ from lanewise.inference.remote import SERVER_GONE, Dropped, RemoteServer, unread
 from lanewise.net import keys
 from lanewise.net.messages import Message
 from lanewise.settings import Settings
-from lanewise_lanes.agents.columns import UNSTACKED, allocate
-from lanewise_lanes.agents.runner import refuse
-from lanewise_lanes.agents.table import Part, merge
+from lanewise_lanes.batch.columns import UNSTACKED, allocate
+from lanewise_lanes.batch.runner import refuse
+from lanewise_lanes.batch.table import Part, merge
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.wire.codec import WireError, decode, encode
 from lanewise_lanes.wire.messages import Reply, Rows

@@ -20,7 +20,7 @@ from lanewise.inference.remote import SERVER_GONE, Dropped, unreadable
 from lanewise.net.keys import CurveKeys
 from lanewise.net.sockets import connected, disconnection
 from lanewise.task_groups import in_background
-from lanewise_lanes.agents.runner import timeout_cause
+from lanewise_lanes.batch.runner import timeout_cause
 from lanewise_lanes.wire.codec import WireError
 from lanewise_lanes.wire.messages import Cause
 

@@ -17,8 +17,8 @@ import anyio
 from lanewise.inference.batching import AnyRowQueue, CallQueue, LockstepQueue, Request
 from lanewise.inference.interface import TaskInfo, Traits
 from lanewise.inference.lane_channel import LaneChannel, Loop
-from lanewise.results.timings import Timings
-from lanewise_lanes.agents.table import Part
+from lanewise.store.timings import Timings
+from lanewise_lanes.batch.table import Part
 from lanewise_lanes.wire.messages import Ask, Reply, ToLane
 
 _COUNT_SECONDS = 0.25

@@ -9,10 +9,10 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from lanewise_lanes import memory
 from lanewise_lanes.loading import names
 from lanewise_lanes.loading.modules import source_of
 from lanewise_lanes.loading.sources import follow_imports, imports_in
+from lanewise_lanes.system import memory
 
 _MOST_BYTES, _MOST_SECONDS = 1 << 29, 5.0  # with the libraries that it imports
 _SHARE_OF_MEMORY = 0.25  # for all the copies

@@ -6,7 +6,7 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from lanewise_lanes.agents.table import Part
+from lanewise_lanes.batch.table import Part
 from lanewise_lanes.wire.messages import Reply, Space
 
 

@@ -8,8 +8,8 @@ from functools import partial
 from typing import Any, Protocol
 
 from lanewise.inference.batching import Request
-from lanewise_lanes.shared import SharedReader
-from lanewise_lanes.wire.asks import AskReader, pack_answer
+from lanewise_lanes.batch.asks import AskReader, pack_answer
+from lanewise_lanes.batch.shared import SharedReader
 from lanewise_lanes.wire.channel import Channel
 from lanewise_lanes.wire.messages import Reply
 

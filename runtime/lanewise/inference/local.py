@@ -19,15 +19,15 @@ from lanewise.inference.agent_thread import AgentThread
 from lanewise.inference.interface import TaskInfo, Traits
 from lanewise.task_groups import in_background
 from lanewise_lanes.agents import loading
-from lanewise_lanes.agents.batch import AttemptState
-from lanewise_lanes.agents.columns import UNSTACKED
 from lanewise_lanes.agents.guards import runner_for
 from lanewise_lanes.agents.inspection import has_row_state
-from lanewise_lanes.agents.runner import is_per_observation, refuse, timeout_cause
-from lanewise_lanes.agents.table import Part, Table
+from lanewise_lanes.batch.batch import AttemptState
+from lanewise_lanes.batch.columns import UNSTACKED
+from lanewise_lanes.batch.runner import is_per_observation, refuse, timeout_cause
+from lanewise_lanes.batch.table import Part, Table
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.job import AgentRecipe
-from lanewise_lanes.threads import set_torch_grad
+from lanewise_lanes.loading.job import AgentRecipe
+from lanewise_lanes.system.threads import set_torch_grad
 from lanewise_lanes.wire.codec import encode
 from lanewise_lanes.wire.messages import Reply
 from lanewise_lanes.wire.spaces import rebuild

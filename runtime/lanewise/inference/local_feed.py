@@ -13,7 +13,7 @@ from lanewise.inference.batching import CallQueue, Request, RequestPart
 from lanewise.inference.feed import Feed
 from lanewise.inference.interface import TaskInfo
 from lanewise.inference.local import LocalAgent, Session
-from lanewise.results.timings import Timings
+from lanewise.store.timings import Timings
 from lanewise_lanes.wire.messages import Reply
 
 # Sharing a call among lanes takes about a tenth of this, so a quicker agent is just called again.

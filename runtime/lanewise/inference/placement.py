@@ -19,7 +19,7 @@ from lanewise.inference.local import LocalAgent, shared_agent
 from lanewise.inference.local_feed import LocalFeed
 from lanewise.inference.schemes import connector_for
 from lanewise.plan.task import Player, Task, placement_of
-from lanewise.results.timings import Timings
+from lanewise.store.timings import Timings
 from lanewise.task_groups import task_group
 from lanewise_lanes.agents import loading
 from lanewise_lanes.errors import InputError, RunError

@@ -14,10 +14,10 @@ from msgspec import Meta
 from lanewise.inference.interface import TaskInfo, Traits
 from lanewise.net.messages import Count, Message, fields_of, require, type_of
 from lanewise.settings import MOST_ROWS
-from lanewise_lanes.agents import columns
-from lanewise_lanes.agents.runner import refuse
-from lanewise_lanes.agents.table import Table
-from lanewise_lanes.faults import cause
+from lanewise_lanes.batch import columns
+from lanewise_lanes.batch.runner import refuse
+from lanewise_lanes.batch.table import Table
+from lanewise_lanes.system.faults import cause
 from lanewise_lanes.wire.codec import MESSAGE_BYTES
 from lanewise_lanes.wire.messages import Cause, Reply, Rows, Space
 from lanewise_lanes.wire.spaces import STACKED_KINDS

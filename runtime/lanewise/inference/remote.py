@@ -11,9 +11,9 @@ import anyio
 
 from lanewise.inference.interface import Connection, ConnectionLost, TaskInfo, Traits
 from lanewise.task_groups import unwrapped
-from lanewise_lanes.agents.runner import refuse
+from lanewise_lanes.batch.runner import refuse
 from lanewise_lanes.errors import InputError, RunError
-from lanewise_lanes.faults import cause
+from lanewise_lanes.system.faults import cause
 from lanewise_lanes.wire.messages import Cause
 
 log = logging.getLogger("lanewise")

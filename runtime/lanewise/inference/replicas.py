@@ -16,12 +16,12 @@ import uvloop
 from lanewise.inference.batching import CallQueue, Request, RequestPart
 from lanewise.inference.feed import Feed
 from lanewise.inference.interface import Connection, ConnectionLost, Connector, TaskInfo, Traits
-from lanewise.results.timings import Timings
+from lanewise.store.timings import Timings
 from lanewise.task_groups import task_group
 from lanewise.wakeup import Wakeup
-from lanewise_lanes.agents.table import STEP, TICKET
+from lanewise_lanes.batch.table import STEP, TICKET
 from lanewise_lanes.errors import RunError
-from lanewise_lanes.faults import cause
+from lanewise_lanes.system.faults import cause
 
 _STATE_LOST = cause("agent_lost", "agent", "the server that held this attempt's state is gone")
 

@@ -29,7 +29,7 @@ def connector_for(address: str, settings: Settings, suite: str | None = None) ->
         )
     host_and_port(address)
     if scheme == "gr00t":
-        from lanewise.inference.gr00t import Gr00tServer
+        from lanewise.integrations.gr00t.client import Gr00tServer
 
         return Gr00tServer(address, settings)
     try:

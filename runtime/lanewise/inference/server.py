@@ -30,13 +30,13 @@ from lanewise.settings import ServerSettings
 from lanewise.settings.keywords import ServerKeywords
 from lanewise.settings.kinds import checked
 from lanewise.task_groups import unwrapped
-from lanewise_lanes.agents.table import Part
+from lanewise_lanes.batch.table import Part
 from lanewise_lanes.errors import InputError, LanewiseError
-from lanewise_lanes.faults import cause
 from lanewise_lanes.loading import modules
 from lanewise_lanes.loading.isolation import copy_containers
 from lanewise_lanes.loading.journal import watching
-from lanewise_lanes.threads import torch_grad
+from lanewise_lanes.system.faults import cause
+from lanewise_lanes.system.threads import torch_grad
 from lanewise_lanes.wire.codec import WireError, decode, encode
 
 log = logging.getLogger("lanewise")

@@ -20,13 +20,13 @@ from lanewise.inference.chunk_notice import ChunkNotice
 from lanewise.inference.interface import ForeignTraits, TaskInfo, Traits
 from lanewise.inference.protocol import foreign_cause
 from lanewise.inference.remote import SERVER_GONE, Dropped, RemoteServer, unreadable
-from lanewise.inference.vla_eval_inputs import DeclaredInputs
+from lanewise.integrations.vla_eval.inputs import DeclaredInputs
 from lanewise.settings import Settings
-from lanewise_lanes.agents.runner import refuse, timeout_cause
-from lanewise_lanes.agents.table import Part, merge
+from lanewise_lanes.batch.runner import refuse, timeout_cause
+from lanewise_lanes.batch.table import Part, merge
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.faults import KnownFault
-from lanewise_lanes.job import ANY_HORIZON
+from lanewise_lanes.loading.job import ANY_HORIZON
+from lanewise_lanes.system.faults import KnownFault
 from lanewise_lanes.wire.codec import HEADER_BYTES, WireError
 from lanewise_lanes.wire.messages import Reply, Rows
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from lanewise_lanes.memory import cgroups
+from lanewise_lanes.system.memory import cgroups
 
 
 def usable_cores(root: Path = Path("/")) -> int:

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from lanewise.inference.lane_channel import LaneChannel
-from lanewise_lanes.job import Job
-from lanewise_lanes.progress import Suspect
+from lanewise_lanes.loading.job import Job
+from lanewise_lanes.system.progress import Suspect
 from lanewise_lanes.wire.messages import Blame, Cause, Failure, FromLane, ToLane
 
 # No record has these codes, since no episode is to blame for such a death.

@@ -6,7 +6,7 @@ import json
 import subprocess
 
 from lanewise.plan.launch import Launch
-from lanewise.results.folder import PACKAGES, package_versions
+from lanewise.store.folder import PACKAGES, package_versions
 from lanewise_lanes.errors import InputError
 
 # Any Python can parse this, so one that is too old gets a clear error.

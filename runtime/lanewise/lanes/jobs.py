@@ -10,10 +10,10 @@ from lanewise.experiment.snapshot import Contents
 from lanewise.inference.placement import ReachedAgent
 from lanewise.plan.task import Task
 from lanewise.settings.kinds import Use
-from lanewise_lanes.agents.opponents import check_opponent
-from lanewise_lanes.agents.runner import refuse_moving_rows
-from lanewise_lanes.job import DEFAULT_BATCH_SIZE, Job, OpponentInDriver
+from lanewise_lanes.batch.runner import refuse_moving_rows
+from lanewise_lanes.loading.job import DEFAULT_BATCH_SIZE, Job, OpponentInDriver
 from lanewise_lanes.loading.sources import base_path
+from lanewise_lanes.wrappers.opponents import check_opponent
 
 Placed = bytes | ReachedAgent | None
 

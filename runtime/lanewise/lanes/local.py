@@ -22,10 +22,10 @@ from lanewise.plan.launch import Launch
 from lanewise.settings import Settings
 from lanewise.task_groups import in_background, task_group
 from lanewise_lanes.errors import InputError, RunError
-from lanewise_lanes.job import PICKLE_PROTOCOL, Job
-from lanewise_lanes.lane_files import job_path
-from lanewise_lanes.progress import Phase
-from lanewise_lanes.watchdog import MARK
+from lanewise_lanes.loading.job import PICKLE_PROTOCOL, Job
+from lanewise_lanes.system.lane_files import job_path
+from lanewise_lanes.system.progress import Phase
+from lanewise_lanes.system.watchdog import MARK
 
 _SECONDS_TO_NOTICE_STOP, _SECONDS_TO_CLOSE, _SECONDS_TO_EXIT = 0.5, 2.5, 1.0
 

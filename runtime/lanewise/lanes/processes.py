@@ -23,12 +23,12 @@ from lanewise.inference.lane_channel import LaneChannel
 from lanewise.lanes.interface import Death, LaneLost
 from lanewise.lanes.spawning import Spawned
 from lanewise.wakeup import Wakeup
-from lanewise_lanes.job import Job, OpponentInDriver
-from lanewise_lanes.lane_files import STACK_SIGNAL, LaneFiles
-from lanewise_lanes.link import Link, is_readable, open_socket, receive_on, send_on
-from lanewise_lanes.progress import ProgressReading
-from lanewise_lanes.shared import SharedReader
-from lanewise_lanes.watchdog import kill_marked
+from lanewise_lanes.batch.shared import SharedReader
+from lanewise_lanes.loading.job import Job, OpponentInDriver
+from lanewise_lanes.process.link import Link, is_readable, open_socket, receive_on, send_on
+from lanewise_lanes.system.lane_files import STACK_SIGNAL, LaneFiles
+from lanewise_lanes.system.progress import ProgressReading
+from lanewise_lanes.system.watchdog import kill_marked
 from lanewise_lanes.wire.channel import channel_path
 from lanewise_lanes.wire.codec import encode
 from lanewise_lanes.wire.messages import FromLane, ToLane
@@ -143,7 +143,7 @@ class ThreadLane(LocalLane):
         post: PostJob,
         read_job: Callable[[int], Job | None],
     ) -> None:
-        from lanewise_lanes.lane import serve  # all of a lane, which a driver seldom needs
+        from lanewise_lanes.process.lane import serve  # all of a lane, which a driver seldom needs
 
         self._wanted = True
         link: Link[ToLane, FromLane] = Link(files.address, lambda: self._wanted)

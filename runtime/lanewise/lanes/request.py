@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from lanewise.experiment.snapshot import Contents
 from lanewise.plan.task import Task
 from lanewise.wakeup import Wakeup
-from lanewise_lanes.job import Job
+from lanewise_lanes.loading.job import Job
 from lanewise_lanes.wire.messages import Ready, Spaces
 
 

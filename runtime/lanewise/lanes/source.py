@@ -21,8 +21,8 @@ from lanewise.wakeup import Wakeup
 from lanewise_lanes.wire.messages import Cause
 
 if TYPE_CHECKING:
+    from lanewise.integrations.ray.cluster import RayCluster
     from lanewise.lanes.remote.joined import JoinedLanes
-    from lanewise.lanes.remote.ray_cluster import RayCluster
 
 UseLanes = Callable[[int, BorrowLane], Awaitable[Cause | None]]
 """Keeps the lane with this number at work. It returns the cause if it gives the lane up."""
@@ -38,7 +38,7 @@ async def open_lanes(settings: Settings) -> AsyncIterator[LaneSource]:
 
             joined = await stack.enter_async_context(listen_for_lanes(settings))
         elif settings.ray:
-            from lanewise.lanes.remote.ray_cluster import open_cluster
+            from lanewise.integrations.ray.cluster import open_cluster
 
             cluster = await stack.enter_async_context(open_cluster(settings))
         cores = cluster.cores if cluster else usable_cores()

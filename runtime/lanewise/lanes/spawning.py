@@ -13,9 +13,9 @@ from itertools import count
 from typing import NamedTuple
 
 from lanewise.plan.launch import Launch, start_python
-from lanewise_lanes.lane_files import LaneFiles
-from lanewise_lanes.threads import thread_variables
-from lanewise_lanes.watchdog import MARK
+from lanewise_lanes.system.lane_files import LaneFiles
+from lanewise_lanes.system.threads import thread_variables
+from lanewise_lanes.system.watchdog import MARK
 
 _LONGEST_FOLDER = 60  # an ipc address holds about 100 bytes
 
@@ -40,7 +40,7 @@ class Spawner:
         self._numbers = count()
         self._early: list[Spawned] = []
         self._watchdog = start_python(
-            "watchdog",
+            "system.watchdog",
             self.folder,
             os.getpid(),
             stdin=subprocess.PIPE,
@@ -78,7 +78,7 @@ class Spawner:
         files, can_share = self.new_files(), hasattr(os, "memfd_create")  # not on macOS
         memory = os.memfd_create("lanewise") if shares_memory and can_share else None
         process = start_python(
-            "main",
+            "process.main",
             *files,
             os.getpid(),
             memory,

@@ -13,11 +13,11 @@ from lanewise.lanes.interface import FILMING, Death
 from lanewise.lanes.processes import LocalLane, ProcessLane
 from lanewise.net.liveness import until_silent
 from lanewise.settings import Settings
-from lanewise_lanes.agents.runner import timeout_cause
+from lanewise_lanes.batch.runner import timeout_cause
 from lanewise_lanes.errors import RunError
-from lanewise_lanes.faults import cause
-from lanewise_lanes.lane_files import INTERRUPTED
-from lanewise_lanes.progress import Phase, ProgressReading
+from lanewise_lanes.system.faults import cause
+from lanewise_lanes.system.lane_files import INTERRUPTED
+from lanewise_lanes.system.progress import Phase, ProgressReading
 
 _POLL_SECONDS, _SECONDS_FOR_LAST_MESSAGES = 0.1, 0.02
 _LEAST_WAITING_SECONDS = 2.0  # a waiting lane ticks five times a second

@@ -12,7 +12,7 @@ from itertools import count, islice
 from lanewise.plan.task import Task
 from lanewise.settings import Settings
 from lanewise.settings.seeds import SeedList
-from lanewise_lanes.seeds import derived_seed
+from lanewise_lanes.batch.seeds import derived_seed
 
 _MOST_HALVINGS = 3
 _FEWEST_EPISODES = 4  # of all tasks together, on which an agent may be dropped

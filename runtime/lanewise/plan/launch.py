@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 import lanewise_lanes
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.loading.sources import environ, is_installed
-from lanewise_lanes.threads import thread_variables
+from lanewise_lanes.system.threads import thread_variables
 
 if TYPE_CHECKING:  # a first lane is started before the settings are imported
     from lanewise.settings import Settings

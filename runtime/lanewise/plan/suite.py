@@ -13,9 +13,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from lanewise.experiment import hub
 from lanewise.experiment.agents import resolve_agent
 from lanewise.experiment.names import is_address, short_name
+from lanewise.integrations.hub import fetching as hub
 from lanewise.plan.conditions import Grid, refuse_too_many, with_conditions
 from lanewise.plan.task import Task
 from lanewise.plan.task_lists import Draft, tasks_of
@@ -24,8 +24,8 @@ from lanewise.settings.kinds import Use, checked_values, options_of
 from lanewise_lanes.agents.builtin import BUILT_IN
 from lanewise_lanes.agents.loading import is_checkpoint
 from lanewise_lanes.errors import InputError, suggest
+from lanewise_lanes.loading.entry_points import AGENTS, loader_for, simulator_for, suites_for
 from lanewise_lanes.loading.isolation import copy_containers
-from lanewise_lanes.plugins import AGENTS, loader_for, simulator_for, suites_for
 from lanewise_lanes.wire.codec import NESTING
 
 if sys.version_info >= (3, 11):

@@ -7,9 +7,9 @@ import os
 from collections.abc import Sequence
 from itertools import chain, count
 
-from lanewise.experiment import hub
 from lanewise.experiment.agents import holds_checkpoint, is_folder, split_scheme
 from lanewise.experiment.names import file_name, is_address, numbers_in_order
+from lanewise.integrations.hub import fetching as hub
 from lanewise.settings.secrets import masked
 from lanewise_lanes.agents.loading import is_checkpoint
 from lanewise_lanes.errors import InputError

@@ -15,13 +15,13 @@ from lanewise.experiment.snapshot import Contents
 from lanewise.settings import Settings
 from lanewise.settings.kinds import Use, checked
 from lanewise.settings.secrets import masked
-from lanewise_lanes.agents.opponents import HEURISTIC, SELF
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.job import AgentRecipe, EnvRecipe
 from lanewise_lanes.loading.isolation import copy_containers
+from lanewise_lanes.loading.job import AgentRecipe, EnvRecipe
 from lanewise_lanes.loading.sources import environ
-from lanewise_lanes.threads import torch_grad
+from lanewise_lanes.system.threads import torch_grad
 from lanewise_lanes.wire.messages import Ready
+from lanewise_lanes.wrappers.opponents import HEURISTIC, SELF
 
 
 @dataclass(frozen=True)

@@ -22,12 +22,12 @@ from lanewise.plan.task import Task, make_task
 from lanewise.settings import Settings
 from lanewise.settings.kinds import checked_values
 from lanewise.settings.secrets import masked
-from lanewise_lanes import plugins
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.faults import as_input_error
+from lanewise_lanes.loading import entry_points as plugins
 from lanewise_lanes.loading import names
 from lanewise_lanes.loading.sources import base_path
 from lanewise_lanes.simulators.listing import Listing, Request
+from lanewise_lanes.system.faults import as_input_error
 
 log = logging.getLogger("lanewise")
 

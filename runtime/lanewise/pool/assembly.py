@@ -11,11 +11,11 @@ import numpy as np
 from lanewise.pool.commands import Command
 from lanewise.pool.step import Step
 from lanewise.settings.layout import Layout
-from lanewise_lanes.agents import columns
+from lanewise_lanes.batch import columns
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.pool.masks import pack_masks
-from lanewise_lanes.tree import map_leaves
 from lanewise_lanes.wire.messages import Space
+from lanewise_lanes.wire.tree import map_leaves
 
 # The shape of a row, and the dtype.
 Form = tuple[tuple[int, ...], Any]

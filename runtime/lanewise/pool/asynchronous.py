@@ -19,7 +19,7 @@ from lanewise.pool.commands import Command
 from lanewise.pool.core import PoolCore
 from lanewise.pool.step import Step
 from lanewise.task_groups import unwrapped
-from lanewise_lanes.threads import set_torch_grad, torch_grad
+from lanewise_lanes.system.threads import set_torch_grad, torch_grad
 
 T = TypeVar("T")
 

@@ -17,9 +17,9 @@ from lanewise.lanes.local import LocalLanes
 from lanewise.lanes.processes import LocalLane, ProcessLane
 from lanewise.pool.commands import Command
 from lanewise.settings import Settings
-from lanewise_lanes.job import Job
-from lanewise_lanes.link import open_socket, receive_on, send_on
+from lanewise_lanes.loading.job import Job
 from lanewise_lanes.pool.messages import Controls, pool_address
+from lanewise_lanes.process.link import open_socket, receive_on, send_on
 from lanewise_lanes.wire.codec import encode
 
 WAIT_MS = 50

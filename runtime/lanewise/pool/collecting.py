@@ -14,16 +14,17 @@ from lanewise.data.trajectories import TrajectoryBatch
 from lanewise.pool.core import PoolCore
 from lanewise.pool.step import Step
 from lanewise.settings.layout import Layout
-from lanewise_lanes.agents import columns, loading
-from lanewise_lanes.agents.actions import check
-from lanewise_lanes.agents.opponents import seat_ticket
-from lanewise_lanes.agents.runner import AgentRunner
-from lanewise_lanes.agents.table import Table
-from lanewise_lanes.attempt import pick
+from lanewise_lanes.agents import loading
+from lanewise_lanes.batch import columns
+from lanewise_lanes.batch.actions import check
+from lanewise_lanes.batch.runner import AgentRunner
+from lanewise_lanes.batch.table import Table
 from lanewise_lanes.errors import InputError, RunError
-from lanewise_lanes.job import AgentRecipe
-from lanewise_lanes.tree import map_leaves
+from lanewise_lanes.loading.job import AgentRecipe
+from lanewise_lanes.stepping.attempt import pick
 from lanewise_lanes.wire.spaces import describe
+from lanewise_lanes.wire.tree import map_leaves
+from lanewise_lanes.wrappers.opponents import seat_ticket
 
 
 def collect(pool: PoolCore, agent: Any, steps: int) -> TrajectoryBatch:

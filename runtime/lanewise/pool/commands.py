@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.results.record import Record
-from lanewise_lanes.agents import columns
-from lanewise_lanes.agents.choices import Choice, parts_of
-from lanewise_lanes.agents.runner import split_actions
+from lanewise.store.record import Record
+from lanewise_lanes.batch import columns
+from lanewise_lanes.batch.choices import Choice, parts_of
+from lanewise_lanes.batch.runner import split_actions
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.faults import BadValue
 from lanewise_lanes.pool.messages import Message
+from lanewise_lanes.system.faults import BadValue
 from lanewise_lanes.wire.messages import Space
 from lanewise_lanes.wire.spaces import STACKED_KINDS
 from lanewise_lanes.wire.values import to_numpy

@@ -10,11 +10,11 @@ from lanewise.driver.registry import PlanRegistry
 from lanewise.lanes.interface import Death
 from lanewise.pool.commands import Command
 from lanewise.pool.replays import ReplayFolder
-from lanewise.results.record import Record
-from lanewise_lanes.attempt import unplayed
-from lanewise_lanes.job import PoolRules
+from lanewise.store.record import Record
+from lanewise_lanes.loading.job import PoolRules
 from lanewise_lanes.pool.episodes import pool_grant
 from lanewise_lanes.pool.messages import Event, Flags, Message
+from lanewise_lanes.stepping.attempt import unplayed
 from lanewise_lanes.wire.messages import Grant
 
 

@@ -20,9 +20,9 @@ from lanewise.pool.commands import Command
 from lanewise.pool.episodes import SlotEpisodes
 from lanewise.settings import Settings
 from lanewise_lanes.errors import InputError, LanewiseError, RunError
-from lanewise_lanes.faults import in_full
-from lanewise_lanes.job import Job
+from lanewise_lanes.loading.job import Job
 from lanewise_lanes.pool.messages import Controls, Message
+from lanewise_lanes.system.faults import in_full
 from lanewise_lanes.wire.codec import WireError
 from lanewise_lanes.wire.messages import Cause
 

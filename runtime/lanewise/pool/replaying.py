@@ -9,8 +9,8 @@ from pathlib import Path
 from lanewise.pool.blocking import VariantPool
 from lanewise.pool.replays import read_replay
 from lanewise.pool.settings import Variant
-from lanewise.results.record import Record
 from lanewise.settings import secrets
+from lanewise.store.record import Record
 
 
 def play_replay(

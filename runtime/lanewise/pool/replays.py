@@ -12,13 +12,13 @@ from typing import Any
 from lanewise.experiment.identity import EXPERIMENT_SETTINGS
 from lanewise.experiment.names import holds_object, stored
 from lanewise.plan.task import Task
-from lanewise.results.record import Record, from_line, to_line, without_secrets
 from lanewise.settings import secrets
 from lanewise.settings.kinds import Use
+from lanewise.store.record import Record, from_line, to_line, without_secrets
 from lanewise_lanes.errors import InputError, RunError
-from lanewise_lanes.files import DRAFTS, replacing
-from lanewise_lanes.job import PoolRules
+from lanewise_lanes.loading.job import PoolRules
 from lanewise_lanes.pool.replays import draft_path, is_sampled
+from lanewise_lanes.system.files import DRAFTS, replacing
 from lanewise_lanes.wire.codec import WireError
 from lanewise_lanes.wire.journal import entry_bytes, read_entries
 

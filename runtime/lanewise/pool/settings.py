@@ -20,8 +20,8 @@ from lanewise.settings.kinds import (
     whole,
 )
 from lanewise.settings.layout import Layout
+from lanewise_lanes.batch.seeds import SEED_LIMIT
 from lanewise_lanes.errors import InputError, suggest
-from lanewise_lanes.seeds import SEED_LIMIT
 
 _PRESETS: dict[str, dict[str, Any]] = {
     "train": {"on_fault": "replace"},

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-from lanewise.results.record import Record
+from lanewise.store.record import Record
 from lanewise_lanes.errors import RunError
 from lanewise_lanes.pool.infos import Block, unpack_infos
 

@@ -18,7 +18,7 @@ from lanewise.settings.layout import Layout
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.pool.calls import EnvCall, keeps_call
 from lanewise_lanes.pool.infos import columns_of
-from lanewise_lanes.tree import map_leaves
+from lanewise_lanes.wire.tree import map_leaves
 
 _NOT_FOR_VECTORS = ("size", "seed", "auto_reset", "layout", "replay_share")
 

@@ -37,9 +37,9 @@ from lanewise.settings.kinds import (
     whole,
 )
 from lanewise.settings.seeds import SeedList
+from lanewise_lanes.batch.seeds import SEED_LIMIT, derived_seed
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.rules import SuccessRule
-from lanewise_lanes.seeds import SEED_LIMIT, derived_seed
+from lanewise_lanes.wire.rules import SuccessRule
 
 MOST_EPISODES = 10**9
 MOST_ROWS = 65_536

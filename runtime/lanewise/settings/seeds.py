@@ -9,8 +9,8 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 from lanewise.settings.kinds import is_whole
+from lanewise_lanes.batch.seeds import SEED_LIMIT
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.seeds import SEED_LIMIT
 
 
 class SeedList:

@@ -9,7 +9,7 @@ from gymnasium.vector.utils import batch_space
 from scipy import stats
 
 import lanewise
-from lanewise_lanes.agents.sb3_observations import FrameStack
+from lanewise_lanes.integrations.sb3.observations import FrameStack
 from tests.kit import envs
 from tests.kit.needs import needs
 from tests.kit.oracle import answers, outcome, plain_loop

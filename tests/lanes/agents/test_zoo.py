@@ -5,7 +5,7 @@ import gymnasium
 import pytest
 
 import lanewise
-from lanewise_lanes.simulators.old_mujoco import old_capsules
+from lanewise_lanes.integrations.sb3.old_mujoco import old_capsules
 from tests.kit.needs import ZOO, needs, needs_python, needs_zoo
 from tests.kit.oracle import answers
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import lanewise
-from lanewise_lanes.simulators.vla_eval import find
+from lanewise_lanes.integrations.vla_eval.simulator import find
 from tests.kit.needs import needs
 
 pytestmark = needs("vla_eval")

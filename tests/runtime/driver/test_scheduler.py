@@ -8,7 +8,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 
 from lanewise.driver.scheduler import KILLS, Scheduler
 from lanewise.settings import Settings
-from lanewise_lanes.faults import cause
+from lanewise_lanes.system.faults import cause
 
 WHY = cause("step_error", "env", "it broke")
 

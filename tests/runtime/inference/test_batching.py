@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lanewise.inference.batching import AnyRowQueue, CallQueue, Request
-from lanewise_lanes.agents.table import NUMBERS, TICKET, Part
-from lanewise_lanes.faults import cause
+from lanewise_lanes.batch.table import NUMBERS, TICKET, Part
+from lanewise_lanes.system.faults import cause
 
 
 def ask(queue, lane, rows, answers, alone=False, batches=1):

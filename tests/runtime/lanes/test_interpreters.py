@@ -64,7 +64,9 @@ def test_one_suite_mixes_interpreters_and_variables(cli, bare):
         "there": {"prefix": str(cli.folder / "suites/bare"), "colour": "red"},
         "here": {"prefix": sys.prefix, "colour": None},
     }
-    assert "digest matches" in cli("replay run --task there --episode 2 --env-var COLOUR=red").stdout
+    assert (
+        "digest matches" in cli("replay run --task there --episode 2 --env-var COLOUR=red").stdout
+    )
     changed = cli("run suites/mixed.toml --out run --env-var COLOUR=1.50", 2)
     assert 'env_var was {"COLOUR": "red"} and is now {"COLOUR": "1.50"}' in changed.stderr
 

@@ -7,8 +7,8 @@ from scipy import stats
 
 import lanewise
 from benchmarks import statistics as simulated
-from lanewise.results import differences, methods
-from lanewise.results.statistics import mean_across_tasks
+from lanewise.statistics import differences, methods
+from lanewise.statistics.intervals import mean_across_tasks
 from tests.kit.coins import Coin, Skilled, luck
 from tests.kit.needs import needs
 

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from lanewise.results.distributions import fisher_p, sign_test_p, t_quantile, t_test_p
+from lanewise.statistics.distributions import fisher_p, sign_test_p, t_quantile, t_test_p
 
 FREEDOM = st.floats(1, 100) | st.integers(1, 10**7)
 COUNTS = st.integers(0, 30) | st.integers(0, 3000)

@@ -12,7 +12,7 @@ from scipy import stats
 
 import lanewise
 from benchmarks.reading import write_run
-from lanewise.results import wording
+from lanewise.reports import wording
 from tests.kit import games
 from tests.kit.needs import ROOT, needs
 from tests.kit.scores import Shifted, costs, noise, scoring, skewed_interval

@@ -13,8 +13,8 @@ import gymnasium
 import pytest
 
 import lanewise
+from lanewise.reports.watch.follower import Follower
 from lanewise.settings import secrets
-from lanewise.watch.follower import Follower
 from tests.kit.joining import WALK, beside, join, listening
 from tests.kit.needs import ROOT
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from lanewise.results.statistics import mean_with_interval, wilson_interval
+from lanewise.statistics.intervals import mean_with_interval, wilson_interval
 
 
 @pytest.mark.parametrize("count", [1, 2, 11, 100, 1001, 25_000])

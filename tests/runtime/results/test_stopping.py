@@ -4,7 +4,7 @@ from scipy import stats
 
 import lanewise
 from benchmarks import statistics as simulated
-from lanewise.results.sequential import sequence_interval
+from lanewise.statistics.sequential import sequence_interval
 from tests.kit import envs
 from tests.kit.coins import Coin, Skilled
 from tests.kit.oracle import answers

@@ -7,9 +7,9 @@ from itertools import pairwise
 import pytest
 
 import lanewise
-from lanewise.results import trace
-from lanewise.results.advice import Circumstances, advice
-from lanewise.results.timings import ACTIVITIES, Timings
+from lanewise.reports.advice import Circumstances, advice
+from lanewise.store import trace
+from lanewise.store.timings import ACTIVITIES, Timings
 from tests.kit import agents, envs
 
 NAP = 0.004

@@ -11,7 +11,7 @@ from scipy import stats
 import lanewise
 from benchmarks import statistics as simulated
 from lanewise.plan.sweep import sweep_of
-from lanewise.results import methods
+from lanewise.statistics import methods
 from tests.kit import games
 from tests.kit.needs import ROOT
 from tests.kit.scores import Shifted

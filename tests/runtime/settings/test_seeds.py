@@ -3,7 +3,7 @@ import pytest
 
 import lanewise
 from lanewise.settings.seeds import SeedList
-from lanewise_lanes.seeds import derived_seed
+from lanewise_lanes.batch.seeds import derived_seed
 
 
 def test_seeds_are_the_published_ones():

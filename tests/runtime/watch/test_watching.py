@@ -15,12 +15,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from lanewise.results import live
-from lanewise.results.folder import RunFolder
-from lanewise.results.sweep_file import write_sweep
-from lanewise.watch import follower
-from lanewise.watch.server import Server
-from lanewise.watch.state import StateReader
+from lanewise.reports.watch import follower
+from lanewise.reports.watch.server import Server
+from lanewise.reports.watch.state import StateReader
+from lanewise.store import live
+from lanewise.store.folder import RunFolder
+from lanewise.store.sweep_file import write_sweep
 from tests.kit.needs import ROOT
 from tests.kit.oracle import answers
 

@@ -16,15 +16,15 @@ from lanewise.inference import protocol
 from lanewise.lanes.request import LaneRequest
 from lanewise.net.messages import Message, require
 from lanewise.settings import MOST_ROWS
-from lanewise_lanes.agents.columns import UNSTACKED
-from lanewise_lanes.agents.opponents import seat_ticket
-from lanewise_lanes.agents.table import Table
-from lanewise_lanes.job import Job, OpponentInDriver
-from lanewise_lanes.stopwatch import Activity
+from lanewise_lanes.batch.columns import UNSTACKED
+from lanewise_lanes.batch.table import Table
+from lanewise_lanes.loading.job import Job, OpponentInDriver
+from lanewise_lanes.stepping.stopwatch import Activity
 from lanewise_lanes.wire.codec import WireError, encode
 from lanewise_lanes.wire.messages import OPPONENTS_GROUP
 from lanewise_lanes.wire.spaces import rebuild
 from lanewise_lanes.wrappers.disturbances import Disturbances
+from lanewise_lanes.wrappers.opponents import seat_ticket
 
 
 class MessageChecker:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from lanewise.lanes.remote.messages import Description
 from lanewise.net.messages import Message
-from lanewise.results.wording import printable
+from lanewise.reports.wording import printable
 
 _NO_LIBRARIES = ("python", "lanewise")
 

@@ -28,8 +28,8 @@ from lanewise.settings import Settings
 from lanewise.task_groups import task_group
 from lanewise.wakeup import Wakeup
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.faults import in_full
-from lanewise_lanes.job import Job
+from lanewise_lanes.loading.job import Job
+from lanewise_lanes.system.faults import in_full
 
 log = logging.getLogger("lanewise")
 

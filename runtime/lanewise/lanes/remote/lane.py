@@ -16,11 +16,11 @@ from lanewise.lanes.remote.files import FileReceiver
 from lanewise.lanes.remote.offers import terms_of
 from lanewise.lanes.request import LaneRequest
 from lanewise.net.messages import Message, require
-from lanewise.results.folder import kinds_kept
+from lanewise.store.folder import kinds_kept
 from lanewise.wakeup import Wakeup
-from lanewise_lanes.faults import cause
-from lanewise_lanes.job import Job
-from lanewise_lanes.progress import Suspect
+from lanewise_lanes.loading.job import Job
+from lanewise_lanes.system.faults import cause
+from lanewise_lanes.system.progress import Suspect
 from lanewise_lanes.wire.messages import FromLane, ToLane
 from lanewise_lanes.wrappers.episode_files import VIDEOS
 

@@ -14,7 +14,7 @@ from lanewise.settings import Settings
 from lanewise.settings.kinds import Use, options_of
 from lanewise.settings.secrets import comparable
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.job import Job
+from lanewise_lanes.loading.job import Job
 from lanewise_lanes.loading.sources import is_own
 
 _LANES_OWN = options_of(Settings, Use.LANES_OWN)

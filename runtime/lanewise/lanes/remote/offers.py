@@ -22,7 +22,7 @@ from lanewise.plan.sweep import sweep_of
 from lanewise.plan.task import Player, Task, make_task
 from lanewise.settings import Settings
 from lanewise.settings.kinds import Use, options_of
-from lanewise_lanes.job import Job, OpponentInDriver
+from lanewise_lanes.loading.job import Job, OpponentInDriver
 
 
 class Offer(Protocol):

@@ -19,12 +19,12 @@ from lanewise.lanes.remote.driver_connection import DriverConnection
 from lanewise.lanes.remote.files import chunks_of
 from lanewise.lanes.remote.offers import Offer
 from lanewise.net.messages import Message, require
-from lanewise.results.folder import kinds_kept
 from lanewise.settings import Settings
+from lanewise.store.folder import kinds_kept
 from lanewise.task_groups import in_background
 from lanewise.wakeup import Wakeup
 from lanewise_lanes.errors import InputError, RunError
-from lanewise_lanes.job import Job
+from lanewise_lanes.loading.job import Job
 from lanewise_lanes.wire.messages import OPPONENTS_GROUP
 from lanewise_lanes.wrappers.episode_files import kept_path
 

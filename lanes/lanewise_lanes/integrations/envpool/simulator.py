@@ -1,0 +1,113 @@
+"""EnvPool's native environments: `envpool:ID`.
+
+A pool is seeded only as it is built, so each wave of episodes gets a pool of its own.
+"""
+
+from __future__ import annotations
+
+import secrets
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import envpool
+import numpy as np
+
+from lanewise_lanes.batch.seeds import SEED_LIMIT
+from lanewise_lanes.batch.steps import Steps, join
+from lanewise_lanes.errors import InputError, suggest
+from lanewise_lanes.loading.job import EnvRecipe
+from lanewise_lanes.simulators.interface import BaseSlice
+from lanewise_lanes.simulators.step_limit import ARGUMENT, LIFTED, should_lift
+
+_RESERVED_ARGUMENTS = frozenset({"seed", "num_envs", "batch_size", "num_threads", "env_seed"})
+_NO_LIMIT = 2**31 - 1
+_POOL_KEYS = frozenset({"env_id", "players"})  # info that would depend on the wave
+
+
+def find(name: str) -> Any:
+    return partial(EnvPoolSlice, name)
+
+
+@contextmanager
+def _without_warnings() -> Iterator[None]:
+    """Hide Gymnasium's warnings about the precision of EnvPool's bounds."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        yield
+
+
+class _Wave:
+    """One EnvPool pool, for episodes that start together."""
+
+    def __init__(self, pool: Any, slots: Any) -> None:
+        self.pool = pool
+        self.slots = slots  # by the pool's env id
+
+    def steps(self, observations: Any, info: dict[str, Any], *ends: Any) -> Steps:
+        own = {key: column for key, column in info.items() if key not in _POOL_KEYS}
+        return Steps(self.slots[info["env_id"]], observations, own, *ends)
+
+
+class EnvPoolSlice(BaseSlice):
+    resets_in_waves = True
+    masks_are_rules = False
+
+    def __init__(self, name: str, slots: int, recipe: EnvRecipe) -> None:
+        arguments = recipe.arguments
+        if name not in (known := envpool.list_all_envs()):
+            raise InputError(f"EnvPool has no environment {name!r}.{suggest(name, known)}")
+        if taken := _RESERVED_ARGUMENTS & arguments.keys():
+            raise InputError(f"Lanewise sets EnvPool's {min(taken)} itself; leave it out")
+        if any(recipe.options):
+            raise InputError("EnvPool takes no reset options; leave --options out")
+        self._name, self._arguments = name, arguments
+        self._waves: dict[int, _Wave] = {}  # by number
+        self._wave_numbers = np.full(slots, -1)  # by slot, as are the env ids
+        self._env_ids = np.zeros(slots, np.int32)
+        try:
+            pool = self._pool([0])
+        except (TypeError, ValueError, AssertionError) as error:
+            raise InputError(f"envpool:{name} cannot be built: {error}. Check --env-arg.") from None
+        if pool.config["max_num_players"] > 1:
+            raise InputError(f"envpool:{name} has several players, which is not supported")
+        with _without_warnings():
+            self.observation_space, self.action_space = pool.observation_space, pool.action_space
+        self.own_limit = pool.config[ARGUMENT]
+        self.has_step_limit = pool.config[ARGUMENT] < _NO_LIMIT
+        if self.has_step_limit and should_lift(self.own_limit, recipe):
+            self._arguments = {**arguments, ARGUMENT: min(recipe.max_steps or 0, _NO_LIMIT)}
+            self.facts, self.own_limit = {LIFTED: self.own_limit}, None
+
+    def reset(self, slots: Any, seeds: Sequence[int | None], options: Sequence[Any]) -> Steps:
+        wave, number = _Wave(self._pool(seeds), slots), max(self._waves, default=0) + 1
+        self._waves[number], self._env_ids[slots] = wave, np.arange(len(slots))
+        self._move(slots, number)
+        with _without_warnings():
+            return wave.steps(*wave.pool.reset())
+
+    def step(self, slots: Any, actions: Any) -> Steps:
+        actions, numbers = np.asarray(actions, self.action_space.dtype), self._wave_numbers[slots]
+        parts = []
+        for number, wave in self._waves.items():
+            if np.count_nonzero(own := numbers == number):
+                seen, rewards, *ends, info = wave.pool.step(actions[own], self._env_ids[slots[own]])
+                parts.append(wave.steps(seen, info, rewards.astype(np.float64), *ends))
+        return join(parts, {})
+
+    def close(self, slot: int) -> None:
+        self._move(slot, -1)
+
+    def _move(self, slots: Any, number: int) -> None:
+        """Put the slots in this wave, and drop the waves that are left with none."""
+        self._wave_numbers[slots] = number
+        in_use = set(self._wave_numbers.tolist())
+        self._waves = {each: wave for each, wave in self._waves.items() if each in in_use}
+
+    def _pool(self, seeds: Sequence[int | None]) -> Any:
+        given = [secrets.randbelow(SEED_LIMIT) if each is None else each for each in seeds]
+        return envpool.make_gymnasium(
+            self._name, num_envs=len(given), num_threads=1, seed=given, **self._arguments
+        )

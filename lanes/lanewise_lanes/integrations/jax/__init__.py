@@ -1,0 +1,1 @@
+"""Simulators in JAX: gymnax, Pgx and MuJoCo Playground."""

@@ -1,0 +1,115 @@
+"""An ONNX model as an agent."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from lanewise_lanes.agents.exported import ExportedAgent, Port
+from lanewise_lanes.errors import InputError, suggest
+from lanewise_lanes.integrations.onnx.files import read_graph, weight_files
+
+_NUMPY_NAMES = {"float": "float32", "double": "float64"}
+_ERRORS_ONLY = 3
+_ARGUMENTS = ("output", "clip", "rescale", "vecnormalize", "state")
+
+
+class OnnxAgent(ExportedAgent):
+    """Runs an ONNX model on the CPU."""
+
+    def __init__(self, path: str, **arguments: Any) -> None:
+        self._weights = {
+            name: arguments.pop(argument, str(Path(path).parent / name))
+            for argument, name in _weights_by_argument(path).items()
+        }
+        for name in arguments.keys() - _ARGUMENTS:
+            hint = suggest(name, _ARGUMENTS) or f" It takes {', '.join(_ARGUMENTS)}."
+            raise InputError(f"an ONNX model takes no --agent-arg {name}.{hint}")
+        super().__init__(path, **arguments)
+
+    @staticmethod
+    def companions(path: str, arguments: Mapping[str, Any]) -> dict[str, str | bool]:
+        """Add the files in which the model keeps its weights, as PyTorch's exports do."""
+        found = ExportedAgent.companions(path, arguments)
+        for argument, name in _weights_by_argument(path).items():
+            if not (file := Path(path).parent / name).is_file():
+                raise InputError(f"{path} keeps weights in {name}; put that file beside it")
+            found[argument] = str(file)
+        return found
+
+    @staticmethod
+    def files_beside(path: str, files: Collection[str]) -> list[str]:
+        named = map(os.path.normpath, weight_files(path))
+        return [*ExportedAgent.files_beside(path, files), *(n for n in named if n in files)]
+
+    def _load(self, path: str) -> None:
+        # ONNX Runtime looks beside the model, but the run may have given us its own copies.
+        if any(Path(path).parent / name != Path(file) for name, file in self._weights.items()):
+            self._folder = tempfile.TemporaryDirectory(prefix="lanewise-")
+            for name, file in {**self._weights, self._name: path}.items():
+                (copy := Path(self._folder.name, name)).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(file, copy)
+            path = os.path.join(self._folder.name, self._name)
+        try:
+            self._session = _new_session(path)
+        except ImportError:
+            raise
+        except Exception as error:  # onnxruntime's errors share no other base
+            raise InputError(f"{path} cannot be read as an ONNX model: {error}") from None
+        self._inputs = list(map(_port, self._session.get_inputs()))
+        self._outputs = list(map(_port, self._session.get_outputs()))
+        self._graph = read_graph(path)
+        self._model: str | bytes = path
+        self._values = {port.name: port.name for port in (*self._inputs, *self._outputs)}
+        metadata = self._session.get_modelmeta().custom_metadata_map
+        for name in ("rescale", "state"):
+            if (text := metadata.get(key := f"lanewise.{name}")) is not None:
+                try:
+                    self._declared[name] = json.loads(text)
+                except ValueError:
+                    raise InputError(f"the metadata {key} of {path} must be JSON") from None
+
+    def _draws_numbers(self) -> bool:
+        if not self._graph.draws(str(self._output)):
+            return False
+        if isinstance(self._model, str) and not self._weights:
+            self._model = Path(self._model).read_bytes()  # the file may change during the run
+        return True
+
+    def _call(self, feed: dict[str, Any], memory: dict[Any, Any]) -> dict[str, Any]:
+        if "rng" in memory and "session" not in memory:
+            import onnxruntime
+
+            # A session takes its seed when it is built, so each episode needs its own.
+            onnxruntime.set_seed(int(memory["rng"].integers(1 << 30)))
+            memory["session"] = _new_session(self._model)
+        names = [str(self._output), *self._states.values()]
+        return dict(zip(names, memory.get("session", self._session).run(names, feed)))
+
+
+def _weights_by_argument(path: str) -> dict[str, str]:
+    return {
+        "external_weights" if number == 1 else f"external_weights_{number}": name
+        for number, name in enumerate(weight_files(path), 1)
+    }
+
+
+def _new_session(model: str | bytes) -> Any:
+    import onnxruntime  # not above, since the driver imports this module too
+
+    options = onnxruntime.SessionOptions()
+    threads = os.environ.get("OMP_NUM_THREADS", "")
+    options.intra_op_num_threads = int(threads) if threads.isdigit() else 1
+    options.log_severity_level = _ERRORS_ONLY  # exporters often misstate an output's rows
+    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+
+def _port(described: Any) -> Port:
+    dtype = described.type[len("tensor(") : -1]
+    shape = tuple(size if isinstance(size, int) else None for size in described.shape)
+    return Port(described.name, shape, _NUMPY_NAMES.get(dtype, dtype))

@@ -1,0 +1,1 @@
+"""Stable-Baselines3 and the RL Zoo: their checkpoints, statistics and wrappers."""

@@ -1,0 +1,31 @@
+"""`--wrapper raw-score`: score the bare environment's episode, whatever the wrappers make of it.
+
+Training wrappers clip rewards, and end an Atari episode at each lost life. The agent is still given
+their observations, and they are still reset between lives, but the record is of the whole game.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Callable
+
+NAME = "raw-score"
+NEW_LIFE = "new_life"  # an info key: the wrappers were reset, so the agent should start afresh
+
+_HIDE_THE_SCORE = ("AtariWrapper", "EpisodicLifeEnv", "ClipRewardEnv")
+
+
+def is_called_for(wrapper: Any) -> bool:
+    """Return whether this is one of Stable-Baselines3's wrappers that hide a game's score."""
+    if not isinstance(wrapper, str):
+        wrapper = getattr(wrapper, "func", wrapper)
+        wrapper = f"{getattr(wrapper, '__module__', '')}.{getattr(wrapper, '__name__', '')}"
+    name: str = wrapper.partition("(")[0]
+    return name.startswith("stable_baselines3.") and name.endswith(_HIDE_THE_SCORE)
+
+
+def around(env: Any, wrap: Callable[[Any], Any]) -> Any:
+    """Return `wrap(env)`, with the rewards of `env`, and playing on after each lost life."""
+    from lanewise_lanes.integrations.sb3.training_wrappers import RawScore, Tally
+
+    tally = Tally(env)
+    return RawScore(wrap(tally), tally)

@@ -1,0 +1,1 @@
+"""Networks exported from Torch."""

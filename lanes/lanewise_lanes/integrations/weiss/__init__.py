@@ -1,0 +1,1 @@
+"""The weiss-sim card game engine."""

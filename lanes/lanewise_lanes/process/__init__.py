@@ -1,0 +1,1 @@
+"""A lane's process: its life, its loop for one task, and its talk with the driver."""

@@ -1,0 +1,90 @@
+"""When a lane reports the attempts that have ended, and what it says."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Sequence
+from operator import itemgetter
+
+from lanewise_lanes.stepping.stepper import Stepper
+from lanewise_lanes.stepping.stopwatch import Stopwatch
+from lanewise_lanes.system.progress import Phase, Progress
+from lanewise_lanes.wire.messages import Failure, Outcome, Report
+from lanewise_lanes.wrappers.episode_files import EpisodeFileWriter
+
+_SHORT_EPISODE_SECONDS, _HOLD_SECONDS = 1.0, 0.1
+_seconds_of = itemgetter("seconds")
+
+
+class Reporter:
+    """Builds a lane's reports. One costs as much as many cheap steps, so short episodes share it.
+
+    A crash loses the outcomes that are held back, and they are played again. They are few compared
+    with those already reported, so even a lane that always crashes early makes progress.
+    """
+
+    def __init__(
+        self,
+        stepper: Stepper,
+        file_writers: Sequence[EpisodeFileWriter],
+        progress: Progress,
+        stopwatch: Stopwatch,
+    ) -> None:
+        self._stepper = stepper
+        self._file_writers = file_writers
+        self._progress = progress
+        self._stopwatch = stopwatch
+        self._reported = 0
+        self._deadline = math.inf
+
+    def may_hold(self) -> bool:
+        """Return whether the outcomes can wait for others without the queue running out."""
+        stepper, now = self._stepper, time.monotonic()
+        self._deadline = min(self._deadline, now + _HOLD_SECONDS)
+        most = min(stepper.slots.count / 2, len(stepper.queue), self._reported / 4)
+        return (
+            now < self._deadline
+            and len(stepper.outcomes) < most
+            and not (self._file_writers or stepper.slots.spent)
+            and max(map(_seconds_of, stepper.outcomes)) < _SHORT_EPISODE_SECONDS
+        )
+
+    def give_back(self, count: int) -> Report:
+        """Take the last `count` episodes out of the queue, and return a report of just that."""
+        queue = self._stepper.queue
+        returned, queue[-count:] = [grant["ticket"] for grant in queue[-count:]], []
+        return {
+            "type": "report",
+            "outcomes": [],
+            "failures": [],
+            "sync": False,
+            "calls": 0,
+            "live_rows": 0,
+            "returned": returned,
+        }
+
+    def take(self) -> Report:
+        """Finish the files of the attempts that ended, and return a report of those attempts."""
+        stepper = self._stepper
+        report: Report = {
+            "type": "report",
+            "outcomes": stepper.outcomes,
+            "failures": stepper.failures,
+            # If `close` crashed with the report still queued, the attempts would repeat forever.
+            "sync": bool(stepper.slots.spent),
+            "calls": 0,
+            "live_rows": 0,
+            "slots": stepper.slots.count,
+            "building": stepper.slots.building_seconds,
+        }
+        endings: list[Outcome | Failure] = [*stepper.outcomes, *stepper.failures]
+        for writer in self._file_writers:
+            for each in endings:
+                self._progress.note(Phase.CLOSING, each["env_index"])
+                writer.finish(each["env_index"], each)
+        self._stopwatch.add_to(report)
+        self._reported += len(stepper.outcomes)
+        stepper.outcomes, stepper.failures, stepper.slots.building_seconds = [], [], 0.0
+        self._deadline = math.inf
+        return report

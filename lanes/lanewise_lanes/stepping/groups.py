@@ -1,0 +1,99 @@
+"""Assign granted episodes to groups. A group is the slots that are asked and stepped together."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from lanewise_lanes.batch.columns import UNSTACKED
+from lanewise_lanes.batch.table import Table
+from lanewise_lanes.loading.job import Job
+from lanewise_lanes.stepping.attempt import Attempt
+from lanewise_lanes.wire.messages import Grant
+from lanewise_lanes.wire.rules import groups_for
+
+
+class Group:
+    """The attempts that share one table, of one or more batches, and so one message."""
+
+    def __init__(self, number: int, batch_size: int, halves: int, alone: bool = False) -> None:
+        self.number = number
+        self.alone = alone
+        self.table = Table(batch_size, UNSTACKED)
+        self.laid_out = False
+        self.capacity = int(alone)  # in attempts
+        self.attempts: dict[int, Attempt] = {}  # by row
+        self.slots = np.zeros(batch_size, np.int64)  # by row
+        self.asked = False  # its rows are with the agent, and must not change
+        self._halves = halves
+
+    def call_number(self, batch: int) -> int:
+        """Return a number for one of its batches, which no other in the lane has."""
+        return -1 if self.alone else batch * self._halves + self.number
+
+    def free_rows(self) -> dict[int, list[int]]:
+        """Return the table's empty rows by their row in a batch, with the first batch's last."""
+        if (batches := groups_for(self.capacity, self.table.size)) > self.table.batches:
+            self.table.grow(batches)
+            self.slots = np.resize(self.slots, len(self.table))
+        free: dict[int, list[int]] = {}
+        for row in reversed((self.table.tickets == 0).nonzero()[0].tolist()):
+            free.setdefault(row % self.table.size, []).append(row)
+        return free
+
+
+class Groups:
+    """A lane's groups: one, or two that take turns with an agent outside the lane.
+
+    One more is added for episodes that have to be alone in their calls.
+    """
+
+    def __init__(self, slots: int, batch_size: int, job: Job, in_lockstep: bool) -> None:
+        """With `in_lockstep`, every episode that is being played must be in every step."""
+        self._halves = 2 if job.agent is None and not (job.pool or in_lockstep) else 1
+        self.all = [Group(number, batch_size, self._halves) for number in range(self._halves)]
+        self.rows = np.zeros(slots, np.int64)  # by slot
+        self._batch_size = batch_size
+        self._any_row = bool(job.any_row)
+        self._in_lockstep = in_lockstep
+
+    def share_out(self, slots: int) -> None:
+        """Give the groups room for this many slots, in whole batches where there are enough."""
+        unit = self._batch_size if slots > self._halves * self._batch_size else 1
+        for group in self.all[: self._halves]:
+            units = -(-slots // unit) - group.number
+            group.capacity = unit * -(-units // self._halves)
+
+    def place(self, queue: list[Grant], most: int) -> list[tuple[Group, int, Grant]]:
+        """Return a group and a row for the first `most` grants that can have one now."""
+        if len(self.all) == self._halves and any(grant["alone"] for grant in queue):
+            self.all.append(Group(self._halves, self._batch_size, self._halves, alone=True))
+        placed: list[tuple[Group, int, Grant]] = []
+        taken: set[int] = set()
+        for group in reversed(self.all) if queue and queue[0]["alone"] else self.all:
+            room = min(group.capacity - len(group.attempts), most - len(placed))
+            if group.asked or room <= 0:
+                continue
+            if self._in_lockstep and (placed or any(g.attempts for g in self.all if g != group)):
+                continue
+            free, size = group.free_rows(), self._batch_size
+            in_order = (
+                sorted(row for rows in free.values() for row in rows) if self._any_row else []
+            )
+            for grant in queue:
+                rows = in_order if self._any_row else free.get(grant["episode"] % size)
+                if rows and grant["alone"] == group.alone and grant["ticket"] not in taken:
+                    placed.append((group, rows.pop(0 if self._any_row else -1), grant))
+                    taken.add(grant["ticket"])
+                    if not (room := room - 1):
+                        break
+        return placed
+
+    def add(self, group: Group, attempt: Attempt) -> None:
+        group.attempts[attempt.row], group.slots[attempt.row] = attempt, attempt.slot
+        attempt.group, self.rows[attempt.slot] = group.number, attempt.row
+        group.table.occupy(attempt.row, attempt.grant)
+
+    def remove(self, attempt: Attempt) -> None:
+        group = self.all[attempt.group]
+        del group.attempts[attempt.row]
+        group.table.vacate(attempt.row)

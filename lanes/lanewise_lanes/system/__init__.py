@@ -1,0 +1,1 @@
+"""What a lane needs of its process and machine: files, memory, threads and signs of life."""

@@ -1,0 +1,1 @@
+"""Isaac-GR00T's policy servers."""

@@ -1,0 +1,1 @@
+"""Training with Stable-Baselines3: its `VecEnv` on a pool, and evaluation from a callback."""

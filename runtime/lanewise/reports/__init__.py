@@ -1,0 +1,1 @@
+"""Results for people: text, tables, the page and the live page."""

@@ -1,0 +1,99 @@
+"""The comparisons that a page shows, which are those of `lanewise compare`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from lanewise.reports.page.measures import NORMALISED, Figure, Measure
+from lanewise.reports.page.runs import RunReader, Subject
+from lanewise.statistics.comparison import compare_sides
+from lanewise.statistics.metrics import REWARD
+from lanewise.statistics.ranking import ranking
+from lanewise.statistics.samples import difference
+from lanewise_lanes.errors import InputError
+
+Named = tuple[str, list[RunReader]]
+
+
+@dataclass(frozen=True)
+class Contest:
+    """B against A. `found` is what `compare --json` prints, or is empty, with the reason."""
+
+    a: Named
+    b: Named
+    found: dict[str, Any] = field(default_factory=dict)
+    refusal: str = ""
+
+    @property
+    def verdict(self) -> str:
+        return str(self.found.get("verdict", "not compared"))
+
+    @property
+    def tasks(self) -> dict[str, Any]:
+        """Each task's tests. Methods are not compared by task, and have none."""
+        return {} if "methods" in self.found else self.found.get("tasks", {})
+
+    def gap(self, task: str, measure: Measure) -> Figure | None:
+        """Return B's score less A's, on the seeds that both have."""
+        if (tests := self.tasks.get(task)) is None:
+            return None
+        a, b = (runs[0].totals[task] for _, runs in (self.a, self.b))
+        if measure.is_metric:
+            test = difference(a.sample(measure.key), b.sample(measure.key), tests["paired"])
+        else:
+            test = tests[REWARD if measure.key == NORMALISED else measure.key]
+        return _gap(test, measure, [a.entry.get("reference"), b.entry.get("reference")])
+
+
+def gap_from_first(run: RunReader, task: str, measure: Measure) -> Figure | None:
+    """Return a condition's score less that of its task's first condition."""
+    if not (tests := run.summary["tasks"][task].get("from_first")):
+        return None
+    first, own = run.totals[tests["task"]], run.totals[task]
+    if measure.is_metric:
+        test = difference(first.sample(measure.key), own.sample(measure.key), is_paired=True)
+    else:
+        test = tests[REWARD if measure.key == NORMALISED else measure.key]
+    return _gap(test, measure, [first.entry.get("reference"), own.entry.get("reference")])
+
+
+def _gap(test: Any, measure: Measure, references: list[Any]) -> Figure | None:
+    if not test or test["difference"] is None:
+        return None
+    gap, (ours, theirs) = Figure.of(test["difference"], test), references
+    if measure.key != NORMALISED:
+        return gap
+    return (
+        gap.through(lambda value: value / (ours[1] - ours[0])) if ours and ours == theirs else None
+    )
+
+
+def ranked(subject: Subject) -> list[RunReader]:
+    """Return a sweep's runs, best first. Those that lack some of its tasks come last."""
+    tasks = set(subject.tasks)
+    whole = {run.name: run for run in subject.runs if run.totals.keys() == tasks}
+    order = ranking({name: run.totals for name, run in whole.items()}) if whole else []
+    runs = [*(whole[name] for name in order), *(r for r in subject.runs if r.name not in whole)]
+    picked = {
+        name: place for place, name in enumerate(subject.best.ranking if subject.best else ())
+    }
+    runs.sort(key=lambda run: picked.get(run.folder.name, len(picked)))
+    return runs
+
+
+def contests_of(subject: Subject, order: list[RunReader]) -> list[Contest]:
+    """Compare each with the first or, in a sweep, the best with the next best."""
+    if subject.kind == "methods":
+        sides = subject.sides
+    else:
+        sides = [(run.name, [run]) for run in (order[1::-1] if subject.kind == "sweep" else order)]
+    return [_contest(sides[0], other) for other in sides[1:]]
+
+
+def _contest(a: Named, b: Named) -> Contest:
+    try:
+        methods = [[run.side for run in runs] for _, runs in (a, b)]
+        return Contest(a, b, compare_sides([a[0], b[0]], methods).summary)
+    except InputError as error:
+        return Contest(a, b, refusal=str(error))

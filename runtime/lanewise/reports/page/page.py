@@ -1,0 +1,154 @@
+"""Gather what the report shows, and fill its template."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import islice
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from lanewise.reports import wording
+from lanewise.reports.page import curves, episodes, facts, tables, verdict
+from lanewise.reports.page.addresses import link
+from lanewise.reports.page.comparisons import Contest, contests_of, ranked
+from lanewise.reports.page.measures import Measure, measures_of
+from lanewise.reports.page.runs import RunReader, Subject, read_once, read_subject
+from lanewise_lanes.wrappers.episode_files import VIDEOS
+
+_RANKED = (
+    "Ranked by success where every task reports it, then by reward. An error counts as a failure "
+    "with the lowest reward."
+)
+_PICKED = "Ranked by the rounds of --pick-best. Those that were dropped sooner had fewer episodes."
+
+
+@dataclass(frozen=True)
+class Page:
+    """The HTML, with the number of videos that its runs have, and of those that are in it."""
+
+    html: str
+    videos: int
+    embedded: int
+
+
+def render_report(given: Sequence[str], out: Path, video_bytes: float = 0) -> Page:
+    """Return the page on these runs. Videos beyond `video_bytes` are linked from `out`."""
+
+    def address_of(run: Path, subfolder: str) -> str:
+        videos = (run / VIDEOS / subfolder).resolve()
+        return "./" + quote(os.fsencode(os.path.relpath(videos, out.parent.resolve())))
+
+    return render(read_subject(given, read_once), address_of, video_bytes)
+
+
+def render(
+    subject: Subject,
+    address_of: Callable[[Path, str], str],
+    video_bytes: float = 0,
+    live: Mapping[str, Any] | None = None,
+) -> Page:
+    """Return the page. With `live`, which has the parts that change most, it follows a run."""
+    measures, groups = measures_of(subject.runs), episodes.groups_of(subject)
+    order = ranked(subject) if subject.kind == "sweep" else subject.runs
+    contests = contests_of(subject, order)
+    described, columns = episodes.pack(subject, groups, address_of)
+    embedded = episodes.embed(groups, contests, video_bytes) if video_bytes else {}
+    faults = _faults(subject)
+    described["measures"] = [each.key for each in measures]
+    described["compared"] = [side[0] for each in contests[:1] for side in (each.a, each.b)]
+    described["faults"] = {each["fingerprint"]: each["name"] for each in faults}
+    html = template("page.html").render(
+        wording=wording,
+        subject=subject,
+        title=", ".join(name for name, _ in subject.sides),
+        brief=facts.in_brief(subject),
+        verdict=verdict.verdict_of(subject, measures, order, contests),
+        notices=verdict.notices_of(subject, bool(live and live["is_playing"])),
+        panels=[_panel(subject, order, contests, each, measures) for each in measures],
+        ranking_rule=_PICKED if subject.best else _RANKED,
+        games=tables.of_games(subject),
+        contests=[(each, tables.of_changed_seeds(each)) for each in contests],
+        faults=faults,
+        setups=[(run, *facts.in_full(run), _time(run)) for run in subject.runs],
+        described=described,
+        columns=columns,
+        embedded=embedded,
+        live=live,
+    )
+    return Page(html, sum(len(group.videos) for group in groups), len(embedded))
+
+
+@cache
+def template(name: str) -> Any:
+    import jinja2
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "templates"),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    return environment.get_template(name)
+
+
+def _panel(
+    subject: Subject,
+    order: list[RunReader],
+    contests: list[Contest],
+    measure: Measure,
+    measures: list[Measure],
+) -> dict[str, Any]:
+    """Return all that changes with the measure that the reader has chosen."""
+    others = [each for each in measures if each != measure and not each.is_metric]
+    is_alone, is_sweep = subject.kind == "run", subject.kind == "sweep"
+    has_tasks = is_alone or len(subject.tasks) > 1
+    charts = list(islice(curves.of_conditions(subject, measure), curves.MOST_CHARTS + 1))
+    return {
+        "measure": measure,
+        "training": curves.over_training(subject, measure, order[0]) if is_sweep else None,
+        "runs": [] if is_alone else tables.of_runs(subject, order, contests, measure, others),
+        "conditions": charts[: curves.MOST_CHARTS],
+        "has_more_charts": len(charts) > curves.MOST_CHARTS,
+        "tasks": tables.of_tasks(subject, contests, measure, others) if has_tasks else [],
+    }
+
+
+def _faults(subject: Subject) -> list[dict[str, Any]]:
+    """Return each kind of fault once, the most frequent first, with the places where it struck."""
+    found: dict[str, dict[str, Any]] = {}
+    for run in subject.runs:
+        for task, own in run.summary["tasks"].items():
+            for fault in own["faults"]:
+                key = fault["fingerprint"]
+                first = {
+                    **fault,
+                    "name": wording.printable(fault["message"])[:80] or fault["code"],
+                    "count": 0,
+                    "places": [],
+                    "detail": run.episodes[task].details[key][1],
+                    "link": link(fault=key),
+                }
+                group = found.setdefault(key, first)
+                group["count"] += fault["count"]
+                place = [task] * (len(subject.tasks) > 1) + [run.name] * (subject.kind != "run")
+                group["places"] += [" in ".join(place)] * bool(place)
+    return sorted(found.values(), key=lambda group: -group["count"])
+
+
+def _time(run: RunReader) -> list[str]:
+    startup = run.summary["seconds"]["startup"]
+    if startup is None:
+        return []
+    lines = [f"Start-up took {startup:.1f} s.", *wording.time_taken(run.summary)]
+    seconds = {task: own.seconds for task, own in run.episodes.items()}
+    if len(seconds) > 1 and (whole := sum(seconds.values())):
+        longest = sorted(seconds, key=seconds.__getitem__, reverse=True)[:3]
+        shares = ", ".join(f"{task} {seconds[task] / whole:.0%}" for task in longest)
+        lines.append(f"The largest shares of the episodes' time: {shares}.")
+    return lines

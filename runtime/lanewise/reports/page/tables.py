@@ -1,0 +1,246 @@
+"""The page's tables of runs and of tasks, for one measure."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
+from typing import Any
+
+from lanewise.reports.page import charts
+from lanewise.reports.page.addresses import link, link_to_episode
+from lanewise.reports.page.comparisons import Contest, gap_from_first
+from lanewise.reports.page.curves import colour_of
+from lanewise.reports.page.measures import Figure, Measure
+from lanewise.reports.page.runs import RunReader, Subject
+from lanewise.reports.page.verdict import count, tone_of
+from lanewise.reports.wording import label_of
+from lanewise.statistics.metrics import REWARD, SUCCESS
+
+_MOST_PAIRS = 10
+
+
+@dataclass(frozen=True)
+class Cell:
+    """Text, with a smaller `note` under it. In a column with an axis, `figure` is drawn."""
+
+    text: str = ""
+    note: str = ""
+    inset: str = ""  # a note for a phone, which leaves out the column that has it
+    order: float | None = None  # what it sorts by, if not by its text
+    link: str = ""
+    tone: str = ""
+    colour: str = ""
+    figure: Figure | None = None
+
+
+@dataclass(frozen=True)
+class Column:
+    """A heading and its cells. One that is not `essential` is left out on a phone."""
+
+    label: str
+    cells: Sequence[Cell]
+    essential: bool = True
+    is_text: bool = False
+    axis: charts.Axis | None = None
+
+
+Table = list[Column]
+
+
+def of_runs(
+    subject: Subject,
+    order: list[RunReader],
+    contests: list[Contest],
+    measure: Measure,
+    others: list[Measure],
+) -> Table:
+    """Return a row for each run, with its score over all its tasks."""
+    is_sweep = subject.kind == "sweep"
+    colours = [charts.colour(0) if is_sweep else colour_of(subject, run) for run in order]
+    names = [
+        Cell(run.name, note=_state(run), link=link(run=run.name), colour="" if is_sweep else colour)
+        for run, colour in zip(order, colours, strict=True)
+    ]
+    ranks = Column("#", [Cell(str(n), order=n) for n in range(1, len(order) + 1)], is_text=True)
+    table = [*[ranks] * is_sweep, Column("Agent" if is_sweep else "Run", names, is_text=True)]
+    table += _scores(measure, [measure.of(run) for run in order], colours)
+    table += _others(others, [(run, None) for run in order])
+    if subject.kind == "runs" and len(contests) > 1:
+        verdicts = [Cell(), *(Cell(c.verdict, tone=tone_of(c.verdict)) for c in contests)]
+        table.append(Column("Against the first", verdicts))
+    own_tasks = [list(run.summary["tasks"].values()) for run in order]
+    return table + _counts(own_tasks, [{"run": run.name} for run in order])
+
+
+def of_tasks(
+    subject: Subject, contests: list[Contest], measure: Measure, others: list[Measure]
+) -> Table:
+    """Return a row for each task: in full for one run, and else with a column for each."""
+    tasks = subject.tasks
+    labels = {task: run.label_of(task) for run in subject.runs for task in run.totals}
+    labels = labels if len(set(labels.values())) == len(tasks) else {task: task for task in tasks}
+    names = [Cell(labels[task], link=link(task=task)) for task in tasks]
+    table = [Column("Task", names, is_text=True)]
+    if subject.kind == "run":
+        (run,) = subject.runs
+        figures = [measure.of(run, task) for task in tasks]
+        table += _scores(measure, figures, [charts.colour(0)] * len(tasks))
+        if any(gaps := [gap_from_first(run, task, measure) for task in tasks]):
+            table.append(Column("From the first", [_gap(measure, gap) for gap in gaps]))
+        table += _others(others, [(run, task) for task in tasks], has_room=not any(gaps))
+        own = [[task] for task in run.summary["tasks"].values()]
+        return table + _counts(own, [{"task": task} for task in tasks])
+    is_pair = subject.kind == "runs" and len(contests) == 1
+    is_methods = subject.kind == "methods"
+    compared = [each.found["methods"] for each in contests if "methods" in each.found]
+    counted = {name for each in compared for own in each["counted"] for name in own}
+    for name, runs in subject.sides if is_methods else [(r.name, [r]) for r in subject.runs]:
+        runs = [run for run in runs if run.name in counted] or runs
+        cells = [_mean_of(runs, task, measure) for task in tasks]
+        table.append(Column(name, cells, essential=not is_pair))
+    return table + (_differences(contests[0], tasks, measure) if is_pair else [])
+
+
+def of_changed_seeds(contest: Contest) -> Table:
+    """Return the pairs of episodes that differ most, taking each task's first before any second."""
+    changes = sorted(
+        (place, number, task, change)
+        for number, (task, tests) in enumerate(contest.tasks.items())
+        for place, change in enumerate(tests["changed_most"])
+    )[:_MOST_PAIRS]
+    if not changes:
+        return []
+    pairs, name = [(task, change) for *_, task, change in changes], contest.b[0]
+    seeds = [
+        Cell(str(c["seed"]), order=c["seed"], link=link_to_episode(name, task, c["episode"]))
+        for task, c in pairs
+    ]
+    table = [Column("Seed", seeds, is_text=True)]
+    if len(contest.tasks) > 1:
+        table.append(
+            Column(
+                "Task", [Cell(contest.b[1][0].label_of(task)) for task, _ in pairs], is_text=True
+            )
+        )
+    reward = Measure(REWARD, "Reward")
+    for (label, (run,)), key in ((contest.a, "a"), (contest.b, "b")):
+        cells = [
+            Cell(reward.text(c[key]), _outcome(run, task, c["seed"]), order=c[key])
+            for task, c in pairs
+        ]
+        table.append(Column(label, cells))
+    gaps = [_gap(reward, Figure(change["b"] - change["a"])) for _, change in pairs]
+    return [*table, Column("Change", gaps, essential=len(contest.tasks) == 1)]
+
+
+def _outcome(run: RunReader, task: str, seed: int) -> str:
+    """Say whether the episode with this seed succeeded, in a task of one player that reports it."""
+    totals = run.totals[task]
+    if totals.seats > 1 or not totals.has_success:
+        return ""
+    sample = totals.sample(SUCCESS)
+    return "success" if sample.values[sample.seeds == seed].any() else "failure"
+
+
+def of_games(subject: Subject) -> Table:
+    """Return wins, draws and losses, by who moved first."""
+    rows = [
+        (run.name, name, order, counts)
+        for run in subject.runs
+        for name, task in run.summary["tasks"].items()
+        for order, counts in task.get("games", {}).items()
+        if task["success"]
+    ]
+    shown = [len(subject.runs) > 1, len(subject.tasks) > 1, True]
+    table = [
+        Column(label, [Cell(row[place]) for row in rows], is_text=True)
+        for place, label in enumerate(("Run", "Task", "Moving"))
+        if shown[place]
+    ]
+    for label, key in (("Won", "wins"), ("Drawn", "draws"), ("Lost", "losses")):
+        table.append(Column(label, [Cell(f"{r[3][key]:,}", order=r[3][key]) for r in rows]))
+    return table if rows else []
+
+
+def _scores(measure: Measure, figures: list[Figure | None], colours: list[str]) -> Table:
+    marks = [Cell(figure=f, colour=colour) for f, colour in zip(figures, colours, strict=True)]
+    spans = [each.span(measure.text) if each else "" for each in figures]
+    cells = [replace(_cell(measure, f), inset=span) for f, span in zip(figures, spans, strict=True)]
+    intervals = [
+        Cell(span, order=figure.interval[0] if figure and figure.interval else None, tone="faint")
+        for figure, span in zip(figures, spans, strict=True)
+    ]
+    return [
+        Column(measure.label, cells),
+        *[Column("95% interval", intervals, essential=False)] * any(spans),
+        Column("", marks, essential=False, axis=charts.axis_of(measure, figures)),
+    ] * any(figures)
+
+
+def _differences(contest: Contest, tasks: list[str], measure: Measure) -> Table:
+    gaps = [contest.gap(task, measure) for task in tasks]
+    verdicts = [contest.tasks.get(task, {}).get("verdict", "") for task in tasks]
+    deciding = [contest.tasks.get(task, {}).get("metric") for task in tasks]
+    tones = [tone_of(v) * (by == measure.key) for v, by in zip(verdicts, deciding, strict=True)]
+    cells = [_gap(measure, gap, tone) for gap, tone in zip(gaps, tones, strict=True)]
+    marks = [Cell(figure=gap, tone=tone) for gap, tone in zip(gaps, tones, strict=True)]
+    figures = [
+        Column("Difference", cells),
+        Column("", marks, essential=False, axis=charts.axis_of(measure, gaps, of_gaps=True)),
+    ]
+    notes = ["" if by in (measure.key, None) else f"by {label_of(by).lower()}" for by in deciding]
+    words = Column(
+        "Verdict", [Cell(v, note, tone=tone_of(v)) for v, note in zip(verdicts, notes, strict=True)]
+    )
+    return [*figures * any(gaps), words]
+
+
+def _gap(measure: Measure, gap: Figure | None, tone: str = "") -> Cell:
+    if gap is None:
+        return Cell()
+    return Cell(measure.gap_with_unit(gap.value), gap.span(measure.gap), order=gap.value, tone=tone)
+
+
+def _others(
+    measures: list[Measure], rows: list[tuple[RunReader, str | None]], has_room: bool = True
+) -> Table:
+    """Return a column for each measure that a row has. A phone may have room for the first."""
+    found = [(m, figures) for m in measures if any(figures := [m.of(*row) for row in rows])]
+    return [
+        Column(measure.label, [_cell(measure, each) for each in figures], has_room and not place)
+        for place, (measure, figures) in enumerate(found)
+    ]
+
+
+def _mean_of(runs: list[RunReader], task: str, measure: Measure) -> Cell:
+    found = [figure for run in runs if (figure := measure.of(run, task))]
+    if len(runs) == 1 and found:
+        return replace(_cell(measure, found[0]), link=link(run=runs[0].name, task=task))
+    return _cell(measure, Figure(fmean(each.value for each in found)) if found else None)
+
+
+def _cell(measure: Measure, figure: Figure | None) -> Cell:
+    if figure is None:
+        return Cell()
+    tone = "bad" if measure.is_rate and not figure.value else ""
+    return Cell(measure.text(figure.value), order=figure.value, tone=tone)
+
+
+def _counts(rows: list[list[dict[str, Any]]], filters: list[dict[str, str]]) -> Table:
+    scored, errors = ([sum(t[key] for t in row) for row in rows] for key in ("scored", "errors"))
+    cells = [
+        Cell(f"{n:,}", order=n, link=link(**own, outcome="error"), tone="bad") if n else Cell()
+        for n, own in zip(errors, filters, strict=True)
+    ]
+    episodes = Column("Episodes", [Cell(f"{n:,}", order=n) for n in scored], essential=False)
+    return [episodes, *[Column("Errors", cells, essential=False)] * any(errors)]
+
+
+def _state(run: RunReader) -> str:
+    gates = [gate for task in run.summary["tasks"].values() for gate in task.get("gates", ())]
+    failed = sum(not gate["passed"] for gate in gates if not run.summary["partial"])
+    states = ["unfinished"] * run.summary["partial"] + [f"fails {count(failed, 'gate')}"] * bool(
+        failed
+    )
+    return ", ".join(states)

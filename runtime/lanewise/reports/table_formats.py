@@ -1,0 +1,182 @@
+"""Write a table of runs by tasks as Markdown, LaTeX or CSV."""
+
+from __future__ import annotations
+
+import io
+import math
+import re
+import unicodedata
+from itertools import groupby
+
+from lanewise.reports import formats, wording
+from lanewise.statistics.metrics import SUCCESS
+from lanewise.statistics.table import Cell, Column, Table
+
+_IN_LATEX = {
+    **{each: f"\\{each}" for each in "#$%&_{}"},
+    **{each: f"{{{each}}}" for each in "[]*"},  # which a row's end would take as its own
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "'": r"\textquotesingle{}",
+    "`": r"\textasciigrave{}",
+    '"': r"\texttt{\char34}",
+    "\N{DAGGER}": r"$\dagger$",
+    "\N{EN DASH}": r"\textendash{}",
+    "\N{EM DASH}": r"\textemdash{}",
+    "\N{MICRO SIGN}": r"$\mu$",
+    "\N{MULTIPLICATION SIGN}": r"$\times$",
+    "\N{PLUS-MINUS SIGN}": r"$\pm$",
+}
+_IN_LATEX |= {
+    unicodedata.lookup(f"GREEK SMALL LETTER {name.replace('lambda', 'lamda')}"): f"$\\{name}$"
+    for name in re.findall(
+        r"\w+",
+        "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau "
+        "upsilon phi chi psi omega",
+    )
+}
+_LETTERS = "ßæÆøØœŒłŁ"  # which every LaTeX sets as they are
+_MARKS = "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327"
+_ACCENTS = dict(zip(_MARKS, "`'^~=u.\"rHvc", strict=True))  # each combining mark's command
+
+
+def markdown(table: Table, transpose: bool) -> str:
+    """Return a table for each group, or with `transpose` one whose groups have a heading row."""
+
+    def text(name: str) -> str:
+        return formats.in_markdown(wording.printable(name))
+
+    def cell(column: Column, run: int) -> str:
+        if (own := column.cells[run]) is None:
+            return "-"
+        mean, interval = _figures(table, column, own)
+        shown = f"**{mean}**" if own.is_best else mean
+        return shown + f" ({interval})" + " \N{DAGGER}" * (not own.is_whole)
+
+    runs = range(len(table.runs))
+    parts, down = [], [["Task", *map(text, table.runs)]]
+    for group, columns in _grouped(table):
+        down += [[f"**{text(group).strip()}**", *[""] * len(table.runs)]] * bool(group)
+        down += [[text(each.title), *(cell(each, n) for n in runs)] for each in columns]
+        rows = [
+            [text(run), *(cell(each, n) for each in columns)]
+            for n, run in enumerate(table.runs)
+            if any(each.cells[n] for each in columns)
+        ]
+        parts += [f"### {text(group)}"] * bool(group)
+        parts.append(formats.markdown_table([["Run", *(text(c.title) for c in columns)], *rows]))
+    parts = [formats.markdown_table(down)] if transpose else parts
+    return "\n\n".join([*parts, formats.in_markdown(caption(table))])
+
+
+def latex(table: Table, transpose: bool) -> str:
+    """Return a `tabular` that needs only booktabs, below its caption as a comment."""
+
+    def cell(column: Column, run: int) -> str:
+        if (own := column.cells[run]) is None:
+            return "--"
+        mean, interval = (each.replace("-", "$-$") for each in _figures(table, column, own))
+        shown = rf"\textbf{{{mean}}}" if own.is_best else mean
+        shown += r"$^\dagger$" * (not own.is_whole)
+        return shown + rf" {{\scriptsize ({interval})}}"
+
+    def row(*cells: str) -> str:
+        return " & ".join(cells) + r" \\"
+
+    runs = range(len(table.runs))
+    groups, width = _grouped(table), len(table.runs if transpose else table.columns)
+    if transpose:
+        lines = [row("Task", *map(in_latex, table.runs))]
+        for group, columns in groups:
+            heading = rf"\multicolumn{{{width + 1}}}{{l}}{{\textit{{{in_latex(group)}}}}}"
+            lines += [r"\midrule", *[row(heading)] * bool(group)]
+            lines += [row(in_latex(each.title), *(cell(each, n) for n in runs)) for each in columns]
+    else:
+        spans, rules, start = [], [], 2
+        for group, columns in groups:
+            spans.append(rf"\multicolumn{{{len(columns)}}}{{c}}{{{in_latex(group)}}}")
+            rules += [rf"\cmidrule(lr){{{start}-{start + len(columns) - 1}}}"] * bool(group)
+            start += len(columns)
+        lines = [row("", *spans), " ".join(rules)] if rules else []
+        lines += [row("Run", *(in_latex(each.title) for each in table.columns)), r"\midrule"]
+        for n, run in enumerate(table.runs):
+            lines.append(row(in_latex(run), *(cell(each, n) for each in table.columns)))
+    opening = [r"% Needs \usepackage{booktabs}.", f"% {in_latex(caption(table))}"]
+    opening += [rf"\begin{{tabular}}{{l*{{{width}}}{{r}}}}", r"\toprule"]
+    return "\n".join([*opening, *lines, r"\bottomrule", r"\end{tabular}"])
+
+
+def csv(table: Table) -> str:
+    """Return a row for each cell, with its figures unrounded."""
+    rows = []
+    for n, run in enumerate(table.runs):
+        for column in table.columns:
+            if cell := column.cells[n]:
+                low, high = cell.ci95 or (None, None)
+                row = {"run": run, "group": column.group, "task": column.task or column.title}
+                row |= {"metric": table.measure}
+                figures = {"mean": cell.mean, "low": low, "high": high, "episodes": cell.episodes}
+                figures |= {"whole": cell.is_whole, "best": cell.is_best}
+                figures |= {f"condition.{name}": each for name, each in column.condition.items()}
+                if gap := cell.from_first:
+                    low, high = gap["ci95"] or (None, None)
+                    figures |= {"difference": gap["difference"]}
+                    figures |= {"difference_low": low, "difference_high": high}
+                rows.append({**row, **figures})
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    formats.write_rows(names, rows, text := io.StringIO())
+    return text.getvalue().removesuffix("\n")
+
+
+def caption(table: Table) -> str:
+    cells = [cell for column in table.columns for cell in column.cells if cell]
+    what = "Success in %" if table.measure == SUCCESS else f"Mean {wording.label_of(table.measure)}"
+    text = f"{what}{' (lower is better)' * table.lower_is_better}, with 95% intervals."
+    if not all(cell.ci95 for cell in cells):
+        text += " None can be trusted where the episodes are too few, or all equal."
+    if any(cell.is_best for cell in cells):
+        text += " Bold marks the best, and all that are not shown to be worse."
+    if not all(cell.is_whole for cell in cells):
+        text += " \N{DAGGER} Not every planned episode counts."
+    if table.picked:
+        names = wording.printable(", ".join(table.picked))
+        text += f" Scored on fresh seeds, after being picked as the best: {names}."
+    return text
+
+
+def in_latex(text: str) -> str:
+    """Return LaTeX that prints the text. A character that pdfLaTeX lacks is shown as its code."""
+    typeset = "".join(map(_character, unicodedata.normalize("NFC", wording.printable(text))))
+    return re.sub(r"([-,])(?=\1)", r"\1{}", typeset)  # two would be set as one sign
+
+
+def _character(character: str) -> str:
+    if character in _IN_LATEX or character.isascii() or character in _LETTERS:
+        return _IN_LATEX.get(character, character)
+    parts = unicodedata.normalize("NFD", character)
+    letter, accent = parts[0], parts[1:]
+    if letter.isascii() and letter.isalpha() and accent in _ACCENTS:
+        return f"\\{_ACCENTS[accent]}{{{letter}}}"
+    return f"{{[}}U+{ord(character):04X}{{]}}"
+
+
+def _figures(table: Table, column: Column, cell: Cell) -> tuple[str, str]:
+    """Return a cell's mean and its interval, or why it has none, to the column's decimal places."""
+    sizes = [abs(each.mean) for each in column.cells if each and each.mean] or [1.0]
+
+    def show(value: float) -> str:
+        if table.measure == SUCCESS:
+            return f"{100 * value:.1f}"
+        if min(sizes) < 1e-4 or max(sizes) >= 1e12:
+            return f"{value:.3g}"
+        return f"{value:,.{max(1, 2 - math.floor(math.log10(min(sizes))))}f}"
+
+    return show(cell.mean), wording.span(cell.ci95, show) if cell.ci95 else cell.why_no_interval
+
+
+def _grouped(table: Table) -> list[tuple[str, list[Column]]]:
+    return [(group, list(own)) for group, own in groupby(table.columns, lambda each: each.group)]

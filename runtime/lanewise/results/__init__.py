@@ -1,1 +1,0 @@
-"""Records, the run folder and the statistics drawn from them."""

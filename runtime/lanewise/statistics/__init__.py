@@ -1,0 +1,1 @@
+"""Functions of records: intervals, verdicts and ranks."""

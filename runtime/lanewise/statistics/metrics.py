@@ -1,0 +1,90 @@
+"""Name the measures of an episode, and collect a metric's values from records."""
+
+from __future__ import annotations
+
+import math
+from array import array
+from typing import Any
+
+from lanewise.settings.gates import COUNTS, METRIC
+from lanewise.store.record import Record
+from lanewise_lanes.errors import InputError
+
+SUCCESS, REWARD = "success", "total_reward"
+
+
+def check_measure(name: Any, lower_is_better: bool = False) -> None:
+    """Raise `InputError` unless `name` is None, `success`, `total_reward` or `metrics.KEY`."""
+    is_metric = isinstance(name, str) and name.startswith(METRIC) and name != METRIC
+    if not (is_metric or name in (None, SUCCESS, REWARD)):
+        is_key = isinstance(name, str) and name not in ("", METRIC)
+        example = f", as in {METRIC}{name:.60}" if is_key else ""
+        raise InputError(
+            f"--metric is {name!r:.60}; give {SUCCESS}, {REWARD} or {METRIC}KEY{example}"
+        )
+    if lower_is_better and name is None:
+        raise InputError("--lower-is-better needs --metric, to say what should be low")
+
+
+class MetricColumn:
+    """One metric's value in each of a task's records, in 8 bytes. NaN stands for no value."""
+
+    def __init__(self, key: str) -> None:
+        self.key = key
+        self.values = array("d")
+        self.measured = 0  # episodes in which it is a number
+        self.no_number = 0  # episodes in which it is something else
+        self.first_no_number = 0  # the first of those in plan order
+        self._flags = 0
+
+    @property
+    def is_rate(self) -> bool:
+        """Whether it is always true or false, so that its mean is a rate."""
+        return 0 < self._flags == self.measured
+
+    def add(self, record: Record) -> None:
+        number = math.nan
+        if record.fault is None and self.key in record.metrics:
+            number = _as_number(value := record.metrics[self.key])
+            self._flags += type(value) is bool
+            if math.isnan(number):
+                if not self.no_number or record.episode < self.first_no_number:
+                    self.first_no_number = record.episode
+                self.no_number += 1
+        elif record.fault is None and self.key in COUNTS:
+            number = _as_number(getattr(record, self.key))
+        self.measured += not math.isnan(number)
+        self.values.append(number)
+
+    def doubt(self, task: str, done: int) -> str | None:
+        """Say so if the metric is not a number in each of the task's `done` episodes."""
+        if self.no_number:
+            return (
+                f"the metric {self.key} is not a finite number in {self.no_number:,} of the "
+                f"{done:,} done episodes of {task}, first in episode {self.first_no_number}, so it "
+                "is recorded but passes no gate"
+            )
+        if self.measured == done:
+            return None
+        if self.key in COUNTS:  # only a success has steps_to_success
+            return (
+                None if self.measured else f"no episode of {task} succeeded, so none has {self.key}"
+            )
+        if self.measured:
+            return (
+                f"only {self.measured:,} of the {done:,} done episodes of {task} reported the "
+                f"metric {self.key}, and its mean leaves out the rest"
+            )
+        return (
+            f"no episode of {task} reported the metric {self.key}; check that it is a key of the "
+            "environment's info, alone or with :sum, :mean, :max or :min"
+            + ", and give --metrics once for each key"
+            * ("," in self.key)
+        )
+
+
+def _as_number(value: Any) -> float:
+    """Return a finite number, alone or in an array of one, as a float, and NaN for all else."""
+    while type(value) is list and len(value) == 1:
+        (value,) = value
+    return float(value) if isinstance(value, (int, float)) and abs(value) < 2**1023 else math.nan

@@ -1,0 +1,1 @@
+"""The run folder and the files of a sweep: their schemas, and reading and writing them."""

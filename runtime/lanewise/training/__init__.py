@@ -1,1 +1,0 @@
-"""Evaluation from inside a training loop."""
