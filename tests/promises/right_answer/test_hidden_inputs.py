@@ -10,7 +10,7 @@ import pytest
 import lanewise
 from tests.kit.needs import needs
 from tests.kit.scripted import PAYS_ACTION, rewards
-from tests.runtime.plan.test_identity import placements, refused, write
+from tests.promises.right_answer.test_identity import placements, refused, write
 
 READS = {
     "import": "W = read()\nclass Agent(Base): action = property(lambda _: W)",

@@ -112,7 +112,7 @@ def test_a_cache_that_may_lack_a_checkpoints_other_files_is_refused(cli, hub):
 
 @needs("huggingface_hub", "onnx", "onnxruntime")
 def test_large_files_are_fetched_if_the_checkpoint_needs_them(cli, hub):
-    from tests.lanes.agents.test_onnx import in_two_files
+    from tests.integrations.onnx.test_onnx import in_two_files
 
     (folder := cli.folder / "own").mkdir()
     in_two_files(folder / "model.onnx")

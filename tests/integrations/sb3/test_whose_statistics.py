@@ -97,7 +97,7 @@ async def test_statistics_of_rewards_alone_change_nothing(runtime, tmp_path):
 
 @needs("onnx", "onnxruntime")
 async def test_an_export_takes_only_statistics_that_have_its_name(runtime, tmp_path):
-    from tests.lanes.agents.test_onnx import SCORES, linear_model
+    from tests.integrations.onnx.test_onnx import SCORES, linear_model
 
     statistics = train("A2C", tmp_path).get_vec_normalize_env()
     path = linear_model(tmp_path / "policy.onnx", SCORES, "free")
