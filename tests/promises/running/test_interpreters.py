@@ -68,7 +68,7 @@ def test_one_suite_mixes_interpreters_and_variables(cli, bare):
         "digest matches" in cli("replay run --task there --episode 2 --env-var COLOUR=red").stdout
     )
     changed = cli("run suites/mixed.toml --out run --env-var COLOUR=1.50", 2)
-    assert 'env_var was {"COLOUR": "red"} and is now {"COLOUR": "1.50"}' in changed.stderr
+    assert 'env_var was {"COLOUR": "<secret-' in changed.stderr
 
 
 async def test_devices_are_dealt_to_lanes(runtime):
