@@ -229,8 +229,8 @@ def tracked_view(column: Any, refs: list[weakref.ref[Any]]) -> Any:
 def put(column: Any, rows: Any, values: Any) -> None:
     """Write `values` into `rows` of the column. This is the reverse of `take`."""
     if type(values) is Picked:
-        if type(rows) is range and values.rows == range(len(values.array)):
-            column[rows.start : rows.stop] = values.array
+        if type(rows) is range:  # in this mode, `take` needs no buffer
+            values.array.take(values.rows, 0, column[rows.start : rows.stop], "clip")
             return
         for row, source in zip(rows, values.rows):
             column[row] = values.array[source]

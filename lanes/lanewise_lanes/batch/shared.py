@@ -26,9 +26,9 @@ _LEAST_ROW_BYTES = 4096  # smaller rows cross the socket as quickly
 class SharedWriter:
     """Allocates one job's arrays in the memory of `descriptor`, or privately if that is None."""
 
-    def __init__(self, descriptor: int | None, everything: bool) -> None:
+    def __init__(self, descriptor: int | None, in_pool: bool) -> None:
         self._descriptor = descriptor
-        self._least_row_bytes = 1 if everything else _LEAST_ROW_BYTES
+        self._in_pool = in_pool
         self._used = 0
         self._handles: dict[int, bytes] = {}  # by the id of a table's array
         self._arrays: list[Any] = []  # kept, so that no other array can get one's id
@@ -36,7 +36,8 @@ class SharedWriter:
 
     def allocate(self, shape: tuple[int, ...], dtype: Any) -> Any:
         length = math.prod(shape) * dtype.itemsize
-        if self._descriptor is None or length < shape[0] * self._least_row_bytes:
+        rows = 1 if self._in_pool else shape[0]  # a pool reads all its rows in one copy
+        if self._descriptor is None or length < rows * _LEAST_ROW_BYTES:
             return columns.aligned_zeros(shape, dtype)
         try:
             # It never shrinks, as the driver may still be reading for a job that was cancelled.
@@ -54,12 +55,6 @@ class SharedWriter:
     def handle_of(self, array: Any) -> bytes | None:
         """Return the handle by which the driver finds this array, if it is shared."""
         return self._handles.get(id(array))
-
-    def share(self, observations: Any, rows: list[int]) -> Any:
-        """Return the rows to send, with a handle instead of each shared column."""
-        return map_leaves(
-            observations, lambda leaf: self._handles.get(id(leaf)) or columns.take(leaf, rows)
-        )
 
     def close(self) -> None:
         """Give the memory back, so that a warm lane does not hold it."""

@@ -73,6 +73,7 @@ class PoolRules:
     seed: int | None  # None: an episode is seeded only if its reset names a seed
     auto_reset: str  # off, same_step or next_step
     check_masks: bool
+    keeps_records: bool  # if not, only a fault has one
     replay_share: float
     replay_folder: str | None
 

@@ -10,6 +10,7 @@ import os
 import pickle
 import sys
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Callable
 
 from lanewise_lanes.simulators.interface import BaseSlice
@@ -41,33 +42,34 @@ def keeps_call(name: str, args: Any, kwargs: Any) -> bool | None:
     return name != "render" and (True if args or kwargs else None)
 
 
-def call_path(folder: str, job: int, number: int | str) -> str:
-    return os.path.join(folder, f"order-{job}-{number}")
+def keep(kept: dict[Any, Any], call: EnvCall, number: int, value: Any) -> None:
+    """Put `value` last among a slot's kept calls. A `set` supersedes those of the same name."""
+    key = call.name if call.verb == "set" else number
+    kept.pop(key, None)
+    kept[key] = value
 
 
-def done_path(folder: str, job: int, number: int, first_slot: int) -> str:
-    return f"{call_path(folder, job, number)}-{first_slot}"
+def call_path(folder: str, *parts: object) -> str:
+    """Return the file of a call's number, of that and a lane's first slot, or of its kept calls."""
+    return os.path.join(folder, "-".join(map(str, parts)))
 
 
 class CallRunner:
     """Runs `EnvCall`s on a lane's slots, and keeps those that a rebuild has to repeat."""
 
-    def __init__(self, slice_: BaseSlice, folder: str, job: int, slots: range) -> None:
-        self.kept: list[list[EnvCall]] = [[] for _ in slots]  # by row
+    def __init__(self, slice_: BaseSlice, folder: str, slots: range) -> None:
         self._slice = slice_
-        self._files = folder, job
+        self._folder = folder
         self._slots = slots
-
-    def restore(self, file: str) -> None:
-        """Load the kept calls of the lane that this one replaces."""
-        for packed, slots in self._read(file):
-            call = pickle.loads(packed)
-            for slot in filter(self._slots.__contains__, slots):
-                self.kept[slot - self._slots.start].append(call)
+        load = cache(pickle.loads)
+        self.kept: list[dict[Any, EnvCall]] = [  # by row; at first, those of a lane that was lost
+            {key: load(packed) for key, packed in own.items()}
+            for own in self._read("kept", slots.start)
+        ]
 
     def redo(self, row: int) -> None:
         """Repeat the row's kept calls on its newly built environment."""
-        for call in () if self._slice.remembers(row) else self.kept[row]:
+        for call in () if self._slice.remembers(row) else self.kept[row].values():
             self._apply(call, row)
 
     def run(self, number: int, build: Callable[[int], None]) -> tuple[EnvCall | None, list[int]]:
@@ -79,17 +81,14 @@ class CallRunner:
                 build(row := slot - self._slots.start)
                 results[slot], changes = self._apply(call, row)
                 if changes and (results[slot] is None if call.keep is None else call.keep):
-                    if call.verb == "set":  # which supersedes those before it
-                        own = self.kept[row]
-                        own[:] = [old for old in own if (old.verb, old.name) != ("set", call.name)]
-                    self.kept[row].append(call)
+                    keep(self.kept[row], call, number, call)
                     kept.append(slot)
             packed = _dumps(CallResult(results, kept))
         except USER_ERRORS as error:
             packed = _dumps(
                 CallResult({}, kept, user_traceback(error), type(error) is AttributeError)
             )
-        with open(done_path(*self._files, number, self._slots.start), "wb") as file:
+        with open(call_path(self._folder, number, self._slots.start), "wb") as file:
             file.write(packed)
         return call, [slot - self._slots.start for slot in kept]
 
@@ -104,8 +103,8 @@ class CallRunner:
             return call.verb == "has" or found, False
         return found(*value[0], **value[1]), True
 
-    def _read(self, number: int | str) -> Any:
-        with open(call_path(*self._files, number), "rb") as file:
+    def _read(self, *name: object) -> Any:
+        with open(call_path(self._folder, *name), "rb") as file:
             return pickle.load(file)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -17,7 +17,7 @@ Block = list[Any]
 _PYTHON_KINDS = {bool: "pybool", int: "pyint64", float: "pyfloat64"}
 
 
-def pack_infos(infos: Sequence[Mapping[str, Any]]) -> list[Block]:
+def pack_infos(infos: Sequence[Any]) -> list[Block]:
     """Return a block for each set of rows with the same keys and types, in order of first row."""
     alike: dict[Any, list[int]] = {}
     for index, info in enumerate(infos):

@@ -4,26 +4,34 @@ from __future__ import annotations
 
 import dataclasses
 import os
-import time
+from collections import deque
 from contextlib import closing, suppress
+from time import perf_counter
 from typing import Any
 
+import numpy as np
+
+from lanewise_lanes.batch.asks import read_actions
 from lanewise_lanes.batch.choices import choose
 from lanewise_lanes.batch.shared import SharedWriter
 from lanewise_lanes.errors import Halt
 from lanewise_lanes.loading import modules
 from lanewise_lanes.loading.job import Job
 from lanewise_lanes.pool.calls import CallRunner
-from lanewise_lanes.pool.episodes import Episodes
-from lanewise_lanes.pool.messages import Message, pool_address
+from lanewise_lanes.pool.messages import CHOOSE, CONTROL, INSPECT, RESET, STEER, News, Opening
 from lanewise_lanes.pool.packing import Packer
 from lanewise_lanes.pool.replays import Drafts
+from lanewise_lanes.pool.stepper import PoolStepper
 from lanewise_lanes.process.link import Link
-from lanewise_lanes.stepping.stepper import Stepper
 from lanewise_lanes.system.faults import USER_ERRORS, broken
 from lanewise_lanes.system.progress import Phase, Progress
+from lanewise_lanes.wire.channel import Channel, channel_path
 from lanewise_lanes.wire.messages import FromLane, ToLane
 from lanewise_lanes.wrappers.assembly import AsyncRunner, assemble, load_simulator
+
+# Waking a sleeping core takes as long as a cheap step. So while commands come this quickly, a
+# lane stays awake for the next, and gives way to anything else that can run.
+_AWAKE_SECONDS = 0.001
 
 
 class _Stop(BaseException):
@@ -34,154 +42,127 @@ class PoolLoop:
     """Answers a pool's commands for one job, until the pool is closed."""
 
     def __init__(
-        self,
-        driver: Link[ToLane, FromLane],
-        number: int,
-        progress_path: str,
-        shared_writer: SharedWriter,
+        self, link: Link[ToLane, FromLane], progress_path: str, shared: SharedWriter
     ) -> None:
-        self._number = number
-        self._link: Link[Message, Message] = Link(
-            pool_address(driver.address, number), driver.driver_lives
-        )
+        self._link = link
+        self._channel = Channel.connect(channel_path(progress_path))
         self._progress_path = progress_path
         self._progress = Progress(progress_path)
-        self._shared = shared_writer
+        self._shared = shared
         self._wait_for = AsyncRunner()
-        self._stepper: Stepper | None = None
-        self._warnings: list[str] = []
+        self._commands: deque[list[Any]] = deque()
+        self._warnings: dict[str, None] = {}
+        self._waited = _AWAKE_SECONDS  # for the latest command
 
     def play(self, job: Job) -> None:
-        with closing(self._link), closing(self._wait_for), suppress(_Stop):
+        with closing(self._channel), closing(self._wait_for), suppress(_Stop):
             try:
                 with modules.evaluation(job.sources):
-                    self._link.send(self._open(job, self._receive()))
+                    self._send([None, None, self._open(job, self._receive()[2])])
                     while True:
-                        self._answer(self._receive())
+                        self._answer(*self._receive())
             except (*USER_ERRORS, Halt) as error:
-                self._link.send(dict(broken(error)))
+                self._send([None, None, {"broken": broken(error)["cause"]}])
                 while True:
                     self._receive()
             finally:
-                if self._stepper is not None:
+                if hasattr(self, "_stepper"):
                     self._stepper.slots.close_all()
 
-    def _receive(self) -> Message:
-        command = self._link.receive(self._tick)
-        if command["type"] == "stop":
+    def _open(self, job: Job, opening: Opening) -> News:
+        slots = range(*opening["slots"])
+        self._progress = progress = Progress(self._progress_path, len(slots))
+        job = dataclasses.replace(job, slots=len(slots))
+        recipe = job.unpack(job.env, "environment")
+        simulator = load_simulator(job, recipe, len(slots), progress)
+        self._slice, _ = assemble(job, recipe, simulator, self._warn, self._wait_for)
+        stepper = PoolStepper(job, self._slice, progress, self._warn, self._shared.allocate)
+        self._stepper, self._packer = stepper, Packer(stepper, self._slice, self._shared)
+        self._calls = CallRunner(self._slice, opening["calls"], slots)
+        stepper.slots.on_build = self._calls.redo
+        stepper.open(opening)
+        if job.pool and job.pool.replay_share:
+            stepper.drafts = Drafts(job.pool, slots, self._calls.kept)
+        return {"seats": self._slice.seats, "facts": dict(self._slice.facts)}
+
+    def _answer(self, verb: int, rows: list[int] | None, value: Any) -> None:
+        stepper = self._stepper
+        if verb == CONTROL:
+            stepper.controls = value
+            return self._slice.want_reward_parts(value["debug"])
+        if verb in (STEER, INSPECT):
+            return self._send(
+                [None, None, self._steer(value) if verb == STEER else self._inspect()]
+            )
+        started = chosen = perf_counter()
+        if verb == RESET:
+            stepper.restart(rows, *value)
+        elif verb == CHOOSE:
+            actions, log_probs = self._choose(rows, value)
+            chosen = perf_counter()
+            stepper.step(rows, actions)
+            stepper.news.update(actions=actions, log_probs=log_probs)
+        else:
+            stepper.step(rows, value and read_actions(*value))
+        stepped = perf_counter()
+        reply = self._packer.pack(rows)
+        if stepper.controls["timing"]:
+            stepper.news["seconds"] = [chosen - started, stepped - chosen, perf_counter() - stepped]
+        self._send(reply)
+
+    def _choose(self, rows: list[int] | None, parts: Any) -> tuple[list[Any], Any]:
+        table, own = self._stepper.table, rows or slice(None)
+        keys = tuple(np.maximum(each[own], 0) for each in (table.seeds, table.seats, table.steps))
+        masks = None if table.masks is None else table.masks[own]
+        return choose(self._stepper.action_space, parts, masks, keys)
+
+    def _steer(self, number: int) -> News:
+        stepper = self._stepper
+        stepper.slots.close_spent()
+        self._progress.note(Phase.LOADING)
+        call, rows = self._calls.run(number, stepper.slots.build)
+        for row in rows:
+            if call and stepper.drafts and stepper.is_playing[row]:
+                stepper.drafts.note_call(row, call)
+        return {}
+
+    def _inspect(self) -> News:
+        found: list[dict[str, Any]] = [{} for _ in self._stepper.is_playing]
+        for row in self._stepper.slots.used.union(self._stepper.playing):
+            score = self._slice.score(row)
+            found[row] = {**self._slice.inspect(row), "first": score["first"] if score else 0}
+        return {"rows": found}
+
+    def _send(self, reply: list[Any]) -> None:
+        if self._warnings:
+            reply[2]["warnings"], self._warnings = list(self._warnings), {}
+        self._channel.send(reply)
+        while self._channel.unsent:
+            self._sleep()
+            self._channel.flush()
+
+    def _receive(self) -> list[Any]:
+        self._tick()
+        commands, started = self._commands, perf_counter()
+        awake_until = started + _AWAKE_SECONDS if self._waited < _AWAKE_SECONDS else 0.0
+        while not commands:
+            if perf_counter() < awake_until:
+                os.sched_yield()
+                commands.extend(self._channel.receive())
+            else:
+                self._sleep()
+        self._waited = perf_counter() - started
+        return commands.popleft()
+
+    def _sleep(self) -> None:
+        """Wait until the channel is ready, and take the commands that have come."""
+        link = self._link
+        if link.wait(self._tick, self._channel) and link.receive(self._tick)["type"] == "stop":
             raise _Stop
-        return command
+        self._commands.extend(self._channel.receive())
 
     def _tick(self) -> None:
         self._progress.note(Phase.WAITING)
 
-    def _open(self, job: Job, state: Message) -> Message:
-        rules = job.pool
-        assert rules is not None
-        self._progress.note(Phase.LOADING)
-        slots = range(*state["slots"])
-        job = dataclasses.replace(job, slots=len(slots))
-        self._progress = Progress(self._progress_path, len(slots))
-        recipe = job.unpack(job.env, "environment")
-        simulator = load_simulator(job, recipe, len(slots), self._progress)
-        slice_, _ = assemble(job, recipe, simulator, self._warn, self._wait_for)
-        self._slice = slice_
-        stepper = Stepper(job, slice_, None, self._progress, self._warn, self._shared.allocate)
-        self._stepper = stepper
-        stepper.resize(len(slots))
-        self._call_runner = CallRunner(
-            slice_, os.path.dirname(self._progress_path), self._number, slots
-        )
-        self._call_runner.restore(state["orders"])
-        stepper.slots.on_build = self._call_runner.redo
-        for row in range(len(slots)):
-            stepper.slots.build(row)
-        own_seats = 1 if job.opponent is None else slice_.seats
-        self._episodes = Episodes(stepper, slice_, rules, own_seats, state)
-        stepper.lay_out(self._episodes.group)
-        self._packer = Packer(
-            self._episodes, stepper.digests, slice_, self._shared, own_seats == slice_.seats
-        )
-        self._drafts = Drafts(rules, slots) if rules.replay_share else None
-        if drafts := self._drafts:
-            kept = self._call_runner.kept
-            self._episodes.on_start = lambda row, episode, options: drafts.begin(
-                row, episode, options, kept[row]
-            )
-        self._take_controls(state)
-        return {"type": "opened", "seats": slice_.seats, "facts": dict(slice_.facts)}
-
-    def _take_controls(self, command: Message) -> None:
-        if "controls" in command:
-            assert self._stepper is not None
-            self._episodes.controls = controls = command["controls"]
-            self._slice.want_reward_parts(controls["debug"])
-            self._stepper.keeps_infos = (
-                controls["infos"] or controls["debug"] or self._slice.seats > 1
-            )
-
-    def _answer(self, command: Message) -> None:
-        self._take_controls(command)
-        if command["type"] == "steer":
-            reply = self._run_call(command["number"])
-        elif command["type"] == "inspect":
-            reply = {"type": "inspected", "rows": self._inspect()}
-        else:
-            reply = self._step_or_reset(command)
-        if self._warnings:
-            reply["warnings"], self._warnings = self._warnings, []
-        self._link.send(reply)
-
-    def _step_or_reset(self, command: Message) -> Message:
-        episodes, rows = self._episodes, command["rows"]
-        extra: Message = {}
-        actions, started = command.get("actions"), time.perf_counter()
-        if command.get("choice") is not None:
-            actions, extra["log_probs"] = self._choose(rows, command["choice"])
-            extra["actions"] = actions
-        chosen = time.perf_counter()
-        if command["type"] == "reset":
-            done = episodes.reset(command["seeds"], command["options"], rows)
-        else:
-            if self._drafts and actions is not None:
-                for row, action in zip(rows, actions):
-                    if row in episodes.group.attempts:
-                        self._drafts.note(row, {"action": action})
-            done = episodes.step(rows, actions)
-        stepped = time.perf_counter()
-        reply = {**self._packer.pack(rows, done), **extra}
-        if episodes.controls["timing"]:
-            reply["seconds"] = chosen - started, stepped - chosen, time.perf_counter() - stepped
-        return reply
-
-    def _choose(self, rows: list[int], parts: Any) -> tuple[list[Any], Any]:
-        assert self._stepper is not None
-        table = self._episodes.group.table
-        columns = table.seeds, self._packer.seats, table.steps
-        keys = tuple([max(column[row] or 0, 0) for row in rows] for column in columns)
-        masks = None if table.masks is None else table.masks[rows]
-        return choose(self._stepper.action_space, parts, masks, keys)
-
-    def _run_call(self, number: int) -> Message:
-        assert self._stepper is not None
-        self._stepper.slots.close_spent()
-        self._progress.note(Phase.LOADING)
-        call, rows = self._call_runner.run(number, self._stepper.slots.build)
-        if self._drafts and call:
-            for row in self._episodes.group.attempts.keys() & rows:
-                self._drafts.note_call(row, call)
-        return {"type": "steered"}
-
-    def _inspect(self) -> list[dict[str, Any]]:
-        found: list[dict[str, Any]] = [{} for _ in self._packer.seats]
-        for row, attempt in self._episodes.latest.items():
-            found[row] = {
-                **self._slice.inspect(row),
-                "steps": attempt.steps if attempt.last else self._progress.steps.item(row),
-                "starting_seat": attempt.score["first"] if attempt.score else 0,
-            }
-        return found
-
     def _warn(self, text: str) -> None:
-        if text not in self._warnings:
-            self._warnings.append(text)
+        self._warnings[text] = None

@@ -1,153 +1,128 @@
-"""Lay out what a command did, as the caller wants it."""
+"""Lay out what a step or a reset did, as the caller wants it."""
 
 from __future__ import annotations
 
+import copy
 import hashlib
 from typing import Any
 
 import numpy as np
 
 from lanewise_lanes.batch import columns
-from lanewise_lanes.batch.digest import Digests, value_bytes
+from lanewise_lanes.batch.asks import layout_of, pack_ask
+from lanewise_lanes.batch.digest import value_bytes
 from lanewise_lanes.batch.shared import SharedWriter
-from lanewise_lanes.batch.steps import REWARDS_KEY, SEAT_KEY
-from lanewise_lanes.pool.episodes import Episodes, Round
+from lanewise_lanes.batch.table import Table
 from lanewise_lanes.pool.infos import pack_infos
-from lanewise_lanes.pool.masks import pack_masks
-from lanewise_lanes.pool.messages import Message
+from lanewise_lanes.pool.stepper import PoolStepper
 from lanewise_lanes.simulators.interface import BaseSlice
+from lanewise_lanes.wire.messages import Space
 from lanewise_lanes.wire.tree import map_leaves
 
 _INT16 = np.iinfo(np.int16)
 
 
+def shown_space(space: Space, form: str) -> Space:
+    """Return the space of the observations in a layout's form."""
+    if form == "off":
+        return {"kind": "Dict", "spaces": {}}
+    if form == "raw":
+        return space
+    if space["kind"] not in ("Dict", "Tuple"):
+        return {**space, "dtype": "int16"}
+    parts = space["spaces"]
+    if isinstance(parts, dict):
+        return {**space, "spaces": {key: shown_space(part, form) for key, part in parts.items()}}
+    return {**space, "spaces": [shown_space(part, form) for part in parts]}
+
+
+def pack_masks(masks: Any, form: str) -> Any:
+    """Return boolean masks as `bits`, or else as all rows' legal ids and each row's count."""
+    flat = masks.reshape(len(masks), -1)
+    if form == "bits":
+        return np.packbits(flat, axis=1, bitorder="little")
+    return [np.nonzero(flat)[1].astype(np.int32), np.count_nonzero(flat, axis=1)]
+
+
 class Packer:
     """Builds the reply to a step or a reset, in the forms that the pool's controls ask for."""
 
-    def __init__(
-        self,
-        episodes: Episodes,
-        digests: Digests,
-        slice_: BaseSlice,
-        shared_writer: SharedWriter,
-        one_seat: bool,
-    ) -> None:
-        """Set `one_seat` if the caller plays only one seat, or there is only one."""
-        self.seats = [-1 if slice_.seats > 1 else 0] * episodes.group.table.size
-        self._episodes = episodes
-        self._digests = digests
-        self._table = episodes.group.table
+    def __init__(self, stepper: PoolStepper, slice_: BaseSlice, shared: SharedWriter) -> None:
+        self._stepper = stepper
         self._slice = slice_
-        self._shared = shared_writer
-        self._one_seat = one_seat
-        self._narrow: Any = None
+        self._shared = shared
+        self._tables: dict[str, Table] = {}  # by form; each shares the stepper's numbers
+        self._form = ""
 
-    def pack(self, rows: list[int], done: Round) -> Message:
-        controls, latest = self._episodes.controls, self._episodes.latest
-        reply: Message = {"type": "moved", "rewards": [done.rewards.get(row, 0.0) for row in rows]}
-        if done.events or done.flags:
-            reply.update(flags=done.flags, events=done.events, rebuilds=done.rebuilds)
-        if controls["observations"] == "raw":
-            reply["observations"] = self._shared.share(self._table.observations, rows)
-        else:
-            self._reduce_observations(reply, rows, done)
-        if controls["masks"] != "off" and self._table.masks is not None:
-            self._add_masks(reply, rows, controls["masks"])
-        if controls["infos"] or controls["debug"] or self._slice.seats > 1:
-            infos = [latest[row].context.info if row in latest else {} for row in rows]
-            # A finished episode's last step is what its reward came from.
-            reward_infos = [done.last_infos.get(row, info) for row, info in zip(rows, infos)]
-            if controls["infos"]:
-                reply["infos"] = pack_infos(infos)
-            if self._slice.seats > 1:
-                self._add_seats(reply, rows, infos, reward_infos, done)
-            if controls["debug"]:
-                reply["fingerprints"] = np.array(
-                    [self._fingerprints(row) for row in rows], np.uint64
-                )
-                reply["reward_parts"] = list(map(_reward_parts, reward_infos))
-            for row in latest.keys() & rows:
-                latest[row].context.info = {}
-        return reply
+    def pack(self, rows: list[int] | None) -> list[Any]:
+        stepper = self._stepper
+        controls, news, table = stepper.controls, stepper.news, stepper.table
+        own = rows or table.every_row
+        if controls["observations"] != self._form:
+            self._lay_out(controls["observations"])
+        if self._form != "raw":
+            self._reduce_observations(own)
+        if table.masks is not None and controls["masks"] != "off":
+            self._add_masks(own, controls["masks"])
+        if stepper.seat_rewards is not None:
+            news["seat_rewards"] = stepper.seat_rewards[own]
+        if controls["infos"] and any(stepper.infos.values()):
+            news["infos"] = pack_infos(list(map(stepper.infos.get, own)))
+        if controls["debug"]:
+            infos = {**stepper.infos, **stepper.last_infos}  # those that came with the rewards
+            news["reward_parts"] = [_reward_parts(infos.get(row, {})) for row in own]
+            news["fingerprints"] = np.array(list(map(self._fingerprints, own)), np.uint64)
+        return [
+            pack_ask(0, self._tables[self._form], False, self._shared, own),
+            stepper.flags,
+            news,
+        ]
 
-    def _reduce_observations(self, reply: Message, rows: list[int], done: Round) -> None:
-        finals = [event for event in done.events if "observation" in event]
-        if self._episodes.controls["observations"] == "off":
-            for event in finals:
-                event["observation"] = None
-            return
-        clamped = 0
+    def _lay_out(self, form: str) -> None:
+        if form not in self._tables:
+            table = self._tables[form] = copy.copy(self._stepper.table)
+            table.masks, table.infos = None, {}
+            if form != "raw":
+                table.lay_out(shown_space(table.space, form), self._shared.allocate)
+        self._form, self._stepper.news["layout"] = form, layout_of(self._tables[form])
+
+    def _reduce_observations(self, rows: list[int]) -> None:
+        news = self._stepper.news
 
         def narrow(leaf: Any) -> Any:
-            nonlocal clamped
             if np.asarray(leaf).dtype.kind not in "biuf" or isinstance(leaf, list):
                 return leaf
             wide = np.rint(np.asarray(leaf, np.float64))
             within = np.clip(np.nan_to_num(wide), _INT16.min, _INT16.max)
-            clamped += int(np.count_nonzero(within != wide))
+            news["overflows"] = news.get("overflows", 0) + int(np.count_nonzero(within != wide))
             return within.astype(np.int16)
 
-        if self._narrow is None:
-            self._narrow = map_leaves(self._table.observations, self._int16_like)
-        own = map_leaves(columns.take(self._table.observations, rows), narrow)
-        columns.put(self._narrow, rows, own)
-        for event in finals:
-            event["observation"] = map_leaves(event["observation"], narrow)
-        reply.update(observations=self._shared.share(self._narrow, rows), overflows=clamped)
+        for final in news.get("finals", {}).values():
+            final[0] = None if self._form == "off" else map_leaves(final[0], narrow)
+        if self._form == "int16":
+            seen = columns.take(self._stepper.table.observations, rows)
+            columns.put(self._tables["int16"].observations, rows, map_leaves(seen, narrow))
 
-    def _int16_like(self, leaf: Any) -> Any:
-        if isinstance(leaf, list):
-            return leaf.copy()
-        return self._shared.allocate(leaf.shape, np.dtype(np.int16))
-
-    def _add_masks(self, reply: Message, rows: list[int], form: str) -> None:
-        masks = self._table.masks
-        reply["mask_shape"] = masks.shape[1:]
-        reply["masks"] = (
-            self._shared.share(masks, rows) if form == "bool" else pack_masks(masks[rows], form)
-        )
+    def _add_masks(self, rows: list[int], form: str) -> None:
+        masks, news = self._stepper.table.masks, self._stepper.news
+        news["mask_shape"] = list(masks.shape[1:])
+        if form == "bool":
+            news["masks"] = self._shared.handle_of(masks) or masks[rows]
+        else:
+            news["masks"] = pack_masks(masks[rows], form)
         if form == "ids+data":
-            playing = self._episodes.group.attempts
-            reply["action_data"] = [
-                self._slice.action_data(r) if r in playing else None for r in rows
-            ]
-
-    def _add_seats(
-        self,
-        reply: Message,
-        rows: list[int],
-        infos: list[Any],
-        reward_infos: list[Any],
-        done: Round,
-    ) -> None:
-        playing, count = self._episodes.group.attempts, self._slice.seats
-        seat_rewards = np.zeros((len(rows), count))
-        for index, row in enumerate(rows):
-            reward, acted = done.rewards.get(row), self.seats[row]
-            if row in done.flags and done.flags[row][2]:
-                if reward and acted >= 0:
-                    seat_rewards[index] = -reward / (count - 1)
-                    seat_rewards[index, acted] = reward
-            elif reward is not None:
-                seat_rewards[index] = reward_infos[index].get(REWARDS_KEY, 0.0)
-            if row not in playing:
-                self.seats[row] = -1
-            elif self._one_seat:
-                self.seats[row] = playing[row].grant["seat"]
-            else:
-                self.seats[row] = int(infos[index].get(SEAT_KEY, acted))
-        reply["seats"] = [self.seats[row] for row in rows]
-        if not self._one_seat:
-            reply["seat_rewards"] = seat_rewards
+            playing, data = self._stepper.is_playing, self._slice.action_data
+            news["action_data"] = [data(row) if playing[row] else None for row in rows]
 
     def _fingerprints(self, row: int) -> list[int]:
         """Return the simulator's fingerprints, else hashes of the observation and the digest."""
-        if row not in self._episodes.latest:
+        stepper = self._stepper
+        if row not in stepper.playing and row not in stepper.slots.used:
             return [0, 0]
         if own := self._slice.inspect(row).get("fingerprints"):
             return own  # type: ignore[no-any-return]
-        seen = value_bytes(columns.take(self._table.observations, [row]))
-        hashes = hashlib.blake2b(seen, digest_size=8).digest(), self._digests.so_far(row)[:8]
+        seen = value_bytes(columns.take(stepper.table.observations, [row]))
+        hashes = hashlib.blake2b(seen, digest_size=8).digest(), stepper.digests.so_far(row)[:8]
         return [int.from_bytes(each, "little") for each in hashes]
 
 

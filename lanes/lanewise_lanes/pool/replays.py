@@ -24,23 +24,32 @@ def draft_path(rules: PoolRules, episode: int) -> str:
 class Drafts:
     """Writes sampled episodes' entries, each before its step, in case that step kills the lane."""
 
-    def __init__(self, rules: PoolRules, slots: range) -> None:
+    def __init__(self, rules: PoolRules, slots: range, kept: list[dict[Any, EnvCall]]) -> None:
         self._paths: dict[int, str] = {}  # by row
         self._rules = rules
         self._slots = slots
+        self._kept = kept
 
-    def begin(self, row: int, episode: int, options: Any, calls: list[EnvCall]) -> None:
+    def begin(self, row: int, episode: int, options: Any) -> None:
         self._paths.pop(row, None)
         if is_sampled(self._rules, episode):
             self._paths[row] = draft_path(self._rules, episode)
-            for call in calls:
+            for call in self._kept[row].values():
                 self.note_call(row, call)
-            self.note(row, {"options": options})
+            self._note(row, {"options": options})
+
+    def discard(self, row: int) -> None:
+        if row in self._paths:
+            os.unlink(self._paths.pop(row))
+
+    def note_actions(self, rows: list[int], actions: list[Any]) -> None:
+        for row, action in zip(rows, actions):
+            self._note(row, {"action": action})
 
     def note_call(self, row: int, call: EnvCall) -> None:
-        self.note(row, {call.verb: call.name, "value": call.values[self._slots[row]]})
+        self._note(row, {call.verb: call.name, "value": call.values[self._slots[row]]})
 
-    def note(self, row: int, entry: dict[str, Any]) -> None:
+    def _note(self, row: int, entry: dict[str, Any]) -> None:
         if row in self._paths:
             with open(self._paths[row], "ab") as file:
                 file.write(entry_bytes(plain(entry, repr)))

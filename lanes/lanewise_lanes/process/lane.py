@@ -40,7 +40,7 @@ def serve(
                 while link.receive(tick)["type"] != "stop":
                     pass
             else:
-                _play(job, message["job"], link, progress_path, shared, shelf)
+                _play(job, link, progress_path, shared, shelf)
                 del job
             link.send({"type": "stopped"})
             garbage.after_job()
@@ -48,13 +48,12 @@ def serve(
 
 def _play(
     job: Job,
-    number: int,
     link: Link[ToLane, FromLane],
     progress_path: str,
     shared: int | None,
     shelf: Shelf,
 ) -> None:
-    shared_writer = SharedWriter(shared if job.agent is None else None, everything=bool(job.pool))
+    shared_writer = SharedWriter(shared if job.agent is None else None, in_pool=bool(job.pool))
     with (
         closing(shared_writer),
         running_users_code(),
@@ -65,6 +64,6 @@ def _play(
             from lanewise_lanes.pool.lane import PoolLoop
 
             shelf.close()
-            PoolLoop(link, number, progress_path, shared_writer).play(job)
+            PoolLoop(link, progress_path, shared_writer).play(job)
         else:
             EvaluationLoop(link, progress_path, shared_writer, shelf).play(job)

@@ -53,8 +53,7 @@ class Link(Generic[In, Out]):
     """A lane's socket to its driver. A wait raises `KeyboardInterrupt` if the driver has gone."""
 
     def __init__(self, address: str, driver_lives: Callable[[], bool]) -> None:
-        self.address = address
-        self.driver_lives = driver_lives
+        self._driver_lives = driver_lives
         self._context = zmq.Context()
         self._socket = open_socket(self._context, _TICK_MS)
         self._socket.sndtimeo = _TICK_MS  # a send waits while there is no driver to take it
@@ -70,7 +69,7 @@ class Link(Generic[In, Out]):
 
     def check_driver(self) -> None:
         """End the lane, as Ctrl-C would, if its driver has gone."""
-        if not self.driver_lives():
+        if not self._driver_lives():
             raise KeyboardInterrupt
 
     def has_message(self) -> bool:

@@ -111,6 +111,10 @@ class GymnasiumSlice(OneByOne):
     def step_calls(self, slots: list[int], actions: list[Any]) -> tuple[Iterable[Call], list[Any]]:
         return map(self._steps.__getitem__, slots), actions
 
+    def replace_step(self, slot: int, call: Call) -> None:
+        """Have the slot's steps make this call instead, until it is reset."""
+        self._steps[slot] = call
+
     def remark(self, last: Steps, index: int, total_reward: float, steps: int) -> str | None:
         if self._monitor is None:
             return _HIDDEN_SCORE if self._hides_score else None

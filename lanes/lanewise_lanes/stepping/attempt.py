@@ -10,7 +10,7 @@ from typing import Any
 
 from lanewise_lanes.adapters.chain import AdapterContext
 from lanewise_lanes.system.faults import BadValue, without_addresses
-from lanewise_lanes.wire.messages import Blame, Cause, Ending, Failure, Grant, Score
+from lanewise_lanes.wire.messages import Blame, Cause, Ending, Failure, Grant
 from lanewise_lanes.wire.values import plain
 
 GAME_KEY = "game"  # in the `info` of a game, its score so far
@@ -25,9 +25,6 @@ class Attempt:
         self.slot = slot
         self.group = 0
         self._task = task
-        self.score: Score | None = None  # of a game, when it started
-        self.last: Any = None  # a pool's final observation, reward and info
-        self.steps = 0  # once it has finished
         self._contexts: dict[int, AdapterContext] = {}  # by seat, if the agent plays them all
         self._slot_was_used = slot_was_used
         self._started = time.perf_counter()

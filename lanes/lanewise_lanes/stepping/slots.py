@@ -79,7 +79,8 @@ class Slots:
     def close_spent(self) -> None:
         while self.spent:
             slot = self.spent.pop()
-            self._close(slot)
+            if slot in self.built:
+                self._close(slot)
             self._set_free([slot, *self.free])
             if not self.spent:
                 garbage.after_closing()

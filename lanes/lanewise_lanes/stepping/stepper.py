@@ -25,7 +25,7 @@ from lanewise_lanes.batch.steps import MASK_KEY, Info, Steps, no_steps
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.loading.job import Job
 from lanewise_lanes.simulators.interface import BaseSlice
-from lanewise_lanes.stepping.attempt import GAME_KEY, Attempt, not_finite, pick, plain_info
+from lanewise_lanes.stepping.attempt import GAME_KEY, Attempt, not_finite, pick
 from lanewise_lanes.stepping.groups import Group, Groups
 from lanewise_lanes.stepping.measures import Measures
 from lanewise_lanes.stepping.slots import Slots
@@ -178,7 +178,6 @@ class Stepper:
             try:
                 self.action_space = self.action_space or describe(self._slice.action_space)
                 self.digests.begin(slot, steps.observation(index))
-                self.playing[slot].score = self._slice.score(slot) if self._job.pool else None
             except USER_ERRORS as error:
                 errors[index] = error
         steps = steps.failing(errors, "bad_observation")
@@ -357,13 +356,6 @@ class Stepper:
         except USER_ERRORS as error:
             return self._fail(slot, known(error, "bad_observation"))
         attempt = self.playing[slot]
-        if self._job.pool:
-            attempt.last = (
-                plain_info(observation),
-                last.rewards.item(index),
-                self._info(last, index),
-            )
-            attempt.steps = steps
         success, steps_to_success = self._measures.success(slot)
         if success and self._job.success.needs_the_end:
             steps_to_success = steps

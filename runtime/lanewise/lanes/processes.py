@@ -66,15 +66,15 @@ class LocalLane:
         with ExitStack() as posting:
             if job.agent is None or isinstance(job.opponent, OpponentInDriver):
                 # A new one for each job, so that no channel of an earlier job is taken.
-                self._listener = posting.enter_context(socket.socket(socket.AF_UNIX))
-                self._listener.bind(path := channel_path(self.files.path("progress")))
+                self.listener = posting.enter_context(socket.socket(socket.AF_UNIX))
+                self.listener.bind(path := channel_path(self.files.path("progress")))
                 posting.callback(Path(path).unlink, missing_ok=True)
-                self._listener.listen()
+                self.listener.listen()
             self.send({"type": "start", "job": posting.enter_context(self._post(job))})
             self._job = posting.pop_all()
 
     def take_channel(self) -> LaneChannel:
-        return LaneChannel(self._listener.accept()[0], self.shared.copy())
+        return LaneChannel(self.listener.accept()[0], self.shared.copy())
 
     def stop(self) -> bool:
         """Tell the lane to end its job, and return whether it had one."""

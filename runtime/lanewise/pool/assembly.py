@@ -12,141 +12,140 @@ from lanewise.pool.commands import Command
 from lanewise.pool.step import Step
 from lanewise.settings.layout import Layout
 from lanewise_lanes.batch import columns
+from lanewise_lanes.batch.table import Table
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.pool.masks import pack_masks
+from lanewise_lanes.pool.packing import pack_masks, shown_space
 from lanewise_lanes.wire.messages import Space
-from lanewise_lanes.wire.tree import map_leaves
-
-# The shape of a row, and the dtype.
-Form = tuple[tuple[int, ...], Any]
-
-_ALWAYS: dict[str, Form] = {
-    "slots": ((), np.int64),
-    "rewards": ((), np.float64),
-    "terminated": ((), np.bool_),
-    "truncated": ((), np.bool_),
-    "faults": ((), object),
-    "seats": ((), np.int64),
-}
-_CHOSEN: dict[str, Form] = {"actions": ((), np.int64), "log_probs": ((), np.float64)}
-_SOMETIMES = ("masks", "seat_rewards", "fingerprints", *_CHOSEN)
+from lanewise_lanes.wire.tree import map_leaves, parts_of
 
 
 class Assembler:
     """Copies lanes' replies into a `Step`. `own_seats` is how many seats the caller plays."""
 
-    def __init__(self, size: int, space: Space, own_seats: int) -> None:
-        self._size = size
-        self._space = space
-        self._own_seats = own_seats
-        self._mask_shape: tuple[int, ...] | None = None
-        self._templates = {form: self._allocate(form, 0) for form in ("raw", "int16")}
+    def __init__(self, table: Table, shares: list[range], space: Space, own_seats: int) -> None:
+        self._table = table
+        self._slots = np.arange(table.size)
+        self._shares = shares
+        self._spaces = {form: shown_space(space, form) for form in ("raw", "int16")}
+        self._mask_shape: Any = None
+        # The shape of a row and the dtype, of the small columns.
+        self._forms: dict[str, Any] = {
+            **dict.fromkeys(("slots", "seats", "actions"), ((), np.int64)),
+            **dict.fromkeys(("rewards", "log_probs"), ((), np.float64)),
+            **dict.fromkeys(("terminated", "truncated"), ((), np.bool_)),
+            "faults": ((), object),
+            "seat_rewards": ((own_seats,), np.float64),
+            "fingerprints": ((2,), np.uint64),
+        }
 
     def check(self, out: Step, layout: Layout) -> None:
         """Raise `InputError` unless every array in `out` fits this pool and layout."""
         if not isinstance(out, Step):
             raise InputError(f"out is a {type(out).__name__}; give a lanewise.Step")
-        for name, (shape, dtype) in self._forms(layout, chosen=True).items():
+        for name, (shape, dtype) in self._forms.items():
             self._check_like(name, getattr(out, name), np.empty((0, *shape), dtype))
-        if layout.observations != "off":
-            self._check_like("observations", out.observations, self._templates[layout.observations])
+        self._check_like("observations", out.observations, self._observations(layout, 0))
+        self._check_like("masks", out.masks, self._masks(layout, 0))
 
     def assemble(self, commands: Sequence[Command], layout: Layout, out: Step | None) -> Step:
-        count, chosen = 0, False
+        slots = np.concatenate([self._slots[each.where] for each in commands] or [self._slots[:0]])
+        count = len(slots)
+        step = Step(
+            slots=slots,
+            rewards=self._table.rewards[slots],
+            seats=self._table.seats[slots],
+            terminated=np.zeros(count, bool),
+            truncated=np.zeros(count, bool),
+            faults=np.empty(count, object),
+            reward_parts=[] if layout.debug else None,
+            _info_blocks=[] if layout.infos else None,
+        )
         for command in commands:
-            count += len(command.slots)
-            chosen |= "choice" in command.message
-            self._mask_shape = command.reply.get("mask_shape", self._mask_shape)
-        step, forms = self._prepare(count, layout, chosen, out)
+            self._mask_shape = command.news.get("mask_shape", self._mask_shape)
+        if out is None:
+            step.observations, step.masks = (
+                self._observations(layout, count),
+                self._masks(layout, count),
+            )
+        else:
+            self._lend(out, step, layout)
         end = 0
         for command in commands:
             start, end = end, end + len(command.slots)
-            self._fill(step, forms, command, start, end)
+            self._fill(step, command, range(start, end))
         if self._mask_shape is not None and layout.masks.startswith("ids"):
             self._fill_ids(step, commands)
-        return step
+        return step if out is None else self._moved_into(out, step)
 
-    def _forms(self, layout: Layout, chosen: bool) -> dict[str, Form]:
-        forms = {**_ALWAYS, **_CHOSEN} if chosen else dict(_ALWAYS)
-        if self._mask_shape is not None and layout.masks == "bool":
-            forms["masks"] = self._mask_shape, np.bool_
-        if self._mask_shape is not None and layout.masks == "bits":
-            forms["masks"] = (-(-math.prod(self._mask_shape) // 8),), np.uint8
-        if self._own_seats > 1:
-            forms["seat_rewards"] = (self._own_seats,), np.float64
-        if layout.debug:
-            forms["fingerprints"] = (2,), np.uint64
-        return forms
+    def _observations(self, layout: Layout, rows: int) -> Any:
+        space = self._spaces.get(layout.observations)
+        return space and columns.allocate(space, rows, np.empty)
 
-    def _prepare(
-        self, count: int, layout: Layout, chosen: bool, out: Step | None
-    ) -> tuple[Step, dict[str, Form]]:
-        forms, rows = self._forms(layout, chosen), count if out is None else self._size
-        step = Step() if out is None else out
-        for name, (shape, dtype) in forms.items():
-            if getattr(step, name) is None:
-                setattr(step, name, np.empty((rows, *shape), dtype))
-        if layout.observations == "off":
-            step.observations = None
-        elif step.observations is None:
-            step.observations = self._allocate(layout.observations, rows)
-        if count < rows:
-            views = {name: getattr(step, name)[:count] for name in forms}
-            if step.observations is not None:
-                views["observations"] = map_leaves(step.observations, lambda c: c[:count])
-            step = Step(**views)
-        elif out is not None:
-            for name in (*(n for n in _SOMETIMES if n not in forms), "legal_ids", "legal_offsets"):
-                setattr(out, name, None)
-            out.final_observations, out.final_infos, out.records = {}, {}, []
-            out.action_data, out.overflows = None, 0
-        step.reward_parts = [] if layout.debug else None
-        step._info_blocks = [] if layout.infos else None
-        step.terminated.fill(False)
-        step.truncated.fill(False)
-        step.faults.fill(None)
-        return step, forms
+    def _masks(self, layout: Layout, rows: int) -> Any:
+        if self._mask_shape is None or layout.masks not in ("bool", "bits"):
+            return None
+        if layout.masks == "bool":
+            return np.empty((rows, *self._mask_shape), bool)
+        return np.empty((rows, -(-math.prod(self._mask_shape) // 8)), np.uint8)
 
-    def _fill(
-        self, step: Step, forms: dict[str, Form], command: Command, start: int, end: int
-    ) -> None:
-        reply, own, positions = command.reply, slice(start, end), range(start, end)
-        step.slots[own] = command.slots
-        step.rewards[own] = reply["rewards"]
-        step.seats[own] = reply.get("seats", 0)
+    def _lend(self, out: Step, step: Step, layout: Layout) -> None:
+        """Have the step's large columns written straight into those of `out`."""
+        for name, make in [("observations", self._observations), ("masks", self._masks)]:
+            if getattr(out, name) is None or make(layout, 0) is None:
+                setattr(out, name, make(layout, self._table.size))
+            setattr(step, name, self._first(getattr(out, name), len(step.slots)))
+
+    def _moved_into(self, out: Step, step: Step) -> Step:
+        count = len(step.slots)
+        for name, (shape, dtype) in self._forms.items():
+            if (values := getattr(step, name)) is not None:
+                if getattr(out, name) is None:
+                    setattr(out, name, np.empty((self._table.size, *shape), dtype))
+                getattr(out, name)[:count] = values
+                setattr(step, name, self._first(getattr(out, name), count))
+        if count < self._table.size:
+            return step
+        vars(out).update(vars(step))
+        return out
+
+    def _first(self, column: Any, count: int) -> Any:
+        is_whole = column is None or count == self._table.size
+        return column if is_whole else map_leaves(column, lambda leaf: leaf[:count])
+
+    def _fill(self, step: Step, command: Command, own: range) -> None:
+        news, share = command.news, self._shares[command.lane]
         if step.observations is not None:
-            columns.put(step.observations, positions, reply["observations"])
-            step.overflows += reply.get("overflows", 0)
-        if "flags" in reply:
-            self._fill_endings(step, command, start)
-        if step._info_blocks is not None:
-            step._info_blocks.append((start, reply["infos"]))
-        if len(forms) == len(_ALWAYS):
-            return
-        if "masks" in forms:
+            columns.put(step.observations, own, command.part.observations)
+        if step.masks is not None:
             form = "bool" if step.masks.dtype == bool else "bits"
-            columns.put(step.masks, positions, self._masks_of(command, form))
-        if "actions" in forms:
-            step.actions[own] = np.nan_to_num(reply.get("actions", -1), nan=-1)
-            step.log_probs[own] = reply.get("log_probs", np.nan)
-        for name in forms.keys() & {"seat_rewards", "fingerprints"}:
-            getattr(step, name)[own] = reply[name]
-        if step.reward_parts is not None:
-            step.reward_parts += reply["reward_parts"]
-
-    def _fill_endings(self, step: Step, command: Command, start: int) -> None:
-        reply, rows = command.reply, command.message["rows"]
-        positions = dict(zip(rows, range(start, start + len(rows)), strict=True))
-        for row, flags in reply["flags"].items():
-            position = positions[row]
-            step.terminated[position], step.truncated[position], step.faults[position] = flags
-        for event in reply["events"]:
-            slot = command.slots[positions[event["row"]] - start]
-            if event.get("observation") is not None:
-                step.final_observations[slot] = event["observation"]
-            if "info" in event:
-                step.final_infos[slot] = event["info"]
+            columns.put(step.masks, own, self._masks_of(command, form))
+        for row, flags in command.flags.items():
+            at = own[command.slots.index(share[row])]
+            step.terminated[at], step.truncated[at], step.faults[at] = flags
+        if command.chooses:
+            if step.actions is None:
+                step.actions = np.full(len(step.slots), -1)
+                step.log_probs = np.full(len(step.slots), np.nan)
+            columns.put(step.actions, own, np.nan_to_num(news.get("actions", -1), nan=-1))
+            columns.put(step.log_probs, own, news.get("log_probs", np.nan))
+        if not news:
+            return
+        for name in news.keys() & ("seat_rewards", "fingerprints"):
+            if not own.start:
+                shape, dtype = self._forms[name]
+                setattr(step, name, np.empty((len(step.slots), *shape), dtype))
+            columns.put(getattr(step, name), own, news[name])
+        for row, (observation, info) in news.get("finals", {}).items():
+            if observation is not None:
+                step.final_observations[share[row]] = observation
+            if info is not None:
+                step.final_infos[share[row]] = info
         step.records += command.records
+        step.overflows += news.get("overflows", 0)
+        if step._info_blocks is not None and "infos" in news:
+            step._info_blocks.append((own.start, news["infos"]))
+        if step.reward_parts is not None:
+            step.reward_parts += news["reward_parts"]
 
     def _fill_ids(self, step: Step, commands: Sequence[Command]) -> None:
         ids, counts = map(
@@ -154,7 +153,7 @@ class Assembler:
         )
         step.legal_ids, step.legal_offsets = ids, np.concatenate([[0], counts.cumsum()])
         by_row = [
-            data for c in commands for data in c.reply.get("action_data", [None] * len(c.slots))
+            data for c in commands for data in c.news.get("action_data", [None] * len(c.slots))
         ]
         if (some := next((data for data in by_row if data is not None), None)) is not None:
             step.action_data = np.concatenate(
@@ -166,37 +165,27 @@ class Assembler:
 
     def _masks_of(self, command: Command, form: str) -> Any:
         """Return the reply's masks. If its lane has seen no mask yet, every action is legal."""
-        if "masks" in command.reply:
-            return command.reply["masks"]
-        assert self._mask_shape is not None
+        if "masks" in command.news:
+            return command.news["masks"]
         all_legal = np.ones((len(command.slots), *self._mask_shape), bool)
         return all_legal if form == "bool" else pack_masks(all_legal, form)
 
-    def _allocate(self, form: str, rows: int) -> Any:
-        narrow = form == "int16"
-        return columns.allocate(
-            self._space, rows, lambda shape, dtype: np.empty(shape, np.int16 if narrow else dtype)
-        )
-
     def _check_like(self, name: str, given: Any, template: Any) -> None:
-        if given is None:
+        size = self._table.size
+        if given is None or template is None:
             return
         if isinstance(template, np.ndarray):
-            shape = (self._size, *template.shape[1:])
+            shape = (size, *template.shape[1:])
             wanted = f"a writable {template.dtype} array of shape {shape}"
             fits = isinstance(given, np.ndarray) and given.flags.writeable
             fits = fits and (given.shape, given.dtype) == (shape, template.dtype)
         elif isinstance(template, list):
-            wanted = f"a list of {self._size} items"
-            fits = isinstance(given, list) and len(given) == self._size
+            wanted, fits = f"a list of {size} items", type(given) is list and len(given) == size
         else:
-            keys = list(template) if isinstance(template, dict) else list(range(len(template)))
-            wanted = f"a {type(template).__name__} with the parts {keys}"
-            fits = type(given) is type(template) and len(given) == len(keys)
-            fits = fits and (isinstance(given, tuple) or given.keys() == template.keys())
-            for key in keys if fits else ():
-                self._check_like(
-                    f"{name}[{key!r}]", given[key] if given[key] is not None else 0, template[key]
-                )
+            parts = dict(parts_of(template))
+            wanted = f"a {type(template).__name__} with the parts {list(parts)}"
+            fits = type(given) is type(template) and dict(parts_of(given)).keys() == parts.keys()
+            for key, part in parts.items() if fits else ():
+                self._check_like(f"{name}[{key!r}]", 0 if given[key] is None else given[key], part)
         if not fits:
             raise InputError(f"out.{name} must be {wanted}, or None; this call did nothing")

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import pickle
+import shutil
+import tempfile
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -11,7 +13,8 @@ import cloudpickle
 
 from lanewise.pool.commands import Command
 from lanewise_lanes.errors import InputError, RunError
-from lanewise_lanes.pool.calls import CallResult, EnvCall, call_path, done_path
+from lanewise_lanes.pool.calls import CallResult, EnvCall, call_path, keep
+from lanewise_lanes.pool.messages import STEER
 
 
 class MissingAttribute(InputError, AttributeError):
@@ -21,19 +24,17 @@ class MissingAttribute(InputError, AttributeError):
 class EnvCalls:
     """Passes calls and their results through files, and keeps those that a new lane must redo."""
 
-    def __init__(self, folder: str, job: int, shares: list[range]) -> None:
-        self._files = folder, job
+    def __init__(self, folder: str, shares: list[range]) -> None:
+        self._folder = tempfile.mkdtemp(prefix="calls-", dir=folder)
         self._shares = shares
         self._numbers = count()
-        self._kept: dict[int, tuple[bytes, set[int]]] = {}  # each call, pickled, and its slots
-        self._sets: dict[str, list[int]] = {}  # the numbers of those that set each attribute
+        self._kept: list[dict[Any, bytes]] = [{} for _ in range(shares[-1].stop)]  # by slot
 
     def post_kept(self, lane: int) -> str:
-        """Write the calls that a new lane must redo, and return the name of their file."""
-        Path(call_path(*self._files, name := f"kept-{lane}")).write_bytes(
-            pickle.dumps(list(self._kept.values()))
-        )
-        return name
+        """Write the calls that a new lane must redo, and return the folder."""
+        share = self._shares[lane]
+        self._path("kept", share.start).write_bytes(pickle.dumps([self._kept[s] for s in share]))
+        return self._folder
 
     def post(self, call: EnvCall) -> list[Command]:
         """Write the call to a file, and return a command for each lane that it concerns."""
@@ -41,28 +42,25 @@ class EnvCalls:
             packed = cloudpickle.dumps(call)
         except Exception as error:  # whatever the user's __reduce__ raises
             raise InputError(f"the values for {call.name} cannot be copied: {error}") from None
-        number = next(self._numbers)
-        Path(call_path(*self._files, number)).write_bytes(packed)
+        self._path(number := next(self._numbers)).write_bytes(packed)
         return [
-            Command(lane, {"type": "steer", "number": number})
+            Command(lane, [STEER, None, number])
             for lane, share in enumerate(self._shares)
             if any(slot in share for slot in call.values)
         ]
 
     def results(self, call: EnvCall, commands: list[Command]) -> list[Any]:
         """Return a result for each of the call's slots, or raise the first lane's error."""
-        number, parts = commands[0].message["number"], []
-        for command in commands:
-            path = Path(done_path(*self._files, number, self._shares[command.lane].start))
-            if command.reply["type"] == "lost":
-                parts.append(CallResult({}, [], command.reply["cause"]["message"]))
-            else:
-                parts.append(pickle.loads(path.read_bytes()))
-            path.unlink(missing_ok=True)
-        posted = Path(call_path(*self._files, number))
-        packed = posted.read_bytes()
-        posted.unlink()
-        self._keep(number, call, packed, {slot for done in parts for slot in done.kept})
+        number = commands[0].message[2]
+        packed = self._take(number)
+        parts = [
+            CallResult({}, [], command.news["lost"]["message"])
+            if "lost" in command.news
+            else pickle.loads(self._take(number, self._shares[command.lane].start))
+            for command in commands
+        ]
+        for slot in [slot for done in parts for slot in done.kept]:
+            keep(self._kept[slot], call, number, packed)
         for done in parts:
             if done.traceback:
                 kind = MissingAttribute if done.is_missing else RunError
@@ -71,18 +69,12 @@ class EnvCalls:
         return [by_slot[slot] for slot in call.values]
 
     def close(self) -> None:
-        folder, job = self._files
-        for path in Path(folder).glob(Path(call_path(folder, job, "*")).name):
-            path.unlink()
+        shutil.rmtree(self._folder, ignore_errors=True)
 
-    def _keep(self, number: int, call: EnvCall, packed: bytes, slots: set[int]) -> None:
-        if not slots:
-            return
-        self._kept[number] = packed, slots
-        if call.verb == "set":
-            earlier = self._sets.get(call.name, [])
-            for each in earlier:
-                self._kept[each][1].difference_update(slots)
-                if not self._kept[each][1]:
-                    del self._kept[each]
-            self._sets[call.name] = [each for each in (*earlier, number) if each in self._kept]
+    def _path(self, *name: object) -> Path:
+        return Path(call_path(self._folder, *name))
+
+    def _take(self, *name: object) -> bytes:
+        packed = self._path(*name).read_bytes()
+        self._path(*name).unlink()
+        return packed

@@ -70,9 +70,8 @@ class _Collector:
         rewards, terminated, truncated = np.zeros(room), np.zeros(room, bool), np.zeros(room, bool)
         write_action, write_last = columns.writer(actions), columns.writer(next_states)
         now = self._restart(None)
-        played = pool._inspect()["steps"]
         for _ in range(steps):
-            taken = self._act(now, played)
+            taken = self._act(now)
             after = pool._take(pool._step(taken, None), None)
             kept = np.flatnonzero(~after.faults.astype(bool)).tolist()  # a fault is no transition
             rows = list(range(count, count + len(kept)))
@@ -89,11 +88,7 @@ class _Collector:
                 write_action(row, check(self._actions, taken[slot]))
                 if slot in after.final_observations:
                     write_last(row, after.final_observations[slot])
-            ended = after.terminated | after.truncated
-            played, self._rewards = (
-                np.where(ended, 0, played + 1),
-                np.where(ended, 0, after.rewards),
-            )
+            self._rewards = np.where(after.terminated | after.truncated, 0, after.rewards)
             now = self._restart(after)
         whole = states, next_states, actions, rewards, terminated, truncated
         return TrajectoryBatch(*map_leaves(whole, lambda column: column[:count]))
@@ -104,24 +99,22 @@ class _Collector:
         for record in step.records if step else ():
             for seat in range(pool.seats):
                 self._runner.state.forget(seat_ticket(record.episode + 1, seat))
-        idle = [slot for slot in range(pool.size) if not pool._episodes.is_playing(slot)]
+        idle = np.flatnonzero(pool._episodes.table.tickets == 0).tolist()
         if step is not None and not idle:
             return step
         return pool._take(pool._reset(idle, None, None, None), None)
 
-    def _act(self, now: Step, played: Any) -> list[Any]:
+    def _act(self, now: Step) -> list[Any]:
         pool, table = self._pool, self._table
-        table.load([])
-        for slot, seat in enumerate(np.maximum(now.seats, 0).tolist()):
-            grant = pool._episodes.latest[slot]
-            table.occupy(
-                slot, {**grant, "ticket": seat_ticket(grant["ticket"], seat), "seat": seat}
-            )
-            if self._runner.per_observation:
+        given, seats = pool._episodes.table, np.maximum(now.seats, 0)
+        numbers = seat_ticket(given.tickets, seats), given.episodes, given.seeds, seats, given.steps
+        table.fill(table.every_row, numbers, self._rewards)
+        if self._runner.per_observation:
+            for slot in table.every_row:
                 table.write(slot, columns.row_of(now.observations, slot))
-        if not self._runner.per_observation:
+        else:
             columns.put(table.observations, range(pool.size), now.observations)
-        table.masks, table.steps[:], table.rewards[:] = now.masks, played, self._rewards
+        table.masks = now.masks
         table.infos = {
             slot: pick(info, pool._task.settings.info) for slot, info in enumerate(now.infos or ())
         }

@@ -3,34 +3,39 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from functools import partial
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from lanewise.store.record import Record
 from lanewise_lanes.batch import columns
+from lanewise_lanes.batch.asks import pack_actions
 from lanewise_lanes.batch.choices import Choice, parts_of
 from lanewise_lanes.batch.runner import split_actions
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.pool.messages import Message
+from lanewise_lanes.pool.messages import CHOOSE, RESET, STEP
 from lanewise_lanes.system.faults import BadValue
 from lanewise_lanes.wire.messages import Space
 from lanewise_lanes.wire.spaces import STACKED_KINDS
 from lanewise_lanes.wire.values import to_numpy
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Command:
-    """A message for one lane, and its `reply`, which is empty until it comes."""
+    """A message for one lane and, once it `is_done`, the lane's reply."""
 
     lane: int
-    message: Message
+    message: list[Any]
     slots: Sequence[int] = ()
-    reply: Message = field(default_factory=dict)
-    records: list[Record] = field(default_factory=list)
+    where: Any = None  # the slots again, as an index into a column
+    chooses: bool = False
+    is_done: bool = False
+    part: Any = None  # the rows of the lane's table
+    flags: Any = None
+    news: Any = None
+    records: Sequence[Record] = ()
 
 
 def share_slots(size: int, lanes: int) -> list[range]:
@@ -74,45 +79,47 @@ def step_commands(
     shares: list[range], slots: list[int] | None, actions: Any, space: Space
 ) -> list[Command]:
     count = shares[-1].stop if slots is None else len(slots)
-    is_choice = isinstance(actions, Choice)
-    given = parts_of(actions, space, count) if is_choice else _by_row(actions, count, space)
+    chooses = isinstance(actions, Choice)
+    given = parts_of(actions, space, count) if chooses else _by_row(actions, count, space)
     commands = []
-    for lane, share in enumerate(shares):
-        own: Sequence[int] = share
-        pick: Callable[[Any], Any]
-        if slots is None:
-            pick = operator.itemgetter(slice(share.start, share.stop))
+    for command, own in _share_out(shares, slots, CHOOSE if chooses else STEP):
+        if chooses:
+            parts = [None if each is None else each[own] for each in given[1:]]
+            command.message[2], command.chooses = [given[0], *parts], True
         else:
-            positions = [position for position, slot in enumerate(slots) if slot in share]
-            own, pick = columns.take(slots, positions), partial(columns.take, rows=positions)
-        if not own:
-            continue
-        message: Message = {"type": "step", "rows": [slot - share.start for slot in own]}
-        if is_choice:
-            message["choice"] = [given[0], *(None if a is None else pick(a) for a in given[1:])]
-        else:
-            message["actions"] = pick(given)
-        commands.append(Command(lane, message, own))
+            command.message[2] = pack_actions(columns.take(given, own))
+        commands.append(command)
     return commands
 
 
 def reset_commands(
     shares: list[range], seeds: dict[int, int | None], options: dict[int, Any], shown: list[int]
 ) -> list[Command]:
-    commands = []
-    for lane, share in enumerate(shares):
-        if own := [slot for slot in shown if slot in share]:
-            message = {
-                "type": "reset",
-                "rows": [slot - share.start for slot in own],
-                "seeds": {slot - share.start: seeds[slot] for slot in own if slot in seeds},
-                "options": {slot - share.start: options[slot] for slot in own if slot in options},
-            }
-            commands.append(Command(lane, message, own))
+    commands = [command for command, _ in _share_out(shares, shown, RESET)]
+    for command in commands:
+        first = shares[command.lane].start
+        command.message[2] = [
+            {slot - first: given[slot] for slot in command.slots if slot in given}
+            for given in (seeds, options)
+        ]
     return commands
 
 
+def _share_out(shares: list[range], slots: list[int] | None, verb: int) -> Iterator[Any]:
+    """Yield a command for each lane that has some of the slots, with their places among those."""
+    for lane, share in enumerate(shares):
+        if slots is None:
+            where = slice(share.start, share.stop)
+            yield Command(lane, [verb, None, None], share, where), where
+        elif places := [place for place, slot in enumerate(slots) if slot in share]:
+            own = columns.take(slots, places)
+            yield Command(lane, [verb, [s - share.start for s in own], None], own, own), places
+
+
 def _by_row(actions: Any, count: int, space: Space) -> Any:
+    is_plain = type(actions) is np.ndarray and actions.dtype.kind in "biuf"
+    if is_plain and "shape" in space and actions.shape == (count, *space["shape"]):
+        return actions
     try:
         by_row = split_actions(actions, list(range(count)), count, space)
     except BadValue:
@@ -121,9 +128,10 @@ def _by_row(actions: Any, count: int, space: Space) -> Any:
         )
         what = f"these are {found}" if found not in (None, count) else "these are not"
         raise InputError(f"a step takes an action for each of {count} slots, and {what}") from None
-    if isinstance(by_row, np.ndarray) and space["kind"] in STACKED_KINDS:
-        if by_row.shape != (wanted := (count, *space["shape"])):
-            raise InputError(f"actions have shape {by_row.shape}; give shape {wanted}")
-        if space["kind"] == "Discrete":
-            return by_row.tolist()  # a list needs no frame of its own
+    if (
+        isinstance(by_row, np.ndarray)
+        and space["kind"] in STACKED_KINDS
+        and by_row.shape != (wanted := (count, *space["shape"]))
+    ):
+        raise InputError(f"actions have shape {by_row.shape}; give shape {wanted}")
     return by_row

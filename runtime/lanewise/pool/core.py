@@ -39,6 +39,7 @@ from lanewise.settings.kinds import checked
 from lanewise_lanes.errors import InputError, RunError
 from lanewise_lanes.loading.job import PoolRules
 from lanewise_lanes.pool.calls import EnvCall
+from lanewise_lanes.pool.messages import INSPECT
 from lanewise_lanes.wire.spaces import describe
 from lanewise_lanes.wire.values import plain
 
@@ -102,6 +103,7 @@ class PoolCore:
             seed=None if variant.seeds_like_gymnasium else own.seed,
             auto_reset=mode if own.auto_reset else "off",
             check_masks=own.check_masks,
+            keeps_records=not variant.seeds_like_gymnasium,
             replay_share=own.replay_share,
             replay_folder=own.replay_folder and os.path.abspath(own.replay_folder),
         )
@@ -110,6 +112,7 @@ class PoolCore:
         self._cancelled = threading.Event()  # of the wait that is under way
         self._collector: Any = None
         self._in_flight: list[Command] = []
+        self._unstarted = set(range(own.size))
         self._timings = {part: {"count": 0, "seconds": 0.0} for part in _PARTS}
 
     def _open(self, portal: BlockingPortal, local: LocalLanes, owned: ExitStack) -> None:
@@ -135,7 +138,9 @@ class PoolCore:
         )
         self._actions = describe(self.action_space)
         own_seats = 1 if task.opponent else self.seats
-        self._assembler = Assembler(self.size, describe(self.observation_space), own_seats)
+        self._assembler = Assembler(
+            self._episodes.table, shares, describe(self.observation_space), own_seats
+        )
         opened["batch_size"] = self.size
         entry = task_entry(task, contents, opened)
         self.config_hash = config_hash([{**entry, "seed": self._settings.seed}])
@@ -143,11 +148,11 @@ class PoolCore:
     @property
     def rebuilds(self) -> int:
         """The number of environments rebuilt after a fault. Set it to 0 to count from now."""
-        return self._lanes.rebuilds
+        return self._episodes.rebuilds
 
     @rebuilds.setter
     def rebuilds(self, count: int) -> None:
-        self._lanes.rebuilds = count
+        self._episodes.rebuilds = count
 
     def timings(self, reset: bool = False) -> dict[str, dict[str, float]]:
         """Return slot counts and seconds of `choosing`, `stepping` and `packing`.
@@ -183,18 +188,17 @@ class PoolCore:
         busy = self._refuse_busy(chosen)
         self._check_out(out)
         shown = [slot for slot in range(self.size) if slot not in busy]
-        return self._wait_for(
-            self._dispatch(reset_commands(self._lanes.shares, seeds, options, shown))
-        )
+        commands = self._dispatch(reset_commands(self._lanes.shares, seeds, options, shown))
+        self._unstarted -= seeds.keys()
+        return self._wait_for(commands)
 
     def _send(self, actions: Any, slots: Any, out: Step | None = None) -> list[Command]:
         chosen = None if slots is None else read_slots(slots, self.size)
         wanted = range(self.size) if chosen is None else chosen
         if self._in_flight:
             self._refuse_busy(wanted)
-        if len(self._episodes.latest) < self.size:
-            for slot in set(wanted) - self._episodes.latest.keys():
-                raise InputError(f"slot {slot} has no episode yet; call reset first")
+        if self._unstarted and (new := self._unstarted.intersection(wanted)):
+            raise InputError(f"slot {min(new)} has no episode yet; call reset first")
         self._check_out(out)
         return self._dispatch(step_commands(self._lanes.shares, chosen, actions, self._actions))
 
@@ -206,28 +210,32 @@ class PoolCore:
         if not 1 <= at_least <= stepping:
             raise InputError(f"recv asks for {at_least} slots, but {stepping} have been sent")
         self._check_out(out)
-        self._lanes.wait_for_more(0)
-        while sum(len(command.slots) for command in self._in_flight if command.reply) < at_least:
+        self._lanes.listen(range(self.lanes), 0)
+        while sum(len(each.slots) for each in self._in_flight if each.is_done) < at_least:
             if self._cancelled.is_set():
                 raise CancelledError
-            self._lanes.wait_for_more()
-        return [command for command in self._in_flight if command.reply]
+            self._lanes.listen(range(self.lanes))
+        return [command for command in self._in_flight if command.is_done]
 
     def _take(self, commands: list[Command], out: Step | None) -> Step:
         self._in_flight = [command for command in self._in_flight if command not in commands]
         step = self._assembler.assemble(commands, self._settings.layout, out)
         self.overflows += step.overflows
         for command in commands:
-            for part, seconds in zip(_PARTS, command.reply.get("seconds", ()), strict=False):
-                if part != "choosing" or "choice" in command.message:
-                    self._timings[part]["count"] += len(command.slots)
-                    self._timings[part]["seconds"] += seconds
+            if "seconds" in command.news:
+                self._count_time(command)
         for record in step.records if self._settings.on_fault == "raise" else ():
             if record.fault:
                 raise FaultError(
                     f"slot {record.env_index}: {describe_fault(record, record.fault)}", step
                 )
         return step
+
+    def _count_time(self, command: Command) -> None:
+        for part, seconds in zip(_PARTS, command.news["seconds"], strict=True):
+            if part != "choosing" or command.chooses:
+                self._timings[part]["count"] += len(command.slots)
+                self._timings[part]["seconds"] += seconds
 
     def _env_call(
         self, verb: str, name: str, value: Any, slots: Any, keep: bool | None = False
@@ -239,35 +247,37 @@ class PoolCore:
         if not call.values:
             return []
         self._lanes.check()
-        commands = self._lanes.calls.post(call)
-        self._lanes.send(commands)
+        commands = self._lanes.send(self._lanes.calls.post(call))
         # This wait cannot be cancelled, or the call would not be kept for rebuilt environments.
         self._lanes.wait_for(commands, threading.Event())
         return self._lanes.calls.results(call, commands)
 
     def _inspect(self) -> dict[str, Any]:
-        commands = [Command(lane, {"type": "inspect"}) for lane in range(self.lanes)]
-        self._lanes.send(commands)
-        if any(command.reply["type"] == "lost" for command in self._wait_for(commands)):
+        commands = [Command(lane, [INSPECT, None, None]) for lane in range(self.lanes)]
+        if any("lost" in each.news for each in self._wait_for(self._lanes.send(commands))):
             raise RunError("a lane was lost twice while it was inspected")
-        rows = [row for command in commands for row in command.reply["rows"]]
-        for slot, grant in self._episodes.latest.items():
-            rows[slot].update(episode=grant["episode"], seed=grant["seed"])
+        rows, table = [row for each in commands for row in each.news["rows"]], self._episodes.table
+
+        def column(name: str) -> Any:
+            return np.array([-1 if row.get(name) is None else row[name] for row in rows])
+
         return {
-            plural: np.array([-1 if row.get(name) is None else row[name] for row in rows])
-            if name not in ("ticks", "steps_without_progress") or any(name in row for row in rows)
-            else None
-            for plural, name in _INSPECTED.items()
+            "episodes": np.maximum(table.episodes, -1),
+            "seeds": table.seeds.copy(),
+            "starting_seats": column("first"),
+            "steps": np.where(table.episodes < 0, -1, table.steps),
+            **{
+                name: column(name) if any(name in row for row in rows) else None
+                for name in ("ticks", "steps_without_progress")
+            },
         }
 
     def _dispatch(self, commands: list[Command]) -> list[Command]:
-        self._lanes.send(commands)
-        self._in_flight += commands
+        self._in_flight += self._lanes.send(commands)
         return commands
 
     def _wait_for(self, commands: list[Command]) -> list[Command]:
-        self._lanes.wait_for(commands, self._cancelled)
-        return commands
+        return self._lanes.wait_for(commands, self._cancelled)
 
     def _check_out(self, out: Step | None) -> None:
         if out is not None:
@@ -278,16 +288,6 @@ class PoolCore:
         for slot in busy.intersection(slots):
             raise InputError(f"slot {slot} is still stepping; recv it first")
         return busy
-
-
-_INSPECTED = {
-    "episodes": "episode",
-    "seeds": "seed",
-    "starting_seats": "starting_seat",
-    "steps": "steps",
-    "ticks": "ticks",
-    "steps_without_progress": "steps_without_progress",
-}
 
 
 def _not_plain(value: Any) -> Any:

@@ -1,38 +1,89 @@
-"""A pool's lanes together: send commands, wait for replies, and replace a lane that is lost."""
+"""A pool's lanes: send commands, wait for replies, and replace a lane that is lost.
+
+The caller's thread blocks on their channels, as an agent's does. An event loop only supervises.
+"""
 
 from __future__ import annotations
 
 import logging
+import select
 import threading
-from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError, wait
-from contextlib import ExitStack, closing
+from collections import deque
+from collections.abc import Sequence
+from concurrent.futures import CancelledError, Future, wait
+from contextlib import closing
 from functools import partial
+from typing import Any
 
-import zmq
+import anyio
+from anyio.abc import TaskStatus
 from anyio.from_thread import BlockingPortal
 
-from lanewise.lanes.interface import Death, LaneLost
+from lanewise.lanes.interface import Death
 from lanewise.lanes.local import LocalLanes
+from lanewise.lanes.processes import LocalLane
 from lanewise.pool.calls import EnvCalls
-from lanewise.pool.channel import WAIT_MS, Channel
 from lanewise.pool.commands import Command
 from lanewise.pool.episodes import SlotEpisodes
 from lanewise.settings import Settings
+from lanewise_lanes.batch.asks import AskReader
 from lanewise_lanes.errors import InputError, LanewiseError, RunError
 from lanewise_lanes.loading.job import Job
-from lanewise_lanes.pool.messages import Controls, Message
+from lanewise_lanes.pool.messages import CONTROL, OPEN, STEP, Controls, News
 from lanewise_lanes.system.faults import in_full
+from lanewise_lanes.wire.channel import Channel, packer
 from lanewise_lanes.wire.codec import WireError
 from lanewise_lanes.wire.messages import Cause
 
 log = logging.getLogger("lanewise")
 
 _MOST_LOSSES_IN_A_ROW = 10
+_EITHER = select.POLLIN | select.POLLOUT
+_WAIT_MS = 50  # between looks at what the supervisor has found
+
+
+class _Loan:
+    """One borrowed lane, with the commands that it has yet to answer, in order."""
+
+    lane: LocalLane
+    reader: AskReader
+
+    def __init__(self, portal: BlockingPortal, lanes: LocalLanes, settings: Settings, job: Job):
+        self.pending: deque[Command] = deque()
+        self.controls: Controls | None = None
+        self.channel: Channel | None = None  # until the lane has connected
+        self.unsent = bytearray()
+        self._portal = portal
+        self.holding, self.lane = portal.start_task(self._hold, lanes, settings, job)
+        self.descriptor = self.lane.listener.fileno()
+
+    def receive(self) -> list[Any]:
+        if self.channel is None:
+            self.channel = Channel(self.lane.listener.accept()[0])
+            self.channel.unsent, self.descriptor = self.unsent, self.channel.descriptor
+        if self.unsent:
+            self.channel.flush()
+        replies = self.channel.receive()
+        return [] if self.lane.is_hung else replies
+
+    def end(self) -> Future[None]:
+        if self.channel is not None:
+            self.channel.close()
+        self._portal.start_task_soon(self._ended.set)
+        return self.holding
+
+    async def _hold(
+        self, lanes: LocalLanes, settings: Settings, job: Job, task_status: TaskStatus[LocalLane]
+    ) -> None:
+        self._ended = anyio.Event()
+        async with lanes.borrow(settings) as lane:
+            lane.start(job)
+            task_status.started(lane)
+            await self._ended.wait()
 
 
 class PoolLanes:
-    """Holds a channel to each lane of a pool. `shares` has the slots of each lane."""
+    """Holds the lanes of a pool. `shares` has the slots of each."""
 
     controls: Controls
 
@@ -46,90 +97,98 @@ class PoolLanes:
         episodes: SlotEpisodes,
     ) -> None:
         self.shares = shares
-        self.rebuilds = 0
+        self.calls = EnvCalls(local.folder, shares)
         self._episodes = episodes
-        self._channels: list[Channel] = []
+        self._borrow = partial(_Loan, portal, local, settings, job)
+        self._loans: dict[int, _Loan] = {}
+        self._pack = packer()
         self._losses = [0] * len(shares)
         self._warnings: set[str] = set()
         self._failure: LanewiseError | None = None
         self._is_open = False
-        self._owned = ExitStack()
-        number = self._owned.enter_context(local.job_file(job, settings.in_process))
-        self.calls = self._owned.enter_context(closing(EnvCalls(local.folder, number, shares)))
-        context = self._owned.enter_context(zmq.Context())
-        self._new_channel = partial(Channel, portal, local, context, settings, job, number)
 
-    def open(self, cancelled: threading.Event) -> Message:
+    def open(self, cancelled: threading.Event) -> News:
         """Start every lane, and return the first one's description of the simulator."""
-        commands = []
-        for lane in range(len(self.shares)):
-            self._channels.append(self._new_channel())
-            commands.append(self._open(lane))
-        self.wait_for(commands, cancelled)
+        commands = self.wait_for([self._open(lane) for lane in range(len(self.shares))], cancelled)
         self._is_open = True
-        return commands[0].reply
+        return dict(commands[0].news)
 
     def check(self) -> None:
         """Raise if the pool is closed or has failed."""
         if self._failure is not None:
             raise self._failure
 
-    def send(self, commands: Sequence[Command]) -> None:
+    def send(self, commands: list[Command]) -> list[Command]:
         self.check()
-        # All are encoded first: the first lane to wake may take this thread's core.
-        channels, controls = self._channels, self.controls
-        try:
-            encoded = [channels[command.lane].frames(command, controls) for command in commands]
+        try:  # all are packed first: the first lane to wake may take this thread's core
+            packed = [self._pack(command.message) for command in commands]
         except WireError as error:
             raise InputError(f"this cannot reach the lanes: {error}") from None
-        for command, frames in zip(commands, encoded, strict=True):
-            channels[command.lane].send(command, controls, frames)
+        for command, message in zip(commands, packed, strict=True):
+            loan = self._loans[command.lane]
+            if loan.controls is not self.controls and command.message[0] != OPEN:
+                loan.controls = self.controls
+                loan.unsent += self._pack([CONTROL, None, loan.controls])
+            loan.pending.append(command)
+            loan.unsent += message
+            if loan.channel is not None:
+                loan.channel.flush()
+        for command in commands:  # a long message must not wait for the caller's next call
+            while (loan := self._loans[command.lane]).unsent and loan.channel:
+                self.listen([command.lane])
+        return commands
 
-    def wait_for(self, commands: Sequence[Command], cancelled: threading.Event) -> None:
+    def wait_for(self, commands: list[Command], cancelled: threading.Event) -> list[Command]:
         for command in commands:
-            while not command.reply:
+            while not command.is_done:
                 if cancelled.is_set():
                     raise CancelledError
-                self._poll(command.lane, Channel.receive)
+                self.listen([command.lane])
+        return commands
 
-    def wait_for_more(self, wait_ms: int = WAIT_MS) -> None:
-        """Take in the replies that have come, waiting up to `wait_ms` for the first."""
+    def listen(self, lanes: Sequence[int], wait_ms: int = _WAIT_MS) -> None:
+        """Take in these lanes' replies, waiting up to `wait_ms` for anything to come."""
         self.check()
-        busy = {
-            channel.socket: lane for lane, channel in enumerate(self._channels) if channel.pending
-        }
-        ready = dict(zmq.zmq_poll([(socket, zmq.POLLIN) for socket in busy], wait_ms))
-        for socket, lane in busy.items():
-            self._poll(lane, Channel.receive if socket in ready else Channel.check)
+        poll, loans = select.poll(), self._loans
+        for lane in lanes:
+            if (loan := loans[lane]).channel is None or loan.channel.is_open:
+                poll.register(loan.descriptor, _EITHER if loan.unsent else select.POLLIN)
+        ready = dict(poll.poll(wait_ms))
+        for lane in lanes:
+            if (loan := loans[lane]).descriptor in ready:
+                for reply in loan.receive():
+                    self._take(loan, *reply)
+            elif loan.holding.done():
+                loan.holding.result()  # which raises what ended the watch
+            elif loan.lane.death is not None:
+                self._replace(lane, loan.lane.death)
 
     def close(self) -> None:
         self._failure = InputError("this pool is closed; open another")
-        channels, self._channels = self._channels, []
-        with self._owned:
-            _end(channels)
+        loans, self._loans = self._loans, {}
+        with closing(self.calls):
+            wait([loan.end() for loan in loans.values()])
 
     def _open(self, lane: int) -> Command:
-        state = {**self._episodes.state(self.shares[lane]), "orders": self.calls.post_kept(lane)}
-        self.send([command := Command(lane, {"type": "open", **state})])
-        return command
+        opening = self._episodes.opening(self.shares[lane], self.calls.post_kept(lane))
+        self._loans[lane] = self._borrow()
+        return self.send([Command(lane, [OPEN, None, opening])])[0]
 
-    def _poll(self, lane: int, look: Callable[[Channel], Command | None]) -> None:
-        self.check()
-        try:
-            command = look(self._channels[lane])
-        except LaneLost as loss:
-            return self._replace(lane, loss.death)
-        if command is None:
-            return
-        reply = command.reply
-        if reply["type"] == "broken":
-            self._give_up(reply["cause"])
-        if reply["type"] != "opened":
-            self._losses[lane] = 0
-        if "events" in reply:
-            self.rebuilds += reply["rebuilds"]
-            self._episodes.note(command, self.shares[lane])
-        for text in reply.get("warnings", ()):
+    def _take(self, loan: _Loan, ask: Any, flags: Any, news: News) -> None:
+        if "broken" in news:
+            self._give_up(news["broken"])
+        command = loan.pending.popleft()
+        if command.message[0] != OPEN:
+            self._losses[command.lane] = 0
+        command.news, command.is_done = news, True
+        if ask is not None:
+            if "layout" in news:
+                loan.reader = AskReader(*news["layout"], loan.lane.shared)  # type: ignore[call-arg]
+            command.part, command.flags = loan.reader.read(ask)[3], flags
+            if "masks" in news:
+                news["masks"] = loan.lane.shared.borrow(news["masks"], command.part.rows)
+            self._episodes.note(command, self.shares[command.lane])
+        for text in news.get("warnings", ()):
             if text not in self._warnings:
                 self._warnings.add(text)
                 log.warning("%s", text)
@@ -138,20 +197,17 @@ class PoolLanes:
         self._losses[lane] += 1
         if not self._is_open or self._losses[lane] > _MOST_LOSSES_IN_A_ROW:
             self._give_up(death.cause)
-        old = self._channels[lane]
-        pending = [command for command in old.pending if command.message["type"] != "open"]
-        self.rebuilds += len(self.shares[lane])
-        self._episodes.lose(lane, self.shares[lane], death, pending)
-        self._channels[lane] = self._new_channel()
-        _end([old])
+        old = self._loans[lane]
+        pending = [command for command in old.pending if command.message[0] != OPEN]
+        self._episodes.lose(self.shares[lane], death, pending)
         self._open(lane)
+        wait([old.end()])
         for command in pending:
             if command.slots:
                 # Nothing is played again. The new lane only reports what has become of the slots.
-                no_choice = dict.fromkeys(command.message.keys() & {"choice"})
-                command.message = {"type": "step", "rows": command.message["rows"], **no_choice}
+                command.message = [STEP, command.message[1], None]
             elif self._losses[lane] > 1:
-                command.reply = {"type": "lost", "cause": death.cause}
+                command.news, command.is_done = {"lost": death.cause}, True
                 continue
             self.send([command])
 
@@ -161,11 +217,3 @@ class PoolLanes:
             RunError(f"the pool cannot go on: {text}") if self._is_open else InputError(text)
         )
         raise self._failure
-
-
-def _end(channels: list[Channel]) -> None:
-    try:
-        wait([channel.end() for channel in channels])
-    finally:
-        for channel in channels:
-            channel.socket.close()

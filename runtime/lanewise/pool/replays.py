@@ -72,10 +72,7 @@ class ReplayFolder:
         with self._writing(), replacing(path, durable=False) as file:
             file.write(entry_bytes({**self._header, "record": line}))
             file.writelines(map(entry_bytes, read_entries(draft) if draft.exists() else ()))
-        self.discard(record.episode)
-
-    def discard(self, episode: int) -> None:
-        Path(draft_path(self._rules, episode)).unlink(missing_ok=True)
+        draft.unlink(missing_ok=True)
 
     def close(self) -> None:
         for draft in [

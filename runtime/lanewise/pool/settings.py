@@ -61,7 +61,7 @@ class PoolSettings:
 class Variant:
     """Behaviour that vector environments and replays need of a pool, and no setting offers."""
 
-    seeds_like_gymnasium: bool = False  # and environments are not asked for masks
+    seeds_like_gymnasium: bool = False  # and it reads no masks, and records only faults
     resets_a_step_later: bool = False
     first_episode: int = 0
 
