@@ -39,7 +39,6 @@ class PureEnv:
     """Given a key, a state and an action, it returns the state and then what Gymnasium's does."""
     action_space: Any
     observation_space: Any = None  # as declared; the real observations' shapes overrule it
-    seats: int = 1
     max_episode_steps: int | None = None
     limit_argument: str = ""  # the argument that sets that limit
     frames: int = 1  # how many of that argument's units make a step
@@ -82,9 +81,9 @@ class _Blocks(ArraySlice):
                 del _compiled[next(iter(_compiled))]
             _compiled[key] = _compile(describe(name, **arguments), size)
         self.env, self._start, self._step, states, seen = _compiled[key]
-        self.seats, self.max_episode_steps = self.env.seats, self.env.max_episode_steps
+        self.max_episode_steps = self.env.max_episode_steps
         self.action_space = self.env.action_space
-        self.observation_space = _space_of(seen, self.env.observation_space)
+        self.observation_space = space_of(seen, self.env.observation_space)
         self._size = size
         self._states = [states] * -(-slots // size)  # by block
         self._no_actions = _idle_actions(self.env, len(self._states) * size)
@@ -119,13 +118,12 @@ def _compile(env: PureEnv, size: int) -> tuple[Any, ...]:
 
     def start(seed: Any) -> tuple[Any, Any]:
         state, *result = env.reset(key := jax.random.key(seed))
-        return (jax.random.key_data(key), jnp.uint32(_FIRST_STEP), state), tuple(result)
+        return (first_keys(key), state), tuple(result)
 
     def step(old: Any, action: Any) -> tuple[Any, Any]:
-        key, number, state = old
-        step_key = jax.random.fold_in(jax.random.wrap_key_data(key), number)
-        state, *result = env.step(step_key, state, action)
-        return (key, number + 1, state), tuple(result)
+        key, keys = next_key(old[0])
+        state, *result = env.step(key, old[1], action)
+        return (keys, state), tuple(result)
 
     shapes, (seen, _) = jax.eval_shape(start, np.uint32(0))
     # States are passed as a flat list, which JAX takes in far faster than the simulator's classes.
@@ -146,14 +144,25 @@ def _compile(env: PureEnv, size: int) -> tuple[Any, ...]:
     return env, compiled_start, compiled_step, compiled_start(states, seeds, everyone)[0], seen
 
 
+def first_keys(key: Any) -> tuple[Any, Any]:
+    """Return what an episode keeps to make its steps' keys, given the key of its reset."""
+    return jax.random.key_data(key), jnp.uint32(_FIRST_STEP)
+
+
+def next_key(keys: tuple[Any, Any]) -> tuple[Any, tuple[Any, Any]]:
+    """Return the key for a step, and what the episode keeps for the next."""
+    key, number = keys
+    return jax.random.fold_in(jax.random.wrap_key_data(key), number), (key, number + 1)
+
+
 def _idle_actions(env: PureEnv, slots: int) -> Any:
     dtype = jax.dtypes.canonicalize_dtype(env.action_space.dtype)
     return np.zeros((slots, *env.action_space.shape), dtype)
 
 
-def _space_of(seen: Any, declared: Any) -> Any:
+def space_of(seen: Any, declared: Any) -> Any:
     if isinstance(seen, dict):
-        return spaces.Dict({key: _space_of(part, None) for key, part in seen.items()})
+        return spaces.Dict({key: space_of(part, None) for key, part in seen.items()})
     if declared is not None and (declared.shape, declared.dtype) == (seen.shape, seen.dtype):
         return declared
     low, high = (0, 1) if seen.dtype == bool else (-np.inf, np.inf)
