@@ -89,7 +89,8 @@ class Stepper:
     def assign(self) -> list[Attempt]:
         """Give granted episodes a row and a slot, building environments as needed."""
         free, assigned = self.slots.free, []
-        if self._slice.resets_in_waves and len(free) < len(self.playing):
+        has_grown = len(self.slots.built) < self.slots.count
+        if self._slice.resets_in_waves and len(free) < len(self.playing) and not has_grown:
             return []
         for group, row, grant in self.groups.place(self.queue, len(free)):
             # A simulator that steps in blocks then has each batch's slots in one of them.

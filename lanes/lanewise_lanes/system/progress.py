@@ -56,6 +56,7 @@ class Progress:
             file.write(array("q", [0, 0, 0, slots]).tobytes() + bytes(_COLUMNS * 8 * slots))
             file.flush()
             memory = mmap.mmap(file.fileno(), 0)
+        self.path = path  # in the lane's private folder
         self.header = memoryview(memory)[:_HEADER_BYTES].cast("q")
         self.tickets, self.groups, self._calls, self.steps, self.totals = _columns(memory, slots)
 

@@ -1,16 +1,19 @@
 """EnvPool's native environments: `envpool:ID`.
 
-A pool is seeded only as it is built, so each wave of episodes gets a pool of its own.
+A pool is seeded only as it is built, so each wave of episodes gets a pool of its own. Its
+environments are then built once for each episode, and building must be cheap.
 """
 
 from __future__ import annotations
 
 import secrets
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import envpool
 import numpy as np
@@ -21,10 +24,13 @@ from lanewise_lanes.errors import InputError, suggest
 from lanewise_lanes.loading.job import EnvRecipe
 from lanewise_lanes.simulators.interface import BaseSlice
 from lanewise_lanes.simulators.step_limit import ARGUMENT, LIFTED, should_lift
+from lanewise_lanes.system.progress import Progress
 
 _RESERVED_ARGUMENTS = frozenset({"seed", "num_envs", "batch_size", "num_threads", "env_seed"})
 _NO_LIMIT = 2**31 - 1
 _POOL_KEYS = frozenset({"env_id", "players"})  # info that would depend on the wave
+_MODELS = "mujoco/assets_gym"  # under `base_path`
+_MODEL_ARGUMENTS = frozenset({"base_path", "xml_file", "from_pixels"})
 
 
 def find(name: str) -> Any:
@@ -37,6 +43,25 @@ def _without_warnings() -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         yield
+
+
+def _without_textures(config: Mapping[str, Any]) -> ElementTree.ElementTree | None:
+    """Return one of Gymnasium's MuJoCo models with its textures left out, or None for any other.
+
+    Painting them is over half of a build's work, and only a picture would show them.
+    """
+    usual = Path(config["base_path"], _MODELS, config.get("xml_file", ""))
+    patched = usual.with_name(f"{usual.stem}_envpool.xml")  # which EnvPool prefers
+    if not usual.is_file():
+        return None
+    model = ElementTree.parse(patched if patched.is_file() else usual)
+    if model.find(".//*[@file]") is not None:  # a copy elsewhere would not find those files
+        return None
+    for assets in model.findall("asset"):
+        assets[:] = [each for each in assets if each.tag != "texture"]
+    for material in model.iter("material"):
+        material.attrib.pop("texture", None)
+    return model  # type: ignore[return-value]
 
 
 class _Wave:
@@ -75,11 +100,23 @@ class EnvPoolSlice(BaseSlice):
             raise InputError(f"envpool:{name} has several players, which is not supported")
         with _without_warnings():
             self.observation_space, self.action_space = pool.observation_space, pool.action_space
+        self._model = (
+            None if _MODEL_ARGUMENTS & arguments.keys() else _without_textures(pool.config)
+        )
+        self._model_name = pool.config.get("xml_file", "")
         self.own_limit = pool.config[ARGUMENT]
         self.has_step_limit = pool.config[ARGUMENT] < _NO_LIMIT
         if self.has_step_limit and should_lift(self.own_limit, recipe):
             self._arguments = {**arguments, ARGUMENT: min(recipe.max_steps or 0, _NO_LIMIT)}
             self.facts, self.own_limit = {LIFTED: self.own_limit}, None
+
+    def watch(self, progress: Progress) -> None:
+        super().watch(progress)
+        if self._model is not None:
+            models = Path(base := f"{progress.path}.envpool", _MODELS)
+            models.mkdir(parents=True, exist_ok=True)
+            self._model.write(models / self._model_name)
+            self._arguments = {**self._arguments, "base_path": base}
 
     def reset(self, slots: Any, seeds: Sequence[int | None], options: Sequence[Any]) -> Steps:
         wave, number = _Wave(self._pool(seeds), slots), max(self._waves, default=0) + 1
