@@ -24,7 +24,7 @@ from lanewise_lanes.stepping.stopwatch import (
 )
 from lanewise_lanes.system import memory
 
-_MOST_SLOTS, _MOST_BATCHES = 256, 4  # whichever is more
+_MANY_SLOTS, _MANY_BATCHES, _MOST_SLOTS = 256, 16, 1024  # the more of the two, up to the third
 _FIXED_SHARE = 0.025  # of the simulator's time, which a round's fixed costs should stay under
 _ROUND_SECONDS, _BATCHED_ROUND_SECONDS = 40e-6, 300e-6  # the fixed cost inside the stepper
 _WINDOW_SECONDS, _WINDOWS = 0.003, 3  # one window alone may hold a warm-up or a hiccup
@@ -37,7 +37,7 @@ _RESERVE_BYTES = 1 << 27
 
 def most_slots(usual: int) -> int:
     """Return how many slots a lane may grow to, if `usual` of them fill the agent's batches."""
-    return usual * max(_MOST_SLOTS // usual, _MOST_BATCHES if usual <= _MOST_SLOTS else 1)
+    return usual * min(max(_MANY_SLOTS // usual, _MANY_BATCHES), max(_MOST_SLOTS // usual, 1))
 
 
 class BuildCosts:
@@ -86,6 +86,7 @@ class Sizer:
         self.lanes = 1  # that share the machine's memory
         self._most = slice_.capacity
         self._usual = usual
+        self._is_batched = slice_.is_batched
         self._stopwatch = stopwatch
         self._round_seconds = _BATCHED_ROUND_SECONDS if slice_.is_batched else _ROUND_SECONDS
         self._wishes: deque[float] = deque(maxlen=_WINDOWS)
@@ -163,7 +164,8 @@ class Sizer:
         """Return how many slots there is the time to build, and the memory to hold."""
         costs, is_extra = self.costs, self.slots >= self._usual
         seconds = costs.lost_seconds + (_EXTRA_FREE_SECONDS if is_extra else _FREE_SECONDS)
-        in_time = seconds / costs.seconds_each()
+        # A batched simulator's first reset may be slow, but says nothing of one more slot.
+        in_time = math.inf if self._is_batched else seconds / costs.seconds_each()
         size, addresses = costs.sizes()
         # Half of what is free, since the other lanes are growing too and an episode needs room.
         spare = (memory.available() - _RESERVE_BYTES) / self.lanes / 2
