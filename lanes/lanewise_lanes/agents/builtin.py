@@ -25,13 +25,15 @@ class FirstLegal:
 
     def act(self, batch: Batch) -> Any:
         masks = batch.masks
-        if masks is not None and masks.shape[1:] == (self.space.get("n"),) and masks.any(1).all():
-            return self.space["start"] + self.pick_legal(masks, batch)
+        if masks is not None and masks.shape[1:] == (self.space.get("n"),):
+            first = masks.argmax(axis=1)
+            if np.count_nonzero(masks[np.arange(len(first)), first]) == len(first):
+                return self.space["start"] + self.pick_legal(first, masks, batch)
         return self._act_on_each(batch)
 
-    def pick_legal(self, masks: Any, batch: Batch) -> Any:
+    def pick_legal(self, first: Any, masks: Any, batch: Batch) -> Any:
         """Return each row's action index in a Discrete space, as `choose` would pick it."""
-        return masks.argmax(axis=1)
+        return first
 
     def _act_on_each(self, batch: Batch) -> list[Any]:
         masks: Any = [None] * len(batch) if batch.masks is None else batch.masks
@@ -91,7 +93,7 @@ class Random(FirstLegal):
     def pick(self, count: int, rng: np.random.Generator) -> int:
         return int(rng.integers(count))
 
-    def pick_legal(self, masks: Any, batch: Batch) -> Any:
+    def pick_legal(self, first: Any, masks: Any, batch: Batch) -> Any:
         counts = masks.sum(axis=1)
         rows = zip(counts.tolist(), batch.rngs, batch.live.tolist())
         indices = [self.pick(count, rng) if live else 0 for count, rng, live in rows]

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from types import MappingProxyType
+from types import MappingProxyType, MethodType
 from typing import Any
 
 from lanewise_lanes.batch.steps import Steps
 from lanewise_lanes.system.generators import SlotGenerators
 from lanewise_lanes.system.progress import Progress
 from lanewise_lanes.wire.messages import Grant, Score
+
+_UNCHANGING = frozenset({"generators", "is_batched", "resets_in_waves", "seats", "steps_all"})
 
 
 class BaseSlice:
@@ -111,4 +113,12 @@ class SliceWrapper:
         self.inner = inner
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self.inner, name)
+        # A failed look-up is slow, and each episode makes several through every wrapper.
+        found = getattr(self.inner, name)
+        if name in _UNCHANGING or type(found) is MethodType:
+            setattr(self, name, found)
+        return found
+
+    @property
+    def fresh(self) -> bool:
+        return self.inner.fresh

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 
-from lanewise_lanes.batch.steps import WINNER_KEY, Steps
+from lanewise_lanes.batch import columns
+from lanewise_lanes.batch.steps import ABSENT, WINNER_KEY, Steps
 from lanewise_lanes.simulators.interface import BaseSlice, SliceWrapper
 from lanewise_lanes.stepping.attempt import not_finite
 from lanewise_lanes.wire.messages import Score
@@ -48,13 +50,15 @@ class WithScore(SliceWrapper):
             errors = {index: not_finite(rewards[index, seat]) for index, seat in cells}
             steps = steps.failing(errors, "")
         if np.count_nonzero(has_ended := steps.terminated | steps.truncated):
-            for index in np.flatnonzero(has_ended).tolist():
-                self._decide(steps.slots.item(index), steps.info(index))
+            self._decide(steps, has_ended.nonzero()[0])
         return steps
 
-    def _decide(self, slot: int, info: dict[str, Any]) -> None:
-        if WINNER_KEY not in info:
-            totals = self._totals[slot]
-            self._best[slot] = np.flatnonzero(totals == totals.max()).tolist()
-        elif info[WINNER_KEY] is not None:
-            self._best[slot] = [int(info[WINNER_KEY])]
+    def _decide(self, steps: Steps, ended: Any) -> None:
+        slots, named = steps.slots[ended], steps.column(WINNER_KEY)
+        winners = repeat(ABSENT) if named is None else columns.as_list(columns.take(named, ended))
+        for slot, totals, winner in zip(slots.tolist(), self._totals[slots].tolist(), winners):
+            if winner is ABSENT:
+                most = max(totals)
+                self._best[slot] = [seat for seat, total in enumerate(totals) if total == most]
+            elif winner is not None and int(winner) >= 0:
+                self._best[slot] = [int(winner)]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,10 @@ class WithOpponent(SliceWrapper):
         self._info = info
         self._generators = game.generators if opponent.is_function else None
         self._action_space = describe(game.action_space)
+        counts_from_zero = (
+            self._action_space["kind"] == "Discrete" and not self._action_space["start"]
+        )
+        self._plain_masks = counts_from_zero and (np.dtype(bool), (self._action_space["n"],))
         self._table = Table(batch_size, opponent.observation_space)
         self._faults: dict[int, KnownFault] = {}  # of the call that is under way
         # All of these are by slot, and the last two by seat as well.
@@ -46,9 +50,11 @@ class WithOpponent(SliceWrapper):
         old = [self._grants[slot]["ticket"] for slot in grants if slot in self._grants]
         self._opponent.forget(seat_tickets(old, self.seats))
         self._grants.update(grants)
-        for slot, grant in grants.items():
-            self._own_seats[slot], self._episodes[slot] = grant["seat"], grant["episode"]
-            self._tickets[slot], self._seeds[slot] = grant["ticket"], grant["seed"] or 0
+        slots, given = np.array(list(grants), np.int64), grants.values()
+        self._own_seats[slots] = [grant["seat"] for grant in given]
+        self._episodes[slots] = [grant["episode"] for grant in given]
+        self._tickets[slots] = [grant["ticket"] for grant in given]
+        self._seeds[slots] = [grant["seed"] or 0 for grant in given]
 
     def reset(self, slots: Any, seeds: Sequence[int | None], options: Sequence[Any]) -> Steps:
         self._turns[slots], self._owed[slots] = 0, 0.0
@@ -101,49 +107,58 @@ class WithOpponent(SliceWrapper):
         return join(done or [steps.take(steps.slots[:0])], self._faults)
 
     def _choose(self, steps: Steps, indices: Any) -> tuple[Any, Any]:
-        """Ask the opponent about the games at these indices. Return slots, and their actions."""
-        slots, actions = [], []
-        for table, rows, own in self._calls(steps.slots[indices]):
-            by_row = self._fill(table, rows, steps, indices[own])
-            if not table.rows:
-                continue
-            alone = self._grants[steps.slots.item(0)]["alone"]
-            for part in self._opponent.act(table, by_row, alone):
-                rows = np.array(part["rows"], np.int64)
-                if "cause" in part:
-                    fault = _opponents_fault(part["cause"], part["blame"])
-                    self._faults.update(dict.fromkeys(by_row[rows].tolist(), fault))
-                    continue
-                chosen = part["actions"]
-                if self._generators is not None:
-                    chosen = self._generators.hear(by_row[rows], chosen)
-                good, errors = check_all(self._action_space, chosen)
-                rows = rows[self._refuse(by_row[rows], errors)] if errors else rows
-                if len(rows) and (errors := illegal(self._action_space, good, table.masks, rows)):
-                    kept = self._refuse(by_row[rows], errors)
-                    rows, good = rows[kept], columns.take(good, kept)
-                slots.append(by_row[rows])
-                actions.append(good)
-        if len(slots) <= 1:
-            return (slots[0], actions[0]) if slots else (indices[:0], [])
+        """Get the opponent's actions in the games at these indices. Return slots and actions."""
+        slots, masks = steps.slots[indices], steps.column(MASK_KEY)
+        if masks is not None and len(indices) < len(steps):
+            masks = columns.take(masks, indices)
+        if type(masks) is np.ndarray and (masks.dtype, masks.shape[1:]) == self._plain_masks:
+            actions = self._opponent.act_at_once(slots, masks)
+            if actions is not None and masks[np.arange(len(slots)), actions].all():
+                return slots, actions
+        table, rows = self._rows_for(slots)
+        by_row = self._fill(table, rows, steps, indices, masks)
+        alone = self._grants[slots.item(0)]["alone"]
+        reply = self._opponent.act(table, by_row, alone) if table.rows else []
+        parts = [own for part in reply if (own := self._checked(table, by_row, part))]
+        if len(parts) <= 1:
+            return parts[0] if parts else (indices[:0], [])
+        slots, actions = zip(*parts)
         return np.concatenate(slots), columns.concatenate(actions, list(map(len, slots)))
 
-    def _calls(self, slots: Any) -> Iterator[tuple[Table, Any, Any]]:
-        """Yield the table of each call that the slots need, its rows, and their slots' indices."""
-        if not self._opponent.needs_rows:
-            yield Table(len(slots), columns.UNSTACKED), np.arange(len(slots)), slice(None)
-            return
-        # One episode to a row, as for any agent. Others of that row wait for a later call.
-        rows = self._episodes[slots] % self._table.size
-        order = rows.argsort(kind="stable")
-        places = np.arange(len(rows)) - rows[order].searchsorted(rows[order])
-        for place in range(places.max() + 1):
-            own = order[places == place]
-            yield self._table, rows[own], own
+    def _checked(self, table: Table, by_row: Any, part: Any) -> tuple[Any, Any] | None:
+        """Return the slots and the good actions of a part of a reply, and fail its other games."""
+        rows = np.array(part["rows"], np.int64)
+        if "cause" in part:
+            fault = _opponents_fault(part["cause"], part["blame"])
+            self._faults.update(dict.fromkeys(by_row[rows].tolist(), fault))
+            return None
+        chosen = part["actions"]
+        if self._generators is not None:
+            chosen = self._generators.hear(by_row[rows], chosen)
+        good, errors = check_all(self._action_space, chosen)
+        rows = rows[self._refuse(by_row[rows], errors)] if errors else rows
+        if len(rows) and (errors := illegal(self._action_space, good, table.masks, rows)):
+            kept = self._refuse(by_row[rows], errors)
+            rows, good = rows[kept], columns.take(good, kept)
+        return (by_row[rows], good) if len(rows) else None
 
-    def _fill(self, table: Table, rows: Any, steps: Steps, indices: Any) -> Any:
+    def _rows_for(self, slots: Any) -> tuple[Table, Any]:
+        """Return a table that has room for the slots, and a row in it for each."""
+        if not self._opponent.needs_rows:
+            return Table(len(slots), columns.UNSTACKED), np.arange(len(slots))
+        # One episode to a row, as for any agent. Others of that row go in further batches.
+        table = self._table
+        rows = self._episodes[slots] % table.size
+        in_order = rows[order := rows.argsort(kind="stable")]
+        batches = np.arange(len(rows)) - in_order.searchsorted(in_order)
+        if (needed := batches.max() + 1) > table.batches:
+            table.grow(int(needed))
+        rows[order] += batches * table.size
+        return table, rows
+
+    def _fill(self, table: Table, rows: Any, steps: Steps, indices: Any, masks: Any) -> Any:
         """Put the games at these indices in these rows of the table. Return each row's slot."""
-        slots, seats, masks = steps.slots[indices], steps.seats[indices], steps.column(MASK_KEY)
+        slots, seats = steps.slots[indices], steps.seats[indices]
         turns, tickets = self._turns[slots, seats], seat_ticket(self._tickets[slots], seats)
         self._turns[slots, seats] = turns + 1
         numbers = tickets, self._episodes[slots], self._seeds[slots], seats, turns
@@ -151,7 +166,7 @@ class WithOpponent(SliceWrapper):
         errors = table.show(
             rows,
             columns.take(steps.observations, indices) if self._opponent.needs_rows else None,
-            None if masks is None else columns.take(masks, indices),
+            masks,
             self._action_space,
         )
         for row, index in zip(rows.tolist(), indices.tolist()) if self._info else ():
@@ -162,7 +177,7 @@ class WithOpponent(SliceWrapper):
             table.vacate(rows.item(index))
             why = cause_of(error, "bad_observation", "env")
             self._faults[slots.item(index)] = KnownFault(why, by_opponent=True)
-        by_row = np.zeros(table.size, np.int64)
+        by_row = np.zeros(len(table), np.int64)
         by_row[rows] = slots
         return by_row
 

@@ -7,7 +7,7 @@ from typing import Any, Callable
 import numpy as np
 
 from lanewise_lanes.agents import loading
-from lanewise_lanes.agents.builtin import BUILT_IN
+from lanewise_lanes.agents.builtin import BUILT_IN, FirstLegal
 from lanewise_lanes.agents.guards import runner_for
 from lanewise_lanes.agents.inspection import has_row_state
 from lanewise_lanes.batch import columns
@@ -55,6 +55,10 @@ class Opponent:
         """Return actions for the table's live rows. `slots` has each row's slot."""
         raise NotImplementedError
 
+    def act_at_once(self, slots: Any, masks: Any) -> Any:
+        """Return the games' actions if no table is needed, or else None. Actions count from 0."""
+        return None
+
     def forget(self, tickets: list[int]) -> None:
         """Drop any state kept for these tickets, whose attempts have ended."""
 
@@ -71,6 +75,9 @@ class Heuristic(Opponent):
 
     def act(self, table: Table, slots: Any, alone: bool) -> Reply:
         return [{"rows": table.rows, "actions": self._game.heuristic(slots[table.rows])}]
+
+    def act_at_once(self, slots: Any, masks: Any) -> Any:
+        return self._game.heuristic(slots)
 
 
 class InLane(Opponent):
@@ -93,6 +100,7 @@ class InLane(Opponent):
             else AgentRunner(agent, task, wait_for, warn)
         )
         self.is_function = self._runner.per_observation
+        self._is_first_legal = type(agent) is FirstLegal
         self.needs_rows = type(agent) not in BUILT_IN.values()
         if not self._runner.per_observation:
             self.observation_space = describe(game.observation_space)
@@ -100,6 +108,9 @@ class InLane(Opponent):
 
     def act(self, table: Table, slots: Any, alone: bool) -> Reply:
         return self._runner.act(table)
+
+    def act_at_once(self, slots: Any, masks: Any) -> Any:
+        return masks.argmax(axis=1) if self._is_first_legal else None
 
     def forget(self, tickets: list[int]) -> None:
         for ticket in tickets:
