@@ -3,7 +3,7 @@
     python examples/tiny_server.py tcp://127.0.0.1:5555
     lanewise run --env CartPole-v1 --agent tcp://127.0.0.1:5555
 
-It trusts its clients, so keep it on loopback. docs/protocol.md explains the messages.
+It trusts its clients, so keep it on loopback. docs/servers.md explains the messages.
 """
 
 import sys

@@ -49,7 +49,7 @@ class Port:
 
 
 class ExportedAgent:
-    """The base of an agent that plays an exported network. docs/exported.md has the arguments."""
+    """The base of an agent that plays an exported network. See docs/checkpoints.md."""
 
     _inputs: list[Port]
     _outputs: list[Port]

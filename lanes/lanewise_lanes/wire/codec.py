@@ -1,6 +1,6 @@
 """A message as frames: a msgpack header, then the raw bytes of each array.
 
-docs/protocol.md specifies the format. Nothing here unpickles, and every limit is checked before
+docs/servers.md specifies the format. Nothing here unpickles, and every limit is checked before
 the memory that it guards is allocated.
 
 Between a driver and the lanes that it started, messages are `local`: a small array lies in the

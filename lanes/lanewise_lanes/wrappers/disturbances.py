@@ -1,4 +1,4 @@
-"""Noise, sticky actions and delay. docs/conditions.md specifies them, so that they repeat exactly.
+"""Noise, sticky actions and delay. docs/suites.md specifies them, so that they repeat exactly.
 
 Each draws from a generator of the episode's own, the same amount at every step. So two agents meet
 the same disturbances, and turning one on does not change another.

@@ -1,4 +1,4 @@
-"""Make and check the messages between a driver and an agent server. See docs/protocol.md.
+"""Make and check the messages between a driver and an agent server. See docs/servers.md.
 
 Neither side trusts the other, so everything that is read here is checked before it is used.
 """

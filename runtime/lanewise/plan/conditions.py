@@ -1,4 +1,4 @@
-"""Turn `vary` into conditions, and one task into a task for each. See docs/conditions.md."""
+"""Turn `vary` into conditions, and one task into a task for each. See docs/suites.md."""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
 """Which episodes `--pick-best` plays in each round, and to confirm its choice.
 
-All of it follows from the plan and the number of agents. docs/conditions.md specifies it.
+All of it follows from the plan and the number of agents. docs/suites.md specifies it.
 """
 
 from __future__ import annotations

@@ -21,7 +21,7 @@ ALL = {name: value for each in EACH for name, value in each.items()}
 
 
 def by_the_manual(env, policy, seed, execute=None, max_steps=None, **given):
-    """One episode as docs/conditions.md has it: total reward, steps, digest, and what was played.
+    """One episode as docs/suites.md has it: total reward, steps, digest, and what was played.
 
     `policy` returns a chunk of actions.
     """

@@ -1,6 +1,6 @@
 """The ways in which projects play LIBERO: their limits, observations and grippers.
 
-docs/robot-benchmarks.md sets them side by side.
+docs/robots.md sets them side by side.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""The messages between a driver and a remote lane's relay. See docs/protocol.md.
+"""The messages between a driver and a remote lane's relay. See docs/machines.md.
 
 A connection serves one lane at a time, and is never resumed. Each message of a lane carries the
 lane's number on that connection, in the field `turn`.
