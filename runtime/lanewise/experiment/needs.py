@@ -14,6 +14,7 @@ from lanewise.experiment.objects import Fingerprint, fingerprint, registered
 from lanewise.experiment.recipes import RecipeError, describe, read_recipe
 from lanewise.experiment.script import ScriptValues, script_modules, script_values
 from lanewise.settings import Settings
+from lanewise.settings.merging import merged
 from lanewise_lanes.agents.recipe import Recipe
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.loading import entry_points as plugins
@@ -111,7 +112,8 @@ class Needs:
             self.notes.append(
                 f"{describe(recipe)}\n  --agent-arg is applied here; give the run the other flags"
             )
-        return self.add_player(agent, {**own, **arguments} if own else arguments)
+        both = merged(recipe={"agent_arg": own}, given={"agent_arg": arguments})
+        return self.add_player(agent, both["agent_arg"])
 
     def add_player(self, agent: Agent, arguments: dict[str, Any], prefix: str = "") -> AgentRecipe:
         """Add an agent or, with the prefix `opponent `, an opponent. Return how to build it.

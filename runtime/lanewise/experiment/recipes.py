@@ -21,6 +21,7 @@ from lanewise.experiment.agents import Agent
 from lanewise.experiment.names import stored
 from lanewise.settings import Settings
 from lanewise.settings.kinds import checked_values, flag
+from lanewise.settings.merging import merged
 from lanewise_lanes.agents.recipe import Recipe
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.integrations.sb3 import raw_score
@@ -51,8 +52,7 @@ def follow(env: Any, agent: Agent, options: Mapping[str, Any], name: str | None 
     `name` is the task's in its suite. Raises `RecipeError` if the recipe cannot be followed, or
     if no environment is known.
     """
-    # Seeds may come as an iterator, which can be read only once.
-    checked = checked_values(Settings, {k: v for k, v in options.items() if k != "seeds"})
+    checked = merged(given=options)
     earlier = _earlier_entry(checked, name)
     against = _reason_against(env, checked, earlier)
     if check := agent.hook("check_settings"):
@@ -72,16 +72,16 @@ def follow(env: Any, agent: Agent, options: Mapping[str, Any], name: str | None 
         noted["training_reward"] = training
     if recipe.training:
         noted["training"] = stored(dict(recipe.training))
-    given, remarks = dict(options), []
+    given, remarks = dict(checked), []
     if recipe.source and not against:
-        given = _under(given, checked, recipe.settings)
+        given = merged(recipe=recipe.settings, given=checked)
         remarks.append(describe(recipe if env is None else replace(recipe, env=None)))
         kept = {"source": recipe.source, "env": recipe.env, "settings": dict(recipe.settings)}
         noted["recipe"] = stored({**kept, "notes": list(recipe.notes)})
     elif recipe.source:
         remarks.append(f"the recipe in {recipe.source} is not applied, as {against}")
         if env is None:
-            given = _under(given, checked, {"env_arg": recipe.settings.get("env_arg")})
+            given = merged(recipe={"env_arg": recipe.settings.get("env_arg")}, given=checked)
             remarks.append(f"only its environment, {recipe.env}, is used")
     if agent.hook("recipe") and earlier is not None and "recipe" not in earlier:
         given = as_before_recipes(earlier, given)
@@ -164,22 +164,6 @@ def _is_own_code(env: Any) -> bool:
         return True
     is_name = re.fullmatch(r"[\w.]+", env.rpartition(":")[2])
     return bool(":" in env and is_name and not plugins.simulator_for(env)[0])
-
-
-def _under(
-    given: dict[str, Any], checked: Mapping[str, Any], settings: Mapping[str, Any]
-) -> dict[str, Any]:
-    """Put the settings under the user's. Tables merge by key, and the user's lists come last."""
-    merged = dict(given)
-    for name, value in checked_values(Settings, settings).items():
-        if name not in checked:
-            if given.get("seeds") is None or name not in ("seeds", "seed", "episodes"):
-                merged[name] = value
-        elif isinstance(value, dict):
-            merged[name] = {**value, **checked[name]}
-        elif name in ("wrapper", "info", "metrics"):
-            merged[name] = (*value, *(each for each in checked[name] if each not in value))
-    return merged
 
 
 def _earlier_entry(checked: Mapping[str, Any], name: str | None) -> dict[str, Any] | None:

@@ -15,6 +15,7 @@ from lanewise.plan.task import Task
 from lanewise.plan.task_lists import Draft
 from lanewise.settings import Settings
 from lanewise.settings.kinds import MOST_CONDITIONS, Use, checked_values, flag, options_of
+from lanewise.settings.merging import TABLE_SETTINGS, merged
 from lanewise.settings.secrets import refuse_as_name
 from lanewise_lanes.errors import InputError, suggest
 from lanewise_lanes.loading.isolation import copy_containers
@@ -23,7 +24,6 @@ Values = dict[str, Any]
 Resolve = Callable[[Values], Values]  # makes a suite file's paths absolute
 
 _SETTINGS = options_of(Settings)
-_TABLES = {name for name, each in _SETTINGS.items() if each.kind.typed_as is dict} - {"vary"}
 _FIXED = {
     **dict.fromkeys(options_of(Settings, Use.RUNTIME), "it holds for the whole run"),
     **dict.fromkeys(options_of(Settings, Use.WHOLE_RUN), "it holds for the whole run"),
@@ -150,8 +150,8 @@ def _choices(name: str, values: Sequence[Any], resolve: Resolve | None) -> list[
             f" For an argument, write env_arg.{name} or agent_arg.{name}."
         )
         raise InputError(f"--vary: there is no setting {setting!r:.80}.{hint}")
-    if dot and not (key and setting in _TABLES):
-        listed = ", ".join(sorted(_TABLES))
+    if dot and not (key and setting in TABLE_SETTINGS):
+        listed = ", ".join(sorted(TABLE_SETTINGS))
         raise InputError(f"--vary: {name} names no key; only {listed} have keys, as in env_arg.g")
     choices: dict[Any, Choice] = {}
     for value in values:
@@ -160,7 +160,7 @@ def _choices(name: str, values: Sequence[Any], resolve: Resolve | None) -> list[
         try:
             checked_values(Settings, settings, in_toml=resolve is not None)
         except InputError as error:
-            hint = f", or write {setting}.KEY" if setting in _TABLES and not dot else ""
+            hint = f", or write {setting}.KEY" if setting in TABLE_SETTINGS and not dot else ""
             wrong = str(error).removeprefix(f"{setting if resolve else flag(setting)} ")
             raise InputError(f"--vary: a value of {name} {wrong}{hint}") from None
         choice = Choice(name, value, settings)
@@ -171,17 +171,15 @@ def _choices(name: str, values: Sequence[Any], resolve: Resolve | None) -> list[
 
 def _keys_of(values: Mapping[str, Any]) -> set[str]:
     """Return the names of what the values set, with each key of a table by itself."""
-    tables = {name for name in _TABLES if isinstance(values.get(name), Mapping)}
+    tables = {name for name in TABLE_SETTINGS if isinstance(values.get(name), Mapping)}
     keys = {f"{name}.{key}" for name in tables for key in values[name]}
     return keys | (values.keys() - tables - {"vary"})
 
 
 def _applied(condition: Sequence[Choice], options: Values) -> Values:
-    values: Values = copy_containers(options)
     for choice in condition:
-        for name, value in copy_containers(choice.settings).items():
-            is_merged = name in _TABLES and isinstance(values.get(name), Mapping)
-            values[name] = {**values[name], **(value or {})} if is_merged else value
+        options = merged(given=options, condition=choice.settings)
+    values: Values = copy_containers(options)
     return values
 
 

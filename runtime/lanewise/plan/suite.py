@@ -21,6 +21,7 @@ from lanewise.plan.task import Task
 from lanewise.plan.task_lists import Draft, tasks_of
 from lanewise.settings import Settings
 from lanewise.settings.kinds import Use, checked_values, options_of
+from lanewise.settings.merging import merged
 from lanewise_lanes.agents.builtin import BUILT_IN
 from lanewise_lanes.agents.loading import is_checkpoint
 from lanewise_lanes.errors import InputError, suggest
@@ -122,10 +123,7 @@ def _read_suite(
     drafts: list[Draft] = []
     for place, (name, table) in enumerate(named.items(), 1):
         with _in(where := f"{path}, task {place} ({name!r})"):
-            written = _merged(defaults, table).items()
-            own = {key: each for key, each in written if key in _SETTINGS and key not in given}
-            checked_values(Settings, own, in_toml=True)
-            values = _merged(copy_containers(defaults), table, given)
+            values = merged(suite=copy_containers(defaults), task=table, given=given)
             for draft in with_conditions(grids[name], values, partial(drafts_of, name)):
                 drafts.append(replace(draft, build=partial(built, where, draft)))
         if drafts[-1].base:
@@ -199,27 +197,6 @@ def _check_keys(table: dict[str, Any], valid: set[str]) -> None:
         if key not in valid:
             hint = suggest(key, valid) or " Keys are named as the flags are, as in max_steps."
             raise InputError(f"there is no key {key!r}.{hint}")
-
-
-def _merged(*levels: dict[str, Any]) -> dict[str, Any]:
-    """Merge settings, with later levels winning.
-
-    Arguments merge by name. `seeds` drops an earlier `seed` and `episodes`, and the reverse.
-    """
-    values: dict[str, Any] = {}
-    for level in levels:
-        if "seeds" in level:
-            values = {key: values[key] for key in values.keys() - {"seed", "episodes"}}
-        elif level.keys() & {"seed", "episodes"}:
-            values.pop("seeds", None)
-        for key, value in level.items():
-            both = (
-                key.endswith(("_arg", "_var"))
-                and isinstance(value, dict)
-                and isinstance(values.get(key), dict)
-            )
-            values[key] = {**values[key], **value} if both else value
-    return values
 
 
 def _with_paths_resolved(path: Path, table: dict[str, Any]) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from lanewise.experiment.recipes import Followed, follow
 from lanewise.plan.launch import Launch, start_python
 from lanewise.plan.task import Task, make_task
 from lanewise.settings import Settings
-from lanewise.settings.kinds import checked_values
+from lanewise.settings.merging import merged
 from lanewise.settings.secrets import masked
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.loading import entry_points as plugins
@@ -49,10 +49,7 @@ class Draft:
 def tasks_of(
     env: Any, agent: Any, options: Mapping[str, Any], name: str | None = None
 ) -> list[Draft]:
-    """Return the tasks that the environment stands for. `name` is its name in a suite file.
-
-    The user's `options` come first, then the agent's recipe, then the listing.
-    """
+    """Return the tasks that the environment stands for. `name` is its name in a suite file."""
     resolved = resolve_agent(agent)
     followed = follow(env, resolved, options, name)
     listing = _listing(followed, resolved)
@@ -72,7 +69,7 @@ def tasks_of(
             raise InputError(f"with what the server asks for, {followed.env} has no task {key!r}")
         settings = dict(own.tasks[key])
         own_env = settings.pop("env", followed.env)
-        task = make_task(own_env, resolved, _under(followed.options, settings))
+        task = make_task(own_env, resolved, merged(listing=settings, given=followed.options))
         task.needs.notes += unsaid
         unsaid.clear()
         suite = own.suite or (short_name(masked(followed.env)) if key else None)
@@ -98,7 +95,7 @@ def _listing(followed: Followed, agent: Agent) -> Listing:
     plugin, name = plugins.suites_for(followed.env)
     if plugin is None:
         return _SINGLE_TASK
-    given = checked_values(Settings, followed.options)
+    given = merged(given=followed.options)
     launch = Settings(**{key: given[key] for key in _OF_THE_LAUNCH if key in given})
 
     def listed(settings: Mapping[str, Any]) -> Listing:
@@ -116,23 +113,6 @@ def _listing(followed: Followed, agent: Agent) -> Listing:
         except InputError:
             return _SINGLE_TASK
     return listed(given)
-
-
-def _under(given: Mapping[str, Any], listed: Mapping[str, Any]) -> dict[str, Any]:
-    """Put a listed task's settings under those given."""
-    if not listed:
-        return dict(given)
-    own, listed = checked_values(Settings, given), checked_values(Settings, listed)
-    if "seeds" in own:
-        listed = {key: listed[key] for key in listed.keys() - {"seed", "episodes"}}
-    merged = {**listed, **own}
-    for key, value in listed.items():
-        if isinstance(value, dict):
-            both = {**value, **own.get(key, {})}
-            merged[key] = {k: v for k, v in both.items() if value.get(k, ...) is not None} or None
-        elif key in ("wrapper", "info", "metrics"):
-            merged[key] = (*value, *(each for each in own.get(key, ()) if each not in value))
-    return merged
 
 
 def _call(

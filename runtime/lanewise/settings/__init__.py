@@ -117,7 +117,7 @@ class Settings(ServerSettings):
     )
     seeds: SeedList | None = option(
         None,
-        Kind(SeedList, "int | str | Iterable[int]", str, "0-9,20"),
+        Kind(SeedList.of, "int | str | Iterable[int]", str, "0-9,20"),
         "Play exactly these seeds, one episode each.",
         identifies="plan",
     )

@@ -33,6 +33,10 @@ class SeedList:
                 raise InputError(f"--seeds has the duplicate {later.start}; list each seed once")
         self._starts = [0, *accumulate(map(len, self._ranges))]
 
+    @classmethod
+    def of(cls, given: Any) -> SeedList:
+        return given if isinstance(given, SeedList) else cls(given)
+
     def __len__(self) -> int:
         return self._starts[-1]
 
@@ -53,8 +57,6 @@ class SeedList:
 
 
 def _ranges(given: Any) -> Iterable[range]:
-    if isinstance(given, SeedList):
-        return given._ranges
     if isinstance(given, str):
         return [_parse(part) for part in given.split(",") if part.strip()]
     if isinstance(given, range) and given.step == 1:
