@@ -12,7 +12,7 @@ from typing import Any
 
 from lanewise.experiment.names import short_name, stored
 from lanewise.plan.task import Task
-from lanewise.plan.task_lists import Draft
+from lanewise.plan.task_lists import NamedTask
 from lanewise.settings import Settings
 from lanewise.settings.kinds import MOST_CONDITIONS, Use, checked_values, flag, options_of
 from lanewise.settings.merging import TABLE_SETTINGS, merged
@@ -35,7 +35,7 @@ _FIXED = {
 
 
 @dataclass(frozen=True)
-class Choice:
+class Variation:
     """One value of a setting that varies. A condition has one choice for each such setting."""
 
     name: str
@@ -51,7 +51,7 @@ class Choice:
 class Grid:
     """The choices of each setting that varies. Its conditions are all their combinations."""
 
-    axes: Mapping[str, Sequence[Choice]]
+    axes: Mapping[str, Sequence[Variation]]
 
     @classmethod
     def of(cls, values: Mapping[str, Any], resolve: Resolve | None = None) -> Grid:
@@ -94,8 +94,8 @@ def refuse_too_many(tasks: int) -> None:
 
 
 def with_conditions(
-    grid: Grid, options: Values, drafts_of: Callable[[Values, str | None], list[Draft]]
-) -> list[Draft]:
+    grid: Grid, options: Values, drafts_of: Callable[[Values, str | None], list[NamedTask]]
+) -> list[NamedTask]:
     """Return each task under every condition in turn, or just the tasks if nothing varies.
 
     `drafts_of` lists the tasks for some options. It is also given their name, once that is known.
@@ -104,7 +104,7 @@ def with_conditions(
     if not grid.axes:
         return drafts_of(options, None)
     refuse_too_many(grid.size)
-    by_base: dict[str, list[Draft]] = {}
+    by_base: dict[str, list[NamedTask]] = {}
     first_built: dict[str, Task] = {}
     stem = None
     for condition in product(*grid.axes.values()):
@@ -122,7 +122,7 @@ def with_conditions(
 
 
 def _build(
-    draft: Draft, label: str, condition: Sequence[Choice], first_built: dict[str, Task]
+    draft: NamedTask, label: str, condition: Sequence[Variation], first_built: dict[str, Task]
 ) -> Task:
     try:
         task = draft.build()
@@ -141,7 +141,7 @@ def _build(
     return replace(task, noted={**noted, "condition": values, "base_task": draft.name})
 
 
-def _choices(name: str, values: Sequence[Any], resolve: Resolve | None) -> list[Choice]:
+def _choices(name: str, values: Sequence[Any], resolve: Resolve | None) -> list[Variation]:
     setting, dot, key = name.partition(".")
     if setting in _FIXED:
         raise InputError(f"{setting} cannot vary: {_FIXED[setting]}")
@@ -153,7 +153,7 @@ def _choices(name: str, values: Sequence[Any], resolve: Resolve | None) -> list[
     if dot and not (key and setting in TABLE_SETTINGS):
         listed = ", ".join(sorted(TABLE_SETTINGS))
         raise InputError(f"--vary: {name} names no key; only {listed} have keys, as in env_arg.g")
-    choices: dict[Any, Choice] = {}
+    choices: dict[Any, Variation] = {}
     for value in values:
         refuse_as_name(name, value)
         settings = (resolve or dict)({setting: {key: value} if dot else value})
@@ -163,7 +163,7 @@ def _choices(name: str, values: Sequence[Any], resolve: Resolve | None) -> list[
             hint = f", or write {setting}.KEY" if setting in TABLE_SETTINGS and not dot else ""
             wrong = str(error).removeprefix(f"{setting if resolve else flag(setting)} ")
             raise InputError(f"--vary: a value of {name} {wrong}{hint}") from None
-        choice = Choice(name, value, settings)
+        choice = Variation(name, value, settings)
         if choices.setdefault(choice.label, choice) is not choice:
             raise InputError(f"--vary has {choice.label} twice; each value needs a name of its own")
     return list(choices.values())
@@ -176,7 +176,7 @@ def _keys_of(values: Mapping[str, Any]) -> set[str]:
     return keys | (values.keys() - tables - {"vary"})
 
 
-def _applied(condition: Sequence[Choice], options: Values) -> Values:
+def _applied(condition: Sequence[Variation], options: Values) -> Values:
     for choice in condition:
         options = merged(given=options, condition=choice.settings)
     values: Values = copy_containers(options)

@@ -18,7 +18,7 @@ from lanewise.experiment.names import is_address, short_name
 from lanewise.integrations.hub import fetching as hub
 from lanewise.plan.conditions import Grid, refuse_too_many, with_conditions
 from lanewise.plan.task import Task
-from lanewise.plan.task_lists import Draft, tasks_of
+from lanewise.plan.task_lists import NamedTask, tasks_of
 from lanewise.settings import Settings
 from lanewise.settings.kinds import Use, checked_values, options_of
 from lanewise.settings.merging import merged
@@ -102,25 +102,25 @@ def _read_suite(
         refuse_too_many(sum(grid.size for grid in grids.values()))
     agent = agent if agent is None else resolve_agent(agent)  # once, for all the tasks
 
-    def listed(name: str, values: dict[str, Any]) -> list[Draft]:
+    def listed(name: str, values: dict[str, Any]) -> list[NamedTask]:
         own_agent = values.pop("agent", fallback)
         if agent is None and own_agent is None:
             raise InputError("it has no agent; give one there, or with --agent")
         return tasks_of(values.pop("env"), own_agent if agent is None else agent, values, name)
 
-    def drafts_of(name: str, values: dict[str, Any], _: str | None) -> list[Draft]:
+    def drafts_of(name: str, values: dict[str, Any], _: str | None) -> list[NamedTask]:
         if suites_for(values["env"])[0] is None:  # its checkpoint is read only if it is chosen
-            return [Draft(name, "", lambda: listed(name, values)[0].build())]
+            return [NamedTask(name, "", lambda: listed(name, values)[0].build())]
         return listed(name, values)
 
-    def built(where: str, draft: Draft) -> Task:
+    def built(where: str, draft: NamedTask) -> Task:
         with _in(where):
             task = draft.build()
         return replace(
             task, suite=task.suite or path.stem, noted={"suite": path.stem, **task.noted}
         )
 
-    drafts: list[Draft] = []
+    drafts: list[NamedTask] = []
     for place, (name, table) in enumerate(named.items(), 1):
         with _in(where := f"{path}, task {place} ({name!r})"):
             values = merged(suite=copy_containers(defaults), task=table, given=given)
@@ -131,7 +131,7 @@ def _read_suite(
     return _chosen(drafts, patterns, f"{path}")
 
 
-def _chosen(drafts: list[Draft], patterns: Sequence[str], suite: str) -> list[Task]:
+def _chosen(drafts: list[NamedTask], patterns: Sequence[str], suite: str) -> list[Task]:
     """Build the tasks that match any pattern, or all of them, each with its place in the suite."""
     names = [draft.name for draft in drafts]
     if len(set(names)) < len(names):
@@ -152,7 +152,7 @@ def _chosen(drafts: list[Draft], patterns: Sequence[str], suite: str) -> list[Ta
     return tasks
 
 
-def _matches(draft: Draft, pattern: str) -> bool:
+def _matches(draft: NamedTask, pattern: str) -> bool:
     names = filter(None, (draft.name, draft.key, draft.base))
     return any(name == pattern or fnmatchcase(name, pattern) for name in names)
 

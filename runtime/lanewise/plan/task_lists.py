@@ -37,7 +37,7 @@ _SINGLE_TASK = Listing({"": {}})
 
 
 @dataclass(frozen=True)
-class Draft:
+class NamedTask:
     """A task that is named, but not yet checked or copied."""
 
     name: str
@@ -48,7 +48,7 @@ class Draft:
 
 def tasks_of(
     env: Any, agent: Any, options: Mapping[str, Any], name: str | None = None
-) -> list[Draft]:
+) -> list[NamedTask]:
     """Return the tasks that the environment stands for. `name` is its name in a suite file."""
     resolved = resolve_agent(agent)
     followed = follow(env, resolved, options, name)
@@ -87,7 +87,8 @@ def tasks_of(
 
     stem = name or short_name(masked(followed.env))
     return [
-        Draft(f"{stem}/{key}" if key else stem, key, partial(build, key)) for key in listing.tasks
+        NamedTask(f"{stem}/{key}" if key else stem, key, partial(build, key))
+        for key in listing.tasks
     ]
 
 
