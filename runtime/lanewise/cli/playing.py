@@ -12,7 +12,7 @@ from typing import Any, TextIO
 
 from lanewise.api import Runtime, block_on
 from lanewise.cli import terminal
-from lanewise.cli.picking import Picking, Play
+from lanewise.picking import Picking, Play
 from lanewise.cli.progress import progress
 from lanewise.cli.tables import print_summary, print_table
 from lanewise.driver.recorder import Recorder

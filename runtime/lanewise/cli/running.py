@@ -12,7 +12,7 @@ import click
 
 from lanewise.cli import terminal
 from lanewise.cli.flags import flags_of, json_flag, junit_flag
-from lanewise.cli.picking import check_can_pick
+from lanewise.picking import check_can_pick
 from lanewise.cli.playing import Playing, SweepFolder
 from lanewise.cli.tables import print_table
 from lanewise.experiment.recipes import RecipeError
