@@ -46,6 +46,15 @@ def keywords():
             typed_dict("RuntimeKeywords", of_runtime),
             typed_dict("ServerKeywords", options_of(ServerSettings).values()),
             typed_dict("PoolKeywords", of_pool),
+            typed_dict(
+                "VerifyKeywords",
+                options_of(Settings, Use.REPLAY).values(),
+                task="str",
+                sample="int",
+                secret="str | Sequence[str]",
+                agent="str | Sequence[str]",
+                env_var=options_of(Settings)["env_var"].kind.annotation,
+            ),
         ]
     )
 

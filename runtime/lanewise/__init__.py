@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from lanewise.api import Runtime, evaluate, run
+    from lanewise.api import Runtime, evaluate, run, sweep, verify
     from lanewise.data.buffer import ReplayBuffer
     from lanewise.data.trajectories import TrajectoryBatch, Transition
     from lanewise.driver.registry import EpisodeRegistry
@@ -16,10 +16,13 @@ if TYPE_CHECKING:
     from lanewise.pool.blocking import Pool
     from lanewise.pool.step import FaultError, Step
     from lanewise.pool.vector import VectorEnv
+    from lanewise.reporting import ReportFile, RunTable, TableRow, report, table
     from lanewise.settings.layout import Layout
     from lanewise.statistics.comparison import Comparison, compare
     from lanewise.store.reading import Result, load
     from lanewise.store.record import Record
+    from lanewise.sweeps import SweepResult
+    from lanewise.verification import TaskVerification, Verification
     from lanewise_lanes.batch.batch import Batch
     from lanewise_lanes.batch.choices import Choice
     from lanewise_lanes.errors import InputError, LanewiseError, RunError
@@ -39,19 +42,29 @@ __all__ = [
     "Pool",
     "Record",
     "ReplayBuffer",
+    "ReportFile",
     "Result",
     "RunError",
+    "RunTable",
     "Runtime",
     "Slice",
     "Step",
+    "SweepResult",
+    "TableRow",
+    "TaskVerification",
     "TrajectoryBatch",
     "Transition",
     "VectorEnv",
+    "Verification",
     "compare",
     "evaluate",
     "load",
+    "report",
     "run",
     "serve",
+    "sweep",
+    "table",
+    "verify",
 ]
 
 # Each is imported on use. A lane that loads a user's file needs only `Batch`, or `Slice`.
@@ -67,7 +80,10 @@ _MODULES = {
     "lanewise.statistics.comparison": ("Comparison", "compare"),
     "lanewise.store.reading": ("Result", "load"),
     "lanewise.store.record": ("Record",),
-    "lanewise.api": ("Runtime", "evaluate", "run"),
+    "lanewise.api": ("Runtime", "evaluate", "run", "sweep", "verify"),
+    "lanewise.reporting": ("ReportFile", "RunTable", "TableRow", "report", "table"),
+    "lanewise.sweeps": ("SweepResult",),
+    "lanewise.verification": ("TaskVerification", "Verification"),
     "lanewise_lanes.batch.batch": ("Batch",),
     "lanewise_lanes.batch.choices": ("Choice",),
     "lanewise_lanes.errors": ("InputError", "LanewiseError", "RunError"),

@@ -1,16 +1,27 @@
-"""The Python entry points: `evaluate`, `run` and `Runtime`."""
+"""The Python entry points: `evaluate`, `run`, `sweep`, `verify` and `Runtime`."""
 
 from __future__ import annotations
 
 import inspect
+import os
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping, Sequence
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Coroutine,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from concurrent.futures import wait
 from contextlib import (
     AbstractAsyncContextManager,
     AsyncExitStack,
     asynccontextmanager,
     closing,
+    contextmanager,
     suppress,
 )
 from functools import partial
@@ -28,7 +39,7 @@ from lanewise.lanes.source import LaneSource, open_lanes
 from lanewise.plan.suite import make_tasks
 from lanewise.plan.task import Task
 from lanewise.settings import Settings
-from lanewise.settings.keywords import PoolKeywords, RunKeywords, RuntimeKeywords
+from lanewise.settings.keywords import PoolKeywords, RunKeywords, RuntimeKeywords, VerifyKeywords
 from lanewise.settings.kinds import Use, checked, options_of
 from lanewise.store.reading import Result, in_plan_order
 from lanewise.store.record import Record
@@ -38,9 +49,13 @@ from lanewise_lanes.errors import InputError, LanewiseError, RunError, suggest
 
 if TYPE_CHECKING:
     from lanewise.pool.asynchronous import AsyncPool
+    from lanewise.sweeps import SweepResult, SweepRun
+    from lanewise.verification import Verification
 
 T = TypeVar("T")
 OnRecord = Callable[[Record], object]
+Play = Callable[[Run], Awaitable[None]]
+Agents = str | os.PathLike[str] | Iterable[Any] | Mapping[str, Any]
 
 _STREAM_RECORDS = 1024
 _RUNTIME_SETTINGS = options_of(Settings, Use.RUNTIME).keys()
@@ -106,6 +121,30 @@ class Runtime:
         """Yield each record as its episode ends. Leaving the block early stops the work."""
         return self._stream(self._tasks(env, agent, settings))
 
+    def sweep(
+        self, env: Any, agents: Agents, *, pick_best: bool = False, **settings: Unpack[RunKeywords]
+    ) -> Coroutine[Any, Any, SweepResult]:
+        """Sweep as `lanewise.sweep` does, on this runtime's lanes."""
+        planned = _planned_sweep(env, agents, {**self._defaults, **settings}, pick_best)
+        return _sweep_result_of(planned, self._sweep)
+
+    async def verify(
+        self, run: Result | str | os.PathLike[str], **settings: Unpack[VerifyKeywords]
+    ) -> Verification:
+        """Verify as `lanewise.verify` does, on one of this runtime's lanes.
+
+        The current directory must be the one that the run started in, if that still exists.
+        """
+        from lanewise.verification import Verifying
+
+        verifying = Verifying(run, settings, self._defaults)
+        if not verifying.stored.is_here():  # other evaluations may be using the directory
+            raise InputError(
+                f"this run started in {verifying.stored.started_in}, so its paths hold only "
+                "there; change to that directory, or call lanewise.verify, which does"
+            )
+        return await verifying.play(self._run)
+
     def pool(
         self, env: Any, **settings: Unpack[PoolKeywords]
     ) -> AbstractAsyncContextManager[AsyncPool]:
@@ -124,28 +163,36 @@ class Runtime:
     def _tasks(self, env: Any, agent: Any, settings: Mapping[str, Any]) -> list[Task]:
         return make_tasks(env, agent, {**self._defaults, **settings})
 
-    @asynccontextmanager
-    async def _one_snapshot(
-        self, tasks: Sequence[Task], outputs: Sequence[str]
-    ) -> AsyncIterator[Callable[[Run], Awaitable[None]]]:
-        """Yield a function that plays runs of these tasks, all on the files as they are now."""
-        traces = [task.settings.trace for task in tasks]
-        with closing(Snapshot(self._open_lanes().local.folder, [*traces, *outputs])) as snapshot:
-            for task in tasks:
+    async def _run(self, run: Run) -> None:
+        with self._in_use(run.settings) as lanes:
+            await run.play(lanes, self._agents)
+
+    async def _sweep(self, sweep: SweepRun, outputs: Sequence[str] = ()) -> None:
+        """Play all of a sweep's runs on the files as they are now."""
+        written = [*(task.settings.trace for task in sweep.tasks), *outputs]
+        with (
+            self._in_use(sweep.settings) as lanes,
+            sweep.opened(),
+            closing(Snapshot(lanes.local.folder, written)) as snapshot,
+        ):
+            for task in sweep.tasks:
                 with suppress(InputError):  # its own run says so, and the others go on
                     take = partial(snapshot.take, task.needs)
                     await anyio.to_thread.run_sync(take, abandon_on_cancel=True)
-            yield partial(self._run, snapshot=snapshot)
+            await sweep.play(lambda run: run.play(lanes, self._agents, snapshot), outputs)
 
-    async def _run(self, run: Run, snapshot: Snapshot | None = None) -> None:
+    @contextmanager
+    def _in_use(self, settings: Settings) -> Iterator[LaneSource]:
+        """Yield the lanes, for work that is cancelled if the runtime closes."""
         lanes = self._open_lanes()
         for name in _RUNTIME_SETTINGS - {"lanes", "key"}:  # an evaluation may have its own of these
-            if getattr(run.settings, name) != getattr(self._settings, name):
+            if getattr(settings, name) != getattr(self._settings, name):
                 raise InputError(f"{name} belongs to the Runtime; give it as Runtime({name}=...)")
         with anyio.CancelScope() as scope:
             self._running.add(scope)
             try:
-                return await run.play(lanes, self._agents, snapshot)
+                yield lanes
+                return
             finally:
                 self._running.remove(scope)
                 self._one_ended.wake()
@@ -236,6 +283,65 @@ def run(
     )
 
 
+def sweep(
+    env: Any, agents: Agents, *, pick_best: bool = False, **settings: Unpack[RunKeywords]
+) -> SweepResult:
+    """Play the same episodes with each agent, and rank them. It blocks, as `run` does.
+
+    `agents` is a pattern of checkpoints, a list of patterns and of anything that `run` takes as an
+    agent, or a dict of agents by name. `env` may be None if their recipes name it. Each gets a run
+    folder inside `out`, which by default is a new folder under `runs`.
+
+    With `pick_best`, the worse half is dropped in rounds, and the winner is scored on fresh seeds.
+    An agent that is bad input is left out; if all are, `InputError` is raised.
+    """
+    planned = _planned_sweep(env, agents, settings, pick_best)
+    return block_on(partial(_sweep_result_of, planned, sweep_on_new_lanes))
+
+
+def verify(
+    run: Result | str | os.PathLike[str], **settings: Unpack[VerifyKeywords]
+) -> Verification:
+    """Play some of a stored run's episodes again, each alone, and explain any difference.
+
+    `run` is a run folder, or a `Result` that has one. `settings` have the names of the flags of
+    `lanewise verify`. Until it returns, the process is in the directory that the run started in.
+    """
+    from lanewise.verification import Verifying
+
+    verifying = Verifying(run, settings)
+    with verifying.stored.in_its_directory():
+        return block_on(partial(on_one_new_lane, verifying.play))
+
+
+def _planned_sweep(
+    env: Any, agents: Agents, settings: Mapping[str, Any], pick_best: bool
+) -> SweepRun:
+    from lanewise.plan.sweep import named_agents
+    from lanewise.sweeps import SweepRun
+
+    planned = SweepRun(env, named_agents(agents), settings, pick_best)
+    planned.choose_folder()
+    return planned
+
+
+async def _sweep_result_of(
+    planned: SweepRun, play: Callable[[SweepRun], Awaitable[None]]
+) -> SweepResult:
+    await play(planned)
+    return await anyio.to_thread.run_sync(planned.result)
+
+
+async def sweep_on_new_lanes(planned: SweepRun, outputs: Sequence[str] = ()) -> None:
+    async with Runtime(**planned.settings.values_for(Use.RUNTIME)) as runtime:
+        await runtime._sweep(planned, outputs)
+
+
+async def on_one_new_lane(work: Callable[[Play], Awaitable[T]]) -> T:
+    async with Runtime(1) as runtime:
+        return await work(runtime._run)
+
+
 async def run_on_new_lanes(run: Run) -> None:
     async with Runtime(**run.settings.values_for(Use.RUNTIME)) as runtime:
         await runtime._run(run)
@@ -258,9 +364,7 @@ def _checked(on_record: OnRecord | None) -> OnRecord | None:
     return on_record
 
 
-async def _result_of(
-    tasks: list[Task], on_record: OnRecord | None, play: Callable[[Run], Awaitable[None]]
-) -> Result:
+async def _result_of(tasks: list[Task], on_record: OnRecord | None, play: Play) -> Result:
     records: list[Record] = []
     recorder = Recorder(records.append, on_record=on_record)
     await play(played := Run(tasks, recorder))

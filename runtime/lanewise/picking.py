@@ -1,41 +1,85 @@
 """Play a sweep for `--pick-best`: drop the worse half in rounds, and confirm the winner.
 
-No decision is stored. Each round extends the agents' run folders, and ranks them on the first
-episodes of the plan, however many a folder holds. So a second call finds its way by the records.
+The rounds follow from the plan and the number of agents, and no decision is stored. Each round
+extends the agents' run folders, and ranks them on the first episodes of the plan, however many a
+folder holds. So a second call finds its way by the records.
 """
 
 from __future__ import annotations
 
 import logging
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import replace
+from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
 from lanewise.driver.recorder import Recorder
 from lanewise.driver.run import Run
 from lanewise.experiment.identity import Identity
-from lanewise.plan import halving
-from lanewise.plan.task import Task
+from lanewise.plan.task import Task, with_own_arguments
+from lanewise.settings import Settings
 from lanewise.settings.secrets import masked
+from lanewise.settings.seeds import SeedList
 from lanewise.statistics.ranking import ranking
 from lanewise.statistics.summary import summarise
 from lanewise.statistics.totals import TaskTotals
 from lanewise.store.best import BEST, CONFIRMATION, Best, Round, digest_of
 from lanewise.store.reading import EPISODES, read_run
 from lanewise.store.record import Record
+from lanewise_lanes.batch.seeds import derived_seed
 from lanewise_lanes.errors import InputError, RunError
 
 log = logging.getLogger("lanewise")
 
-Play = Callable[[Run], Awaitable[None]]
+PlayNamed = Callable[[str, Run], Awaitable[None]]  # the name is for showing progress
+
+_MOST_HALVINGS = 3
+_FEWEST_EPISODES = 4  # of all tasks together, on which an agent may be dropped
+_FRESH_SEEDS = 2**30  # far from the small seeds that training uses
+
+
+def survivors(agents: int) -> int:
+    """Return how many agents go on to the next round. Two are left to play every episode."""
+    return max(agents // 2, 2)
+
+
+def round_lengths(agents: int, tasks: Sequence[Task]) -> list[dict[str, int]]:
+    """Return each round's length for each task: in episodes, or in seeds if they are listed."""
+    lengths = [{task.name: task.settings.episode_count for task in tasks}]
+    while agents > 2 and len(lengths) <= _MOST_HALVINGS:
+        half = {name: -(-length // 2) for name, length in lengths[0].items()}
+        if sum(half.values()) < _FEWEST_EPISODES or half == lengths[0]:
+            break
+        lengths.insert(0, half)
+        agents = survivors(agents)
+    return lengths
+
+
+def _shortened(task: Task, length: int) -> Task:
+    """Return the task with only the start of its plan."""
+    length = min(length, task.settings.episode_count)
+    if (seeds := task.settings.seeds) is None:
+        return _with_settings(task, episodes=length)
+    first = SeedList(seeds[number] for number in range(length))
+    return _with_settings(task, seeds=first, episodes=None)
+
+
+def fresh_seeds(settings: Settings, seats: int) -> SeedList:
+    """Return as many seeds as the plan has, none of which is in it."""
+    wanted = len(settings.seeds) if settings.seeds else -(-settings.episode_count // seats)
+    used = set(map(settings.seed_of, range(wanted)))
+    start = _FRESH_SEEDS + derived_seed(0, settings.seed_of(0)) % (_FRESH_SEEDS // 2)
+    return SeedList(islice((seed for seed in count(start) if seed not in used), wanted))
+
+
+def _with_settings(task: Task, **changes: object) -> Task:
+    """Return the task with other settings, which must not be any that it was built from."""
+    return replace(task, settings=replace(task.settings, **changes))  # type: ignore[arg-type]
 
 
 def check_can_pick(plans: Mapping[str, Sequence[Task]]) -> None:
     """Raise `InputError` unless every agent is to play all of the same episodes."""
-    if "" in plans:
-        raise InputError(
-            "--pick-best chooses among a sweep; give --agent several times, or a quoted pattern"
-        )
     if any(t.settings.until_width or t.settings.against for own in plans.values() for t in own):
         raise InputError("--pick-best decides when to stop; leave --until-width and --against out")
     if len({tuple((task.name, task.settings.plan) for task in own) for own in plans.values()}) > 1:
@@ -46,33 +90,34 @@ def check_can_pick(plans: Mapping[str, Sequence[Task]]) -> None:
 
 
 class Picking:
-    """One call of `--pick-best`. `play` does all of it, and sets `best`."""
+    """One call of `--pick-best`. `play` does all of it."""
 
     def __init__(
         self,
         folder: Path,
         agents: Mapping[str, str],
-        tasks_of: Callable[[str], list[Task]],
+        plans: Mapping[str, Sequence[Task]],
         outputs: Sequence[str],
         leave_out: Callable[[str, InputError], None],
     ) -> None:
-        """`agents` are by their folders' names, and `tasks_of` plans one's whole run anew."""
-        self.best: Best | None = None
+        """`agents` are by their folders' names. Those without a plan could not be played."""
         self.summaries: dict[str, Any] = {}  # of the episodes that each agent was ranked on
-        self.current: tuple[str, Run] | None = None
         self._folder = folder
         self._agents = agents
-        self._tasks_of = tasks_of
+        self._plans = plans
         self._outputs = outputs
         self._leave_out = leave_out
         self._latest: dict[str, dict[str, TaskTotals]] = {}
         self._digests: dict[str, int] = {}  # of the episodes that each agent was ranked on, as one
         self._said: dict[str, set[str]] = {name: set() for name in agents}
 
-    async def play(self, play: Play, left: list[str]) -> None:
-        """Choose among the agents named in `left`."""
+    def _tasks_of(self, name: str) -> list[Task]:
+        return list(map(with_own_arguments, self._plans[name]))
+
+    async def play(self, play: PlayNamed) -> Best:
+        left = list(self._plans)
         rounds: list[Round] = []
-        all_lengths = halving.rounds(len(left), self._tasks_of(left[0]))
+        all_lengths = round_lengths(len(left), self._tasks_of(left[0]))
         for number, lengths in enumerate(all_lengths, 1):
             log.info("round %d of %d, with %d agents", number, len(all_lengths), len(left))
             for name in left:
@@ -88,10 +133,10 @@ class Picking:
                 )
             rounds.append(Round({k: v.wanted for k, v in totals[order[0]].items()}, order))
             # In the sweep's order, which is what breaks ties.
-            left = [name for name in left if name in order[: halving.survivors(len(order))]]
-        await self._confirm(play, rounds)
+            left = [name for name in left if name in order[: survivors(len(order))]]
+        return await self._confirm(play, rounds)
 
-    async def _play_round(self, play: Play, name: str, lengths: Mapping[str, int]) -> None:
+    async def _play_round(self, play: PlayNamed, name: str, lengths: Mapping[str, int]) -> None:
         """Play an agent's episodes up to these lengths, and add up just those."""
         tasks, earlier = self._tasks_of(name), self._latest.get(name)
         is_anew = tasks[0].settings.overwrite and not earlier
@@ -102,11 +147,11 @@ class Picking:
             changes["resume"] = True
         for index, task in enumerate(tasks):
             length = max(lengths[task.name], held.get(task.name, 0))
-            tasks[index] = halving.with_settings(halving.shortened(task, length), **changes)
+            tasks[index] = _with_settings(_shortened(task, length), **changes)
         totals: dict[str, TaskTotals] = {}
         self._digests[name] = 0
 
-        def count(record: Record) -> None:
+        def add(record: Record) -> None:
             if record.task not in totals:
                 own, entry = run.tasks[record.task].task.settings, run.totals[record.task].entry
                 episodes = lengths[record.task] * (entry["seats"] if own.seeds else 1)
@@ -117,10 +162,9 @@ class Picking:
                 totals[record.task].add(record)
                 self._digests[name] += _digest_in_place(record)
 
-        run = Run(tasks, self._recorder(name, count), outputs=self._outputs)
-        self.current = name, run
+        run = Run(tasks, self._recorder(name, add), outputs=self._outputs)
         try:
-            await play(run)
+            await play(name, run)
         except InputError as error:
             if held:  # to go on without it could change an earlier choice
                 raise InputError(f"{name}: {error}") from None
@@ -128,17 +172,15 @@ class Picking:
         self._latest[name] = {task.name: totals[task.name] for task in tasks}
         self.summaries[name] = summarise(self._latest[name], {})
 
-    async def _confirm(self, play: Play, rounds: list[Round]) -> None:
+    async def _confirm(self, play: PlayNamed, rounds: list[Round]) -> Best:
         order = list(dict.fromkeys(name for each in reversed(rounds) for name in each.ranking))
         winner, tasks = order[0], []
         log.info("confirming %s on fresh seeds", winner)
         for task in self._tasks_of(winner):
-            seeds = halving.fresh_seeds(task.settings, self._latest[winner][task.name].seats)
+            seeds = fresh_seeds(task.settings, self._latest[winner][task.name].seats)
             out = str(self._folder / winner / CONFIRMATION)
             tasks.append(
-                halving.with_settings(
-                    task, seeds=seeds, seed=None, episodes=None, out=out, trace=None
-                )
+                _with_settings(task, seeds=seeds, seed=None, episodes=None, out=out, trace=None)
             )
         unmatched = self._digests[winner]
 
@@ -147,8 +189,7 @@ class Picking:
             unmatched -= _digest_in_place(record)
 
         run = Run(tasks, self._recorder(winner, match), outputs=self._outputs)
-        self.current = f"{winner}, on fresh seeds", run
-        await play(run)
+        await play(f"{winner}, on fresh seeds", run)
         assert run.summary is not None
         self.summaries = {name: self.summaries[name] for name in order}
         everything = [run.totals, *self._latest.values()]
@@ -166,7 +207,7 @@ class Picking:
             same_episodes=not unmatched,
         )
         best.write(self._folder)
-        self.best = best
+        return best
 
     def _recorder(self, name: str, on_counted: Callable[[Record], None] | None = None) -> Recorder:
         return _RoundRecorder(self._said[name], self._folder / BEST, on_counted)

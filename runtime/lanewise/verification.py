@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import copy
+import logging
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from lanewise.api import Runtime
+import anyio
+
 from lanewise.driver.recorder import Recorder
 from lanewise.driver.run import Run
 from lanewise.experiment.identity import EXPERIMENT_SETTINGS, identities, is_replayable
@@ -19,13 +21,23 @@ from lanewise.experiment.opened import look_again
 from lanewise.experiment.recipes import as_before_recipes
 from lanewise.experiment.snapshot import Snapshot
 from lanewise.plan.task import Task, make_task
-from lanewise.settings import secrets
+from lanewise.reports.notebook import tables_html
+from lanewise.settings import Settings, secrets
+from lanewise.settings.kinds import Use, checked_values, is_whole, options_of
 from lanewise.store.folder import package_versions
-from lanewise.store.reading import read_records, read_run, task_named
+from lanewise.store.reading import Result, read_records, read_run, read_summary, task_named
 from lanewise.store.record import Record
 from lanewise.store.resuming import lifts_limit
-from lanewise_lanes.errors import InputError
+from lanewise_lanes.errors import InputError, suggest
 from lanewise_lanes.wrappers.episode_files import VIDEOS, is_kept_file, kept_path
+
+log = logging.getLogger("lanewise")
+
+Play = Callable[[Run], Awaitable[None]]
+
+SAMPLE, MOST_SAMPLED = 8, 10**6
+_OVERRIDES = options_of(Settings, Use.REPLAY).keys()
+_OF_SECRETS = ("secret", "agent", "env_var")
 
 _ALONE_FRESH = {"slots": 1, "fresh_env": True}
 _ALONE_REUSED = {"slots": 1, "fresh_env": False}
@@ -64,12 +76,68 @@ UNEXPLAINED = (
 
 
 @dataclass(frozen=True)
-class Verdict:
-    """What `verify` found. `finding` explains the mismatches, and is None if there are none."""
+class TaskVerification:
+    """What playing one task's episodes again showed."""
 
     played: int
-    mismatched: list[Record]  # as they were stored
+    mismatched: list[Record]
+    """The stored records of those that played differently."""
     finding: str | None
+    """The cause of the mismatches and its fix, or None if there are none."""
+
+
+@dataclass(frozen=True)
+class Verification:
+    """What `verify` found, for each task by its name."""
+
+    tasks: dict[str, TaskVerification]
+
+    @property
+    def passed(self) -> bool:
+        """Whether every episode that was played again matches its record."""
+        return not any(task.mismatched for task in self.tasks.values())
+
+    def __bool__(self) -> bool:
+        return self.passed  # or `assert verify(run)` could never fail
+
+    def _repr_html_(self) -> str:
+        failed_first = sorted(self.tasks.items(), key=lambda item: not item[1].mismatched)
+        rows = [[name, f"{own.played:,}", f"{len(own.mismatched):,}"] for name, own in failed_first]
+        lines = [f"{name}: {own.finding}" for name, own in failed_first if own.finding]
+        lines = lines or ["All episodes played again match their records."]
+        return tables_html([[["Task", "Played again", "Differ"], *rows]], lines)
+
+
+class Verifying:
+    """One call of `verify`: of the task that is named, or of each that has done episodes."""
+
+    def __init__(
+        self, run: Any, settings: Mapping[str, Any], defaults: Mapping[str, Any] | None = None
+    ) -> None:
+        """`settings` are the keywords of `verify`, and `defaults` those of its `Runtime`."""
+        folder = run.folder if isinstance(run, Result) else run
+        if not isinstance(folder, (str, os.PathLike)):
+            raise InputError("verify needs a run folder, or the Result of a run that had out=")
+        given = {name: value for name, value in settings.items() if value is not None}
+        task, self._sample = given.pop("task", None), given.pop("sample", SAMPLE)
+        if not (is_whole(self._sample) and 1 <= self._sample <= MOST_SAMPLED):
+            raise InputError(f"--sample is {self._sample!r:.80}; give 1 to {MOST_SAMPLED:,}")
+        if not isinstance(task, (str, type(None))):
+            raise InputError(f"--task is {task!r:.80}; give one task's name")
+        self.stored = StoredRun(Path(folder), given, defaults)
+        done = [name for name, own in read_summary(Path(folder))["tasks"].items() if own["done"]]
+        names: list[Any] = done if task is None and done else [task]
+        self.tasks = [StoredTask(self.stored, name) for name in names]
+
+    async def play(
+        self, play: Play, on_task: Callable[[str, TaskVerification], None] = lambda *_: None
+    ) -> Verification:
+        found = {}
+        for task in self.tasks:
+            await anyio.to_thread.run_sync(task.warn_of_changes)
+            found[task.name] = await task.verify(play, int(self._sample))
+            on_task(task.name, found[task.name])
+        return Verification(found)
 
 
 def same_outcome(one: Record, other: Record) -> bool:
@@ -79,33 +147,58 @@ def same_outcome(one: Record, other: Record) -> bool:
 
 
 class StoredRun:
-    """One task of a run folder, to be played again.
-
-    Opening it changes to the directory that the run started in, so that relative paths work.
-    The run's secrets come from `variables` and `keys`, as `secrets.opened` takes them.
-    """
+    """A run folder, with what the user gives to play it again: secrets, and some settings."""
 
     def __init__(
-        self,
-        folder: Path,
-        task: str | None,
-        overrides: dict[str, Any],
-        variables: Mapping[str, str],
-        keys: Sequence[str],
+        self, folder: Path, given: Mapping[str, Any], defaults: Mapping[str, Any] | None = None
     ) -> None:
-        self._folder = folder.absolute()
-        self._run = read_run(folder)
-        self._entry = task_named(self._run, task)
-        self.threads: int = self._entry.get("threads", 1)
-        self._overrides = {
+        for name in given.keys() - {*_OVERRIDES, *_OF_SECRETS}:
+            hint = suggest(name, [*_OVERRIDES, *_OF_SECRETS, "task", "sample"])
+            raise InputError(f"verify has no setting {name!r}.{hint or ' The run holds its own.'}")
+        keys, addresses = (_texts(given, name) for name in ("secret", "agent"))
+        if not all(map(secrets.secrets_in, addresses)):
+            raise InputError("--agent holds no key or password; the run's own agent is played")
+        self.keys = [*keys, *addresses]
+        self.variables = (
+            checked_values(Settings, {"env_var": given.get("env_var")}).get("env_var") or {}
+        )
+        own = checked_values(Settings, {name: given.get(name) for name in _OVERRIDES})
+        self.overrides = {**(defaults or {}), "lanes": 1} | {
             name: os.path.abspath(value) if _is_local_path(name, value) else value
-            for name, value in overrides.items()
-            if value is not None
+            for name, value in own.items()
         }
+        self.name, self.folder = str(folder), folder.absolute()
+        self.run = read_run(folder)
+        self.started_in: str = self.run["folder"]
+
+    def is_here(self) -> bool:
+        """Return whether no change of directory is needed, or none is possible."""
+        return not os.path.isdir(self.started_in) or os.path.samefile(self.started_in, os.curdir)
+
+    @contextmanager
+    def in_its_directory(self) -> Iterator[None]:
+        """Change to the directory that the run started in, so that its relative paths work."""
+        here = os.getcwd()
+        os.chdir(here if self.is_here() else self.started_in)
+        try:
+            yield
+        finally:
+            os.chdir(here)
+
+
+class StoredTask:
+    """One task of a stored run, to be played again in that run's directory."""
+
+    def __init__(self, stored: StoredRun, task: str | None) -> None:
+        self._folder, self._run, self._overrides = stored.folder, stored.run, stored.overrides
+        self._entry = task_named(self._run, task)
+        self.name: str = self._entry["name"]
+        self.threads: int = self._entry.get("threads", 1)
+        variables, keys = stored.variables, stored.keys
         if not is_replayable(self._entry):
             raise InputError(
-                f"the run in {folder} was given Python objects, which cannot be rebuilt from its "
-                "folder; name the environment and agent as file.py:name to play it again"
+                f"the run in {stored.name} was given Python objects, which cannot be rebuilt from "
+                "its folder; name the environment and agent as file.py:name to play it again"
             )
         played = {name: self._entry.get(name) for name in ("env", "agent", *EXPERIMENT_SETTINGS)}
         self._played = secrets.opened(played, variables, keys, secrets.varied_values(self._entry))
@@ -119,11 +212,12 @@ class StoredRun:
         for name, text in variables.items():
             if name not in names or (self._played["env_var"] or {}).get(name, text) != text:
                 raise InputError(f"the run had no such --env-var {name}; leave it out")
-        if os.path.isdir(self._run["folder"]):
-            os.chdir(self._run["folder"])
 
-    def changes(self) -> list[str]:
-        """Describe what is known to have changed since the run."""
+    def warn_of_changes(self) -> None:
+        for change in self._changes():
+            log.warning("since the run, %s", change)
+
+    def _changes(self) -> list[str]:
         task = self._task({})
         with closing(Snapshot()) as snapshot:
             contents = snapshot.take(task.needs, copied=())
@@ -152,26 +246,24 @@ class StoredRun:
         subfolder = task_subfolder(self._entry["name"], self._entry.get("place"))
         return self._folder / kept_path(VIDEOS, subfolder, episode)
 
-    async def replay(self, episode: int, video: bool) -> Record:
+    async def replay(self, play: Play, episode: int, video: bool) -> Record:
         if video and (path := self.video(episode)).exists() and not is_kept_file(VIDEOS, path):
             raise InputError(f"Lanewise did not write {path}; move it away, to film this episode")
         needs_process = self._entry.get("lane_python") or self._entry.get("env_var")
         changes = {"in_process": not needs_process, "slots": 1, "video": "all" if video else None}
-        async with Runtime(1) as runtime:
-            (record,) = await self._play(runtime, [episode], changes, quiet=not video)
+        (record,) = await self._play(play, [episode], changes, quiet=not video)
         return record
 
-    async def verify(self, sample_size: int) -> Verdict:
+    async def verify(self, play: Play, sample_size: int) -> TaskVerification:
         """Play a sample of episodes again, each alone, and explain any mismatch."""
         stored = self._sample(sample_size)
         episodes = [record.episode for record in stored]
-        async with Runtime(1) as runtime:
-            alone = await self._play(runtime, episodes, _ALONE_FRESH)
-            mismatched = _differing(stored, alone)
-            if self._entry.get("any_row") and not mismatched:
-                mismatched = _differing(stored, await self._play(runtime, episodes, _IN_FIXED_ROWS))
-            finding = await self._diagnose(runtime, alone, mismatched) if mismatched else None
-        return Verdict(len(stored), mismatched, finding)
+        alone = await self._play(play, episodes, _ALONE_FRESH)
+        mismatched = _differing(stored, alone)
+        if self._entry.get("any_row") and not mismatched:
+            mismatched = _differing(stored, await self._play(play, episodes, _IN_FIXED_ROWS))
+        finding = await self._diagnose(play, alone, mismatched) if mismatched else None
+        return TaskVerification(len(stored), mismatched, finding)
 
     def _records(self) -> Iterator[Record]:
         records = read_records(self._folder, self._run)
@@ -186,7 +278,7 @@ class StoredRun:
         records = (r for r in self._records() if r.episode in chosen)
         return sorted(records, key=lambda record: record.episode)
 
-    async def _diagnose(self, runtime: Runtime, alone: list[Record], wrong: list[Record]) -> str:
+    async def _diagnose(self, play: Play, alone: list[Record], wrong: list[Record]) -> str:
         """Find the cause by changing one thing at a time, first with the random agent."""
         episodes = [record.episode for record in alone]
 
@@ -196,14 +288,14 @@ class StoredRun:
             # Add the first two, so that even a sample of one has episodes beside and before it.
             if changes["slots"] != 1 or not changes["fresh_env"]:
                 episodes = sorted({*episodes, *range(min(2, self._entry["episodes"]))})
-            again = {r.episode: r for r in await self._play(runtime, episodes, changes)}
+            again = {r.episode: r for r in await self._play(play, episodes, changes)}
             both = [record for record in baseline if record.episode in again]
             return bool(_differing(both, [again[record.episode] for record in both]))
 
         longest = max(record.steps for record in [*alone, *wrong]) or 1
         blind = {"agent": "random", "max_steps": longest}
         blind.update(dict.fromkeys(["agent_arg", "adapter", "execute", "opponent", "opponent_arg"]))
-        blind_alone = await self._play(runtime, episodes, {**blind, **_ALONE_FRESH})
+        blind_alone = await self._play(play, episodes, {**blind, **_ALONE_FRESH})
         if await differs(blind_alone, {**blind, **_ALONE_FRESH}):
             return IGNORES_SEED
         if await differs(blind_alone, {**blind, **_TOGETHER_FRESH}):
@@ -220,13 +312,13 @@ class StoredRun:
         return MIXES_ROWS if await differs(alone, _TOGETHER_FRESH) else UNEXPLAINED
 
     async def _play(
-        self, runtime: Runtime, episodes: Sequence[int], changes: dict[str, Any], quiet: bool = True
+        self, play: Play, episodes: Sequence[int], changes: dict[str, Any], quiet: bool = True
     ) -> list[Record]:
         task = self._task(changes)
         records: list[Record] = []
         recorder = Recorder(records.append, quiet=quiet)
         recorder.lanes_folder = str(self._folder)
-        await runtime._run(Run([task], recorder, only=episodes))
+        await play(Run([task], recorder, only=episodes))
         return sorted(records, key=lambda record: record.episode)
 
     def _task(self, changes: dict[str, Any]) -> Task:
@@ -242,6 +334,14 @@ class StoredRun:
         options.update({"retries": 0, "self_check": False, **self._overrides, **changes})
         task = make_task(env, options.pop("agent"), copy.deepcopy(options))
         return replace(task, name=self._entry["name"], place=self._entry.get("place"))
+
+
+def _texts(given: Mapping[str, Any], name: str) -> list[str]:
+    value = given.get(name) or []
+    texts = value if isinstance(value, (list, tuple)) else [value]
+    if not all(isinstance(each, str) for each in texts):
+        raise InputError(f"--{name} takes text, or a list of texts")
+    return list(texts)
 
 
 def _is_local_path(name: str, value: Any) -> bool:

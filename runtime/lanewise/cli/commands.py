@@ -10,8 +10,7 @@ import click
 _MODULES = {
     "run": "running",
     "lane": "joining",
-    **dict.fromkeys(["show", "compare", "table", "export"], "reading"),
-    "report": "reporting",
+    **dict.fromkeys(["show", "compare", "table", "report", "export"], "reading"),
     "watch": "watching",
     **dict.fromkeys(["replay", "verify"], "replaying"),
     **dict.fromkeys(["serve", "keygen", "doctor"], "tools"),

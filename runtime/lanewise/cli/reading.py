@@ -1,26 +1,22 @@
-"""The commands that read run folders: `show`, `compare`, `table` and `export`."""
+"""The commands that read run folders: `show`, `compare`, `table`, `report` and `export`."""
 
 from __future__ import annotations
 
 import json
 import sys
-from dataclasses import replace
-from functools import cache
 from pathlib import Path
+from typing import Any
 
 import click
 
+from lanewise import reporting
 from lanewise.cli import terminal
 from lanewise.cli.flags import folder_argument, json_flag, junit_flag, task_flag
 from lanewise.cli.tables import print_comparison, print_summary
 from lanewise.integrations.minari.export import export as export_dataset
-from lanewise.reports import formats, table_formats, wording
+from lanewise.reports import formats, wording
 from lanewise.statistics import comparison
-from lanewise.statistics.metrics import check_measure
-from lanewise.statistics.table import make_table, short_names
-from lanewise.store.best import with_confirmations
-from lanewise.store.reading import load, read_side, read_summary
-from lanewise.store.sweep_file import read_sweep
+from lanewise.store.reading import load, read_summary
 from lanewise_lanes.errors import InputError
 
 metric_flag = click.option(
@@ -128,61 +124,51 @@ def compare(
 @lower_flag
 @click.option(
     "--format",
-    "form",
-    type=click.Choice(["markdown", "latex", "csv"]),
+    type=click.Choice(reporting.FORMATS),
     default="markdown",
     show_default=True,
     help="LaTeX needs booktabs. CSV has a row for each run and task.",
 )
 @click.option(
     "--label",
-    "labels",
     metavar="NAME",
     multiple=True,
     help="What to call a run; give one for each, in order. Runs with one label share a row.",
 )
 @click.option("--transpose", is_flag=True, help="Put tasks down the side, and runs across.")
 @click.option("--only-means", is_flag=True, help="Show a suite's mean without its tasks.")
-def table(
-    given: tuple[str, ...],
-    metric: str | None,
-    lower_is_better: bool,
-    form: str,
-    labels: tuple[str, ...],
-    transpose: bool,
-    only_means: bool,
-) -> None:
+def table(given: tuple[str, ...], **flags: Any) -> None:
     """Print a table of runs by tasks, with intervals and the best in bold.
 
     Each DIR is a run folder, or a folder or quoted pattern of them.
     """
     with terminal.command() as results:
-        check_measure(metric, lower_is_better)
-        folders = [folder for each in given for folder in comparison.runs_in_order(each)]
-        for each in given:
-            for name, why in read_sweep(Path(each)).failed.items():
-                terminal.say(f"{name} of the sweep in {each} could not be played: {why:.500}")
-        if labels and len(labels) != len(folders):
-            raise InputError(
-                f"--label is given {len(labels)} times for {len(folders)} runs; give one for each "
-                f"of {', '.join(map(str, folders)):.500}"
-            )
-        read, notes = cache(read_side), list[str]()
-        instead = with_confirmations(folders, read, notes)
-        sides = [read(instead.get(folder) or folder) for folder in folders]
-        runs = list(zip(labels or short_names(folders), sides, strict=True))
-        made = make_table(runs, metric, lower_is_better)
-        if notes:
-            winners = [label for label, side in runs if side.folder in instead.values()]
-            made = replace(made, picked=list(dict.fromkeys(winners)))
-        for doubt in [*notes, *made.doubts]:
-            terminal.say(doubt)
-        made = made.only_means() if only_means else made
-        if form == "csv":
-            print(table_formats.csv(made), file=results)
-        else:
-            write = table_formats.latex if form == "latex" else table_formats.markdown
-            print(write(made, transpose), file=results)
+        print(reporting.table(*given, **flags), file=results)
+
+
+@click.command()
+@click.argument("folders", metavar="DIR...", nargs=-1, required=True)
+@click.option(
+    "--out",
+    metavar="FILE",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="[default: report.html, inside DIR if only one is given]",
+)
+@click.option(
+    "--embed-videos",
+    is_flag=True,
+    help=f"Put videos in the file, up to {reporting.VIDEO_MEGABYTES} MB.",
+)
+@click.option(
+    "--embed-limit",
+    metavar="MB",
+    type=click.IntRange(1, reporting.MOST_VIDEO_MEGABYTES),
+    help="Embed videos, up to this size instead.",
+)
+def report(folders: tuple[str, ...], **flags: Any) -> None:
+    """Write an HTML report on some runs. The others are compared with the first."""
+    with terminal.command() as results:
+        print(reporting.report(*folders, **flags).path, file=results)
 
 
 @click.command()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from functools import partial
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any
 
 import click
 
-from lanewise.api import block_on
+from lanewise.api import block_on, on_one_new_lane
 from lanewise.cli import terminal
 from lanewise.cli.flags import F, flags_of, folder_argument, task_flag
 from lanewise.pool.replaying import play_replay
@@ -19,9 +18,16 @@ from lanewise.reports.wording import describe_fault, printable
 from lanewise.settings import Settings
 from lanewise.settings.kinds import Use
 from lanewise.settings.secrets import secrets_in
-from lanewise.store.reading import read_summary
 from lanewise.store.record import Record
-from lanewise.verification import StoredRun, same_outcome
+from lanewise.verification import (
+    MOST_SAMPLED,
+    SAMPLE,
+    StoredRun,
+    StoredTask,
+    TaskVerification,
+    Verifying,
+    same_outcome,
+)
 from lanewise_lanes.errors import InputError
 
 
@@ -29,14 +35,12 @@ def _secret_flags(command: F) -> F:
     """Add the flags that give again what a run stores only a digest of."""
     command = click.option(
         "--secret",
-        "keys",
         multiple=True,
         metavar="TEXT",
         help="A key or password of the run, or the address that holds it.",
     )(command)
     command = click.option(
         "--agent",
-        "addresses",
         multiple=True,
         metavar="ADDRESS",
         callback=_addresses,
@@ -44,7 +48,6 @@ def _secret_flags(command: F) -> F:
     )(command)
     return click.option(
         "--env-var",
-        "variables",
         multiple=True,
         metavar="NAME=TEXT",
         callback=_variables,
@@ -81,13 +84,18 @@ def replay(folder: Path, task: str | None, episode: int, video: bool, **options:
         if holds_replays(folder):
             if video:
                 raise InputError("--video needs a run folder; a pool's replays have no video")
-            stored, played = play_replay(folder, episode, options["keys"], terminal.use_threads)
+            stored, played = play_replay(folder, episode, options["secret"], terminal.use_threads)
         else:
-            stored_run = _open(folder, task, options)
-            stored = stored_run.record(episode)
-            played = block_on(partial(stored_run.replay, episode, video))
-            if video and stored_run.video(episode).exists():
-                terminal.say(f"the video is {stored_run.video(episode)}")
+            run = StoredRun(folder, options)
+            own = StoredTask(run, task)
+            terminal.use_threads(own.threads)
+            with run.in_its_directory():
+                own.warn_of_changes()
+                stored = own.record(episode)
+                replay = partial(own.replay, episode=episode, video=video)
+                played = block_on(partial(on_one_new_lane, replay))
+            if video and own.video(episode).exists():
+                terminal.say(f"the video is {own.video(episode)}")
         if played is None:
             assert stored is not None
             print(
@@ -114,49 +122,36 @@ def replay(folder: Path, task: str | None, episode: int, video: bool, **options:
 @task_flag
 @click.option(
     "--sample",
-    default=8,
-    type=click.IntRange(1, 10**6),
+    default=SAMPLE,
+    type=click.IntRange(1, MOST_SAMPLED),
     metavar="N",
     help="Episodes to play again.",
 )
 @_secret_flags
 @flags_of(Settings, Use.REPLAY)
-def verify(folder: Path, task: str | None, sample: int, **options: Any) -> None:
+def verify(folder: Path, **options: Any) -> None:
     """Play some episodes again, alone and in new environments, and explain any difference."""
     with terminal.command() as results:
-        done = [name for name, own in read_summary(folder)["tasks"].items() if own["done"]]
-        names: list[Any] = done if task is None and done else [task]
-        here, status = Path.cwd(), 0
-        for name in names:
-            os.chdir(here)  # opening the previous task changed the directory
-            verdict = block_on(partial(_open(folder, name, options).verify, sample))
-            results.write(f"{printable(name)}: " if len(names) > 1 else "")
-            if verdict.finding is None:
-                print(
-                    f"All {verdict.played} episodes played again match their records.", file=results
-                )
-                continue
-            episodes = ", ".join(str(record.episode) for record in verdict.mismatched)
-            print(
-                f"{len(verdict.mismatched)} of {verdict.played} episodes played again differ from "
-                f"their records ({episodes}).\nFinding: {verdict.finding}",
-                file=results,
-            )
-            status = terminal.CHECK_FAILED
-        sys.exit(status)
+        verifying = Verifying(folder, options)
+        terminal.use_threads(verifying.tasks[0].threads)
+
+        def print_task(name: str, found: TaskVerification) -> None:
+            prefix = f"{printable(name)}: " if len(verifying.tasks) > 1 else ""
+            print(prefix + _finding(found), file=results)
+
+        with verifying.stored.in_its_directory():
+            found = block_on(partial(on_one_new_lane, partial(verifying.play, on_task=print_task)))
+        sys.exit(0 if found.passed else terminal.CHECK_FAILED)
 
 
-def _open(folder: Path, task: str | None, options: dict[str, Any]) -> StoredRun:
-    overrides = dict(options)
-    variables, keys = (
-        overrides.pop("variables"),
-        [*overrides.pop("keys"), *overrides.pop("addresses")],
+def _finding(found: TaskVerification) -> str:
+    if found.finding is None:
+        return f"All {found.played} episodes played again match their records."
+    episodes = ", ".join(str(record.episode) for record in found.mismatched)
+    return (
+        f"{len(found.mismatched)} of {found.played} episodes played again differ from their "
+        f"records ({episodes}).\nFinding: {found.finding}"
     )
-    stored_run = StoredRun(folder, task, overrides, variables, keys)
-    terminal.use_threads(stored_run.threads)
-    for change in stored_run.changes():
-        terminal.say(f"since the run, {change}")
-    return stored_run
 
 
 def _outcome(record: Record) -> str:

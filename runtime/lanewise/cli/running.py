@@ -2,32 +2,38 @@
 
 from __future__ import annotations
 
+import json
 import os
+import shlex
 import sys
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 import click
 
+from lanewise.api import block_on, run_on_new_lanes, sweep_on_new_lanes
 from lanewise.cli import terminal
 from lanewise.cli.flags import flags_of, json_flag, junit_flag
-from lanewise.picking import check_can_pick
-from lanewise.cli.playing import Playing, SweepFolder
-from lanewise.cli.tables import print_table
-from lanewise.experiment.recipes import RecipeError
-from lanewise.plan import halving
-from lanewise.plan.suite import is_suite, make_tasks
+from lanewise.cli.progress import progress
+from lanewise.cli.tables import print_summary, print_table
+from lanewise.driver.recorder import Recorder
+from lanewise.driver.run import Run
+from lanewise.plan.suite import is_suite, make_tasks, run_name
 from lanewise.plan.sweep import sweep_of
 from lanewise.plan.task import Task
-from lanewise.reports import wording
+from lanewise.reports import formats, wording
 from lanewise.settings import Settings
-from lanewise.settings.secrets import masked
-from lanewise.store.folder import new_folder
-from lanewise.store.live import holding
-from lanewise.store.own_files import check_output
-from lanewise_lanes.errors import InputError
+from lanewise.settings.secrets import MASK, masked
+from lanewise.store.own_files import BEST, check_output
+from lanewise_lanes.errors import InputError, LanewiseError
 from lanewise_lanes.loading.isolation import copy_containers
+
+if TYPE_CHECKING:
+    from lanewise.sweeps import SweepRun
 
 
 @click.command()
@@ -73,68 +79,146 @@ def run(
                 "give either a suite's .toml file or --env, or only a checkpoint as --agent; quote "
                 "a pattern for --agent, so that the shell does not expand it"
             )
-        source, sweep = suite or env, sweep_of(agents)
-        if sweep:
-            plans, refused = _plan_sweep(source, sweep, options, options["out"])
-        else:
-            agent = agents if len(agents) > 1 else next(iter(agents), None)
-            plans, refused = {"": make_tasks(source, agent, copy_containers(options))}, {}
-        first = next(iter(plans.values()))[0]
-        name = first.noted.get("base_task", first.name)
-        name = Path(suite or env or "").stem if is_suite(source) else name
+        source, output = suite or env, _Printing(results, as_json, junit)
+        if named := sweep_of(agents):
+            from lanewise.sweeps import SweepRun
+
+            sweep = SweepRun(source, named, options, pick_best)
+            if dry_run:
+                return _print_sweep_plan(sweep, results)
+            sys.exit(_play_sweep(sweep, output))
+        agent = agents if len(agents) > 1 else next(iter(agents), None)
+        tasks = make_tasks(source, agent, copy_containers(options))
         if pick_best:
-            check_can_pick(plans)
+            raise InputError(
+                "--pick-best chooses among a sweep; give --agent several times, or a quoted pattern"
+            )
         if dry_run:
-            for key, error in refused.items():
-                terminal.say(f"{key}: {error}")
-            _print_plan([task for tasks in plans.values() for task in tasks], results)
-            return _print_rounds(plans, results) if pick_best else None
-        settings = first.settings
-        terminal.use_threads(settings.threads)
-        given_out = options["out"] or settings.out
-        if junit is not None:
-            check_output(junit, "--junit", given_out)
-        outputs = [str(junit)] if junit else []
+            return _print_plan(tasks, results)
+        sys.exit(_play_one(tasks, run_name(source, tasks), output))
+
+
+@dataclass(frozen=True)
+class _Printing:
+    """Where the results go, and in which form."""
+
+    results: TextIO
+    as_json: bool
+    junit: Path | None
+
+    def files(self, out: str | None) -> list[str]:
+        """Return the files that are written to, once it is sure that none is the run's own."""
+        files = []
+        if self.junit is not None:
+            check_output(self.junit, "--junit", out)
+            files.append(str(self.junit))
         with suppress(OSError):  # a caller's stream may be no file
-            outputs.append(os.path.realpath(f"/dev/fd/{results.fileno()}"))
-        playing = Playing(name, settings, outputs, results, as_json, junit, bool(given_out))
-        if not sweep:
-            sys.exit(playing.play_all(plans, None))
-        out = Path(given_out or new_folder(name))
-        plans, refused = _plan_sweep(source, sweep, options, out, settings.trace)
-        folder = SweepFolder(out, sweep, refused, settings.overwrite)
-        click.get_current_context().with_resource(holding(out))
-        status = (playing.pick_best if pick_best else playing.play_all)(plans, folder)
-        sys.exit(max(status, terminal.BAD_INPUT if folder.failed else 0))
+            files.append(os.path.realpath(f"/dev/fd/{self.results.fileno()}"))
+        return files
+
+    def write_junit(self, summaries: dict[str, Any], unscored: dict[str, object]) -> None:
+        """Write the summaries' cases, and an error for each that is unscored, with its cause."""
+        if self.junit is None:
+            return
+        cases = [
+            case
+            for name, summary in summaries.items()
+            for case in formats.run_cases(summary, name and f"{name}: ")
+        ]
+        for name, why in unscored.items():
+            cases.append((name, "episodes", ("error", masked(str(why or "It has no score.")))))
+        formats.write_junit(cases, self.junit)
 
 
-def _plan_sweep(
-    source: str | None,
-    sweep: dict[str, str],
-    options: dict[str, Any],
-    out: str | Path | None,
-    trace: str | None = None,
-) -> tuple[dict[str, list[Task]], dict[str, RecipeError]]:
-    """Return each agent's tasks, and the error of each whose recipe cannot be followed."""
-    plans, refused = {}, {}
-    for key in sweep:
-        own = {"out": os.path.join(out, key)} if out else {}
-        if trace:
-            stem, suffix = os.path.splitext(trace)
-            own["trace"] = f"{stem}-{key}{suffix}"
-        try:
-            plans[key] = make_tasks(source, sweep[key], {**copy_containers(options), **own})
-        except RecipeError as error:
-            refused[key] = error
-    if not plans:
-        raise next(iter(refused.values()))
-    envs = dict.fromkeys(tasks[0].name for tasks in plans.values())
-    if len(envs) > 1:
-        raise InputError(
-            f"these checkpoints are for different environments ({', '.join(envs):.200}), so they "
-            "cannot be ranked; sweep each environment by itself, or list them in a suite"
-        )
-    return plans, refused
+def _play_one(tasks: list[Task], name: str, output: _Printing) -> int:
+    settings = tasks[0].settings
+    terminal.use_threads(settings.threads)
+    played = Run(tasks, Recorder(new_name=name), outputs=output.files(settings.out))
+    status = _with_progress(partial(run_on_new_lanes, played), lambda: (name, played))
+    if (summary := played.summary) is None:
+        output.write_junit({}, {name: None})
+        return status
+    if output.as_json:
+        print(json.dumps(summary, indent=2), file=output.results)
+    else:
+        print_summary(summary, output.results)
+    output.results.flush()
+    terminal.say(f"the run folder is {played.recorder.path}")
+    if summary["partial"]:
+        _say_how_to_resume(None if settings.out else played.recorder.path)
+    output.write_junit({"": summary}, {})
+    return max(status, _status_of([summary]))
+
+
+def _play_sweep(sweep: SweepRun, output: _Printing) -> int:
+    terminal.use_threads(sweep.settings.threads)
+    files = output.files(sweep.out)
+    sweep.choose_folder()
+    status = _with_progress(partial(sweep_on_new_lanes, sweep, files), lambda: sweep.current)
+    earned = _print_pick(sweep, output) if sweep.pick_best else _print_ranking(sweep, output)
+    return max(status, earned, terminal.BAD_INPUT if sweep.failed else 0)
+
+
+def _print_ranking(sweep: SweepRun, output: _Printing) -> int:
+    if summaries := sweep.summaries():
+        if output.as_json:
+            print(json.dumps(summaries, indent=2), file=output.results)
+        else:
+            print_table(*sweep.ranking_table(), output.results)
+        output.results.flush()
+        terminal.say(f"the run folders are in {sweep.folder}")
+        if len(summaries) < len(sweep.plans) or any(own["partial"] for own in summaries.values()):
+            _say_how_to_resume(None if sweep.out else sweep.folder)
+    unscored = [name for name in [*sweep.plans, *sweep.failed] if name not in summaries]
+    output.write_junit(summaries, {name: sweep.failed.get(name) for name in unscored})
+    return _status_of(summaries.values())
+
+
+def _print_pick(sweep: SweepRun, output: _Printing) -> int:
+    """Print the choice, and return its status. Gates are judged on the confirmation alone."""
+    if (best := sweep.best) is None:
+        _say_how_to_resume(None if sweep.out else sweep.folder)
+        output.write_junit({}, {"the best agent": None, **sweep.failed})
+        return 0
+    if output.as_json:
+        print(best.as_json(), file=output.results)
+    else:
+        rows, lines = sweep.ranking_table()
+        print_table(rows, [*lines, ""], output.results)
+        print_summary(best.confirmation, output.results)
+    output.results.flush()
+    terminal.say(f"the run folders and {BEST} are in {sweep.folder}")
+    output.write_junit({best.best: best.confirmation}, dict(sweep.failed))
+    return max(_status_of([best.confirmation]), terminal.SOME_ERRORS if sweep.has_errors() else 0)
+
+
+def _with_progress(
+    work: Callable[[], Awaitable[None]], current: Callable[[], tuple[str, Run] | None]
+) -> int:
+    """Do the work. Return 0, or the exit status of what ended it early."""
+    try:
+        with progress(current) as tick:
+            block_on(work, tick)
+    except InputError:
+        raise
+    except (LanewiseError, KeyboardInterrupt) as error:
+        return terminal.status_of(error)
+    return 0
+
+
+def _status_of(summaries: Iterable[dict[str, Any]]) -> int:
+    tasks = [task for summary in summaries for task in summary["tasks"].values()]
+    if not all(gate["passed"] for task in tasks for gate in task.get("gates", ())):
+        return terminal.CHECK_FAILED
+    return terminal.SOME_ERRORS if any(task["errors"] for task in tasks) else 0
+
+
+def _say_how_to_resume(new_folder: Path | None) -> None:
+    arguments = [each for each in terminal.arguments() if each != "--overwrite"]
+    arguments += ["--out", str(new_folder)] if new_folder else []
+    command = shlex.join(["lanewise", *arguments])
+    filled = f" (with each {MASK} filled in)" if MASK in command else ""
+    terminal.say(f"to resume{filled}, run: {command}")
 
 
 def _print_plan(tasks: list[Task], results: TextIO) -> None:
@@ -160,9 +244,16 @@ def _print_plan(tasks: list[Task], results: TextIO) -> None:
     )
 
 
-def _print_rounds(plans: dict[str, list[Task]], results: TextIO) -> None:
-    rows, agents = [["With --pick-best", "Agents", "Episodes of each, so far"]], len(plans)
-    for number, lengths in enumerate(halving.rounds(agents, next(iter(plans.values()))), 1):
+def _print_sweep_plan(sweep: SweepRun, results: TextIO) -> None:
+    from lanewise.picking import round_lengths, survivors
+
+    for name, error in sweep.failed.items():
+        terminal.say(f"{name}: {error}")
+    _print_plan(sweep.tasks, results)
+    if not sweep.pick_best:
+        return
+    rows, agents = [["With --pick-best", "Agents", "Episodes of each, so far"]], len(sweep.plans)
+    for number, lengths in enumerate(round_lengths(agents, next(iter(sweep.plans.values()))), 1):
         rows.append([f"round {number}", f"{agents:,}", f"{sum(lengths.values()):,}"])
-        agents = halving.survivors(agents)
+        agents = survivors(agents)
     print_table([*rows, ["fresh seeds", "1", rows[-1][2]]], [], results)

@@ -48,12 +48,8 @@ def make_tasks(env: Any, agent: Any, given: Mapping[str, Any], fallback: Any = N
 
     Without `env`, the agent's recipe names it. `fallback` is the agent of a task that has none.
     """
-    given = {name: value for name, value in given.items() if not _is_unset(value)}
+    given = given_settings(given)
     patterns = given.pop("task", ())
-    if "vary" in given:  # its values, or the seeds, may come as iterators, and are read many times
-        given.update(checked_values(Settings, {"vary": given["vary"]}))
-    if isinstance(given.get("seeds"), Iterator):
-        given["seeds"] = list(given["seeds"])
     patterns = [patterns] if isinstance(patterns, str) else patterns
     if is_suite(env):
         return _read_suite(Path(env), agent, given, patterns, fallback)
@@ -66,6 +62,21 @@ def make_tasks(env: Any, agent: Any, given: Mapping[str, Any], fallback: Any = N
     if patterns:
         raise InputError("--task picks among a suite's tasks; give a suite, or leave it out")
     return [drafts[0].build()]
+
+
+def given_settings(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the settings that are set, in a form that can be read many times."""
+    given = {name: value for name, value in given.items() if not _is_unset(value)}
+    if "vary" in given:  # its values, or the seeds, may come as iterators
+        given.update(checked_values(Settings, {"vary": given["vary"]}))
+    if isinstance(given.get("seeds"), Iterator):
+        given["seeds"] = list(given["seeds"])
+    return given
+
+
+def run_name(env: Any, tasks: Sequence[Task]) -> str:
+    """Return what to call a run of the tasks that `make_tasks` made of `env`."""
+    return Path(env).stem if is_suite(env) else tasks[0].noted.get("base_task", tasks[0].name)
 
 
 def _is_unset(value: Any) -> bool:

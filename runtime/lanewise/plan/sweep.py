@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import glob
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, count
+from typing import Any
 
 from lanewise.experiment.agents import holds_checkpoint, is_folder, split_scheme
-from lanewise.experiment.names import file_name, is_address, numbers_in_order
+from lanewise.experiment.names import file_name, is_address, numbers_in_order, short_name
 from lanewise.integrations.hub import fetching as hub
 from lanewise.settings.secrets import masked
 from lanewise_lanes.agents.loading import is_checkpoint
@@ -16,21 +17,50 @@ from lanewise_lanes.errors import InputError
 
 
 def sweep_of(agents: Sequence[str]) -> dict[str, str]:
-    """Return each agent under a name for its folder, or nothing for one agent or its replicas."""
+    """Return the sweep that `--agent` flags make, or nothing for one agent or its replicas."""
     if not any(map(_is_pattern, agents)) and (len(agents) < 2 or any(map(is_address, agents))):
         return {}
-    matches = (_matches(agent) if _is_pattern(agent) else [agent] for agent in agents)
-    found = list(dict.fromkeys(each for own in matches for each in own))
-    paths = {agent: path for agent in found if (path := _path_of(agent))}
+    return named_agents(agents)
+
+
+def named_agents(given: Any) -> dict[str, Any]:
+    """Return each agent under a name for its folder, from a pattern, a list, or a dict by name."""
+    given = [given] if isinstance(given, (str, os.PathLike)) else given
+    if not isinstance(given, Iterable) or not (listed := list(given)):
+        raise InputError(f"agents is {given!r:.80}; give a list of agents, or a pattern of files")
+    if isinstance(given, Mapping):
+        for name in listed:
+            if not (isinstance(name, str) and name and file_name(name) == name):
+                raise InputError(
+                    f"{name!r:.100} cannot name an agent's folder; use up to 80 letters, digits "
+                    "and the signs _ . -, starting with a letter or a digit"
+                )
+        return dict(given)
+    found: dict[Any, Any] = {}  # an agent that is given twice is played once
+    for agent in listed:
+        if not isinstance(agent, (str, os.PathLike)):
+            found[id(agent)] = agent
+        else:
+            text = os.fspath(agent)
+            found |= {each: each for each in (_matches(text) if _is_pattern(text) else [text])}
+    paths = {each: path for each in found if isinstance(each, str) and (path := _path_of(each))}
     root = os.path.commonpath(list(map(os.path.dirname, paths.values()))) if paths else ""
-    sweep: dict[str, str] = {}
-    for agent in found:
-        short = os.path.relpath(paths[agent], root) if agent in paths else agent
-        short = short.rpartition(".")[0] if is_checkpoint(agent) else short
+    sweep: dict[str, Any] = {}
+    for key, agent in found.items():
+        text = agent_text(agent)
+        short = os.path.relpath(paths[key], root) if key in paths else text
+        short = short.rpartition(".")[0] if is_checkpoint(text) else short
         name = file_name(masked(short).removeprefix(hub.SCHEME)[-70:])
         choices = chain([name], (f"{name}-{number}" for number in count(len(sweep) + 1)))
         sweep[next(each for each in choices if each not in sweep)] = agent
     return sweep
+
+
+def agent_text(agent: Any) -> str:
+    """Return an agent as it was written, or the name of one that is a Python object."""
+    if isinstance(agent, (list, tuple)):  # replicas
+        return " ".join(map(agent_text, agent))
+    return os.fspath(agent) if isinstance(agent, (str, os.PathLike)) else short_name(agent)
 
 
 def _is_pattern(agent: str) -> bool:

@@ -11,35 +11,44 @@ from lanewise.reports import wording
 _MOST = 20  # rows of a table, and lines below it
 
 
+class Bold(str):
+    """The text of a cell that stands out."""
+
+
 def summary_html(summary: dict[str, Any]) -> str:
     first = [*wording.across_tasks(summary), *summary["warnings"]]  # so that they are not cut off
     lines = list(dict.fromkeys([*first, *wording.remarks(summary)]))
-    return _html(wording.summary_tables(summary), lines)
+    return tables_html(wording.summary_tables(summary), lines)
 
 
 def comparison_html(compared: dict[str, Any]) -> str:
     lines = [compared["sentence"], f"A is {compared['a']}, and B is {compared['b']}."]
-    return _html([wording.comparison_rows(compared)], [*lines, *compared["notes"]])
+    return tables_html([wording.comparison_rows(compared)], [*lines, *compared["notes"]])
 
 
-def _html(tables: Iterable[wording.Rows], lines: list[str]) -> str:
+def tables_html(tables: Iterable[wording.Rows], lines: list[str], most_rows: int = _MOST) -> str:
+    """Return the tables, each of whose first row is its headings, with the lines below them."""
     parts = []
     for headings, *rows in tables:
-        body = "".join(_row("td", row) for row in rows[:_MOST])
+        body = "".join(_row("td", row) for row in rows[:most_rows])
         parts.append(f"<table><thead>{_row('th', headings)}</thead><tbody>{body}</tbody></table>")
-        parts.append(_rest(len(rows), "rows"))
+        parts.append(_rest(len(rows) - most_rows, "rows"))
     parts += [f"<p>{_text(line)}</p>" for line in lines[:_MOST]]
     # The classes keep MathJax from reading a name as a formula.
-    content = "".join([*parts, _rest(len(lines), "remarks")])
+    content = "".join([*parts, _rest(len(lines) - _MOST, "remarks")])
     return f'<div class="tex2jax_ignore mathjax_ignore">{content}</div>'
 
 
 def _row(tag: str, cells: list[str]) -> str:
-    return f"<tr>{''.join(f'<{tag}>{_text(cell)}</{tag}>' for cell in cells)}</tr>"
+    return f"<tr>{''.join(f'<{tag}>{_cell(cell)}</{tag}>' for cell in cells)}</tr>"
+
+
+def _cell(text: str) -> str:
+    return f"<b>{_text(text)}</b>" if isinstance(text, Bold) else _text(text)
 
 
 def _rest(count: int, what: str) -> str:
-    return f"<p>{count - _MOST:,} more {what} are not shown.</p>" * (count > _MOST)
+    return f"<p>{count:,} more {what} are not shown.</p>" if count > 0 else ""
 
 
 def _text(text: str) -> str:

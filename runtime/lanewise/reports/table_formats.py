@@ -1,4 +1,4 @@
-"""Write a table of runs by tasks as Markdown, LaTeX or CSV."""
+"""Write a table of runs by tasks as Markdown, LaTeX, CSV or HTML."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import unicodedata
 from itertools import groupby
 
 from lanewise.reports import formats, wording
+from lanewise.reports.notebook import Bold, tables_html
 from lanewise.statistics.metrics import SUCCESS
 from lanewise.statistics.table import Cell, Column, Table
 
@@ -130,6 +131,25 @@ def csv(table: Table) -> str:
     names = list(dict.fromkeys(name for row in rows for name in row))
     formats.write_rows(names, rows, text := io.StringIO())
     return text.getvalue().removesuffix("\n")
+
+
+def html(table: Table, transpose: bool, notes: list[str]) -> str:
+    """Return the whole table for a notebook, above its caption and the notes."""
+
+    def cell(column: Column, own: Cell | None) -> str:
+        if own is None:
+            return "-"
+        mean, interval = _figures(table, column, own)
+        text = f"{mean} ({interval})" if own.is_whole else f"{mean} ({interval}) \N{DAGGER}"
+        return Bold(text) if own.is_best else text
+
+    rows = [["Task" if transpose else "Run", *table.runs]]
+    for column in table.columns:
+        title = f"{column.group}: {column.title}" if column.group else column.title
+        rows.append([title, *(cell(column, own) for own in column.cells)])
+    if not transpose:
+        rows = list(map(list, zip(*rows, strict=True)))
+    return tables_html([rows], [caption(table), *notes], most_rows=len(rows))
 
 
 def caption(table: Table) -> str:

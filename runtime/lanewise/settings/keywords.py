@@ -123,3 +123,16 @@ class PoolKeywords(TypedDict, total=False):
     in_process: bool | None
     gpus: int | str | Sequence[int | str] | None
     step_timeout: float | None
+
+
+class VerifyKeywords(TypedDict, total=False):
+    key: Path | None
+    lane_python: Path | None
+    server_key: Path | None
+    step_timeout: float | None
+    agent_timeout: float | None
+    task: str | None
+    sample: int | None
+    secret: str | Sequence[str] | None
+    agent: str | Sequence[str] | None
+    env_var: Mapping[str, Path | float] | None

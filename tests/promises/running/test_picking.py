@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import lanewise
-from lanewise.plan import halving
+from lanewise import picking
 from lanewise.plan.suite import make_tasks
 from lanewise.settings import Settings
 from tests.kit.needs import ROOT
@@ -158,12 +158,12 @@ def test_a_game_under_conditions_is_cut_between_seeds(cli):
 )
 def test_rounds_double_up_to_the_plan(agents, episodes, lengths):
     tasks = make_tasks("CartPole-v1", "random", {"episodes": episodes})
-    assert [each["CartPole-v1"] for each in halving.rounds(agents, tasks)] == lengths
+    assert [each["CartPole-v1"] for each in picking.round_lengths(agents, tasks)] == lengths
 
 
 def test_fresh_seeds_step_over_those_of_the_plan():
     plan = lanewise.settings.seeds.SeedList([0, 2**30, 2**30 + 2])
-    assert str(halving.fresh_seeds(Settings(seeds=plan), 1)) == "1073741825,1073741827-1073741828"
+    assert str(picking.fresh_seeds(Settings(seeds=plan), 1)) == "1073741825,1073741827-1073741828"
 
 
 @pytest.mark.parametrize(
