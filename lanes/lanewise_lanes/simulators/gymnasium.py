@@ -22,6 +22,12 @@ from lanewise_lanes.wire.spaces import describe
 
 # With the same seed and actions, a used one of these plays differently from a new one.
 LEAKS_STATE = frozenset({"BipedalWalker"})
+# The modules of environments that are known to play alike, new or used, and of `make`'s wrappers.
+_KNOWN_SOUND = (
+    *(f"gymnasium.envs.{family}." for family in ("classic_control", "mujoco", "toy_text")),
+    "gymnasium.wrappers.common",
+    "ale_py.env",
+)
 
 WRAPPER_CLASSES = "lanewise wrapper classes"  # an attribute that no environment has
 EPISODE = "lanewise_episode"  # an environment that has this attribute learns its episode's number
@@ -44,6 +50,7 @@ def seed_globals(seed: int | None) -> None:
 class GymnasiumSlice(OneByOne):
     masks_are_rules = False
     renders = True
+    is_known_sound = False
 
     def __init__(self, recipe: EnvRecipe, make: Callable[..., Any]) -> None:
         self._recipe = recipe
@@ -74,6 +81,9 @@ class GymnasiumSlice(OneByOne):
             if hasattr(layer, "__dict__")
         )
         self.own_limit = min((each for each in limits if type(each) is int), default=None)
+        self.is_known_sound = not self._reset and all(
+            type(layer).__module__.startswith(_KNOWN_SOUND) for layer in layers(env)
+        )
         leaks = bool(classes & LEAKS_STATE) and self.can_rebuild
         self.fresh = leaks if self._recipe.fresh is None else self._recipe.fresh
         if "RawScore" not in classes:  # which scores the bare environment

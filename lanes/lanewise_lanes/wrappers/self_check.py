@@ -3,6 +3,7 @@
 A lane's first episode is on a new environment, and its actions are kept. When episodes end, those
 actions are played again in a slot that has just been used: at first in every such slot, before it
 plays anything else, and later less and less often. A sound environment costs no further build.
+One that is known to be sound is played again only as far as a hundredth of the lane's time allows.
 
 If anything differs, new environments tell why:
 
@@ -29,6 +30,7 @@ from lanewise_lanes.batch.digest import value_bytes
 from lanewise_lanes.batch.seeds import derived_seed
 from lanewise_lanes.batch.steps import Steps
 from lanewise_lanes.errors import InputError
+from lanewise_lanes.simulators.gymnasium import GymnasiumSlice
 from lanewise_lanes.simulators.interface import BaseSlice, SliceWrapper
 from lanewise_lanes.system import garbage
 from lanewise_lanes.system.faults import USER_ERRORS
@@ -42,6 +44,7 @@ _MOST_STEPS, _FEW_STEPS = 1000, 32
 _SLOWEST_STEP_SECONDS, _SLOWEST_RESET_SECONDS = 0.01, 1.0
 _WHOLE_SECONDS, _SHORT_SECONDS = 0.5, 0.1  # for each kind of replay
 _SHARE = 0.01  # of the lane's time, which each kind may take beyond that
+_OWN_SECONDS = 30e-6  # that a replay adds to each step
 _EVERY_ENDING_UNTIL, _GROWTH = 64, 1.25
 _OTHER_SEEDS, _MOST_RESETS = 8, 200
 
@@ -76,7 +79,17 @@ class _Replays:
 
     @property
     def has_time(self) -> bool:
-        return self._spent < self._seconds + _SHARE * (time.thread_time() - self._started)
+        return self._spent < self._seconds + self._share
+
+    def fits_share(self, episode: _Episode) -> bool:
+        """Return whether this replay would stay within the share, without the time that is free."""
+        steps = min(self._steps, len(episode.actions))
+        seconds = episode.reset_seconds + (steps and steps * (episode.step_seconds + _OWN_SECONDS))
+        return self._spent + seconds < self._share
+
+    @property
+    def _share(self) -> float:
+        return _SHARE * (time.thread_time() - self._started)
 
     def run(self, check: Callable[[int, int, float], bool], slot: int) -> bool:
         started = _Clock()
@@ -179,14 +192,15 @@ class WithSelfCheck(SliceWrapper):
         if slot == self._slot:
             self._slot, self._is_whole_due = None, True
         if self._is_whole_due:
-            self._is_whole_due = not self._whole.run(self._check, slot)
+            if self._may_run(self._whole):
+                self._is_whole_due = not self._whole.run(self._check, slot)
         elif self.fresh or self.rebuilds:
             return
         # Some leaks show late in an episode, and only after a different one.
-        elif self._endings >= self._next_whole and (self._is_asked or self._whole.has_time):
+        elif self._endings >= self._next_whole and self._has_time(self._whole):
             self._next_whole = 2 * self._endings
             self._whole.run(self._check, slot)
-        elif self._endings >= self._next_short and (self._is_asked or self._short.has_time):
+        elif self._endings >= self._next_short and self._has_time(self._short):
             if self._endings >= _EVERY_ENDING_UNTIL:
                 self._next_short = int(self._endings * _GROWTH)
             self._short.run(self._check, slot)
@@ -194,8 +208,9 @@ class WithSelfCheck(SliceWrapper):
     def at_the_end(self, slot: int, seconds: float) -> None:
         """Check once more in this used slot, while nothing else plays."""
         self._slot = None
-        for _ in range(0 if self.fresh or self.rebuilds else 1 + self.is_batched):
-            self._check(slot, _MOST_STEPS, seconds)
+        if not (self.fresh or self.rebuilds) and self._may_run(self._whole):
+            for _ in range(1 + self.is_batched):
+                self._check(slot, _MOST_STEPS, seconds)
 
     def give_up(self) -> None:
         self._is_settled = True
@@ -204,6 +219,15 @@ class WithSelfCheck(SliceWrapper):
         if self._may_be_fresh and not self.fresh:
             self.inner.fresh = self._is_settled = True
             garbage.before_many_closings()
+
+    def _may_run(self, replays: _Replays) -> bool:
+        inner, first = self.inner, self._first
+        if self._is_asked or not (isinstance(inner, GymnasiumSlice) and inner.is_known_sound):
+            return True
+        return first is not None and replays.fits_share(first)
+
+    def _has_time(self, replays: _Replays) -> bool:
+        return self._is_asked or (replays.has_time and self._may_run(replays))
 
     def _check(self, slot: int, most: int, seconds: float) -> bool:
         """Play the first episode again in this slot. Return False if that was not possible."""
