@@ -55,9 +55,11 @@ def _providers_in(folder: str, changed: int) -> dict[str, dict[str, str]]:
         if suffix == ".egg-info":
             version = "".join(_found_in(path, "PKG-INFO", r"^Version: (\S+)")[:1])
         modules = {name}  # which is all that some editable installs tell
-        if name not in entries:
-            modules.update(_found_in(path, "top_level.txt", r"^\w+$"))
-            modules.update(_found_in(path, "RECORD", r"^(\w+)(?:/__init__\.py,|\.py,|\.\S*so,)"))
+        if name not in entries and f"{name}.py" not in entries:
+            modules.update(
+                _found_in(path, "top_level.txt", r"^\w+$")
+                or _found_in(path, "RECORD", r"^(\w+)(?:/__init__\.py,|\.py,|\.\S*so,)")
+            )
         for module in modules if version else ():
             providers.setdefault(module, {})[re.sub(r"[_.]", "-", name)] = version
     return providers

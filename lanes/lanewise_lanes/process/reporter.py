@@ -20,8 +20,8 @@ _seconds_of = itemgetter("seconds")
 class Reporter:
     """Builds a lane's reports. One costs as much as many cheap steps, so short episodes share it.
 
-    A crash loses the outcomes that are held back, and they are played again. They are few compared
-    with those already reported, so even a lane that always crashes early makes progress.
+    A crash loses the outcomes that are held back, and they are played again. They are no more
+    than those already reported, so even a lane that always crashes early makes progress.
     """
 
     def __init__(
@@ -42,7 +42,7 @@ class Reporter:
         """Return whether the outcomes can wait for others without the queue running out."""
         stepper, now = self._stepper, time.monotonic()
         self._deadline = min(self._deadline, now + _HOLD_SECONDS)
-        most = min(stepper.slots.count / 2, len(stepper.queue), self._reported / 4)
+        most = min(stepper.slots.count / 2, len(stepper.queue), self._reported)
         return (
             now < self._deadline
             and len(stepper.outcomes) < most

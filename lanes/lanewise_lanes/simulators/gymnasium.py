@@ -32,6 +32,7 @@ _KNOWN_SOUND = (
 WRAPPER_CLASSES = "lanewise wrapper classes"  # an attribute that no environment has
 EPISODE = "lanewise_episode"  # an environment that has this attribute learns its episode's number
 
+_CHECKERS = frozenset({"PassiveEnvChecker", "OrderEnforcing"})
 _MONITORS = frozenset({"RecordEpisodeStatistics", "Monitor"})
 _HIDE_THE_SCORE = frozenset({"EpisodicLifeEnv", "ClipRewardEnv"})
 _HIDDEN_SCORE = (
@@ -70,8 +71,12 @@ class GymnasiumSlice(OneByOne):
     def build_one(self, slot: int) -> None:
         env = self._envs[slot] = self._build()
         self._action_spaces[slot] = env.action_space
-        if self.action_space is not None:
-            return
+        if self.action_space is None:
+            self._learn_from(env)
+        if self.is_known_sound:
+            _skip_checkers(env)
+
+    def _learn_from(self, env: Any) -> None:
         self.observation_space, self.action_space = env.observation_space, env.action_space
         classes = {base.__name__ for layer in layers(env) for base in type(layer).__mro__}
         self.has_step_limit = bool(classes & {"TimeLimit", "AtariEnv"})
@@ -176,6 +181,18 @@ class GymnasiumSlice(OneByOne):
 
 def class_name(cls: type) -> str:
     return f"{cls.__module__}.{cls.__qualname__}"
+
+
+def _skip_checkers(env: Any) -> None:
+    """Step past the wrappers that look for mistakes in an environment, or in the order of calls.
+
+    They change nothing, and take a fourteenth of a cheap step.
+    """
+    inner = None
+    for layer in reversed(list(layers(env))):
+        if type(layer).__name__ in _CHECKERS:
+            layer.step = inner
+        inner = layer.step
 
 
 def _check_is_unchanged(built: Any, now: Any) -> None:

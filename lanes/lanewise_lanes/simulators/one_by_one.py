@@ -32,7 +32,8 @@ StepResult = tuple[Any, Any, Any, Any, Info]
 Call = Callable[[Any], StepResult]
 
 _NO_INFO: Info = {}
-_CHANGEABLE = np.ndarray, list, dict
+_CHANGEABLE = frozenset({np.ndarray, list, dict})
+_FLOATS = frozenset({float, np.float64})
 _FINAL_INFO, _FINAL_OBSERVATIONS = "final_info", ("final_obs", "final_observation")
 
 _FIVE = "it must give five: observation, reward, terminated, truncated and info"
@@ -132,7 +133,7 @@ class OneByOne(BaseSlice):
         for header[INDEX], call, argument in zip(slots.tolist(), calls, arguments):
             try:
                 seen, reward, terminated, truncated, info = call(argument)
-                rewards[index] = reward if type(reward) is float else as_reward(reward)
+                rewards[index] = reward if type(reward) in _FLOATS else as_reward(reward)
                 if info or is_game:
                     if (terminated or truncated) and self.generators is not None:
                         seen, info = _before_own_reset(seen, info)
@@ -160,8 +161,11 @@ class OneByOne(BaseSlice):
 
     def _own_info(self, info: Any, is_step: bool, has_ended: Any) -> Info:
         """Return a copy of `info`. In a game, the seat and the seats' rewards are plain numbers."""
-        items = info.items() if type(info) is dict or isinstance(info, Mapping) else ()
-        own = {key: value.copy() if type(value) in _CHANGEABLE else value for key, value in items}
+        if type(info) is dict and _CHANGEABLE.isdisjoint(map(type, info.values())):
+            own = info.copy()
+        else:
+            items = info.items() if isinstance(info, Mapping) else ()
+            own = {key: each.copy() if type(each) in _CHANGEABLE else each for key, each in items}
         if self.seats > 1 and (not has_ended or own.get(SEAT_KEY) is not None):
             own[SEAT_KEY] = int(own[SEAT_KEY])
         if self.seats > 1 and (is_step or REWARDS_KEY in own):
