@@ -37,7 +37,7 @@ async def keep_lane_at_work(
                         ):
                             failures = kills = 0
                         elif message["type"] == "broken":
-                            if message["certain"] and not task.played:
+                            if message["certain"] and not task.tally.played:
                                 raise InputError(message["cause"]["detail"])
                             why, failures = message["cause"], failures + 1
                         if not why and task.let_go(number):

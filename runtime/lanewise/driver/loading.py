@@ -67,7 +67,7 @@ async def with_lanes_and_agents(
             if isinstance(other, ReachedAgent):
                 run.opponent = other.feed(Timings(""), request.warn)
                 serving.start_soon(_serve, run.opponent, request, True)
-            request.job = replace(make_job(task, agent, other, contents), env_key=request.env_key)
+            request.job = replace(make_job(task, agent, other, contents), env_key=run.env_key)
             request.changed.wake()
             entry = task_entry(task, contents, await request.wait_until_ready())
             _note_identity(entry, "agent_id", run.agent)

@@ -19,6 +19,7 @@ class MemoryGate:
         self.first_slot_bytes: int | None = None  # once a lane has reset an environment
         self.most_slots: dict[int, int] = {}  # of the lanes that were killed
         self.room = 1 if chooses_lanes and spare_bytes < lanes * _AMPLE_BYTES else lanes
+        self.waiting: list[int] = []  # lanes that have joined, but are not yet admitted
         self._lanes = lanes
         self._admitted: set[int] = set()
         self._slots = dict.fromkeys(range(lanes), slots)
@@ -29,6 +30,13 @@ class MemoryGate:
         if lane < self._lanes and len(self._admitted) < self.room:
             self._admitted.add(lane)
         return lane >= self._lanes or lane in self._admitted
+
+    def admit_waiting(self) -> list[int]:
+        """Return the waiting lanes that may play now. They wait no longer."""
+        admitted = list(filter(self.admits, self.waiting))
+        for lane in admitted:
+            self.waiting.remove(lane)
+        return admitted
 
     def release(self, lane: int) -> None:
         self._admitted.discard(lane)

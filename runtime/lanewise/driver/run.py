@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import math
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import ExitStack, closing, suppress
@@ -12,8 +11,10 @@ from typing import Any
 
 import anyio
 
+from lanewise.driver.listeners import Stopping, usual_listeners
 from lanewise.driver.loading import with_lanes_and_agents
 from lanewise.driver.recorder import Recorder
+from lanewise.driver.self_check import SelfChecking
 from lanewise.driver.sharing import environment_keys
 from lanewise.driver.task_run import TaskRun
 from lanewise.driver.watchers import tell_watchers
@@ -42,8 +43,6 @@ from lanewise_lanes.loading.journal import watching
 
 log = logging.getLogger("lanewise")
 
-_CHECK_SECONDS, _CHECK_SHARE = 1.0, 0.02  # of a run, whichever is longer
-
 
 async def _always_room() -> None:
     pass
@@ -65,9 +64,11 @@ class Run:
         Lanes wait on `wait_for_room` while records pile up. `outputs` are other files that the
         caller writes, so that they are not taken for the run's inputs.
         """
-        self.tasks = {task.name: TaskRun(task, recorder) for task in tasks}
-        for task, key in zip(self.tasks.values(), environment_keys(tasks), strict=True):
-            task.env_key = key
+        keyed = zip(tasks, environment_keys(tasks), strict=True)
+        self.tasks = {task.name: TaskRun(task, recorder, key) for task, key in keyed}
+        self._checks = {name: SelfChecking() for name in self.tasks}
+        for name, task in self.tasks.items():
+            task.listen(self._checks[name], *usual_listeners(recorder))
         self.recorder = recorder
         recorder.expect(tasks)
         self.settings = tasks[0].settings
@@ -76,6 +77,7 @@ class Run:
         self._only = only
         self._outputs = outputs
         self._is_open = False
+        self._advice: dict[str, str | None] = {}  # by task
         self._remarks: set[str] = set()
         self._created = time.monotonic()
 
@@ -121,7 +123,7 @@ class Run:
                             await lanes.local.close_kept_environments()
             is_finished = True
         except InputError as error:
-            if any(task.played for task in self.tasks.values()):
+            if any(task.tally.played for task in self.tasks.values()):
                 raise RunError(str(error)) from None  # too late to be bad input
             raise
         finally:
@@ -160,28 +162,17 @@ class Run:
             if not self._is_open:
                 await self._open([entry])
             if not task.totals.is_stopped:
+                check, timings = self._checks[task.task.name], task.timings
+                timings.batch_size = task.totals.entry["batch_size"]
+                timings.trace = self.recorder.trace
                 task.begin(task.request.own_lanes if lanes.cluster else 0)
-                while not task.is_over:
-                    with anyio.move_on_after(task.hold_seconds):
-                        await task.request.changed.wait()
-                    task.release_held()
-                task.timings.add_last_waits(task.lane_numbers)
-                await self._check(task)
+                await check.hold_until_over(task)
+                timings.add_last_waits(task.lanes)
+                await check.check_at_end(task, len(self.tasks), may_start=self._only is None)
                 for _ in task.abandon_rest():
                     await anyio.lowlevel.checkpoint()
-                task.advice = advice(task.timings, _circumstances(task, lanes))
+                self._advice[task.task.name] = advice(timings, _circumstances(task, lanes))
         spare.set()
-
-    async def _check(self, task: TaskRun) -> None:
-        """Let a lane look for state that leaks between episodes, within a share of the time."""
-        seconds = max(_CHECK_SECONDS / len(self.tasks), _CHECK_SHARE * task.timings.seconds)
-        seconds = math.inf if task.task.settings.self_check else seconds
-        if self._only is None:
-            task.start_check(seconds)
-        with anyio.move_on_after(3 * seconds + 1):
-            while task.checking is not None:
-                await task.request.changed.wait()
-        task.checking = None
 
     async def _take_snapshot(self, snapshot: Snapshot, stack: ExitStack) -> None:
         """Fix the run's code, files and variables, until `stack` closes."""
@@ -220,8 +211,9 @@ class Run:
         assert recorder.opened is not None
         await anyio.to_thread.run_sync(recorder.opened.update, entries)
         for task, entry in zip(tasks, entries, strict=True):
-            rule = await anyio.to_thread.run_sync(self._stop_rule, task.task, entry)
-            task.open(entry, rule, self._only)
+            if rule := await anyio.to_thread.run_sync(self._stop_rule, task.task, entry):
+                task.listen(Stopping(rule))
+            task.open(entry, self._only)
         for kept, record in enumerate(recorder.open(self.settings), 1):
             self.tasks[record.task].keep(record)
             if not kept % 1000:
@@ -271,14 +263,16 @@ class Run:
         recorder.warn_of_listeners()
         timings = [task.timings for task in self.tasks.values()]
         longest = max(self.tasks.values(), key=lambda task: task.timings.lane_seconds)
-        prefix = f"{longest.task.name}: " * (len(self.tasks) > 1)
+        hint = self._advice.get(longest.task.name)
+        if hint and len(self.tasks) > 1:
+            hint = f"{longest.task.name}: {hint}"
         how_it_ran = {
             "seconds": {
                 "startup": first_reset - self._created,
                 "stepping": max(recorder.last_record_time - first_reset, 0.0),
             },
             "time": time_summary(timings),
-            "advice": longest.advice and prefix + longest.advice,
+            "advice": hint,
             "placement": longest.timings.placement,
             "batches": batch_summary(timings),
             "warnings": recorder.warnings,
@@ -307,7 +301,7 @@ def _circumstances(task: TaskRun, lanes: LaneSource) -> Circumstances:
     traits = task.agent and task.agent.traits
     return Circumstances(
         seconds=time.monotonic() - (task.first_reset or time.monotonic()),
-        episodes=task.played,
+        episodes=task.tally.played,
         lanes=task.timings.lanes,
         spare_cores=max(spare_cores, 0),
         slots=task.request.ready["slots"],

@@ -43,9 +43,13 @@ async def tell_watchers(tasks: Sequence[TaskRun], recorder: Recorder) -> None:
             await anyio.to_thread.run_sync(write_live, folder, live)
 
 
+def _episodes_on(task: TaskRun, lane: int) -> dict[int, int]:
+    return task.scheduler.episodes_on(lane) if task.is_playing else {}
+
+
 def _lane_states(task: TaskRun) -> Iterator[LaneState]:
     for number, lane in sorted(task.lanes.items()):
-        phase, longest, episodes = "", None, task.episodes_on(number)
+        phase, longest, episodes = "", None, _episodes_on(task, number)
         if isinstance(lane, LocalLane):
             reading = ProgressReading.take(lane.files.path("progress"))
             phase, own = reading.phase.name, [a for a in reading.attempts() if a.ticket in episodes]
@@ -60,7 +64,7 @@ def _picture(tasks: Sequence[TaskRun], last: Picture | None) -> Picture | None:
         (task.task.name, lane)
         for task in tasks
         for number, lane in sorted(task.lanes.items())
-        if task.episodes_on(number)
+        if _episodes_on(task, number)
     ]
     for name, lane in busy:
         if isinstance(lane, ProcessLane):

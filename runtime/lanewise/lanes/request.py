@@ -23,11 +23,11 @@ class LaneRequest:
     contents: Contents
     own_lanes: int
     most_lanes: int  # more would have no episode to play
+    others_may_join: bool
     warn: Callable[[str], None]
     has_work: Callable[[], bool]  # whether one more lane would get an episode
     on_spare_lane: Callable[[], None]  # called when a lane is free for the suite's next task
 
-    env_key: str | None = None  # goes into the job
     job: Job | None = None
     run_folder: str | None = None  # where lanes' trajectories and videos go
     own_lanes_left: int = field(init=False)
@@ -38,6 +38,10 @@ class LaneRequest:
 
     def __post_init__(self) -> None:
         self.own_lanes_left = self.own_lanes
+
+    @property
+    def may_have_lanes(self) -> bool:
+        return bool(self.own_lanes_left) or self.others_may_join
 
     async def wait_for_job(self) -> Job:
         while self.job is None:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from lanewise.settings.gates import METRIC
 from lanewise.statistics.intervals import ALPHA
 from lanewise.store.record import Fault, Record
 from lanewise.store.timings import ACTIVITIES
-from lanewise_lanes.errors import suggest
 
 Rows = list[list[str]]  # headings first
 
@@ -297,15 +296,6 @@ def comparison_remarks(compared: dict[str, Any]) -> Iterator[str]:
         if changes:
             yield f"{printable(name)}, the seeds that changed most: {', '.join(changes)}."
     yield from map(printable, compared["notes"])
-
-
-def success_key_unseen(task: str, key: str, episodes: int, seen: Collection[str]) -> str:
-    """Say that no episode had the key of `--success-key`, and which keys were `seen` instead."""
-    start = f"in {episodes:,} episodes of {task}, info never gave {key!r} of --success-key"
-    if key in seen:
-        return f"{start} as true, false or a number"
-    listed = f"the keys {', '.join(sorted(seen)):.1000}" if seen else "no keys"
-    return f"{start}; their first and last steps had {listed}.{suggest(key, seen)}"
 
 
 def describe_fault(record: Record, fault: Fault) -> str:
