@@ -14,6 +14,8 @@ from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
+from msgspec import structs
+
 from lanewise.driver.recorder import Recorder
 from lanewise.driver.run import Run
 from lanewise.experiment.identity import Identity
@@ -154,9 +156,9 @@ class Picking:
         def add(record: Record) -> None:
             if record.task not in totals:
                 own, entry = run.tasks[record.task].task.settings, run.totals[record.task].entry
-                episodes = lengths[record.task] * (entry["seats"] if own.seeds else 1)
+                episodes = lengths[record.task] * (entry.seats if own.seeds else 1)
                 totals[record.task] = TaskTotals(
-                    {**entry, "episodes": episodes}, own.on_error == "score"
+                    structs.replace(entry, episodes=episodes), own.on_error == "score"
                 )
             if record.episode < totals[record.task].wanted:
                 totals[record.task].add(record)
@@ -245,6 +247,6 @@ def _lengths_in(folder: Path) -> dict[str, int]:
     if not ((folder / EPISODES).is_file() and (folder / EPISODES).stat().st_size):
         return {}
     return {
-        entry["name"]: entry["episodes"] // (entry.get("seats", 1) if entry.get("seeds") else 1)
-        for entry in read_run(folder)["tasks"]
+        entry.name: entry.episodes // (entry.seats if entry.seeds else 1)
+        for entry in read_run(folder).tasks
     }

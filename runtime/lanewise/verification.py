@@ -12,13 +12,13 @@ from pathlib import Path
 from typing import Any
 
 import anyio
+from msgspec import structs
 
 from lanewise.driver.recorder import Recorder
 from lanewise.driver.run import Run
 from lanewise.experiment.identity import EXPERIMENT_SETTINGS, identities, is_replayable
 from lanewise.experiment.names import task_subfolder
 from lanewise.experiment.opened import look_again
-from lanewise.experiment.recipes import as_before_recipes
 from lanewise.experiment.snapshot import Snapshot
 from lanewise.plan.task import Task, make_task
 from lanewise.reports.notebook import tables_html
@@ -27,7 +27,7 @@ from lanewise.settings.kinds import Use, checked_values, is_whole, options_of
 from lanewise.store.folder import package_versions
 from lanewise.store.reading import Result, read_records, read_run, read_summary, task_named
 from lanewise.store.record import Record
-from lanewise.store.resuming import lifts_limit
+from lanewise.store.upgrade import as_played
 from lanewise_lanes.errors import InputError, suggest
 from lanewise_lanes.wrappers.episode_files import VIDEOS, is_kept_file, kept_path
 
@@ -169,7 +169,7 @@ class StoredRun:
         }
         self.name, self.folder = str(folder), folder.absolute()
         self.run = read_run(folder)
-        self.started_in: str = self.run["folder"]
+        self.started_in = self.run.folder
 
     def is_here(self) -> bool:
         """Return whether no change of directory is needed, or none is possible."""
@@ -192,23 +192,19 @@ class StoredTask:
     def __init__(self, stored: StoredRun, task: str | None) -> None:
         self._folder, self._run, self._overrides = stored.folder, stored.run, stored.overrides
         self._entry = task_named(self._run, task)
-        self.name: str = self._entry["name"]
-        self.threads: int = self._entry.get("threads", 1)
+        self.name = self._entry.name
+        self.threads = self._entry.threads
         variables, keys = stored.variables, stored.keys
         if not is_replayable(self._entry):
             raise InputError(
                 f"the run in {stored.name} was given Python objects, which cannot be rebuilt from "
                 "its folder; name the environment and agent as file.py:name to play it again"
             )
-        played = {name: self._entry.get(name) for name in ("env", "agent", *EXPERIMENT_SETTINGS)}
-        self._played = secrets.opened(played, variables, keys, secrets.varied_values(self._entry))
-        if (cap := self._played["max_steps"]) and not lifts_limit(self._run):
-            lengths = [
-                record.steps for record in self._records() if record.truncated and not record.fault
-            ]
-            if lengths and max(lengths) < cap:  # the environment's own limit held, and must again
-                self._played["max_steps"] = None
-        names = {name for each in self._run["tasks"] for name in each.get("env_var") or ()}
+        entry = as_played(self._entry, self._records())
+        played = {name: getattr(entry, name) for name in ("env", "agent", *EXPERIMENT_SETTINGS)}
+        varied = secrets.varied_values(structs.asdict(entry))
+        self._played = secrets.opened(played, variables, keys, varied)
+        names = {name for each in self._run.tasks for name in each.env_var or ()}
         for name, text in variables.items():
             if name not in names or (self._played["env_var"] or {}).get(name, text) != text:
                 raise InputError(f"the run had no such --env-var {name}; leave it out")
@@ -221,13 +217,15 @@ class StoredTask:
         task = self._task({})
         with closing(Snapshot()) as snapshot:
             contents = snapshot.take(task.needs, copied=())
-        now = {**self._entry, "sha256": contents.sha256, "inputs": contents.inputs}
-        if contents.packages:
-            now["packages"] = contents.packages
-        now["opened"] = {}
+        now = structs.replace(
+            self._entry,
+            sha256=contents.sha256,
+            inputs=contents.inputs,
+            packages=contents.packages or self._entry.packages,
+            opened={},
+        )
         look_again(self._entry, now)
-        runs = [self._run, {"versions": package_versions()}]
-        was, is_now = identities(runs, [self._entry, now])
+        was, is_now = identities([self._entry, now], [self._run.versions, package_versions()])
         return [
             f"{each.field.removesuffix(' version')} was {each.before} and is now {each.after}"
             if each.is_version
@@ -237,19 +235,19 @@ class StoredTask:
 
     def record(self, episode: int) -> Record | None:
         """Return the stored record of a planned episode, or None if it has none."""
-        if not 0 <= episode < self._entry["episodes"]:
-            last = self._entry["episodes"] - 1
+        if not 0 <= episode < self._entry.episodes:
+            last = self._entry.episodes - 1
             raise InputError(f"--episode is {episode}; this run has episodes 0 to {last}")
         return next((record for record in self._records() if record.episode == episode), None)
 
     def video(self, episode: int) -> Path:
-        subfolder = task_subfolder(self._entry["name"], self._entry.get("place"))
+        subfolder = task_subfolder(self._entry.name, self._entry.place)
         return self._folder / kept_path(VIDEOS, subfolder, episode)
 
     async def replay(self, play: Play, episode: int, video: bool) -> Record:
         if video and (path := self.video(episode)).exists() and not is_kept_file(VIDEOS, path):
             raise InputError(f"Lanewise did not write {path}; move it away, to film this episode")
-        needs_process = self._entry.get("lane_python") or self._entry.get("env_var")
+        needs_process = self._entry.lane_python or self._entry.env_var
         changes = {"in_process": not needs_process, "slots": 1, "video": "all" if video else None}
         (record,) = await self._play(play, [episode], changes, quiet=not video)
         return record
@@ -260,14 +258,14 @@ class StoredTask:
         episodes = [record.episode for record in stored]
         alone = await self._play(play, episodes, _ALONE_FRESH)
         mismatched = _differing(stored, alone)
-        if self._entry.get("any_row") and not mismatched:
+        if self._entry.any_row and not mismatched:
             mismatched = _differing(stored, await self._play(play, episodes, _IN_FIXED_ROWS))
         finding = await self._diagnose(play, alone, mismatched) if mismatched else None
         return TaskVerification(len(stored), mismatched, finding)
 
     def _records(self) -> Iterator[Record]:
         records = read_records(self._folder, self._run)
-        return (record for record, _ in records if record.task == self._entry["name"])
+        return (record for record, _ in records if record.task == self._entry.name)
 
     def _sample(self, size: int) -> list[Record]:
         """Return done records spread over the plan, with the last, since leaks show late."""
@@ -287,7 +285,7 @@ class StoredTask:
         ) -> bool:
             # Add the first two, so that even a sample of one has episodes beside and before it.
             if changes["slots"] != 1 or not changes["fresh_env"]:
-                episodes = sorted({*episodes, *range(min(2, self._entry["episodes"]))})
+                episodes = sorted({*episodes, *range(min(2, self._entry.episodes))})
             again = {r.episode: r for r in await self._play(play, episodes, changes)}
             both = [record for record in baseline if record.episode in again]
             return bool(_differing(both, [again[record.episode] for record in both]))
@@ -300,14 +298,14 @@ class StoredTask:
             return IGNORES_SEED
         if await differs(blind_alone, {**blind, **_TOGETHER_FRESH}):
             return SHARES_GENERATOR
-        if not self._entry["fresh_env"] and await differs(blind_alone, {**blind, **_ALONE_REUSED}):
+        if not self._entry.fresh_env and await differs(blind_alone, {**blind, **_ALONE_REUSED}):
             return KEEPS_STATE
         last = [wrong[-1].episode]
         if await differs(alone, _ALONE_FRESH) or await differs(alone, _ALONE_FRESH, last):
             return RANDOM_AGENT
-        if not self._entry["fresh_env"] and await differs(alone, _ALONE_REUSED):
+        if not self._entry.fresh_env and await differs(alone, _ALONE_REUSED):
             return KEEPS_STATE
-        if self._entry.get("any_row") and await differs(alone, _IN_FIXED_ROWS):
+        if self._entry.any_row and await differs(alone, _IN_FIXED_ROWS):
             return DEPENDS_ON_ROW
         return MIXES_ROWS if await differs(alone, _TOGETHER_FRESH) else UNEXPLAINED
 
@@ -322,18 +320,17 @@ class StoredTask:
         return sorted(records, key=lambda record: record.episode)
 
     def _task(self, changes: dict[str, Any]) -> Task:
-        options = {**self._played, "episodes": self._entry["episodes"]}
+        options = {**self._played, "episodes": self._entry.episodes}
         env = options.pop("env")
         options["any_row"] = bool(options["any_row"])
         if options["seeds"]:
             del options["episodes"]
         # In the driver, an agent that uses the global generators is not seeded by the resets.
-        options["placement"] = self._entry.get("placement") or "driver"
-        options["lane_python"] = self._entry.get("lane_python")
-        options = as_before_recipes(self._entry, options)
+        options["placement"] = self._entry.placement or "driver"
+        options["lane_python"] = self._entry.lane_python
         options.update({"retries": 0, "self_check": False, **self._overrides, **changes})
         task = make_task(env, options.pop("agent"), copy.deepcopy(options))
-        return replace(task, name=self._entry["name"], place=self._entry.get("place"))
+        return replace(task, name=self._entry.name, place=self._entry.place)
 
 
 def _texts(given: Mapping[str, Any], name: str) -> list[str]:

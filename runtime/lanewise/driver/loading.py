@@ -9,7 +9,6 @@ from functools import partial
 
 from lanewise.driver.lane_actor import keep_lane_at_work
 from lanewise.driver.task_run import TaskRun
-from lanewise.experiment.identity import Entry
 from lanewise.experiment.needs import AGENT_ROLES, OPPONENT_ROLES
 from lanewise.inference.feed import Feed
 from lanewise.inference.interface import TaskInfo
@@ -23,6 +22,7 @@ from lanewise.lanes.jobs import make_job
 from lanewise.lanes.request import LaneRequest
 from lanewise.lanes.source import LaneSource
 from lanewise.plan.task import task_entry
+from lanewise.store.schema import Entry
 from lanewise.store.timings import Timings
 from lanewise.task_groups import in_background, task_group
 from lanewise_lanes.errors import InputError
@@ -70,10 +70,12 @@ async def with_lanes_and_agents(
             request.job = replace(make_job(task, agent, other, contents), env_key=run.env_key)
             request.changed.wake()
             entry = task_entry(task, contents, await request.wait_until_ready())
-            _note_identity(entry, "agent_id", run.agent)
-            _note_identity(entry, "opponent_id", run.opponent)
+            if run.agent and not entry.agent_id:  # the user's comes before a server's
+                entry.agent_id = run.agent.traits.identity
+            if run.opponent:
+                entry.opponent_id = run.opponent.traits.identity
             if request.versions or task.settings.lane_python:
-                entry["versions"] = request.versions or await lanes.local.versions(task.settings)
+                entry.versions = request.versions or await lanes.local.versions(task.settings)
             yield entry
             serving.cancel_scope.cancel()
     except InputError as error:
@@ -82,14 +84,6 @@ async def with_lanes_and_agents(
         raise InputError(f"task {task.name!r}: {error}") from None
     finally:
         run.unload()
-
-
-def _note_identity(entry: Entry, field: str, feed: Feed | None) -> None:
-    """Put the identity that a server gives its agent in the entry, unless the user gave one."""
-    if feed and not entry[field]:
-        entry[field], former = feed.traits.identity, feed.traits.former_identity
-        if former not in (None, entry[field]):
-            entry.setdefault("former_ids", {})[field] = former
 
 
 async def _serve(feed: Feed, request: LaneRequest, is_opponent: bool) -> None:

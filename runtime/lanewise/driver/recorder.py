@@ -7,11 +7,9 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import anyio
 
-from lanewise.experiment.identity import Entry
 from lanewise.experiment.loaded import DRIVER
 from lanewise.experiment.opened import OpenedFiles
 from lanewise.plan.task import Task
@@ -21,6 +19,7 @@ from lanewise.store.folder import RunFolder, new_folder
 from lanewise.store.own_files import check_output
 from lanewise.store.record import Record
 from lanewise.store.resuming import UNIDENTIFIED
+from lanewise.store.schema import Entry, RunFile
 from lanewise.store.trace import Trace
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.loading.packages import LoadedPackages
@@ -56,7 +55,7 @@ class Recorder:
 
         With `new_name`, a run folder is made even if the settings name none.
         """
-        self.run: dict[str, Any] = {}  # the part of run.json that says what was played
+        self.run: RunFile | None = None  # set once every task has its entry
         self.folder: RunFolder | None = None
         self.path: Path | None = None  # set once the folder holds this run
         self.lanes_folder: str | None = None  # where lanes keep trajectories and videos
@@ -94,6 +93,7 @@ class Recorder:
 
         Error records and a torn last line are dropped, so that their episodes are played again.
         """
+        assert self.run is not None
         if settings.trace:
             check_output(Path(settings.trace), "--trace", settings.out)
             self.trace = Trace(Path(settings.trace), partial(self.warn, lasts=False))
@@ -106,10 +106,12 @@ class Recorder:
                 self.warn(text)
             self.warnings = list(dict.fromkeys([*self.folder.warnings, *self.warnings]))
             for note in self.folder.notes:
-                what = f"the {note['changed']} changed since this run began"
-                if note["changed"] == UNIDENTIFIED:
+                what = f"the {note.changed} changed since this run began"
+                if note.changed == UNIDENTIFIED:
                     what = "this run is resumed though not all of it can be identified"
                 self.warn(f"{what}; run.json notes it")
+            for text in self.folder.remarks:
+                self.say(text)
 
     def write(self, records: list[Record]) -> None:
         """Append records to episodes.jsonl, if the run has a folder."""
@@ -137,7 +139,7 @@ class Recorder:
 
     def note_imports(self, entry: Entry, imported: Mapping[str, str]) -> None:
         """Note new modules and files in the entries. Raise `RunError` if one has changed."""
-        if self.opened and self.opened.update(self.run["tasks"], entry, imported):
+        if self.opened and self.run and self.opened.update(self.run.tasks, entry, imported):
             self.write_run()
 
     def note_packages(self, where: str, versions: Mapping[str, str]) -> None:

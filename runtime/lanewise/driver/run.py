@@ -18,7 +18,6 @@ from lanewise.driver.self_check import SelfChecking
 from lanewise.driver.sharing import environment_keys
 from lanewise.driver.task_run import TaskRun
 from lanewise.driver.watchers import tell_watchers
-from lanewise.experiment.identity import Entry
 from lanewise.experiment.objects import copy_for_lanes
 from lanewise.experiment.opened import OpenedFiles
 from lanewise.experiment.snapshot import Snapshot
@@ -35,6 +34,7 @@ from lanewise.statistics.summary import summarise
 from lanewise.statistics.totals import TaskTotals
 from lanewise.store.baseline import read_baseline
 from lanewise.store.folder import package_versions
+from lanewise.store.schema import Entry, RunFile
 from lanewise.store.timings import batch_summary, time_summary
 from lanewise.task_groups import in_background, task_group
 from lanewise_lanes.errors import InputError, RunError
@@ -163,7 +163,7 @@ class Run:
                 await self._open([entry])
             if not task.totals.is_stopped:
                 check, timings = self._checks[task.task.name], task.timings
-                timings.batch_size = task.totals.entry["batch_size"]
+                timings.batch_size = task.totals.entry.batch_size
                 timings.trace = self.recorder.trace
                 task.begin(task.request.own_lanes if lanes.cluster else 0)
                 await check.hold_until_over(task)
@@ -207,7 +207,7 @@ class Run:
         """Give each task its entry, and the records that are already done in the run folder."""
         recorder, tasks, kept = self.recorder, self.tasks.values(), 0
         versions = await anyio.to_thread.run_sync(package_versions)
-        recorder.run = {"tasks": entries, "on_error": self.settings.on_error, "versions": versions}
+        recorder.run = RunFile(tasks=entries, on_error=self.settings.on_error, versions=versions)
         assert recorder.opened is not None
         await anyio.to_thread.run_sync(recorder.opened.update, entries)
         for task, entry in zip(tasks, entries, strict=True):
@@ -224,13 +224,8 @@ class Run:
             raise InputError(
                 "saving trajectories or videos needs out=, a run folder to save them in"
             )
-        if any(each.contents.inputs and "inputs" not in each.totals.entry for each in tasks):
-            recorder.say(
-                f"{recorder.path} is from a release that did not note imported modules or the "
-                "files that arguments name, so a change in those would not be noticed"
-            )
         if kept and not recorder.quiet:
-            planned = sum(entry["episodes"] for entry in entries)
+            planned = sum(entry.episodes for entry in entries)
             log.info("resuming %s: %d of %d are done", recorder.path, kept, planned)
         if recorder.trace is not None:
             recorder.trace.begin()
@@ -246,7 +241,7 @@ class Run:
                 )
         if width is None and baseline is None:
             return None
-        return StopRule(entry["seats"], width, baseline, self.settings.on_error == "score")
+        return StopRule(entry.seats, width, baseline, self.settings.on_error == "score")
 
     def _note(self, text: str) -> None:
         if not self.recorder.quiet:
@@ -305,7 +300,7 @@ def _circumstances(task: TaskRun, lanes: LaneSource) -> Circumstances:
         lanes=task.timings.lanes,
         spare_cores=max(spare_cores, 0),
         slots=task.request.ready["slots"],
-        any_row=task.totals.entry["any_row"],
+        any_row=task.totals.entry.any_row,
         could_run_in_lanes=is_movable and task.agent is not None,
         row_state=bool(task.request.ready.get("row_state") or (traits and traits.row_state)),
         has_own_batch_size=bool(traits and traits.batch_size),

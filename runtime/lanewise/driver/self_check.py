@@ -87,8 +87,8 @@ class SelfChecking(Listener):
                 "a used environment plays differently from a new one, which showed only after "
                 "some such episodes were recorded. Run again with --fresh-env."
             )
-        if says_cannot_repeat(warning) and "repeats" not in run.totals.entry:
-            run.totals.entry["repeats"] = "no"
+        if says_cannot_repeat(warning) and run.totals.entry.repeats != "no":
+            run.totals.entry.repeats = "no"
             run.recorder.write_run()
         is_finding = warning == FRESH or says_cannot_repeat(warning)
         return f"{run.task.name}: {warning}" if is_finding and run.task.place else warning

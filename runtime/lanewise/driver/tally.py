@@ -88,7 +88,7 @@ class Tally:
             self._add_to_totals(record, is_kept)
             for stops_at in self._rules:
                 if stop := stops_at(record):
-                    totals.entry["stop"] = stop
+                    totals.entry.stop = stop
                     break
 
     def _add_to_totals(self, record: Record, is_kept: bool) -> None:

@@ -23,7 +23,6 @@ from lanewise.driver.memory_gate import MemoryGate
 from lanewise.driver.recorder import Recorder
 from lanewise.driver.scheduler import Scheduler
 from lanewise.driver.tally import Tally
-from lanewise.experiment.identity import Entry
 from lanewise.experiment.snapshot import Contents
 from lanewise.inference.feed import Feed
 from lanewise.lanes.interface import Death, Lane
@@ -31,6 +30,7 @@ from lanewise.lanes.request import LaneRequest
 from lanewise.plan.task import Task
 from lanewise.statistics.totals import TaskTotals
 from lanewise.store.record import Record
+from lanewise.store.schema import Entry
 from lanewise.store.timings import Timings
 from lanewise_lanes.errors import InputError, RunError
 from lanewise_lanes.system import memory
@@ -179,8 +179,8 @@ class TaskRun:
     def open(self, entry: Entry, only: Sequence[int] | None) -> None:
         """Plan the episodes that the entry calls for, or `only` those."""
         self.totals.entry = entry
-        settings = replace(self.task.settings, seats=entry["seats"])
-        rows = 1 if entry["any_row"] else entry["batch_size"]  # any_row needs only one queue
+        settings = replace(self.task.settings, seats=entry.seats)
+        rows = 1 if entry.any_row else entry.batch_size  # any_row needs only one queue
         self.scheduler = Scheduler(self.task.name, settings, rows, only, self.task.place)
 
     def keep(self, record: Record) -> None:

@@ -19,23 +19,14 @@ from lanewise.settings import ServerSettings, Settings
 from lanewise.settings.kinds import Part, options_of
 from lanewise.settings.secrets import comparable
 from lanewise.settings.seeds import SeedList
+from lanewise.store.schema import Entry as Entry
+from lanewise.store.schema import RunFile, as_json
+from lanewise.store.upgrade import filled
 from lanewise_lanes.loading.names import split_arguments
-
-Entry = dict[str, Any]
 
 EXPERIMENT_SETTINGS: dict[str, Part] = {
     name: each.identifies for name, each in options_of(Settings).items() if each.identifies
 }
-_ADDED_FIELDS = (
-    "inputs",
-    "unidentified",
-    "registered",
-    "imported",
-    "packages",
-    "opened",
-    "made",
-    "values",
-)
 
 
 def part_of(field: str) -> Part:
@@ -99,45 +90,43 @@ class Identity:
     def of(cls, entry: Entry, versions: Mapping[str, str] | None = None) -> Identity:
         """Build the identity of a task's entry in `run.json`, given the run's `versions`."""
         entry = comparable(entry)
-        fields = {
-            name: entry.get(name) for name in ("env", "agent", "simulator", *EXPERIMENT_SETTINGS)
-        }
-        fields["any_row"] = fields["any_row"] or None
-        files = {f"{role} file": digest for role, digest in entry["sha256"].items()}
-        files.update({f"{label} contents": each for label, each in entry.get("inputs", {}).items()})
-        if "checkpoint" in entry["sha256"]:
-            arguments = _without_companions(entry) or {}
+        names = ("env", "agent", "simulator", *EXPERIMENT_SETTINGS)
+        fields = {name: getattr(entry, name) for name in names}
+        fields.update(any_row=entry.any_row or None, batch_size=entry.batch_size or None)
+        files = {f"{role} file": digest for role, digest in entry.sha256.items()}
+        files.update({f"{label} contents": each for label, each in entry.inputs.items()})
+        if "checkpoint" in entry.sha256:
             fields["agent"] = "checkpoint"
-            fields["agent_arg"] = {k: v for k, v in arguments.items() if k != "vecnormalize"}
-        if entry["agent_id"]:
-            fields["agent"] = {"agent_id": entry["agent_id"]}
+            fields["agent_arg"] = {  # less the paths of the files that go with the checkpoint
+                name: each
+                for name, each in (entry.agent_arg or {}).items()
+                if name != "vecnormalize" and f"checkpoint {name}" not in entry.sha256
+            }
+        if entry.agent_id:
+            fields["agent"] = {"agent_id": entry.agent_id}
             files = {k: v for k, v in files.items() if not k.startswith(("agent ", "checkpoint "))}
-        if entry.get("opponent_id") or "opponent checkpoint" in entry["sha256"]:
-            fields["opponent"] = entry.get("opponent_id") or "checkpoint"
-        elif fields["opponent"] == "random":
+        if entry.opponent_id or "opponent checkpoint" in entry.sha256:
+            fields["opponent"] = entry.opponent_id or "checkpoint"
+        elif entry.opponent == "random":
             fields["opponent"] = None
         for name in ("env", "agent", "adapter", "opponent", "reset"):
             fields[name] = _without_folder(fields[name])
-        fields["wrapper"] = [_wrapper_without_folder(each) for each in entry["wrapper"]]
-        fields.update({f"{role} commit": each for role, each in entry.get("commits", {}).items()})
-        packages = {**(versions or {}), **entry.get("packages", {}), **entry.get("versions", {})}
+        fields["wrapper"] = [_wrapper_without_folder(each) for each in entry.wrapper]
+        fields.update({f"{role} commit": each for role, each in entry.commits.items()})
+        packages = {**(versions or {}), **entry.packages, **entry.versions}
         noted = {
             **{f"{package} version": version for package, version in packages.items()},
-            **{f"registration of {k} contents": v for k, v in entry.get("registered", {}).items()},
-            **{f"module {k} contents": v for k, v in entry.get("imported", {}).items()},
-            **{f"{k} contents": v for k, v in entry.get("values", {}).items()},
+            **{f"registration of {k} contents": v for k, v in entry.registered.items()},
+            **{f"module {k} contents": v for k, v in entry.imported.items()},
+            **{f"{k} contents": v for k, v in entry.values.items()},
             **{
                 f"{role} data in {name} contents": digest
-                for role, own in entry.get("opened", {}).items()
+                for role, own in entry.opened.items()
                 for name, digest in own.items()
             },
         }
-        # A model's own digest fixes how many files of weights it has, and old folders list one.
-        noted.update({k: files.pop(k) for k in list(files) if " external_weights_" in k})
         set_fields = {k: v for k, v in {**fields, **files}.items() if v not in (None, [], {})}
-        return cls(
-            set_fields, noted, [*_unidentified_players(entry), *entry.get("unidentified", ())]
-        )
+        return cls(set_fields, noted, [*_unidentified_players(entry), *entry.unidentified])
 
     def differences(self, other: Identity) -> list[Difference]:
         """List the changes from this to `other`. Appending seeds to a list is not a change."""
@@ -167,28 +156,28 @@ def config_hash(entries: list[Entry]) -> str:
     return sha256_of([Identity.of(entry).fields for entry in entries])
 
 
-def identities(runs: Sequence[Mapping[str, Any]], entries: Sequence[Entry]) -> list[Identity]:
-    """Return one task's identity in each of several runs, under the rules of the oldest run."""
-    if not all("inputs" in entry for entry in entries):
-        entries = list(map(as_first_written, entries))
-    return [Identity.of(entry, run["versions"]) for run, entry in zip(runs, entries, strict=True)]
+def identities(
+    entries: Sequence[Entry], versions: Sequence[Mapping[str, str]]
+) -> tuple[Identity, Identity]:
+    """Return one task's identities in two runs, given its entries and the runs' `versions`."""
+    one, other = entries
+    one, other = filled(one, other), filled(other, one)
+    return Identity.of(one, versions[0]), Identity.of(other, versions[1])
 
 
 def differences_besides_agent(
-    runs: Sequence[Mapping[str, Any]], task: str, names: Sequence[str]
+    runs: Sequence[RunFile], task: str, names: Sequence[str]
 ) -> list[str]:
     """Describe how a task differs between two runs, apart from its agent and its seeds."""
-    entries = [next(entry for entry in run["tasks"] if entry["name"] == task) for run in runs]
-    one, other = identities(runs, entries)
+    entries = [next(entry for entry in run.tasks if entry.name == task) for run in runs]
+    one, other = identities(entries, [run.versions for run in runs])
     found = {
         each.field: each.between(*names)
         for each in one.differences(other)
         if each.part in ("task", "opponent") and each.field != "lanewise version"
     }
     # Lanes may load a hundred packages, so these get one line.
-    first, second = (
-        run.get("loaded", {}).get(lanes_of(e), {}) for run, e in zip(runs, entries, strict=True)
-    )
+    first, second = (run.loaded.get(lanes_of(e), {}) for run, e in zip(runs, entries, strict=True))
     packages = ", ".join(
         f"{name} {version} and {second[name]}"
         for name, version in first.items()
@@ -204,56 +193,35 @@ def may_change_success(difference: str) -> bool:
     )
 
 
-def as_first_written(entry: Entry) -> Entry:
-    """Return the entry as version 0.1.0 would write it, which identified only the named files."""
-    former = entry.get("former_ids", {})
-    kept = {k: v for k, v in entry.items() if k not in (*_ADDED_FIELDS, "former_ids")}
-    kept["sha256"] = {k: v for k, v in entry["sha256"].items() if "checkpoint " not in k}
-    return {**kept, **former, "agent_arg": _without_companions(entry)}
-
-
-def _without_companions(entry: Entry) -> Any:
-    """Return the agent's arguments, less the paths of files that go with its checkpoint."""
-    arguments = entry["agent_arg"]
-    return arguments and {
-        name: each
-        for name, each in arguments.items()
-        if f"checkpoint {name}" not in entry["sha256"]
-    }
-
-
 def is_replayable(entry: Entry) -> bool:
-    return not holds_object(entry)
+    return not holds_object(json.loads(as_json(entry)))
 
 
-def served_identities(
+def served_identity(
     agent: Any, settings: ServerSettings, contents: Contents, later: Collection[str]
-) -> tuple[str | None, str | None]:
-    """Return the identity that a server gives its agent, and the one that version 0.1.0 gave.
+) -> str | None:
+    """Return the identity that a server gives its agent.
 
     A live object has none but its `agent_id`. `later` has the digests of what loading it read.
     """
-    if settings.agent_id or not isinstance(agent, str):
-        return settings.agent_id, settings.agent_id
-    entry = {
-        "agent": agent,
-        "agent_id": None,
-        "agent_arg": stored(settings.agent_arg),
-        "threads": settings.threads,
-        "wrapper": [],
-        "sha256": contents.sha256,
-    }
-    inputs = {**contents.inputs, "agent modules": sorted(later)}
-    whole = None if contents.unidentified else config_hash([{**entry, "inputs": inputs}])
-    return whole, config_hash([entry])
+    if settings.agent_id or not isinstance(agent, str) or contents.unidentified:
+        return settings.agent_id
+    entry = Entry(
+        name="",
+        episodes=1,
+        agent=agent,
+        agent_arg=stored(settings.agent_arg),
+        threads=settings.threads,
+        sha256=contents.sha256,
+        inputs={**contents.inputs, "agent modules": sorted(later)},
+    )
+    return config_hash([entry])
 
 
 def _unidentified_players(entry: Entry) -> list[str]:
-    opponent = entry.get("opponent") or "random"
+    opponent = entry.opponent or "random"
     is_named = isinstance(opponent, str) and not is_address(opponent)
-    if entry["agent_id"] or (
-        isinstance(entry["agent"], str) and (is_named or entry.get("opponent_id"))
-    ):
+    if entry.agent_id or (isinstance(entry.agent, str) and (is_named or entry.opponent_id)):
         return []
     return [
         "nothing shows that its agent is this one: a live object, or a server that gives no "

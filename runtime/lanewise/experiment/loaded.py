@@ -6,31 +6,28 @@ import os
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
-from datetime import datetime, timezone
-from typing import Any
 
+from lanewise.store.schema import Entry, Note, RunFile
 from lanewise_lanes.loading.packages import _providers_in
 
 DRIVER, LANES = "driver", "lanes"
-UNCHECKED = "unchecked_versions"  # changes since a run that did not note what it imported
 
 Changes = dict[str, tuple[str, str]]  # the version before and the version now, by package
 
 
-def lanes_of(entry: Mapping[str, Any]) -> str:
+def lanes_of(entry: Entry) -> str:
     """Return the key, in `loaded`, of the lanes that play this task."""
-    return f"{LANES} of {entry['lane_python']}" if entry.get("lane_python") else LANES
+    return f"{LANES} of {entry.lane_python}" if entry.lane_python else LANES
 
 
-def was_used(run: Mapping[str, Any], entry: Mapping[str, Any], package: str) -> bool:
+def was_used(run: RunFile, entry: Entry, package: str) -> bool:
     """Return whether the run is known to have imported the package."""
-    noted = [*run.get("loaded", {}).values(), entry.get("packages", ())]
-    return any(package in each for each in noted)
+    return any(package in each for each in [*run.loaded.values(), entry.packages])
 
 
-def changed_here(run: Mapping[str, Any], where: str) -> Changes:
+def changed_here(run: RunFile, where: str) -> Changes:
     """Return the packages that were imported there, and now have another version in this Python."""
-    variables = [entry.get("env_var") or {} for entry in run["tasks"]]
+    variables = [entry.env_var or {} for entry in run.tasks]
     paths = [path for own in variables for path in own.get("PYTHONPATH", "").split(os.pathsep)]
     installed: dict[str, list[str]] = {}
     for folder in [*filter(None, paths), *sys.path]:
@@ -40,22 +37,22 @@ def changed_here(run: Mapping[str, Any], where: str) -> Changes:
                 installed.setdefault(package, []).append(version)
     return {
         package: (version, installed[package][0])
-        for package, version in run.get("loaded", {}).get(where, {}).items()
+        for package, version in run.loaded.get(where, {}).items()
         if version not in installed.get(package, [version])
     }
 
 
-def unaccepted(run: Mapping[str, Any], where: str, versions: Mapping[str, str]) -> Changes:
+def unaccepted(run: RunFile, where: str, versions: Mapping[str, str]) -> Changes:
     """Return the packages whose version is new to the run, which has imported another."""
-    known = dict(run.get("loaded", {}).get(where, {}))
-    for package, (before, now) in run.get(UNCHECKED, {}).items():
+    known = dict(run.loaded.get(where, {}))
+    for package, (before, now) in run.unchecked_versions.items():
         if versions.get(package) == now.lower():
             known.setdefault(package, before)
     noted = {
-        (note["changed"].partition(" version")[0], note[end])
-        for note in run["notes"]
-        for end in ("from", "to")
-        if " version" in note["changed"]
+        (note.changed.partition(" version")[0], end)
+        for note in run.notes
+        for end in (note.before, note.after)
+        if " version" in note.changed
     }
     return {
         package: (known[package], version)
@@ -71,17 +68,13 @@ def in_words(changes: Changes) -> str:
     )
 
 
-def note_loaded(run: dict[str, Any], where: str, versions: Mapping[str, str]) -> list[str] | None:
+def note_loaded(run: RunFile, where: str, versions: Mapping[str, str]) -> list[str] | None:
     """Add the versions to the run. Return what to warn of, or None if nothing is new."""
-    known = run.get("loaded", {}).get(where, {})
+    known = run.loaded.get(where, {})
     if versions.items() <= known.items():
         return None
-    time = datetime.now(timezone.utc).isoformat(timespec="seconds")
     changed = unaccepted(run, where, versions)
-    run["notes"] += [
-        {"time": time, "changed": f"{each} version", "from": before, "to": now}
-        for each, (before, now) in changed.items()
-    ]
-    run.setdefault("loaded", {})[where] = dict(sorted({**known, **versions}.items()))
+    run.notes += [Note.now(f"{each} version", *both) for each, both in changed.items()]
+    run.loaded[where] = dict(sorted({**known, **versions}.items()))
     listed = ", ".join(f"{each} {before} and {now}" for each, (before, now) in changed.items())
     return [f"this run is played with both {listed:.300}; run.json notes it"] if changed else []

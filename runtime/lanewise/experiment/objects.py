@@ -21,6 +21,7 @@ import cloudpickle
 import numpy as np
 
 from lanewise.settings import Settings
+from lanewise.store.upgrade import module_in_digests
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.loading.job import PICKLE_PROTOCOL, AgentRecipe, EnvRecipe, from_frames
 from lanewise_lanes.loading.sources import entry_point_module, is_own
@@ -97,7 +98,7 @@ class _Walk:
             yield value.__name__.encode()
         elif isinstance(value, (type, FunctionType, BuiltinFunctionType)) and _is_named(value):
             self.found.modules.add(value.__module__)
-            yield f"{value.__module__}.{value.__qualname__}".encode()
+            yield f"{module_in_digests(value)}.{value.__qualname__}".encode()
         elif isinstance(value, type):
             yield from map(self.digest, [value.__name__, value.__bases__, _members(value)])
         elif isinstance(value, FunctionType):

@@ -12,9 +12,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from lanewise.experiment.digests import Unreadable, digest_of, read_input
-from lanewise.experiment.identity import Entry
 from lanewise.experiment.names import sha256_of
 from lanewise.experiment.snapshot import Snapshot
+from lanewise.store.schema import Entry, as_json
 from lanewise_lanes.errors import RunError
 from lanewise_lanes.loading.inputs import Signature, signature_of
 from lanewise_lanes.loading.journal import Use
@@ -73,28 +73,28 @@ class OpenedFiles:
         uses = [each for each in uses if entry or each[1].kind != "held"]
         if not (uses or own or imported):
             return False
-        before = json.dumps(entries)
+        before = as_json(entries, None)
         # All writes come first, since another lane may have read the file half written.
         for _, use in uses:
             if use.kind in ("make", "write"):
                 self._snapshot.written.add(use.path)
         for task, use in uses:
             for each in entries:
-                if "inputs" in each and (task in (None, each["name"]) or len(entries) == 1):
+                if task in (None, each.name) or len(entries) == 1:
                     self._add(each, use)
         for each in entries:
             modules = {**own, **(imported or {})} if each is entry else own
-            for path, digest in modules.items() if "inputs" in each else ():
-                known = each.setdefault("imported", {}).setdefault(os.path.relpath(path), digest)
+            for path, digest in modules.items():
+                known = each.imported.setdefault(os.path.relpath(path), digest)
                 if {known, self._snapshot.first_seen.setdefault(path, digest)} != {digest}:
                     raise RunError(f"{os.path.relpath(path)} changed during the run; {_RESTORE}")
-        return json.dumps(entries) != before
+        return as_json(entries, None) != before
 
     def digests(self) -> list[str]:
         """Return the digest of every file so far, for an agent that has no task."""
-        entry: Entry = {"name": "", "inputs": {}, "imported": {}, "opened": {}, "made": {}}
+        entry = Entry(name="", episodes=1)
         self.update([entry], entry)
-        return [*entry["imported"].values(), *(digest for _, _, digest in _listed(entry))]
+        return [*entry.imported.values(), *(digest for _, _, digest in _listed(entry))]
 
     def _new_uses(self) -> list[tuple[str | None, Use]]:
         if os.path.getsize(self.journal) == self._position:
@@ -110,7 +110,7 @@ class OpenedFiles:
         if path.startswith(self._snapshot.folder):  # a link beside a copy
             path = os.path.realpath(path)
         name = os.path.relpath(path) if path.startswith(os.getcwd() + os.sep) else path
-        opened, made = entry.setdefault("opened", {}), entry.get("made", {})
+        opened, made = entry.opened, entry.made
         is_written = path in self._snapshot.written
         if use.kind == "load" and self._first_kinds.get(path) in ("read", "held"):
             del self._first_kinds[path]
@@ -120,13 +120,13 @@ class OpenedFiles:
                 opened.get(use.role, {}).pop(name, None)
             elif first == use.kind == "make" and (name in made or len(made) < _MOST_FILES):
                 made = {**made, name: self._digest(path, None)}
-                entry["made"] = {key: digest for key, digest in made.items() if digest}
+                entry.made = {key: digest for key, digest in made.items() if digest}
             return
         if is_written and not first == use.kind == "load":
             return
         if sum(map(len, opened.values())) >= _MOST_FILES:
-            if use.kind == "load" and _TOO_MANY not in entry.get("unidentified", ()):
-                entry["unidentified"] = [*entry.get("unidentified", ()), _TOO_MANY]
+            if use.kind == "load" and _TOO_MANY not in entry.unidentified:
+                entry.unidentified = [*entry.unidentified, _TOO_MANY]
             return
         is_first = path not in self._digests
         if not (digest := self._digest(path, None if is_written else use.signature)):
@@ -160,15 +160,13 @@ def look_again(before: Entry, after: Entry) -> None:
 
     A file that `after` has already read, and `before` never did, is added to that as missing.
     """
-    if "imported" in before:
-        after["imported"] = {name: _digest_now(name) for name in before["imported"]}
-    if "opened" not in before:
-        return
-    made, opened = before.get("made", {}), after.setdefault("opened", {})
+    if before.imported:
+        after.imported = {name: _digest_now(name) for name in before.imported}
+    made, opened = before.made, after.opened
     known = {*made.values(), *(digest for _, _, digest in _listed(before))}
     for role, name, digest in list(_listed(after)):
         if name in made or digest not in known:
-            before["opened"].setdefault(role, {}).setdefault(name, made.get(name, _MISSING))
+            before.opened.setdefault(role, {}).setdefault(name, made.get(name, _MISSING))
     read_now = {digest for _, _, digest in _listed(after)}
     for role, name, digest in _listed(before):
         now = opened.get(role, {}).get(name) or _digest_now(name)
@@ -177,11 +175,11 @@ def look_again(before: Entry, after: Entry) -> None:
         if now != _MISSING or digest not in read_now:  # else it has moved with its project
             opened.setdefault(role, {})[name] = now
     if still_made := {k: v for k, v in made.items() if all(k not in e for e in opened.values())}:
-        after["made"] = {**still_made, **after.get("made", {})}
+        after.made = {**still_made, **after.made}
 
 
 def _listed(entry: Entry) -> Iterator[tuple[str, str, str]]:
-    for role, files in entry["opened"].items():
+    for role, files in entry.opened.items():
         yield from ((role, name, digest) for name, digest in files.items())
 
 

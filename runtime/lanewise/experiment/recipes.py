@@ -22,6 +22,8 @@ from lanewise.experiment.names import stored
 from lanewise.settings import Settings
 from lanewise.settings.kinds import checked_values, flag
 from lanewise.settings.merging import merged
+from lanewise.store.reading import EPISODES, read_run
+from lanewise.store.schema import Entry
 from lanewise_lanes.agents.recipe import Recipe
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.integrations.sb3 import raw_score
@@ -83,11 +85,9 @@ def follow(env: Any, agent: Agent, options: Mapping[str, Any], name: str | None 
         if env is None:
             given = merged(recipe={"env_arg": recipe.settings.get("env_arg")}, given=checked)
             remarks.append(f"only its environment, {recipe.env}, is used")
-    if agent.hook("recipe") and earlier is not None and "recipe" not in earlier:
-        given = as_before_recipes(earlier, given)
-    elif agent.hook("recipe"):
-        noted.setdefault("recipe", None)  # which tells the entry from one of an older release
-    if _hides_the_score(given) and (earlier is None or raw_score.NAME in earlier["wrapper"]):
+    if earlier is not None and earlier.implied:
+        given = merged(recipe=earlier.implied, given=given)
+    if _hides_the_score(given) and (earlier is None or raw_score.NAME in earlier.wrapper):
         given["wrapper"] = (*_wrappers(given), raw_score.NAME)
         remarks.append(f"adding --wrapper {raw_score.NAME}, to score whole games and raw rewards")
     return Followed(recipe.env if env is None else env, given, noted, tuple(remarks))
@@ -137,19 +137,10 @@ def describe(recipe: Recipe) -> str:
     return "\n".join("".join(c if c.isprintable() else " " for c in line) for line in text)
 
 
-def as_before_recipes(entry: Mapping[str, Any], options: dict[str, Any]) -> dict[str, Any]:
-    """Return the options, keeping a run of a release without recipes from gaining statistics."""
-    plugin = plugins.loader_for(entry["agent"])[0]
-    is_sb3 = plugin is not None and (plugin.package, plugin.name) == ("lanewise", ".zip")
-    if "recipe" in entry or "vecnormalize" in entry["sha256"] or not is_sb3:
-        return options
-    return {**options, "agent_arg": {"vecnormalize": False, **(options.get("agent_arg") or {})}}
-
-
-def _reason_against(env: Any, checked: Mapping[str, Any], earlier: Any) -> str | None:
+def _reason_against(env: Any, checked: Mapping[str, Any], earlier: Entry | None) -> str | None:
     if "recipe" in checked:
         return None if checked["recipe"] else "--no-recipe is given"
-    if earlier is not None and not earlier.get("recipe"):
+    if earlier is not None and not earlier.recipe:
         return f"the run in {checked['out']} began without it"
     if checked.get("wrapper"):
         return "--wrapper is given; add --recipe to have both"
@@ -166,17 +157,15 @@ def _is_own_code(env: Any) -> bool:
     return bool(":" in env and is_name and not plugins.simulator_for(env)[0])
 
 
-def _earlier_entry(checked: Mapping[str, Any], name: str | None) -> dict[str, Any] | None:
+def _earlier_entry(checked: Mapping[str, Any], name: str | None) -> Entry | None:
     """Return the task's entry in the run that is to be resumed, if there is one."""
     if not checked.get("out") or checked.get("overwrite"):
         return None
     folder = Path(checked["out"])
     # A damaged folder is refused later, when it is opened.
-    with suppress(OSError, ValueError, TypeError, LookupError, RecursionError):
-        if os.path.getsize(folder / "episodes.jsonl"):
-            entries = json.loads((folder / "run.json").read_bytes())["tasks"]
-            entry = next((each for each in entries if name in (None, each["name"])), None)
-            return entry if entry and {"agent", "sha256", "wrapper"} <= set(entry) else None
+    with suppress(OSError, ValueError, InputError):
+        if os.path.getsize(folder / EPISODES):
+            return next((e for e in read_run(folder).tasks if name in (None, e.name)), None)
     return None
 
 

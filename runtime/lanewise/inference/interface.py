@@ -21,7 +21,6 @@ class Traits:
     per_observation: bool
     any_row: bool = False
     row_state: bool = False
-    former_identity: str | None = None  # as version 0.1.0 worked it out, for its run folders
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,6 @@ class _HelloReply(TypedDict):
     instance: str
     name: str
     identity: str | None
-    former_identity: str | None
     batch_size: _BatchSize | None
     horizon: Annotated[int, Meta(ge=1, le=2**31)] | None
     per_observation: bool | None

@@ -73,7 +73,7 @@ class RemoteServer:
 
     def _check(self, traits: Traits, expected: Traits) -> None:
         for name, value in vars(expected).items():
-            if (found := getattr(traits, name)) != value and name != "former_identity":
+            if (found := getattr(traits, name)) != value:
                 raise (RunError if self._connections else InputError)(
                     f"refused {self.address}, which serves another agent than this run's: its "
                     f"{name} is {found!r}, not {value!r}. Serve the same agent there."

@@ -17,7 +17,7 @@ from anyio.abc import TaskGroup, TaskStatus
 from typing_extensions import Unpack
 
 from lanewise.experiment.agents import Kind, resolve_agent
-from lanewise.experiment.identity import served_identities
+from lanewise.experiment.identity import served_identity
 from lanewise.experiment.needs import Needs
 from lanewise.experiment.opened import OpenedFiles
 from lanewise.experiment.snapshot import Snapshot
@@ -78,10 +78,10 @@ async def serve(
                 stack.enter_context(modules.evaluation(contents.sources))
                 await local.load(replace(recipe, inputs=inputs))
             later = await anyio.to_thread.run_sync(opened.digests)
-        identity, former = served_identities(agent, options, contents, later)
+        identity = served_identity(agent, options, contents, later)
         traits = local.traits()
         batch_size = options.batch_size or traits.batch_size
-        traits = replace(traits, identity=identity, former_identity=former, batch_size=batch_size)
+        traits = replace(traits, identity=identity, batch_size=batch_size)
         bound = socket.get_string(zmq.LAST_ENDPOINT)
         for remark in needs.remarks():
             log.warning("%s", remark)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from lanewise.experiment.agents import Agent, Kind, resolve_agent
-from lanewise.experiment.identity import EXPERIMENT_SETTINGS, Entry
+from lanewise.experiment.identity import EXPERIMENT_SETTINGS
 from lanewise.experiment.names import short_name, stored
 from lanewise.experiment.needs import Needs
 from lanewise.experiment.objects import copy_for_lanes, registered, specs_for_lanes
@@ -15,6 +16,7 @@ from lanewise.experiment.snapshot import Contents
 from lanewise.settings import Settings
 from lanewise.settings.kinds import Use, checked
 from lanewise.settings.secrets import masked
+from lanewise.store.schema import Entry, parse
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.loading.isolation import copy_containers
 from lanewise_lanes.loading.job import AgentRecipe, EnvRecipe
@@ -121,32 +123,20 @@ def task_entry(task: Task, contents: Contents, ready: Ready | None = None) -> En
         stop_on_success=settings.stop_on_success or None,
         success_at="last" if rule.at_last else None if rule.reward is None else "any",
         **settings.values_for(Use.NOTED),
-        **({"place": task.place} if task.place else {}),
+        batch_size=settings.batch_size or 0,
     )
     if ready:
         values.update(batch_size=ready["batch_size"], any_row=ready.get("any_row", False))
         values.update(seats=ready["seats"], simulator=ready["facts"])
     if settings.lane_python:  # to play an episode again
         values.update(lane_python=settings.lane_python, placement=settings.placement)
-    return {
-        "name": task.name,
-        "episodes": settings.episode_count,
-        "env": stored(task.env),
-        "agent": stored(task.player.agent),
-        "agent_id": settings.agent_id,
-        "opponent_id": None,
-        **stored(values),
-        **task.noted,
-        **({"commits": task.needs.commits} if task.needs.commits else {}),
-        "sha256": dict(contents.sha256),
-        "inputs": dict(contents.inputs),
-        "opened": {},
-        **{
-            name: own
-            for name in ("unidentified", "registered", "packages", "values")
-            if (own := getattr(contents, name))
-        },
-    }
+    values.update(name=task.name, episodes=settings.episode_count, place=task.place)
+    values.update(env=task.env, agent=task.player.agent, agent_id=settings.agent_id)
+    for name in ("sha256", "inputs", "unidentified", "registered", "packages", "values"):
+        values[name] = getattr(contents, name)
+    # Through JSON, so that the entry is just what a later command will read from the folder.
+    text = json.dumps({**stored(values), **task.noted, "commits": task.needs.commits})
+    return parse(json.loads(text), Entry)
 
 
 def _player(

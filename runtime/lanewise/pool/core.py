@@ -143,7 +143,8 @@ class PoolCore:
         )
         opened["batch_size"] = self.size
         entry = task_entry(task, contents, opened)
-        self.config_hash = config_hash([{**entry, "seed": self._settings.seed}])
+        entry.seed = self._settings.seed
+        self.config_hash = config_hash([entry])
 
     @property
     def rebuilds(self) -> int:

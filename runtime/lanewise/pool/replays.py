@@ -15,6 +15,7 @@ from lanewise.plan.task import Task
 from lanewise.settings import secrets
 from lanewise.settings.kinds import Use
 from lanewise.store.record import Record, from_line, to_line, without_secrets
+from lanewise.store.upgrade import upgrade_replay
 from lanewise_lanes.errors import InputError, RunError
 from lanewise_lanes.loading.job import PoolRules
 from lanewise_lanes.pool.replays import draft_path, is_sampled
@@ -22,7 +23,7 @@ from lanewise_lanes.system.files import DRAFTS, replacing
 from lanewise_lanes.wire.codec import WireError
 from lanewise_lanes.wire.journal import entry_bytes, read_entries
 
-FORMAT = 1
+FORMAT = 2
 _DRAFT = re.compile(r"\.episode-[0-9]+\.draft")
 
 
@@ -97,8 +98,8 @@ def read_replay(folder: Path, episode: int) -> tuple[dict[str, Any], Record, lis
         header, *entries = read_entries(path)
         if header["format"] > FORMAT:
             raise InputError(f"{path} has format {header['format']}; upgrade Lanewise to read it")
-        needed = {name: header[name] for name in ("env", "settings", "folder")}
-        return needed, from_line(header["record"].encode()), entries
+        upgrade_replay(header, record := from_line(header["record"].encode()))
+        return {name: header[name] for name in ("env", "settings", "folder")}, record, entries
     except InputError:
         raise
     except OSError as error:

@@ -21,6 +21,8 @@ from functools import lru_cache
 from typing import Any
 from urllib.parse import quote, unquote
 
+from msgspec import Struct, structs
+
 from lanewise_lanes.errors import InputError, LanewiseError
 
 MASK = "<secret>"
@@ -209,6 +211,8 @@ def _changed(value: Any, change: Change, key: Any = "") -> Any:
     if isinstance(value, (list, tuple)):
         items = [_changed(each, change) for each in value]
         return tuple(items) if isinstance(value, tuple) else items
+    if isinstance(value, Struct):
+        return structs.replace(value, **_changed(structs.asdict(value), change))
     if not isinstance(value, dict) or key == "condition":
         return value
     if key == "env_var":

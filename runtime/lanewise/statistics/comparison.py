@@ -10,6 +10,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from msgspec import structs
+
 from lanewise.experiment.identity import differences_besides_agent, may_change_success
 from lanewise.experiment.names import numbers_in_order
 from lanewise.reports.notebook import comparison_html
@@ -166,7 +168,7 @@ def _with_one_task(side: Side, task: Any, name: str) -> Side:
         hint = suggest(str(task), tasks) or f" It has {', '.join(tasks):.500}."
         raise InputError(f"{side.name} has no task {task!r:.200}.{hint}")
     totals = side.totals_by_task[task]
-    run = side.run and {**side.run, "tasks": [{**totals.entry, "name": name}]}
+    run = side.run and structs.replace(side.run, tasks=[structs.replace(totals.entry, name=name)])
     summary = {"tasks": {name: side.summary["tasks"][task]}}
     return replace(side, summary=summary, run=run, totals_by_task={name: totals})
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from lanewise.experiment.identity import may_change_success
 from lanewise.statistics.intervals import ALPHA as ALPHA
 from lanewise.statistics.totals import ABANDONED, Draws
 from lanewise.store.record import Record
+from lanewise.store.schema import Stop
 
 
 def _evidence(rate: float, successes: float, count: int) -> float:
@@ -78,7 +78,7 @@ class StopRule:
         is_silent = self._count and not self._reports_success
         return self._obstacle or ("it reported no success or failure" if is_silent else None)
 
-    def add(self, record: Record) -> dict[str, Any] | None:
+    def add(self, record: Record) -> Stop | None:
         """Count a record. Return the entry's `stop` if the task may stop now, or else None."""
         self._obstacle = self._obstacle or self._obstacle_in(record)
         if self._obstacle:
@@ -99,9 +99,9 @@ class StopRule:
         if self.obstacle or not (reason := self._reason()):
             return None
         interval = sequence_interval(self._successes, self._count)
-        stop = {"at": record.episode + 1, "reason": reason, "ci95": interval}
+        stop = Stop(record.episode + 1, reason, list(interval))
         if self._baseline is not None and self._baseline.differences and reason != "width":
-            stop["differences"] = list(self._baseline.differences)
+            stop.differences = list(self._baseline.differences)
         return stop
 
     def _reason(self) -> str | None:

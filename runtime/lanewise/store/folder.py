@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import platform
 import time
@@ -15,23 +14,19 @@ from itertools import count, product
 from pathlib import Path
 from typing import Any
 
-from lanewise.experiment.identity import Entry, config_hash
+from msgspec.structs import replace
+
+from lanewise.experiment.identity import config_hash
 from lanewise.experiment.loaded import in_words, note_loaded, unaccepted
 from lanewise.experiment.names import file_name, task_subfolder
 from lanewise.settings import MOST_EPISODES, Settings, secrets
 from lanewise.store import own_files
 from lanewise.store.live import LIVE, LOCK, WATCHED, take_lock
-from lanewise.store.reading import (
-    EPISODES,
-    FORMAT,
-    REPORT,
-    RUN,
-    SUMMARY,
-    read_records,
-    read_run,
-)
+from lanewise.store.reading import EPISODES, REPORT, RUN, SUMMARY, read_records, read_run
 from lanewise.store.record import Record, to_line
-from lanewise.store.resuming import continue_run, earlier_warnings, refuse_if_cut_short
+from lanewise.store.resuming import continue_run, refuse_if_cut_short
+from lanewise.store.schema import Entry, Note, RunFile, as_json
+from lanewise.store.upgrade import remarks_on_resuming
 from lanewise_lanes.errors import InputError, RunError
 from lanewise_lanes.system.files import DRAFTS, replacing
 from lanewise_lanes.wrappers.episode_files import SUFFIXES, TRAJECTORIES, VIDEOS, kept_path, settle
@@ -71,7 +66,8 @@ class RunFolder:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.notes: list[dict[str, Any]] = []  # changes accepted in resuming
+        self.notes: list[Note] = []  # changes accepted in resuming
+        self.remarks: list[str] = []  # on what could not be checked in resuming
         self._root = path.absolute()
         self._files = ExitStack()
         self._episodes: int | None = None
@@ -88,34 +84,32 @@ class RunFolder:
                 )
 
     def resume(
-        self, new: dict[str, Any], settings: Settings, of_tasks: Mapping[str, Settings]
+        self, run: RunFile, settings: Settings, of_tasks: Mapping[str, Settings]
     ) -> Iterator[Record]:
         """Yield the stored records to keep. Nothing is written until all are read and valid.
 
-        `settings` are the whole run's, and `of_tasks` has each task's by its name.
+        `run` is completed, and is from then on what `run.json` holds. `settings` are the whole
+        run's, and `of_tasks` has each task's by its name.
         """
-        entries = new["tasks"]
-        for entry in entries:
-            for kind in kinds_kept(of_tasks.get(entry["name"], settings)):
+        for entry in run.tasks:
+            for kind in kinds_kept(of_tasks.get(entry.name, settings)):
                 own_files.refuse_other_episode_files(self.path, kind, *_place_of(entry))
-        run = {"format": FORMAT, "config_hash": "", **new, "folder": os.getcwd()}
-        run.update(notes=[], warnings=[])
-        run["started"] = datetime.now().astimezone().isoformat(timespec="seconds")
+        run.folder = os.getcwd()
+        run.started = datetime.now().astimezone().isoformat(timespec="seconds")
         episodes = self._root / EPISODES
         size = episodes.stat().st_size if episodes.exists() else 0
         old = read_run(self.path) if size and not settings.overwrite else None
-        planned = {entry["name"]: entry["episodes"] for entry in entries}
+        stored = {entry.name: entry for entry in old.tasks} if old else {}
+        planned = {entry.name: entry.episodes for entry in run.tasks}
         kept, ends_whole = 0, True
         for record, line in read_records(self.path, old) if old else ():
             if record.fault is not None:
                 continue
             if old and not kept:
                 self.notes = continue_run(self.path, old, run, settings)
-                run["started"] = old.get("started", run["started"])
-                run["warnings"] = earlier_warnings(self.path, old)
-                run = {**old, **run, "notes": [*old["notes"], *self.notes]}
-            if old and not settings.resume:
-                refuse_if_cut_short(self.path, old, record)
+                self.remarks = remarks_on_resuming(old, self.path)
+            if not settings.resume:
+                refuse_if_cut_short(self.path, stored[record.task], record)
             if record.episode >= planned[record.task]:
                 raise InputError(
                     f"{self.path} already holds episode {record.episode}, and --episodes is "
@@ -137,7 +131,7 @@ class RunFolder:
                 self._replace(EPISODES, (text.rstrip() + b"\n" for r, text in lines if not r.fault))
             if not kept:
                 self._discard_earlier_run()
-            self._run = {**run, "config_hash": config_hash(entries)}
+            self._run, run.config_hash = run, config_hash(run.tasks)
             self._tidy()
             self._episodes = os.open(episodes, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
             self._files.callback(os.close, self._episodes)
@@ -146,19 +140,19 @@ class RunFolder:
 
     def write_run(self) -> None:
         """Write `run.json`. Call it again when a task's entry has gained its `stop`."""
-        tasks = secrets.sealed(self._run["tasks"], self._seals)
+        tasks = secrets.sealed(self._run.tasks, self._seals)
         with self._writing():
-            self._replace(RUN, [_pretty({**self._run, "tasks": tasks})])
+            self._replace(RUN, [_pretty(replace(self._run, tasks=tasks))])
 
     @property
     def warnings(self) -> list[str]:
         """The warnings that belong to the folder's records, whichever command played them."""
-        return list(self._run["warnings"])
+        return list(self._run.warnings)
 
     def keep_warnings(self, texts: Iterable[str]) -> None:
         """Add warnings to `run.json`, where they outlast a kill and every later command."""
-        if new := [text for text in texts if text not in self._run["warnings"]]:
-            self._run["warnings"] += new
+        if new := [text for text in texts if text not in self._run.warnings]:
+            self._run.warnings += new
             with suppress(RunError):  # on a full disk, it is the next record that ends the run
                 self.write_run()
 
@@ -215,9 +209,9 @@ class RunFolder:
 
     def keep_videos_of_errors(self, entry: Entry) -> None:
         """Delete the videos of done episodes, for a task that never reported success."""
-        subfolder = task_subfolder(entry["name"], entry.get("place"))
+        subfolder = task_subfolder(entry.name, entry.place)
         for record, _ in read_records(self._root, self._run):
-            if record.task == entry["name"] and not record.fault:
+            if record.task == entry.name and not record.fault:
                 with suppress(OSError):
                     settle(VIDEOS, self._root / kept_path(VIDEOS, subfolder, record.episode), None)
 
@@ -241,7 +235,7 @@ class RunFolder:
             return
         own_files.remove_own(self._root / REPORT)
         try:
-            places = list(map(_place_of, read_run(self._root)["tasks"]))
+            places = list(map(_place_of, read_run(self._root).tasks))
         except InputError:  # it is damaged, so look wherever a task could have kept them
             places = [("", MOST_EPISODES)]
             for kind in SUFFIXES:
@@ -284,8 +278,8 @@ def kinds_kept(settings: Settings) -> list[str]:
 
 def _place_of(entry: Entry) -> tuple[str, int]:
     """Return the subfolder of a task's videos and trajectories, and its count of episodes."""
-    return task_subfolder(entry["name"], entry.get("place")), entry["episodes"]
+    return task_subfolder(entry.name, entry.place), entry.episodes
 
 
 def _pretty(value: Any) -> bytes:
-    return (json.dumps(value, indent=2, allow_nan=False) + "\n").encode()
+    return (as_json(value) + "\n").encode()

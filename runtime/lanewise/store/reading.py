@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import asdict
+
 from lanewise.plan.numbers import NumberSet
 from lanewise.reports.notebook import summary_html
 from lanewise.settings import Settings
@@ -17,11 +19,16 @@ from lanewise.settings.secrets import Secrets
 from lanewise.statistics.summary import summarise
 from lanewise.statistics.totals import TaskTotals
 from lanewise.store.record import Record, as_row, from_line, without_secrets
+from lanewise.store.schema import FORMAT, Entry, RunFile, parse
+from lanewise.store.upgrade import upgrade_run
 from lanewise_lanes.errors import InputError
 
-FORMAT = 1
 RUN, EPISODES, SUMMARY = "run.json", "episodes.jsonl", "summary.json"
 REPORT = "report.html"
+
+_RESTORE = "restore it from a copy"
+# These have defaults only for the time before a run is stored.
+_OF_A_RUN, _OF_A_TASK = ("format", "folder"), ("env", "agent", "batch_size", "wrapper", "sha256")
 
 
 @dataclass(frozen=True)
@@ -120,64 +127,63 @@ def how_it_ran(run: dict[str, Any], summary: dict[str, Any]) -> dict[str, Any]:
     return {**summary, "warnings": list(map(Secrets(run["tasks"]).hide, texts))}
 
 
-def read_run(folder: Path) -> dict[str, Any]:
-    """Return the content of `run.json`. Raise `InputError` if it is absent, damaged or newer."""
-    if not (folder / RUN).is_file():
+def read_run(folder: Path) -> RunFile:
+    """Return `run.json` in today's format. Raise `InputError` if it is absent, damaged or newer."""
+    if not (path := folder / RUN).is_file():
         found = f"has no {RUN}" if folder.is_dir() else "is not a folder"
         raise InputError(f"{folder} {found}; give a folder that `lanewise run` wrote")
-    run = _read_json(folder / RUN)
-    version = run.get("format")
-    if isinstance(version, int) and version > FORMAT:
-        raise InputError(f"{folder} has format {version}; upgrade Lanewise to read it")
-    tasks = run.get("tasks")
-    needed = {"name": str, "episodes": int, "batch_size": int, "sha256": dict, "wrapper": list}
-    if not (
-        version == FORMAT
-        and {"on_error", "notes", "versions", "folder"} <= run.keys()
-        and isinstance(tasks, list)
-        and tasks
-        and all(isinstance(task, dict) for task in tasks)
-        and all(map(_is_scorable, tasks))
-        and all(isinstance(task.get(key), kind) for task in tasks for key, kind in needed.items())
-    ):
-        raise InputError(f"{folder / RUN} does not describe a run; restore it from a copy")
+    content = read_json(path, FORMAT, _RESTORE)
+    try:
+        run = parse(content, RunFile)
+        for fields, needed in [(content, _OF_A_RUN), *((t, _OF_A_TASK) for t in content["tasks"])]:
+            if missing := [name for name in needed if name not in fields]:
+                raise ValueError(f"the field `{missing[0]}` is missing")
+        for entry in run.tasks:
+            scored_by = ("batch_size", "reference", "require", "metrics")
+            checked(Settings, {name: getattr(entry, name) for name in scored_by})
+    except (ValueError, InputError) as error:
+        raise InputError(f"{path} does not describe a run ({error}); {_RESTORE}") from None
+    upgrade_run(run, content, folder)
     return run
 
 
-def _is_scorable(task: dict[str, Any]) -> bool:
-    seats, stop = task.get("seats", 1), task.get("stop")
-    try:
-        checked(Settings, {name: task.get(name) for name in ("reference", "require", "metrics")})
-        return (
-            type(seats) is int
-            and seats > 0
-            and isinstance(task.get("condition", {}), dict)
-            and (not stop or (stop["at"] > 0 and {"reason", "ci95"} <= stop.keys()))
+def read_json(path: Path, newest: int, remedy: str) -> Any:
+    """Return a JSON file's content, unless it is damaged or of a format above `newest`."""
+    with _open(path) as file:
+        try:
+            content = json.load(file)
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{path} is not JSON ({error}); {remedy}") from None
+    version = content.get("format") if isinstance(content, dict) else None
+    if isinstance(version, int) and version > newest:
+        raise InputError(
+            f"{path} has format {version}, and this release knows none above {newest}; "
+            "upgrade Lanewise to read it"
         )
-    except (InputError, TypeError, KeyError):
-        return False
+    return content
 
 
-def task_named(run: dict[str, Any], name: str | None) -> dict[str, Any]:
+def task_named(run: RunFile, name: str | None) -> Entry:
     """Return the entry of the named task or, without a name, of the run's only task."""
-    tasks = {task["name"]: task for task in run["tasks"]}
+    tasks = {task.name: task for task in run.tasks}
     if name is None and len(tasks) == 1:
         (name,) = tasks
-    if name not in tasks:
+    if name is None or name not in tasks:
         raise InputError(f"say which task with --task; this run has {', '.join(tasks):.500}")
-    return tasks[name]  # type: ignore[no-any-return]
+    return tasks[name]
 
 
-def read_records(
-    folder: Path, run: dict[str, Any], start: int = 0
-) -> Iterator[tuple[Record, bytes]]:
+def secrets_of(run: RunFile) -> Secrets:
+    """Return what hides the run's secrets in a text, wherever its entries hold them unsealed."""
+    return Secrets(map(asdict, run.tasks))
+
+
+def read_records(folder: Path, run: RunFile, start: int = 0) -> Iterator[tuple[Record, bytes]]:
     """Yield each record from byte `start` on, with its line. A cut-off last line is skipped."""
     path = folder / EPISODES
-    planned = {
-        task["name"]: (task["episodes"], NumberSet(task["batch_size"])) for task in run["tasks"]
-    }
+    planned = {task.name: (task.episodes, NumberSet(task.batch_size)) for task in run.tasks}
     unplanned = 0, NumberSet()
-    secrets = Secrets(run["tasks"])  # which an older folder holds in the clear
+    secrets = secrets_of(run)
     if not path.exists():
         return
     with _open(path) as file:

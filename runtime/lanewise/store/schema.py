@@ -6,6 +6,7 @@ Every layer may import this module, which imports nothing of ours.
 from __future__ import annotations
 
 import json
+from datetime import datetime, timezone
 from typing import Annotated, Any, ClassVar, TypeVar
 
 import msgspec
@@ -23,6 +24,19 @@ class Stored(msgspec.Struct, kw_only=True):
     unknown: dict[str, Any] = field(default_factory=dict, name="unknown fields")
 
     ONLY_IF_SET: ClassVar[tuple[str, ...]] = ()
+
+    # Until every reader uses attributes.
+    def __getitem__(self, name: str) -> Any:
+        return getattr(self, name)
+
+    def __contains__(self, name: str) -> bool:
+        return bool(getattr(self, name))
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return default if (value := getattr(self, name)) is None else value
+
+    def keys(self) -> Any:
+        return _fields_of(self).keys()
 
 
 class Stop(Stored):
@@ -155,11 +169,15 @@ class Note(Stored):
     before: Any = field(default=None, name="from")
     after: Any = field(default=None, name="to")
 
+    @classmethod
+    def now(cls, changed: str, before: Any, after: Any) -> Note:
+        return cls(datetime.now(timezone.utc).isoformat(timespec="seconds"), changed, before, after)
+
 
 class RunFile(Stored, kw_only=True):
     """What was played, with which packages, and what is to be said about it."""
 
-    format: int = FORMAT
+    format: Positive = FORMAT
     config_hash: str = ""
     tasks: Annotated[list[Entry], Meta(min_length=1)]
     on_error: str

@@ -1,10 +1,9 @@
-import json
-
 import gymnasium
 import numpy as np
 import pytest
 
 import lanewise
+from tests.kit.earlier import as_of_first_release
 from tests.kit.needs import needs
 from tests.kit.oracle import answers, outcome, plain_loop
 
@@ -64,9 +63,7 @@ async def test_weights_in_a_file_of_their_own_are_part_of_the_experiment(runtime
     onnx.save(onnx.load(path), path, save_as_external_data=True, location="w", size_threshold=0)
     for name in ("run", "old"):
         await runtime.evaluate("CartPole-v1", path, episodes=2, out=tmp_path / name)
-    old = json.loads((tmp_path / "old/run.json").read_text())
-    del old["tasks"][0]["inputs"], old["tasks"][0]["sha256"]["checkpoint external_weights"]
-    (tmp_path / "old/run.json").write_text(json.dumps(old))  # as version 0.1.0 wrote it
+    as_of_first_release(tmp_path / "old")
     await runtime.evaluate("CartPole-v1", path, episodes=3, out=tmp_path / "old")
     (tmp_path / "w").write_bytes((-SCORES).tobytes())
     with pytest.raises(

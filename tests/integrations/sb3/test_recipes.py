@@ -10,6 +10,7 @@ import pytest
 
 import lanewise
 from lanewise.plan.suite import make_tasks
+from tests.kit.earlier import as_of_first_release
 from tests.kit.joining import beside, join, listening
 from tests.kit.needs import ZOO, needs, needs_python, needs_zoo
 from tests.kit.oracle import answers
@@ -169,10 +170,7 @@ class TestWithATrainedCheckpoint:
         settings = {"out": (out := cli.folder / "run"), "batch_size": 2}
         bare = {"recipe": False, "agent_arg": {"vecnormalize": False}}
         await runtime.evaluate("MountainCar-v0", in_training, episodes=2, **settings, **bare)
-        run = json.loads((out / "run.json").read_text())
-        del run["tasks"][0]["recipe"], run["tasks"][0]["training_reward"]
-        run["tasks"][0]["agent_arg"] = None
-        (out / "run.json").write_text(json.dumps(run))
+        as_of_first_release(out, agent_arg=None)
         add_to_config(in_training, "frame_stack", 4)
         assert "matches the record" in cli("replay run --episode 1").stdout
         for count in (4, 6):

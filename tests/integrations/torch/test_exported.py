@@ -10,6 +10,7 @@ from scipy import stats
 
 import lanewise
 from tests.kit import envs
+from tests.kit.earlier import as_of_first_release
 from tests.kit.needs import needs
 from tests.kit.oracle import answers, plain_loop
 
@@ -358,8 +359,6 @@ async def test_an_images_channels_go_first_if_the_network_wants(
 
 @needs("stable_baselines3")
 async def test_a_folder_from_before_rescaling_is_not_mixed_unasked(runtime, tmp_path):
-    import json
-
     import torch
     from stable_baselines3 import TD3
 
@@ -367,10 +366,7 @@ async def test_a_folder_from_before_rescaling_is_not_mixed_unasked(runtime, tmp_
     path, out = export(actor, (torch.zeros(1, 3),), tmp_path / "td3.onnx"), tmp_path / "run"
     play = {"env": "Pendulum-v1", "agent": path, "max_steps": 2, "out": out}
     await runtime.evaluate(**play, episodes=1, agent_arg={"rescale": False})
-    old = json.loads((out / "run.json").read_text())
-    del old["tasks"][0]["inputs"]
-    old["tasks"][0]["agent_arg"] = None
-    (out / "run.json").write_text(json.dumps(old))  # as the first release wrote it
+    as_of_first_release(out, agent_arg=None)
     with pytest.raises(lanewise.InputError, match=r"rescaling of actions was false.*--resume"):
         await runtime.evaluate(**play, episodes=2)
     await runtime.evaluate(**play, episodes=2, resume=True)

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import lanewise
+from tests.kit.earlier import as_of_first_release
 from tests.kit.needs import ROOT, needs
 
 ENV = "tests.kit.envs:Walk"
@@ -158,9 +159,7 @@ def test_warnings_last_as_long_as_the_records(tmp_path, loss):
         (tmp_path / "summary.json").unlink()
         assert lanewise.load(tmp_path).summary["warnings"] == first
     elif loss == "older":
-        run = json.loads((tmp_path / "run.json").read_text())
-        assert run.pop("warnings") == [of_the_lane]
-        (tmp_path / "run.json").write_text(json.dumps(run))
+        as_of_first_release(tmp_path)
     assert warnings(metrics=["absent"]) == warnings(metrics=["absent"]) == first
     assert json.loads((tmp_path / "run.json").read_text())["warnings"] == [of_the_lane]
     assert warnings(env="CartPole-v1", overwrite=True) == []

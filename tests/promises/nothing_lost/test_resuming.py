@@ -7,6 +7,7 @@ import pytest
 
 import lanewise
 from tests.kit import agents, envs
+from tests.kit.earlier import as_of_first_release
 from tests.kit.oracle import answers
 
 ENV, AGENT = "tests.kit.envs:Walk", "tests.kit.agents:Samples"
@@ -212,12 +213,9 @@ def test_older_records_that_a_factorys_limit_cut_short_are_not_continued(cli):
     )
     command = "run --env car.py:make --agent random --max-steps 210 --in-process --out run"
     cli(f"{command} --episodes 1")
-    run, records = cli.folder / "run/run.json", cli.folder / "run/episodes.jsonl"
-    run.write_text(
-        json.dumps({k: v for k, v in json.loads(run.read_text()).items() if k != "warnings"})
-    )
+    as_of_first_release(cli.folder / "run")
     cli(f"{command.replace('210', '200')}-200 --episodes 1")
-    shutil.copy(cli.folder / "run-200/episodes.jsonl", records)
+    shutil.copy(cli.folder / "run-200/episodes.jsonl", cli.folder / "run")
     assert "digest matches" in cli("replay run --episode 0").stdout
     assert "ended at 200 steps" in cli(f"{command} --episodes 2", 2).stderr
     cli(f"{command} --episodes 2 --resume")

@@ -114,7 +114,8 @@ def test_a_half_finished_folder_resumes(cli, name):
         finish(cli.python("-c", PROGRAM))
     elif name == "served":
         cli.serve(SERVER)
-        cli(SERVED)
+        assert "add --resume" in cli(SERVED, 2).stderr  # servers now identify agents otherwise
+        cli(f"{SERVED} --resume")
     else:
         cli(f"{COMMANDS[name]} --out folders/{name}")
     assert records.read_text().startswith(before)

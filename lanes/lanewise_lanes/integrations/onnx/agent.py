@@ -12,7 +12,7 @@ from typing import Any
 
 from lanewise_lanes.agents.exported import ExportedAgent, Port
 from lanewise_lanes.errors import InputError, suggest
-from lanewise_lanes.integrations.onnx.files import read_graph, weight_files
+from lanewise_lanes.integrations.onnx.files import is_squashed_actor, read_graph, weight_files
 
 _NUMPY_NAMES = {"float": "float32", "double": "float64"}
 _ERRORS_ONLY = 3
@@ -21,6 +21,8 @@ _ARGUMENTS = ("output", "clip", "rescale", "vecnormalize", "state")
 
 class OnnxAgent(ExportedAgent):
     """Runs an ONNX model on the CPU."""
+
+    is_squashed_actor = staticmethod(is_squashed_actor)  # asked when a stored run is resumed
 
     def __init__(self, path: str, **arguments: Any) -> None:
         self._weights = {

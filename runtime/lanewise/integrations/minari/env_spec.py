@@ -13,6 +13,7 @@ from gymnasium.envs.registration import EnvSpec, WrapperSpec
 
 from lanewise.settings.secrets import secrets_in
 from lanewise.store.record import Record
+from lanewise.store.schema import Entry
 from lanewise_lanes.loading.job import EnvRecipe
 from lanewise_lanes.simulators.gymnasium import seed_globals
 from lanewise_lanes.simulators.gymnasium_names import builder, maker
@@ -21,13 +22,11 @@ from lanewise_lanes.wire.tree import leaves
 _REPLAYED_STEPS = 100
 
 
-def spec_of(
-    task: dict[str, Any], record: Record, entries: list[dict[str, Any]], lifts_limit: bool
-) -> EnvSpec | None:
+def spec_of(task: Entry, record: Record, entries: list[dict[str, Any]]) -> EnvSpec | None:
     """Return a spec whose environment repeats this recorded episode, or warn and return None."""
     try:
-        spec = EnvSpec.from_json(_built_spec(task, lifts_limit).to_json())
-        options = task.get("options") or [None]
+        spec = EnvSpec.from_json(_built_spec(task).to_json())
+        options = task.options or [None]
         with closing(gymnasium.make(spec)) as env:
             _replay(env, record.seed, options[record.episode % len(options)], entries)
     except Exception as error:  # the environment and its wrappers may raise anything
@@ -38,16 +37,15 @@ def spec_of(
     return spec
 
 
-def _built_spec(task: dict[str, Any], lifts_limit: bool) -> EnvSpec:
-    lifted = task["max_steps"] if lifts_limit else None
-    recipe = EnvRecipe(task["env"], task["env_arg"] or {}, tuple(task["wrapper"]), max_steps=lifted)
-    if secrets_in([task["env"], task["env_arg"], task["wrapper"]]):
+def _built_spec(task: Entry) -> EnvSpec:
+    recipe = EnvRecipe(task.env, task.env_arg or {}, tuple(task.wrapper), max_steps=task.max_steps)
+    if secrets_in([task.env, task.env_arg, task.wrapper]):
         raise ValueError("it would hold a key or password")
     with closing(builder(recipe, maker(recipe.env))()) as env:
         spec: EnvSpec | None = getattr(env, "spec", None)
     if spec is None:
         raise ValueError(f"{recipe.env} is not made from a registered Gymnasium id")
-    if not (limit := task["max_steps"]):
+    if not (limit := task.max_steps):
         return spec
     if not spec.additional_wrappers:
         return replace(spec, max_episode_steps=min(limit, spec.max_episode_steps or limit))

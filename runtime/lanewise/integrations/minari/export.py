@@ -15,7 +15,8 @@ from lanewise.integrations.minari.env_spec import spec_of
 from lanewise.settings.secrets import masked
 from lanewise.store.reading import load, read_run, task_named
 from lanewise.store.record import Record
-from lanewise.store.resuming import lifts_limit
+from lanewise.store.schema import Entry
+from lanewise.store.upgrade import as_played
 from lanewise_lanes.batch import columns
 from lanewise_lanes.errors import InputError, RunError
 from lanewise_lanes.system.faults import BadValue
@@ -29,10 +30,10 @@ from lanewise_lanes.wrappers.trajectory import FORMAT
 
 def export(folder: Path, task: str | None, name: str | None) -> tuple[str, Path, int]:
     """Write the dataset an episode at a time, and return its id, folder and episode count."""
-    entry = task_named(run := read_run(folder), task)
-    own = [record for record in load(folder).episodes if record.task == entry["name"]]
+    entry = task_named(read_run(folder), task)
+    own = [record for record in load(folder).episodes if record.task == entry.name]
     records = [record for record in own if record.steps and not record.fault]
-    subfolder = task_subfolder(entry["name"], entry.get("place"))
+    subfolder = task_subfolder(entry.name, entry.place)
     paths = [folder / kept_path(TRAJECTORIES, subfolder, record.episode) for record in records]
     if not records:
         raise InputError(f"No episodes are done in {folder}, so there is nothing to export")
@@ -56,7 +57,7 @@ def export(folder: Path, task: str | None, name: str | None) -> tuple[str, Path,
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Minari's, about authors and links that we cannot know
-            _write(minari, name, entry, records, paths, lifts_limit(run))
+            _write(minari, name, as_played(entry, own), records, paths)
     except BaseException as error:
         shutil.rmtree(target, ignore_errors=True)
         if isinstance(error, OSError):
@@ -67,14 +68,7 @@ def export(folder: Path, task: str | None, name: str | None) -> tuple[str, Path,
     return name, target, len(records)
 
 
-def _write(
-    minari: Any,
-    name: str,
-    task: dict[str, Any],
-    records: list[Record],
-    paths: list[Path],
-    is_lifted: bool,
-) -> None:
+def _write(minari: Any, name: str, task: Entry, records: list[Record], paths: list[Path]) -> None:
     from minari.data_collector import EpisodeBuffer
 
     dataset = None
@@ -85,11 +79,11 @@ def _write(
             dataset = minari.create_dataset_from_buffers(
                 name,
                 [],
-                env=spec_of(task, record, [start, *steps], is_lifted),
+                env=spec_of(task, record, [start, *steps]),
                 observation_space=rebuild(seen),
                 action_space=rebuild(actions),
-                algorithm_name=str(masked(task["agent"])),
-                description=f"Episodes of {task['name']}, recorded by Lanewise.",
+                algorithm_name=str(masked(task.agent)),
+                description=f"Episodes of {task.name}, recorded by Lanewise.",
                 jpeg_encoding=False,
             )
         is_last = np.arange(len(steps)) == len(steps) - 1

@@ -40,7 +40,8 @@ def check_named(task: Task) -> None:
 
 def description_of(task: Task, contents: Contents, versions: dict[str, str]) -> Description:
     """Return the part of the task's identity that a lane's own flags give."""
-    entry = {**task_entry(task, contents), "agent_id": None}
+    entry = task_entry(task, contents)
+    entry.agent_id = None
     parts: dict[str, dict[str, Any]] = {"task": {}, "agent": {}, "opponent": {}}
     for name in _LANES_OWN:
         if name in EXPERIMENT_SETTINGS:
