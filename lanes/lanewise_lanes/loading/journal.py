@@ -41,7 +41,7 @@ _SPELLED_OUT = re.compile(
 _MOST_USES = 10_000  # of one job, so that a file for each episode costs no memory
 
 
-class Use(NamedTuple):
+class FileUse(NamedTuple):
     """A line of the journal. `load` and `make` are a read and a write while something loads.
 
     A warm module may have `held` a file since an earlier evaluation. A `named` one is an input.
@@ -59,7 +59,7 @@ class _Watch:
     journal: str | None
     task: str | None
 
-    def note(self, use: Use) -> None:
+    def note(self, use: FileUse) -> None:
         if self.journal:
             with suppress(OSError), open(self.journal, "a") as lines:  # it may be on another host
                 lines.write(json.dumps([self.task, *use]) + "\n")
@@ -67,7 +67,7 @@ class _Watch:
 
 _watches: list[_Watch] = []
 # What each of the user's modules has opened, and so may still hold in a warm process.
-_held: defaultdict[str, dict[str, Use]] = defaultdict(dict)
+_held: defaultdict[str, dict[str, FileUse]] = defaultdict(dict)
 _seen: dict[tuple[str, bool], Signature] = {}
 
 
@@ -97,7 +97,7 @@ def after_import(module: str, source: bytes) -> None:
         for folder in (os.curdir, os.path.dirname(module)):
             path = os.path.abspath(os.path.join(folder, os.path.expanduser(name)))
             if path not in held and (signature := _signature(path)):
-                held[path] = Use("named" if _is_named(path) else "read", role, path, signature)
+                held[path] = FileUse("named" if _is_named(path) else "read", role, path, signature)
                 _tell(held[path])
 
 
@@ -158,7 +158,7 @@ def _note(path: str, writes: bool, caller: FrameType, is_log: bool = False) -> N
     is_loading = any(each.f_code is build_from.__code__ for each in frames) or any(
         code.co_name in _CONSTRUCTORS for code in own
     )
-    use = Use("load" if is_loading else "read", _role_of(frames), path, signature)
+    use = FileUse("load" if is_loading else "read", _role_of(frames), path, signature)
     if writes:
         use = use._replace(kind="make" if is_loading and not is_log else "write")
     elif _is_named(path):
@@ -175,7 +175,7 @@ def _note(path: str, writes: bool, caller: FrameType, is_log: bool = False) -> N
     _tell(use)
 
 
-def _tell(use: Use) -> None:
+def _tell(use: FileUse) -> None:
     if use.kind != "named":
         for watch in list(_watches):
             watch.note(use)

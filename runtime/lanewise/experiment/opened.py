@@ -17,7 +17,7 @@ from lanewise.experiment.snapshot import Snapshot
 from lanewise.store.schema import Entry, as_json
 from lanewise_lanes.errors import RunError
 from lanewise_lanes.loading.inputs import Signature, signature_of
-from lanewise_lanes.loading.journal import Use
+from lanewise_lanes.loading.journal import FileUse
 from lanewise_lanes.loading.modules import LateImports, Sources
 
 _MOST_FILES = 1000  # that an entry lists
@@ -45,7 +45,7 @@ class OpenedFiles:
         self._warn = warn
         self._accepts_changes = accepts_changes
         self._position = 0
-        self._waiting: list[tuple[str | None, Use]] = []
+        self._waiting: list[tuple[str | None, FileUse]] = []
         self._digests: dict[str, tuple[Signature, str]] = {}
         self._first_kinds: dict[str, str] = {}  # of each file's uses
 
@@ -54,7 +54,7 @@ class OpenedFiles:
         for path in paths:
             with suppress(OSError):
                 self._waiting.append(
-                    (task, Use("read", "agent", path, signature_of(os.stat(path))))
+                    (task, FileUse("read", "agent", path, signature_of(os.stat(path))))
                 )
 
     def update(
@@ -96,16 +96,16 @@ class OpenedFiles:
         self.update([entry], entry)
         return [*entry.imported.values(), *(digest for _, _, digest in _listed(entry))]
 
-    def _new_uses(self) -> list[tuple[str | None, Use]]:
+    def _new_uses(self) -> list[tuple[str | None, FileUse]]:
         if os.path.getsize(self.journal) == self._position:
             return []
         with open(self.journal, "rb") as file:
             file.seek(self._position)
             lines = [line for line in file if line.endswith(b"\n")]
         self._position += sum(map(len, lines))
-        return [(task, Use(*rest)) for task, *rest in map(json.loads, lines)]
+        return [(task, FileUse(*rest)) for task, *rest in map(json.loads, lines)]
 
-    def _add(self, entry: Entry, use: Use) -> None:
+    def _add(self, entry: Entry, use: FileUse) -> None:
         path = use.path
         if path.startswith(self._snapshot.folder):  # a link beside a copy
             path = os.path.realpath(path)

@@ -40,10 +40,10 @@ class LanewiseServer(RemoteServer):
                 traits = protocol.read_hello_reply(reply)
             except WireError as error:
                 raise Dropped(unreadable(error)) from None
-            yield traits, task_info and _Session(dealer, task_info, traits)
+            yield traits, task_info and _LanewiseSession(dealer, task_info, traits)
 
 
-class _Session:
+class _LanewiseSession:
     """One task's `Connection` to a Lanewise server."""
 
     depth = 2  # the next call travels while the agent works

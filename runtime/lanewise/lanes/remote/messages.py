@@ -51,42 +51,42 @@ class Farewell(TypedDict):
     reason: str
 
 
-class InDriver(TypedDict):
+class PlayerInDriver(TypedDict):
     """What a lane must know of a player that runs in the driver."""
 
     per_observation: bool
     horizon: int | None
 
 
-class Start(TypedDict):
+class RelayedStart(TypedDict):
     """Starts a lane on one of its own offers. It carries only data, never code."""
 
     turn: int  # the lane's number on its connection
     offer: Count
     task: str
     settings: dict[str, Any]
-    agent: InDriver | None
-    opponent: InDriver | None
+    agent: PlayerInDriver | None
+    opponent: PlayerInDriver | None
     torch_grad: bool
 
 
-class _GrantsOptions(TypedDict, total=False):
+class _RelayedGrantsOptions(TypedDict, total=False):
     film: bool
     fresh: bool
     check: bool
     give_back: Count
 
 
-class Grants(_GrantsOptions):
+class RelayedGrants(_RelayedGrantsOptions):
     grants: list[messages.Grant]
 
 
-class Answer(TypedDict):
+class RelayedAnswer(TypedDict):
     group: Annotated[int, msgspec.Meta(ge=-1, le=4 * MOST_ROWS)]
     reply: list[dict[str, Any]]
 
 
-class Stop(TypedDict):
+class RelayedStop(TypedDict):
     keep: bool
 
 
@@ -99,7 +99,7 @@ class File(TypedDict):
     last: bool
 
 
-class Suspect(TypedDict):
+class RelayedSuspect(TypedDict):
     ticket: int
     slot: Count
     steps: Count
@@ -108,7 +108,7 @@ class Suspect(TypedDict):
 
 class Died(TypedDict):
     cause: messages.Cause
-    suspects: list[Suspect]
+    suspects: list[RelayedSuspect]
 
 
 class Bare(TypedDict):
@@ -136,11 +136,11 @@ TO_RELAY: Mapping[str, Any] = {
     "alive": Bare,
     "expired": Bare,
     "done": Bare,
-    "start": Start,
-    "grants": Grants,
-    "answer": Answer,
+    "start": RelayedStart,
+    "grants": RelayedGrants,
+    "answer": RelayedAnswer,
     "synced": Bare,
-    "stop": Stop,
+    "stop": RelayedStop,
 }
 
 

@@ -14,7 +14,7 @@ from lanewise.inference.placement import ReachedAgent
 from lanewise.lanes.interpreters import lane_versions
 from lanewise.lanes.jobs import Placed, make_job
 from lanewise.lanes.remote.matching import description_of
-from lanewise.lanes.remote.messages import Description, InDriver
+from lanewise.lanes.remote.messages import Description, PlayerInDriver
 from lanewise.net.messages import Message, require
 from lanewise.plan.launch import Launch
 from lanewise.plan.suite import make_tasks
@@ -35,7 +35,7 @@ class Offer(Protocol):
 
 
 def terms_of(task: Task, job: Job) -> Message:
-    """Return the fields of a `Start` that come from the driver's task and job."""
+    """Return the fields of a `RelayedStart` that come from the driver's task and job."""
     settings = task.settings.values_for(Use.SENT)
     settled = {"batch_size": job.batch_size, "any_row": job.any_row, "trace": job.trace}
     opponent = job.opponent
@@ -105,7 +105,7 @@ class OwnOffer:
         return replace(job, trace=start["settings"].get("trace") is True), task.settings
 
 
-def _placed(player: Player | None, in_driver: InDriver | None) -> Placed:
+def _placed(player: Player | None, in_driver: PlayerInDriver | None) -> Placed:
     if in_driver is None:
         return player.lane_copy if player else None
     return ReachedAgent(
