@@ -1,11 +1,17 @@
-"""Get a task ready to play: start its lanes, place its agents, and learn its entry."""
+"""Get a task ready to play: start its lanes, place its agents, and learn its entry.
+
+Tasks that would build the same environments get one key, so that lanes can keep those.
+"""
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+import uuid
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from lanewise.driver.lane_actor import keep_lane_at_work
 from lanewise.driver.task_run import TaskRun
@@ -17,11 +23,12 @@ from lanewise.inference.placement import (
     ReachedAgent,
     fitted_to_server,
     placed_agent,
+    sameness,
 )
 from lanewise.lanes.jobs import make_job
 from lanewise.lanes.request import LaneRequest
 from lanewise.lanes.source import LaneSource
-from lanewise.plan.task import task_entry
+from lanewise.plan.task import Task, task_entry
 from lanewise.store.schema import Entry
 from lanewise.store.timings import Timings
 from lanewise.task_groups import in_background, task_group
@@ -99,3 +106,20 @@ async def _serve(feed: Feed, request: LaneRequest, is_opponent: bool) -> None:
         request.task.settings.self_check,
     )
     await feed.run(task_info, any_row=ready.get("any_row", False) and not is_opponent)
+
+
+_BUILT_FROM = ("env_arg", "wrapper", "reset", "fresh_env", "video", "self_check", "max_steps")
+
+
+def environment_keys(tasks: Sequence[Task]) -> list[str | None]:
+    """Return a key for each task that shares its environments with another, and else None."""
+    builds = [_how_it_is_built(task) for task in tasks]
+    keys = {build: uuid.uuid4().hex for build, count in Counter(builds).items() if count > 1}
+    return list(map(keys.get, builds))
+
+
+def _how_it_is_built(task: Task) -> Any:
+    # An option may stay in force after its episode, so each task has to set the same ones.
+    option_names = frozenset(frozenset(options) for options in task.settings.options)
+    values = [task.env, *(getattr(task.settings, name) for name in _BUILT_FROM)]
+    return sameness(values), option_names

@@ -12,10 +12,9 @@ from typing import Any
 import anyio
 
 from lanewise.driver.listeners import Stopping, usual_listeners
-from lanewise.driver.loading import with_lanes_and_agents
+from lanewise.driver.loading import environment_keys, with_lanes_and_agents
 from lanewise.driver.recorder import Recorder
 from lanewise.driver.self_check import SelfChecking
-from lanewise.driver.sharing import environment_keys
 from lanewise.driver.task_run import TaskRun
 from lanewise.driver.watchers import tell_watchers
 from lanewise.experiment.objects import copy_for_lanes
