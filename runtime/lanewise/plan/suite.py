@@ -6,15 +6,16 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from lanewise.experiment.agents import resolve_agent
+from lanewise.experiment.agents import Agent, resolve_agent
 from lanewise.experiment.names import is_address, short_name
+from lanewise.experiment.recipes import RecipeError, read_recipe
 from lanewise.integrations.hub import fetching as hub
 from lanewise.plan.conditions import Grid, refuse_too_many, with_conditions
 from lanewise.plan.task import Task
@@ -24,6 +25,7 @@ from lanewise.settings.kinds import Use, checked_values, options_of
 from lanewise.settings.merging import merged
 from lanewise_lanes.agents.builtin import BUILT_IN
 from lanewise_lanes.agents.loading import is_checkpoint
+from lanewise_lanes.agents.recipe import Recipe
 from lanewise_lanes.errors import InputError, suggest
 from lanewise_lanes.loading.entry_points import AGENTS, loader_for, simulator_for, suites_for
 from lanewise_lanes.loading.isolation import copy_containers
@@ -97,17 +99,28 @@ def _read_suite(
         usual_grid = Grid.of(defaults, resolve)
     named: dict[str, dict[str, Any]] = {}
     grids: dict[str, Grid] = {}
+    recipes: dict[str, Recipe | None] = {}  # of each task whose environment comes from one
     for place, table in enumerate(tables, 1):
         name = table.get("name", short_name(table["env"]) if "env" in table else None)
         with _in(f"{path}, task {place}" + (f" ({name!r})" if name else "")):
             for key in table.keys() & _OF_THE_WHOLE_RUN:
                 raise InputError(f"{key} holds for the whole run; move it above the first [[task]]")
             _check_keys(table, {"name", "env", "agent", "python", *_SETTINGS} - _OF_THE_WHOLE_RUN)
-            if not (isinstance(table.get("env"), str) and isinstance(name, str) and name):
-                raise InputError('it needs an env, as in env = "CartPole-v1"; a name must be text')
+            own, recipe = resolve({key: table[key] for key in table.keys() - {"name"}}), None
+            if "env" not in own and (checkpoint := own.get("agent", defaults.get("agent"))):
+                own["agent"] = resolve_agent(checkpoint)
+                recipe = read_recipe(own["agent"], None)
+                own["env"] = recipe.env
+                name = table.get("name", short_name(recipe.env))
+            if not isinstance(own.get("env"), str):
+                raise InputError(
+                    'it needs an env, as in env = "CartPole-v1", or an agent whose recipe names one'
+                )
+            if not (isinstance(name, str) and name):
+                raise InputError("a name must be text")
             if name in named:
                 raise InputError("an earlier task has this name; give each a name of its own")
-            named[name] = own = resolve({key: table[key] for key in table.keys() - {"name"}})
+            named[name], recipes[name] = own, recipe
             grids[name] = usual_grid.under(own, Grid.of(own, resolve)).under(given, given_grid)
     if any(grid.axes for grid in grids.values()):
         refuse_too_many(sum(grid.size for grid in grids.values()))
@@ -117,7 +130,12 @@ def _read_suite(
         own_agent = values.pop("agent", fallback)
         if agent is None and own_agent is None:
             raise InputError("it has no agent; give one there, or with --agent")
-        return tasks_of(values.pop("env"), own_agent if agent is None else agent, values, name)
+        env = values.pop("env")
+        if (recipe := recipes[name]) and agent is not None:  # another agent plays the same task
+            values = merged(recipe={"env_arg": recipe.settings.get("env_arg")}, given=values)
+        if recipe and (agent is None or _env_of(agent) == env):
+            env = None  # a recipe does more for its own environment than for one that is given
+        return tasks_of(env, own_agent if agent is None else agent, values, name)
 
     def drafts_of(name: str, values: dict[str, Any], _: str | None) -> list[NamedTask]:
         if suites_for(values["env"])[0] is None:  # its checkpoint is read only if it is chosen
@@ -140,6 +158,12 @@ def _read_suite(
         if drafts[-1].base:
             refuse_too_many(len(drafts))
     return _chosen(drafts, patterns, f"{path}")
+
+
+def _env_of(agent: Agent) -> str | None:
+    with suppress(RecipeError):  # following the recipe says so, unless it is not to be applied
+        return read_recipe(agent, None).env
+    return None
 
 
 def _chosen(drafts: list[NamedTask], patterns: Sequence[str], suite: str) -> list[Task]:
