@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import glob
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, count
 from typing import Any
@@ -14,6 +15,9 @@ from lanewise.integrations.hub import fetching as hub
 from lanewise.settings.secrets import masked
 from lanewise_lanes.agents.loading import is_checkpoint
 from lanewise_lanes.errors import InputError
+
+# The sweep's own files lie beside its agents' folders.
+_NAME = re.compile(r"(?!\.)[\w.-]{1,80}(?<!\.json)(?<!\.html)", re.ASCII)
 
 
 def sweep_of(agents: Sequence[str]) -> dict[str, str]:
@@ -30,10 +34,10 @@ def named_agents(given: Any) -> dict[str, Any]:
         raise InputError(f"agents is {given!r:.80}; give a list of agents, or a pattern of files")
     if isinstance(given, Mapping):
         for name in listed:
-            if not (isinstance(name, str) and name and file_name(name) == name):
+            if not (isinstance(name, str) and _NAME.fullmatch(name)):
                 raise InputError(
                     f"{name!r:.100} cannot name an agent's folder; use up to 80 letters, digits "
-                    "and the signs _ . -, starting with a letter or a digit"
+                    "and the signs _ . -, with no dot first, and no .json or .html last"
                 )
         return dict(given)
     found: dict[Any, Any] = {}  # an agent that is given twice is played once

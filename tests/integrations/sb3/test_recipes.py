@@ -67,6 +67,25 @@ def test_what_the_user_gives_comes_before_the_recipe(tmp_path):
     assert planned(path, wrapper="atari", recipe=True).settings.wrapper == ("time-feature", "atari")
 
 
+def test_a_suites_task_takes_its_environment_from_its_checkpoint(tmp_path):
+    first = saved(tmp_path / "a", f"{TIME}env_kwargs: dict(g=3)")
+    second = saved(tmp_path / "b", env="Hopper-v3")
+    (suite := tmp_path / "suite.toml").write_text(
+        f'[[task]]\nagent = "a/{first.name}"\n[[task]]\nname = "hop"\nagent = "b/{second.name}"'
+    )
+
+    def played(tasks):
+        return [(task.env, task.settings.env_arg, task.settings.wrapper) for task in tasks]
+
+    tasks = make_tasks(suite, None, {})
+    assert [task.name for task in tasks] == ["Pendulum-v1", "hop"]
+    assert played(tasks) == played([planned(first), planned(second)])
+    others = [("Pendulum-v1", {"g": 3}, ()), ("Hopper-v4", None, ())]
+    assert played(make_tasks(suite, "random", {})) == others
+    rival = saved(tmp_path / "c", env="Hopper-v3")
+    assert make_tasks(suite, rival, {"task": "hop"})[0].settings.wrapper == ("old-capsules",)
+
+
 def test_sb3s_atari_wrapper_scores_whole_games_when_it_is_given_by_hand():
     assert planned("random", "ALE/Pong-v5", wrapper=ATARI).settings.wrapper == (ATARI, "raw-score")
 

@@ -2,15 +2,18 @@ import csv
 import io
 import json
 import shutil
+from functools import partial
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 
 import lanewise
-from tests.kit.coins import Coin, Skilled
+from tests.kit.coins import Coin, Skilled, luck
 from tests.kit.needs import ZOO, needs, needs_zoo
+from tests.kit.oracle import answers
 
-COINS = "--env tests.kit.coins:Coin --agent tests.kit.coins:Skilled --episodes 20"
+COINS = "--env tests.kit.coins:Coin --agent tests.kit.coins:Skilled --episodes 20 --in-process"
 HOSTILE = """
 agent = "tests.kit.coins:Skilled"
 seeds = "0-3"
@@ -81,6 +84,59 @@ def test_several_agents_are_ranked(cli):
     assert list(ranked) == ["random", "first-legal"]
     assert ranked["random"] == lanewise.load(cli.folder / "s/random").summary
     assert "no checkpoint matches" in cli("run --env CartPole-v1 --agent '*.zip'", 2).stderr
+
+
+async def test_a_sweep_plays_each_agent_as_it_would_alone(runtime, tmp_path):
+    agents = {"poor": Skilled(0.1), "absent": "os:nothing", "good": Skilled(0.9)}
+    swept = await runtime.sweep(Coin, agents, seeds=iter(range(12)), out=tmp_path)
+    assert (swept.best, list(swept.results), swept.confirmation) == ("good", ["good", "poor"], None)
+    for name, result in swept.results.items():
+        assert answers(result) == answers(await runtime.evaluate(Coin, agents[name], seeds="0-11"))
+    assert "no 'nothing'" in swept.failed["absent"]
+    rates = [np.mean([luck(seed) < skill for seed in range(12)]) for skill in (0.9, 0.1)]
+    assert [row.mean for row in lanewise.table(swept).rows] == pytest.approx(rates)
+    assert all(f"<td>{rate:.1%}</td>" in swept._repr_html_() for rate in rates)
+    assert "absent could not be played" in lanewise.report(swept).path.read_text()
+
+
+async def test_a_sweep_blocks_inside_a_running_loop_and_makes_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    swept = lanewise.sweep(Coin, [Skilled(0.1), Skilled(0.9)], episodes=9, in_process=True)
+    assert (swept.best, swept.folder.parent.name) == ("Skilled-2", "runs")
+
+
+@pytest.mark.parametrize(
+    ("agents", "words"),
+    [
+        ([], "give a list of agents"),
+        (Skilled(), "give a list of agents"),
+        ({"../up": "random"}, "cannot name an agent's folder"),
+        ({"sweep.json": "random"}, "cannot name an agent's folder"),
+        (["os:nothing"], "none of the agents can be played"),
+    ],
+)
+async def test_a_sweep_of_no_usable_agent_is_refused(runtime, tmp_path, agents, words):
+    with pytest.raises(lanewise.InputError, match=words):
+        await runtime.sweep(Coin, agents, out=tmp_path)
+
+
+async def test_a_table_takes_results_that_have_no_folder_and_a_report_does_not(runtime):
+    runs = [await runtime.evaluate(Coin, Skilled(skill), seeds="0-29") for skill in (0.1, 1)]
+    assert [row.run for row in lanewise.table(runs).rows] == ["run 1", "run 2"]
+    made = lanewise.table(*runs, label=["<i>", "sure"], format="latex")
+    assert [(row.run, row.best) for row in made.rows] == [("<i>", False), ("sure", True)]
+    assert r"sure & \textbf{100.0}" in str(made)
+    assert "<td>&lt;i&gt;</td>" in made._repr_html_()
+    assert "<td>sure</td><td><b>100.0 (" in made._repr_html_()
+    for call, words in [
+        (partial(lanewise.report, runs), "give out="),
+        (partial(lanewise.table, runs, format="html"), "give one of markdown"),
+        (partial(lanewise.table, runs, label="one"), "1 times for 2 runs"),
+        (partial(lanewise.table, 5), "is no run"),
+        (lanewise.table, "no run is given"),
+    ]:
+        with pytest.raises(lanewise.InputError, match=words):
+            call()
 
 
 @needs_zoo

@@ -1,17 +1,14 @@
-import csv
-import io
 import json
 import shutil
 import signal
+from functools import partial
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 
 import lanewise
-from lanewise import picking
-from lanewise.plan.suite import make_tasks
-from lanewise.settings import Settings
 from tests.kit.needs import ROOT
 from tests.kit.oracle import answers
 
@@ -58,40 +55,55 @@ def by_hand(agents, lengths):
         agents = agents[: max(len(agents) // 2, 2)]
 
 
+def players(agents):
+    return [f"dice.py:a{each}" if isinstance(each, int) else f"dice.py:{each}" for each in agents]
+
+
 def command(agents, flags):
-    listed = " ".join(f"--agent dice.py:{f'a{e}' if isinstance(e, int) else e}" for e in agents)
+    listed = " ".join(f"--agent {each}" for each in players(agents))
     return f"run --env dice.py:Dice {listed} --out sweep {flags}"
 
 
 @pytest.fixture(autouse=True)
-def _players(tmp_path):
+def _players(tmp_path, monkeypatch):
     (tmp_path / "dice.py").write_text(PLAYERS)
+    monkeypatch.chdir(tmp_path)
 
 
-def best_in(cli):
-    return json.loads((cli.folder / "sweep/best.json").read_text())
+@pytest.fixture
+def sweep(runtime):
+    return lambda agents, **more: runtime.sweep(
+        "dice.py:Dice", players(agents), out="sweep", **more
+    )
+
+
+@pytest.fixture
+def pick(sweep):
+    return partial(sweep, pick_best=True)
+
+
+def best_json():
+    return json.loads(Path("sweep/best.json").read_text())
 
 
 def decided(best):
     return {**best, "confirmation": best["confirmation"]["tasks"]}
 
 
-def lines_in(cli):
-    return {path: path.read_text() for path in cli.folder.rglob("episodes.jsonl")}
+def lines():
+    return {path: path.read_text() for path in Path().rglob("episodes.jsonl")}
 
 
-def test_it_halves_as_the_manual_says_and_confirms_on_fresh_seeds(cli):
-    printed = json.loads(cli(command(range(16), "--seeds 0-39 --pick-best --json")).stdout)
-    best = best_in(cli)
-    assert (printed, best["same_episodes"]) == (best, False)
+async def test_it_halves_as_the_manual_says_and_confirms_on_fresh_seeds(pick):
+    picked, best = await pick(range(16), seeds="0-39"), best_json()
     rankings = list(by_hand(range(16), [5, 10, 20, 40]))
     assert [each["ranking"] for each in best["rounds"]] == rankings
-    assert best["best"] == rankings[-1][0] != rankings[0][0]
-    played = sum(text.count("\n") for text in lines_in(cli).values())
+    assert picked.best == best["best"] == rankings[-1][0] != rankings[0][0]
+    assert (list(picked.results), best["same_episodes"]) == (best["ranking"], False)
+    played = sum(text.count("\n") for text in lines().values())
     assert played == best["episodes_played"] == 16 * 5 + 8 * 5 + 4 * 10 + 2 * 20 + 40
     assert played <= 0.4 * best["episodes_of_full_sweep"]
-    confirmed = lanewise.load(cli.folder / "sweep" / best["best"] / "confirmation")
-    seeds, winner = {record.seed for record in confirmed.episodes}, int(best["best"][9:])
+    seeds, winner = {each.seed for each in picked.confirmation.episodes}, int(picked.best[9:])
     assert len(seeds - set(range(40))) == 40
     assert best["confirmation"]["tasks"]["dice.py:Dice"]["total_reward"]["mean"] == pytest.approx(
         np.mean([reward(winner, seed) for seed in seeds])
@@ -100,8 +112,8 @@ def test_it_halves_as_the_manual_says_and_confirms_on_fresh_seeds(cli):
 
 def test_an_interrupted_pick_resumes_to_the_same_choice(cli, doorbell):
     words = command(range(4), "--seeds 0-15 --pick-best --lanes 1")
-    cli(words)
-    whole, winner = best_in(cli), cli.folder / "sweep" / best_in(cli)["best"]
+    assert json.loads(cli(f"{words} --json").stdout) == best_json()
+    whole, winner = best_json(), cli.folder / "sweep" / best_json()["best"]
     records = answers(lanewise.load(winner))
     cli.variables.update(STALL_AT="12", DOORBELL=doorbell.path)
     process = cli.start(f"{words} --overwrite")
@@ -110,43 +122,43 @@ def test_an_interrupted_pick_resumes_to_the_same_choice(cli, doorbell):
     assert "to resume, run: " in process.communicate()[1]
     assert (process.returncode, (cli.folder / "sweep/best.json").exists()) == (143, False)
     del cli.variables["STALL_AT"], cli.variables["DOORBELL"]
-    cli(words)
-    assert (decided(best_in(cli)), answers(lanewise.load(winner))) == (decided(whole), records)
+    assert f"The best is {whole['best']} " in cli(words).stdout
+    assert (decided(best_json()), answers(lanewise.load(winner))) == (decided(whole), records)
 
 
-def test_the_episodes_that_folders_already_hold_do_not_sway_it(cli):
-    words = command(range(6), "--episodes 16")
-    cli(f"{words} --pick-best")
-    first = best_in(cli)
-    cli(words)
-    before = lines_in(cli)
-    assert f"The best is {first['best']} " in cli(f"{words} --pick-best").stdout
-    assert (decided(best_in(cli)), lines_in(cli)) == (decided(first), before)
-    assert "another experiment" in cli(f"{words} --pick-best --seed 1", 2).stderr
-    fewer = command(range(6), "--episodes 8 --pick-best")
-    assert "as many as before" in cli(fewer, 2).stderr
-    assert (decided(best_in(cli)), lines_in(cli)) == (decided(first), before)
+async def test_the_episodes_that_folders_already_hold_do_not_sway_it(sweep, pick):
+    await pick(range(6), episodes=16)
+    first = best_json()
+    await sweep(range(6), episodes=16)
+    before = lines()
+    await pick(range(6), episodes=16)
+    assert (decided(best_json()), lines()) == (decided(first), before)
+    with pytest.raises(lanewise.InputError, match="another experiment"):
+        await pick(range(6), episodes=16, seed=1)
+    with pytest.raises(lanewise.InputError, match="as many as before"):
+        await pick(range(6), episodes=8)
+    assert (decided(best_json()), lines()) == (decided(first), before)
 
 
 def test_agents_that_fail_lose_and_gates_judge_the_confirmation(cli):
-    flags = "--episodes 8 --retries 0 --pick-best --require"
+    flags = "--episodes 8 --in-process --retries 0 --pick-best --require"
     cli(command(["crashes", 3, 4], f"{flags} errors<=0"), 1)
-    assert best_in(cli)["ranking"][-1] == "dice.py_crashes"
+    assert best_json()["ranking"][-1] == "dice.py_crashes"
     cli(command(["absent", 3, 4], f"{flags} errors<=0 --junit j.xml"), 2)
     (unplayed,) = ElementTree.parse(cli.folder / "j.xml").findall(".//testcase[error]")
     assert unplayed.get("classname") == "dice.py_absent"
-    assert best_in(cli)["left_out"] == ["dice.py_absent"]
+    assert best_json()["left_out"] == ["dice.py_absent"]
     cli(command([3, 4], f"{flags} 'total_reward>=50'"), 3)
     shutil.rmtree(cli.folder / "sweep")
     assert "no best" in cli(command(["crashes", "absent"], f"{flags} errors<=0"), 4).stderr
     assert not (cli.folder / "sweep/best.json").exists()
 
 
-def test_a_game_under_conditions_is_cut_between_seeds(cli):
-    agents = "--agent random --agent first-legal --agent tests.kit.games:perfect"
-    flags = "--seeds 0-7 --vary max_steps=30,40 --pick-best --out sweep"
-    cli(f"run --env tests.kit.games:Nim {agents} {flags}")
-    best = best_in(cli)
+async def test_a_game_under_conditions_is_cut_between_seeds(runtime):
+    agents = "random", "first-legal", "tests.kit.games:perfect"
+    settings = {"seeds": "0-7", "vary": {"max_steps": iter([30, 40])}, "out": "sweep"}
+    await runtime.sweep("tests.kit.games:Nim", agents, pick_best=True, **settings)
+    best = best_json()
     assert best["best"].endswith("perfect")
     assert [list(each["episodes"].values()) for each in best["rounds"]] == [[8, 8], [16, 16]]
     assert [task["done"] for task in best["confirmation"]["tasks"].values()] == [16, 16]
@@ -156,14 +168,15 @@ def test_a_game_under_conditions_is_cut_between_seeds(cli):
     ("agents", "episodes", "lengths"),
     [(32, 200, [25, 50, 100, 200]), (16, 100, [13, 25, 50, 100]), (16, 10, [5, 10]), (2, 99, [99])],
 )
-def test_rounds_double_up_to_the_plan(agents, episodes, lengths):
-    tasks = make_tasks("CartPole-v1", "random", {"episodes": episodes})
-    assert [each["CartPole-v1"] for each in picking.round_lengths(agents, tasks)] == lengths
+def test_rounds_double_up_to_the_plan(cli, agents, episodes, lengths):
+    listed = [f"a{number}" for number in range(agents)]
+    plan = cli(command(listed, f"--episodes {episodes} --pick-best --dry-run")).stdout
+    assert [int(line.split()[-1]) for line in plan.splitlines() if line[:5] == "round"] == lengths
 
 
-def test_fresh_seeds_step_over_those_of_the_plan():
-    plan = lanewise.settings.seeds.SeedList([0, 2**30, 2**30 + 2])
-    assert str(picking.fresh_seeds(Settings(seeds=plan), 1)) == "1073741825,1073741827-1073741828"
+async def test_fresh_seeds_step_over_those_of_the_plan(pick):
+    picked = await pick([1, 2], seeds=[0, 2**30, 2**30 + 2])
+    assert [record.seed - 2**30 for record in picked.confirmation.episodes] == [1, 3, 4]
 
 
 @pytest.mark.parametrize(
@@ -175,61 +188,59 @@ def test_what_it_cannot_do_is_refused(cli, agents, flags, message):
     assert not (cli.folder / "sweep").exists()
 
 
-def test_the_saved_samples_fields_keep_their_meaning(cli):
-    cli(command(range(4), "--episodes 8 --pick-best"))
-    best, sample = best_in(cli), json.loads(SAMPLE.read_text())
+async def test_the_saved_samples_fields_keep_their_meaning(pick):
+    await pick(range(4), episodes=8)
+    best, sample = best_json(), json.loads(SAMPLE.read_text())
     for each in (best, sample):
         task = each["confirmation"]["tasks"]["dice.py:Dice"]
         each["confirmation"] = task["done"], task["total_reward"]["mean"]
     assert {name: best[name] for name in sample} == sample
 
 
-def reported(cli):
-    cli("report sweep")
-    return (cli.folder / "sweep/report.html").read_text()
+def reported():
+    return lanewise.report("sweep").path.read_text()
 
 
-def tabled(cli, name):
-    rows = csv.DictReader(io.StringIO(cli("table sweep --format csv").stdout))
-    return next(float(row["mean"]) for row in rows if row["run"] == name)
+def tabled(name):
+    return next(row.mean for row in lanewise.table("sweep").rows if row.run == name)
 
 
 @pytest.mark.parametrize("is_of_the_first_release", [False, True])
-def test_a_pick_counts_only_while_it_is_of_the_folders_runs(cli, is_of_the_first_release):
-    flags = "--episodes 8 --in-process"
-    cli(command(range(4), f"{flags} --pick-best"))
-    best = best_in(cli)
+async def test_a_pick_counts_only_while_it_is_of_the_folders_runs(
+    runtime, sweep, pick, is_of_the_first_release
+):
+    picked = await pick(range(4), episodes=8)
     if is_of_the_first_release:
-        shutil.copy(SAMPLE, cli.folder / "sweep/best.json")
-        (cli.folder / "sweep/sweep.json").unlink()
-    fresh = best["confirmation"]["tasks"]["dice.py:Dice"]["total_reward"]["mean"]
-    assert (tabled(cli, best["best"]), "On fresh seeds" in reported(cli)) == (fresh, True)
-    shutil.copytree(cli.folder / "sweep", cli.folder / "method/first")
-    shutil.copytree(cli.folder / "sweep", cli.folder / "method/second")
-    compared = lanewise.compare(cli.folder / "sweep", cli.folder / "method").summary["methods"]
+        shutil.copy(SAMPLE, "sweep/best.json")
+        (picked.folder / "sweep.json").unlink()
+    fresh = picked.confirmation.summary["tasks"]["dice.py:Dice"]["total_reward"]["mean"]
+    assert (tabled(picked.best), "On fresh seeds" in reported()) == (fresh, True)
+    assert lanewise.table(picked.results[picked.best]).rows[0].mean == fresh
+    shutil.copytree("sweep", "method/first")
+    shutil.copytree("sweep", "method/second")
+    compared = lanewise.compare(picked, "method").summary["methods"]
     assert (compared["runs"], compared["means"]["a"]["mean"]) == ([1, 2], fresh)
 
-    cli(f"run --env dice.py:Dice --agent dice.py:a10 {flags} --out sweep/added")
-    assert ("On fresh seeds" in reported(cli), tabled(cli, best["best"]) == fresh) == (False, False)
-    shutil.rmtree(cli.folder / "sweep/added")
-    assert "On fresh seeds" in reported(cli)
-    ranked = json.loads(cli(command([*range(4), 10], f"{flags} --json")).stdout)
-    assert "dice.py_a10 is the best of 5" in reported(cli)
-    assert next(iter(ranked)) == "dice.py_a10"
+    await runtime.evaluate("dice.py:Dice", "dice.py:a10", episodes=8, out="sweep/added")
+    assert ("On fresh seeds" in reported(), tabled(picked.best) == fresh) == (False, False)
+    shutil.rmtree("sweep/added")
+    assert "On fresh seeds" in reported()
+    assert (await sweep([*range(4), 10], episodes=8)).best == "dice.py_a10"
+    assert "dice.py_a10 is the best of 5" in reported()
 
 
-def test_a_pick_after_a_full_sweep_counts_until_a_run_is_replaced(cli):
-    flags = "--episodes 8 --in-process"
-    cli(command(range(5), flags))
-    cli(command(range(4), f"{flags} --pick-best"))
-    page = reported(cli)
+async def test_a_pick_after_a_full_sweep_counts_until_a_run_is_replaced(runtime, sweep, pick):
+    await sweep(range(5), episodes=8)
+    await pick(range(4), episodes=8)
+    page = reported()
     assert ("is the best of 4" in page, "no part in the pick: dice.py_a4" in page) == (True, True)
-    cli(f"run --env dice.py:Dice --agent dice.py:a10 {flags} --out sweep/dice.py_a0 --overwrite")
-    assert "dice.py_a0 is the best of 5" in reported(cli)
+    replacing = {"episodes": 8, "out": "sweep/dice.py_a0", "overwrite": True}
+    await runtime.evaluate("dice.py:Dice", "dice.py:a10", **replacing)
+    assert "dice.py_a0 is the best of 5" in reported()
 
 
-def test_a_confirmation_that_repeats_the_picks_episodes_is_not_called_fresh(cli):
-    (cli.folder / "dice.py").write_text(PLAYERS.replace("= seed", "= options['start']"))
-    starts = " ".join(f"--options '{json.dumps({'start': n})}'" for n in range(4))
-    said = cli(command([1, 2], f"--episodes 4 --in-process --pick-best {starts}")).stdout
+async def test_a_confirmation_that_repeats_the_picks_episodes_is_not_called_fresh(pick, tmp_path):
+    (tmp_path / "dice.py").write_text(PLAYERS.replace("= seed", "= options['start']"))
+    picked = await pick([1, 2], episodes=4, options=[{"start": n} for n in range(4)])
+    said = picked._repr_html_()
     assert ("holds only for those" in said, "Report this one" in said) == (True, False)

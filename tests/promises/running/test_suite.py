@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import lanewise
-from lanewise.plan.suite import make_tasks
 from tests.kit import agents, envs
 from tests.kit.needs import ROOT, needs
 from tests.kit.oracle import answers, outcome, plain_loop
@@ -141,6 +140,7 @@ async def test_a_free_lane_moves_on_without_waiting_for_the_others(runtime, tmp_
         (SUITE.replace("errors<=0", "sucess>=90"), "rules such as"),
         (SUITE + "lanes = 2", "holds for the whole run"),
         (SUITE + "[[task]]\nenv = 5", "it needs an env"),
+        (SUITE + "[[task]]", "task 4.*or an agent whose recipe names one"),
         (SUITE + "oops", "not valid TOML"),
         ("", "no tasks"),
         ("a = " + "[" * 40 + "]" * 40, "nests deeper"),
@@ -152,17 +152,13 @@ async def test_a_free_lane_moves_on_without_waiting_for_the_others(runtime, tmp_
 def test_a_bad_suite_is_refused_by_name(suite, text, message):
     suite.write_text(text)
     with pytest.raises(lanewise.InputError, match=message):
-        make_tasks(suite, None, {})
+        lanewise.run(suite)
 
 
-def test_a_suite_saved_on_windows_is_the_same(suite):
-    expected = [
-        (task.name, task.env, str(task.settings.seeds)) for task in make_tasks(suite, None, {})
-    ]
+async def test_a_suite_saved_on_windows_is_the_same(runtime, suite):
+    expected = answers(await runtime.evaluate(suite))
     suite.write_bytes(SUITE.replace("\n", "\r\n").encode("utf-8-sig"))
-    assert [
-        (task.name, task.env, str(task.settings.seeds)) for task in make_tasks(suite, None, {})
-    ] == expected
+    assert answers(await runtime.evaluate(suite)) == expected
 
 
 async def test_a_bad_task_is_found_before_any_is_played(runtime, suite, tmp_path):

@@ -1,7 +1,9 @@
 import json
+import os
 
 import pytest
 
+import lanewise
 from tests.kit.envs import Walk
 from tests.kit.needs import needs
 
@@ -27,6 +29,37 @@ async def test_a_sound_run_verifies_and_replays(runtime, cli):
     records = [{**json.loads(line), "digest": "0"} for line in path.read_text().splitlines()]
     path.write_text("".join(json.dumps(record) + "\n" for record in records))
     assert "differs from the record" in cli("replay . --episode 37", status=3).stdout
+    assert "1 of 1 episodes played again differ" in cli("verify . --sample 1", status=3).stdout
+
+
+async def test_a_run_is_verified_in_its_own_directory(runtime, tmp_path, monkeypatch):
+    (tmp_path / "sim.py").write_text(f"from {ENVS} import Walk")
+    with monkeypatch.context() as moved:
+        moved.chdir(tmp_path)
+        await runtime.evaluate("sim.py:Walk", "random", episodes=5, out="run")
+        assert await runtime.verify("run", sample=2)
+    here = os.getcwd()
+    found = lanewise.verify(tmp_path / "run", sample=3)
+    assert (found.passed, found.tasks["sim.py:Walk"].played, os.getcwd()) == (True, 3, here)
+    with pytest.raises(lanewise.InputError, match=r"change to that directory, or call"):
+        await runtime.verify(tmp_path / "run")
+
+
+async def test_what_cannot_be_verified_is_refused(runtime, tmp_path):
+    with pytest.raises(lanewise.InputError, match="out="):
+        lanewise.verify(await runtime.evaluate("CartPole-v1", "random", episodes=1))
+    stored = await runtime.evaluate("CartPole-v1", "random", episodes=1, out=tmp_path)
+    for settings, words in [
+        ({"sampel": 1}, "Did you mean sample"),
+        ({"episodes": 5}, "no setting 'episodes'"),
+        ({"sample": 0}, "give 1 to"),
+        ({"task": "other"}, "this run has CartPole-v1"),
+        ({"agent": "first-legal"}, "own agent is played"),
+        ({"env_var": {"A": "1"}}, "no such --env-var A"),
+        ({"step_timeout": -1}, "seconds above 0"),
+    ]:
+        with pytest.raises(lanewise.InputError, match=words):
+            await runtime.verify(stored, **settings)
 
 
 async def test_a_debugger_works_in_a_replay(runtime, cli):
@@ -63,6 +96,8 @@ async def test_a_debugger_works_in_a_replay(runtime, cli):
         ),
     ],
 )
-async def test_verify_names_the_cause(runtime, cli, env, agent, settings, finding):
-    await runtime.evaluate(env, agent, out=cli.folder, **settings)
-    assert finding in cli("verify .", status=3).stdout
+async def test_verify_names_the_cause(runtime, tmp_path, env, agent, settings, finding):
+    found = await runtime.verify(await runtime.evaluate(env, agent, out=tmp_path, **settings))
+    (task,) = found.tasks.values()
+    assert (finding in task.finding, finding in found._repr_html_()) == (True, True)
+    assert not found
