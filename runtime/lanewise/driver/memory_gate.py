@@ -31,13 +31,6 @@ class MemoryGate:
             self._admitted.add(lane)
         return lane >= self._lanes or lane in self._admitted
 
-    def admit_waiting(self) -> list[int]:
-        """Return the waiting lanes that may play now. They wait no longer."""
-        admitted = list(filter(self.admits, self.waiting))
-        for lane in admitted:
-            self.waiting.remove(lane)
-        return admitted
-
     def release(self, lane: int) -> None:
         self._admitted.discard(lane)
 

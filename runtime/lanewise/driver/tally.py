@@ -41,9 +41,10 @@ class Tally:
         """Store and count final records, and return the errors among them."""
         if not records or self.totals.is_stopped:
             return []
-        secrets = self._recorder.secrets
-        records = [without_secrets(each, secrets) if each.fault else each for each in records]
-        errors = [record for record in records if record.fault]
+        if errors := [record for record in records if record.fault]:
+            secrets = self._recorder.secrets
+            records = [without_secrets(each, secrets) if each.fault else each for each in records]
+            errors = [record for record in records if record.fault]
         if early := self._stored_early:
             self._recorder.write([record for record in records if record.episode not in early])
             early.difference_update(record.episode for record in records)

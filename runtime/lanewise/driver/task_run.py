@@ -28,7 +28,6 @@ from lanewise.inference.feed import Feed
 from lanewise.lanes.interface import Death, Lane
 from lanewise.lanes.request import LaneRequest
 from lanewise.plan.task import Task
-from lanewise.statistics.totals import TaskTotals
 from lanewise.store.record import Record
 from lanewise.store.schema import Entry
 from lanewise.store.timings import Timings
@@ -124,6 +123,7 @@ class TaskRun:
         self.first_reset: float | None = None
         self._hooks: dict[str, list[Callable[..., Any]]] = {name: [] for name in _HOOKS}
         self.tally = Tally(task, recorder, self._hooks["on_counted"], self._hooks["stops_at"])
+        self.totals = self.tally.totals
         self._earlier_ready: tuple[Ready | None, dict[str, str] | None] = None, None
         self._first_cause: Cause | None = None  # of episode 0's error
         self._last_cause: Cause | None = None  # of the last lane that was given up
@@ -134,10 +134,6 @@ class TaskRun:
             for name, hooks in self._hooks.items():
                 if getattr(type(listener), name) is not getattr(Listener, name):
                     hooks.append(getattr(listener, name))
-
-    @property
-    def totals(self) -> TaskTotals:
-        return self.tally.totals
 
     @property
     def kept(self) -> int:
@@ -340,8 +336,9 @@ class TaskRun:
         if not self.is_playing:
             return
         scheduler, gate, request = self.scheduler, self.gate, self.request
-        for number in gate.admit_waiting():
+        for number in list(filter(gate.admits, gate.waiting)):
             assert request.ready is not None
+            gate.waiting.remove(number)
             scheduler.join(number, request.ready["slots"])
         dealt, recalls = scheduler.deal(), scheduler.recalls()
         for number in (dealt.keys() | recalls.keys()) & self.lanes.keys():
@@ -374,7 +371,7 @@ class TaskRun:
         if self.terms.fresh:
             scheduler.doubt()
         elif early:
-            self.tally.store_early([record for record in early if record])
+            self.tally.store_early(list(filter(None, early)))
             self.request.changed.wake()
         for failure in failures:
             self._tell("on_failure", scheduler.episode_of(failure["ticket"]), failure)
@@ -383,7 +380,7 @@ class TaskRun:
                 self._first_cause = failure["cause"]
         if self.agent or self.opponent:
             self._end_attempts([ending["ticket"] for ending in (*outcomes, *failures)])
-        self._record(scheduler.final_records([record for record in records if record]))
+        self._record(scheduler.final_records(list(filter(None, records))))
 
     def _end_attempts(self, tickets: list[int], of_lane: int | None = None) -> None:
         """Have the agents drop these attempts' state, and any requests of a lane that has left."""
