@@ -13,7 +13,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, Callable
 
-from lanewise_lanes.simulators.interface import BaseSlice
+from lanewise_lanes.simulators.custom import UsersSimulator
+from lanewise_lanes.simulators.interface import Simulator
 from lanewise_lanes.system.faults import USER_ERRORS, user_traceback
 
 
@@ -57,8 +58,8 @@ def call_path(folder: str, *parts: object) -> str:
 class CallRunner:
     """Runs `EnvCall`s on a lane's slots, and keeps those that a rebuild has to repeat."""
 
-    def __init__(self, slice_: BaseSlice, folder: str, slots: range) -> None:
-        self._slice = slice_
+    def __init__(self, simulator: Simulator, folder: str, slots: range) -> None:
+        self._simulator = simulator
         self._folder = folder
         self._slots = slots
         load = cache(pickle.loads)
@@ -69,7 +70,9 @@ class CallRunner:
 
     def redo(self, row: int) -> None:
         """Repeat the row's kept calls on its newly built environment."""
-        for call in () if self._slice.remembers(row) else self.kept[row].values():
+        if isinstance(self._simulator, UsersSimulator) and self._simulator.remembers(row):
+            return
+        for call in self.kept[row].values():
             self._apply(call, row)
 
     def run(self, number: int, build: Callable[[int], None]) -> tuple[EnvCall | None, list[int]]:
@@ -96,9 +99,9 @@ class CallRunner:
         """Return the call's result in one row, and whether it did more than read."""
         value = copy.deepcopy(call.values[self._slots[row]])  # slots must share nothing
         if call.verb == "set":
-            self._slice.set_attribute(row, call.name, value)
+            self._simulator.set_attribute(row, call.name, value)
             return None, True
-        found = self._slice.attribute(row, call.name)
+        found = self._simulator.attribute(row, call.name)
         if call.verb != "call" or not callable(found):
             return call.verb == "has" or found, False
         return found(*value[0], **value[1]), True

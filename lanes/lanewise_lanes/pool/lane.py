@@ -23,6 +23,7 @@ from lanewise_lanes.pool.packing import Packer
 from lanewise_lanes.pool.replays import Drafts
 from lanewise_lanes.pool.stepper import PoolStepper
 from lanewise_lanes.process.link import Link
+from lanewise_lanes.simulators.interface import Inspectable
 from lanewise_lanes.system.faults import USER_ERRORS, broken
 from lanewise_lanes.system.progress import Phase, Progress
 from lanewise_lanes.wire.channel import Channel, channel_path
@@ -74,22 +75,24 @@ class PoolLoop:
         self._progress = progress = Progress(self._progress_path, len(slots))
         job = dataclasses.replace(job, slots=len(slots))
         recipe = job.unpack(job.env, "environment")
-        simulator = load_simulator(job, recipe, len(slots), progress)
-        self._slice, _ = assemble(job, recipe, simulator, self._warn, self._wait_for)
-        stepper = PoolStepper(job, self._slice, progress, self._warn, self._shared.allocate)
-        self._stepper, self._packer = stepper, Packer(stepper, self._slice, self._shared)
-        self._calls = CallRunner(self._slice, opening["calls"], slots)
+        loaded = load_simulator(job, recipe, len(slots), progress)
+        assembly = assemble(job, recipe, loaded, self._warn, self._wait_for)
+        simulator, self._scores = assembly.simulator, assembly.scores
+        self._inspected = simulator if isinstance(simulator, Inspectable) else None
+        stepper = PoolStepper(job, assembly, self._warn, self._shared.allocate)
+        self._stepper, self._packer = stepper, Packer(stepper, self._inspected, self._shared)
+        self._calls = CallRunner(simulator, opening["calls"], slots)
         stepper.slots.on_build = self._calls.redo
         stepper.open(opening)
         if job.pool and job.pool.replay_share:
             stepper.drafts = Drafts(job.pool, slots, self._calls.kept)
-        return {"seats": self._slice.seats, "facts": dict(self._slice.facts)}
+        return {"seats": simulator.traits.seats, "facts": dict(simulator.traits.facts)}
 
     def _answer(self, verb: int, rows: list[int] | None, value: Any) -> None:
         stepper = self._stepper
         if verb == CONTROL:
             stepper.controls = value
-            return self._slice.want_reward_parts(value["debug"])
+            return self._inspected.want_reward_parts(value["debug"]) if self._inspected else None
         if verb in (STEER, INSPECT):
             return self._send(
                 [None, None, self._steer(value) if verb == STEER else self._inspect()]
@@ -129,8 +132,8 @@ class PoolLoop:
     def _inspect(self) -> News:
         found: list[dict[str, Any]] = [{} for _ in self._stepper.is_playing]
         for row in self._stepper.slots.used.union(self._stepper.playing):
-            score = self._slice.score(row)
-            found[row] = {**self._slice.inspect(row), "first": score["first"] if score else 0}
+            found[row] = self._inspected.inspect(row) if self._inspected else {}
+            found[row]["first"] = self._scores.score(row)["first"] if self._scores else 0
         return {"rows": found}
 
     def _send(self, reply: list[Any]) -> None:

@@ -15,7 +15,7 @@ from lanewise_lanes.batch.shared import SharedWriter
 from lanewise_lanes.batch.table import Table
 from lanewise_lanes.pool.infos import pack_infos
 from lanewise_lanes.pool.stepper import PoolStepper
-from lanewise_lanes.simulators.interface import BaseSlice
+from lanewise_lanes.simulators.interface import Inspectable
 from lanewise_lanes.wire.messages import Space
 from lanewise_lanes.wire.tree import map_leaves
 
@@ -47,9 +47,11 @@ def pack_masks(masks: Any, form: str) -> Any:
 class Packer:
     """Builds the reply to a step or a reset, in the forms that the pool's controls ask for."""
 
-    def __init__(self, stepper: PoolStepper, slice_: BaseSlice, shared: SharedWriter) -> None:
+    def __init__(
+        self, stepper: PoolStepper, inspected: Inspectable | None, shared: SharedWriter
+    ) -> None:
         self._stepper = stepper
-        self._slice = slice_
+        self._inspected = inspected
         self._shared = shared
         self._tables: dict[str, Table] = {}  # by form; each shares the stepper's numbers
         self._form = ""
@@ -111,15 +113,15 @@ class Packer:
         else:
             news["masks"] = pack_masks(masks[rows], form)
         if form == "ids+data":
-            playing, data = self._stepper.is_playing, self._slice.action_data
-            news["action_data"] = [data(row) if playing[row] else None for row in rows]
+            playing, own = self._stepper.is_playing, self._inspected
+            news["action_data"] = [own.action_data(r) if own and playing[r] else None for r in rows]
 
     def _fingerprints(self, row: int) -> list[int]:
         """Return the simulator's fingerprints, else hashes of the observation and the digest."""
         stepper = self._stepper
         if row not in stepper.playing and row not in stepper.slots.used:
             return [0, 0]
-        if own := self._slice.inspect(row).get("fingerprints"):
+        if self._inspected and (own := self._inspected.inspect(row).get("fingerprints")):
             return own  # type: ignore[no-any-return]
         seen = value_bytes(columns.take(stepper.table.observations, [row]))
         hashes = hashlib.blake2b(seen, digest_size=8).digest(), stepper.digests.so_far(row)[:8]

@@ -19,15 +19,15 @@ from lanewise_lanes.loading.job import Job
 from lanewise_lanes.pool.messages import Controls, Flags, News, Opening, pool_grant
 from lanewise_lanes.pool.replays import Drafts
 from lanewise_lanes.simulators.gymnasium import GymnasiumSlice
-from lanewise_lanes.simulators.interface import BaseSlice
 from lanewise_lanes.simulators.one_by_one import StepResult
 from lanewise_lanes.stepping.attempt import Attempt, plain_info
 from lanewise_lanes.stepping.groups import Group
 from lanewise_lanes.stepping.stepper import Stepper
 from lanewise_lanes.system.faults import USER_ERRORS, KnownFault, known
-from lanewise_lanes.system.progress import Phase, Progress
+from lanewise_lanes.system.progress import Phase
 from lanewise_lanes.wire.messages import Grant
 from lanewise_lanes.wire.tree import map_leaves
+from lanewise_lanes.wrappers.assembly import Assembly
 
 
 class _End(NamedTuple):
@@ -57,22 +57,22 @@ class PoolStepper(Stepper):
     def __init__(
         self,
         job: Job,
-        slice_: BaseSlice,
-        progress: Progress,
+        assembly: Assembly,
         warn: Callable[[str], None],
         new_array: columns.NewArray,
     ) -> None:
-        super().__init__(job, slice_, None, progress, warn, new_array)
+        super().__init__(job, assembly, None, warn, new_array)
+        capacity, self._seats = self._slice.traits.capacity, self._slice.traits.seats
         assert job.pool is not None
-        self.resize(slice_.capacity)
+        self.resize(capacity)
         self._rules, self._group = job.pool, self.groups.all[0]
         self.table = self._group.table
-        self.is_playing = np.zeros(slice_.capacity, bool)
-        self._every_slot = np.arange(slice_.capacity)
-        self._is_game = slice_.seats > 1
-        self._dealt_seats = 1 if job.opponent is None else slice_.seats
+        self.is_playing = np.zeros(capacity, bool)
+        self._every_slot = np.arange(capacity)
+        self._is_game = self._seats > 1
+        self._dealt_seats = 1 if job.opponent is None else self._seats
         plays_all = self._is_game and job.opponent is None
-        self.seat_rewards: Any = np.zeros((slice_.capacity, slice_.seats)) if plays_all else None
+        self.seat_rewards: Any = np.zeros((capacity, self._seats)) if plays_all else None
         self._stopped: dict[int, Flags] = {}
         self._unreported: dict[int, _End] = {}
         self._is_acting = False
@@ -181,10 +181,10 @@ class PoolStepper(Stepper):
     def _reset_in_step(self, slice_: GymnasiumSlice, row: int, _ignored: Any) -> StepResult:
         """Stand in for the step after an end, which spares the reset a round of its own."""
         self.slots.used.add(row)
-        slice_.prepare({row: self._deal(row, None)})
+        grant = self._deal(row, None)
         self._progress.note(Phase.RESETTING, row)
         try:
-            observation, info = slice_.reset_one(row, None, None)
+            observation, info = slice_.reset_one(row, grant, None)
         except USER_ERRORS as error:
             raise known(error, "reset_error") from None
         finally:
@@ -216,7 +216,7 @@ class PoolStepper(Stepper):
             self.table.rewards[rows] = 0.0
         if self.seat_rewards is not None:
             self.table.seats[rows] = np.where(self.is_playing[rows], steps.seats, -1)
-            paid = steps.seat_rewards if is_step else steps.dealt_rewards(self._slice.seats)
+            paid = steps.seat_rewards if is_step else steps.dealt_rewards(self._seats)
             self.seat_rewards[rows] = paid if is_step else 0.0
         for index in is_over.nonzero()[0].tolist():
             self._end_at(steps, index, counts.item(index), totals.item(index), paid)
@@ -294,9 +294,11 @@ class PoolStepper(Stepper):
         """Return a fault's end with its rewards, and with the last observation that was sound."""
         reward, acting, paid = self.controls["fault_reward"], fault.endings[0]["acting"], None
         if self._is_game:
-            reward = 0.0 if acting < 0 else self._slice.loss_reward if reward is None else reward
+            reward = (
+                0.0 if acting < 0 else self._slice.traits.loss_reward if reward is None else reward
+            )
         if self.seat_rewards is not None:
-            paid = np.full(self._slice.seats, 0.0 - reward / (self._slice.seats - 1))  # type: ignore[operator]
+            paid = np.full(self._seats, 0.0 - reward / (self._seats - 1))  # type: ignore[operator]
             paid[acting] = reward
         self.table.steps[row] = fault.endings[-1]["steps"]
         seen = map_leaves(self.table.observations, lambda leaf: copy.copy(leaf[row]))

@@ -153,30 +153,26 @@ class EvaluationLoop:
         self._progress = progress = Progress(self._progress_path, most)
         self._agent = AgentInLane(runner, progress, self._stopwatch) if runner else self._outside
         kept = self._load_slice(job, recipe, most)
-        slice_, self._options, self._adapted = self._slice, recipe.options, adapter is not None
-        self._stepper = Stepper(job, slice_, adapter, progress, self._warn, self._shared.allocate)
-        self._review = Review(self._simulator, self._stepper, self._warn)
+        assembly, self._options, self._adapted = self._assembly, recipe.options, adapter is not None
+        traits, self._file_writers = assembly.outermost.traits, assembly.file_writers
+        self._seats, self._team = traits.seats, assembly.team.seats if assembly.team else 0
+        self._stepper = Stepper(job, assembly, adapter, self._warn, self._shared.allocate)
+        self._review = Review(assembly, self._stepper, self._warn)
         costs = kept.costs if kept else BuildCosts()
-        self._sizer = Sizer(slice_, job.slots, chooses_slots, costs, self._stopwatch)
+        self._sizer = Sizer(traits, job.slots, chooses_slots, costs, self._stopwatch)
         if kept:
             self._stepper.slots.take_over(kept.slots)
         self._stepper.resize(self._sizer.slots)
         self._reporter = Reporter(self._stepper, self._file_writers, progress, self._stopwatch)
-        self._pictures = PictureTaker(
-            picture_path(self._progress_path),
-            self._stepper,
-            self._simulator,
-            progress,
-            self._file_writers,
-        )
+        self._pictures = PictureTaker(picture_path(self._progress_path), self._stepper, assembly)
         self._link.send(
             {
                 "type": "ready",
                 "batch_size": job.batch_size,
                 "slots": job.slots,
-                "seats": slice_.seats,
-                "team": slice_.team,
-                "facts": dict(slice_.facts),
+                "seats": self._seats,
+                "team": self._team,
+                "facts": dict(traits.facts),
                 "any_row": bool(job.any_row),
                 "row_state": job.row_state,
                 "disturbs": bool(Disturbances.of(job.settings)),
@@ -213,21 +209,20 @@ class EvaluationLoop:
         """Put the slice together, from an earlier task's environments if those are the same."""
         self._key = job.env_key and (job.env_key, job.batch_size, job.slots, most)
         if kept := self._shelf.take(self._key):
-            kept.simulator.watch(self._progress)
-        self._simulator = (
-            kept.simulator if kept else load_simulator(job, recipe, most, self._progress)
-        )
-        self._slice, self._file_writers = assemble(
+            kept.loaded.simulator.watch(self._progress)
+        self._loaded = kept.loaded if kept else load_simulator(job, recipe, most, self._progress)
+        self._assembly = assemble(
             job,
             recipe,
-            self._simulator,
+            self._loaded,
             self._warn,
             self._wait_for,
             self._ask_opponent,
             self._tell_keys,
         )
         if isinstance(job.opponent, OpponentInDriver):
-            spaces = describe(self._slice.observation_space), describe(self._slice.action_space)
+            traits = self._assembly.outermost.traits
+            spaces = describe(traits.observation_space), describe(traits.action_space)
             self._connect(self._opponent, *spaces)
         return kept
 
@@ -235,7 +230,7 @@ class EvaluationLoop:
         """Keep the environments for a later task, unless something is left half done."""
         slots = self._stepper.slots
         if self._key and not (self._stepper.playing or self._stepper.outcomes or slots.spent):
-            self._shelf.kept = Kept(self._key, self._simulator, slots, self._sizer.costs)
+            self._shelf.kept = Kept(self._key, self._loaded, slots, self._sizer.costs)
 
     # One round.
 
@@ -252,7 +247,7 @@ class EvaluationLoop:
             stepper.slots.building_seconds = 0.0
         options = {}
         for attempt in assigned if self._options else ():
-            index = attempt.grant["episode"] // self._slice.seats % len(self._options)
+            index = attempt.grant["episode"] // self._seats % len(self._options)
             options[attempt.slot] = copy.deepcopy(self._options[index])
         new = sum(attempt.slot not in stepper.slots.used for attempt in assigned)
         stepper.reset(assigned, options)
@@ -264,12 +259,12 @@ class EvaluationLoop:
     def _ask(self, group: Group) -> None:
         if not self._agent_has_spaces:
             self._agent_has_spaces = True
-            seen, slice_ = self._stepper.observation_space, self._slice
+            seen, traits = self._stepper.observation_space, self._assembly.outermost.traits
             if isinstance(self._agent, AgentOutside):
                 self._connect(self._agent, seen, self._stepper.action_space)
             else:
-                seen = seen if self._adapted else slice_.observation_space
-                self._agent.set_up(seen, slice_.action_space)
+                seen = seen if self._adapted else traits.observation_space
+                self._agent.set_up(seen, traits.action_space)
         group.asked = True
         self._agent.ask(group)
 
@@ -299,7 +294,7 @@ class EvaluationLoop:
         report = self._reporter.take()
         report["first_slot_bytes"], self._owes_size = self._sizer.costs.first_bytes, False
         tickets = [ending["ticket"] for ending in (*report["outcomes"], *report["failures"])]
-        self._agent.forget(seat_tickets(tickets, self._slice.team))
+        self._agent.forget(seat_tickets(tickets, self._team))
         if imported := self._late_imports.news():
             report["imported"] = imported
         if loaded := self._packages.news():

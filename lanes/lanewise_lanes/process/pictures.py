@@ -22,12 +22,12 @@ import msgpack
 import numpy as np
 
 from lanewise_lanes.batch.columns import row_of
-from lanewise_lanes.simulators.interface import BaseSlice
+from lanewise_lanes.simulators.interface import Renders
 from lanewise_lanes.stepping.stepper import Stepper
 from lanewise_lanes.system.files import replacing
-from lanewise_lanes.system.progress import Progress
 from lanewise_lanes.system.rendering import prefer_headless_gl
 from lanewise_lanes.wire.tree import leaves
+from lanewise_lanes.wrappers.assembly import Assembly
 from lanewise_lanes.wrappers.video import VideoWriter, as_image
 
 _LEAST_GAP_SECONDS, _MOST_SECONDS = 0.4, 30
@@ -44,14 +44,11 @@ def picture_path(progress_path: str) -> str:
 class PictureTaker:
     """Takes one picture at a time. Once one has failed, it takes no more."""
 
-    def __init__(
-        self, path: str, stepper: Stepper, simulator: BaseSlice, progress: Progress, writers: Any
-    ) -> None:
+    def __init__(self, path: str, stepper: Stepper, assembly: Assembly) -> None:
         self._path = path
         self._stepper = stepper
-        self._simulator = simulator
-        self._progress = progress
-        self._video = next((each for each in writers if isinstance(each, VideoWriter)), None)
+        self._simulator = assembly.simulator
+        self._video = next((w for w in assembly.file_writers if isinstance(w, VideoWriter)), None)
         self._fork: int | None = None
         self._has_failed = False
         self._due = 0.0
@@ -65,19 +62,19 @@ class PictureTaker:
         self._due = time.monotonic() + _LEAST_GAP_SECONDS
         filmed = self._video.last_frames if self._video else {}
         slot = min(filmed.keys() & playing.keys() or playing)
-        grant, step = playing[slot].grant, self._progress.steps.item(slot)
+        grant, step = playing[slot].grant, self._simulator.progress.steps.item(slot)
         about = {"episode": grant["episode"], "seed": grant["seed"], "step": step}
         try:
             if (image := filmed[slot] if slot in filmed else self._observed(slot)) is not None:
                 self._write({**about, "png": png(as_image(image))})
-            elif not self._simulator.renders:
+            elif not isinstance(self._simulator, Renders):
                 self._fail("this simulator does not render")
             else:
                 with warnings.catch_warnings():
                     warnings.simplefilter("ignore")  # Python and JAX warn of forks that go on
                     self._fork = os.fork()
                 if not self._fork:
-                    self._draw(slot, about)
+                    self._draw(self._simulator, slot, about)
         except (OSError, MemoryError) as error:
             self._fail(f"the lane could not take one ({error})")
 
@@ -107,7 +104,7 @@ class PictureTaker:
                 self._fail(_HUNG if os.WTERMSIG(status) == signal.SIGALRM else _CRASHED)
         return not ended
 
-    def _draw(self, slot: int, about: dict[str, Any]) -> NoReturn:
+    def _draw(self, simulator: Renders, slot: int, about: dict[str, Any]) -> NoReturn:
         try:
             _cut_off()
             prefer_headless_gl()
@@ -115,7 +112,7 @@ class PictureTaker:
             metadata = getattr(bare, "metadata", None) or {}
             if "rgb_array" in metadata.get("render_modes", metadata.get("render.modes", ())):
                 bare.render_mode = "rgb_array"
-                self._write({**about, "png": png(as_image(self._simulator.frame(slot)))})
+                self._write({**about, "png": png(as_image(simulator.frame(slot)))})
             else:
                 self._fail("the environment's render_modes do not have rgb_array")
         except BaseException as error:

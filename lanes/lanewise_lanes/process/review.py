@@ -5,12 +5,12 @@ That happens before they are reported, and before their slots play anything else
 
 from __future__ import annotations
 
-from typing import Any, Callable
+from typing import Callable
 
 from lanewise_lanes.stepping.stepper import Stepper
 from lanewise_lanes.wire.findings import cannot_repeat
 from lanewise_lanes.wire.messages import Grants, Outcome
-from lanewise_lanes.wrappers.self_check import WithSelfCheck
+from lanewise_lanes.wrappers.assembly import Assembly
 
 _MIXED = cannot_repeat(
     "the simulator draws from a global generator for several slots at once. Keep a generator for "
@@ -25,9 +25,8 @@ _REBUILDS = (
 class Review:
     """Runs the self-check for one task, tells the driver what is found, and follows its word."""
 
-    def __init__(self, simulator: Any, stepper: Stepper, warn: Callable[[str], None]) -> None:
-        self._check = simulator if isinstance(simulator, WithSelfCheck) else None
-        self._simulator: Any = simulator if self._check is None else self._check.inner
+    def __init__(self, assembly: Assembly, stepper: Stepper, warn: Callable[[str], None]) -> None:
+        self._check, self._simulator = assembly.self_check, assembly.simulator
         self._stepper = stepper
         self._warn = warn
         stepper.after_episodes = self._after_episodes
@@ -54,6 +53,7 @@ class Review:
         self._tell(was_fresh)
 
     def _tell(self, was_fresh: bool) -> None:
+        assert self._simulator.generators is not None
         if self._simulator.generators.are_mixed:
             self._warn(_MIXED)
         elif self._check is not None and self._check.finding:

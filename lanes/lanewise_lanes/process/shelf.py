@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from lanewise_lanes.simulators.interface import BaseSlice
 from lanewise_lanes.stepping.sizing import BuildCosts
 from lanewise_lanes.stepping.slots import Slots
+from lanewise_lanes.wrappers.assembly import Assembly
 
 
 @dataclass(frozen=True)
@@ -14,7 +14,7 @@ class Kept:
     """A simulator with no task's wrappers around it, its slots, and what they cost to build."""
 
     key: object
-    simulator: BaseSlice
+    loaded: Assembly
     slots: Slots
     costs: BuildCosts
 

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import secrets
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Protocol
 
 import numpy as np
 
-from lanewise_lanes.batch.seeds import SEED_LIMIT
 from lanewise_lanes.batch.steps import REWARDS_KEY, SEAT_KEY, Steps, join, no_steps
 from lanewise_lanes.loading.job import EnvRecipe
 from lanewise_lanes.simulators.custom import UsersSimulator
+from lanewise_lanes.simulators.interface import seeds_of
 from lanewise_lanes.system.faults import USER_ERRORS, BadValue, known
+from lanewise_lanes.wire.messages import Grant
 from lanewise_lanes.wire.tree import has_parts, map_leaves, parts_of
 from lanewise_lanes.wire.values import to_numpy
 
@@ -57,20 +58,21 @@ class ArrayAdapter(UsersSimulator):
 
     def __init__(self, cls: Any, count: int, recipe: EnvRecipe) -> None:
         super().__init__(cls, count, recipe)
-        self.own_limit, self.steps_all = self._own.max_episode_steps, self._own.steps_all
-        self.has_step_limit = self.own_limit is not None
+        limit, steps_all = self._own.max_episode_steps, self._own.steps_all
+        self.traits = replace(
+            self.traits, has_step_limit=limit is not None, own_limit=limit, steps_all=steps_all
+        )
 
     def build(self, slot: int) -> None:
         is_new = not self._built
         super().build(slot)
-        if is_new and self.steps_all:  # so that the slots with no episode can be stepped too
-            every_slot = np.arange(self.capacity)
-            self._own.reset(every_slot, np.zeros_like(every_slot), [None] * self.capacity)
+        if is_new and self.traits.steps_all:  # so that the slots with no episode can be stepped too
+            every_slot = np.arange(self.traits.capacity)
+            self._own.reset(every_slot, np.zeros_like(every_slot), [None] * self.traits.capacity)
 
-    def reset(self, slots: Any, seeds: Sequence[int | None], options: Sequence[Any]) -> Steps:
-        given = [secrets.randbelow(SEED_LIMIT) if seed is None else seed for seed in seeds]
+    def reset(self, slots: Any, grants: Sequence[Grant], options: Sequence[Any]) -> Steps:
         try:
-            result = self._reset_together(slots.copy(), np.array(given), options)
+            result = self._reset_together(slots.copy(), np.array(seeds_of(grants)), options)
             observations, infos = _unpacked("reset", result, "observations", "infos")
             seen = _column("reset", len(slots), "observations", observations)
             return Steps(slots, seen, self._infos("reset", len(slots), infos))
@@ -80,7 +82,7 @@ class ArrayAdapter(UsersSimulator):
         # One at a time, to find the episodes that are to blame.
         parts, faults = [], {}
         for index in range(len(slots)):
-            one = self.reset(slots[index : index + 1], [given[index]], [options[index]])
+            one = self.reset(slots[index : index + 1], [grants[index]], [options[index]])
             parts.append(one.take(np.arange(len(one))))
             faults.update(one.faults)
         return join(parts, faults)
@@ -93,15 +95,17 @@ class ArrayAdapter(UsersSimulator):
     def step(self, slots: Any, actions: Any) -> Steps:
         if type(actions) is list:
             actions = map_leaves(actions[0], lambda *rows: np.array(rows), *actions[1:])
-        if not self.steps_all:
+        if not self.traits.steps_all:
             return self._step(slots, actions)
 
         def among_zeros(column: Any) -> Any:
-            whole = np.zeros((self.capacity, *column.shape[1:]), column.dtype)
+            whole = np.zeros((self.traits.capacity, *column.shape[1:]), column.dtype)
             whole[slots] = column
             return whole
 
-        return self._step(np.arange(self.capacity), map_leaves(actions, among_zeros)).take(slots)
+        return self._step(np.arange(self.traits.capacity), map_leaves(actions, among_zeros)).take(
+            slots
+        )
 
     def _step(self, slots: Any, actions: Any) -> Steps:
         count, result = len(slots), self.step_together(slots.copy(), actions)
@@ -120,13 +124,15 @@ class ArrayAdapter(UsersSimulator):
         if not (type(infos) is dict or isinstance(infos, Mapping)):
             raise _misfit(call, "infos", f"is a {type(infos).__name__}, and not a dict of arrays")
         own = {key: _column(call, count, f"infos[{key!r}]", each) for key, each in infos.items()}
-        shapes = {SEAT_KEY: (), REWARDS_KEY: (self.seats,)} if call == "step" else {SEAT_KEY: ()}
-        for key, shape in shapes.items() if self.seats > 1 else ():
+        if (seats := self.traits.seats) == 1:
+            return own
+        shapes = {SEAT_KEY: (), REWARDS_KEY: (seats,)} if call == "step" else {SEAT_KEY: ()}
+        for key, shape in shapes.items():
             if key not in own:
                 raise _misfit(call, "infos", f"has no {key!r}, which a game needs")
             own[key] = np.asarray(own[key], np.float64 if shape else np.int64)
             if own[key].shape[1:] != shape:
-                wanted = f"a column for each of {self.seats} seats" if shape else "one seat a slot"
+                wanted = f"a column for each of {seats} seats" if shape else "one seat a slot"
                 raise _misfit(call, f"infos[{key!r}]", f"does not have {wanted}")
         return own
 

@@ -12,10 +12,11 @@ from lanewise_lanes.batch import columns
 from lanewise_lanes.batch.steps import Info, Steps
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.loading.job import EnvRecipe
-from lanewise_lanes.simulators.interface import BaseSlice
+from lanewise_lanes.simulators.interface import Simulator, Traits
 from lanewise_lanes.simulators.one_by_one import Call, OneByOne, StepResult
 from lanewise_lanes.system.faults import BadValue, as_input_error
 from lanewise_lanes.system.generators import BUILD_SEED, Turn
+from lanewise_lanes.wire.messages import Grant
 
 
 class Slice(Protocol):
@@ -46,13 +47,10 @@ class Slice(Protocol):
         """Release the simulator's resources. The lane calls this when it is done with it."""
 
 
-class UsersSimulator(BaseSlice):
+class UsersSimulator(Simulator):
     """Holds the one object that has all the slots. It is closed only when its last slot closes."""
 
-    is_batched = True
-
     def __init__(self, cls: Any, count: int, recipe: EnvRecipe) -> None:
-        self.capacity = count
         self._make = partial(recipe.build, partial(cls, count))
         own_name = getattr(cls, "func", cls).__name__
         self._built: set[int] = set()
@@ -62,7 +60,8 @@ class UsersSimulator(BaseSlice):
         for name in ("observation_space", "action_space", "seats"):
             if not hasattr(self._own, name):
                 raise InputError(f"the slice {own_name} has no {name}; set it in __init__")
-            setattr(self, name, getattr(self._own, name))
+        own = self._own
+        self.traits = Traits(count, own.observation_space, own.action_space, own.seats)
 
     def build(self, slot: int) -> None:
         if self._own is None:
@@ -76,6 +75,7 @@ class UsersSimulator(BaseSlice):
         return self.generators.together(self._own.step, slots, actions)
 
     def remembers(self, slot: int) -> bool:
+        """Return whether the slot just built still has what `call` and `set` did to it."""
         return slot in self._closed
 
     def close(self, slot: int) -> None:
@@ -99,8 +99,8 @@ class UsersSimulator(BaseSlice):
 class SliceAdapter(UsersSimulator, OneByOne):
     """Adapts a user's `Slice`, which steps its slots together but gives a result for each."""
 
-    def reset_one(self, slot: int, seed: int | None, options: Any) -> tuple[Any, Info]:
-        return self._own.reset(slot, seed, options)  # type: ignore[no-any-return]
+    def reset_one(self, slot: int, grant: Grant, options: Any) -> tuple[Any, Info]:
+        return self._own.reset(slot, grant["seed"], options)  # type: ignore[no-any-return]
 
     def step(self, slots: Any, actions: Any) -> Steps:
         calls, results = self.step_calls(slots.tolist(), columns.as_list(actions))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import random
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any, Callable
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from lanewise_lanes.batch.steps import MASK_KEY, Info, Steps
 from lanewise_lanes.loading.job import EnvRecipe
 from lanewise_lanes.simulators.gymnasium_names import builder, find_function, is_instance
+from lanewise_lanes.simulators.interface import Renders, Traits
 from lanewise_lanes.simulators.old_gym import OldEnv, layers
 from lanewise_lanes.simulators.one_by_one import Call, OneByOne, StepResult
 from lanewise_lanes.simulators.step_limit import facts_for
@@ -48,20 +50,20 @@ def seed_globals(seed: int | None) -> None:
         np.random.seed(seed % 2**32)  # noqa: NPY002
 
 
-class GymnasiumSlice(OneByOne):
-    masks_are_rules = False
-    renders = True
-    is_known_sound = False
-
-    def __init__(self, recipe: EnvRecipe, make: Callable[..., Any]) -> None:
+class GymnasiumSlice(OneByOne, Renders):
+    def __init__(self, make: Callable[..., Any], count: int, recipe: EnvRecipe) -> None:
         self._recipe = recipe
-        self.facts = facts_for(make, recipe)
+        self.traits = Traits(
+            count,
+            is_batched=False,
+            can_rebuild=not is_instance(recipe.env),
+            masks_are_rules=False,
+            facts=facts_for(make, recipe),
+        )
         if recipe.video or recipe.arguments.get("render_mode"):
             prefer_headless_gl()
         self._reset = recipe.reset and find_function(recipe.reset)
-        self._episodes: dict[int, int] = {}
         self._build = builder(recipe, make)
-        self.can_rebuild = not is_instance(recipe.env)
         self._envs: dict[int, Any] = {}
         self._action_spaces: dict[int, Any] = {}  # as each was built
         self._steps: dict[int, Callable[[Any], StepResult]] = {}
@@ -71,42 +73,42 @@ class GymnasiumSlice(OneByOne):
     def build_one(self, slot: int) -> None:
         env = self._envs[slot] = self._build()
         self._action_spaces[slot] = env.action_space
-        if self.action_space is None:
+        if self.traits.action_space is None:
             self._learn_from(env)
-        if self.is_known_sound:
+        if self.traits.is_known_sound:
             _skip_checkers(env)
 
     def _learn_from(self, env: Any) -> None:
-        self.observation_space, self.action_space = env.observation_space, env.action_space
         classes = {base.__name__ for layer in layers(env) for base in type(layer).__mro__}
-        self.has_step_limit = bool(classes & {"TimeLimit", "AtariEnv"})
         limits = (
             vars(layer).get("_max_episode_steps")
             for layer in layers(env)
             if hasattr(layer, "__dict__")
         )
-        self.own_limit = min((each for each in limits if type(each) is int), default=None)
-        self.is_known_sound = not self._reset and all(
-            type(layer).__module__.startswith(_KNOWN_SOUND) for layer in layers(env)
+        modules = (type(layer).__module__ for layer in layers(env))
+        self.traits = replace(
+            self.traits,
+            observation_space=env.observation_space,
+            action_space=env.action_space,
+            has_step_limit=bool(classes & {"TimeLimit", "AtariEnv"}),
+            own_limit=min((each for each in limits if type(each) is int), default=None),
+            is_known_sound=not self._reset and all(m.startswith(_KNOWN_SOUND) for m in modules),
         )
-        leaks = bool(classes & LEAKS_STATE) and self.can_rebuild
+        leaks = bool(classes & LEAKS_STATE) and self.traits.can_rebuild
         self.fresh = leaks if self._recipe.fresh is None else self._recipe.fresh
         if "RawScore" not in classes:  # which scores the bare environment
             self._monitor = min(classes & _MONITORS, default=None)
             self._hides_score = bool(classes & _HIDE_THE_SCORE)
 
-    def prepare(self, grants: Mapping[int, Grant]) -> None:
-        self._episodes.update({slot: grant["episode"] for slot, grant in grants.items()})
-
-    def reset_one(self, slot: int, seed: int | None, options: Any) -> tuple[Any, Info]:
-        env = self._envs[slot]
+    def reset_one(self, slot: int, grant: Grant, options: Any) -> tuple[Any, Info]:
+        env, seed = self._envs[slot], grant["seed"]
         if self.generators is None:
             seed_globals(seed)
         focus(env)
         if hasattr(bare := getattr(env, "unwrapped", env), EPISODE):
-            setattr(bare, EPISODE, self._episodes[slot])
+            setattr(bare, EPISODE, grant["episode"])
         if self._reset:
-            result = self._reset(env, self._episodes[slot], seed)
+            result = self._reset(env, grant["episode"], seed)
         else:
             result = env.reset(seed=seed, options=options)
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
@@ -131,6 +133,7 @@ class GymnasiumSlice(OneByOne):
         self._steps[slot] = call
 
     def remark(self, last: Steps, index: int, total_reward: float, steps: int) -> str | None:
+        """Return a warning about the episode that ended in this row, or None."""
         if self._monitor is None:
             return _HIDDEN_SCORE if self._hides_score else None
         terminated, info = last.terminated[index], last.info(index)
@@ -151,16 +154,13 @@ class GymnasiumSlice(OneByOne):
     def close(self, slot: int) -> None:
         env = self._envs.pop(slot, None)  # none if building it again has failed
         self._steps.pop(slot, None)
-        if self.can_rebuild and hasattr(env, "close"):
+        if self.traits.can_rebuild and hasattr(env, "close"):
             release(env)
             env.close()
 
     def frame(self, slot: int) -> Any:
         focus(self._envs[slot])
         return self._envs[slot].render()
-
-    def fps(self, slot: int) -> float:
-        return super().fps(slot) if hasattr(self._envs[slot], "metadata") else 30.0
 
     def attribute(self, slot: int, name: str) -> Any:
         if name == WRAPPER_CLASSES:

@@ -13,7 +13,8 @@ from lanewise_lanes.simulators.arrays import ArrayAdapter, ArraySlice
 from lanewise_lanes.simulators.custom import Slice, SliceAdapter
 from lanewise_lanes.simulators.gymnasium import GymnasiumSlice
 from lanewise_lanes.simulators.gymnasium_names import defines, maker, register
-from lanewise_lanes.simulators.interface import BaseSlice
+from lanewise_lanes.simulators.interface import Simulator
+from lanewise_lanes.simulators.one_by_one import OneByOne
 from lanewise_lanes.system import memory
 from lanewise_lanes.system.faults import as_input_error
 from lanewise_lanes.system.generators import BUILD_SEED, SlotGenerators, Turn
@@ -23,17 +24,16 @@ from lanewise_lanes.system.progress import Progress
 _LIGHT_SECONDS, _LIGHT_BYTES = 0.1, 1 << 27
 
 
-def load_slice(recipe: EnvRecipe, slots: int, most_slots: int, progress: Progress) -> BaseSlice:
+def load_slice(recipe: EnvRecipe, slots: int, most_slots: int, progress: Progress) -> Simulator:
     """Return a slice of `most_slots`, or of only `slots` if unused ones would be costly."""
     with Turn(BUILD_SEED) if recipe.is_seeded else nullcontext():
         slice_ = _load(recipe, slots, most_slots)
     slice_.generators = SlotGenerators() if recipe.is_seeded else None
-    slice_.capacity = getattr(slice_, "capacity", most_slots)
     slice_.watch(progress)
     return slice_
 
 
-def _load(recipe: EnvRecipe, slots: int, most_slots: int) -> BaseSlice:
+def _load(recipe: EnvRecipe, slots: int, most_slots: int) -> Simulator:
     register(recipe.registry)
     plugin, name = plugins.simulator_for(recipe.env)
     if plugin is None or defines(plugin.name, name):
@@ -44,16 +44,16 @@ def _load(recipe: EnvRecipe, slots: int, most_slots: int) -> BaseSlice:
             make = maker(find(name))
     built = make.func if isinstance(make, partial) else make
     bases = built.__mro__ if isinstance(built, type) else ()
-    if not {BaseSlice, Slice, ArraySlice}.intersection(bases):
-        envs = GymnasiumSlice(recipe, make)
+    if not {Simulator, Slice, ArraySlice}.intersection(bases):
+        envs = GymnasiumSlice(make, most_slots, recipe)
         # A plug-in follows its simulator's own protocol, which builds once.
-        envs.may_rebuild = envs.can_rebuild and recipe.fresh is not False and plugin is None
+        envs.may_rebuild = envs.traits.can_rebuild and recipe.fresh is not False and plugin is None
         return envs
     if recipe.reset is not None:
         raise InputError("--reset needs a Gymnasium environment")
-    if recipe.wrappers and not (BaseSlice in bases and built.takes_wrappers):  # type: ignore[attr-defined]
+    if recipe.wrappers and OneByOne not in bases:
         raise InputError("a batched simulator takes no --wrapper; use --env-arg or --adapter")
-    if BaseSlice in bases:
+    if Simulator in bases:
         return make(most_slots, recipe)  # type: ignore[no-any-return]
     if Slice in bases:
         return SliceAdapter(make, slots, recipe)
@@ -62,7 +62,7 @@ def _load(recipe: EnvRecipe, slots: int, most_slots: int) -> BaseSlice:
     cost = max(
         (time.perf_counter() - started) / _LIGHT_SECONDS, (memory.in_use() - size) / _LIGHT_BYTES
     )
-    if most_slots == slots or slice_.steps_all or cost * most_slots / slots > 1:
+    if most_slots == slots or slice_.traits.steps_all or cost * most_slots / slots > 1:
         return slice_
     slice_.close_simulator()
     return ArrayAdapter(make, most_slots, recipe)

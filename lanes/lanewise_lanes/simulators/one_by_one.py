@@ -14,7 +14,7 @@ import numpy as np
 
 from lanewise_lanes.batch import columns
 from lanewise_lanes.batch.steps import REWARDS_KEY, SEAT_KEY, Info, Steps, no_steps
-from lanewise_lanes.simulators.interface import BaseSlice
+from lanewise_lanes.simulators.interface import Simulator
 from lanewise_lanes.system import garbage
 from lanewise_lanes.system.faults import USER_ERRORS, BadValue, KnownFault, cause_of, known
 from lanewise_lanes.system.generators import (
@@ -26,6 +26,7 @@ from lanewise_lanes.system.generators import (
     start_again,
 )
 from lanewise_lanes.system.progress import INDEX, Phase
+from lanewise_lanes.wire.messages import Grant
 from lanewise_lanes.wire.tree import map_leaves
 
 StepResult = tuple[Any, Any, Any, Any, Info]
@@ -46,13 +47,12 @@ _WRONG_COUNTS = {
 }
 
 
-class OneByOne(BaseSlice):
+class OneByOne(Simulator):
     """A slice that loops over its slots, so that a fault or a crash has only one suspect.
 
     Each result is copied before the next slot steps, since environments may share a buffer.
     """
 
-    is_batched = False
     may_rebuild = False
     _stack: _Stack | None = None
     _after_building: State = MappingProxyType({})  # from `BUILD_SEED`
@@ -60,7 +60,7 @@ class OneByOne(BaseSlice):
     def build_one(self, slot: int) -> None:
         raise NotImplementedError
 
-    def reset_one(self, slot: int, seed: int | None, options: Any) -> tuple[Any, Info] | StepResult:
+    def reset_one(self, slot: int, grant: Grant, options: Any) -> tuple[Any, Info] | StepResult:
         """Return the observation and info or, if a game may be over already, all five values."""
         raise NotImplementedError
 
@@ -76,8 +76,10 @@ class OneByOne(BaseSlice):
         if turn.has_drawn and self.may_rebuild:
             self._after_building, self.rebuilds = turn.state, True
 
-    def reset(self, slots: Any, seeds: Sequence[int | None], options: Sequence[Any]) -> Steps:
-        return self._collect(slots, repeat(self._start), zip(slots.tolist(), seeds, options), False)
+    def reset(self, slots: Any, grants: Sequence[Grant], options: Sequence[Any]) -> Steps:
+        return self._collect(
+            slots, repeat(self._start), zip(slots.tolist(), grants, options), False
+        )
 
     def step(self, slots: Any, actions: Any) -> Steps:
         generators, own = self.generators, slots.tolist()
@@ -94,9 +96,9 @@ class OneByOne(BaseSlice):
             steps.faults = dict.fromkeys(own, start_again("env"))
         return steps
 
-    def _start(self, arguments: tuple[int, int | None, Any]) -> StepResult:
-        slot, seed, _ = arguments
-        if self.generators is None or seed is None:
+    def _start(self, arguments: tuple[int, Grant, Any]) -> StepResult:
+        slot, seed = arguments[0], arguments[1]["seed"]
+        if self.generators is None:
             result = self.reset_one(*arguments)
         else:
             self.generators.begin(slot, seed)
@@ -122,9 +124,9 @@ class OneByOne(BaseSlice):
             self.rebuilds = self.may_rebuild = False
 
     def _collect(self, slots: Any, calls: Iterable[Call], arguments: Any, is_step: bool) -> Steps:
-        stack = self._stack = self._stack or _Stack(self.capacity)
+        stack = self._stack = self._stack or _Stack(self.traits.capacity)
         column, shape, dtype = stack.start()
-        header, is_game, ndarray = self.progress.header, self.seats > 1, np.ndarray
+        header, is_game, ndarray = self.progress.header, self.traits.seats > 1, np.ndarray
         rewards, infos = [0.0] * len(slots), [_NO_INFO] * len(slots)
         ends = np.zeros((2, len(slots)), bool)
         faults: dict[int, KnownFault] = {}
@@ -166,10 +168,12 @@ class OneByOne(BaseSlice):
         else:
             items = info.items() if isinstance(info, Mapping) else ()
             own = {key: each.copy() if type(each) in _CHANGEABLE else each for key, each in items}
-        if self.seats > 1 and (not has_ended or own.get(SEAT_KEY) is not None):
+        if (seats := self.traits.seats) == 1:
+            return own
+        if not has_ended or own.get(SEAT_KEY) is not None:
             own[SEAT_KEY] = int(own[SEAT_KEY])
-        if self.seats > 1 and (is_step or REWARDS_KEY in own):
-            given, own[REWARDS_KEY] = own[REWARDS_KEY], [0.0] * self.seats
+        if is_step or REWARDS_KEY in own:
+            given, own[REWARDS_KEY] = own[REWARDS_KEY], [0.0] * seats
             for seat, reward in enumerate(given):
                 own[REWARDS_KEY][seat] = float(reward)
         return own

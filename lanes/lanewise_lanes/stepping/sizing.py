@@ -13,7 +13,7 @@ import math
 from collections import deque
 from time import perf_counter
 
-from lanewise_lanes.simulators.interface import BaseSlice
+from lanewise_lanes.simulators.interface import Traits
 from lanewise_lanes.stepping.stopwatch import (
     AGENT,
     RESETS,
@@ -78,17 +78,17 @@ class Sizer:
     """Measures a lane's rounds, and says when it should have more slots."""
 
     def __init__(
-        self, slice_: BaseSlice, usual: int, chooses: bool, costs: BuildCosts, stopwatch: Stopwatch
+        self, traits: Traits, usual: int, chooses: bool, costs: BuildCosts, stopwatch: Stopwatch
     ) -> None:
         """`usual` slots fill the agent's batches. Without `chooses`, the number is fixed."""
-        self.slots = max(usual if slice_.is_batched or not chooses else 1, costs.builds)
+        self.slots = max(usual if traits.is_batched or not chooses else 1, costs.builds)
         self.costs = costs
         self.lanes = 1  # that share the machine's memory
-        self._most = slice_.capacity
+        self._most = traits.capacity
         self._usual = usual
-        self._is_batched = slice_.is_batched
+        self._is_batched = traits.is_batched
         self._stopwatch = stopwatch
-        self._round_seconds = _BATCHED_ROUND_SECONDS if slice_.is_batched else _ROUND_SECONDS
+        self._round_seconds = _BATCHED_ROUND_SECONDS if traits.is_batched else _ROUND_SECONDS
         self._wishes: deque[float] = deque(maxlen=_WINDOWS)
         self._is_warm = False
         self._is_starting = self.slots < usual  # until the first wish is met, or cannot be

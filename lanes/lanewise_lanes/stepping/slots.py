@@ -6,16 +6,16 @@ import time
 from typing import Callable
 
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.simulators.interface import BaseSlice
 from lanewise_lanes.system import garbage, memory
 from lanewise_lanes.system.faults import USER_ERRORS, cause_of
-from lanewise_lanes.system.progress import Phase, Progress
+from lanewise_lanes.system.progress import Phase
+from lanewise_lanes.wrappers.assembly import Assembly
 
 
 class Slots:
     """A lane's slots. A `spent` one needs its environment closed before it is free again."""
 
-    def __init__(self, slice_: BaseSlice, progress: Progress, warn: Callable[[str], None]) -> None:
+    def __init__(self, assembly: Assembly, warn: Callable[[str], None]) -> None:
         self.count = 0  # how many of the slice's slots may be used
         self.free: dict[int, None] = {}  # taken from the end, where the built ones are
         self.spent: list[int] = []
@@ -23,8 +23,8 @@ class Slots:
         self.built: set[int] = set()
         self.building_seconds = 0.0  # since the last report
         self.on_build: Callable[[int], None] = lambda slot: None
-        self._slice = slice_
-        self._progress = progress
+        self._slice, self._simulator = assembly.outermost, assembly.simulator
+        self._progress = assembly.simulator.progress
         self._warn = warn
 
     def resize(self, count: int) -> None:
@@ -43,7 +43,7 @@ class Slots:
         A slot that cannot be built is dropped, so that it fails no episode. If no other slot is
         built, the error is raised.
         """
-        if self._slice.is_batched and preferred in self.free:
+        if self._simulator.traits.is_batched and preferred in self.free:
             self.free[preferred] = self.free.pop(preferred)
         while self.free:
             slot = self.free.popitem()[0]
@@ -71,7 +71,7 @@ class Slots:
 
     def release(self, slot: int, spoiled: bool) -> None:
         self.used.add(slot)
-        if spoiled or self._slice.fresh:
+        if spoiled or self._simulator.fresh:
             self.spent.append(slot)
         else:
             self.free[slot] = None

@@ -24,15 +24,15 @@ from lanewise_lanes.batch.digest import Digests
 from lanewise_lanes.batch.steps import MASK_KEY, Info, Steps, no_steps
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.loading.job import Job
-from lanewise_lanes.simulators.interface import BaseSlice
 from lanewise_lanes.stepping.attempt import GAME_KEY, Attempt, not_finite, pick
 from lanewise_lanes.stepping.groups import Group, Groups
 from lanewise_lanes.stepping.measures import Measures
 from lanewise_lanes.stepping.slots import Slots
 from lanewise_lanes.system.faults import USER_ERRORS, BadValue, KnownFault, cause_of, known
-from lanewise_lanes.system.progress import Phase, Progress
+from lanewise_lanes.system.progress import Phase
 from lanewise_lanes.wire.messages import Failure, Grant, Outcome, Reply, Space
 from lanewise_lanes.wire.spaces import describe
+from lanewise_lanes.wrappers.assembly import Assembly
 
 DEFAULT_STEP_LIMIT = 100_000
 
@@ -46,16 +46,17 @@ class Stepper:
     def __init__(
         self,
         job: Job,
-        slice_: BaseSlice,
+        assembly: Assembly,
         adapter: AdapterChain | None,
-        progress: Progress,
         warn: Callable[[str], None],
         new_array: columns.NewArray,
     ) -> None:
         assert job.batch_size
-        capacity, rows = slice_.capacity, slice_.capacity if job.pool else job.batch_size
-        self.slots = Slots(slice_, progress, warn)
-        self.groups = Groups(capacity, rows, job, job.row_state or slice_.steps_all)
+        self._slice, self._simulator = assembly.outermost, assembly.simulator
+        traits = self._slice.traits
+        capacity, rows = traits.capacity, traits.capacity if job.pool else job.batch_size
+        self.slots = Slots(assembly, warn)
+        self.groups = Groups(capacity, rows, job, job.row_state or traits.steps_all)
         self.digests = Digests(capacity)
         self.playing: dict[int, Attempt] = {}  # by slot
         self.queue: list[Grant] = []
@@ -66,20 +67,19 @@ class Stepper:
         self.keeps_infos = adapter is not None  # in each attempt's context
         self.after_episodes: Callable[[list[Outcome]], None] | None = None  # before a slot's next
         self._ended: list[Outcome] = []
-        self._generators = (
-            slice_.generators if job.per_observation else None
-        )  # an agent shares them
+        # A function agent shares its episode's generators.
+        self._generators = self._simulator.generators if job.per_observation else None
         self._job = job
-        self._slice = slice_
-        self._team: Any = slice_ if slice_.team else None
+        self._scores, self._team, self._remarks = assembly.scores, assembly.team, assembly.remarks
+        self._steps_all, self._resets_in_waves = traits.steps_all, traits.resets_in_waves
         self._adapter = adapter
-        self._progress = progress
+        self._progress = self._simulator.progress
         self._warn = warn
         self._new_array = new_array
         self._measures = Measures(capacity, job.settings["metrics"], job.success.at_last)
         self._step_limit = sys.maxsize
         self._max_steps, self._info_keys = job.settings["max_steps"], job.settings["info"]
-        self._checks_masks = job.pool.check_masks if job.pool else slice_.masks_are_rules
+        self._checks_masks = job.pool.check_masks if job.pool else traits.masks_are_rules
 
     def resize(self, slots: int) -> None:
         """Let this many slots be used. Each is built when it is first needed."""
@@ -90,7 +90,7 @@ class Stepper:
         """Give granted episodes a row and a slot, building environments as needed."""
         free, assigned = self.slots.free, []
         has_grown = len(self.slots.built) < self.slots.count
-        if self._slice.resets_in_waves and len(free) < len(self.playing) and not has_grown:
+        if self._resets_in_waves and len(free) < len(self.playing) and not has_grown:
             return []
         for group, row, grant in self.groups.place(self.queue, len(free)):
             # A simulator that steps in blocks then has each batch's slots in one of them.
@@ -144,7 +144,7 @@ class Stepper:
     def release(self, attempt: Attempt, spoiled: bool) -> None:
         self._progress.tickets[attempt.slot] = 0
         del self.playing[attempt.slot]
-        if (generators := self._slice.generators) is not None:
+        if (generators := self._simulator.generators) is not None:
             generators.states.pop(attempt.slot, None)
         self.groups.remove(attempt)
         self.slots.release(attempt.slot, spoiled)
@@ -165,19 +165,17 @@ class Stepper:
         progress.tickets[slots] = [grant["ticket"] for grant in grants.values()]
         progress.note_call(Phase.RESETTING_TOGETHER, slots)
         self._measures.begin(slots)
-        if self._adapter is not None and (generators := self._slice.generators) is not None:
+        if self._adapter is not None and (generators := self._simulator.generators) is not None:
             for slot, grant in grants.items():  # which a batched simulator does not do
                 generators.begin(slot, grant["seed"])
-        self._slice.prepare(grants)
-        seeds = [grant["seed"] for grant in grants.values()]
         try:
-            steps = self._slice.reset(slots, seeds, [options.get(slot) for slot in grants])
+            steps = self._slice.reset(slots, list(grants.values()), list(map(options.get, grants)))
         except USER_ERRORS as error:
             steps = _all_failed(slots, error, "reset_error")
         errors = {}
         for index, slot in enumerate(steps.slots.tolist()):
             try:
-                self.action_space = self.action_space or describe(self._slice.action_space)
+                self.action_space = self.action_space or describe(self._slice.traits.action_space)
                 self.digests.begin(slot, steps.observation(index))
             except USER_ERRORS as error:
                 errors[index] = error
@@ -208,7 +206,7 @@ class Stepper:
         slots, actions = self._checked(group, slots, actions)
         if not len(slots):
             return
-        if self._slice.steps_all and len(slots) < len(self.playing):
+        if self._steps_all and len(slots) < len(self.playing):
             raise InputError("this simulator sets steps_all, so every episode must step each time")
         progress = self._progress
         self.digests.add_actions(slots, actions)
@@ -317,27 +315,27 @@ class Stepper:
         return observations
 
     def _adapt(self, function: Callable[..., Any], value: Any, slot: int) -> Any:
-        context, generators = self.playing[slot].context, self._slice.generators
+        context, generators = self.playing[slot].context, self._simulator.generators
         assert generators is not None  # a pool has no adapter
         return generators.adapt(slot, function, value, context)
 
     def _info(self, steps: Steps, index: int) -> Info:
-        if self._slice.seats == 1:
+        if self._scores is None:
             return steps.info(index)
-        return {**steps.info(index), GAME_KEY: self._slice.score(steps.slots.item(index))}
+        return {**steps.info(index), GAME_KEY: self._scores.score(steps.slots.item(index))}
 
     def _learn_task(self, observation: Any) -> None:
-        slice_ = self._slice
+        traits = self._slice.traits
         adapted = self._adapter is not None
         self.observation_space = (
-            infer_space(observation) if adapted else describe(slice_.observation_space)
+            infer_space(observation) if adapted else describe(traits.observation_space)
         )
-        self.action_space = describe(slice_.action_space)
-        if self._max_steps or not (slice_.has_step_limit or self._job.pool):
+        self.action_space = describe(traits.action_space)
+        if self._max_steps or not (traits.has_step_limit or self._job.pool):
             self._step_limit = self._max_steps or DEFAULT_STEP_LIMIT
-        if slice_.own_limit and (self._max_steps or 0) > slice_.own_limit:
+        if traits.own_limit and (self._max_steps or 0) > traits.own_limit:
             self._warn(
-                f"--max-steps is {self._max_steps}, but episodes end at {slice_.own_limit} steps, "
+                f"--max-steps is {self._max_steps}, but episodes end at {traits.own_limit} steps, "
                 "a limit set by the environment's own code, an --env-arg or a --wrapper; to play "
                 "longer, raise it there"
             )
@@ -352,8 +350,9 @@ class Stepper:
             )
         try:
             digest = self.digests.end(slot, observation)
-            if remark := self._slice.remark(last, index, total, steps):
-                self._warn(remark)
+            for remark in self._remarks:
+                if text := remark(last, index, total, steps):
+                    self._warn(text)
         except USER_ERRORS as error:
             return self._fail(slot, known(error, "bad_observation"))
         attempt = self.playing[slot]
@@ -361,15 +360,15 @@ class Stepper:
         if success and self._job.success.needs_the_end:
             steps_to_success = steps
         self.outcomes.append(
-            {  # type: ignore[typeddict-item]
-                **attempt.ending(steps, total),
+            {
+                **attempt.ending(steps, total),  # type: ignore[typeddict-item]
                 "terminated": terminated,
                 "truncated": truncated or steps >= self._step_limit,
                 "success": success,
                 "steps_to_success": steps_to_success,
                 "metrics": self._measures.metrics(slot, steps, steps_to_success),
                 "digest": digest,
-                "score": self._slice.score(slot),
+                "score": None if self._scores is None else self._scores.score(slot),
             }
         )
         if self.after_episodes is not None:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-from typing import Any, Callable, cast
+from dataclasses import dataclass, replace
+from typing import Any, Callable, Optional
 
+from lanewise_lanes.batch.steps import Steps
 from lanewise_lanes.batch.table import Table
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.loading.job import AgentRecipe, EnvRecipe, Job, OpponentInDriver
-from lanewise_lanes.simulators.interface import BaseSlice, SliceWrapper
+from lanewise_lanes.simulators.gymnasium import GymnasiumSlice
+from lanewise_lanes.simulators.interface import BaseSlice, Simulator
 from lanewise_lanes.simulators.loading import load_slice
 from lanewise_lanes.system import garbage
 from lanewise_lanes.system.progress import Progress
@@ -24,6 +26,22 @@ from lanewise_lanes.wrappers.success import WithSuccessRule
 from lanewise_lanes.wrappers.team import AsTeam
 from lanewise_lanes.wrappers.trajectory import TrajectoryWriter
 from lanewise_lanes.wrappers.video import VideoWriter
+
+Remark = Callable[[Steps, int, float, int], Optional[str]]
+"""Is given an episode's last steps, its row there, its total and its length. Returns a warning."""
+
+
+@dataclass(frozen=True)
+class Assembly:
+    """A simulator in its wrappers, with those of them that have more to offer than steps."""
+
+    outermost: BaseSlice
+    simulator: Simulator
+    self_check: WithSelfCheck | None = None
+    scores: WithScore | None = None  # in a game that has a winner
+    team: AsTeam | None = None
+    file_writers: tuple[EpisodeFileWriter, ...] = ()
+    remarks: tuple[Remark, ...] = ()
 
 
 class AsyncRunner:
@@ -43,8 +61,8 @@ class AsyncRunner:
             self._loop.close()
 
 
-def load_simulator(job: Job, recipe: EnvRecipe, most_slots: int, progress: Progress) -> BaseSlice:
-    """Return the part of the slice that holds the environments, which tasks may share."""
+def load_simulator(job: Job, recipe: EnvRecipe, most_slots: int, progress: Progress) -> Assembly:
+    """Return the part that holds the environments, which tasks may share."""
     assert job.slots
     recipe = replace(
         recipe,
@@ -52,57 +70,65 @@ def load_simulator(job: Job, recipe: EnvRecipe, most_slots: int, progress: Progr
         max_steps=job.settings["max_steps"],
         is_seeded=not job.pool,
     )
-    slice_ = load_slice(recipe, job.slots, most_slots, progress)
+    simulator = load_slice(recipe, job.slots, most_slots, progress)
     if recipe.fresh:
         garbage.before_many_closings()
-    if job.pool or (is_asked := job.settings.get("self_check")) is False:
-        return slice_
-    return cast(BaseSlice, WithSelfCheck(slice_, bool(is_asked), recipe.fresh is not False))
+    check = None
+    if not job.pool and (is_asked := job.settings.get("self_check")) is not False:
+        check = WithSelfCheck(simulator, bool(is_asked), recipe.fresh is not False)
+    remarks = (simulator.remark,) if isinstance(simulator, GymnasiumSlice) else ()
+    return Assembly(check or simulator, simulator, check, remarks=remarks)
 
 
 def assemble(
     job: Job,
     recipe: EnvRecipe,
-    simulator: BaseSlice,
+    loaded: Assembly,
     warn: Callable[[str], None],
     wait_for: AsyncRunner,
     ask: Callable[[Table, bool], Reply] | None = None,
     tell_keys: Callable[[list[str]], None] | None = None,
-) -> tuple[BaseSlice, list[EpisodeFileWriter]]:
-    """Return the simulator with the job's wrappers, and those of them that write files.
+) -> Assembly:
+    """Return what `load_simulator` gave, inside the job's wrappers.
 
     `ask` reaches the driver's opponent. If it is given, a game's opponent defaults to `random`.
     """
-    slice_: Any = simulator
-    file_writers: list[EpisodeFileWriter] = []
+    slice_, simulator, remarks = loaded.outermost, loaded.simulator, loaded.remarks
+    writers: list[EpisodeFileWriter] = []
+    scores = team = None
     if recipe.video:
-        slice_ = VideoWriter(slice_, job.subfolder, recipe.video, simulator.progress, warn)
-        file_writers.append(slice_)
-    if slice_.seats > 1:
-        slice_ = _as_game(job, slice_, warn, wait_for, ask)
+        writers.append(slice_ := VideoWriter(slice_, simulator, job.subfolder, recipe.video, warn))
+    if is_game := simulator.traits.seats > 1:
+        if job.opponent is None and ask is None:
+            slice_ = scores = WithScore(slice_)
+        elif (opponent := _opponent(job, simulator, warn, wait_for, ask)) is None:
+            slice_ = team = _as_team(job, slice_)
+        else:
+            assert job.batch_size
+            scores, info = WithScore(slice_), job.settings["info"]
+            slice_ = WithOpponent(scores, opponent, simulator.generators, job.batch_size, info)
     elif job.opponent is not None:
         raise InputError(f"{job.task} has one player; leave --opponent out")
     if job.success != SuccessRule():
-        if slice_.seats > 1:
+        if scores is not None:
             raise InputError("in a game, success is a win; leave the settings for success out")
-        slice_ = WithSuccessRule(slice_, job.success, tell_keys)
+        slice_ = rule = WithSuccessRule(slice_, job.success, tell_keys)
+        remarks = (rule.remark, *remarks)
     if job.settings["record_trajectories"]:
-        file_writers.append(slice_ := TrajectoryWriter(slice_, job.subfolder))
+        writers.append(slice_ := TrajectoryWriter(slice_, job.subfolder))
     if disturbances := Disturbances.of(job.settings):  # last, so that files hold what was played
-        slice_ = WithDisturbances(slice_, disturbances)
-    return slice_, file_writers
+        slice_ = WithDisturbances(slice_, disturbances, is_game)
+    return Assembly(slice_, simulator, loaded.self_check, scores, team, tuple(writers), remarks)
 
 
-def _as_game(
+def _opponent(
     job: Job,
-    game: BaseSlice,
+    game: Simulator,
     warn: Callable[[str], None],
     wait_for: AsyncRunner,
     ask: Callable[[Table, bool], Reply] | None,
-) -> SliceWrapper:
-    assert job.batch_size
-    if job.opponent is None and ask is None:
-        return WithScore(game)
+) -> Opponent | None:
+    """Return who plays the other seats, or None if the agent does."""
     opponent: Opponent
     if isinstance(job.opponent, OpponentInDriver):
         assert ask is not None
@@ -111,15 +137,14 @@ def _as_game(
         given = job.unpack(job.opponent or AgentRecipe("random"), "opponent")
         name = given.agent if isinstance(given.agent, str) else None
         if name == SELF:
-            return _as_team(job, game)
+            return None
         if name == HEURISTIC:
             opponent = Heuristic(game)
         else:
             opponent = InLane(given, job.task, game, warn, wait_for, job.settings.get("self_check"))
-    if game.steps_all:
+    if game.traits.steps_all:
         raise InputError("a game that sets steps_all cannot wait while an --opponent moves")
-    scored = cast(BaseSlice, WithScore(game))
-    return WithOpponent(scored, opponent, job.batch_size, job.settings["info"])
+    return opponent
 
 
 def _as_team(job: Job, game: BaseSlice) -> AsTeam:

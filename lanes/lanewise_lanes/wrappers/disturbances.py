@@ -20,7 +20,7 @@ from lanewise_lanes.batch.steps import MASK_KEY, Steps
 from lanewise_lanes.errors import Halt, InputError
 from lanewise_lanes.simulators.interface import BaseSlice, SliceWrapper
 from lanewise_lanes.system.faults import USER_ERRORS
-from lanewise_lanes.wire.messages import Space
+from lanewise_lanes.wire.messages import Grant, Space
 from lanewise_lanes.wire.spaces import describe
 from lanewise_lanes.wire.values import plain
 
@@ -43,7 +43,7 @@ class Disturbances:
         return any(value for name, value in vars(self).items() if name != "max_steps")
 
 
-class _Episode:
+class _Disturbed:
     """The generators of one attempt, and the actions that it still has to play."""
 
     def __init__(self, seed: int | None) -> None:
@@ -60,16 +60,17 @@ class _Episode:
 class WithDisturbances(SliceWrapper):
     """Changes what the agent sees and what the simulator gets: delay, then sticking, then noise."""
 
-    def __init__(self, inner: BaseSlice, disturbances: Disturbances) -> None:
+    def __init__(self, inner: BaseSlice, disturbances: Disturbances, is_game: bool) -> None:
         super().__init__(inner)
         self._given = disturbances
         self._replays_actions = bool(disturbances.sticky_actions or disturbances.action_delay)
-        self._episodes: dict[int, _Episode] = {}
+        self._refuses_masks = self._replays_actions and inner.traits.masks_are_rules
+        self._episodes: dict[int, _Disturbed] = {}
         self._seen: Space = {}
         self._actions: Space = {}
-        if self._replays_actions and (inner.seats > 1 or inner.team):
+        if self._replays_actions and is_game:
             raise InputError(_OLD_ACTIONS)
-        if inner.action_space is not None:  # else the first build tells
+        if self.traits.action_space is not None:  # else the first build tells
             self._learn_spaces()
 
     def build(self, slot: int) -> None:
@@ -78,7 +79,7 @@ class WithDisturbances(SliceWrapper):
             self._learn_spaces()
 
     def _learn_spaces(self) -> None:
-        seen, actions = describe(self.inner.observation_space), describe(self.inner.action_space)
+        seen, actions = describe(self.traits.observation_space), describe(self.traits.action_space)
         for name, space in (("observation", seen), ("action", actions)):
             if getattr(self._given, f"{name}_noise") and not _has_floats(space):
                 raise InputError(
@@ -87,9 +88,9 @@ class WithDisturbances(SliceWrapper):
                 )
         self._seen, self._actions = seen, actions
 
-    def reset(self, slots: Any, seeds: Sequence[int | None], options: Sequence[Any]) -> Steps:
-        self._episodes.update(zip(slots.tolist(), map(_Episode, seeds)))
-        return self._as_seen(self.inner.reset(slots, seeds, options))
+    def reset(self, slots: Any, grants: Sequence[Grant], options: Sequence[Any]) -> Steps:
+        self._episodes.update(zip(slots.tolist(), (_Disturbed(each["seed"]) for each in grants)))
+        return self._as_seen(self.inner.reset(slots, grants, options))
 
     def step(self, slots: Any, actions: Any) -> Steps:
         if self._replays_actions or self._given.action_noise:
@@ -97,7 +98,7 @@ class WithDisturbances(SliceWrapper):
             actions = list(map(self._as_played, episodes, columns.as_list(actions)))
         return self._as_seen(self.inner.step(slots, actions))
 
-    def _as_played(self, episode: _Episode, action: Any) -> Any:
+    def _as_played(self, episode: _Disturbed, action: Any) -> Any:
         given = self._given
         if given.action_delay:  # the first action is held until the second is due
             episode.delayed.append(action)
@@ -116,7 +117,7 @@ class WithDisturbances(SliceWrapper):
         return _map_floats(self._actions, action, with_noise) if given.action_noise else action
 
     def _as_seen(self, steps: Steps) -> Steps:
-        if self._replays_actions and self.masks_are_rules and steps.column(MASK_KEY) is not None:
+        if self._refuses_masks and steps.column(MASK_KEY) is not None:
             raise Halt(_OLD_ACTIONS)
         if not self._given.observation_noise:
             return steps

@@ -5,10 +5,12 @@ from __future__ import annotations
 import errno
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
+from lanewise_lanes.batch.steps import Steps
 from lanewise_lanes.errors import Halt
 from lanewise_lanes.simulators.interface import BaseSlice, SliceWrapper
 from lanewise_lanes.system.files import Draft
@@ -72,9 +74,9 @@ class EpisodeFileWriter(SliceWrapper):
     def close_draft(self, slot: int) -> None:
         raise NotImplementedError
 
-    def prepare(self, grants: Mapping[int, Grant]) -> None:
-        self.grants.update(grants)
-        self.inner.prepare(grants)
+    def reset(self, slots: Any, grants: Sequence[Grant], options: Sequence[Any]) -> Steps:
+        self.grants.update(zip(slots.tolist(), grants))
+        return self.inner.reset(slots, grants, options)
 
     def new_draft(self, slot: int) -> str:
         """Start a draft for the slot's attempt, and return the path to write to."""

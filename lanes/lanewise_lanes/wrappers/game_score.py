@@ -12,7 +12,7 @@ from lanewise_lanes.batch import columns
 from lanewise_lanes.batch.steps import ABSENT, WINNER_KEY, Steps
 from lanewise_lanes.simulators.interface import BaseSlice, SliceWrapper
 from lanewise_lanes.stepping.attempt import not_finite
-from lanewise_lanes.wire.messages import Score
+from lanewise_lanes.wire.messages import Grant, Score
 
 
 class WithScore(SliceWrapper):
@@ -20,24 +20,25 @@ class WithScore(SliceWrapper):
 
     def __init__(self, inner: BaseSlice) -> None:
         super().__init__(inner)
-        self._first = np.zeros(inner.capacity, np.int64)
-        self._totals = np.zeros((inner.capacity, inner.seats))
+        capacity, self._seats = inner.traits.capacity, inner.traits.seats
+        self._first = np.zeros(capacity, np.int64)
+        self._totals = np.zeros((capacity, self._seats))
         self._best: dict[int, list[int]] = {}  # of the games that have ended
 
     def score(self, slot: int) -> Score:
-        best = self._best.get(slot) or list(range(self.inner.seats))
+        best = self._best.get(slot) or list(range(self._seats))
         return {
             "first": self._first.item(slot),
             "totals": self._totals[slot].tolist(),
             "best": best,
         }
 
-    def reset(self, slots: Any, seeds: Sequence[int | None], options: Sequence[Any]) -> Steps:
-        steps = self.inner.reset(slots, seeds, options)
+    def reset(self, slots: Any, grants: Sequence[Grant], options: Sequence[Any]) -> Steps:
+        steps = self.inner.reset(slots, grants, options)
         self._first[steps.slots], self._totals[slots] = steps.seats, 0.0
         for slot in slots.tolist():
             self._best.pop(slot, None)
-        return self._add(steps, steps.dealt_rewards(self.inner.seats))
+        return self._add(steps, steps.dealt_rewards(self._seats))
 
     def step(self, slots: Any, actions: Any) -> Steps:
         steps = self.inner.step(slots, actions)

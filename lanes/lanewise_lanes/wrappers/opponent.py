@@ -14,6 +14,7 @@ from lanewise_lanes.batch.table import Table
 from lanewise_lanes.simulators.interface import BaseSlice, SliceWrapper
 from lanewise_lanes.stepping.attempt import pick
 from lanewise_lanes.system.faults import USER_ERRORS, BadValue, KnownFault, cause, cause_of, known
+from lanewise_lanes.system.generators import SlotGenerators
 from lanewise_lanes.wire.messages import Blame, Cause, Grant
 from lanewise_lanes.wire.spaces import describe
 from lanewise_lanes.wrappers.opponents import Opponent, seat_ticket, seat_tickets
@@ -25,13 +26,19 @@ class WithOpponent(SliceWrapper):
     """Plays the opponent's turns inside `reset` and `step`, so the agent sees only its own."""
 
     def __init__(
-        self, game: BaseSlice, opponent: Opponent, batch_size: int, info: tuple[str, ...]
+        self,
+        game: BaseSlice,
+        opponent: Opponent,
+        generators: SlotGenerators | None,
+        batch_size: int,
+        info: tuple[str, ...],
     ) -> None:
         super().__init__(game)
+        capacity, self._seats = game.traits.capacity, game.traits.seats
         self._opponent = opponent
         self._info = info
-        self._generators = game.generators if opponent.is_function else None
-        self._action_space = describe(game.action_space)
+        self._generators = generators if opponent.is_function else None
+        self._action_space = describe(game.traits.action_space)
         counts_from_zero = (
             self._action_space["kind"] == "Discrete" and not self._action_space["start"]
         )
@@ -40,26 +47,15 @@ class WithOpponent(SliceWrapper):
         self._faults: dict[int, KnownFault] = {}  # of the call that is under way
         # All of these are by slot, and the last two by seat as well.
         self._grants: dict[int, Grant] = {}
-        self._own_seats, self._episodes, self._tickets = np.zeros((3, game.capacity), np.int64)
-        self._seeds = np.zeros(game.capacity, np.int64)
-        self._turns = np.zeros((game.capacity, game.seats), np.int64)
-        self._owed = np.zeros((game.capacity, game.seats))  # the reward since the seat last acted
+        self._own_seats, self._episodes, self._tickets = np.zeros((3, capacity), np.int64)
+        self._seeds = np.zeros(capacity, np.int64)
+        self._turns = np.zeros((capacity, self._seats), np.int64)
+        self._owed = np.zeros((capacity, self._seats))  # the reward since the seat last acted
 
-    def prepare(self, grants: Mapping[int, Grant]) -> None:
-        self.inner.prepare(grants)
-        old = [self._grants[slot]["ticket"] for slot in grants if slot in self._grants]
-        self._opponent.forget(seat_tickets(old, self.seats))
-        self._grants.update(grants)
-        slots, given = np.array(list(grants), np.int64), grants.values()
-        self._own_seats[slots] = [grant["seat"] for grant in given]
-        self._episodes[slots] = [grant["episode"] for grant in given]
-        self._tickets[slots] = [grant["ticket"] for grant in given]
-        self._seeds[slots] = [grant["seed"] or 0 for grant in given]
-
-    def reset(self, slots: Any, seeds: Sequence[int | None], options: Sequence[Any]) -> Steps:
-        self._turns[slots], self._owed[slots] = 0, 0.0
-        steps = self.inner.reset(slots, seeds, options)
-        self._faults, self._owed[steps.slots] = dict(steps.faults), steps.dealt_rewards(self.seats)
+    def reset(self, slots: Any, grants: Sequence[Grant], options: Sequence[Any]) -> Steps:
+        self._seat(slots, grants)
+        steps = self.inner.reset(slots, grants, options)
+        self._faults, self._owed[steps.slots] = dict(steps.faults), steps.dealt_rewards(self._seats)
         try:
             steps = self._play_others(steps)
         except USER_ERRORS as error:
@@ -75,6 +71,17 @@ class WithOpponent(SliceWrapper):
         steps = self._play_others(self._move(slots, actions, by_opponent=False))
         steps.rewards = self._pay(steps.slots)
         return steps
+
+    def _seat(self, slots: Any, grants: Sequence[Grant]) -> None:
+        """Forget the slots' earlier games, and take note of the new ones."""
+        old = [self._grants[slot]["ticket"] for slot in slots.tolist() if slot in self._grants]
+        self._opponent.forget(seat_tickets(old, self._seats))
+        self._grants.update(zip(slots.tolist(), grants))
+        self._own_seats[slots] = [grant["seat"] for grant in grants]
+        self._episodes[slots] = [grant["episode"] for grant in grants]
+        self._tickets[slots] = [grant["ticket"] for grant in grants]
+        self._seeds[slots] = [grant["seed"] or 0 for grant in grants]
+        self._turns[slots], self._owed[slots] = 0, 0.0
 
     def _pay(self, slots: Any, seats: Any = None) -> Any:
         """Return what these seats, or else the agent's, are owed. They are then owed nothing."""

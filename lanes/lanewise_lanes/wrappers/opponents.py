@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any, Callable
 
-import numpy as np
-
 from lanewise_lanes.agents import loading
 from lanewise_lanes.agents.builtin import BUILT_IN, FirstLegal
 from lanewise_lanes.agents.guards import runner_for
@@ -15,7 +13,7 @@ from lanewise_lanes.batch.runner import AgentRunner
 from lanewise_lanes.batch.table import Table
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.loading.job import AgentRecipe
-from lanewise_lanes.simulators.interface import BaseSlice
+from lanewise_lanes.simulators.interface import HasHeuristic, Simulator
 from lanewise_lanes.wire.messages import Reply, Space
 from lanewise_lanes.wire.spaces import describe
 
@@ -68,8 +66,8 @@ class Heuristic(Opponent):
 
     needs_rows = False
 
-    def __init__(self, game: BaseSlice) -> None:
-        if game.heuristic(np.zeros(0, np.int64)) is None:
+    def __init__(self, game: Simulator) -> None:
+        if not isinstance(game, HasHeuristic):
             raise InputError("this game has no heuristic player; give another --opponent")
         self._game = game
 
@@ -87,7 +85,7 @@ class InLane(Opponent):
         self,
         recipe: AgentRecipe,
         task: str,
-        game: BaseSlice,
+        game: Simulator,
         warn: Callable[[str], None],
         wait_for: Callable[[Any], Any],
         self_check: bool | None,
@@ -103,8 +101,8 @@ class InLane(Opponent):
         self._is_first_legal = type(agent) is FirstLegal
         self.needs_rows = type(agent) not in BUILT_IN.values()
         if not self._runner.per_observation:
-            self.observation_space = describe(game.observation_space)
-        self._runner.setup(game.observation_space, game.action_space)
+            self.observation_space = describe(game.traits.observation_space)
+        self._runner.setup(game.traits.observation_space, game.traits.action_space)
 
     def act(self, table: Table, slots: Any, alone: bool) -> Reply:
         return self._runner.act(table)
@@ -121,11 +119,11 @@ class InDriver(Opponent):
     """An opponent that the driver calls. The lane's reports tell the driver when to forget."""
 
     def __init__(
-        self, game: BaseSlice, per_observation: bool, ask: Callable[[Table, bool], Reply]
+        self, game: Simulator, per_observation: bool, ask: Callable[[Table, bool], Reply]
     ) -> None:
         self._ask, self.is_function = ask, per_observation
         if not per_observation:
-            self.observation_space = describe(game.observation_space)
+            self.observation_space = describe(game.traits.observation_space)
 
     def act(self, table: Table, slots: Any, alone: bool) -> Reply:
         return self._ask(table, alone)

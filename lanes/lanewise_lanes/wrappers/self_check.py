@@ -19,7 +19,7 @@ import math
 import struct
 import time
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Callable
 
@@ -30,8 +30,7 @@ from lanewise_lanes.batch.digest import value_bytes
 from lanewise_lanes.batch.seeds import derived_seed
 from lanewise_lanes.batch.steps import Steps
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.simulators.gymnasium import GymnasiumSlice
-from lanewise_lanes.simulators.interface import BaseSlice, SliceWrapper
+from lanewise_lanes.simulators.interface import Simulator, SliceWrapper
 from lanewise_lanes.system import garbage
 from lanewise_lanes.system.faults import USER_ERRORS
 from lanewise_lanes.system.generators import State
@@ -112,18 +111,20 @@ class _Clock:
 class WithSelfCheck(SliceWrapper):
     """Keeps the first episode that the simulator plays, so that it can be played again."""
 
-    def __init__(self, inner: BaseSlice, is_asked: bool, may_be_fresh: bool) -> None:
+    inner: Simulator
+
+    def __init__(self, inner: Simulator, is_asked: bool, may_be_fresh: bool) -> None:
         """With `is_asked`, time is no object."""
         super().__init__(inner)
         assert inner.generators is not None
         self._states = inner.generators.states
         self._is_asked = is_asked
-        self._may_be_fresh = may_be_fresh and inner.can_rebuild and not inner.is_batched
+        self._may_be_fresh = may_be_fresh and inner.traits.can_rebuild
+        self._is_batched = inner.traits.is_batched
         self.finding: str | None = None
         self._is_settled = False
         self._first: _Episode | None = None
         self._slot: int | None = None  # that plays it, while it is being kept
-        self._grants: Mapping[int, Grant] = {}
         self._resets: dict[int, int] = {}  # by slot, since it was built
         self._endings = self._next_whole = self._next_short = 0
         self._is_whole_due = True
@@ -138,28 +139,21 @@ class WithSelfCheck(SliceWrapper):
         """Return whether the slot's latest episode began on a new environment."""
         return self._resets[slot] <= 1 or self.inner.rebuilds
 
-    def prepare(self, grants: Mapping[int, Grant]) -> None:
-        self._grants = grants
-        if self._slot in grants:
+    def reset(self, slots: Any, grants: Sequence[Grant], options: Sequence[Any]) -> Steps:
+        if self._slot is not None and self._slot in slots:
             self._slot = None
-        self.inner.prepare(grants)
-
-    def reset(self, slots: Any, seeds: Sequence[int | None], options: Sequence[Any]) -> Steps:
         slot, is_wanted = slots.item(0), self._first is None and not self._is_settled
-        if is_wanted and self._may_be_fresh and self._resets[slot] and not self.rebuilds:
+        if is_wanted and self._may_be_fresh and self._resets[slot] and not self.inner.rebuilds:
             self._renew(slot)  # since the episode that was to be kept has failed
         for each in slots.tolist():
             self._resets[each] += 1
         if not (is_wanted and self.was_new(slot)):
-            return self.inner.reset(slots, seeds, options)
+            return self.inner.reset(slots, grants, options)
         own_options, started = copy.deepcopy(options[0]), time.monotonic()
-        steps = self.inner.reset(slots, seeds, options)
+        steps = self.inner.reset(slots, grants, options)
         seconds = (time.monotonic() - started) / len(slots)
         if (found := _checksum(steps, slot)) is not None:
-            self._first, self._slot = (
-                _Episode(self._grants[slot], own_options, [found], seconds),
-                slot,
-            )
+            self._first, self._slot = _Episode(grants[0], own_options, [found], seconds), slot
         return steps
 
     def step(self, slots: Any, actions: Any) -> Steps:
@@ -183,7 +177,7 @@ class WithSelfCheck(SliceWrapper):
 
     def after_episode(self, outcome: Outcome) -> None:
         """Check in the slot of an episode that has just ended, if a check is due."""
-        if self.is_batched:  # its slots cannot always be stepped apart
+        if self._is_batched:  # its slots cannot always be stepped apart
             return
         slot = outcome["env_index"]
         if self._may_be_fresh and not self.was_new(slot):
@@ -194,7 +188,7 @@ class WithSelfCheck(SliceWrapper):
         if self._is_whole_due:
             if self._may_run(self._whole):
                 self._is_whole_due = not self._whole.run(self._check, slot)
-        elif self.fresh or self.rebuilds:
+        elif self.inner.fresh or self.inner.rebuilds:
             return
         # Some leaks show late in an episode, and only after a different one.
         elif self._endings >= self._next_whole and self._has_time(self._whole):
@@ -208,23 +202,22 @@ class WithSelfCheck(SliceWrapper):
     def at_the_end(self, slot: int, seconds: float) -> None:
         """Check once more in this used slot, while nothing else plays."""
         self._slot = None
-        if not (self.fresh or self.rebuilds) and self._may_run(self._whole):
-            for _ in range(1 + self.is_batched):
+        if not (self.inner.fresh or self.inner.rebuilds) and self._may_run(self._whole):
+            for _ in range(1 + self._is_batched):
                 self._check(slot, _MOST_STEPS, seconds)
 
     def give_up(self) -> None:
         self._is_settled = True
 
     def change_to_fresh(self) -> None:
-        if self._may_be_fresh and not self.fresh:
+        if self._may_be_fresh and not self.inner.fresh:
             self.inner.fresh = self._is_settled = True
             garbage.before_many_closings()
 
     def _may_run(self, replays: _Replays) -> bool:
-        inner, first = self.inner, self._first
-        if self._is_asked or not (isinstance(inner, GymnasiumSlice) and inner.is_known_sound):
+        if self._is_asked or not self.traits.is_known_sound:
             return True
-        return first is not None and replays.fits_share(first)
+        return self._first is not None and replays.fits_share(self._first)
 
     def _has_time(self, replays: _Replays) -> bool:
         return self._is_asked or (replays.has_time and self._may_run(replays))
@@ -243,7 +236,7 @@ class WithSelfCheck(SliceWrapper):
     def _explain(self, slot: int, grant: Grant, step: int) -> str | None:
         """Find out why the slot differed at this step, do what helps, and return what to say."""
         given = "given the same seed and actions"
-        if self.is_batched or not self.can_rebuild:
+        if not self.traits.can_rebuild:
             return cannot_repeat(
                 f"{given}, the simulator plays differently once it has been used. Make "
                 "reset clear all of an episode's state, and follow its seed."
@@ -255,9 +248,9 @@ class WithSelfCheck(SliceWrapper):
                 "from the seed that reset is given, and share no state between environments."
             )
         # Fresh environments are the user's own choice, and wrong only if they all start alike.
-        if not (self.fresh and step) and self._follows_count(slot, grant, step, resets):
+        if not (self.inner.fresh and step) and self._follows_count(slot, grant, step, resets):
             raise InputError(_FOLLOWS_COUNT + (_UNLESS_ALIKE if step else ""))
-        if self.fresh:
+        if self.inner.fresh:
             return None
         if not self._may_be_fresh:
             return cannot_repeat(
@@ -280,7 +273,7 @@ class WithSelfCheck(SliceWrapper):
         return self._differs_when_new(slot, grant, step, resets)
 
     def _renew(self, slot: int) -> None:
-        with self.progress.aside(Phase.BUILDING, slot):
+        with self.inner.progress.aside(Phase.BUILDING, slot):
             self.inner.close(slot)
             self.build(slot)
 
@@ -297,11 +290,10 @@ class WithSelfCheck(SliceWrapper):
         self._resets[slot] += 1
         clock = _Clock()
         for step, expected in enumerate(first.checksums[: most + 1]):
-            self.progress.note_call(Phase.STEPPING_TOGETHER, slots)
+            self.inner.progress.note_call(Phase.STEPPING_TOGETHER, slots)
             try:
                 if not step:
-                    self.inner.prepare({slot: grant})
-                    steps = self.inner.reset(slots, [grant["seed"]], [copy.deepcopy(first.options)])
+                    steps = self.inner.reset(slots, [grant], [copy.deepcopy(first.options)])
                 else:
                     # The agent may have drawn from the episode's generators between two steps.
                     if grant is first.grant and (state := first.states[step - 1]):

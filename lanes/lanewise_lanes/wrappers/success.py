@@ -9,6 +9,7 @@ import numpy as np
 
 from lanewise_lanes.batch.steps import NO_FLAG, SUCCESS_KEYS, Steps
 from lanewise_lanes.simulators.interface import BaseSlice, SliceWrapper
+from lanewise_lanes.wire.messages import Grant
 from lanewise_lanes.wire.rules import SuccessRule
 
 _MOST_KEYS = 200
@@ -31,11 +32,11 @@ class WithSuccessRule(SliceWrapper):
         self._tell_keys = tell_keys if rule.key is not None else None
         self._told: set[Any] = set()
         self._rule = rule
-        self._totals = np.zeros(inner.capacity)
-        self._has_succeeded = np.zeros(inner.capacity, bool)
+        self._totals = np.zeros(inner.traits.capacity)
+        self._has_succeeded = np.zeros(inner.traits.capacity, bool)
 
-    def reset(self, slots: Any, seeds: Sequence[int | None], options: Sequence[Any]) -> Steps:
-        steps = self.inner.reset(slots, seeds, options)
+    def reset(self, slots: Any, grants: Sequence[Grant], options: Sequence[Any]) -> Steps:
+        steps = self.inner.reset(slots, grants, options)
         self._note_keys([steps.infos] if isinstance(steps.infos, dict) else steps.infos)
         # A total of 0 before any step would pass every negative threshold.
         steps.success = self._read(steps) if self._rule.reward is None else _no_flags(steps)
@@ -57,9 +58,9 @@ class WithSuccessRule(SliceWrapper):
         steps.success = success
         return steps
 
-    def remark(self, last: Steps, index: int, total_reward: float, steps: int) -> str | None:
+    def remark(self, last: Steps, index: int, total_reward: float, steps: int) -> None:
+        """Note the keys of an episode's last `info`."""
         self._note_keys([last.infos if isinstance(last.infos, dict) else last.infos[index]])
-        return self.inner.remark(last, index, total_reward, steps)
 
     def _note_keys(self, infos: Sequence[Any]) -> None:
         if self._tell_keys is None or len(self._told) > _MOST_KEYS:

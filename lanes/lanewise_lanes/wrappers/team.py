@@ -3,32 +3,36 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from lanewise_lanes.batch.steps import Steps
 from lanewise_lanes.batch.table import Table
-from lanewise_lanes.simulators.interface import BaseSlice, SliceWrapper
+from lanewise_lanes.simulators.interface import BaseSlice, SliceWrapper, Traits
+from lanewise_lanes.wire.messages import Grant
 from lanewise_lanes.wrappers.opponents import seat_ticket
 
 
 class AsTeam(SliceWrapper):
     """Makes each seat's turn a step, whose reward is the sum of all the seats' rewards."""
 
-    seats = 1
-
     def __init__(self, game: BaseSlice) -> None:
         super().__init__(game)
-        self.team = game.seats
-        self.to_act = np.zeros(game.capacity, np.int64)  # by slot
-        self._turns = np.zeros((game.capacity, game.seats), np.int64)
-        self._owed = np.zeros((game.capacity, game.seats))  # the reward since the seat last acted
+        capacity, self.seats = game.traits.capacity, game.traits.seats
+        self.to_act = np.zeros(capacity, np.int64)  # by slot
+        self._turns = np.zeros((capacity, self.seats), np.int64)
+        self._owed = np.zeros((capacity, self.seats))  # the reward since the seat last acted
 
-    def reset(self, slots: Any, seeds: Sequence[int | None], options: Sequence[Any]) -> Steps:
-        steps = self.inner.reset(slots, seeds, options)
+    @property
+    def traits(self) -> Traits:  # type: ignore[override]
+        return replace(self.inner.traits, seats=1)
+
+    def reset(self, slots: Any, grants: Sequence[Grant], options: Sequence[Any]) -> Steps:
+        steps = self.inner.reset(slots, grants, options)
         self._turns[slots], self._owed[slots], self.to_act[steps.slots] = 0, 0.0, steps.seats
-        steps.rewards = sum(steps.dealt_rewards(self.team).T)
+        steps.rewards = sum(steps.dealt_rewards(self.seats).T)
         return steps
 
     def step(self, slots: Any, actions: Any) -> Steps:

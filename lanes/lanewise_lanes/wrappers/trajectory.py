@@ -10,7 +10,7 @@ from lanewise_lanes.batch import columns
 from lanewise_lanes.batch.steps import Steps
 from lanewise_lanes.simulators.interface import BaseSlice
 from lanewise_lanes.wire.journal import entry_bytes
-from lanewise_lanes.wire.messages import Failure, Outcome
+from lanewise_lanes.wire.messages import Failure, Grant, Outcome
 from lanewise_lanes.wire.spaces import describe
 from lanewise_lanes.wire.values import plain
 from lanewise_lanes.wrappers.episode_files import TRAJECTORIES, EpisodeFileWriter
@@ -32,15 +32,15 @@ class TrajectoryWriter(EpisodeFileWriter):
         if slot in self._files:
             self._files.pop(slot).close()
 
-    def reset(self, slots: Any, seeds: Sequence[int | None], options: Sequence[Any]) -> Steps:
-        steps = self.inner.reset(slots, seeds, options)
+    def reset(self, slots: Any, grants: Sequence[Grant], options: Sequence[Any]) -> Steps:
+        steps = super().reset(slots, grants, options)
         for index, slot in enumerate(steps.slots.tolist()):
             start = {
                 "format": FORMAT,
                 "episode": self.grants[slot]["episode"],
                 "seed": self.grants[slot]["seed"],
-                "observation_space": describe(self.inner.observation_space),
-                "action_space": describe(self.inner.action_space),
+                "observation_space": describe(self.traits.observation_space),
+                "action_space": describe(self.traits.action_space),
                 "observation": plain(steps.observation(index), copy.copy),
             }
             with self.writing():

@@ -11,11 +11,11 @@ import numpy as np
 
 from lanewise_lanes.batch.steps import Steps
 from lanewise_lanes.errors import Halt, InputError
-from lanewise_lanes.simulators.interface import BaseSlice
+from lanewise_lanes.simulators.interface import BaseSlice, Renders, Simulator
 from lanewise_lanes.system.faults import USER_ERRORS, BadValue, cause_of
-from lanewise_lanes.system.progress import Phase, Progress
+from lanewise_lanes.system.progress import Phase
 from lanewise_lanes.system.rendering import advice
-from lanewise_lanes.wire.messages import Failure, Outcome
+from lanewise_lanes.wire.messages import Failure, Grant, Outcome
 from lanewise_lanes.wire.values import to_numpy
 from lanewise_lanes.wrappers.episode_files import VIDEOS, EpisodeFileWriter
 
@@ -37,13 +37,13 @@ class VideoWriter(EpisodeFileWriter):
     def __init__(
         self,
         inner: BaseSlice,
+        simulator: Simulator,
         subfolder: str,
         which: int | str,
-        progress: Progress,
         warn: Callable[[str], None],
     ) -> None:
         super().__init__(inner, subfolder)
-        if not inner.renders:
+        if not isinstance(simulator, Renders):
             raise InputError("only Gymnasium and PettingZoo can be filmed; leave --video out")
         try:
             from imageio_ffmpeg import get_ffmpeg_exe
@@ -53,7 +53,7 @@ class VideoWriter(EpisodeFileWriter):
         self.is_on = True
         self.last_frames: dict[int, Any] = {}  # of the slots that are being filmed
         self._which = which
-        self._progress = progress
+        self._simulator = simulator
         self._warn = warn
         self._encoders: dict[int, tuple[Any, tuple[int, ...]]] = {}
 
@@ -76,30 +76,36 @@ class VideoWriter(EpisodeFileWriter):
         with self._filming(slot):
             super().finish(slot, ending)
 
-    def reset(self, slots: Any, seeds: Sequence[int | None], options: Sequence[Any]) -> Steps:
-        steps = self.inner.reset(slots, seeds, options)
+    def reset(self, slots: Any, grants: Sequence[Grant], options: Sequence[Any]) -> Steps:
+        steps = super().reset(slots, grants, options)
         for slot in steps.slots.tolist() if self.is_on else ():
             if isinstance(self._which, str) or self.grants[slot]["episode"] < self._which:
                 with self._filming(slot):
-                    self._start(slot, as_image(self.inner.frame(slot)))
+                    self._start(slot, as_image(self._simulator.frame(slot)))
         return steps
 
     def step(self, slots: Any, actions: Any) -> Steps:
         steps = self.inner.step(slots, actions)
         for slot in self._encoders.keys() & steps.slots.tolist():
             with self._filming(slot):
-                self._write(slot, as_image(self.inner.frame(slot)))
+                self._write(slot, as_image(self._simulator.frame(slot)))
         return steps
 
     def _start(self, slot: int, frame: Any) -> None:
         height, width, _ = frame.shape
-        source = f"-f rawvideo -pix_fmt rgb24 -s {width}x{height} -r {self.inner.fps(slot)} -i -"
+        source = f"-f rawvideo -pix_fmt rgb24 -s {width}x{height} -r {self._fps(slot)} -i -"
         words = [*f"-y -loglevel error {source} {_ENCODING}".split(), self.new_draft(slot)]
         process = subprocess.Popen(
             [self._ffmpeg, *words], stdin=subprocess.PIPE, stderr=subprocess.PIPE
         )
         self._encoders[slot] = process, frame.shape
         self._write(slot, frame)
+
+    def _fps(self, slot: int) -> float:
+        metadata = None
+        with suppress(AttributeError):
+            metadata = self._simulator.attribute(slot, "metadata")
+        return float((metadata or {}).get("render_fps") or 30)
 
     def _write(self, slot: int, frame: Any) -> None:
         process, shape = self._encoders[slot]
@@ -114,7 +120,7 @@ class VideoWriter(EpisodeFileWriter):
 
     @contextmanager
     def _filming(self, slot: int) -> Iterator[None]:
-        with self._progress.aside(Phase.FILMING, slot):
+        with self._simulator.progress.aside(Phase.FILMING, slot):
             try:
                 yield
             except (*USER_ERRORS, Halt) as error:

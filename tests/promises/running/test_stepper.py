@@ -10,10 +10,10 @@ from lanewise.lanes.jobs import make_job
 from lanewise.plan.task import make_task
 from lanewise_lanes.batch.columns import aligned_zeros
 from lanewise_lanes.loading.job import EnvRecipe
-from lanewise_lanes.simulators.loading import load_slice
 from lanewise_lanes.stepping.stepper import Stepper
 from lanewise_lanes.system.faults import cause
 from lanewise_lanes.system.progress import Progress, ProgressReading
+from lanewise_lanes.wrappers.assembly import load_simulator
 from tests.kit import envs
 from tests.kit.oracle import plain_loop
 
@@ -21,12 +21,12 @@ from tests.kit.oracle import plain_loop
 @pytest.fixture
 def stepper_for(tmp_path):
     def build(env, episodes, slots=4, horizon=None, **arguments):
-        task = make_task(env, "random", {"batch_size": 4, "slots": slots})
+        task = make_task(env, "random", {"batch_size": 4, "slots": slots, "self_check": False})
         job = make_job(task, task.player.lane_copy, None, Contents())
         job = replace(job, horizon=horizon)
         progress = Progress(str(tmp_path / "progress"), slots)
-        slice_ = load_slice(EnvRecipe(env, arguments), slots, slots, progress)
-        stepper = Stepper(job, slice_, None, progress, pytest.fail, aligned_zeros)
+        assembly = load_simulator(job, EnvRecipe(env, arguments), slots, progress)
+        stepper = Stepper(job, assembly, None, pytest.fail, aligned_zeros)
         stepper.resize(slots)
         stepper.queue += [
             {"ticket": 100 + each, "episode": each, "seed": each, "seat": 0, "alone": False}

@@ -6,7 +6,6 @@ environments are then built once for each episode, and building must be cheap.
 
 from __future__ import annotations
 
-import secrets
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -18,13 +17,13 @@ from xml.etree import ElementTree
 import envpool
 import numpy as np
 
-from lanewise_lanes.batch.seeds import SEED_LIMIT
 from lanewise_lanes.batch.steps import Steps, join
 from lanewise_lanes.errors import InputError, suggest
 from lanewise_lanes.loading.job import EnvRecipe
-from lanewise_lanes.simulators.interface import BaseSlice
+from lanewise_lanes.simulators.interface import Simulator, Traits, seeds_of
 from lanewise_lanes.simulators.step_limit import ARGUMENT, LIFTED, should_lift
 from lanewise_lanes.system.progress import Progress
+from lanewise_lanes.wire.messages import Grant
 
 _RESERVED_ARGUMENTS = frozenset({"seed", "num_envs", "batch_size", "num_threads", "env_seed"})
 _NO_LIMIT = 2**31 - 1
@@ -76,10 +75,7 @@ class _Wave:
         return Steps(self.slots[info["env_id"]], observations, own, *ends)
 
 
-class EnvPoolSlice(BaseSlice):
-    resets_in_waves = True
-    masks_are_rules = False
-
+class EnvPoolSlice(Simulator):
     def __init__(self, name: str, slots: int, recipe: EnvRecipe) -> None:
         arguments = recipe.arguments
         if name not in (known := envpool.list_all_envs()):
@@ -99,16 +95,24 @@ class EnvPoolSlice(BaseSlice):
         if pool.config["max_num_players"] > 1:
             raise InputError(f"envpool:{name} has several players, which is not supported")
         with _without_warnings():
-            self.observation_space, self.action_space = pool.observation_space, pool.action_space
+            spaces = pool.observation_space, pool.action_space
         self._model = (
             None if _MODEL_ARGUMENTS & arguments.keys() else _without_textures(pool.config)
         )
         self._model_name = pool.config.get("xml_file", "")
-        self.own_limit = pool.config[ARGUMENT]
-        self.has_step_limit = pool.config[ARGUMENT] < _NO_LIMIT
-        if self.has_step_limit and should_lift(self.own_limit, recipe):
+        limit = pool.config[ARGUMENT]
+        is_lifted = limit < _NO_LIMIT and should_lift(limit, recipe)
+        if is_lifted:
             self._arguments = {**arguments, ARGUMENT: min(recipe.max_steps or 0, _NO_LIMIT)}
-            self.facts, self.own_limit = {LIFTED: self.own_limit}, None
+        self.traits = Traits(
+            slots,
+            *spaces,
+            has_step_limit=limit < _NO_LIMIT,
+            own_limit=None if is_lifted else limit,
+            resets_in_waves=True,
+            masks_are_rules=False,
+            facts={LIFTED: limit} if is_lifted else {},
+        )
 
     def watch(self, progress: Progress) -> None:
         super().watch(progress)
@@ -118,16 +122,16 @@ class EnvPoolSlice(BaseSlice):
             self._model.write(models / self._model_name)
             self._arguments = {**self._arguments, "base_path": base}
 
-    def reset(self, slots: Any, seeds: Sequence[int | None], options: Sequence[Any]) -> Steps:
-        wave, number = _Wave(self._pool(seeds), slots), max(self._waves, default=0) + 1
+    def reset(self, slots: Any, grants: Sequence[Grant], options: Sequence[Any]) -> Steps:
+        wave, number = _Wave(self._pool(seeds_of(grants)), slots), max(self._waves, default=0) + 1
         self._waves[number], self._env_ids[slots] = wave, np.arange(len(slots))
         self._move(slots, number)
         with _without_warnings():
             return wave.steps(*wave.pool.reset())
 
     def step(self, slots: Any, actions: Any) -> Steps:
-        actions, numbers = np.asarray(actions, self.action_space.dtype), self._wave_numbers[slots]
-        parts = []
+        actions = np.asarray(actions, self.traits.action_space.dtype)
+        numbers, parts = self._wave_numbers[slots], []
         for number, wave in self._waves.items():
             if np.count_nonzero(own := numbers == number):
                 seen, rewards, *ends, info = wave.pool.step(actions[own], self._env_ids[slots[own]])
@@ -143,8 +147,7 @@ class EnvPoolSlice(BaseSlice):
         in_use = set(self._wave_numbers.tolist())
         self._waves = {each: wave for each, wave in self._waves.items() if each in in_use}
 
-    def _pool(self, seeds: Sequence[int | None]) -> Any:
-        given = [secrets.randbelow(SEED_LIMIT) if each is None else each for each in seeds]
+    def _pool(self, seeds: list[int]) -> Any:
         return envpool.make_gymnasium(
-            self._name, num_envs=len(given), num_threads=1, seed=given, **self._arguments
+            self._name, num_envs=len(seeds), num_threads=1, seed=seeds, **self._arguments
         )

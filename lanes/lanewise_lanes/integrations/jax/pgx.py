@@ -7,7 +7,6 @@ that move into full blocks. That suits small states of whole numbers, unlike a p
 
 from __future__ import annotations
 
-import secrets
 from collections.abc import Sequence
 from functools import lru_cache, partial
 from typing import Any, Callable
@@ -18,12 +17,12 @@ import numpy as np
 import pgx
 from gymnasium import spaces
 
-from lanewise_lanes.batch.seeds import SEED_LIMIT
 from lanewise_lanes.batch.steps import MASK_KEY, REWARDS_KEY, SEAT_KEY, Steps
 from lanewise_lanes.errors import InputError, suggest
 from lanewise_lanes.integrations.jax.slice import first_keys, next_key, space_of
 from lanewise_lanes.loading.job import EnvRecipe
-from lanewise_lanes.simulators.interface import BaseSlice
+from lanewise_lanes.simulators.interface import Simulator, Traits, seeds_of
+from lanewise_lanes.wire.messages import Grant
 
 # A block's size follows from the game alone. A call of JAX costs as much as 40 small games' moves.
 _LEAST_BLOCK, _MOST_BLOCK, _BLOCK_BYTES = 16, 128, 1 << 16
@@ -94,7 +93,7 @@ class _Game:
 _game = lru_cache(8)(_Game)  # a warm lane may play the game again
 
 
-class PgxSlice(BaseSlice):
+class PgxSlice(Simulator):
     """Seats are Pgx's player ids. It draws which of them moves first from the episode's key."""
 
     def __init__(self, name: str, count: int, recipe: EnvRecipe) -> None:
@@ -103,16 +102,17 @@ class PgxSlice(BaseSlice):
         if any(recipe.options):
             raise InputError(_NO_OPTIONS)
         self._game = game = _game(name)
-        self.seats = game.env.num_players
-        self.action_space = spaces.Discrete(game.env.num_actions)
-        self.observation_space = space_of(game.state.observation, None)
+        seen, actions = (
+            space_of(game.state.observation, None),
+            spaces.Discrete(game.env.num_actions),
+        )
+        self.traits = Traits(count, seen, actions, game.env.num_players)
         self._held = game.allocate(count)  # by slot
 
-    def reset(self, slots: Any, seeds: Sequence[int | None], options: Sequence[Any]) -> Steps:
+    def reset(self, slots: Any, grants: Sequence[Grant], options: Sequence[Any]) -> Steps:
         if any(options):
             raise ValueError(_NO_OPTIONS)
-        given = np.array([secrets.randbelow(SEED_LIMIT) if s is None else s for s in seeds])
-        blocks = self._in_blocks(given.astype(np.uint32))
+        blocks = self._in_blocks(np.array(seeds_of(grants)).astype(np.uint32))
         packed = self._keep(slots, [self._game.start(block) for block in blocks])
         return Steps(slots, self._game.state.observation.read(packed).copy(), self._infos(packed))
 
@@ -149,7 +149,7 @@ class PgxSlice(BaseSlice):
     def _infos(self, packed: list[Any], rewards: Any = None) -> dict[str, Any]:
         state = self._game.state
         infos = {MASK_KEY: state.legal_action_mask.read(packed).copy()}
-        if self.seats > 1:
+        if self.traits.seats > 1:
             infos[REWARDS_KEY] = state.rewards.read(packed).copy() if rewards is None else rewards
             infos[SEAT_KEY] = state.current_player.read(packed).astype(np.int64)
         return infos

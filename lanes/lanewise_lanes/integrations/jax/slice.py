@@ -58,7 +58,7 @@ class JaxSlice(ArrayAdapter):
             limit = min((recipe.max_steps or 0) * env.frames, _MOST_STEPS)
             arguments = {**recipe.arguments, env.limit_argument: limit}
             super().__init__(make, count, replace(recipe, arguments=arguments))
-            self.facts = {LIFTED: env.max_episode_steps}
+            self.traits = replace(self.traits, facts={LIFTED: env.max_episode_steps})
 
 
 class _Blocks(ArraySlice):

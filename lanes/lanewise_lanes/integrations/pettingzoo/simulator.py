@@ -17,8 +17,10 @@ from lanewise_lanes.loading import names
 from lanewise_lanes.loading.job import EnvRecipe
 from lanewise_lanes.simulators.gymnasium import seed_globals
 from lanewise_lanes.simulators.gymnasium_names import find_wrapper
+from lanewise_lanes.simulators.interface import Renders, Traits
 from lanewise_lanes.simulators.one_by_one import Call, OneByOne, StepResult
 from lanewise_lanes.system.faults import as_input_error
+from lanewise_lanes.wire.messages import Grant
 
 
 def find(name: str) -> Any:
@@ -28,13 +30,11 @@ def find(name: str) -> Any:
 find.takes_modules = True  # type: ignore[attr-defined]
 
 
-class PettingZooSlice(OneByOne):
+class PettingZooSlice(OneByOne, Renders):
     """A slice of PettingZoo games. A seat's number is its index in `possible_agents`.
 
     In a parallel game the seats choose in turn, without seeing each other's actions.
     """
-
-    renders = takes_wrappers = True
 
     def __init__(self, name: str, slots: int, recipe: EnvRecipe) -> None:
         rendering = {"render_mode": "rgb_array"} if recipe.video else {}
@@ -54,14 +54,13 @@ class PettingZooSlice(OneByOne):
                 f"the seats of pettingzoo:{name} have different spaces, so one agent cannot play "
                 "them all; make them alike with a --wrapper"
             )
-        self.seats = len(self._players)
-        self.observation_space, self.action_space = first
+        self.traits = Traits(slots, *first, len(self._players), is_batched=False, can_rebuild=True)
 
     def build_one(self, slot: int) -> None:
         self._games[slot] = self._make()
 
-    def reset_one(self, slot: int, seed: int | None, options: Any) -> StepResult:
-        game = self._games[slot]
+    def reset_one(self, slot: int, grant: Grant, options: Any) -> StepResult:
+        game, seed = self._games[slot], grant["seed"]
         if self.generators is None:
             seed_globals(seed)
         game.reset(seed=seed, options=options)
@@ -108,7 +107,7 @@ class PettingZooSlice(OneByOne):
 
     def attribute(self, slot: int, name: str) -> Any:
         is_space = name in ("observation_space", "action_space")
-        return getattr(self if is_space else self._games[slot].unwrapped, name)
+        return getattr(self.traits if is_space else self._games[slot].unwrapped, name)
 
     def set_attribute(self, slot: int, name: str, value: Any) -> None:
         setattr(self._games[slot].unwrapped, name, value)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import secrets
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, Callable
@@ -15,8 +14,15 @@ from gymnasium import spaces
 from lanewise_lanes.batch.steps import MASK_KEY, REWARDS_KEY, SEAT_KEY, WINNER_KEY, Steps, join
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.loading.job import EnvRecipe
-from lanewise_lanes.simulators.interface import BaseSlice
+from lanewise_lanes.simulators.interface import (
+    HasHeuristic,
+    Inspectable,
+    Simulator,
+    Traits,
+    seeds_of,
+)
 from lanewise_lanes.system.faults import KnownFault, cause
+from lanewise_lanes.wire.messages import Grant
 
 # The engine steps all its games at once. Under the error policy `replace` it ignores an illegal
 # action, so this one leaves a game as it is. Real actions were checked against their masks.
@@ -54,10 +60,7 @@ class _Engine:
         self.readings: dict[str, Any] = {}  # of all games, until one of them moves
 
 
-class WeissSlice(BaseSlice):
-    seats = 2
-    has_step_limit = True
-
+class WeissSlice(Simulator, HasHeuristic, Inspectable):
     def __init__(self, deck: str, count: int, recipe: EnvRecipe) -> None:
         if any(recipe.options):
             raise InputError("weiss-sim takes no reset options; leave --options out")
@@ -71,29 +74,34 @@ class WeissSlice(BaseSlice):
         self._actors = np.zeros(count, np.int64)
         self._debug = False
         rewards = self._default.config["reward"] or {}
-        self.loss_reward = rewards.get("terminal_loss", -1.0)
+        self._loss_reward = rewards.get("terminal_loss", -1.0)
         self._win_reward = rewards.get("terminal_win", 1.0)
         unequal = [rewards.get("terminal_draw"), rewards.get("terminal_timeout")]
-        if zero_sum and any([self._win_reward + self.loss_reward, *unequal]):
+        if zero_sum and any([self._win_reward + self._loss_reward, *unequal]):
             raise InputError(
                 "weiss-sim's rewards are not zero-sum: a win and a loss must cancel, and a draw "
                 "and a timeout be 0. Change them, or give --env-arg zero_sum=false."
             )
         limits = np.iinfo(np.int32)
-        self.observation_space = spaces.Box(limits.min, limits.max, (weiss_sim.OBS_LEN,), np.int32)
-        self.action_space = spaces.Discrete(weiss_sim.ACTION_SPACE_SIZE)
-        self.facts = {
-            "observation_encoding": weiss_sim.OBS_ENCODING_VERSION,
-            "action_encoding": weiss_sim.ACTION_ENCODING_VERSION,
-            "spec_hash": weiss_sim.SPEC_HASH,
-            "config_hash": f"{self._default.pool.config_hash():016x}",
-        }
+        self.traits = Traits(
+            count,
+            spaces.Box(limits.min, limits.max, (weiss_sim.OBS_LEN,), np.int32),
+            spaces.Discrete(weiss_sim.ACTION_SPACE_SIZE),
+            seats=2,
+            loss_reward=self._loss_reward,
+            has_step_limit=True,
+            facts={
+                "observation_encoding": weiss_sim.OBS_ENCODING_VERSION,
+                "action_encoding": weiss_sim.ACTION_ENCODING_VERSION,
+                "spec_hash": weiss_sim.SPEC_HASH,
+                "config_hash": f"{self._default.pool.config_hash():016x}",
+            },
+        )
 
-    def reset(self, slots: Any, seeds: Sequence[int | None], options: Sequence[Any]) -> Steps:
+    def reset(self, slots: Any, grants: Sequence[Grant], options: Sequence[Any]) -> Steps:
         for slot in slots.tolist():
             self._engines[slot] = self._for_next_game.get(slot, self._default)
-        given = [secrets.randbits(63) if seed is None else seed for seed in seeds]
-        return self._on_each_engine(self._reset, slots, np.array(given, np.uint64))
+        return self._on_each_engine(self._reset, slots, np.array(seeds_of(grants), np.uint64))
 
     def step(self, slots: Any, actions: Any) -> Steps:
         return self._on_each_engine(self._step, slots, np.asarray(actions))
@@ -138,11 +146,11 @@ class WeissSlice(BaseSlice):
         winners = infos[WINNER_KEY] = np.full(len(slots), -1)
         for index in np.flatnonzero(ends[0] | ends[1]).tolist():
             reward = rewards[index]
-            won, lost = (reward == np.float32(r) for r in (self._win_reward, self.loss_reward))
+            won, lost = (reward == np.float32(r) for r in (self._win_reward, self._loss_reward))
             others[index] = reward
             if ends[0][index] and (won or lost):
                 winners[index] = acted[index] if won else 1 - acted[index]
-                others[index] = self.loss_reward if won else self._win_reward
+                others[index] = self._loss_reward if won else self._win_reward
         by_role = np.array([rewards, others]).T
         infos[REWARDS_KEY] = np.where(acted[:, np.newaxis], by_role[:, ::-1], by_role)
         if self._debug:
