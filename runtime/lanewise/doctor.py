@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from importlib import metadata, util
+from importlib import metadata
 from typing import Literal
 
 import psutil
@@ -20,11 +20,10 @@ from lanewise.lanes.cores import usable_cores
 from lanewise_lanes.loading import entry_points as plugins
 from lanewise_lanes.loading.entry_points import Plugin
 from lanewise_lanes.system import memory
-from lanewise_lanes.system.rendering import headless_backend
 
 _FOR_DEVELOPERS = ("lint", "test")
 _SECONDS_FOR_A_TRIAL = 120
-_INSTALL_EGL = "apt-get install libegl1 libegl-mesa0 libgl1-mesa-dri"
+_KINDS = {plugins.AGENTS: "agent", plugins.SIMULATORS: "simulator", plugins.SERVERS: "server"}
 
 _IMPORT = """\
 import sys
@@ -34,14 +33,6 @@ try:
     {!r}.load()
 except InputError as error:
     sys.exit(str(error))
-"""
-_RENDER = """\
-from lanewise_lanes.system.rendering import prefer_headless_gl
-prefer_headless_gl()
-import mujoco
-model = mujoco.MjModel.from_xml_string("<mujoco/>")
-with mujoco.Renderer(model, 8, 8) as renderer:
-    renderer.render()
 """
 
 
@@ -62,29 +53,29 @@ def examine() -> list[Finding]:
     spare = min(machine.available, memory.available())  # a cgroup may leave less
     free = f"{spare / 2**30:.1f} GiB free of {machine.total / 2**30:.1f}"
     versions = f"Lanewise {metadata.version('lanewise')} on {platform.python_version()}"
-    found = [each for each in plugins.installed() if each.group != plugins.SUITES]
+    found = [each for group in _KINDS for each in plugins.in_group(group)]
     with ThreadPoolExecutor(usable_cores()) as trials:
-        rendering = trials.submit(_examine_rendering)
+        checks = [trials.submit(check) for check in plugins.hooks("machine_check")]
         return [
             Finding("machine", "Python", "ok", f"{versions}, at {sys.executable}"),
             Finding("machine", "cores", "ok", f"{usable_cores()} usable of {os.cpu_count()}"),
             Finding("machine", "memory", "ok", free),
-            rendering.result(),
-            *trials.map(_examine_plugin, sorted(found, key=lambda each: each.group)),
+            *(check.result() for check in checks),
+            *trials.map(_examine_plugin, found),
             *_examine_extras(),
         ]
 
 
 def _examine_plugin(plugin: Plugin) -> Finding:
-    kind, name = "simulator" if plugin.group == plugins.SIMULATORS else "agent", plugin.spelling
-    rivals = [e for e in plugins.installed() if (e.group, e.name) == (plugin.group, plugin.name)]
+    kind, name = _KINDS[plugin.group], plugin.spelling
+    rivals = [each for each in plugins.in_group(plugin.group) if each.name == plugin.name]
     origin = f"from {plugin.package}"
     if others := [each.package for each in rivals if each != plugin]:
         detail = f"{origin}; {' and '.join(others)} claims it too"
         return Finding(kind, name, "broken", detail, plugins.removal(rivals))
     if _unmet(plugin.requirements):
         return Finding(kind, name, "missing", origin, _install_command(plugin.requirements))
-    if error := _failure_of(_IMPORT.format(plugin)):
+    if error := failure_of(_IMPORT.format(plugin)):
         fix = _install_command(["--force-reinstall", *(plugin.requirements or [plugin.package])])
         return Finding(kind, name, "broken", f"{origin}; importing it fails: {error}", fix)
     return Finding(kind, name, "ok", origin)
@@ -104,25 +95,6 @@ def _examine_extras() -> Iterator[Finding]:
             yield Finding(
                 "extra", extra, "ok", ", ".join(f"{n} {metadata.version(n)}" for n in names)
             )
-
-
-def _examine_rendering() -> Finding:
-    has_display = (
-        bool(os.environ.keys() & {"DISPLAY", "WAYLAND_DISPLAY"}) or sys.platform != "linux"
-    )
-    backend = os.environ.get("MUJOCO_GL") or ("the display" if has_display else headless_backend())
-    if not backend:
-        return Finding("machine", "rendering", "missing", "no display, EGL or OSMesa", _INSTALL_EGL)
-    if util.find_spec("mujoco") is None:
-        return Finding(
-            "machine", "rendering", "ok", f"{backend} is there, but untried without MuJoCo"
-        )
-    if error := _failure_of(_RENDER):
-        detail = f"MuJoCo cannot render with {backend}: {error}"
-        return Finding(
-            "machine", "rendering", "broken", detail, f"{_INSTALL_EGL}; export MUJOCO_GL=egl"
-        )
-    return Finding("machine", "rendering", "ok", f"MuJoCo renders with {backend}")
 
 
 def _unmet(requirements: Iterable[str]) -> list[str]:
@@ -148,7 +120,7 @@ def _install_command(requirements: Iterable[str]) -> str:
     return f"pip install {shlex.join(requirements)}"
 
 
-def _failure_of(program: str) -> str | None:
+def failure_of(program: str) -> str | None:
     """Run a program that may crash or hang in its own process. Return why it failed, or None."""
     try:
         ran = subprocess.run(

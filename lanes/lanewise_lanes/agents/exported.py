@@ -11,7 +11,7 @@ import json
 import os
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice, permutations
 from typing import Any
@@ -22,19 +22,15 @@ from lanewise_lanes.agents.graph import Graph
 from lanewise_lanes.batch.batch import Batch
 from lanewise_lanes.batch.masks import choices_in, parts_of
 from lanewise_lanes.errors import InputError, suggest
-from lanewise_lanes.integrations.sb3.observations import Normaliser
-from lanewise_lanes.integrations.sb3.statistics import (
-    find_statistics,
-    possible_statistics,
-    read_statistics,
-)
+from lanewise_lanes.loading.entry_points import first_answer, hooks
 from lanewise_lanes.wire.messages import Space
 from lanewise_lanes.wire.spaces import STACKED_KINDS, describe
 
 _MASKS = ("action_masks", "action_mask")
 _STARTS = ("episode_start", "episode_starts")
-_UNITY_ACTIONS = ("continuous_actions", "discrete_actions")
+_KINDS_OF_ACTION = ("continuous_actions", "discrete_actions")
 _STATE_AFFIX = re.compile(r"^(in|out|next|new|prev)_|_(in|out|next|new|prev)(?=_|$)")
+_ARGUMENTS = ("output", "clip", "rescale", "state")
 _TRIAL_ROWS = 32
 _SQUASHED_LIMITS = (1.0, np.tanh(2.0))  # with gSDE, SAC clips its mean at 2 before the tanh
 
@@ -58,21 +54,29 @@ class ExportedAgent:
     _hides_state = False  # the network changes itself, so each episode needs its own
     _fewest_rows, _most_rows = 1, 1 << 62  # that a free batch axis takes
 
-    files_beside = staticmethod(possible_statistics)
-
     def __init__(
         self,
         path: str,
         output: str | int | None = None,
         clip: bool = True,
         rescale: bool | None = None,
-        vecnormalize: str | bool | None = None,
         state: Mapping[str, str | int] | None = None,
+        **statistics: Any,
     ) -> None:
         self._name = os.path.basename(path)
         self._asked_output = None if output is None else str(output)
-        statistics = find_statistics(path, vecnormalize)
-        self._normalise = Normaliser(statistics and read_statistics(statistics))
+        kinds = {kind.argument: kind for kind in hooks("normaliser")}
+        for name in statistics.keys() - kinds.keys():
+            known = [*_ARGUMENTS, *kinds]
+            hint = suggest(name, known) or f" It takes {', '.join(known)}."
+            raise InputError(f"{self._name} takes no --agent-arg {name}.{hint}")
+        found = {name: e for name, e in ExportedAgent.companions(path, statistics).items() if e}
+        if len(found) > 1:
+            raise InputError(
+                f"{' and '.join(map(str, found.values()))} would each normalise the observations "
+                f"of {self._name}; turn one off, as with --agent-arg {min(found)}=false"
+            )
+        self._normalise = next((kinds[name](file) for name, file in found.items()), None)
         self._declared: dict[str, Any] = {}
         self._load(path)
         self._clip = clip
@@ -92,7 +96,15 @@ class ExportedAgent:
     @staticmethod
     def companions(path: str, arguments: Mapping[str, Any]) -> dict[str, str | bool]:
         """Return the arguments that name the other files which the network needs."""
-        return {"vecnormalize": find_statistics(path, arguments.get("vecnormalize")) or False}
+        return {
+            kind.argument: kind.find(path, arguments.get(kind.argument)) or False
+            for kind in hooks("normaliser")
+        }
+
+    @staticmethod
+    def files_beside(path: str, files: Collection[str]) -> list[str]:
+        """Return those of the files in its folder that the network may need."""
+        return [name for kind in hooks("normaliser") for name in kind.possible(path, files)]
 
     def _load(self, path: str) -> None:
         """Read the file, and set `_inputs`, `_outputs`, `_graph` and `_values`."""
@@ -113,12 +125,14 @@ class ExportedAgent:
         self._space, self._action_space = describe(observation_space), describe(action_space)
         self._output = self._choose_output()
         self._match_inputs()
-        self._normalise.check(observation_space)
+        if self._normalise:
+            self._normalise.check(observation_space)
         self._try_out()
         self._rescale = self._should_rescale()
 
     def act(self, batch: Batch) -> Any:
-        feed = self._feed(self._normalise(batch), batch.masks, len(batch))
+        observations = self._normalise(batch) if self._normalise else batch.observations
+        feed = self._feed(observations, batch.masks, len(batch))
         if self._draws:
             for memory, rng in zip(batch.memory, batch.rngs):
                 memory["rng"] = rng
@@ -139,13 +153,13 @@ class ExportedAgent:
                 hint = suggest(asked, names) or f" It has {', '.join(names)}."
                 raise InputError(f"{self._name} has no output {asked!r}.{hint}")
             return asked
-        unity = [name for name in _UNITY_ACTIONS if name in names]
-        if len(unity) > 1:
+        kinds = [name for name in _KINDS_OF_ACTION if name in names]
+        if len(kinds) > 1:
             raise InputError(
                 f"{self._name} has both continuous and discrete actions; write an agent that "
                 "joins them, or choose one kind with --agent-arg output=NAME"
             )
-        liked = [f"deterministic_{name}" for name in unity] + unity
+        liked = [f"deterministic_{name}" for name in kinds] + kinds
         liked += [name for name in names if name.startswith("action")]
         return next((name for name in liked + names if name in names), None)
 
@@ -322,12 +336,11 @@ class ExportedAgent:
         if asked is not None or ((low == -1) & (high == 1)).all():
             return bool(asked)
         graph, output = self._graph, self._values.get(self._output_used, "")
-        if graph.is_of_sb3 and graph.is_squashed(output):
+        # A trainer's integration knows its own networks: it says True, or why it cannot tell.
+        if (known := first_answer("rescaling", graph, output)) is True:
             return True
-        if graph.is_squashed(output):
-            raise self._two_readings("end in a tanh")
-        if graph.is_of_rl_games:
-            raise self._two_readings("are rl_games', whose player usually rescales them")
+        if known or graph.is_squashed(output):
+            raise self._two_readings(known or "end in a tanh")
         # Huge observations drive a bounded output to its limits, and any other beyond them.
         try:
             outputs = np.nan_to_num(self._trial(1e4, _TRIAL_ROWS))

@@ -16,9 +16,6 @@ _UNPACKING = ("getitem", "listunpack", "broadcasttensors")  # as a distribution 
 _CLIPPING = ("clip", "clamp", "hardtanh", "min", "max", "minimum", "maximum")
 _AFFINE = ("gemm", "matmul", "linear", "addmm", "mm", "add", "sub", "mul", "div", "neg")
 _DRAWING = re.compile(r"random.*|multinomial|bernoulli")
-# Exporters keep the names of a network's layers, and often of their modules.
-_OF_SB3 = re.compile(rb"stable_baselines3|sb3_contrib|latent_pi|mlp_extractor|features_extractor")
-_OF_RL_GAMES = re.compile(rb"a2c_network")
 
 
 @dataclass(frozen=True)
@@ -33,7 +30,7 @@ class Operation:
 class Graph:
     """`cells` pairs each state that a recurrent layer takes with the one that it gives.
 
-    `names` is text of the file that holds the names of the layers.
+    `names` is text of the file that holds the names of the layers, and often of their modules.
     """
 
     def __init__(
@@ -41,8 +38,7 @@ class Graph:
     ) -> None:
         self._makers = {value: each for each in operations for value in each.outputs}
         self._cells = list(cells)
-        self.is_of_sb3 = bool(_OF_SB3.search(names))
-        self.is_of_rl_games = bool(_OF_RL_GAMES.search(names))
+        self.names = names
 
     def is_squashed(self, output: str) -> bool:
         """Return whether the output is a tanh's, clipped or not."""

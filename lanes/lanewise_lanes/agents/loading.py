@@ -23,7 +23,7 @@ VARYING = object()  # the `horizon` of one of our agents whose chunks differ in 
 def is_checkpoint(agent: Any) -> bool:
     """Return whether the agent is a file whose suffix has a plug-in."""
     plugin, _ = plugins.loader_for(agent)
-    return plugin is not None and plugin.name.startswith(".")
+    return bool(plugin and plugin.suffix)
 
 
 def check_name(name: str) -> None:
@@ -31,11 +31,13 @@ def check_name(name: str) -> None:
     if is_checkpoint(name):
         names.existing_file(name, "agent")
     elif name not in BUILT_IN and not names.split(name)[0]:
-        claimed = [each.spelling for each in plugins.installed() if each.group == plugins.AGENTS]
+        loaders = plugins.in_group(plugins.AGENTS)
+        claimed = list(dict.fromkeys(each.suffix or each.spelling for each in loaders))
         files = [name + suffix for suffix in claimed if os.path.isfile(name + suffix)]
         hint = suggest(name, BUILT_IN) or (f" Did you mean {files[0]}?" if files else "")
-        if not hint and re.fullmatch(r"[\w-]+/[\w-]+", name):
-            hint = f" For a repository on the Hub, write hf://{name}."
+        fetched = [each.spelling + name for each in plugins.in_group(plugins.SOURCES)]
+        if fetched and not hint and re.fullmatch(r"[\w-]+/[\w-]+", name):
+            hint = f" For a repository, write {' or '.join(fetched)}."
         raise InputError(
             f"there is no agent {name!r}.{hint} Give random, first-legal, module:name, "
             f"file.py:name, a checkpoint ({', '.join(claimed)}), or an address such as "
@@ -43,12 +45,12 @@ def check_name(name: str) -> None:
         )
 
 
-def find(agent: Any) -> Any:
+def find(recipe: AgentRecipe) -> Any:
     """Return the class, function or object that the user named. Nothing is built yet."""
-    if not isinstance(agent, str):
+    if not isinstance(agent := recipe.agent, str):
         return agent
     check_name(agent)
-    if plugin := plugins.loader_for(agent)[0]:
+    if plugin := _loader_of(recipe)[0]:
         return plugin.load()
     if agent in BUILT_IN:
         return BUILT_IN[agent]
@@ -58,7 +60,7 @@ def find(agent: Any) -> Any:
 
 def load(recipe: AgentRecipe) -> Any:
     """Build the agent, from the run's copies of any files that have changed since it started."""
-    found, (plugin, name) = find(recipe.agent), plugins.loader_for(recipe.agent)
+    found, (plugin, name) = find(recipe), _loader_of(recipe)
 
     def build(given: list[Any]) -> Any:
         path, arguments = given
@@ -71,6 +73,14 @@ def load(recipe: AgentRecipe) -> Any:
 
     with names.no_arguments():
         return build_from(recipe.inputs, [name, recipe.arguments], build, is_agent=True)
+
+
+def _loader_of(recipe: AgentRecipe) -> tuple[plugins.Plugin | None, str]:
+    """Keep to the driver's choice, since the file or its neighbours may have changed since."""
+    plugin, name = plugins.loader_for(recipe.agent)
+    if plugin and plugin.suffix:
+        plugin = recipe.plugin or plugins.claimant(plugin, name)
+    return plugin, name
 
 
 def _built(agent: Any, arguments: dict[str, Any]) -> Any:

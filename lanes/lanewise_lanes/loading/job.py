@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Callable, TypeVar
 
 from lanewise_lanes.loading import modules
-from lanewise_lanes.loading.entry_points import Plugin
+from lanewise_lanes.loading.entry_points import Plugin, installed
 from lanewise_lanes.loading.inputs import Input, build_from
 from lanewise_lanes.loading.isolation import own_copy
 from lanewise_lanes.system.faults import as_input_error
@@ -56,6 +56,7 @@ class AgentRecipe:
     agent: Any
     arguments: dict[str, Any] = field(default_factory=dict)
     inputs: tuple[Input, ...] = ()
+    plugin: Plugin | None = None  # that has claimed its file
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,7 @@ class Job:
     success: SuccessRule
     any_row: bool | None = None  # None: as the lane's agent says
     row_state: bool = False  # of the lane's own agent
-    plugins: tuple[Plugin, ...] = ()  # those that the task's environment and agents need
+    plugins: tuple[Plugin, ...] = field(default_factory=installed)  # so that no lane has to look
     env_key: str | None = None  # equal for the tasks of a run that can share environments
     trace: bool = False
     pool: PoolRules | None = None

@@ -15,19 +15,13 @@ from typing import Any
 
 from lanewise_lanes.errors import InputError, suggest
 from lanewise_lanes.loading import modules
+from lanewise_lanes.loading.entry_points import first_answer
 from lanewise_lanes.loading.sources import is_own, module_files
 from lanewise_lanes.system.faults import as_input_error
 
 MIRROR = "LANEWISE_MIRROR"  # names a folder that stands for the root of the driver's machine
 
 _CALL = re.compile(r"(.*?\w)\((\s*\w+\s*=.*|[^/]*)\)", re.DOTALL)
-# The packages of the modules that recipes name.
-_PACKAGES = {
-    "rl_zoo3": "rl_zoo3",
-    "sb3_contrib": "sb3-contrib",
-    "stable_baselines3": "stable-baselines3",
-    "minigrid": "minigrid",
-}
 
 
 def split(name: str) -> tuple[str, str]:
@@ -88,7 +82,7 @@ def load_module(module_name: str, what: str) -> ModuleType:
             if not f"{module_name}.".startswith(f"{error.name}."):
                 raise
             missing = str(error.name)
-    if package := _PACKAGES.get(missing):
+    if package := first_answer("package_of", missing):
         raise InputError(f"{what}: {module_name} needs a package: pip install {package}")
     raise InputError(
         f"{what}: there is no module {module_name!r}. Install it, or name a file as file.py:NAME."

@@ -45,7 +45,7 @@ def main(folder: str, name: str, driver: int, shared: int | None, modules: tuple
             return None
         os.chdir(job.folder)
         sys.path[:] = job.import_path or own_path
-        plugins.adopt(job.plugins, has_own=job.import_path is None)
+        plugins.adopt(job.plugins)
         return job
 
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]

@@ -13,8 +13,7 @@ from typing import Any, Callable
 from weakref import WeakKeyDictionary
 
 from lanewise_lanes.errors import InputError, suggest
-from lanewise_lanes.integrations.atari import preprocessing as atari
-from lanewise_lanes.integrations.sb3 import raw_score
+from lanewise_lanes.loading import entry_points as plugins
 from lanewise_lanes.loading import names
 from lanewise_lanes.loading.isolation import with_own_state
 from lanewise_lanes.loading.job import EnvRecipe
@@ -25,48 +24,21 @@ from lanewise_lanes.system.rendering import advice
 from lanewise_lanes.system.watchdog import MARK
 from lanewise_lanes.wire.spaces import spaces_library
 
-_BULLET = (
-    "Ant", "HalfCheetah", "Hopper", "Humanoid", "InvertedDoublePendulum", "InvertedPendulum",
-    "InvertedPendulumSwingup", "Reacher", "Walker2D",
-)  # fmt: skip
-_NO_VELOCITY = (
-    "CartPole", "LunarLander", "LunarLanderContinuous", "MountainCar", "MountainCarContinuous",
-    "Pendulum",
-)  # fmt: skip
-# The start of an id, the module that registers it, and the package that holds the module.
-_PROVIDERS = [
-    (("ALE/", "Pong", "Breakout", "SpaceInvaders", "Seaquest", "Qbert"), "ale_py", "ale-py"),
-    (("MiniGrid-", "BabyAI-"), "minigrid", "minigrid"),
-    (("Fetch", "Hand", "AntMaze", "PointMaze", "Adroit", "FrankaKitchen"),
-     "gymnasium_robotics", "gymnasium-robotics"),
-    (("highway-", "merge-", "roundabout-", "parking-"), "highway_env", "highway-env"),
-    (("Panda",), "panda_gym", "panda-gym"),
-    (tuple(f"{name}BulletEnv" for name in _BULLET), "pybullet_envs_gymnasium",
-     "pybullet-envs-gymnasium"),
-    (tuple(f"{name}NoVel-" for name in _NO_VELOCITY), "rl_zoo3.import_envs", "rl_zoo3"),
-    (("gym_pusht/",), "gym_pusht", "gym-pusht"),
-    (("gym_aloha/",), "gym_aloha", "gym-aloha"),
-]  # fmt: skip
-
-# Named here and imported on use, since they need Gymnasium.
-_OWN_WRAPPERS = {
-    "time-feature": "training_wrappers:TimeFeature",
-    "no-contact-forces": "old_mujoco:NoContactForces",
-    "old-capsules": "old_mujoco:old_capsules",
-}
-
 _registered_by: WeakKeyDictionary[Any, list[Any]] = WeakKeyDictionary()
 
 
 def builder(recipe: EnvRecipe, make: Callable[..., Any]) -> Callable[[], Any]:
     """Check every name, and return a function that builds one wrapped environment."""
-    wrappers = [find_wrapper(each) for each in recipe.wrappers if each != raw_score.NAME]
+    found: list[Any] = list(map(find_wrapper, recipe.wrappers))
+    wrappers = [each for each in found if not hasattr(each, "goes_around_the_others")]
+    around = next((each for each in found if hasattr(each, "goes_around_the_others")), None)
 
     more: dict[str, Any] = {}
     if recipe.video and not (has_old_gym() and _library_of(make) != "gymnasium"):
         more["render_mode"] = "rgb_array"
-    if atari.preprocess in wrappers and _is_atari(make):
-        more["frameskip"] = recipe.arguments.get("frameskip", 1)
+    for wrap in wrappers:
+        if hasattr(wrap, "env_arguments"):
+            more.update(wrap.env_arguments(_spec_of(make), recipe.arguments))
 
     def own(factory: Any) -> Any:
         # In process, a closure's objects are the program's own, and it may be watching them.
@@ -96,9 +68,8 @@ def builder(recipe: EnvRecipe, make: Callable[..., Any]) -> Callable[[], Any]:
                 f"the environment cannot be built: {reason}. Check --env-arg."
             ) from None
         _check_is_env(env, "the environment factory")
-        is_raw = raw_score.NAME in recipe.wrappers
         lifted = [] if env is recipe.env else step_limit.lift(env, recipe)
-        env = raw_score.around(env, wrapped) if is_raw else wrapped(env)
+        env = around(env, wrapped) if around else wrapped(env)
         for layer in lifted:
             if layer is not env:  # a wrapper may skip frames, and --max-steps counts its steps
                 step_limit.switch_off(layer)
@@ -122,12 +93,12 @@ def _library_of(make: Any) -> str | None:
     return next((each.__name__ for each in _libraries() if each.make is function), None)
 
 
-def _is_atari(make: Any) -> bool:
+def _spec_of(make: Any) -> Any:
+    """Return the `EnvSpec` that `make` builds from, or None."""
     if _library_of(make) != "gymnasium":
-        return False
+        return None
     env = make.args[0]
-    spec = sys.modules["gymnasium"].registry.get(env) if isinstance(env, str) else env
-    return "ale_py" in str(getattr(spec, "entry_point", ""))
+    return sys.modules["gymnasium"].registry.get(env) if isinstance(env, str) else env
 
 
 def find_function(reset: Any) -> Any:
@@ -219,22 +190,15 @@ def _library_with_id(env_id: str) -> Any:
 
 def has_provider(env_id: str) -> bool:
     """Return whether a lane knows which module to import for the id."""
-    return bool(_providers_of(env_id))
-
-
-def _providers_of(env_id: str) -> list[tuple[str, str]]:
-    return [
-        (module, package)
-        for prefixes, module, package in _PROVIDERS
-        if env_id.startswith(prefixes) or (module == "ale_py" and "NoFrameskip" in env_id)
-    ]
+    return bool(plugins.first_answer("provider_of", env_id))
 
 
 def _find_id(env_id: str) -> Any:
     usual = spaces_library()
     if library := _library_with_id(env_id):
         return library
-    for module, package in _providers_of(env_id):
+    if provider := plugins.first_answer("provider_of", env_id):
+        module, package = provider
         if importlib.util.find_spec(module.partition(".")[0]) is None:
             raise InputError(f"environment {env_id!r} needs a package: pip install {package}")
         with as_input_error(f"importing {module}"):
@@ -248,15 +212,13 @@ def _find_id(env_id: str) -> Any:
 
 
 def find_wrapper(wrapper: Any) -> Callable[[Any], Any]:
-    if wrapper == atari.NAME:
-        return atari.preprocess
     if isinstance(wrapper, str):
         name, arguments = names.split_arguments(wrapper)
         if name != wrapper:
             return _with_arguments(find_wrapper(name), arguments, name)
-        if wrapper in _OWN_WRAPPERS:
-            wrapper = f"lanewise_lanes.integrations.sb3.{_OWN_WRAPPERS[wrapper]}"
-        elif ":" not in wrapper and not wrapper.endswith(".py"):
+        if plugin := plugins.named(plugins.WRAPPERS, wrapper):
+            return plugin.load()  # type: ignore[no-any-return]
+        if ":" not in wrapper and not wrapper.endswith(".py"):
             module, _, name = wrapper.rpartition(".")
             wrapper = f"{module or spaces_library().__name__ + '.wrappers'}:{name}"
         wrapper = names.find(wrapper, "wrapper")

@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from typing import Any, Callable
 
 from lanewise_lanes.errors import InputError
+from lanewise_lanes.loading import entry_points
 from lanewise_lanes.system.faults import as_input_error
 
 
@@ -27,7 +28,7 @@ class Request:
     settings: Mapping[str, Any]
     """The keywords of `lanewise.run` that the user or the agent's recipe gave."""
     agent: str | None
-    """The scheme of the agent's plug-in or address, such as `lerobot` or `openpi`."""
+    """The scheme of the agent's plug-in or address, if it has one."""
     in_lane_python: Callable[..., Any]
     """Calls a module's function, with arguments, in a new process of the lanes' Python.
 
@@ -58,16 +59,22 @@ class Listing:
     for_server: Callable[[Mapping[str, Any]], Listing] | None = None
     """Lists the same keys again, given what the agent's server says of itself.
 
-    vla-eval's gives `observation_params` and `action_spec`, and GR00T's a `version`. Only
-    `env_arg`, `max_steps` and `execute` may then differ. It is not called for other agents.
+    Only `env_arg`, `max_steps` and `execute` may then differ. It is not called for other agents.
     """
 
 
 def main(
-    module: str, name: str, arguments: str, doing: str, path: str, import_path: list[str] | None
+    module: str,
+    name: str,
+    arguments: str,
+    doing: str,
+    path: str,
+    import_path: list[str] | None,
+    plugins: list[tuple[Any, ...]],
 ) -> None:
     """Make a call for `in_lane_python`, and write its result or its error to the file."""
     sys.path[:] = [*(import_path or sys.path), os.getcwd()]  # as a lane finds the user's code
+    entry_points.adopt([entry_points.Plugin(*each) for each in plugins])
     reply: dict[str, Any]
     try:
         with as_input_error(doing):

@@ -6,16 +6,17 @@ import hashlib
 import os
 import re
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 
 from lanewise_lanes.errors import Halt, InputError
-from lanewise_lanes.system.rendering import advice
 from lanewise_lanes.wire.messages import Blame, Broken, Cause
 
 MESSAGE_CHARACTERS = 2_000
 DETAIL_CHARACTERS = 16_000
+
+advisers: list[Callable[[str], str]] = []  # each returns what to add to a traceback, or ""
 
 # A call to sys.exit() in a simulator or an agent is a fault like any other.
 USER_ERRORS = (Exception, SystemExit)
@@ -72,7 +73,8 @@ def cause_of(error: BaseException, code: str, source: str) -> Cause:
         f" {os.path.basename(frame.filename)} {frame.name} {frame.lineno}" for frame in frames[-1:]
     )
     detail = user_traceback(error)
-    return cause(code, source, _last_line(error), origin=origin, detail=detail + advice(detail))
+    detail += "".join(advise(detail) for advise in advisers)
+    return cause(code, source, _last_line(error), origin=origin, detail=detail)
 
 
 def known(error: BaseException, code: str, source: str = "env") -> KnownFault:

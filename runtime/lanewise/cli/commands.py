@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import signal
+from collections.abc import Callable
 from importlib import import_module
 
 import click
@@ -10,11 +11,18 @@ import click
 _MODULES = {
     "run": "running",
     "lane": "joining",
-    **dict.fromkeys(["show", "compare", "table", "report", "export"], "reading"),
+    **dict.fromkeys(["show", "compare", "table", "report"], "reading"),
     "watch": "watching",
     **dict.fromkeys(["replay", "verify"], "replaying"),
     **dict.fromkeys(["serve", "keygen", "doctor"], "tools"),
 }
+
+
+def _added() -> dict[str, Callable[[], click.Command]]:
+    """Return a function that loads each of the plug-ins' commands."""
+    from lanewise_lanes.loading import entry_points as plugins
+
+    return {each.name: each.load for each in plugins.in_group(plugins.COMMANDS)}
 
 
 class _Commands(click.Group):
@@ -25,12 +33,14 @@ class _Commands(click.Group):
             ctx.exit(128 + signal.SIGINT)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted(_MODULES)
+        return sorted({*_MODULES, *_added()})
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        # An unknown name loads them all, from which click suggests the nearest.
-        for name in [cmd_name] if cmd_name in _MODULES else _MODULES:
-            self.add_command(getattr(import_module(f"lanewise.cli.{_MODULES[name]}"), name))
+        if cmd_name not in _MODULES and (load := _added().get(cmd_name)):
+            self.add_command(load(), cmd_name)
+        else:  # an unknown name loads them all, from which click suggests the nearest
+            for name in [cmd_name] if cmd_name in _MODULES else _MODULES:
+                self.add_command(getattr(import_module(f"lanewise.cli.{_MODULES[name]}"), name))
         return super().get_command(ctx, cmd_name)
 
 

@@ -1,4 +1,4 @@
-"""The commands that read run folders: `show`, `compare`, `table`, `report` and `export`."""
+"""The commands that read run folders: `show`, `compare`, `table` and `report`."""
 
 from __future__ import annotations
 
@@ -11,9 +11,8 @@ import click
 
 from lanewise import reporting
 from lanewise.cli import terminal
-from lanewise.cli.flags import folder_argument, json_flag, junit_flag, task_flag
+from lanewise.cli.flags import folder_argument, json_flag, junit_flag
 from lanewise.cli.tables import print_comparison, print_summary
-from lanewise.integrations.minari.export import export as export_dataset
 from lanewise.reports import formats, wording
 from lanewise.statistics import comparison
 from lanewise.store.reading import load, read_summary
@@ -169,15 +168,3 @@ def report(folders: tuple[str, ...], **flags: Any) -> None:
     """Write an HTML report on some runs. The others are compared with the first."""
     with terminal.command() as results:
         print(reporting.report(*folders, **flags).path, file=results)
-
-
-@click.command()
-@folder_argument
-@task_flag
-@click.option("--name", metavar="ID", help="The dataset's id. [default: lanewise/DIR-v0]")
-def export(folder: Path, task: str | None, name: str | None) -> None:
-    """Write a run's trajectories as a Minari dataset."""
-    with terminal.command() as results:
-        name, path, count = export_dataset(folder, task, name)
-        print(f"Wrote {count:,} episodes to {path}.", file=results)
-        print(f"Load it with minari.load_dataset({name!r}).", file=results)

@@ -11,7 +11,6 @@ from itertools import islice
 from typing import Any
 
 from lanewise.experiment.names import is_address
-from lanewise.integrations.hub import fetching as hub
 from lanewise_lanes.agents.builtin import BUILT_IN
 from lanewise_lanes.agents.loading import check_name, is_checkpoint
 from lanewise_lanes.errors import InputError
@@ -23,7 +22,6 @@ from lanewise_lanes.system.faults import as_input_error
 
 _MOST_FILES, _MOST_FOLDERS = 10_000, 100  # that are looked at to recognise a folder
 _PART_OF_A_FOLDER = (".safetensors", ".json")
-_NO_CHECKPOINTS = ("train_eval_metrics.zip",)  # RL Zoo's logs, in each of its repositories
 
 
 class Kind(Enum):
@@ -40,7 +38,7 @@ class Agent:
     """An agent or an opponent. Its files, if it has any, are on this machine."""
 
     kind: Kind
-    name: Any  # to store and show: replicas are a tuple, and one on the Hub has its commit
+    name: Any  # to store and show: replicas are a tuple, and a fetched one has its commit
     local: Any  # to load
     plugin: Plugin | None = None
     path: str = ""  # what the plug-in is given
@@ -48,7 +46,7 @@ class Agent:
 
     @property
     def scheme(self) -> str | None:
-        """Its plug-in's or its servers' scheme, such as `lerobot` or `openpi`."""
+        """Its plug-in's or its servers' scheme."""
         if self.kind is Kind.SERVED:
             return str(self.name[0]).partition("://")[0].removesuffix("+tls")
         return self.plugin.name if self.plugin and self.kind is Kind.SCHEME else None
@@ -69,7 +67,7 @@ class Agent:
 
 
 def resolve_agent(given: Any) -> Agent:
-    """Return the agent, downloaded if it is on the Hub. One that is resolved stays as it is."""
+    """Return the agent, fetched if it is elsewhere. One that is resolved stays as it is."""
     if isinstance(given, Agent):
         return given
     given = os.fspath(given) if isinstance(given, os.PathLike) else given
@@ -84,15 +82,16 @@ def resolve_agent(given: Any) -> Agent:
     plugin, path = plugins.loader_for(local)
     if plugin is None:
         return Agent(Kind.BUILT_IN if local in BUILT_IN else Kind.CODE, name, local)
-    kind = Kind.CHECKPOINT if plugin.name.startswith(".") else Kind.SCHEME
-    return Agent(kind, name, local, plugin, path, commit)
+    if plugin.suffix:
+        return Agent(Kind.CHECKPOINT, name, local, plugins.claimant(plugin, path), path, commit)
+    return Agent(Kind.SCHEME, name, local, plugin, path, commit)
 
 
 def _locate(agent: str) -> tuple[str, str, str | None]:
     """Return the name to store, the name to load and any commit. A folder gains its scheme."""
     scheme, rest = split_scheme(agent)
-    if rest.startswith(hub.SCHEME):
-        return _from_the_hub(scheme, rest)
+    if source := plugins.source_for(rest):
+        return _fetched(source.load()(rest), scheme, rest)
     if not scheme and is_folder(agent):
         scheme, file = _within(agent, _files_in(agent))
         agent = os.path.join(agent, file) if file else scheme + os.path.normpath(agent)
@@ -128,8 +127,7 @@ def holds_checkpoint(folder: str) -> bool:
     return bool(_scheme_for(files) or _checkpoints_among(files))
 
 
-def _from_the_hub(scheme: str, name: str) -> tuple[str, str, str]:
-    source = hub.HubPath(name)
+def _fetched(source: Any, scheme: str, name: str) -> tuple[str, str, str]:
     path = source.path
     if not source.is_file:
         files = source.files()
@@ -177,10 +175,9 @@ def _recognised_below(files: Collection[str]) -> str | None:
 
 
 def _checkpoints_among(files: Collection[str]) -> list[str]:
+    others = plugins.hooks("no_checkpoint")
     return sorted(
-        name
-        for name in files
-        if "/" not in name and name not in _NO_CHECKPOINTS and is_checkpoint(name)
+        name for name in files if "/" not in name and name not in others and is_checkpoint(name)
     )
 
 

@@ -11,9 +11,8 @@ import os
 import re
 from typing import Any
 
-from lanewise.integrations.hub import fetching as hub
 from lanewise_lanes.loading import names
-from lanewise_lanes.loading.entry_points import Plugin, loader_for, simulator_for
+from lanewise_lanes.loading.entry_points import Plugin, loader_for, simulator_for, source_for
 from lanewise_lanes.system.faults import without_addresses
 from lanewise_lanes.wire.values import plain
 
@@ -22,7 +21,7 @@ OBJECT_KEY = "python_object"
 
 def is_address(agent: Any) -> bool:
     is_url = isinstance(agent, str) and "://" in agent
-    return is_url and not agent.startswith(hub.SCHEME) and not _scheme_of(agent)
+    return is_url and not source_for(agent) and not _scheme_of(agent)
 
 
 def short_name(thing: Any) -> str:

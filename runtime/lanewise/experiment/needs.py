@@ -69,9 +69,8 @@ class Needs:
     code: list[Code] = field(default_factory=list)
     data: list[Data] = field(default_factory=list)
     objects: dict[str, Fingerprint] = field(default_factory=dict)  # by role
-    plugins: dict[str, Plugin] = field(default_factory=dict)  # by role
     registered: dict[str, str] = field(default_factory=dict)  # digests of Gymnasium's specs, by id
-    commits: dict[str, str] = field(default_factory=dict)  # of the players that are on the Hub
+    commits: dict[str, str] = field(default_factory=dict)  # of the players that were fetched
     values: ScriptValues = field(default_factory=ScriptValues)
     notes: list[str] = field(default_factory=list)  # what to tell the user of the recipe
 
@@ -140,7 +139,8 @@ class Needs:
                 self.data.append(Data(prefix + own, (os.fspath(path),), is_checkpoint=True))
         others = {key: value for key, value in arguments.items() if key not in companions}
         self._add_arguments(f"{role}_arg", others)
-        return AgentRecipe(local, {**arguments, **companions} if companions else arguments)
+        arguments = {**arguments, **companions} if companions else arguments
+        return AgentRecipe(local, arguments, plugin=agent.plugin)
 
     def add_script_values(self, settings: Settings, in_lanes: Mapping[str, Any]) -> None:
         """Add what the script has changed in the modules of all this, and of live players."""
@@ -166,6 +166,8 @@ class Needs:
     def _add_name(self, role: str, name: str) -> None:
         if role.startswith("wrapper"):
             name = names.split_arguments(name)[0]
+            if (own := plugins.named(plugins.WRAPPERS, name)) and not own.is_ours:
+                return self._add_plugin(role, own)
             if ":" not in name and not name.endswith(".py"):  # module.Name, or one of Gymnasium's
                 if module := name.rpartition(".")[0]:
                     self._add_object(role, Fingerprint(name, modules={module}))
@@ -185,7 +187,6 @@ class Needs:
             self.code.append(Code(role, () if source.endswith(".py") else (source,), path))
 
     def _add_plugin(self, role: str, plugin: Plugin) -> None:
-        self.plugins[role] = plugin
         self.code.append(Code(role, (plugin.module,)))
 
     def _add_object(self, role: str, found: Fingerprint) -> None:

@@ -26,7 +26,6 @@ from lanewise.store.reading import EPISODES, read_run
 from lanewise.store.schema import Entry
 from lanewise_lanes.agents.recipe import Recipe
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.integrations.sb3 import raw_score
 from lanewise_lanes.loading import entry_points as plugins
 from lanewise_lanes.system.faults import as_input_error
 
@@ -87,9 +86,12 @@ def follow(env: Any, agent: Agent, options: Mapping[str, Any], name: str | None 
             remarks.append(f"only its environment, {recipe.env}, is used")
     if earlier is not None and earlier.implied:
         given = merged(recipe=earlier.implied, given=given)
-    if _hides_the_score(given) and (earlier is None or raw_score.NAME in earlier.wrapper):
-        given["wrapper"] = (*_wrappers(given), raw_score.NAME)
-        remarks.append(f"adding --wrapper {raw_score.NAME}, to score whole games and raw rewards")
+    wrappers = _wrappers(given)
+    if wrappers and (called_for := plugins.first_answer("wrapper_called_for", wrappers)):
+        wrapper, purpose = called_for
+        if earlier is None or wrapper in earlier.wrapper:
+            given["wrapper"] = (*wrappers, wrapper)
+            remarks.append(f"adding --wrapper {wrapper}, {purpose}")
     return Followed(recipe.env if env is None else env, given, noted, tuple(remarks))
 
 
@@ -105,11 +107,6 @@ def _check_is_enough(recipe: Recipe, env: Any, agent: Agent, checked: Mapping[st
 
 def _wrappers(options: Mapping[str, Any]) -> tuple[Any, ...]:
     return tuple(checked_values(Settings, {"wrapper": options.get("wrapper")}).get("wrapper", ()))
-
-
-def _hides_the_score(options: Mapping[str, Any]) -> bool:
-    wrappers = _wrappers(options)
-    return raw_score.NAME not in wrappers and any(map(raw_score.is_called_for, wrappers))
 
 
 def read_recipe(agent: Agent, env: Any) -> Recipe:

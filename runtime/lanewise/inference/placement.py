@@ -122,7 +122,7 @@ async def _goes_to_lanes(
     # What the calling program has imported is live: it may look at the agent, or change it.
     may_choose = may_choose and local.agent is None and names.split(name)[0] not in sys.modules
     footprint = Footprint()
-    if placement_of(await local.call(partial(loading.find, name)), settings) == "lane":
+    if placement_of(await local.call(partial(loading.find, player.recipe)), settings) == "lane":
         return True  # a class that asks for lanes is not built here
     if local.agent is None:
         await local.load(replace(player.recipe, inputs=inputs))

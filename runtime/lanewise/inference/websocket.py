@@ -1,10 +1,9 @@
-"""Clients for openpi's and vla-eval's WebSocket servers. Each attempt has a socket of its own."""
+"""Reach another project's WebSocket server. Each attempt has a socket of its own."""
 
 from __future__ import annotations
 
 import ssl
-import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
@@ -14,13 +13,11 @@ from anyio.abc import TaskGroup
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import InvalidStatus, WebSocketException
 
-from lanewise.experiment.names import sha256_of
 from lanewise.inference import foreign
 from lanewise.inference.chunk_notice import ChunkNotice
 from lanewise.inference.interface import ForeignTraits, TaskInfo, Traits
 from lanewise.inference.protocol import foreign_cause
 from lanewise.inference.remote import SERVER_GONE, Dropped, RemoteServer, unreadable
-from lanewise.integrations.vla_eval.inputs import DeclaredInputs
 from lanewise.settings import Settings
 from lanewise_lanes.batch.runner import refuse, timeout_cause
 from lanewise_lanes.batch.table import Part, merge
@@ -33,94 +30,76 @@ from lanewise_lanes.wire.messages import Reply, Rows
 _GONE = (OSError, EOFError, WebSocketException)
 
 
-class Openpi:
-    """Speaks openpi's protocol on one socket: a greeting, then an answer to each observation."""
+class WebSocketClient:
+    """One socket to a server. A subclass speaks a project's protocol, in `greet` and `act`."""
 
-    custom = "openpi's own LIBERO client plays 5"
+    custom = "its own client may play fewer"
+    """How many of a chunk's actions the project's own client plays, for a message."""
 
-    def __init__(self, socket: ClientConnection) -> None:
+    def __init__(
+        self, socket: ClientConnection, address: str, env_arguments: Mapping[str, Any]
+    ) -> None:
         self.socket = socket
-        self.inputs = DeclaredInputs()  # openpi declares none, and fails on a missing key
+        self.address = address
+        self.env_arguments = env_arguments
+
+    @classmethod
+    def connector(cls, address: str, settings: Settings, suite: str | None) -> WebSocketServer:
+        """The object to register in `lanewise.servers`. A scheme that ends in +tls uses TLS."""
+        return WebSocketServer(address, cls, settings, suite)
 
     async def greet(self) -> str:
-        """Return a name for the server's policy, made from its greeting."""
-        return f"openpi {sha256_of(repr(await self._receive()))[:12]}"
+        """Return a name for the server's policy, which has to be the same on every socket."""
+        raise NotImplementedError
+
+    def description(self) -> dict[str, Any]:
+        """Return what the greeting said that a simulator's `for_server` may need, as JSON."""
+        return {}
+
+    def check(self, observation: Any) -> list[str]:
+        """Raise `InputError` if the task's first observation cannot do. Return any doubts."""
+        return []
 
     async def begin(self, task: str, suite: str, episode: int, seed: int) -> None:
-        pass
+        """Announce the episode that this socket is for."""
 
-    async def act(self, observation: dict[Any, Any]) -> Any:
-        await self.socket.send(foreign.pack(observation, foreign.openpi_array))
-        return await self._receive()
+    async def act(self, observation: dict[Any, Any]) -> dict[Any, Any]:
+        """Return a map that has one action, or a chunk of them, under "actions"."""
+        raise NotImplementedError
 
     async def end(self) -> None:
-        pass
+        """Announce the end of the episode."""
 
-    async def _receive(self) -> dict[Any, Any]:
+    async def send(self, message: Any, spell: foreign.Spell) -> None:
+        """Send msgpack, in which each array is the map that `spell` gives."""
+        await self.socket.send(foreign.pack(message, spell))
+
+    async def receive(self, restore: foreign.Restore) -> dict[Any, Any]:
+        """Return the next msgpack map. A frame of text is the server's traceback, and a fault."""
         frame = await self.socket.recv()
         if isinstance(frame, str):
             raise KnownFault(foreign_cause(frame.strip().rpartition("\n")[2], frame.strip()))
-        message = foreign.unpack(frame)
+        message = foreign.unpack(frame, restore)
         if not isinstance(message, dict):
             raise WireError("it is not a map")
         return message
 
 
-class VlaEval(Openpi):
-    """Speaks vla-eval's protocol, in which messages are numbered and episodes are announced."""
-
-    custom = "vla-eval's own client takes one action for each observation"
-    _sent = 0
-
-    async def greet(self) -> str:
-        hello = await self._ask("hello", {"harness_version": "lanewise", "protocol_version": 1})
-        self.inputs = DeclaredInputs.read(hello)
-        return f"vla-eval {hello.get('model_server')}"
-
-    async def begin(self, task: str, suite: str, episode: int, seed: int) -> None:
-        about = {"name": task, "suite": suite, "episode_idx": episode, "seed": seed}
-        await self._send("episode_start", {"task": about})
-
-    async def act(self, observation: dict[Any, Any]) -> Any:
-        return await self._ask("observation", observation)
-
-    async def end(self) -> None:
-        await self._send("episode_end", {})
-
-    async def _send(self, kind: str, payload: dict[Any, Any]) -> None:
-        self._sent += 1
-        envelope = {"type": kind, "payload": payload, "seq": self._sent, "timestamp": time.time()}
-        await self.socket.send(foreign.pack(envelope, foreign.vla_eval_array))
-
-    async def _ask(self, kind: str, payload: dict[Any, Any]) -> dict[Any, Any]:
-        await self._send(kind, payload)
-        while True:
-            message = await self._receive()
-            answer, number = message.get("payload"), message.get("seq")
-            if not isinstance(answer, dict) or not isinstance(number, int):
-                raise WireError("it has no payload or seq")
-            if str(message.get("type")) == "error":
-                raise KnownFault(foreign_cause(str(answer.get("error"))))
-            if number == self._sent:
-                return answer
-
-
 class WebSocketServer(RemoteServer):
-    """The `Connector` for an openpi or vla-eval server."""
+    """The `Connector` for a server that a `WebSocketClient` speaks to."""
 
     def __init__(
-        self, address: str, url: str, dialect: type[Openpi], settings: Settings, suite: str | None
+        self, address: str, dialect: type[WebSocketClient], settings: Settings, suite: str | None
     ) -> None:
         super().__init__(address)
         self.notice = ChunkNotice(settings.execute, dialect.custom)
-        self.env_arguments = settings.env_arg or {}
-        # vla-eval's benchmarks take an argument of this name, and pass it on to the server.
-        own_suite = self.env_arguments.get("suite")
-        self.suite = own_suite if isinstance(own_suite, str) else suite
-        self._url = url
+        self.suite = suite
+        self._env_arguments = settings.env_arg or {}
+        scheme, _, rest = address.partition("://")
+        self._url = f"{'wss' if scheme.endswith('+tls') else 'ws'}://{rest}"
         self._dialect = dialect
 
-    async def open(self) -> tuple[Openpi, str]:
+    async def open(self) -> tuple[WebSocketClient, str]:
         """Open a socket, and return its client and the name that the server gave on it."""
         key = foreign.api_key()
         try:
@@ -143,7 +122,7 @@ class WebSocketServer(RemoteServer):
             ) from None
         except ssl.SSLCertVerificationError as error:
             raise InputError(f"{self.address}: {error}") from None
-        client = self._dialect(socket)
+        client = self._dialect(socket, self.address, self._env_arguments)
         try:
             return client, await client.greet()
         except BaseException:
@@ -153,18 +132,17 @@ class WebSocketServer(RemoteServer):
     @asynccontextmanager
     async def _try(self, task_info: TaskInfo | None) -> AsyncIterator[tuple[Traits, Any]]:
         try:
-            client, name = await self.open()
-            inputs = client.inputs
-            await client.socket.close()
+            greeted, name = await self.open()
+            await greeted.socket.close()
         except _GONE:
             raise Dropped(SERVER_GONE) from None
         except (WireError, KnownFault) as error:
             raise Dropped(unreadable(error)) from None
-        clients: dict[int, Openpi] = {}
+        clients: dict[int, WebSocketClient] = {}
         try:
             async with anyio.create_task_group() as closing:
-                session = task_info and _Session(self, name, inputs, task_info, clients, closing)
-                about = inputs.for_benchmarks()
+                session = task_info and _Session(self, name, greeted, task_info, clients, closing)
+                about = greeted.description()
                 yield ForeignTraits(name, None, None, ANY_HORIZON, True, description=about), session
         finally:
             for client in clients.values():
@@ -180,15 +158,15 @@ class _Session:
         self,
         server: WebSocketServer,
         name: str,
-        inputs: DeclaredInputs,
+        greeted: WebSocketClient,
         task_info: TaskInfo,
-        clients: dict[int, Openpi],
+        clients: dict[int, WebSocketClient],
         closing: TaskGroup,
     ) -> None:
         self.warnings: list[str] = []
         self._server = server
         self._name = name
-        self._unchecked: DeclaredInputs | None = inputs
+        self._unchecked: WebSocketClient | None = greeted
         self._task_info = task_info
         self._clients = clients  # by ticket
         self._closing = closing
@@ -196,8 +174,7 @@ class _Session:
     async def act(self, parts: list[Part]) -> Reply:
         rows, reply = merge(parts, [None] * self._task_info.batch_size), Reply()
         if self._unchecked is not None:
-            server, first = self._server, rows["observations"][0]
-            self.warnings += self._unchecked.check(server.address, first, server.env_arguments)
+            self.warnings += self._unchecked.check(rows["observations"][0])
             self._unchecked = None
         async with anyio.create_task_group() as tasks:
             for index in range(len(rows["rows"])):
@@ -249,7 +226,7 @@ class _Session:
                 self._closing.start_soon(_close, client)
 
 
-async def _close(client: Openpi) -> None:
+async def _close(client: WebSocketClient) -> None:
     try:
         # Shielded, so that the server hears of the last episodes' ends after the run is over.
         with suppress(*_GONE), anyio.move_on_after(1, shield=True):

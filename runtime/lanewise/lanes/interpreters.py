@@ -6,7 +6,7 @@ import json
 import subprocess
 
 from lanewise.plan.launch import Launch
-from lanewise.store.folder import PACKAGES, package_versions
+from lanewise.store.folder import noted_packages, package_versions
 from lanewise_lanes.errors import InputError
 
 # Any Python can parse this, so one that is too old gets a clear error.
@@ -34,7 +34,7 @@ def lane_versions(launch: Launch) -> dict[str, str]:
         return package_versions()
     try:
         ran = subprocess.run(
-            [python, "-c", _INSPECT, *PACKAGES],
+            [python, "-c", _INSPECT, *noted_packages()],
             env=launch.environment(),
             stdin=subprocess.DEVNULL,
             capture_output=True,

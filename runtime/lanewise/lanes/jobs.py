@@ -58,7 +58,6 @@ def make_job(task: Task, agent: Placed, opponent: Placed, contents: Contents) ->
         subfolder=task_subfolder(task.name, task.place),
         success=settings.success_rule,
         any_row=any_row,
-        plugins=tuple(task.needs.plugins.values()),
         trace=bool(settings.trace),
         journal=contents.journal,
         values=task.needs.values.pickles,

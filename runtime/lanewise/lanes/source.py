@@ -1,11 +1,11 @@
-"""Supply a run's lanes: start them here or through Ray, and accept those that join."""
+"""Supply a run's lanes: start them here or on a cluster, and accept those that join."""
 
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Protocol
 
 import anyio
 
@@ -18,14 +18,28 @@ from lanewise.plan.task import Task
 from lanewise.settings import Settings
 from lanewise.task_groups import task_group
 from lanewise.wakeup import Wakeup
+from lanewise_lanes.errors import InputError
+from lanewise_lanes.loading import entry_points as plugins
 from lanewise_lanes.wire.messages import Cause
 
 if TYPE_CHECKING:
-    from lanewise.integrations.ray.cluster import RayCluster
     from lanewise.lanes.remote.joined import JoinedLanes
 
 UseLanes = Callable[[int, BorrowLane], Awaitable[Cause | None]]
 """Keeps the lane with this number at work. It returns the cause if it gives the lane up."""
+
+
+class Cluster(Protocol):
+    """Places lanes on other machines. A `lanewise.clusters` plug-in opens one, given settings."""
+
+    @property
+    def cores(self) -> int: ...
+
+    def room_for(self, settings: Settings) -> int:
+        """Return how many lanes with these settings fit now, and at least one."""
+
+    def worker_for(self, request: LaneRequest) -> AbstractAsyncContextManager[Any]:
+        """Lend a place for one lane at a time, whose `borrow(request)` lends the lane."""
 
 
 @asynccontextmanager
@@ -38,8 +52,9 @@ async def open_lanes(settings: Settings) -> AsyncIterator[LaneSource]:
 
             joined = await stack.enter_async_context(listen_for_lanes(settings))
         elif settings.ray:
-            from lanewise.integrations.ray.cluster import open_cluster
-
+            if (plugin := plugins.named(plugins.CLUSTERS, "ray")) is None:
+                raise InputError("no plug-in for --ray is installed; use --listen")
+            open_cluster = plugin.load()
             cluster = await stack.enter_async_context(open_cluster(settings))
         cores = cluster.cores if cluster else usable_cores()
         local = LocalLanes(cores if settings.lanes is None else settings.lanes)
@@ -48,10 +63,10 @@ async def open_lanes(settings: Settings) -> AsyncIterator[LaneSource]:
 
 
 class LaneSource:
-    """Shares `local.size` lanes, local or Ray's, among tasks, and adds any lanes that join."""
+    """Shares `local.size` lanes, local or a cluster's, among tasks, and adds those that join."""
 
     def __init__(
-        self, local: LocalLanes, cluster: RayCluster | None, joined: JoinedLanes | None
+        self, local: LocalLanes, cluster: Cluster | None, joined: JoinedLanes | None
     ) -> None:
         self.local = local
         self.cluster = cluster

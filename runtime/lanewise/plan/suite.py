@@ -16,7 +16,6 @@ from typing import Any
 from lanewise.experiment.agents import Agent, resolve_agent
 from lanewise.experiment.names import is_address, short_name
 from lanewise.experiment.recipes import RecipeError, read_recipe
-from lanewise.integrations.hub import fetching as hub
 from lanewise.plan.conditions import Grid, refuse_too_many, with_conditions
 from lanewise.plan.task import Task
 from lanewise.plan.task_lists import NamedTask, tasks_of
@@ -27,7 +26,13 @@ from lanewise_lanes.agents.builtin import BUILT_IN
 from lanewise_lanes.agents.loading import is_checkpoint
 from lanewise_lanes.agents.recipe import Recipe
 from lanewise_lanes.errors import InputError, suggest
-from lanewise_lanes.loading.entry_points import AGENTS, loader_for, simulator_for, suites_for
+from lanewise_lanes.loading.entry_points import (
+    AGENTS,
+    loader_for,
+    simulator_for,
+    source_for,
+    suites_for,
+)
 from lanewise_lanes.loading.isolation import copy_containers
 from lanewise_lanes.wire.codec import NESTING
 
@@ -247,7 +252,7 @@ def _with_paths_resolved(path: Path, table: dict[str, Any]) -> dict[str, Any]:
     def code(name: Any) -> Any:
         if isinstance(name, list):
             return list(map(code, name))
-        if not isinstance(name, str) or is_address(name) or hub.SCHEME in name:
+        if not isinstance(name, str) or is_address(name) or source_for(name):
             return name
         for plugin, rest in (simulator_for(name), loader_for(name)):
             if plugin and rest != name:

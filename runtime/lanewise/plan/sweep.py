@@ -11,10 +11,10 @@ from typing import Any
 
 from lanewise.experiment.agents import holds_checkpoint, is_folder, split_scheme
 from lanewise.experiment.names import file_name, is_address, numbers_in_order, short_name
-from lanewise.integrations.hub import fetching as hub
 from lanewise.settings.secrets import masked
 from lanewise_lanes.agents.loading import is_checkpoint
 from lanewise_lanes.errors import InputError
+from lanewise_lanes.loading.entry_points import source_for
 
 # The sweep's own files lie beside its agents' folders.
 _NAME = re.compile(r"(?!\.)[\w.-]{1,80}(?<!\.json)(?<!\.html)", re.ASCII)
@@ -54,7 +54,8 @@ def named_agents(given: Any) -> dict[str, Any]:
         text = agent_text(agent)
         short = os.path.relpath(paths[key], root) if key in paths else text
         short = short.rpartition(".")[0] if is_checkpoint(text) else short
-        name = file_name(masked(short).removeprefix(hub.SCHEME)[-70:])
+        short = masked(short).partition("://")[2] if source_for(short) else masked(short)
+        name = file_name(short[-70:])
         choices = chain([name], (f"{name}-{number}" for number in count(len(sweep) + 1)))
         sweep[next(each for each in choices if each not in sweep)] = agent
     return sweep
@@ -88,7 +89,7 @@ def _matches(pattern: str) -> list[str]:
 
 
 def _without_links_within(found: list[str]) -> list[str]:
-    """Leave out a link to another match, such as LeRobot's `last`, which would be played twice."""
+    """Leave out a link to another match, such as `last`, which would be played twice."""
     paths = {each: os.path.normpath(split_scheme(each)[1]) for each in found}
     targets = {os.path.realpath(path) for path in paths.values() if not os.path.islink(path)}
     return [

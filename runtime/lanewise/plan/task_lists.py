@@ -10,7 +10,7 @@ import subprocess
 import tempfile
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from functools import cache, partial
 from typing import Any
 
@@ -131,6 +131,7 @@ def _call(
             "simulators.listing",
             *call,
             None if launch.python else base_path(),
+            list(map(astuple, plugins.installed())),
             python=launch.python,
             env=launch.environment(),
             stdin=subprocess.DEVNULL,

@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
 from functools import cache
 from importlib import metadata
-from itertools import count, product
+from itertools import chain, count, product
 from pathlib import Path
 from typing import Any
 
@@ -28,21 +28,20 @@ from lanewise.store.resuming import continue_run, refuse_if_cut_short
 from lanewise.store.schema import Entry, Note, RunFile, as_json
 from lanewise.store.upgrade import remarks_on_resuming
 from lanewise_lanes.errors import InputError, RunError
+from lanewise_lanes.loading.entry_points import hooks
 from lanewise_lanes.system.files import DRAFTS, replacing
 from lanewise_lanes.wrappers.episode_files import SUFFIXES, TRAJECTORIES, VIDEOS, kept_path, settle
 
-PACKAGES = (
-    "lanewise", "numpy", "gymnasium", "mujoco", "ale-py", "box2d", "minigrid",
-    "torch", "jax", "stable-baselines3", "sb3-contrib", "onnxruntime",
-    "weiss-sim", "envpool", "pettingzoo", "gym", "mujoco-py", "metaworld", "dm-control",
-    "robosuite", "pybullet", "gymnasium-robotics", "gymnax", "pgx", "playground", "mujoco-mjx",
-)  # fmt: skip
+
+def noted_packages() -> list[str]:
+    """Return the packages whose versions a run notes."""
+    return ["lanewise", "numpy", "gymnasium", *chain(*hooks("versions_to_note"))]
 
 
 @cache
 def package_versions() -> dict[str, str]:
     versions = {"python": platform.python_version()}
-    for package in PACKAGES:
+    for package in noted_packages():
         with suppress(metadata.PackageNotFoundError):
             versions[package] = metadata.version(package)
     return versions

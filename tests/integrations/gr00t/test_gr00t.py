@@ -19,7 +19,7 @@ from gymnasium import spaces
 
 import lanewise
 from lanewise import adapters
-from lanewise.inference import foreign
+from lanewise.integrations.gr00t import arrays
 from lanewise_lanes.wire.codec import WireError
 from tests.kit.gr00t_server import TEXT_KEY, chunk_for
 from tests.kit.needs import ROOT
@@ -206,7 +206,7 @@ def npy_message(array, edit=lambda data: data):
     "array", [np.arange(6.0).reshape(2, 3).T, np.array(2, "i2"), np.zeros((0, 2), bool)]
 )
 def test_npy_arrays_are_read_as_numpy_wrote_them(array):
-    np.testing.assert_array_equal(foreign.unpack(npy_message(array)), array)
+    np.testing.assert_array_equal(arrays.unpack(npy_message(array)), array)
 
 
 @pytest.mark.parametrize(
@@ -223,4 +223,4 @@ def test_npy_arrays_are_read_as_numpy_wrote_them(array):
 )
 def test_a_bad_npy_array_is_refused(message):
     with pytest.raises(WireError):
-        foreign.unpack(message)
+        arrays.unpack(message)

@@ -17,6 +17,7 @@ import zmq.asyncio
 
 import lanewise
 from lanewise.inference import foreign
+from lanewise.integrations.gr00t import arrays
 from lanewise.plan.suite import make_tasks
 from tests.kit import libero_stand_in
 from tests.kit.libero_stand_in import PROMPT, MjSim
@@ -53,7 +54,10 @@ async def test_fifty_episodes_meet_fifty_start_states_and_end_at_success(stand_i
 
     small = {"observation_height": 4, "observation_width": 4}
     result = await stand_in.evaluate("libero:goal/2", Agent(), episodes=53, slots=4, env_arg=small)
-    assert starts == {k: [k % 50, 10, -1] for k in range(53)}
+    # The made-up episodes of the agent's check have numbers beyond any plan.
+    assert {k: start for k, start in starts.items() if k < 2**29} == {
+        k: [k % 50, 10, -1] for k in range(53)
+    }
     assert [(r.steps, r.success) for r in result.episodes] == [(k % 3 + 1, True) for k in range(53)]
 
 
@@ -63,7 +67,7 @@ def test_a_mujoco_that_makes_it_another_benchmark_is_refused_unless_meant(env, v
     scheme, _, name = env.partition(":")
     if scheme == "vla-eval":
         pytest.importorskip("vla_eval")
-    plugin = import_module(f"lanewise_lanes.simulators.{scheme.replace('-', '_')}")
+    plugin = import_module(f"lanewise_lanes.integrations.{scheme.replace('-', '_')}.simulator")
     modules = {**libero_stand_in.modules(), "mujoco": SimpleNamespace(__version__=version)}
     modules["libero"] = modules["libero.libero"]
     with mock.patch.dict(sys.modules, modules), mock.patch.dict(os.environ):
@@ -158,12 +162,12 @@ async def gr00t_server(version, seen, task_status):
         actions["action.x"] += len(seen) == 2  # which succeeds
         return actions if is_old else [actions, {}]
 
-    spell = foreign.gr00t_array if version == "n1.7" else foreign.npy_array
+    spell = arrays.raw_array if version == "n1.7" else arrays.npy_array
     with zmq.asyncio.Context() as context, context.socket(zmq.REP) as socket:
         socket.linger = 0
         task_status.started(f"gr00t://127.0.0.1:{socket.bind_to_random_port('tcp://127.0.0.1')}")
         while True:
-            await socket.send(foreign.pack(answer(foreign.unpack(await socket.recv())), spell))
+            await socket.send(foreign.pack(answer(arrays.unpack(await socket.recv())), spell))
 
 
 @pytest.mark.parametrize(

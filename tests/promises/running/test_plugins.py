@@ -142,3 +142,8 @@ def test_the_users_code_behind_a_scheme_is_found_and_is_part_of_the_experiment(c
     cli(command := "run suite.toml --agent random --episodes 2 --out run")
     source.write_text(source.read_text() + "# edited")
     assert "env file changed" in cli(command, 2).stderr
+
+
+async def test_an_address_without_a_port_is_bad_input(runtime):
+    with pytest.raises(lanewise.InputError, match="tcp://HOST:PORT"):
+        await runtime.evaluate("CartPole-v1", "tcp://127.0.0.1")

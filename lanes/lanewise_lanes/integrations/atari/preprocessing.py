@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from lanewise_lanes.errors import InputError
 
-NAME = "atari"
+LIMITS_STEPS = "AtariEnv"  # the class ends a game that goes on for too long
 
 
 def preprocess(env: Any) -> Any:
@@ -21,3 +22,12 @@ def preprocess(env: Any) -> Any:
     skips_itself = env.unwrapped._frameskip != 1
     processed = wrappers.AtariPreprocessing(env, frame_skip=1 if skips_itself else 4)
     return wrappers.FrameStackObservation(processed, 4)
+
+
+def _env_arguments(spec: Any, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Leave the skipping of frames to the wrapper, unless the user has asked the game for it."""
+    is_atari = "ale_py" in str(getattr(spec, "entry_point", ""))
+    return {"frameskip": given.get("frameskip", 1)} if is_atari else {}
+
+
+preprocess.env_arguments = _env_arguments  # type: ignore[attr-defined]

@@ -21,7 +21,7 @@ from gymnasium import spaces
 from lanewise_lanes.errors import InputError, suggest
 from lanewise_lanes.integrations.lerobot import pusht as lerobot_pusht
 from lanewise_lanes.integrations.lerobot.release import import_lerobot
-from lanewise_lanes.integrations.libero import physics as libero_mujoco
+from lanewise_lanes.loading.entry_points import first_answer
 from lanewise_lanes.simulators import step_limit
 from lanewise_lanes.simulators.listing import Listing, Request
 from lanewise_lanes.simulators.old_gym import layers
@@ -77,7 +77,7 @@ class _Simulator:
         prefer_headless_gl()
         import_lerobot("envs")
         self.type, arguments = env_type, dict(arguments)
-        any_mujoco = env_type not in _ON_LIBERO or arguments.pop(libero_mujoco.ARGUMENT, False)
+        any_mujoco = env_type not in _ON_LIBERO or arguments.pop("any_mujoco", False)
         config = _config(env_type, arguments)
         try:
             self._settings = config.sim_settings()
@@ -87,7 +87,7 @@ class _Simulator:
         with self.explaining_imports():
             name = f"lerobot.sim.integrations.{self._settings['type']}"
             self.integration = importlib.import_module(name)
-        libero_mujoco.check_mujoco(any_mujoco)
+        first_answer("libero_physics", any_mujoco)
         if not hasattr(self.integration, "env_fns"):
             raise InputError(
                 f"lerobot:{env_type} steps a whole batch in one world, where an episode cannot be "

@@ -23,7 +23,7 @@ from lanewise_lanes.integrations.libero.protocols import (
 )
 from lanewise_lanes.simulators.listing import Listing, Request
 from lanewise_lanes.system.faults import user_traceback
-from lanewise_lanes.system.rendering import HEADLESS, prefer_headless_gl
+from lanewise_lanes.system.rendering import advice, prefer_headless_gl
 
 TASKS_IN = {"spatial": 10, "object": 10, "goal": 10, "10": 10, "90": 90}
 START_STATES = 50
@@ -263,4 +263,5 @@ def _explaining_the_renderer() -> Iterator[None]:
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) or "GL" not in user_traceback(error):
             raise
-        raise InputError(f"LIBERO cannot render here ({error}). {HEADLESS}") from None
+        hint = advice("mujoco GL")  # which the traceback of a failed import need not name
+        raise InputError(f"LIBERO cannot render here ({error}).{hint}") from None

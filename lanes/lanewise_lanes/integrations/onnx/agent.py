@@ -11,12 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from lanewise_lanes.agents.exported import ExportedAgent, Port
-from lanewise_lanes.errors import InputError, suggest
+from lanewise_lanes.errors import InputError
 from lanewise_lanes.integrations.onnx.files import is_squashed_actor, read_graph, weight_files
 
 _NUMPY_NAMES = {"float": "float32", "double": "float64"}
 _ERRORS_ONLY = 3
-_ARGUMENTS = ("output", "clip", "rescale", "vecnormalize", "state")
 
 
 class OnnxAgent(ExportedAgent):
@@ -29,9 +28,6 @@ class OnnxAgent(ExportedAgent):
             name: arguments.pop(argument, str(Path(path).parent / name))
             for argument, name in _weights_by_argument(path).items()
         }
-        for name in arguments.keys() - _ARGUMENTS:
-            hint = suggest(name, _ARGUMENTS) or f" It takes {', '.join(_ARGUMENTS)}."
-            raise InputError(f"an ONNX model takes no --agent-arg {name}.{hint}")
         super().__init__(path, **arguments)
 
     @staticmethod

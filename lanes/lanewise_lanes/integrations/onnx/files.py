@@ -14,6 +14,7 @@ from pathlib import Path
 
 from lanewise_lanes.agents.graph import Graph, Operation, kind_of
 from lanewise_lanes.errors import InputError
+from lanewise_lanes.loading.entry_points import first_answer
 
 _GRAPH, _NODE, _EXTERNAL_DATA = 7, 1, 13
 _INPUT, _OUTPUT, _OP_TYPE = 1, 2, 4  # of a node
@@ -70,11 +71,11 @@ def read_graph(path: str) -> Graph:
 
 
 def is_squashed_actor(path: str) -> bool:
-    """Return whether the model is an actor whose actions Stable-Baselines3 would rescale."""
+    """Return whether the model is an actor whose actions its trainer would rescale."""
     with suppress(ValueError, IndexError):
         outputs = _fields(_fields(memoryview(Path(path).read_bytes()))[_GRAPH][0])[_GRAPH_OUTPUT]
         names, graph = [_texts(_fields(each)[_NAME])[0] for each in outputs], read_graph(path)
-        return graph.is_of_sb3 and any(map(graph.is_squashed, names))
+        return any(first_answer("rescaling", graph, name) is True for name in names)
     return False
 
 

@@ -6,6 +6,7 @@ their observations, and they are still reset between lives, but the record is of
 
 from __future__ import annotations
 
+from collections.abc import Collection, Sequence
 from typing import Any, Callable
 
 NAME = "raw-score"
@@ -14,7 +15,24 @@ NEW_LIFE = "new_life"  # an info key: the wrappers were reset, so the agent shou
 _HIDE_THE_SCORE = ("AtariWrapper", "EpisodicLifeEnv", "ClipRewardEnv")
 
 
-def is_called_for(wrapper: Any) -> bool:
+def called_for(wrappers: Sequence[Any]) -> tuple[str, str] | None:
+    """Return this wrapper's name and what it is for, if these wrappers need it."""
+    if NAME not in wrappers and any(map(_hides_the_score, wrappers)):
+        return NAME, "to score whole games and raw rewards"
+    return None
+
+
+def doubt(classes: Collection[str]) -> str | None:
+    """Return a warning if an environment's own code has put on wrappers that hide the score."""
+    if "RawScore" in classes or not any(each in classes for each in _HIDE_THE_SCORE[1:]):
+        return None
+    return (
+        "Stable-Baselines3's Atari wrappers clip rewards or end an episode at each lost life, so "
+        "this is not the game's score; give them as --wrapper, and add --wrapper raw-score"
+    )
+
+
+def _hides_the_score(wrapper: Any) -> bool:
     """Return whether this is one of Stable-Baselines3's wrappers that hide a game's score."""
     if not isinstance(wrapper, str):
         wrapper = getattr(wrapper, "func", wrapper)
@@ -29,3 +47,6 @@ def around(env: Any, wrap: Callable[[Any], Any]) -> Any:
 
     tally = Tally(env)
     return RawScore(wrap(tally), tally)
+
+
+around.goes_around_the_others = True  # type: ignore[attr-defined]

@@ -11,6 +11,7 @@ from typing import Any
 
 from lanewise_lanes.errors import InputError
 
+LOGS = "train_eval_metrics.zip"  # in each of its repositories, beside the checkpoint
 CONFIG, ARGUMENTS, ENV_ARGUMENTS = "config.yml", "args.yml", "env_kwargs.yml"
 MOST_BYTES = 1 << 18
 MOST_VALUES = 10_000

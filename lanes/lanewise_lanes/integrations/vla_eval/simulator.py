@@ -17,9 +17,9 @@ import gymnasium
 import numpy as np
 
 from lanewise_lanes.errors import InputError, suggest
-from lanewise_lanes.integrations.libero import physics as libero_mujoco
 from lanewise_lanes.integrations.vla_eval.fixes import corrected, origins_of
 from lanewise_lanes.loading import names
+from lanewise_lanes.loading.entry_points import first_answer
 from lanewise_lanes.simulators.listing import Listing, Request
 from lanewise_lanes.simulators.step_limit import FACTS
 from lanewise_lanes.system.rendering import prefer_headless_gl
@@ -32,7 +32,7 @@ _TAKE_OUR_SEED = {"maniskill2", "mikasa", "rlbench", "vlabench"}
 # Isaac cannot build a second environment in a process.
 _ONE_ENVIRONMENT = {"slots": 1, "fresh_env": False, "self_check": False}
 
-_OWN_ARGUMENTS = ("task_index", "step_limit", "render", "any_actions", libero_mujoco.ARGUMENT)
+_OWN_ARGUMENTS = ("task_index", "step_limit", "render", "any_actions", "any_mujoco")
 _USUAL_LIMIT = 300  # vla-eval's, for a benchmark that states none
 _LONGEST_KEY = 40
 
@@ -104,9 +104,7 @@ def _describe(name: str, given: dict[str, Any], server: dict[str, Any]) -> dict[
     arguments.update({key: given[key] for key in given if key not in _OWN_ARGUMENTS})
     if _SEEDED_ON_REQUEST.intersection(origins_of(cls)):
         arguments.setdefault("seed", 0)
-    benchmark = _built(
-        cls, given.get("render"), given.get(libero_mujoco.ARGUMENT, False), arguments
-    )
+    benchmark = _built(cls, given.get("render"), given.get("any_mujoco", False), arguments)
     try:
         tasks, metadata = benchmark.get_tasks(), benchmark.get_metadata()
         if not tasks:
@@ -191,7 +189,7 @@ def _built(cls: Any, render: str | None, any_mujoco: bool, arguments: Mapping[st
     if _ON_LIBERO.intersection(origins_of(cls)):
         with suppress(ModuleNotFoundError):  # the class says what it lacks
             import_module("libero.libero.envs")  # only now that the renderer is chosen
-        libero_mujoco.check_mujoco(any_mujoco)
+        first_answer("libero_physics", any_mujoco)
     return cls(**arguments)
 
 

@@ -17,6 +17,7 @@ from lanewise.inference.interface import ForeignTraits, TaskInfo, Traits
 from lanewise.inference.protocol import foreign_cause
 from lanewise.inference.remote import Dropped, RemoteServer, unreadable
 from lanewise.inference.wanted_inputs import at
+from lanewise.integrations.gr00t import arrays
 from lanewise.integrations.gr00t.inputs import Gr00tInputs, Modality, read_modalities
 from lanewise.net.addresses import zmq_address
 from lanewise.settings import Settings
@@ -43,15 +44,15 @@ class _Dialect:
     is_bare: bool
 
 
-_N15 = _Dialect("n1.5", foreign.npy_array, True)
-_N16 = _Dialect("n1.6", foreign.npy_array, False)  # and N1.7 as first released
-_N17 = _Dialect("n1.7", foreign.gr00t_array, False)
+_N15 = _Dialect("n1.5", arrays.npy_array, True)
+_N16 = _Dialect("n1.6", arrays.npy_array, False)  # and N1.7 as first released
+_N17 = _Dialect("n1.7", arrays.raw_array, False)
 
 
 class Gr00tServer(RemoteServer):
     """The `Connector` for a GR00T policy server."""
 
-    def __init__(self, address: str, settings: Settings) -> None:
+    def __init__(self, address: str, settings: Settings, suite: str | None) -> None:
         super().__init__(address)
         self.adapted = settings.adapter is not None
         self.notice = ChunkNotice(settings.execute, _CUSTOM)
@@ -177,7 +178,7 @@ def _parse(frames: list[Any]) -> tuple[Any, Any]:
         raise WireError("it does not come from a REP socket")
     if frames[2].startswith(b"PK\x03\x04"):  # a file of `torch.save`
         raise WireError(_TOO_OLD)
-    reply = {"error": _NO_REASON} if frames[2] == b"ERROR" else foreign.unpack(frames[2])
+    reply = {"error": _NO_REASON} if frames[2] == b"ERROR" else arrays.unpack(frames[2])
     return int.from_bytes(frames[0], "big"), reply
 
 

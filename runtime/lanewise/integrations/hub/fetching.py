@@ -85,11 +85,12 @@ class HubPath:
         ]
         root = self._download(self._tree.revision, [path, *beside] if is_file else beside)
         commit, local = os.path.basename(root), os.path.join(root, path).rstrip("/")
-        plugin = plugins.loader_for(local)[0] if is_file else None
-        if plugin and (files_beside := getattr(plugin.load(), "files_beside", None)):
-            needed = {os.path.join(folder, name) for name in files_beside(local, below)}
-            if larger := sorted(needed.difference(beside)):
-                self._download(commit, larger)
+        needed: set[str] = set()
+        for plugin in plugins.loaders_of(local) if is_file else ():  # any of them may claim it
+            if files_beside := getattr(plugin.load(), "files_beside", None):
+                needed.update(os.path.join(folder, name) for name in files_beside(local, below))
+        if larger := sorted(needed.difference(beside)):
+            self._download(commit, larger)
         if self._outage:
             log.warning("the Hub cannot be reached, so %s is taken from its cache", self._name)
         return commit, local

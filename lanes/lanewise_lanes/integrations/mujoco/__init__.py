@@ -1,0 +1,1 @@
+"""MuJoCo, and robosuite on it: drawing."""

@@ -1,0 +1,1 @@
+"""MuJoCo: whether it can draw on this machine."""

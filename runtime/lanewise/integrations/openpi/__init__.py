@@ -1,0 +1,1 @@
+"""openpi: its policy servers."""
