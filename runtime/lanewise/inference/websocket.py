@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import ssl
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
@@ -9,7 +10,6 @@ from typing import Any
 
 import anyio
 import numpy as np
-from anyio.abc import TaskGroup
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import InvalidStatus, WebSocketException
 
@@ -139,11 +139,14 @@ class WebSocketServer(RemoteServer):
         except (WireError, KnownFault) as error:
             raise Dropped(unreadable(error)) from None
         clients: dict[int, WebSocketClient] = {}
+        ended: asyncio.Queue[WebSocketClient] = asyncio.Queue()
         try:
             async with anyio.create_task_group() as closing:
-                session = task_info and _Session(self, name, greeted, task_info, clients, closing)
+                closing.start_soon(_close_each, ended)
+                session = task_info and _Session(self, name, greeted, task_info, clients, ended)
                 about = greeted.description()
                 yield ForeignTraits(name, None, None, ANY_HORIZON, True, description=about), session
+                closing.cancel_scope.cancel()
         finally:
             for client in clients.values():
                 client.socket.transport.abort()
@@ -161,7 +164,7 @@ class _Session:
         greeted: WebSocketClient,
         task_info: TaskInfo,
         clients: dict[int, WebSocketClient],
-        closing: TaskGroup,
+        ended: asyncio.Queue[WebSocketClient],
     ) -> None:
         self.warnings: list[str] = []
         self._server = server
@@ -169,7 +172,7 @@ class _Session:
         self._unchecked: WebSocketClient | None = greeted
         self._task_info = task_info
         self._clients = clients  # by ticket
-        self._closing = closing
+        self._ended = ended
 
     async def act(self, parts: list[Part]) -> Reply:
         rows, reply = merge(parts, [None] * self._task_info.batch_size), Reply()
@@ -223,7 +226,17 @@ class _Session:
     def forget(self, tickets: list[int]) -> None:
         for ticket in tickets:
             if client := self._clients.pop(ticket, None):
-                self._closing.start_soon(_close, client)
+                self._ended.put_nowait(client)  # a callback of the loop cannot start a task
+
+
+async def _close_each(ended: asyncio.Queue[WebSocketClient]) -> None:
+    async with anyio.create_task_group() as closing:
+        try:
+            while True:
+                closing.start_soon(_close, await ended.get())
+        finally:
+            while not ended.empty():
+                closing.start_soon(_close, ended.get_nowait())
 
 
 async def _close(client: WebSocketClient) -> None:
