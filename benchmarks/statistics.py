@@ -23,16 +23,16 @@ def _pairs(rng, count, a, b):
 
 
 def _across_tasks(rng, count):
-    return mean_across_tasks([(None, rng.normal(size=count)) for _ in range(3)])["ci95"]
+    return mean_across_tasks([(None, rng.normal(size=count)) for _ in range(3)]).ci95
 
 
 def _rates(rng, rates, count):
-    return mean_of_rates([(rng.binomial(count, rate) / count, count) for rate in rates])["ci95"]
+    return mean_of_rates([(rng.binomial(count, rate) / count, count) for rate in rates]).ci95
 
 
 def _iqm(rng, runs, tasks, pool="Normal"):
     scores = POOLS[pool](rng, runs, tasks)
-    return methods.interquartile_means(scores, scores)["a"]["ci95"]
+    return methods.interquartile_means(scores, scores)[0].ci95
 
 
 def _disasters(rng, count, noise=0):
@@ -41,7 +41,7 @@ def _disasters(rng, count, noise=0):
 
 
 def _mean(values):
-    return mean_with_interval(values)["ci95"]
+    return mean_with_interval(values).ci95
 
 
 # Each draws the scores of some training runs on some tasks.
@@ -86,17 +86,15 @@ SOUND = {
     ),
     "Paired rewards, 20 seeds": (
         0,
-        lambda rng: differences.paired(*rng.normal(size=(2, 20)), False)["ci95"],
+        lambda rng: differences.paired(*rng.normal(size=(2, 20)), False).ci95,
     ),
     "Paired success, 70% and 90%, 50 seeds": (
         0.2,
-        lambda rng: differences.paired(*_pairs(rng, 50, 0.7, 0.9), True)["ci95"],
+        lambda rng: differences.paired(*_pairs(rng, 50, 0.7, 0.9), True).ci95,
     ),
     "Unpaired success, 70% and 90%, 50 each": (
         0.2,
-        lambda rng: differences.unpaired(*(rng.random((2, 50)) < [[0.7], [0.9]]) * 1.0, True)[
-            "ci95"
-        ],
+        lambda rng: differences.unpaired(*(rng.random((2, 50)) < [[0.7], [0.9]]) * 1.0, True).ci95,
     ),
 }
 OTHERS = {
@@ -118,7 +116,7 @@ def verdicts(pool, runs, tasks, trials, lead=0):
     rng, shown = np.random.default_rng(0), 0
     for _ in range(trials):
         a, b = (POOLS[pool](rng, count, tasks).mean(axis=1) for count in runs)
-        shown += methods.difference_of_means(a, b + lead)["is_shown"]
+        shown += methods.difference_of_means(a, b + lead)[1]
     return shown / trials
 
 
@@ -150,7 +148,7 @@ def verdicts_after_stopping(rate, width, trials):
             next(n for n, wins in enumerate(own, 1) if np.ptp(interval(wins, n)) <= width)
             for own in runs.cumsum(axis=1).tolist()
         )
-        shown += [differences.paired(*runs[:, :stop], kind)["p"] <= 0.05 for kind in (True, False)]
+        shown += [differences.paired(*runs[:, :stop], kind).p <= 0.05 for kind in (True, False)]
     return shown / trials
 
 
@@ -158,7 +156,7 @@ def size_for_power(a, b, power):
     """The fewest independent pairs, in tens, with which `compare` shows the gap this often."""
     for size in itertools.count(10, 10):
         trials = (np.random.default_rng(0).random((2000, 2, size)) < [[a], [b]]) * 1.0
-        if np.mean([differences.paired(*each, True)["p"] <= 0.05 for each in trials]) >= power:
+        if np.mean([differences.paired(*each, True).p <= 0.05 for each in trials]) >= power:
             return size
 
 
@@ -182,7 +180,7 @@ if __name__ == "__main__":
                 rate, *shares
             )
         )
-    lengths = [stop["at"] if stop else 1000 for stop in stops(0.7, 0.9, 1000, 2000)]
+    lengths = [stop.at if stop else 1000 for stop in stops(0.7, 0.9, 1000, 2000)]
     median, most = np.percentile(lengths, [50, 90])
     print(f"70% and 90%: the median stop is at {median:.0f} of 1,000; 9 in 10 by {most:.0f}")
     print(f"A McNemar test of fixed size needs {size_for_power(0.7, 0.9, 0.9)} to show 9 in 10")

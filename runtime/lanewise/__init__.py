@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from lanewise.api import Runtime, evaluate, run, sweep, verify
+    from lanewise.comparing import Comparison, compare
     from lanewise.data.buffer import ReplayBuffer
     from lanewise.data.trajectories import TrajectoryBatch, Transition
     from lanewise.driver.registry import EpisodeRegistry
@@ -17,9 +18,8 @@ if TYPE_CHECKING:
     from lanewise.pool.step import FaultError, Step
     from lanewise.pool.vector import VectorEnv
     from lanewise.reporting import ReportFile, RunTable, TableRow, report, table
+    from lanewise.results import Result, load
     from lanewise.settings.layout import Layout
-    from lanewise.statistics.comparison import Comparison, compare
-    from lanewise.store.reading import Result, load
     from lanewise.store.record import Record
     from lanewise.sweeps import SweepResult
     from lanewise.verification import TaskVerification, Verification
@@ -77,8 +77,8 @@ _MODULES = {
     "lanewise.settings.layout": ("Layout",),
     "lanewise.pool.step": ("FaultError", "Step"),
     "lanewise.pool.vector": ("VectorEnv",),
-    "lanewise.statistics.comparison": ("Comparison", "compare"),
-    "lanewise.store.reading": ("Result", "load"),
+    "lanewise.comparing": ("Comparison", "compare"),
+    "lanewise.results": ("Result", "load"),
     "lanewise.store.record": ("Record",),
     "lanewise.api": ("Runtime", "evaluate", "run", "sweep", "verify"),
     "lanewise.reporting": ("ReportFile", "RunTable", "TableRow", "report", "table"),

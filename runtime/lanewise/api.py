@@ -38,10 +38,10 @@ from lanewise.inference.local import LocalAgent
 from lanewise.lanes.source import LaneSource, open_lanes
 from lanewise.plan.suite import make_tasks
 from lanewise.plan.task import Task
+from lanewise.results import Result, in_plan_order
 from lanewise.settings import Settings
 from lanewise.settings.keywords import PoolKeywords, RunKeywords, RuntimeKeywords, VerifyKeywords
 from lanewise.settings.kinds import Use, checked, options_of
-from lanewise.store.reading import Result, in_plan_order
 from lanewise.store.record import Record
 from lanewise.task_groups import task_group
 from lanewise.wakeup import Wakeup
@@ -369,4 +369,5 @@ async def _result_of(tasks: list[Task], on_record: OnRecord | None, play: Play) 
     recorder = Recorder(records.append, on_record=on_record)
     await play(played := Run(tasks, recorder))
     assert played.summary is not None
+    assert recorder.run is not None
     return Result(in_plan_order(records), played.summary, recorder.path, recorder.run)

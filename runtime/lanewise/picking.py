@@ -12,7 +12,6 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import count, islice
 from pathlib import Path
-from typing import Any
 
 from msgspec import structs
 
@@ -20,15 +19,17 @@ from lanewise.driver.recorder import Recorder
 from lanewise.driver.run import Run
 from lanewise.experiment.identity import Identity
 from lanewise.plan.task import Task, with_own_arguments
+from lanewise.scoring import digest_of
 from lanewise.settings import Settings
 from lanewise.settings.secrets import masked
 from lanewise.settings.seeds import SeedList
 from lanewise.statistics.ranking import ranking
 from lanewise.statistics.summary import summarise
 from lanewise.statistics.totals import TaskTotals
-from lanewise.store.best import BEST, CONFIRMATION, Best, Round, digest_of
+from lanewise.store.best import BEST, CONFIRMATION, Best, Round
 from lanewise.store.reading import EPISODES, read_run
 from lanewise.store.record import Record
+from lanewise.store.summary import HowItRan, Summary
 from lanewise_lanes.batch.seeds import derived_seed
 from lanewise_lanes.errors import InputError, RunError
 
@@ -103,7 +104,7 @@ class Picking:
         leave_out: Callable[[str, InputError], None],
     ) -> None:
         """`agents` are by their folders' names. Those without a plan could not be played."""
-        self.summaries: dict[str, Any] = {}  # of the episodes that each agent was ranked on
+        self.summaries: dict[str, Summary] = {}  # of the episodes that each agent was ranked on
         self._folder = folder
         self._agents = agents
         self._plans = plans
@@ -172,7 +173,7 @@ class Picking:
                 raise InputError(f"{name}: {error}") from None
             return self._leave_out(name, error)
         self._latest[name] = {task.name: totals[task.name] for task in tasks}
-        self.summaries[name] = summarise(self._latest[name], {})
+        self.summaries[name] = summarise(self._latest[name], HowItRan())
 
     async def _confirm(self, play: PlayNamed, rounds: list[Round]) -> Best:
         order = list(dict.fromkeys(name for each in reversed(rounds) for name in each.ranking))

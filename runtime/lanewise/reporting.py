@@ -12,13 +12,13 @@ from typing import Any, Literal, TypeAlias
 
 from lanewise.reports import formats, table_formats
 from lanewise.reports.notebook import tables_html
+from lanewise.results import Result, side_of
+from lanewise.scoring import read_side, runs_in_order, with_confirmations
 from lanewise.settings.kinds import is_whole
-from lanewise.statistics.comparison import runs_in_order
 from lanewise.statistics.metrics import check_measure
-from lanewise.statistics.table import Table, make_table, short_names
-from lanewise.store.best import with_confirmations
+from lanewise.statistics.table import ScoreTable, make_table, short_names
 from lanewise.store.own_files import check_output
-from lanewise.store.reading import REPORT, Result, Side, read_side, totals_of
+from lanewise.store.reading import REPORT
 from lanewise.store.sweep_file import read_sweep
 from lanewise_lanes.errors import InputError
 
@@ -146,7 +146,7 @@ def _labels(runs: list[Result | Path], given: Any) -> list[str]:
 
 def _tabulated(
     runs: list[Result | Path], labels: list[str], metric: str | None, lower_is_better: bool
-) -> tuple[Table, list[str]]:
+) -> tuple[ScoreTable, list[str]]:
     """Return the table, with each pick's confirmation in its winner's place, and the doubts."""
     read, notes = cache(read_side), list[str]()
     instead = with_confirmations([own for run in runs if (own := _folder_of(run))], read, notes)
@@ -156,7 +156,7 @@ def _tabulated(
         if folder and (confirmation := instead.get(folder)):
             side = read(confirmation)
         elif isinstance(run, Result):
-            side = Side(str(folder or label), run.summary, run._run, totals_of(run), folder)
+            side = side_of(run, label)
         else:
             side = read(run)
         sides.append((label, side))
@@ -166,7 +166,7 @@ def _tabulated(
     return replace(made, picked=list(dict.fromkeys(picked))), [*notes, *made.doubts]
 
 
-def _rows(made: Table) -> Iterator[TableRow]:
+def _rows(made: ScoreTable) -> Iterator[TableRow]:
     for place, run in enumerate(made.runs):
         for column in made.columns:
             if cell := column.cells[place]:

@@ -16,19 +16,18 @@ from lanewise.experiment.recipes import RecipeError
 from lanewise.plan.suite import given_settings, make_tasks, run_name
 from lanewise.plan.sweep import agent_text
 from lanewise.plan.task import Task
-from lanewise.reports.notebook import tables_html
-from lanewise.reports.wording import Rows
+from lanewise.results import Result, load
 from lanewise.settings.secrets import Secrets
-from lanewise.statistics.ranking import picking_rows, ranking, ranking_rows
 from lanewise.store.folder import new_folder
 from lanewise.store.live import holding
 from lanewise.store.own_files import claim_for_sweep
-from lanewise.store.reading import Result, load
+from lanewise.store.summary import Summary
 from lanewise.store.sweep_file import write_sweep
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.loading.isolation import copy_containers
 
 if TYPE_CHECKING:
+    from lanewise.reports.wording import Rows
     from lanewise.store.best import Best
 
 log = logging.getLogger("lanewise")
@@ -82,7 +81,7 @@ class SweepRun:
         self.best: Best | None = None
         self.current: tuple[str, Run] | None = None  # the run in play, and what to call it
         self._runs: dict[str, Run] = {}
-        self._picked_from: dict[str, Any] = {}
+        self._picked_from: dict[str, Summary] = {}
         if pick_best:
             from lanewise.picking import check_can_pick
 
@@ -161,25 +160,30 @@ class SweepRun:
         self.failed[name] = error
         write_sweep(self.folder, self._texts(), self.failed)
 
-    def summaries(self) -> dict[str, Any]:
+    def summaries(self) -> dict[str, Summary]:
         """Return the summary of the episodes that each agent is ranked on, best first."""
         if self.pick_best:
             return self._picked_from
-        totals = {name: run.totals for name, run in self._runs.items() if run.summary}
-        return {name: self._runs[name].summary for name in ranking(totals)} if totals else {}
+        from lanewise.statistics.ranking import ranking
+
+        played = {name: run.summary for name, run in self._runs.items() if run.summary}
+        totals = {name: self._runs[name].totals for name in played}
+        return {name: played[name] for name in ranking(totals)} if played else {}
 
     def has_errors(self) -> bool:
         """Return whether an episode that counts in the ranking ended as an error."""
-        return any(t["errors"] for own in self.summaries().values() for t in own["tasks"].values())
+        return any(own.errors for own in self.summaries().values())
 
     def ranking_table(self) -> tuple[Rows, list[str]]:
         """Return the ranking's rows, and the lines that go below them."""
+        from lanewise.reports.wording import picking_rows, ranking_rows
+
         summaries = self.summaries()
         on_errors = [_ERRORS_IN_RANKING] if self.has_errors() else []
         if self.best is not None:
             return picking_rows(summaries), [*on_errors, *self.best.remarks()]
         lines = ["The top score is partly luck; confirm it with another --seed.", *on_errors]
-        if any(len(each["tasks"]) > 1 for each in summaries.values()):
+        if any(len(each.tasks) > 1 for each in summaries.values()):
             lines.append(
                 "These are means over the tasks; `lanewise table` gives each task's score."
             )
@@ -187,6 +191,7 @@ class SweepRun:
 
     def result(self) -> SweepResult:
         """Read what was played back from the folders."""
+        from lanewise.reports.notebook import tables_html
         from lanewise.store.best import CONFIRMATION
 
         hide = Secrets([self._given]).hide

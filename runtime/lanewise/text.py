@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import json
+from collections.abc import Callable, Mapping, Sequence
 
 
 def printable(text: str, most: int | None = 300) -> str:
@@ -33,3 +34,11 @@ def besides_the_agent(differences: Sequence[str], are_tasks: bool = False) -> st
     more = f"; and {len(differences) - 8:,} more" if len(differences) > 8 else ""
     start = "Between the tasks," if are_tasks else "The runs differ in more than the agent:"
     return f"{start} {'; '.join(differences[:8])}{more}."
+
+
+def as_settings(values: Mapping[str, object]) -> str:
+    """Return a condition's values, as in `gravity=9.8, surface=ice`."""
+    return ", ".join(
+        f"{name}={value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"
+        for name, value in values.items()
+    )

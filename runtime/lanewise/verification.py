@@ -22,10 +22,12 @@ from lanewise.experiment.opened import look_again
 from lanewise.experiment.snapshot import Snapshot
 from lanewise.plan.task import Task, make_task
 from lanewise.reports.notebook import tables_html
+from lanewise.results import Result
+from lanewise.scoring import read_summary
 from lanewise.settings import Settings, secrets
 from lanewise.settings.kinds import Use, checked_values, is_whole, options_of
 from lanewise.store.folder import package_versions
-from lanewise.store.reading import Result, read_records, read_run, read_summary, task_named
+from lanewise.store.reading import read_records, read_run, task_named
 from lanewise.store.record import Record
 from lanewise.store.upgrade import as_played
 from lanewise_lanes.errors import InputError, suggest
@@ -125,7 +127,7 @@ class Verifying:
         if not isinstance(task, (str, type(None))):
             raise InputError(f"--task is {task!r:.80}; give one task's name")
         self.stored = StoredRun(Path(folder), given, defaults)
-        done = [name for name, own in read_summary(Path(folder))["tasks"].items() if own["done"]]
+        done = [name for name, own in read_summary(Path(folder)).tasks.items() if own.done]
         names: list[Any] = done if task is None and done else [task]
         self.tasks = [StoredTask(self.stored, name) for name in names]
 

@@ -10,7 +10,7 @@ from datetime import timedelta
 
 from lanewise.cli.terminal import say
 from lanewise.driver.run import Run
-from lanewise.reports.wording import number, printable
+from lanewise.text import number, printable
 
 _FIRST_LINE_SECONDS, _LINE_SECONDS = 5, 30
 

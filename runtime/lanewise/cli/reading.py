@@ -9,13 +9,14 @@ from typing import Any
 
 import click
 
-from lanewise import reporting
+from lanewise import comparing, reporting
 from lanewise.cli import terminal
 from lanewise.cli.flags import folder_argument, json_flag, junit_flag
 from lanewise.cli.tables import print_comparison, print_summary
-from lanewise.reports import formats, wording
-from lanewise.statistics import comparison
-from lanewise.store.reading import load, read_summary
+from lanewise.reports import formats
+from lanewise.results import load
+from lanewise.scoring import read_summary
+from lanewise.text import printable
 from lanewise_lanes.errors import InputError
 
 metric_flag = click.option(
@@ -42,15 +43,14 @@ def show(folder: Path, form: str | None, as_json: bool) -> None:
     with terminal.command() as results:
         if form == "csv":
             result = load(folder)
-            return formats.write_csv(result.episodes, results, result.summary)
+            return formats.write_csv(result.episodes, results, result._summary)
         summary = read_summary(folder)
-        for warning in summary["warnings"]:
+        for warning in summary.warnings:
             terminal.say(warning)
-        if as_json or form:
-            text = (
-                formats.markdown(summary) if form == "markdown" else json.dumps(summary, indent=2)
-            )
-            print(text, file=results)
+        if form == "markdown":
+            print(formats.markdown(summary), file=results)
+        elif as_json or form:
+            print(json.dumps(summary.as_dict(), indent=2), file=results)
         else:
             print_summary(summary, results)
 
@@ -92,9 +92,9 @@ def compare(
     with terminal.command() as results:
         try:
             found = [
-                comparison.compare(
+                comparing.compare(
                     baseline, other, metric=metric, lower_is_better=lower_is_better, task=tasks
-                ).summary
+                )._figures
                 for other in others or [None]
             ]
         except InputError as error:
@@ -103,7 +103,10 @@ def compare(
                 formats.write_junit([case], junit)
             raise
         if as_json:
-            print(json.dumps({"comparisons": found}, indent=2), file=results)
+            print(
+                json.dumps({"comparisons": [each.as_dict() for each in found]}, indent=2),
+                file=results,
+            )
         for index, compared in enumerate(() if as_json else found):
             results.write("\n" * bool(index))
             print_comparison(compared, results)
@@ -112,8 +115,8 @@ def compare(
             formats.write_junit(cases, junit)
         if fail_if_worse and any(problem for *_, problem in cases):
             for each in found:
-                for task, why in each["unmeasured"].items():
-                    terminal.say(wording.printable(f"{each['b']} fails the gate on {task}: {why}"))
+                for task, why in each.unmeasured.items():
+                    terminal.say(printable(f"{each.b} fails the gate on {task}: {why}"))
             sys.exit(terminal.CHECK_FAILED)
 
 

@@ -14,11 +14,11 @@ from lanewise.cli import terminal
 from lanewise.cli.flags import F, flags_of, folder_argument, task_flag
 from lanewise.pool.replaying import play_replay
 from lanewise.pool.replays import holds_replays
-from lanewise.reports.wording import describe_fault, printable
 from lanewise.settings import Settings
 from lanewise.settings.kinds import Use
 from lanewise.settings.secrets import secrets_in
-from lanewise.store.record import Record
+from lanewise.store.record import Record, describe_fault
+from lanewise.text import printable
 from lanewise.verification import (
     MOST_SAMPLED,
     SAMPLE,

@@ -6,7 +6,7 @@ import json
 import os
 import shlex
 import sys
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -25,10 +25,11 @@ from lanewise.driver.run import Run
 from lanewise.plan.suite import is_suite, make_tasks, run_name
 from lanewise.plan.sweep import sweep_of
 from lanewise.plan.task import Task
-from lanewise.reports import formats, wording
 from lanewise.settings import Settings
 from lanewise.settings.secrets import MASK, masked
 from lanewise.store.own_files import BEST, check_output
+from lanewise.store.summary import Summary
+from lanewise.text import printable
 from lanewise_lanes.errors import InputError, LanewiseError
 from lanewise_lanes.loading.isolation import copy_containers
 
@@ -116,10 +117,12 @@ class _Printing:
             files.append(os.path.realpath(f"/dev/fd/{self.results.fileno()}"))
         return files
 
-    def write_junit(self, summaries: dict[str, Any], unscored: dict[str, object]) -> None:
+    def write_junit(self, summaries: dict[str, Summary], unscored: dict[str, object]) -> None:
         """Write the summaries' cases, and an error for each that is unscored, with its cause."""
         if self.junit is None:
             return
+        from lanewise.reports import formats
+
         cases = [
             case
             for name, summary in summaries.items()
@@ -139,12 +142,12 @@ def _play_one(tasks: list[Task], name: str, output: _Printing) -> int:
         output.write_junit({}, {name: None})
         return status
     if output.as_json:
-        print(json.dumps(summary, indent=2), file=output.results)
+        print(json.dumps(summary.as_dict(), indent=2), file=output.results)
     else:
         print_summary(summary, output.results)
     output.results.flush()
     terminal.say(f"the run folder is {played.recorder.path}")
-    if summary["partial"]:
+    if summary.partial:
         _say_how_to_resume(None if settings.out else played.recorder.path)
     output.write_junit({"": summary}, {})
     return max(status, _status_of([summary]))
@@ -162,12 +165,13 @@ def _play_sweep(sweep: SweepRun, output: _Printing) -> int:
 def _print_ranking(sweep: SweepRun, output: _Printing) -> int:
     if summaries := sweep.summaries():
         if output.as_json:
-            print(json.dumps(summaries, indent=2), file=output.results)
+            by_agent = {name: own.as_dict() for name, own in summaries.items()}
+            print(json.dumps(by_agent, indent=2), file=output.results)
         else:
             print_table(*sweep.ranking_table(), output.results)
         output.results.flush()
         terminal.say(f"the run folders are in {sweep.folder}")
-        if len(summaries) < len(sweep.plans) or any(own["partial"] for own in summaries.values()):
+        if len(summaries) < len(sweep.plans) or any(own.partial for own in summaries.values()):
             _say_how_to_resume(None if sweep.out else sweep.folder)
     unscored = [name for name in [*sweep.plans, *sweep.failed] if name not in summaries]
     output.write_junit(summaries, {name: sweep.failed.get(name) for name in unscored})
@@ -206,11 +210,10 @@ def _with_progress(
     return 0
 
 
-def _status_of(summaries: Iterable[dict[str, Any]]) -> int:
-    tasks = [task for summary in summaries for task in summary["tasks"].values()]
-    if not all(gate["passed"] for task in tasks for gate in task.get("gates", ())):
+def _status_of(summaries: Collection[Summary]) -> int:
+    if not all(gate.passed for summary in summaries for gate in summary.gates):
         return terminal.CHECK_FAILED
-    return terminal.SOME_ERRORS if any(task["errors"] for task in tasks) else 0
+    return terminal.SOME_ERRORS if any(summary.errors for summary in summaries) else 0
 
 
 def _say_how_to_resume(new_folder: Path | None) -> None:
@@ -230,7 +233,7 @@ def _print_plan(tasks: list[Task], results: TextIO) -> None:
         texts = task.name, task.env, agent if isinstance(agent, str) else " ".join(agent)
         rows.append(
             [
-                *map(wording.printable, masked(texts)),
+                *map(printable, masked(texts)),
                 f"{count:,}",
                 seeds,
                 str(settings.max_steps or "its own"),

@@ -1,15 +1,24 @@
-"""Print summaries and comparisons for people."""
+"""Print summaries and comparisons for people.
+
+A run prints nothing before its end, so what that needs is imported on use.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from itertools import chain
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
-from lanewise.reports import wording
+from lanewise.store.summary import Summary
+from lanewise.text import printable
+
+if TYPE_CHECKING:
+    from lanewise.statistics.compared import Compared
 
 
-def print_summary(summary: dict[str, Any], file: TextIO) -> None:
+def print_summary(summary: Summary, file: TextIO) -> None:
+    from lanewise.reports import wording
+
     lines = chain(wording.remarks(summary), wording.time_taken(summary))
     for index, rows in enumerate(wording.summary_tables(summary)):
         file.write("\n" * bool(index))
@@ -17,16 +26,18 @@ def print_summary(summary: dict[str, Any], file: TextIO) -> None:
     print_table([], lines, file)
 
 
-def print_comparison(compared: dict[str, Any], file: TextIO) -> None:
-    print_table([], [wording.printable(f"A is {compared['a']}, and B is {compared['b']}.")], file)
-    sentence = "".join(each if each.isprintable() else " " for each in compared["sentence"])
+def print_comparison(compared: Compared, file: TextIO) -> None:
+    from lanewise.reports import wording
+
+    print_table([], [printable(f"A is {compared.a}, and B is {compared.b}.")], file)
+    sentence = printable(compared.sentence, None)
     print_table(
         wording.comparison_rows(compared), [*wording.comparison_remarks(compared), sentence], file
     )
 
 
-def print_table(rows: wording.Rows, lines: Iterable[str], file: TextIO) -> None:
-    from rich import box  # only now, since a run prints nothing before its end
+def print_table(rows: list[list[str]], lines: Iterable[str], file: TextIO) -> None:
+    from rich import box
     from rich.console import Console
     from rich.table import Table
 

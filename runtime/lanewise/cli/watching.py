@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from lanewise.cli import terminal
-from lanewise.reports.wording import printable
+from lanewise.text import printable
 from lanewise_lanes.errors import InputError
 
 _SECONDS = 1.0

@@ -5,15 +5,15 @@ from __future__ import annotations
 import resource
 import time
 from collections.abc import Collection
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from lanewise.driver.recorder import Recorder
 from lanewise.driver.task_run import Listener, TaskRun
 from lanewise.experiment.loaded import lanes_of
 from lanewise.lanes.interface import FILMING, Death
-from lanewise.reports.wording import describe_fault
 from lanewise.statistics.totals import ABANDONED
-from lanewise.store.record import Record
+from lanewise.store.record import Record, describe_fault
+from lanewise.store.schema import Stop
 from lanewise_lanes.errors import InputError, RunError, suggest
 from lanewise_lanes.system import memory
 from lanewise_lanes.wire.messages import Failure, FromLane, Report
@@ -66,7 +66,7 @@ class Stopping(Listener):
     def __init__(self, rule: StopRule) -> None:
         self._rule = rule
 
-    def stops_at(self, record: Record) -> dict[str, Any] | None:
+    def stops_at(self, record: Record) -> Stop | None:
         return self._rule.add(record)
 
     def on_close(self, run: TaskRun) -> None:

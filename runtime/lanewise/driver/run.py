@@ -7,7 +7,7 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import ExitStack, closing, suppress
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 import anyio
 
@@ -26,19 +26,19 @@ from lanewise.lanes.cores import default_lanes
 from lanewise.lanes.source import LaneSource
 from lanewise.plan.launch import inheriting
 from lanewise.plan.task import Task
-from lanewise.reports.advice import Circumstances, advice
-from lanewise.reports.wording import besides_the_agent
-from lanewise.statistics.sequential import ALPHA, StopRule
-from lanewise.statistics.summary import summarise
 from lanewise.statistics.totals import TaskTotals
-from lanewise.store.baseline import read_baseline
 from lanewise.store.folder import package_versions
 from lanewise.store.schema import Entry, RunFile
+from lanewise.store.summary import HowItRan, Seconds, Summary
 from lanewise.store.timings import batch_summary, time_summary
 from lanewise.task_groups import in_background, task_group
+from lanewise.text import besides_the_agent
 from lanewise_lanes.errors import InputError, RunError
 from lanewise_lanes.loading import modules
 from lanewise_lanes.loading.journal import watching
+
+if TYPE_CHECKING:
+    from lanewise.statistics.sequential import StopRule
 
 log = logging.getLogger("lanewise")
 
@@ -71,7 +71,7 @@ class Run:
         self.recorder = recorder
         recorder.expect(tasks)
         self.settings = tasks[0].settings
-        self.summary: dict[str, Any] | None = None  # set at the end, if the run was opened
+        self.summary: Summary | None = None  # set at the end, if the run was opened
         self._wait_for_room = wait_for_room
         self._only = only
         self._outputs = outputs
@@ -170,7 +170,7 @@ class Run:
                 await check.check_at_end(task, len(self.tasks), may_start=self._only is None)
                 for _ in task.abandon_rest():
                     await anyio.lowlevel.checkpoint()
-                self._advice[task.task.name] = advice(timings, _circumstances(task, lanes))
+                self._advice[task.task.name] = _advice(task, lanes)
         spare.set()
 
     async def _take_snapshot(self, snapshot: Snapshot, stack: ExitStack) -> None:
@@ -232,14 +232,18 @@ class Run:
 
     def _stop_rule(self, task: Task, entry: Entry) -> StopRule | None:
         width, against, baseline = task.settings.until_width, task.settings.against, None
+        if width is None and against is None:
+            return None
+        from lanewise.scoring import read_baseline
+        from lanewise.statistics.sequential import ALPHA, StopRule
+
         if against is not None:
+            assert self.recorder.run is not None
             baseline = read_baseline(against, task, self.recorder.run, ALPHA / len(self.tasks))
             if baseline.differences:
                 self.recorder.warn(
                     f"--against {against}: {besides_the_agent(baseline.differences)}", lasts=False
                 )
-        if width is None and baseline is None:
-            return None
         return StopRule(entry.seats, width, baseline, self.settings.on_error == "score")
 
     def _note(self, text: str) -> None:
@@ -253,6 +257,8 @@ class Run:
                 self.recorder.say(remark)
 
     def _summarise(self) -> None:
+        from lanewise.statistics.summary import summarise
+
         recorder, first_reset = self.recorder, self.first_reset or time.monotonic()
         recorder.warn_of_listeners()
         timings = [task.timings for task in self.tasks.values()]
@@ -260,19 +266,19 @@ class Run:
         hint = self._advice.get(longest.task.name)
         if hint and len(self.tasks) > 1:
             hint = f"{longest.task.name}: {hint}"
-        how_it_ran = {
-            "seconds": {
-                "startup": first_reset - self._created,
-                "stepping": max(recorder.last_record_time - first_reset, 0.0),
-            },
-            "time": time_summary(timings),
-            "advice": hint,
-            "placement": longest.timings.placement,
-            "batches": batch_summary(timings),
-            "warnings": recorder.warnings,
-        }
+        how_it_ran = HowItRan(
+            seconds=Seconds(
+                startup=first_reset - self._created,
+                stepping=max(recorder.last_record_time - first_reset, 0.0),
+            ),
+            time=time_summary(timings),
+            advice=hint,
+            placement=longest.timings.placement,
+            batches=batch_summary(timings),
+            warnings=recorder.warnings,
+        )
         self.summary = summarise(self.totals, how_it_ran)
-        for text in self.summary["warnings"]:  # some are known only from the whole score
+        for text in self.summary.warnings:  # some are known only from the whole score
             recorder.warn(text, lasts=False)
         if recorder.folder is None:
             return
@@ -284,7 +290,9 @@ class Run:
         recorder.folder.write_summary(self.summary)
 
 
-def _circumstances(task: TaskRun, lanes: LaneSource) -> Circumstances:
+def _advice(task: TaskRun, lanes: LaneSource) -> str | None:
+    from lanewise.reports.advice import Circumstances, advice
+
     settings = task.task.settings
     assert task.request.ready is not None
     is_local = not (lanes.cluster or lanes.joined or settings.in_process)
@@ -293,18 +301,19 @@ def _circumstances(task: TaskRun, lanes: LaneSource) -> Circumstances:
     if lanes.joined and not isinstance(task.task.player.agent, str):
         is_movable = False  # remote lanes cannot be sent an object
     traits = task.agent and task.agent.traits
-    return Circumstances(
+    circumstances = Circumstances(
         seconds=time.monotonic() - (task.first_reset or time.monotonic()),
         episodes=task.tally.played,
         lanes=task.timings.lanes,
         spare_cores=max(spare_cores, 0),
         slots=task.request.ready["slots"],
-        any_row=task.totals.entry.any_row,
+        any_row=bool(task.totals.entry.any_row),
         could_run_in_lanes=is_movable and task.agent is not None,
         row_state=bool(task.request.ready.get("row_state") or (traits and traits.row_state)),
         has_own_batch_size=bool(traits and traits.batch_size),
         can_be_copied=partial(_can_be_copied, task.task),
     )
+    return advice(task.timings, circumstances)
 
 
 def _can_be_copied(task: Task) -> bool:

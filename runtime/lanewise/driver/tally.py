@@ -9,6 +9,7 @@ from lanewise.driver.recorder import Recorder
 from lanewise.plan.task import Task
 from lanewise.statistics.totals import TaskTotals
 from lanewise.store.record import Record, without_secrets
+from lanewise.store.schema import Entry
 
 
 class Tally:
@@ -23,7 +24,8 @@ class Tally:
     ) -> None:
         """`on_counted` and `rules` are the listeners' methods. More may be added to them later."""
         settings = task.settings
-        self.totals = TaskTotals({"episodes": settings.episode_count}, settings.on_error == "score")
+        entry = Entry(task.name, settings.episode_count)  # until the run is opened
+        self.totals = TaskTotals(entry, settings.on_error == "score")
         self.kept = 0  # episodes that an earlier run has done
         self.played = 0  # how many this run has done
         self._task = task.name

@@ -29,7 +29,7 @@ from lanewise.lanes.interface import Death, Lane
 from lanewise.lanes.request import LaneRequest
 from lanewise.plan.task import Task
 from lanewise.store.record import Record
-from lanewise.store.schema import Entry
+from lanewise.store.schema import Entry, Stop
 from lanewise.store.timings import Timings
 from lanewise_lanes.errors import InputError, RunError
 from lanewise_lanes.system import memory
@@ -80,7 +80,7 @@ class Listener:
         """Return the tickets of outcomes to set aside, until `run.confirm` or `run.doubt`."""
         return set()
 
-    def stops_at(self, record: Record) -> dict[str, Any] | None:
+    def stops_at(self, record: Record) -> Stop | None:
         """Return the entry's `stop` to end the task with this record. They come in plan order."""
         return None
 

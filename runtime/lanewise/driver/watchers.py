@@ -13,8 +13,8 @@ import msgspec
 from lanewise.driver.recorder import Recorder
 from lanewise.driver.task_run import TaskRun
 from lanewise.lanes.processes import LocalLane, ProcessLane
-from lanewise.reports.wording import printable
 from lanewise.store.live import LaneState, Live, Picture, Playing, is_watched, write_live
+from lanewise.text import printable
 from lanewise_lanes.process.pictures import picture_path
 from lanewise_lanes.system.progress import ProgressReading
 

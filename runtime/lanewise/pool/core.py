@@ -34,8 +34,8 @@ from lanewise.pool.lanes import PoolLanes
 from lanewise.pool.replays import ReplayFolder
 from lanewise.pool.settings import PoolSettings, Variant, split_settings
 from lanewise.pool.step import FaultError, Step
-from lanewise.reports.wording import describe_fault
 from lanewise.settings.kinds import checked
+from lanewise.store.record import describe_fault
 from lanewise_lanes.errors import InputError, RunError
 from lanewise_lanes.loading.job import PoolRules
 from lanewise_lanes.pool.calls import EnvCall

@@ -13,20 +13,22 @@ from typing import Any, TextIO
 from xml.etree import ElementTree
 
 from lanewise.reports import wording
-from lanewise.statistics.unmeasured import ALL_TASKS
+from lanewise.statistics.compared import ALL_TASKS, Compared
 from lanewise.store.own_files import check_output
 from lanewise.store.record import Record, as_row
+from lanewise.store.summary import Summary
+from lanewise.text import printable
 from lanewise_lanes.errors import InputError
 
 # A test's group, its name, and how it went wrong if it did: failure or error, and a message.
 Case = tuple[str, str, tuple[str, str] | None]
 
 
-def write_csv(records: Sequence[Record], file: TextIO, summary: dict[str, Any]) -> None:
+def write_csv(records: Sequence[Record], file: TextIO, summary: Summary) -> None:
     """Write a row for each record, with the values of its task's condition if it has one."""
     conditions = {
-        name: {f"condition.{key}": value for key, value in task.get("condition", {}).items()}
-        for name, task in summary["tasks"].items()
+        name: {f"condition.{key}": value for key, value in task.condition.items()}
+        for name, task in summary.tasks.items()
     }
     names = {
         each.name: None for each in fields(Record) if each.name not in ("metrics", "fault", "game")
@@ -52,7 +54,7 @@ def _cell(value: Any) -> Any:
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text  # not a formula
 
 
-def markdown(summary: dict[str, Any]) -> str:
+def markdown(summary: Summary) -> str:
     parts = []
     for headings, *rows in wording.summary_tables(summary):
         names = 1 + (headings[1] == "Metric")  # columns that hold users' text
@@ -72,32 +74,31 @@ def in_markdown(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>|&~$]|^[#+-]", r"\\\g<0>", text)
 
 
-def run_cases(summary: dict[str, Any], prefix: str = "") -> Iterable[Case]:
-    for name, task in summary["tasks"].items():
-        missing = task.get("stopped_at", task["planned"]) - task["done"] - task["errors"]
-        problems = [
-            *map(wording.fault_line, task["faults"]),
-            *[f"{missing:,} are missing."] * bool(missing),
-        ]
+def run_cases(summary: Summary, prefix: str = "") -> Iterable[Case]:
+    for name, task in summary.tasks.items():
+        problems = list(map(wording.fault_line, task.faults))
+        if task.missing:
+            problems.append(f"{task.missing:,} are missing.")
         yield prefix + name, "episodes", ("error", " ".join(problems)) if problems else None
-        for gate in task.get("gates", ()):
+        for gate in task.gates:
             yield (
                 prefix + name,
-                gate["rule"],
-                None if gate["passed"] else ("failure", wording.gate_line(gate)),
+                gate.rule,
+                None if gate.passed else ("failure", wording.gate_line(gate)),
             )
 
 
-def comparison_cases(compared: dict[str, Any]) -> Iterable[Case]:
+def comparison_cases(compared: Compared) -> Iterable[Case]:
     """Yield a case for each task. One fails if B is shown to be worse, or could not be measured."""
-    parts, unmeasured = compared.get("tasks", {ALL_TASKS: compared}), compared["unmeasured"]
-    for task in {**parts, **unmeasured}:
+    verdicts = {name: own.verdict for name, own in compared.tasks.items()}
+    verdicts, unmeasured = verdicts or {ALL_TASKS: compared.verdict}, compared.unmeasured
+    for task in {**verdicts, **unmeasured}:
         failure = None
-        if task in parts and parts[task]["verdict"] == "worse":
-            failure = "failure", compared["sentence"]
+        if verdicts.get(task) == "worse":
+            failure = "failure", compared.sentence
         elif task in unmeasured:
             failure = "failure", f"It cannot be judged: {unmeasured[task]}."
-        yield task, f"{compared['b']} is no worse than {compared['a']}", failure
+        yield task, f"{compared.b} is no worse than {compared.a}", failure
 
 
 def write_junit(cases: Sequence[Case], path: Path) -> None:
@@ -113,10 +114,10 @@ def write_junit(cases: Sequence[Case], path: Path) -> None:
     )
     for group, name, problem in cases:
         case = ElementTree.SubElement(
-            suite, "testcase", classname=wording.printable(group), name=wording.printable(name)
+            suite, "testcase", classname=printable(group), name=printable(name)
         )
         if problem:
-            ElementTree.SubElement(case, problem[0], message=wording.printable(problem[1]))
+            ElementTree.SubElement(case, problem[0], message=printable(problem[1]))
     write_file(path, ElementTree.tostring(root, "unicode", xml_declaration=True), "--junit")
 
 

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from html import escape
-from typing import Any
 
 from lanewise.reports import wording
+from lanewise.statistics.compared import Compared
+from lanewise.store.summary import Summary
+from lanewise.text import printable
 
 _MOST = 20  # rows of a table, and lines below it
 
@@ -15,15 +17,15 @@ class Bold(str):
     """The text of a cell that stands out."""
 
 
-def summary_html(summary: dict[str, Any]) -> str:
-    first = [*wording.across_tasks(summary), *summary["warnings"]]  # so that they are not cut off
+def summary_html(summary: Summary) -> str:
+    first = [*wording.across_tasks(summary), *summary.warnings]  # so that they are not cut off
     lines = list(dict.fromkeys([*first, *wording.remarks(summary)]))
     return tables_html(wording.summary_tables(summary), lines)
 
 
-def comparison_html(compared: dict[str, Any]) -> str:
-    lines = [compared["sentence"], f"A is {compared['a']}, and B is {compared['b']}."]
-    return tables_html([wording.comparison_rows(compared)], [*lines, *compared["notes"]])
+def comparison_html(compared: Compared) -> str:
+    lines = [compared.sentence, f"A is {compared.a}, and B is {compared.b}."]
+    return tables_html([wording.comparison_rows(compared)], [*lines, *compared.notes])
 
 
 def tables_html(tables: Iterable[wording.Rows], lines: list[str], most_rows: int = _MOST) -> str:
@@ -53,5 +55,4 @@ def _rest(count: int, what: str) -> str:
 
 def _text(text: str) -> str:
     """Escape the text. A dollar sign stands alone, so that no notebook pairs it with another."""
-    printable = "".join(each if each.isprintable() else " " for each in text)
-    return escape(printable).replace("$", "<span>$</span>")
+    return escape(printable(text, None)).replace("$", "<span>$</span>")

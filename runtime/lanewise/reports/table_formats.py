@@ -10,8 +10,9 @@ from itertools import groupby
 
 from lanewise.reports import formats, wording
 from lanewise.reports.notebook import Bold, tables_html
-from lanewise.statistics.metrics import SUCCESS
-from lanewise.statistics.table import Cell, Column, Table
+from lanewise.statistics.metrics import SUCCESS, label_of
+from lanewise.statistics.table import Score, ScoreColumn, ScoreTable
+from lanewise.text import printable, span
 
 _IN_LATEX = {
     **{each: f"\\{each}" for each in "#$%&_{}"},
@@ -45,13 +46,13 @@ _MARKS = "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u03
 _ACCENTS = dict(zip(_MARKS, "`'^~=u.\"rHvc", strict=True))  # each combining mark's command
 
 
-def markdown(table: Table, transpose: bool) -> str:
+def markdown(table: ScoreTable, transpose: bool) -> str:
     """Return a table for each group, or with `transpose` one whose groups have a heading row."""
 
     def text(name: str) -> str:
-        return formats.in_markdown(wording.printable(name))
+        return formats.in_markdown(printable(name))
 
-    def cell(column: Column, run: int) -> str:
+    def cell(column: ScoreColumn, run: int) -> str:
         if (own := column.cells[run]) is None:
             return "-"
         mean, interval = _figures(table, column, own)
@@ -74,10 +75,10 @@ def markdown(table: Table, transpose: bool) -> str:
     return "\n\n".join([*parts, formats.in_markdown(caption(table))])
 
 
-def latex(table: Table, transpose: bool) -> str:
+def latex(table: ScoreTable, transpose: bool) -> str:
     """Return a `tabular` that needs only booktabs, below its caption as a comment."""
 
-    def cell(column: Column, run: int) -> str:
+    def cell(column: ScoreColumn, run: int) -> str:
         if (own := column.cells[run]) is None:
             return "--"
         mean, interval = (each.replace("-", "$-$") for each in _figures(table, column, own))
@@ -111,7 +112,7 @@ def latex(table: Table, transpose: bool) -> str:
     return "\n".join([*opening, *lines, r"\bottomrule", r"\end{tabular}"])
 
 
-def csv(table: Table) -> str:
+def csv(table: ScoreTable) -> str:
     """Return a row for each cell, with its figures unrounded."""
     rows = []
     for n, run in enumerate(table.runs):
@@ -124,8 +125,8 @@ def csv(table: Table) -> str:
                 figures |= {"whole": cell.is_whole, "best": cell.is_best}
                 figures |= {f"condition.{name}": each for name, each in column.condition.items()}
                 if gap := cell.from_first:
-                    low, high = gap["ci95"] or (None, None)
-                    figures |= {"difference": gap["difference"]}
+                    low, high = gap.ci95 or (None, None)
+                    figures |= {"difference": gap.difference}
                     figures |= {"difference_low": low, "difference_high": high}
                 rows.append({**row, **figures})
     names = list(dict.fromkeys(name for row in rows for name in row))
@@ -133,10 +134,10 @@ def csv(table: Table) -> str:
     return text.getvalue().removesuffix("\n")
 
 
-def html(table: Table, transpose: bool, notes: list[str]) -> str:
+def html(table: ScoreTable, transpose: bool, notes: list[str]) -> str:
     """Return the whole table for a notebook, above its caption and the notes."""
 
-    def cell(column: Column, own: Cell | None) -> str:
+    def cell(column: ScoreColumn, own: Score | None) -> str:
         if own is None:
             return "-"
         mean, interval = _figures(table, column, own)
@@ -152,9 +153,9 @@ def html(table: Table, transpose: bool, notes: list[str]) -> str:
     return tables_html([rows], [caption(table), *notes], most_rows=len(rows))
 
 
-def caption(table: Table) -> str:
+def caption(table: ScoreTable) -> str:
     cells = [cell for column in table.columns for cell in column.cells if cell]
-    what = "Success in %" if table.measure == SUCCESS else f"Mean {wording.label_of(table.measure)}"
+    what = "Success in %" if table.measure == SUCCESS else f"Mean {label_of(table.measure)}"
     text = f"{what}{' (lower is better)' * table.lower_is_better}, with 95% intervals."
     if not all(cell.ci95 for cell in cells):
         text += " None can be trusted where the episodes are too few, or all equal."
@@ -163,14 +164,14 @@ def caption(table: Table) -> str:
     if not all(cell.is_whole for cell in cells):
         text += " \N{DAGGER} Not every planned episode counts."
     if table.picked:
-        names = wording.printable(", ".join(table.picked))
+        names = printable(", ".join(table.picked))
         text += f" Scored on fresh seeds, after being picked as the best: {names}."
     return text
 
 
 def in_latex(text: str) -> str:
     """Return LaTeX that prints the text. A character that pdfLaTeX lacks is shown as its code."""
-    typeset = "".join(map(_character, unicodedata.normalize("NFC", wording.printable(text))))
+    typeset = "".join(map(_character, unicodedata.normalize("NFC", printable(text))))
     return re.sub(r"([-,])(?=\1)", r"\1{}", typeset)  # two would be set as one sign
 
 
@@ -184,7 +185,7 @@ def _character(character: str) -> str:
     return f"{{[}}U+{ord(character):04X}{{]}}"
 
 
-def _figures(table: Table, column: Column, cell: Cell) -> tuple[str, str]:
+def _figures(table: ScoreTable, column: ScoreColumn, cell: Score) -> tuple[str, str]:
     """Return a cell's mean and its interval, or why it has none, to the column's decimal places."""
     sizes = [abs(each.mean) for each in column.cells if each and each.mean] or [1.0]
 
@@ -195,8 +196,8 @@ def _figures(table: Table, column: Column, cell: Cell) -> tuple[str, str]:
             return f"{value:.3g}"
         return f"{value:,.{max(1, 2 - math.floor(math.log10(min(sizes))))}f}"
 
-    return show(cell.mean), wording.span(cell.ci95, show) if cell.ci95 else cell.why_no_interval
+    return show(cell.mean), span(cell.ci95, show) if cell.ci95 else wording.why_no_interval(cell)
 
 
-def _grouped(table: Table) -> list[tuple[str, list[Column]]]:
+def _grouped(table: ScoreTable) -> list[tuple[str, list[ScoreColumn]]]:
     return [(group, list(own)) for group, own in groupby(table.columns, lambda each: each.group)]

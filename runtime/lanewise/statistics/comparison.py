@@ -1,94 +1,27 @@
-"""Decide whether run or method B is better than A."""
+"""Decide whether run or method B is better than A, and say what that rests on."""
 
 from __future__ import annotations
 
-import glob
-import os
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cache
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from msgspec import structs
 
 from lanewise.experiment.identity import differences_besides_agent, may_change_success
-from lanewise.experiment.names import numbers_in_order
-from lanewise.reports.notebook import comparison_html
-from lanewise.reports.wording import STOPPED_AT_A_GAP, besides_the_agent
 from lanewise.settings.gates import COUNTS, METRIC
-from lanewise.statistics.by_episode import by_episode
-from lanewise.statistics.by_run import by_run
-from lanewise.statistics.metrics import check_measure
+from lanewise.statistics.by_episode import by_episode, fewest_pairs
+from lanewise.statistics.compared import ALL_TASKS, Compared, TaskCompared
+from lanewise.statistics.methods import FEWEST_RUNS, by_run
+from lanewise.statistics.metrics import SUCCESS, label_of
+from lanewise.statistics.summary import Side
 from lanewise.statistics.trainings import one_of_each_training
-from lanewise.statistics.unmeasured import ALL_TASKS, unmeasured
-from lanewise.store.best import BEST, with_confirmations
-from lanewise.store.reading import RUN, Result, Side, read_side, totals_of
-from lanewise_lanes.errors import InputError, suggest
+from lanewise.text import besides_the_agent
+from lanewise_lanes.errors import InputError
 
-
-@dataclass(frozen=True)
-class Comparison:
-    """The result of `compare`."""
-
-    verdict: str
-    """How B did: `better`, `worse`, `mixed` (each on some tasks) or `not shown`."""
-    sentence: str
-    summary: dict[str, Any] = field(repr=False)
-    """All the figures, as `lanewise compare --json` prints them."""
-
-    def _repr_html_(self) -> str:
-        return comparison_html(self.summary)
-
-
-def compare(
-    a: Any,
-    b: Any = None,
-    *,
-    metric: str | None = None,
-    lower_is_better: bool = False,
-    task: str | Sequence[str] | None = None,
-) -> Comparison:
-    """Compare B with A. Each is a `Result` or a run folder, or a method's training seeds.
-
-    Those are a list, a pattern, or a folder of run folders. Only a training's last checkpoint
-    counts, and a folder of `--pick-best` stands for its winner's confirmation.
-
-    The verdict rests on `metric`, which is `success`, `total_reward` or `metrics.KEY`. By default
-    it is `success` where both report it, and else `total_reward`.
-
-    `task` names the one task to compare, or a pair: A's task and B's. Without `b`, both tasks are
-    of the run `a`, and need no naming if it has only those two.
-    """
-    check_measure(metric, lower_is_better)
-    chosen = [task] if isinstance(task, str) else [] if task is None else task
-    if not (isinstance(chosen, (list, tuple)) and len(chosen) <= 2):
-        raise InputError(f"--task is {task!r:.200}; name one task, or two: A's and B's")
-    read, notes = cache(read_side), list[str]()
-    name_a, sides_a = _sides(a, "A", read)
-    name_b, sides_b = (name_a, sides_a) if b is None else _sides(b, "B", read)
-    sides_a, sides_b = (_confirmed(own, read, notes) for own in (sides_a, sides_b))
-    names, methods = [name_a, name_b], [sides_a, sides_b]
-    if b is None and len(chosen) < 2:
-        own = list(sides_a[0].totals_by_task)
-        if chosen or len(own) != 2:
-            raise InputError(
-                f"give a second run, or --task twice to compare two tasks of {name_a}; "
-                f"it has {', '.join(own):.500}"
-            )
-        chosen = own
-    if chosen:
-        pair = [chosen[0], chosen[-1]]
-        if pair[0] != pair[1]:
-            is_one_run = b is a or name_a == name_b
-            names = (
-                pair if is_one_run else [f"{t} in {n}" for t, n in zip(pair, names, strict=True)]
-            )
-        methods = [
-            [_with_one_task(side, own, names[1] if pair[0] != pair[1] else own) for side in sides]
-            for sides, own in zip(methods, pair, strict=True)
-        ]
-    return compare_sides(names, methods, metric, lower_is_better, notes)
+STOPPED_AT_A_GAP = "stopped once --against showed a gap, so that gap may look larger than it is"
+_MOST_LACKING = 0.1  # of a run's episodes, where that is not B's own doing
 
 
 def compare_sides(
@@ -97,9 +30,8 @@ def compare_sides(
     metric: str | None = None,
     lower_is_better: bool = False,
     notes: Sequence[str] = (),
-) -> Comparison:
+) -> Compared:
     """Compare runs that are already read. `methods` holds A's runs and B's, which `names` name."""
-    name_a, name_b = names
     is_pair, notes = len(methods[0]) == len(methods[1]) == 1, list(notes)
     methods = [
         [replace(own[0], name=name)] if is_pair else one_of_each_training(name, own, notes)
@@ -111,87 +43,25 @@ def compare_sides(
     differences = {task: differences_in(everyone, task) for task in measured}
     tasks = {task: has_success(everyone, task, differences[task]) for task in differences}
     counted = {task: tasks.get(task, False) for task in common}
-    are_tasks = is_pair and common == [name_b]  # as `compare` names two tasks
+    are_tasks = is_pair and common == [names[1]]  # as `compare` names two tasks
     notes += [*(note for side in everyone for note in _notes(side, counted, not are_tasks)), *gaps]
     if is_pair:
         found = by_episode(everyone[0], everyone[1], tasks, metric, lower_is_better, notes)
     else:
         found = by_run(names, methods, tasks, metric, lower_is_better, notes)
-    listed = listed_once(differences)
-    besides = besides_the_agent(listed, are_tasks)
-    sentence = found.pop("sentence") + (f" {besides}" if listed else "")
-    lacking = unmeasured(methods, found)
+    sentence, lacking = found.sentence, _unmeasured(methods, found)
+    if listed := listed_once(differences):
+        sentence += f" {besides_the_agent(listed, are_tasks)}"
     if left_out := [task for task in lacking if task not in (*common, ALL_TASKS)]:
         sentence += f" They could not be compared on {', '.join(left_out):.300}."
-    summary = {
-        "a": name_a,
-        "b": name_b,
-        **found,
-        "differences": listed,
-        "unmeasured": lacking,
-        "notes": list(dict.fromkeys(notes)),
-        "sentence": sentence,
-    }
-    return Comparison(found["verdict"], sentence, summary)
-
-
-def _sides(given: Any, letter: str, read: Callable[[Path], Side]) -> tuple[str, list[Side]]:
-    if isinstance(given, Result):
-        name = str(given.folder or letter)
-        return name, [Side(name, given.summary, given._run, totals_of(given), given.folder)]
-    if isinstance(given, (list, tuple)) and given:
-        return letter, [
-            side
-            for n, each in enumerate(given, 1)
-            for side in _sides(each, f"{letter}{n}", read)[1]
-        ]
-    if not isinstance(given, (str, os.PathLike)):
-        raise InputError(
-            f"{letter} is {given!r:.60}; give a Result, a run folder or a list of them"
-        )
-    return os.fspath(given), list(map(read, run_folders(given)))
-
-
-def _confirmed(sides: list[Side], read: Callable[[Path], Side], notes: list[str]) -> list[Side]:
-    """Return the runs, with each pick's confirmation in place of the agents that it ranked."""
-    instead = with_confirmations([side.folder for side in sides if side.folder], read, notes)
-    return [
-        *(side for side in sides if side.folder not in instead),
-        *(read(folder) for folder in instead.values() if folder),
-    ]
-
-
-def _with_one_task(side: Side, task: Any, name: str) -> Side:
-    """Return the run as if it had only this task, and that were called `name`."""
-    if not (isinstance(task, str) and task in side.totals_by_task):
-        tasks = list(side.totals_by_task)
-        hint = suggest(str(task), tasks) or f" It has {', '.join(tasks):.500}."
-        raise InputError(f"{side.name} has no task {task!r:.200}.{hint}")
-    totals = side.totals_by_task[task]
-    run = side.run and structs.replace(side.run, tasks=[structs.replace(totals.entry, name=name)])
-    summary = {"tasks": {name: side.summary["tasks"][task]}}
-    return replace(side, summary=summary, run=run, totals_by_task={name: totals})
-
-
-def run_folders(given: str | os.PathLike[str]) -> list[Path]:
-    """Return the folder if it is a run, or else the runs in it or that the pattern matches.
-
-    A folder of `--pick-best` among those gives its runs too.
-    """
-    path = Path(given)
-    inside = sorted(path.glob("*")) if path.exists() else sorted(map(Path, glob.glob(str(path))))
-    inside += [run for each in inside if (each / BEST).is_file() for run in sorted(each.glob("*"))]
-    found = [each for each in inside if (each / RUN).is_file()]
-    return [path] if (path / RUN).exists() or not found else found
-
-
-def runs_in_order(given: str | os.PathLike[str]) -> list[Path]:
-    """Return `run_folders` as people order them, with step 2000 before step 10000."""
-    return sorted(run_folders(given), key=numbers_in_order)
+    notes = list(dict.fromkeys(found.notes))
+    return structs.replace(
+        found, differences=listed, unmeasured=lacking, notes=notes, sentence=sentence
+    )
 
 
 def _common_tasks(sides: list[Side]) -> list[str]:
-    scored = [[name for name, task in s.summary["tasks"].items() if task["scored"]] for s in sides]
+    scored = [[name for name, task in s.summary.tasks.items() if task.scored] for s in sides]
     if not (tasks := [name for name in scored[0] if all(name in each for each in scored)]):
         listed = "; ".join(
             f"{side.name} has {', '.join(own) or 'none'}"
@@ -236,11 +106,11 @@ def why_no_metric(side: Side, task: str, key: str) -> str:
 
 def differences_in(sides: Sequence[Side], task: str) -> list[str]:
     """Describe how the task differs between the first run and the others, besides the agent."""
-    known = [(side.name, side.run) for side in sides if side.run]
+    first, *others = sides
     return [
         text
-        for name, run in known[1:]
-        for text in differences_besides_agent([known[0][1], run], task, [known[0][0], name])
+        for side in others
+        for text in differences_besides_agent([first.run, side.run], task, [first.name, side.name])
     ]
 
 
@@ -269,24 +139,78 @@ def has_success(sides: Sequence[Side], task: str, differences: list[str]) -> boo
 
 def _notes(side: Side, tasks: dict[str, bool], is_run: bool) -> list[str]:
     notes = []
-    for task, own in side.summary["tasks"].items():
+    for task, own in side.summary.tasks.items():
         where = f"{task} in {side.name}" if is_run else side.name
-        left_out = own["done"] + own["errors"] - own["scored"]
-        missing = own.get("stopped_at", own["planned"]) - own["done"] - own["errors"]
+        left_out, missing = own.done + own.errors - own.scored, own.missing
         if left_out or missing:
             notes.append(
                 f"{where}: {left_out:,} errors and {missing:,} missing episodes are left out."
             )
-        if scored := own["scored"] - own["done"]:
+        if scored := own.scored - own.done:
             notes.append(f"{where}: {scored:,} errors are scored as failures.")
-        if tasks.get(task) and (silent := own["done"] - side.totals_by_task[task].reported):
+        if tasks.get(task) and (silent := own.done - side.totals_by_task[task].reported):
             notes.append(
                 f"{where}: {silent:,} episodes never reported success, and count as failures."
             )
-        if own.get("repeats") == "no":
+        if own.repeats == "no":
             notes.append(f"{where}: its episodes cannot be repeated.")
         if task not in tasks:
             notes.append(f"{where} is left out, as not every run has done episodes of it.")
-        elif own.get("stopped_by") in ("better", "worse"):
+        elif own.stopped_at_a_gap:
             notes.append(f"{where} {STOPPED_AT_A_GAP}.")
     return notes
+
+
+def _unmeasured(methods: Sequence[Sequence[Side]], found: Compared) -> dict[str, str]:
+    """Say on which of A's tasks B could not have been shown to be worse. A gate fails there."""
+    tasks = dict.fromkeys(task for side in methods[0] for task in side.totals_by_task)
+    reasons = {task: _why_unmeasured(methods, task, found) for task in tasks}
+    if own := found.methods:
+        if min(own.runs) < FEWEST_RUNS:
+            reasons[ALL_TASKS] = f"each side needs runs of at least {FEWEST_RUNS} trainings"
+        elif own.errors_could_explain:
+            reasons[ALL_TASKS] = "errors could account for the gap"
+    return {task: reason for task, reason in reasons.items() if reason}
+
+
+def _why_unmeasured(methods: Sequence[Sequence[Side]], task: str, found: Compared) -> str | None:
+    everyone = [*methods[0], *methods[1]]
+    for side in everyone:
+        if task not in side.totals_by_task:
+            return f"{side.name} has not played it"
+        if not side.totals_by_task[task].done:
+            return f"no episode of {side.name} is done"
+    if tests := found.tasks.get(task):
+        measure, verdict = tests.metric, tests.verdict
+    elif found.methods and task in found.methods.tasks:
+        measure, verdict = found.methods.metric, found.verdict
+    else:
+        return None  # no run of it has the metric
+    gaps = [side.totals_by_task[task].seeds_without(measure) for side in everyone]
+    of_a = np.concatenate(gaps[: len(methods[0])])
+    for place, (side, seeds) in enumerate(zip(everyone, gaps, strict=True)):
+        totals, is_of_a = side.totals_by_task[task], place < len(methods[0])
+        unplayed = totals.wanted - totals.done - totals.errors
+        lacking = len(seeds) + unplayed
+        if is_of_a and verdict == "better":
+            continue
+        is_own_doing = not is_of_a and (unplayed or not np.isin(seeds, of_a).all())
+        if is_own_doing or lacking > _MOST_LACKING * totals.wanted:
+            return (
+                f"{label_of(measure)} was not measured in {lacking:,} of the {totals.wanted:,} "
+                f"episodes of {side.name}"
+            )
+    return _why_untold(tests, len(found.tasks)) if tests else None
+
+
+def _why_untold(tests: TaskCompared, tasks: int) -> str | None:
+    """Say so if B is behind, and no gap of any size could have been shown."""
+    if tests.verdict != "not shown" or tests.lead >= 0:
+        return None
+    if tests.errors_could_explain:
+        return "B is behind, but errors could account for the gap"
+    test = tests.deciding
+    is_counted = tests.metric == SUCCESS or not test.ci95  # these get a sign test
+    if is_counted and test.samples < fewest_pairs(tasks):
+        return f"B is behind, and {test.samples:,} seeds are too few to show any gap"
+    return None

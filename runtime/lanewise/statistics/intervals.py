@@ -4,33 +4,44 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lanewise.statistics.distributions import t_quantile
+from lanewise.statistics.metrics import Sample
 from lanewise.store.record import json_safe
+from lanewise.store.summary import Mean, MeanWithSpread
 
 ALPHA = 0.05
 _ROUNDING = 1e-12  # of a value's size
-_Z = NormalDist().inv_cdf(1 - ALPHA / 2)
+Z = 1.9599639845400536  # the 97.5% point of the normal distribution
+
+
+def mean_of_sample(sample: Sample) -> MeanWithSpread:
+    """Return a sample's mean, with Wilson's interval if it is a rate. A seed's games count once."""
+    found = mean_with_interval(sample.values, sample.seeds if sample.seats > 1 else None)
+    if not sample.is_rate or found.mean is None:
+        return found
+    count = len(sample.by_seed())
+    interval = wilson_interval(found.mean * count, count)
+    return MeanWithSpread(mean=found.mean, std=found.std, ci95=interval)
 
 
 def mean_with_interval(
     values: NDArray[np.float64], samples: NDArray[np.int64] | None = None
-) -> dict[str, Any]:
+) -> MeanWithSpread:
     """Return `mean_across_tasks` for one task, and the sample standard deviation as `std`."""
     if not len(values):
-        return {"mean": None, "std": None, "ci95": None}
+        return MeanWithSpread(mean=None, std=None, ci95=None)
     found = mean_across_tasks([(samples, values)])
     with np.errstate(over="ignore", invalid="ignore"):
         std = json_safe(values.std(ddof=1)) if len(values) > 1 else None
-    return {"mean": found.pop("mean"), "std": std, **found}
+    return MeanWithSpread(mean=found.mean, std=std, ci95=found.ci95, all_equal=found.all_equal)
 
 
-def mean_across_tasks(tasks: Sequence[tuple[Any, Any]]) -> dict[str, Any]:
+def mean_across_tasks(tasks: Sequence[tuple[Any, Any]]) -> Mean:
     """Return the `mean` of the tasks' means, and its `ci95`, which allows for skew.
 
     Each task is a pair of arrays: seeds, or None if all differ, and at least one value. Values
@@ -40,12 +51,11 @@ def mean_across_tasks(tasks: Sequence[tuple[Any, Any]]) -> dict[str, Any]:
     with np.errstate(over="ignore", invalid="ignore"):
         mean = float(np.mean([values.mean() for _, values in tasks]))
         parts = [_shares_of_error(seeds, values) for seeds, values in tasks]
-    found: dict[str, Any] = {"mean": json_safe(mean), "ci95": None}
     unit = float(np.max([np.abs(part).max() for part in parts]))  # so that no cube overflows
     if min(map(len, parts)) < 2 or not math.isfinite(unit):
-        return found
+        return Mean(mean=json_safe(mean), ci95=None)
     if not unit:
-        return {**found, "all_equal": True}
+        return Mean(mean=json_safe(mean), ci95=None, all_equal=True)
     variance = third_moment = of_freedom = 0.0
     for part in parts:
         part /= unit
@@ -59,7 +69,7 @@ def mean_across_tasks(tasks: Sequence[tuple[Any, Any]]) -> dict[str, Any]:
     below, above = _reach(round(variance**2 / of_freedom, 1), third_moment / variance**1.5)
     error = math.sqrt(variance) * unit / len(tasks)
     interval = [mean - below * error, mean + above * error]
-    return {**found, "ci95": interval if all(map(math.isfinite, interval)) else None}
+    return Mean(mean=json_safe(mean), ci95=interval if all(map(math.isfinite, interval)) else None)
 
 
 def _shares_of_error(seeds: Any, values: Any) -> Any:
@@ -86,13 +96,13 @@ def _reach(freedom: float, skew: float) -> tuple[float, float]:
 
 
 def wilson_interval(successes: float, count: float) -> list[float]:
-    centre = successes + _Z**2 / 2
-    half = _Z * math.sqrt(successes * (count - successes) / count + _Z**2 / 4)
-    low, high = (centre - half) / (count + _Z**2), (centre + half) / (count + _Z**2)
+    centre = successes + Z**2 / 2
+    half = Z * math.sqrt(successes * (count - successes) / count + Z**2 / 4)
+    low, high = (centre - half) / (count + Z**2), (centre + half) / (count + Z**2)
     return [low if successes else 0.0, high if successes < count else 1.0]
 
 
-def mean_of_rates(tasks: list[tuple[float, int]]) -> dict[str, Any]:
+def mean_of_rates(tasks: list[tuple[float, int]]) -> Mean:
     """Return the mean of success rates, each given with its count of samples, and an interval.
 
     The interval is Wilson's for all samples together, with a continuity correction. That is too
@@ -105,7 +115,7 @@ def mean_of_rates(tasks: list[tuple[float, int]]) -> dict[str, Any]:
     high = wilson_interval(min(mean + correction, 1) * size, size)[1]
     if counts.min() > 1:
         variance = float((rates * (1 - rates) / (counts - 1)).sum()) / len(tasks) ** 2
-        padding = _Z**2 * correction
-        half = padding + math.sqrt(_Z**2 * variance + padding**2)
+        padding = Z**2 * correction
+        half = padding + math.sqrt(Z**2 * variance + padding**2)
         low, high = max(low, mean - half), min(high, mean + half)
-    return {"mean": mean, "ci95": [low, high]}
+    return Mean(mean=mean, ci95=[low, high])

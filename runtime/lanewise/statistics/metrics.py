@@ -1,13 +1,17 @@
-"""Name the measures of an episode, and collect a metric's values from records."""
+"""Name the measures of an episode, and hold their values over a task's episodes."""
 
 from __future__ import annotations
 
 import math
 from array import array
+from dataclasses import dataclass, replace
 from typing import Any
+
+import numpy as np
 
 from lanewise.settings.gates import COUNTS, METRIC
 from lanewise.store.record import Record
+from lanewise.text import printable
 from lanewise_lanes.errors import InputError
 
 SUCCESS, REWARD = "success", "total_reward"
@@ -24,6 +28,49 @@ def check_measure(name: Any, lower_is_better: bool = False) -> None:
         )
     if lower_is_better and name is None:
         raise InputError("--lower-is-better needs --metric, to say what should be low")
+
+
+def label_of(measure: str) -> str:
+    """Return what people call `success`, `total_reward` or `metrics.KEY`."""
+    return "reward" if measure == "total_reward" else printable(measure.removeprefix(METRIC))
+
+
+def direction_of(measure: str, lower_is_better: bool, after: str) -> str:
+    """Name what a verdict rests on, after those words, unless it is a score that should be high."""
+    if measure in (SUCCESS, REWARD) and not lower_is_better:
+        return ""
+    return f"{after}{label_of(measure)} ({'lower' if lower_is_better else 'higher'} is better)"
+
+
+def normalised(score: Any, reference: Any) -> Any:
+    """Return the score on a scale from 0 at the low `reference` to 1 at the high one, if any."""
+    return score if reference is None else (score - reference[0]) / (reference[1] - reference[0])
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Arrays with an entry for each episode that has a value, in plan order."""
+
+    episodes: Any
+    seeds: Any
+    values: Any
+    seats: int = 1
+    is_rate: bool = False  # whether the values stand for true and false
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def take(self, rows: Any) -> Sample:
+        return replace(
+            self, episodes=self.episodes[rows], seeds=self.seeds[rows], values=self.values[rows]
+        )
+
+    def by_seed(self) -> Any:
+        """Return a value for each seed, which in a game is the mean over its seats."""
+        if self.seats == 1:
+            return self.values
+        places = np.unique(self.seeds, return_inverse=True)[1]
+        return np.bincount(places, self.values) / np.bincount(places)
 
 
 class MetricColumn:

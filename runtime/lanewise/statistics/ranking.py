@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
-from lanewise.reports.wording import Rows, interval_of, number, printable
-from lanewise.statistics.summary import normalised
+from lanewise.statistics.differences import with_errors_counted
+from lanewise.statistics.metrics import REWARD, SUCCESS, normalised
+from lanewise.statistics.summary import has_references
 from lanewise.statistics.totals import TaskTotals
 
 
@@ -20,50 +20,20 @@ def ranking(runs: Mapping[str, Mapping[str, TaskTotals]]) -> list[str]:
     tasks = list(next(iter(runs.values())))
     by_success = all(any(run[task].reported for run in runs.values()) for task in tasks)
 
+    rows = {name: [run[task] for task in tasks] for name, run in runs.items()}
+
     def merit(name: str) -> tuple[bool, float, float]:
-        totals_by_task = runs[name]
-        if not all(len(totals.scores().episodes) for totals in totals_by_task.values()):
+        own, rivals = rows[name], list(rows.values())
+        if not all(totals.scored for totals in own):
             return False, 0.0, 0.0
-        references = [totals_by_task[task].entry.get("reference") for task in tasks]
+        is_normalised = len(own) > 1 and has_references(own)
+        (rewards,) = with_errors_counted([own], rivals, REWARD)
         scores = [
-            totals_by_task[task].cautious_scores(run[task] for run in runs.values())
-            for task in tasks
+            normalised(sample.values.mean(), totals.entry.reference if is_normalised else None)
+            for sample, totals in zip(rewards, own, strict=True)
         ]
-        rewards = [
-            normalised(own.rewards.mean(), reference if all(references) and tasks[1:] else None)
-            for own, reference in zip(scores, references, strict=True)
-        ]
-        success = np.mean([own.successes.mean() for own in scores]) if by_success else 0.0
-        return True, float(success), float(np.mean(rewards))
+        (successes,) = with_errors_counted([own], [], SUCCESS)
+        success = np.mean([each.values.mean() for each in successes]) if by_success else 0.0
+        return True, float(success), float(np.mean(scores))
 
     return sorted(runs, key=merit, reverse=True)
-
-
-def ranking_rows(summaries: Mapping[str, Any]) -> Rows:
-    """Return the ranking as a table. `summaries` must already be in order, best first."""
-    rows = [["Agent", "Rank", "Mean score", "95% interval", "Success", "Errors", "Gates"]]
-    for rank, (name, summary) in enumerate(summaries.items(), 1):
-        tasks = summary["tasks"].values()
-        own = summary.get("overall") or next(iter(tasks))
-        success, reward = own["success"], own["total_reward"] or {"mean": None, "ci95": None}
-        gates = [gate["passed"] for task in tasks for gate in task.get("gates", ())]
-        rows.append(
-            [
-                printable(name) + " (partial)" * summary["partial"],
-                str(rank),
-                number(reward["mean"]),
-                "-" if reward["mean"] is None else interval_of(reward),
-                f"{success.get('rate', success.get('mean')):.1%}" if success else "-",
-                f"{sum(task['errors'] for task in tasks):,}",
-                "-" if not gates else "passed" if all(gates) else "failed",
-            ]
-        )
-    return rows
-
-
-def picking_rows(summaries: Mapping[str, Any]) -> Rows:
-    """Return the table for `--pick-best`, whose agents play unequal numbers of episodes."""
-    counts = [sum(t["planned"] for t in each["tasks"].values()) for each in summaries.values()]
-    episodes = ["Episodes", *(f"{count:,}" for count in counts)]
-    rows = zip(ranking_rows(summaries), episodes, strict=True)
-    return [[*row[:2], own, *row[2:-1]] for row, own in rows]  # gates are the confirmation's

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from lanewise.experiment.identity import may_change_success
 from lanewise.statistics.intervals import ALPHA as ALPHA
-from lanewise.statistics.totals import ABANDONED, Draws
+from lanewise.statistics.totals import ABANDONED, DrawnGames
 from lanewise.store.record import Record
 from lanewise.store.schema import Stop
 
@@ -68,7 +68,7 @@ class StopRule:
         self._score_errors = score_errors
         self._own = self._other = self._count = self._better = self._worse = 0
         self._successes = 0.0
-        self._draws = Draws()
+        self._draws = DrawnGames()
 
     @property
     def obstacle(self) -> str | None:

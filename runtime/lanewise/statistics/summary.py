@@ -1,105 +1,204 @@
-"""The content of `summary.json`."""
+"""Work out a run's summary from its tasks' totals."""
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from msgspec import structs
 
-from lanewise.reports.wording import number
-from lanewise.statistics.conditions import base_of, from_first
-from lanewise.statistics.intervals import mean_across_tasks, mean_of_rates
-from lanewise.statistics.metrics import REWARD, SUCCESS
+from lanewise.settings.gates import COUNTS, METRIC, Requirement, requirements
+from lanewise.statistics.differences import difference
+from lanewise.statistics.doubts import doubts_of
+from lanewise.statistics.intervals import (
+    mean_across_tasks,
+    mean_of_rates,
+    mean_of_sample,
+    mean_with_interval,
+    wilson_interval,
+)
+from lanewise.statistics.metrics import REWARD, SUCCESS, Sample, normalised
 from lanewise.statistics.totals import TaskTotals
-
-_FAR = 0.4  # of the size of the mean training reward
-_TASKS_IN_FULL = 3
-_FEW = 5  # episodes, whose interval says too little
-
-
-def summarise(totals_by_task: dict[str, TaskTotals], how_it_ran: dict[str, Any]) -> dict[str, Any]:
-    """Return the summary. `how_it_ran` adds what records do not hold, such as timings."""
-    tasks = {name: totals.summary() for name, totals in totals_by_task.items()}
-    doubts = [text for name, totals in totals_by_task.items() for text in totals.warnings(name)]
-    for name, totals in totals_by_task.items():
-        doubts += _below_training(name, tasks[name], totals.entry.get("training_reward"))
-    doubts += _without_repeats({name: own.doubts(name) for name, own in totals_by_task.items()})
-    for name, differences in from_first(totals_by_task).items():
-        tasks[name]["from_first"] = differences
-    return {
-        "format": 1,
-        "tasks": tasks,
-        **({"overall": _overall(totals_by_task)} if len(tasks) > 1 else {}),
-        "partial": any(t.done + t.errors < t.wanted for t in totals_by_task.values()),
-        "steps": sum(totals.steps for totals in totals_by_task.values()),
-        "seconds": how_it_ran.get("seconds", {"startup": None, "stepping": None}),
-        "time": how_it_ran.get("time"),
-        "advice": how_it_ran.get("advice"),
-        "placement": how_it_ran.get("placement"),
-        "batches": how_it_ran.get("batches"),
-        "warnings": list(dict.fromkeys([*how_it_ran.get("warnings", []), *doubts])),
-    }
+from lanewise.store.record import json_safe
+from lanewise.store.schema import RunFile
+from lanewise.store.summary import (
+    FORMAT,
+    FromFirst,
+    Gap,
+    Gate,
+    HowItRan,
+    Mean,
+    MetricSummary,
+    Overall,
+    RewardSummary,
+    SuccessRate,
+    Summary,
+    TaskSummary,
+)
 
 
-def _without_repeats(doubts_by_task: dict[str, dict[str, str]]) -> list[str]:
-    """Return the doubts of the first few tasks on each subject, and only the names of the rest."""
-    by_subject: dict[str, dict[str, str]] = defaultdict(dict)
-    for task, doubts in doubts_by_task.items():
-        for subject, text in doubts.items():
-            by_subject[subject][task] = text
-    lines = []
-    for subject, texts in by_subject.items():
-        lines += list(texts.values())[:_TASKS_IN_FULL]
-        if rest := list(texts)[_TASKS_IN_FULL:]:
-            named = ", ".join(rest[:20]) + f" and {len(rest) - 20:,} more" * (len(rest) > 20)
-            lines.append(f"there is also a warning about {subject} for {named}")
-    return lines
+@dataclass(frozen=True)
+class Side:
+    """A run as a comparison, a table or a report needs it: its totals, without its records."""
+
+    name: str
+    summary: Summary
+    run: RunFile
+    totals_by_task: dict[str, TaskTotals]
+    folder: Path | None = None
 
 
-def _below_training(name: str, task: dict[str, Any], training: Any) -> list[str]:
-    """Warn if the score is far below the checkpoint's last training rewards, and not by chance.
+def summarise(totals_by_task: Mapping[str, TaskTotals], how_it_ran: HowItRan) -> Summary:
+    from_first = _from_first(totals_by_task)
+    tasks = {name: _task(own, from_first.get(name)) for name, own in totals_by_task.items()}
+    return Summary(
+        format=FORMAT,
+        tasks=tasks,
+        overall=_overall(totals_by_task) if len(tasks) > 1 else None,
+        partial=any(task.missing > 0 for task in tasks.values()),
+        steps=sum(totals.steps for totals in totals_by_task.values()),
+        seconds=how_it_ran.seconds,
+        time=how_it_ran.time,
+        advice=how_it_ran.advice,
+        placement=how_it_ran.placement,
+        batches=how_it_ran.batches,
+        warnings=list(dict.fromkeys([*how_it_ran.warnings, *doubts_of(totals_by_task, tasks)])),
+    )
 
-    The bar is low, since a policy that explored in training plays differently when it does not.
+
+def _task(totals: TaskTotals, from_first: FromFirst | None) -> TaskSummary:
+    entry, rewards = totals.entry, totals.sample(REWARD)
+    seeds = rewards.episodes // totals.seats if totals.seats > 1 else None
+    stop, success = entry.stop, None
+    if totals.has_success:
+        # The games of one seed are one sample, whose variance is at most a single game's.
+        scored = totals.scored
+        samples = scored if seeds is None else len(np.unique(seeds))
+        interval = wilson_interval(totals.successes * samples / scored, samples)
+        success = SuccessRate(
+            rate=totals.successes / scored, ci95=stop.ci95 if stop else interval, measured=scored
+        )
+    task = TaskSummary(
+        planned=entry.episodes,
+        done=totals.done,
+        errors=totals.errors,
+        scored=totals.scored,
+        repeats=entry.repeats,
+        total_reward=_rewards(rewards, seeds),
+        success=success,
+        metrics={key: _metric(totals, key) for key in totals.metric_keys},
+        games=totals.games if totals.seats > 1 else {},
+        faults=totals.faults,
+        condition=entry.condition,
+        base_task=entry.base_task,
+        stopped_at=stop.at if stop else None,
+        stopped_by=stop.reason if stop else None,
+        differences=stop.differences if stop else [],
+        reference=entry.reference,
+        from_first=from_first,
+    )
+    rules = requirements(entry.require)
+    return structs.replace(task, gates=[_gate(rule, task) for rule in rules])
+
+
+def _rewards(rewards: Sample, seeds: Any) -> RewardSummary:
+    """Return the mean, and what it hides: the middle, and the lowest tenth, rounded up."""
+    median = p5 = worst = None
+    if len(rewards):
+        ordered = np.sort(rewards.values)
+        with np.errstate(over="ignore", invalid="ignore"):
+            worst = json_safe(ordered[: -(-len(ordered) // 10)].mean())
+            p5, median = json_safe(np.percentile(ordered, [5, 50], overwrite_input=True))
+    mean = mean_with_interval(rewards.values, seeds)
+    return RewardSummary(**structs.asdict(mean), median=median, p5=p5, worst_tenth=worst)
+
+
+def _metric(totals: TaskTotals, key: str) -> MetricSummary:
+    sample, no_number = totals.sample(METRIC + key), totals.metrics[key].no_number
+    mean = mean_of_sample(sample)
+    return MetricSummary(**structs.asdict(mean), measured=len(sample), no_number=no_number)
+
+
+def _gate(rule: Requirement, task: TaskSummary) -> Gate:
+    """Check a rule, which fails on what it could not measure.
+
+    If episodes lack a value, the rule must hold whatever they would have scored.
     """
-    if not (training and task["done"]):
-        return []
-    reward = task["total_reward"]
-    score = reward["mean"]
-    interval = [score, score] if reward.get("all_equal") else reward["ci95"]
-    far_below = training["mean"] - _FAR * abs(training["mean"])
-    is_sure = score < training["lowest"] and task["done"] < _FEW
-    if interval and task["done"] >= _FEW:
-        is_sure = interval[1] < min(far_below, training["lower_quartile"])
-    if not (is_sure and score < far_below):
-        return []
-    return [
-        f"{name} scores {number(score)}, far below the {number(training['mean'])} of the "
-        f"checkpoint's last {training['episodes']} training episodes; check that the environment, "
-        "its wrappers, the statistics and the sampling of actions are as they were in training"
-    ]
+    value, lacking, extremes = _measured(rule.measure, task)
+    passed = value is not None and rule.holds(value)
+    if passed and lacking and not all(map(rule.holds, extremes)):
+        return Gate(rule=rule.text, value=value, passed=False, unmeasured=lacking)
+    return Gate(rule=rule.text, value=value, passed=passed)
 
 
-def normalised(score: Any, reference: list[float] | None) -> Any:
-    return score if reference is None else (score - reference[0]) / (reference[1] - reference[0])
+def _measured(name: str, task: TaskSummary) -> tuple[float | None, int, tuple[float, float]]:
+    """Return a value, how many episodes it leaves out, and its extremes if they were counted."""
+    wanted, unbounded = task.wanted, (-math.inf, math.inf)
+    if name == "errors":
+        return task.errors, task.missing, (task.errors, wanted - task.done)
+    if name == REWARD:
+        return task.total_reward.mean, wanted - (task.scored if task.done else 0), unbounded
+    if name == SUCCESS and (success := task.success):
+        lacking = wanted - success.measured
+        return success.rate, lacking, (success.wins / wanted, (success.wins + lacking) / wanted)
+    key = name.removeprefix(METRIC)
+    metric = task.metrics.get(key) if key != name else None
+    if not metric or metric.no_number:  # which may hide an infinite cost
+        return None, wanted, unbounded
+    # Only a success has `steps_to_success`, so a failure does not lack it.
+    return metric.mean, wanted - (task.done if key in COUNTS else metric.measured), unbounded
+
+
+def base_of(name: str, totals: TaskTotals) -> str:
+    """Return the name of the task that this is a condition of, or else its own."""
+    return totals.entry.base_task or name
+
+
+def _from_first(totals_by_task: Mapping[str, TaskTotals]) -> dict[str, FromFirst]:
+    """Return the paired differences of each condition, other than the first of its task."""
+    firsts: dict[str, str] = {}
+    found = {}
+    for name, own in totals_by_task.items():
+        if own.entry.condition and firsts.setdefault(base_of(name, own), name) != name:
+            first = totals_by_task[first_name := firsts[base_of(name, own)]]
+            has_success = first.has_success and own.has_success
+            found[name] = FromFirst(
+                task=first_name,
+                total_reward=gap_between(first, own, REWARD),
+                success=gap_between(first, own, SUCCESS) if has_success else None,
+                metrics={key: gap_between(first, own, METRIC + key) for key in own.metric_keys},
+            )
+    return found
+
+
+def gap_between(first: TaskTotals, own: TaskTotals, measure: str) -> Gap | None:
+    """Return how a condition differs from the first, on the same seeds."""
+    if not (test := difference(first.sample(measure), own.sample(measure), is_paired=True)):
+        return None
+    gap, interval, p = json_safe([test.difference, test.ci95, test.p])
+    return Gap(difference=gap, ci95=interval, all_equal=test.all_equal, p=p, samples=test.samples)
 
 
 def across_tasks(
     totals_by_task: Mapping[str, TaskTotals], measure: str, may_normalise: bool = True
-) -> dict[str, Any] | None:
+) -> Mean | None:
     """Return a measure's `mean` over the tasks, and its `ci95`, or None if a task has no values.
 
     Each task weighs the same. Its conditions share that weight, and their episodes with one seed
     are one sample. Rewards are normalised if every task has reference scores.
     """
-    is_normalised = may_normalise and measure == REWARD and has_references(totals_by_task)
+    is_normalised = may_normalise and measure == REWARD and has_references(totals_by_task.values())
     bases = defaultdict(list)
     for name, totals in totals_by_task.items():
         sample = totals.sample(measure)
         if not len(sample):
             return None
-        values = normalised(sample.values, totals.entry["reference"] if is_normalised else None)
+        values = normalised(sample.values, totals.entry.reference if is_normalised else None)
         bases[base_of(name, totals)].append((sample.episodes // totals.seats, values))
     tasks = list(map(_as_one_task, bases.values()))
     if measure == SUCCESS:
@@ -107,11 +206,11 @@ def across_tasks(
         counts = [len(np.unique(seeds)) for seeds, _ in tasks]
         return mean_of_rates(list(zip(rates, counts, strict=True)))
     found = mean_across_tasks(tasks)
-    return None if found["mean"] is None else found
+    return None if found.mean is None else found
 
 
-def has_references(totals_by_task: Mapping[str, TaskTotals]) -> bool:
-    return all(totals.entry.get("reference") for totals in totals_by_task.values())
+def has_references(tasks: Iterable[TaskTotals]) -> bool:
+    return all(totals.entry.reference for totals in tasks)
 
 
 def _as_one_task(conditions: list[tuple[Any, Any]]) -> tuple[Any, Any]:
@@ -124,10 +223,10 @@ def _as_one_task(conditions: list[tuple[Any, Any]]) -> tuple[Any, Any]:
     return np.concatenate(seeds), np.concatenate(values)
 
 
-def _overall(totals_by_task: dict[str, TaskTotals]) -> dict[str, Any]:
+def _overall(totals_by_task: Mapping[str, TaskTotals]) -> Overall:
     has_success = all(totals.has_success for totals in totals_by_task.values())
-    return {
-        "normalised": has_references(totals_by_task),
-        REWARD: across_tasks(totals_by_task, REWARD),
-        SUCCESS: across_tasks(totals_by_task, SUCCESS) if has_success else None,
-    }
+    return Overall(
+        normalised=has_references(totals_by_task.values()),
+        total_reward=across_tasks(totals_by_task, REWARD),
+        success=across_tasks(totals_by_task, SUCCESS) if has_success else None,
+    )

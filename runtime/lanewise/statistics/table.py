@@ -2,73 +2,87 @@
 
 from __future__ import annotations
 
-import json
 import os
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from lanewise.reports.wording import STOPPED_AT_A_GAP, besides_the_agent, why_no_interval
 from lanewise.settings.gates import METRIC
-from lanewise.statistics.comparison import differences_in, has_success, listed_once, why_no_metric
-from lanewise.statistics.conditions import base_of
-from lanewise.statistics.differences import holm, paired, unpaired
-from lanewise.statistics.intervals import ALPHA
-from lanewise.statistics.metrics import REWARD, SUCCESS
-from lanewise.statistics.samples import Sample, can_pair, partners
-from lanewise.statistics.summary import across_tasks, has_references, normalised
+from lanewise.statistics.comparison import (
+    STOPPED_AT_A_GAP,
+    differences_in,
+    has_success,
+    listed_once,
+    why_no_metric,
+)
+from lanewise.statistics.differences import (
+    Samples,
+    can_pair,
+    holm,
+    p_despite_errors,
+    paired,
+    partners,
+    samples_of,
+    unpaired,
+)
+from lanewise.statistics.intervals import ALPHA, mean_of_sample
+from lanewise.statistics.metrics import REWARD, SUCCESS, normalised
+from lanewise.statistics.summary import Side, across_tasks, base_of, has_references
 from lanewise.statistics.totals import TaskTotals
-from lanewise.store.reading import Side
+from lanewise.store.summary import Gap, Mean, MeanWithSpread
+from lanewise.text import as_settings, besides_the_agent
 from lanewise_lanes.errors import InputError
 
 Row = dict[str, Side]  # for each task, the run that has it
 
 
 @dataclass
-class Cell:
+class Score:
     """One run's figure on one task, or its mean over a suite."""
 
     mean: float
     ci95: list[float] | None
     episodes: int
     is_whole: bool  # whether every planned episode counts
-    from_first: dict[str, Any] | None = None  # a condition's difference
+    all_equal: bool = False  # whether that is why `ci95` is None
+    from_first: Gap | None = None  # a condition's difference
     is_best: bool = False
-    why_no_interval: str = ""  # if `ci95` is None
 
     @classmethod
-    def of(cls, found: dict[str, Any], episodes: int, is_whole: bool) -> Cell:
-        why = "" if found["ci95"] else why_no_interval(found)
-        return cls(found["mean"], found["ci95"], episodes, is_whole, why_no_interval=why)
+    def of(cls, found: Mean | MeanWithSpread | None, episodes: int, is_whole: bool) -> Score | None:
+        if found is None or found.mean is None:
+            return None
+        return cls(found.mean, found.ci95, episodes, is_whole, found.all_equal)
 
 
 @dataclass
-class Column:
+class ScoreColumn:
     """A task, or a suite's mean. `cells` has an item for each run, which may be None."""
 
     group: str
     title: str
-    cells: list[Cell | None]
+    cells: list[Score | None]
     task: str | None = None  # its full name; a mean has none
     condition: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
-class Table:
+class ScoreTable:
     """Runs by tasks. A group's columns are adjacent. `doubts` are for the user, not the page."""
 
     measure: str
     lower_is_better: bool
     runs: list[str]
-    columns: list[Column]
+    columns: list[ScoreColumn]
     doubts: list[str]
     picked: Sequence[str] = ()  # the runs that are confirmations of `--pick-best`
 
-    def only_means(self) -> Table:
+    def only_means(self) -> ScoreTable:
         """Return the table with each suite as one column, which holds its mean."""
         suites = {each.group for each in self.columns if each.task is None}
         columns = [
@@ -90,7 +104,7 @@ def short_names(folders: Sequence[Path]) -> list[str]:
 
 def make_table(
     runs: Sequence[tuple[str, Side]], measure: str | None = None, lower_is_better: bool = False
-) -> Table:
+) -> ScoreTable:
     """Tabulate the runs, each given with its label. Runs with one label share a row."""
     rows = _rows(runs)
     tasks = {
@@ -111,8 +125,8 @@ def make_table(
             cells = [
                 _cell(row.get(task), task, measure, succeeds[task], doubts) for row in rows.values()
             ]
-            condition = tasks[task][0].totals_by_task[task].entry.get("condition", {})
-            own.append(Column(group, title, cells, task, condition))
+            condition = tasks[task][0].totals_by_task[task].entry.condition
+            own.append(ScoreColumn(group, title, cells, task, condition))
             _mark_best(own[-1], list(rows.values()), [task], measure, lower_is_better)
         if has_mean and len(own) > 1:
             own.append(_mean_of(own, list(rows.values()), measure, lower_is_better))
@@ -121,7 +135,7 @@ def make_table(
         raise InputError(doubts[0] if doubts else f"the means of {measure} overflow")
     if listed := listed_once(differences):
         doubts.append(besides_the_agent(listed))
-    return Table(measure, lower_is_better, list(rows), columns, list(dict.fromkeys(doubts)))
+    return ScoreTable(measure, lower_is_better, list(rows), columns, list(dict.fromkeys(doubts)))
 
 
 def _rows(runs: Sequence[tuple[str, Side]]) -> dict[str, Row]:
@@ -147,14 +161,14 @@ def _groups(tasks: dict[str, list[Side]]) -> dict[tuple[str, bool], dict[str, st
     unnamed: dict[str, str] = {}  # suites in folders that do not name them, by the first such run
     suites, bases = {}, defaultdict(set)
     for task, sides in tasks.items():
-        named = [s.totals_by_task[task].entry.get("suite") for s in sides]
+        named = [s.totals_by_task[task].entry.suite for s in sides]
         suite = next((str(each) for each in named if each), "")
-        if not suite and "place" in totals[task].entry:
+        if not suite and totals[task].entry.place:
             suite = unnamed.setdefault(sides[0].name, f"Suite {len(unnamed) + 1}")
         suites[task] = suite
         bases[suite].add(base_of(task, totals[task]))
     stems = {suite: _stem(names) for suite, names in bases.items()}
-    conditions = {task: _as_text(own.entry.get("condition")) for task, own in totals.items()}
+    conditions = {task: as_settings(own.entry.condition) for task, own in totals.items()}
     counts = Counter((suites[task], condition) for task, condition in conditions.items())
     groups: dict[tuple[str, bool], dict[str, str]] = defaultdict(dict)
     for task, suite in suites.items():
@@ -174,44 +188,37 @@ def _stem(names: set[str]) -> str:
     return stem if all(name.startswith(stem) and name != stem for name in names) else ""
 
 
-def _as_text(condition: dict[str, Any] | None) -> str:
-    return ", ".join(
-        f"{name}={value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"
-        for name, value in (condition or {}).items()
-    )
-
-
 def _cell(
     side: Side | None, task: str, measure: str, succeeds: bool, doubts: list[str]
-) -> Cell | None:
+) -> Score | None:
     if side is None:
         return None
-    totals, summary = side.totals_by_task[task], side.summary["tasks"][task]
+    totals, summary = side.totals_by_task[task], side.summary.tasks[task]
     sample, key = totals.sample(measure), measure.removeprefix(METRIC)
     is_metric, column = key != measure, totals.metrics.get(key)
-    if not summary["scored"]:
+    if not summary.scored:
         doubts.append(f"in {side.name}, {task} has no episodes to score")
     elif measure == SUCCESS and not succeeds:
         doubts.append(f"not every run of {task} reports success; use --metric total_reward")
     elif is_metric and (column is None or column.no_number or not column.measured):
         doubts.append(f"in {side.name}, {why_no_metric(side, task, key)}")
-    elif (found := sample.summary())["mean"] is not None:
-        if measure == SUCCESS and summary[SUCCESS]:  # wider, if it stopped early
-            found["ci95"] = summary[SUCCESS]["ci95"]
+    elif cell := Score.of(mean_of_sample(sample), len(sample), len(sample) >= summary.planned):
+        if measure == SUCCESS and summary.success:  # wider, if it stopped early
+            cell.ci95 = summary.success.ci95
         elif measure == SUCCESS and not totals.reported:
             doubts.append(f"in {side.name}, {task} never reported success, which counts as 0%")
-        if summary.get("repeats") == "no":
+        if summary.repeats == "no":
             doubts.append(f"in {side.name}, the episodes of {task} cannot be repeated")
-        if summary.get("stopped_by") in ("better", "worse"):
+        if summary.stopped_at_a_gap:
             doubts.append(f"in {side.name}, {task} {STOPPED_AT_A_GAP}")
-        gaps = summary.get("from_first", {})
-        gap = gaps.get("metrics", {}).get(key) if is_metric else gaps.get(measure)
-        cell = Cell.of(found, len(sample), len(sample) >= summary["planned"])
-        return replace(cell, from_first=gap)
+        cell.from_first = summary.gap_in(measure)
+        return cell
     return None
 
 
-def _mean_of(columns: list[Column], rows: list[Row], measure: str, lower_is_better: bool) -> Column:
+def _mean_of(
+    columns: list[ScoreColumn], rows: list[Row], measure: str, lower_is_better: bool
+) -> ScoreColumn:
     """Return the column of a suite's means. Only a run that has all its tasks has one."""
     tasks = [column.task for column in columns if column.task]
     parts = [[cell for column in columns if (cell := column.cells[n])] for n in range(len(rows))]
@@ -220,21 +227,20 @@ def _mean_of(columns: list[Column], rows: list[Row], measure: str, lower_is_bett
         for n, own in enumerate(parts)
         if len(own) == len(tasks)
     }
-    is_normalised = measure == REWARD and bool(totals) and all(map(has_references, totals.values()))
-    mean = Column(columns[0].group, "Mean" + " (normalised)" * is_normalised, [None] * len(rows))
+    everyone = [each for own in totals.values() for each in own.values()]
+    is_normalised = measure == REWARD and bool(totals) and has_references(everyone)
+    mean = ScoreColumn(
+        columns[0].group, "Mean" + " (normalised)" * is_normalised, [None] * len(rows)
+    )
     for n, own in totals.items():
-        if found := across_tasks(own, measure, is_normalised):
-            episodes, is_whole = (
-                sum(c.episodes for c in parts[n]),
-                all(c.is_whole for c in parts[n]),
-            )
-            mean.cells[n] = Cell.of(found, episodes, is_whole)
+        episodes, is_whole = sum(c.episodes for c in parts[n]), all(c.is_whole for c in parts[n])
+        mean.cells[n] = Score.of(across_tasks(own, measure, is_normalised), episodes, is_whole)
     _mark_best(mean, rows, tasks, measure, lower_is_better, is_normalised)
     return mean
 
 
 def _mark_best(
-    column: Column,
+    column: ScoreColumn,
     rows: list[Row],
     tasks: list[str],
     measure: str,
@@ -258,17 +264,14 @@ def _mark_best(
     leaders = {0, next((n for n, (cell, _) in enumerate(runs) if cell.is_whole), 0)}
 
     def chance(leader: list[TaskTotals], rival: list[TaskTotals]) -> float:
-        theirs = [each.sample(measure) for each in rival]
-        versions = [[each.sample(measure) for each in leader]]
-        if any(each.errors for each in leader):
-            pairs = zip(leader, rival, strict=True)
-            versions.append([a.cautious_sample(measure, [b], lower_is_better) for a, b in pairs])
         references = [
-            [each.entry["reference"] if is_normalised else None for each in own]
+            [each.entry.reference if is_normalised else None for each in own]
             for own in (rival, leader)
         ]
-        tests = [_test([theirs, ours], references) for ours in versions]
-        return max(test["p"] if sign * test["difference"] > 0 else 1.0 for test in tests)
+        sides, test = [[rival], [leader]], partial(_test, references)
+        gap, p = test(*(samples_of(runs, measure) for runs in sides))
+        again = p_despite_errors(sides, 1, measure, lower_is_better, test)
+        return max(p, again) if sign * gap > 0 and again is not None else 1.0
 
     contests = [(high, low) for high in leaders for low in range(high + 1, len(runs))]
     chances = holm([chance(runs[high][1], runs[low][1]) for high, low in contests])
@@ -277,8 +280,9 @@ def _mark_best(
         cell.is_best = n not in beaten
 
 
-def _test(sides: list[list[Sample]], references: list[list[Any]]) -> dict[str, Any]:
-    """Test the second run's mean over tasks against the first's, with all their seeds pooled."""
+def _test(references: list[list[Any]], of_a: Samples, of_b: Samples) -> tuple[float, float]:
+    """Return one run's mean over tasks less another's, and its p-value, with their seeds pooled."""
+    sides = [*of_a, *of_b]
     tasks = list(zip(*sides, strict=True))
     if is_paired := all(can_pair(a, b) for a, b in tasks):
         tasks = [partners(a, b) for a, b in tasks]
@@ -289,4 +293,5 @@ def _test(sides: list[list[Sample]], references: list[list[Any]]) -> dict[str, A
         is_rate &= all(len(part) == usual for part in parts)  # exact tests take no weights
         pooled.append(np.concatenate([part * (usual / len(part)) for part in parts]))
     with np.errstate(over="ignore", invalid="ignore"):
-        return (paired if is_paired else unpaired)(pooled[0], pooled[1], is_rate)
+        test = (paired if is_paired else unpaired)(pooled[0], pooled[1], is_rate)
+    return test.difference, test.p

@@ -1,41 +1,34 @@
-"""Add up a task's records and decide how each is scored, in 21 bytes a record."""
+"""Add up a task's records and decide how each is scored, in 21 bytes a record.
+
+A run imports this before its first step, so the intervals and tests are elsewhere.
+"""
 
 from __future__ import annotations
 
 import hashlib
 import math
 from array import array
+from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from msgspec import structs
 
-from lanewise.settings.gates import COUNTS, METRIC, check_gates, metrics_in
-from lanewise.statistics.intervals import mean_with_interval, wilson_interval
-from lanewise.statistics.metrics import REWARD, SUCCESS, MetricColumn
-from lanewise.statistics.samples import Sample
-from lanewise.statistics.tails import few_dominate, tails
+from lanewise.settings.gates import COUNTS, METRIC, metrics_in
+from lanewise.statistics.metrics import REWARD, SUCCESS, MetricColumn, Sample
 from lanewise.store.record import Fault, Record
+from lanewise.store.schema import Entry
+from lanewise.store.summary import FaultGroup, GameCounts
 from lanewise_lanes.batch.seeds import SEED_LIMIT
 
 ABANDONED = "abandoned"
 _EPISODES_NAMED = 10
-_RESULTS = {"win": "wins", "draw": "draws", "loss": "losses"}
 _SUCCEEDED, _FAILED, _ERROR, _UNPLAYED = range(4)
 
 
-@dataclass(frozen=True)
-class Scores:
-    """Arrays with an entry for each episode that counts, in plan order."""
-
-    episodes: Any
-    rewards: Any
-    successes: Any
-
-
-class Draws:
+class DrawnGames:
     """Tells, from a task's done episodes, whether it is a game that its seats play as a team."""
 
     def __init__(self) -> None:
@@ -61,35 +54,35 @@ class Draws:
 class TaskTotals:
     """Adds up one task's records. All figures come from here, so they count the same episodes."""
 
-    def __init__(self, entry: dict[str, Any], score_errors: bool, counts: bool = False) -> None:
+    def __init__(self, entry: Entry, score_errors: bool, counts: bool = False) -> None:
         """With `counts`, `steps` and `steps_to_success` are kept though the task names neither."""
         self.entry = entry  # the task's, in run.json
         self.done = self.errors = self.steps = 0
         self.reported = 0  # done episodes that reported success or failure
         self.worst = math.inf  # the lowest reward of a done episode
-        self._reward_sum, self._successes = 0.0, 0
+        self._reward_sum, self.successes = 0.0, 0
         self._score_errors = score_errors
         self._episodes, self._rewards, self._endings = array("q"), array("d"), array("b")
         self._seeds = array("i")
         self._keeps_counts = counts
         self._digests: set[str | None] = set()
-        self._games = {order: dict.fromkeys(_RESULTS.values(), 0) for order in ("first", "second")}
-        self._faults: dict[str, dict[str, Any]] = {}
-        self._draws = Draws()
+        self._results: Counter[tuple[bool, str]] = Counter()  # of games, by who moved first
+        self._faults: dict[str, FaultGroup] = {}
+        self._draws = DrawnGames()
 
     @property
     def seats(self) -> int:
-        return int(self.entry.get("seats", 1))
+        return self.entry.seats
 
     @property
     def wanted(self) -> int:
         """The planned episodes, or those before the early stop if there was one."""
-        return int(self.entry["stop"]["at"] if self.entry.get("stop") else self.entry["episodes"])
+        return self.entry.stop.at if self.entry.stop else self.entry.episodes
 
     @property
     def is_stopped(self) -> bool:
         """Whether a rule has stopped the task early."""
-        return bool(self.entry.get("stop"))
+        return bool(self.entry.stop)
 
     @property
     def has_only_draws(self) -> bool:
@@ -109,10 +102,34 @@ class TaskTotals:
         return self.done > 1 and len(self._digests) == 1
 
     @property
+    def has_only_outcomes(self) -> bool:
+        """Whether its rewards only repeat the success or failure that it reports."""
+        return bool(self.reported) and {-1.0, 0.0, 0.5, 1.0}.issuperset(self._rewards)
+
+    @property
+    def scored(self) -> int:
+        """The done episodes, and the errors that are scored."""
+        return self.done + (self._endings.count(_ERROR) if self._score_errors else 0)
+
+    @property
+    def faults(self) -> list[FaultGroup]:
+        return sorted(self._faults.values(), key=lambda group: group.episodes)
+
+    @property
+    def games(self) -> dict[str, GameCounts]:
+        """The results when moving `first`, and `second`."""
+        own = self._results
+        return {
+            order: GameCounts(
+                wins=own[is_first, "win"], draws=own[is_first, "draw"], losses=own[is_first, "loss"]
+            )
+            for order, is_first in (("first", True), ("second", False))
+        }
+
+    @property
     def metric_keys(self) -> list[str]:
         """The metrics that the task records, or that its rules test."""
-        named = self.entry.get("metrics") or ()
-        return list(dict.fromkeys([*named, *metrics_in(self.entry.get("require") or ())]))
+        return list(dict.fromkeys([*self.entry.metrics, *metrics_in(self.entry.require)]))
 
     @cached_property
     def metrics(self) -> dict[str, MetricColumn]:
@@ -128,12 +145,11 @@ class TaskTotals:
             self.reported += record.success is not None
             self.worst = min(self.worst, reward)
             self._reward_sum += reward
-            self._successes += bool(record.success)
+            self.successes += bool(record.success)
             if len(self._digests) < 2:
                 self._digests.add(record.digest)
             if game := record.game:
-                order = "first" if game["moved_first"] else "second"
-                self._games[order][_RESULTS[game["result"]]] += 1
+                self._results[game["moved_first"], game["result"]] += 1
             self._draws.add(record)
         else:
             reward = record.fault.reward_so_far
@@ -149,24 +165,15 @@ class TaskTotals:
 
     def running_means(self) -> tuple[float, float] | None:
         """Return the mean reward and success so far, or None. Any thread may call it."""
-        return (self._reward_sum / self.done, self._successes / self.done) if self.done else None
-
-    def scores(self) -> Scores:
-        """Return the episodes that are scored. A done one that reported no success has failed.
-
-        An error that is scored has failed too, with the lower of its reward so far and the worst
-        done episode's. Where each step costs, a crash would otherwise raise the mean.
-        """
-        return self._scores(_ERROR if self._score_errors else _FAILED, self.worst)
-
-    def cautious_scores(self, rivals: Iterable[TaskTotals]) -> Scores:
-        """Return `scores` with every error scored. To be called better, a run must win these."""
-        return self._scores(_UNPLAYED, self._worst_among(rivals))
+        return (self._reward_sum / self.done, self.successes / self.done) if self.done else None
 
     def sample(self, measure: str) -> Sample:
         """Return the values of `success`, `total_reward` or `metrics.KEY` that are scored.
 
-        A metric has a value only in done episodes where it is a number.
+        A done episode that reported no success has failed. An error that is scored has failed too,
+        with the lower of its reward so far and the worst done episode's. Where each step costs, a
+        crash would otherwise raise the mean. A metric has a value only in done episodes where it is
+        a number.
         """
         if measure in (SUCCESS, REWARD):
             return self._sample(measure, _ERROR if self._score_errors else _FAILED, self.worst)
@@ -176,6 +183,8 @@ class TaskTotals:
         self, measure: str, rivals: Iterable[TaskTotals], lower_is_better: bool = False
     ) -> Sample:
         """Return `sample` with every error given the worst value that any of `rivals` has."""
+        if not self.errors:
+            return self.sample(measure)
         if measure == REWARD and not lower_is_better:
             return self._sample(measure, _UNPLAYED, self._worst_among(rivals))
         seen = np.concatenate([each.sample(measure).values for each in (self, *rivals)])
@@ -204,44 +213,6 @@ class TaskTotals:
         columns = (_taken(own, rows) for own in (self._seeds, self._endings, self._rewards))
         return hashlib.sha256(b"".join(own.astype("<f8").tobytes() for own in columns)).digest()
 
-    def summary(self) -> dict[str, Any]:
-        scores = self.scores()
-        scored = len(scores.episodes)
-        seeds = scores.episodes // self.seats if self.seats > 1 else None
-        success = None
-        if self.has_success:
-            # The games of one seed are one sample, whose variance is at most a single game's.
-            samples = scored if seeds is None else len(np.unique(seeds))
-            success = {
-                "rate": self._successes / scored,
-                "ci95": wilson_interval(self._successes * samples / scored, samples),
-                "measured": scored,
-            }
-        summary = {
-            "planned": self.entry["episodes"],
-            "done": self.done,
-            "errors": self.errors,
-            "scored": scored,
-            "repeats": self.entry.get("repeats", "episode"),
-            "total_reward": {**mean_with_interval(scores.rewards, seeds), **tails(scores.rewards)},
-            "success": success,
-            "metrics": {key: self._metric_summary(key) for key in self.metric_keys},
-            **({"games": self._games} if self.seats > 1 else {}),
-            "faults": sorted(self._faults.values(), key=lambda group: group["episodes"]),
-        }
-        if "condition" in self.entry:
-            summary.update(condition=self.entry["condition"], base_task=self.entry.get("base_task"))
-        if stop := self.entry.get("stop"):
-            summary.update(stopped_at=stop["at"], stopped_by=stop["reason"])
-            summary["success"] = success and {**success, "ci95": stop["ci95"]}
-            if stop.get("differences"):
-                summary["differences"] = stop["differences"]
-        if reference := self.entry.get("reference"):
-            summary["reference"] = reference
-        if rules := self.entry.get("require"):
-            summary["gates"] = check_gates(rules, summary)
-        return summary
-
     def warnings(self, task: str) -> list[str]:
         """Say where the score rests on an assumption."""
         if self.is_cooperative:
@@ -255,36 +226,16 @@ class TaskTotals:
                 "reported success or failure, and count as failures; if that is wrong, have the "
                 "environment report it in every episode"
             ]
-        if not self.done and len(self.scores().episodes):
+        if not self.done and self.scored:
             return [
                 f"no episode of {task} is done, so its score is only what errors had earned "
                 "before they failed, which may be more than a whole episode would"
             ]
         return []
 
-    def doubts(self, task: str) -> dict[str, str]:
-        """Say, by subject, which metrics lack values and whether a few episodes dominate."""
-        found = {
-            f"the metric {key}": self.metrics[key].doubt(task, self.done)
-            for key in self.metric_keys
-        }
-        # A reward that only repeats the outcome has the success rate's interval, which holds.
-        if not (self.reported and {-1.0, 0.0, 0.5, 1.0}.issuperset(self._rewards)):
-            found["a few episodes that dominate"] = few_dominate(task, self.sample(REWARD))
-        return {subject: text for subject, text in found.items() if text}
-
-    def _metric_summary(self, key: str) -> dict[str, Any]:
-        others = self.metrics[key].no_number
-        return {**self.sample(METRIC + key).summary(), **({"no_number": others} if others else {})}
-
     def _worst_among(self, rivals: Iterable[TaskTotals]) -> float:
         is_settled = self._score_errors and self.done
         return min([self.worst, *(rival.worst for rival in rivals if not is_settled)])
-
-    def _scores(self, last_ending: int, worst: float) -> Scores:
-        rows = self._rows(last_ending)
-        rewards, successes = (self._values(each, rows, worst) for each in (REWARD, SUCCESS))
-        return Scores(_taken(self._episodes, rows), rewards, successes)
 
     def _sample(
         self, measure: str, last_ending: int, worst: float, errors: float | None = None
@@ -316,14 +267,21 @@ class TaskTotals:
         return _taken(column.values, rows) if column else np.full(len(rows), math.nan)
 
     def _group(self, record: Record, fault: Fault) -> None:
-        group = self._faults.setdefault(
-            fault.fingerprint, {"fingerprint": fault.fingerprint, "count": 0, "episodes": []}
-        )
-        group["count"] += 1
-        group["episodes"] = sorted([*group["episodes"], record.episode])[:_EPISODES_NAMED]
-        if group["episodes"][0] == record.episode:
-            group.update(code=fault.code, source=fault.source, message=fault.message)
-            group.update(seed=record.seed, step=fault.step)
+        group = self._faults.get(fault.fingerprint)
+        count, episodes = (group.count, group.episodes) if group else (0, [])
+        if group is None or record.episode < episodes[0]:
+            group = FaultGroup(
+                fingerprint=fault.fingerprint,
+                count=count,
+                episodes=episodes,
+                code=fault.code,
+                source=fault.source,
+                message=fault.message,
+                seed=record.seed,
+                step=fault.step,
+            )
+        named = sorted([*episodes, record.episode])[:_EPISODES_NAMED]
+        self._faults[fault.fingerprint] = structs.replace(group, count=count + 1, episodes=named)
 
 
 def _taken(column: array[Any], rows: Any) -> Any:

@@ -15,7 +15,8 @@ from dataclasses import dataclass, field
 from itertools import combinations
 from typing import Any
 
-from lanewise.store.reading import Side
+from lanewise.statistics.summary import Side
+from lanewise.store.schema import Entry, Training
 
 _STEP_WORDS = r"(?:time)?steps?|epochs?|iter(?:ation)?s?|updates?|episodes?|frames?"
 _BEFORE_STEP = re.compile(rf"(?:{_STEP_WORDS}|ckpt|checkpoints?|snapshots?)[-_=. ]*$")
@@ -30,32 +31,36 @@ class _Saved:
     """What is known of where a run's agent came from."""
 
     side: Side
-    entry: dict[str, Any]
+    entry: Entry
     marks: set[Hashable] = field(default_factory=set)  # runs that share one may be of one training
     seeds: list[int] = field(default_factory=list)  # those that its folder's name gives
     step: float = 0
 
     @property
-    def training(self) -> dict[str, Any]:
-        """What the checkpoint itself says: any of `id`, `seed` and `steps`."""
-        return dict(self.entry.get("training") or {})
+    def training(self) -> Training:
+        """What the checkpoint itself says."""
+        return self.entry.training or Training()
+
+    @property
+    def steps(self) -> Any:
+        return self.step if self.training.steps is None else self.training.steps
 
     @property
     def is_checkpoint(self) -> bool:
-        return "checkpoint" in self.entry.get("sha256", ())
+        return "checkpoint" in self.entry.sha256
 
     @property
     def name(self) -> str:
         """The agent's name, with the arguments that may name its weights or its step."""
-        given = self.entry.get("agent_id") or self.entry.get("agent")
-        arguments = {} if self.is_checkpoint else self.entry.get("agent_arg") or {}
+        given = self.entry.agent_id or self.entry.agent
+        arguments = {} if self.is_checkpoint else self.entry.agent_arg or {}
         words = [f"{key}={value}" for key, value in arguments.items()]
         return " ".join([given, *words]).lower() if isinstance(given, str) else ""
 
 
 def one_of_each_training(name: str, sides: Sequence[Side], notes: list[str]) -> list[Side]:
     """Return the run of each training's last checkpoint. Add a note if that leaves any out."""
-    saved = [_Saved(side, side.run["tasks"][0] if side.run else {}) for side in sides]
+    saved = [_Saved(side, side.run.tasks[0]) for side in sides]
     _mark_by_names(saved)
     group_of = list(range(len(saved)))
     for (one, first), (other, second) in combinations(enumerate(saved), 2):
@@ -65,7 +70,7 @@ def one_of_each_training(name: str, sides: Sequence[Side], notes: list[str]) -> 
     groups = defaultdict(list)
     for group, each in zip(group_of, saved, strict=True):
         groups[group].append(each)
-    kept = [max(own, key=lambda e: e.training.get("steps", e.step)).side for own in groups.values()]
+    kept = [max(own, key=lambda each: each.steps).side for own in groups.values()]
     if len(kept) < len(sides):
         trainings = "one training" if len(kept) == 1 else f"{len(kept):,} trainings"
         notes += [
@@ -79,19 +84,22 @@ def one_of_each_training(name: str, sides: Sequence[Side], notes: list[str]) -> 
 def _of_one_training(a: _Saved, b: _Saved) -> bool:
     if a.side.folder and b.side.folder and a.side.folder.resolve() == b.side.folder.resolve():
         return True
-    if a.is_checkpoint and a.entry["sha256"]["checkpoint"] == b.entry.get("sha256", {}).get(
-        "checkpoint"
-    ):
+    if a.is_checkpoint and a.entry.sha256["checkpoint"] == b.entry.sha256.get("checkpoint"):
         return True
     if a.seeds and b.seeds and a.seeds != b.seeds:
         return False
-    same = {key: own == b.training[key] for key, own in a.training.items() if key in b.training}
-    if same.get("id"):
+    if _same(a.training.id, b.training.id):
         return True
     # A training that is resumed gets a new id, but keeps its seed and goes on counting its steps.
-    if same.get("steps") or same.get("seed") is False:
+    same_seed = _same(a.training.seed, b.training.seed)
+    if _same(a.training.steps, b.training.steps) or same_seed is False:
         return False
-    return bool(same.get("seed") or a.marks & b.marks)
+    return bool(same_seed or a.marks & b.marks)
+
+
+def _same(one: object, other: object) -> bool | None:
+    """Return whether two values are equal, or None if either is unknown."""
+    return None if one is None or other is None else one == other
 
 
 def _mark_by_names(saved: list[_Saved]) -> None:

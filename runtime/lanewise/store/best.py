@@ -5,21 +5,19 @@ It also says which records the choice rests on, and counts only while the folder
 
 from __future__ import annotations
 
-import hashlib
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
-from lanewise.reports.wording import printable
-from lanewise.statistics.totals import TaskTotals
 from lanewise.store.own_files import BEST as BEST
-from lanewise.store.reading import RUN, Side, read_run
-from lanewise.store.sweep_file import note_pick, read_sweep
+from lanewise.store.reading import RUN, read_run
+from lanewise.store.summary import Summary
+from lanewise.store.sweep_file import note_pick
+from lanewise.text import printable
 from lanewise_lanes.errors import InputError, RunError
 from lanewise_lanes.system.files import replacing
 
@@ -47,19 +45,20 @@ class Best:
     rounds: list[Round]
     left_out: list[str]  # agents that could not be played
     fresh_seeds: dict[str, str]  # of each task, as `--seeds` takes them
-    confirmation: dict[str, Any]
+    confirmation: Summary
     runs: dict[str, str] = field(default_factory=dict)  # as `digest_of` gives, for each agent
     same_episodes: bool = False  # whether the fresh seeds gave those that the winner was picked on
 
     def as_json(self) -> str:
-        return json.dumps({"format": _FORMAT, **asdict(self)}, indent=2, allow_nan=False)
+        content = {"format": _FORMAT, **asdict(self), "confirmation": self.confirmation.as_dict()}
+        return json.dumps(content, indent=2, allow_nan=False)
 
     def episodes_of(self, name: str) -> dict[str, int]:
         """Return the episodes of each task on which an agent was last ranked."""
         return next((own.episodes for own in self.rounds[::-1] if name in own.ranking), {})
 
     def write(self, folder: Path) -> None:
-        note_pick(folder, _episodes_held(folder))
+        note_pick(folder, episodes_held(folder))
         try:
             with replacing(folder / BEST) as file:
                 file.write(self.as_json().encode() + b"\n")
@@ -86,73 +85,22 @@ class Best:
             yield "Its score above is partly luck. Report this one, which is on fresh seeds:"
 
 
-def digest_of(run: Mapping[str, TaskTotals], episodes: Mapping[str, int] | None = None) -> str:
-    """Return a digest of all of a run's outcomes, or of each task's first `episodes`."""
-    parts = (own.outcomes((episodes or {}).get(task, own.wanted)) for task, own in run.items())
-    return hashlib.sha256(b"".join(parts)).hexdigest()
-
-
-def read_best(folder: Path, side_of: Callable[[Path], Side]) -> Best | None:
-    """Return the folder's pick, or None if it has none, or if its runs have changed since."""
+def read_pick(folder: Path) -> Best | None:
+    """Return the content of the folder's `best.json`, whether or not it is still of its runs."""
     try:
         content = json.loads((folder / BEST).read_bytes())
+        content["confirmation"].setdefault("placement", None)
+        for task in content["confirmation"]["tasks"].values():
+            task.setdefault("repeats", "episode")
         best = msgspec.convert(content, Best)
-    except (OSError, ValueError, RecursionError):
+    except (OSError, ValueError, RecursionError, LookupError, TypeError, AttributeError):
         return None  # it is derived, and the same command makes it again
-    if content.get("format") != _FORMAT or best.best not in best.ranking:
-        return None
-    ranked_on = {name: best.episodes_of(name) for name in best.ranking}
-    then = read_sweep(folder).picked_from or {k: sum(v.values()) for k, v in ranked_on.items()}
-    now = _episodes_held(folder)
-    if any(then.get(name) != now.get(name) for name in {*then, *now} - {*best.left_out}):
-        return None
-    if not (now.keys() >= ranked_on.keys() and (folder / best.best / CONFIRMATION / RUN).is_file()):
-        return None
-    for name in best.runs.keys() & ranked_on.keys():
-        if digest_of(side_of(folder / name).totals_by_task, ranked_on[name]) != best.runs[name]:
-            return None
-    winner, fresh = (side_of(folder / best.best / each) for each in ("", CONFIRMATION))
-    is_same = _files_of(winner) == _files_of(fresh) and _scores_in(fresh.summary) == _scores_in(
-        best.confirmation
-    )
-    return best if is_same else None
+    return best if content.get("format") == _FORMAT and best.best in best.ranking else None
 
 
-def with_confirmations(
-    folders: Sequence[Path], side_of: Callable[[Path], Side], notes: list[str]
-) -> dict[Path, Path | None]:
-    """Find the picks whose winners are among these runs, and return what stands for each run.
-
-    For a winner that is its confirmation, and for the agents that it beat, None.
-    """
-    found: dict[Path, Path | None] = {}
-    for sweep in dict.fromkeys(folder.parent for folder in folders):
-        best = read_best(sweep, side_of)
-        if best is None or (winner := sweep / best.best) not in folders:
-            continue
-        found |= {sweep / name: None for name in best.ranking}
-        found[winner] = winner / CONFIRMATION
-        notes.append(
-            f"{winner} was picked as the best of {len(best.ranking):,}, so its score here is the "
-            "one on fresh seeds."
-        )
-        if best.same_episodes:
-            notes.append(SAME_EPISODES)
-    return found
-
-
-def _episodes_held(folder: Path) -> dict[str, int]:
+def episodes_held(folder: Path) -> dict[str, int]:
     held = {}
     for path in sorted(folder.glob(f"*/{RUN}")):
         with suppress(InputError):  # it is no run of ours
             held[path.parent.name] = sum(t["episodes"] for t in read_run(path.parent)["tasks"])
     return held
-
-
-def _files_of(side: Side) -> list[Any]:
-    return [totals.entry["sha256"] for totals in side.totals_by_task.values()]
-
-
-def _scores_in(summary: dict[str, Any]) -> Any:
-    with suppress(KeyError, TypeError, AttributeError):
-        return {k: (v["scored"], v["total_reward"]["mean"]) for k, v in summary["tasks"].items()}

@@ -26,6 +26,7 @@ from lanewise.store.reading import EPISODES, REPORT, RUN, SUMMARY, read_records,
 from lanewise.store.record import Record, to_line
 from lanewise.store.resuming import continue_run, refuse_if_cut_short
 from lanewise.store.schema import Entry, Note, RunFile, as_json
+from lanewise.store.summary import Summary
 from lanewise.store.upgrade import remarks_on_resuming
 from lanewise_lanes.errors import InputError, RunError
 from lanewise_lanes.loading.entry_points import hooks
@@ -197,14 +198,14 @@ class RunFolder:
             with self._writing():
                 os.fsync(self._episodes)
 
-    def write_summary(self, summary: dict[str, Any]) -> None:
+    def write_summary(self, summary: Summary) -> None:
         self.sync()
         try:
             own_files.refuse_others(self._root, [SUMMARY])
         except InputError as error:  # it has appeared during the run
             raise RunError(f"{error} The records are intact.") from None
         with self._writing():
-            self._replace(SUMMARY, [_pretty(summary)])
+            self._replace(SUMMARY, [_pretty(summary.as_dict())])
 
     def keep_videos_of_errors(self, entry: Entry) -> None:
         """Delete the videos of done episodes, for a task that never reported success."""

@@ -3,22 +3,17 @@
 from __future__ import annotations
 
 import json
-import os
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import asdict
 
 from lanewise.plan.numbers import NumberSet
-from lanewise.reports.notebook import summary_html
 from lanewise.settings import Settings
 from lanewise.settings.kinds import checked
 from lanewise.settings.secrets import Secrets
-from lanewise.statistics.summary import summarise
-from lanewise.statistics.totals import TaskTotals
-from lanewise.store.record import Record, as_row, from_line, without_secrets
+from lanewise.store.record import Record, from_line, without_secrets
 from lanewise.store.schema import FORMAT, Entry, RunFile, parse
 from lanewise.store.upgrade import upgrade_run
 from lanewise_lanes.errors import InputError
@@ -29,102 +24,6 @@ REPORT = "report.html"
 _RESTORE = "restore it from a copy"
 # These have defaults only for the time before a run is stored.
 _OF_A_RUN, _OF_A_TASK = ("format", "folder"), ("env", "agent", "batch_size", "wrapper", "sha256")
-
-
-@dataclass(frozen=True)
-class Result:
-    """The records and summary of an evaluation."""
-
-    episodes: list[Record] = field(repr=False)
-    """The records, in plan order."""
-    summary: dict[str, Any]
-    """The content of `summary.json`."""
-    folder: Path | None
-    """The run folder, if there is one."""
-    _run: dict[str, Any] | None = field(default=None, repr=False, compare=False)  # as run.json
-
-    def to_pandas(self) -> Any:
-        """Return a DataFrame with a row per record, and columns such as `fault.code`."""
-        try:
-            import pandas
-        except ModuleNotFoundError:
-            raise InputError("to_pandas needs pandas: pip install pandas") from None
-        return pandas.DataFrame(map(as_row, self.episodes))
-
-    def _repr_html_(self) -> str:
-        return summary_html(self.summary)
-
-
-@dataclass(frozen=True)
-class Side:
-    """A run as a comparison, a table or a report needs it: its totals, without its records."""
-
-    name: str
-    summary: dict[str, Any]
-    run: dict[str, Any] | None  # as run.json; a Result that a user has built has none
-    totals_by_task: dict[str, TaskTotals]
-    folder: Path | None = None
-
-
-def load(folder: str | os.PathLike[str]) -> Result:
-    """Return the result stored in a run folder. The run need not have finished."""
-    records: list[Record] = []
-    side = read_side(Path(folder), records.append, counts=False)
-    return Result(in_plan_order(records), side.summary, Path(folder), side.run)
-
-
-def totals_of(result: Result) -> dict[str, TaskTotals]:
-    """Return each task's totals, counted again from the records."""
-    entries = {entry["name"]: entry for entry in result._run["tasks"]} if result._run else {}
-    totals_by_task = {}
-    for name, task in result.summary["tasks"].items():
-        entry = entries.get(name) or {
-            "episodes": task["planned"],
-            "metrics": list(task.get("metrics", ())),
-            "reference": task.get("reference"),
-            "seats": 1 + max((r.seat or 0 for r in result.episodes if r.task == name), default=0),
-        }
-        totals_by_task[name] = TaskTotals(entry, task["scored"] > task["done"], counts=True)
-    for record in result.episodes:
-        totals_by_task[record.task].add(record)
-    return totals_by_task
-
-
-def in_plan_order(records: list[Record]) -> list[Record]:
-    return sorted(records, key=lambda record: (len(record.record_id), record.record_id))
-
-
-def read_summary(folder: Path, on_record: Callable[[Record], None] | None = None) -> dict[str, Any]:
-    """Return the folder's summary, worked out again from its records."""
-    return read_side(folder, on_record, counts=False).summary
-
-
-def read_side(
-    folder: Path, on_record: Callable[[Record], None] | None = None, counts: bool = True
-) -> Side:
-    """Add up the folder's records, and keep none. `counts` is as `TaskTotals` takes it."""
-    run = read_run(folder)
-    totals_by_task = {
-        task["name"]: TaskTotals(task, run["on_error"] == "score", counts) for task in run["tasks"]
-    }
-    wanted = {name: totals.wanted for name, totals in totals_by_task.items()}
-    for record, _ in read_records(folder, run):
-        if record.episode < wanted[record.task]:
-            totals_by_task[record.task].add(record)
-            if on_record is not None:
-                on_record(record)
-    try:
-        stored = _read_json(folder / SUMMARY)
-    except InputError:
-        stored = {}  # it is derived, and absent while a run goes on
-    summary = summarise(totals_by_task, how_it_ran(run, stored))
-    return Side(str(folder), summary, run, totals_by_task, folder)
-
-
-def how_it_ran(run: dict[str, Any], summary: dict[str, Any]) -> dict[str, Any]:
-    """Return a stored summary, which is empty after a kill, with all the records' warnings."""
-    texts = [*run.get("warnings", ()), *summary.get("warnings", ())]
-    return {**summary, "warnings": list(map(Secrets(run["tasks"]).hide, texts))}
 
 
 def read_run(folder: Path) -> RunFile:
@@ -217,12 +116,3 @@ def _open(path: Path) -> Any:
         return path.open("rb")
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
-
-
-def _read_json(path: Path) -> dict[str, Any]:
-    with _open(path) as file:
-        try:
-            value = json.load(file)
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"{path} is not JSON ({error}); restore it from a copy") from None
-    return value if isinstance(value, dict) else {}

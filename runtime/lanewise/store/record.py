@@ -83,6 +83,13 @@ def without_secrets(record: Record, secrets: Secrets) -> Record:
     return replace(record, fault=replace(fault, message=message, detail=detail))
 
 
+def describe_fault(record: Record, fault: Fault) -> str:
+    where = f"episode {record.episode} (seed {record.seed}) failed at step {fault.step}"
+    if fault.detail.endswith(fault.message):
+        return f"{where}:\n{fault.detail}"
+    return f"{where}: {fault.message}\n{fault.detail}".rstrip()
+
+
 def as_row(record: Record) -> dict[str, Any]:
     """Return the record as a flat dict, with nested fields under keys such as `fault.code`."""
     row = dict(vars(record))

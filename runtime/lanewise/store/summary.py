@@ -14,6 +14,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from lanewise.settings.gates import METRIC
+
 FORMAT = 1
 
 Interval = list[float]  # the two ends of a 95% interval
@@ -59,10 +61,6 @@ class SuccessRate(Figures, frozen=True, kw_only=True):
     @property
     def wins(self) -> int:
         return round(self.rate * self.measured)
-
-    @property
-    def as_mean(self) -> Mean:
-        return Mean(mean=self.rate, ci95=self.ci95)
 
 
 class GameCounts(Figures, frozen=True, kw_only=True):
@@ -141,6 +139,18 @@ class TaskSummary(Figures, frozen=True, kw_only=True):
     def stopped_at_a_gap(self) -> bool:
         """Whether `--against` stopped it."""
         return self.stopped_by in ("better", "worse")
+
+    @property
+    def success_mean(self) -> Mean | None:
+        return Mean(mean=self.success.rate, ci95=self.success.ci95) if self.success else None
+
+    def gap_in(self, measure: str) -> Gap | None:
+        """Return its gap from the first condition, in `success`, `total_reward` or a metric."""
+        if self.from_first is None:
+            return None
+        if measure.startswith(METRIC):
+            return self.from_first.metrics.get(measure.removeprefix(METRIC))
+        return self.from_first.success if measure == "success" else self.from_first.total_reward
 
 
 class Overall(Figures, frozen=True, kw_only=True):

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable, Sequence
-from typing import Any
 
+from lanewise.store.summary import BatchSummary, CallSeconds, TimeSpent
 from lanewise.store.trace import Trace
 from lanewise_lanes.stepping.stopwatch import Activity, CallTimes
 from lanewise_lanes.wire.messages import Report
@@ -76,31 +76,28 @@ class Timings:
                 self.trace.add(self._task, f"lane {lane}", [("waiting", since, now)])
 
 
-def time_summary(timings: Sequence[Timings]) -> dict[str, float] | None:
+def time_summary(timings: Sequence[Timings]) -> TimeSpent | None:
     seconds = {name: sum(each.in_lanes[name] for each in timings) for name in ACTIVITIES}
     if not any(seconds.values()):
         return None
     outside = sum(each.agent_outside for each in timings)
-    return {
+    seconds["agent"] += outside
+    return TimeSpent(
         **seconds,
-        "agent": seconds["agent"] + outside,
-        "agent_outside_lanes": outside,
-        "building": sum(each.first_builds + each.building for each in timings),
-        "building_in_resets": sum(each.building for each in timings),
-    }
+        agent_outside_lanes=outside,
+        building=sum(each.first_builds + each.building for each in timings),
+        building_in_resets=sum(each.building for each in timings),
+    )
 
 
-def batch_summary(timings: Sequence[Timings]) -> dict[str, Any] | None:
+def batch_summary(timings: Sequence[Timings]) -> BatchSummary | None:
     if not (used := [each for each in timings if each.calls]):
         return None
     times = CallTimes(sum((each.call_times for each in used), CallTimes()))
-    return {
-        **(
-            {"call_seconds": {"median": times.quantile(0.5), "p99": times.quantile(0.99)}}
-            if times
-            else {}
-        ),
-        "size": max(each.batch_size for each in used),
-        "calls": sum(each.calls for each in used),
-        "fill": sum(t.live_rows for t in used) / sum(t.calls * t.batch_size for t in used),
-    }
+    quantiles = CallSeconds(median=times.quantile(0.5), p99=times.quantile(0.99)) if times else None
+    return BatchSummary(
+        call_seconds=quantiles,
+        size=max(each.batch_size for each in used),
+        calls=sum(each.calls for each in used),
+        fill=sum(t.live_rows for t in used) / sum(t.calls * t.batch_size for t in used),
+    )

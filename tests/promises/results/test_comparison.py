@@ -23,9 +23,7 @@ def test_reward_tests_match_scipy():
         (differences.paired(a, b, False), stats.ttest_rel(b, a)),
         (differences.unpaired(a, b[:20], False), stats.ttest_ind(b[:20], a, equal_var=False)),
     ]:
-        assert [ours["p"], *ours["ci95"]] == pytest.approx(
-            [theirs.pvalue, *theirs.confidence_interval()]
-        )
+        assert [ours.p, *ours.ci95] == pytest.approx([theirs.pvalue, *theirs.confidence_interval()])
     assert differences.probability_of_improvement(a, b) == pytest.approx(
         stats.mannwhitneyu(b, a).statistic / 900
     )
@@ -34,14 +32,14 @@ def test_reward_tests_match_scipy():
 def test_the_mean_across_tasks_without_skew_has_welchs_interval():
     a, b = (np.concatenate([own, 1 - own]) for own in (REWARDS[0], 3 * REWARDS[1, :4]))
     theirs = stats.ttest_ind(a / 2, -b / 2, equal_var=False).confidence_interval()
-    assert mean_across_tasks([(None, a), (None, b)])["ci95"] == pytest.approx(theirs, abs=2e-3)
+    assert mean_across_tasks([(None, a), (None, b)]).ci95 == pytest.approx(theirs, abs=2e-3)
 
 
 def test_the_interquartile_mean_of_one_task_has_yuens_interval():
     a, b = REWARDS[0, :9], REWARDS[1, :14]
     theirs = stats.ttest_ind(b, a, equal_var=False, trim=0.25).confidence_interval()
-    ours = methods.interquartile_means(a[:, None], b[:, None])["difference"]
-    assert ours["ci95"] == pytest.approx(theirs)
+    ours = methods.interquartile_means(a[:, None], b[:, None])[2]
+    assert ours.ci95 == pytest.approx(theirs)
 
 
 @needs("statsmodels")
@@ -50,11 +48,11 @@ def test_success_tests_and_holm_match_statsmodels():
 
     a, b = SUCCESSES
     table = [[np.sum((a == i) & (b == j)) for j in (0, 1)] for i in (0, 1)]
-    assert differences.paired(a, b, True)["p"] == pytest.approx(
+    assert differences.paired(a, b, True).p == pytest.approx(
         contingency_tables.mcnemar(table, exact=True).pvalue
     )
     expected = proportion.confint_proportions_2indep(b.sum(), 40, a.sum(), 40, method="newcomb")
-    assert differences.unpaired(a, b, True)["ci95"] == pytest.approx(expected)
+    assert differences.unpaired(a, b, True).ci95 == pytest.approx(expected)
     values = [0.04, 0.001, 0.5, 0.03, 0.012]
     assert differences.holm(values) == pytest.approx(
         multitest.multipletests(values, method="holm")[1]
@@ -67,7 +65,7 @@ def test_the_interquartile_mean_matches_rliable():
     from rliable import metrics
 
     a, b = REWARDS.reshape(2, 6, 5)
-    assert methods.interquartile_means(a, b)["a"]["iqm"] == pytest.approx(metrics.aggregate_iqm(a))
+    assert methods.interquartile_means(a, b)[0].iqm == pytest.approx(metrics.aggregate_iqm(a))
     chance = np.mean(list(map(differences.probability_of_improvement, a.T, b.T)))
     assert chance == pytest.approx(metrics.probability_of_improvement(b, a))
 

@@ -12,7 +12,6 @@ from scipy import stats
 
 import lanewise
 from benchmarks.reading import write_run
-from lanewise.reports import wording
 from tests.kit import games
 from tests.kit.needs import ROOT, needs
 from tests.kit.scores import Shifted, costs, noise, scoring, skewed_interval
@@ -61,7 +60,7 @@ async def test_the_games_of_a_seed_are_one_sample_of_a_metric(runtime):
 
 async def test_a_game_whose_seats_share_their_reward_has_no_wins_anywhere(runtime):
     result = await runtime.evaluate(games.Together, "random", vary={"env_arg.pay": [0, 3, 4]})
-    summary, said = result.summary, "\n".join(wording.remarks(result.summary))
+    summary, said = result.summary, result._repr_html_()
     nothing, three, four = summary["tasks"]
     assert (f"{nothing}: Moving" in said, f"{three}: Moving" in said) == (True, False)
     assert summary["overall"]["success"] is summary["tasks"][four]["from_first"]["success"] is None

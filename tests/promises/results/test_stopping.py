@@ -20,7 +20,7 @@ def test_the_intervals_ends_are_where_the_evidence_is_twenty_to_one():
 
 def test_looking_after_every_episode_raises_few_false_alarms():
     assert np.mean([bool(stop) for stop in simulated.stops(0.7, 0.7, 400, 400)]) <= 0.05
-    assert {stop["reason"] for stop in simulated.stops(0.7, 0.9, 1000, 30)} == {"better"}
+    assert {stop.reason for stop in simulated.stops(0.7, 0.9, 1000, 30)} == {"better"}
 
 
 async def test_the_stop_is_the_same_on_any_lanes_and_scores_the_episodes_before_it(

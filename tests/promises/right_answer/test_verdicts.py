@@ -64,8 +64,8 @@ def test_a_verdict_needs_both_welchs_test_and_a_permutation_test():
             lambda x, y, axis: abs(stats.ttest_ind(x, y, axis=axis, equal_var=False).statistic),
             alternative="greater",
         ).pvalue
-        found = methods.difference_of_means(a, b)
-        assert found["is_shown"] == (max(welch, permuted) <= 0.05) == (found["ci95"][0] > 0)
+        gap, is_shown = methods.difference_of_means(a, b)
+        assert is_shown == (max(welch, permuted) <= 0.05) == (gap.ci95[0] > 0)
         seen.add((welch <= 0.05, permuted <= 0.05))
     assert len(seen) == 4
 

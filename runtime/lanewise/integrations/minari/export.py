@@ -12,8 +12,9 @@ import numpy as np
 
 from lanewise.experiment.names import task_subfolder
 from lanewise.integrations.minari.env_spec import spec_of
+from lanewise.results import load
 from lanewise.settings.secrets import masked
-from lanewise.store.reading import load, read_run, task_named
+from lanewise.store.reading import read_run, task_named
 from lanewise.store.record import Record
 from lanewise.store.schema import Entry
 from lanewise.store.upgrade import as_played

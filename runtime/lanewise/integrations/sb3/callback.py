@@ -24,10 +24,10 @@ from lanewise.api import Runtime
 from lanewise.integrations.sb3.copies import Copier
 from lanewise.integrations.sb3.environments import for_lanes, seen_by_policy
 from lanewise.lanes.cores import usable_cores
+from lanewise.results import Result
 from lanewise.settings import Settings
 from lanewise.settings.keywords import RunKeywords
 from lanewise.settings.kinds import Use, checked
-from lanewise.store.reading import Result
 from lanewise.store.record import Record
 from lanewise_lanes.errors import InputError, RunError
 from lanewise_lanes.integrations.sb3.raw_score import NEW_LIFE

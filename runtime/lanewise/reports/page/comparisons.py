@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from lanewise.reports.page.measures import NORMALISED, Figure, Measure
 from lanewise.reports.page.runs import RunReader, Subject
+from lanewise.statistics.compared import Compared, Contrast, TaskCompared
 from lanewise.statistics.comparison import compare_sides
-from lanewise.statistics.metrics import REWARD
+from lanewise.statistics.differences import difference
 from lanewise.statistics.ranking import ranking
-from lanewise.statistics.samples import difference
+from lanewise.statistics.summary import gap_between
+from lanewise.store.summary import Gap
 from lanewise_lanes.errors import InputError
 
 Named = tuple[str, list[RunReader]]
@@ -18,21 +20,21 @@ Named = tuple[str, list[RunReader]]
 
 @dataclass(frozen=True)
 class Contest:
-    """B against A. `found` is what `compare --json` prints, or is empty, with the reason."""
+    """B against A. If they cannot be compared, nothing is `found`, and `refusal` says why."""
 
     a: Named
     b: Named
-    found: dict[str, Any] = field(default_factory=dict)
+    found: Compared | None = None
     refusal: str = ""
 
     @property
     def verdict(self) -> str:
-        return str(self.found.get("verdict", "not compared"))
+        return self.found.verdict if self.found else "not compared"
 
     @property
-    def tasks(self) -> dict[str, Any]:
+    def tasks(self) -> dict[str, TaskCompared]:
         """Each task's tests. Methods are not compared by task, and have none."""
-        return {} if "methods" in self.found else self.found.get("tasks", {})
+        return self.found.tasks if self.found else {}
 
     def gap(self, task: str, measure: Measure) -> Figure | None:
         """Return B's score less A's, on the seeds that both have."""
@@ -40,28 +42,28 @@ class Contest:
             return None
         a, b = (runs[0].totals[task] for _, runs in (self.a, self.b))
         if measure.is_metric:
-            test = difference(a.sample(measure.key), b.sample(measure.key), tests["paired"])
+            test = difference(a.sample(measure.key), b.sample(measure.key), tests.paired)
         else:
-            test = tests[REWARD if measure.key == NORMALISED else measure.key]
-        return _gap(test, measure, [a.entry.get("reference"), b.entry.get("reference")])
+            test = tests.success if measure.is_rate else tests.total_reward
+        return _gap(test, measure, [a.entry.reference, b.entry.reference])
 
 
 def gap_from_first(run: RunReader, task: str, measure: Measure) -> Figure | None:
     """Return a condition's score less that of its task's first condition."""
-    if not (tests := run.summary["tasks"][task].get("from_first")):
+    if not (gaps := run.summary.tasks[task].from_first):
         return None
-    first, own = run.totals[tests["task"]], run.totals[task]
+    first, own = run.totals[gaps.task], run.totals[task]
     if measure.is_metric:
-        test = difference(first.sample(measure.key), own.sample(measure.key), is_paired=True)
+        gap = gap_between(first, own, measure.key)
     else:
-        test = tests[REWARD if measure.key == NORMALISED else measure.key]
-    return _gap(test, measure, [first.entry.get("reference"), own.entry.get("reference")])
+        gap = gaps.success if measure.is_rate else gaps.total_reward
+    return _gap(gap, measure, [first.entry.reference, own.entry.reference])
 
 
-def _gap(test: Any, measure: Measure, references: list[Any]) -> Figure | None:
-    if not test or test["difference"] is None:
+def _gap(test: Contrast | Gap | None, measure: Measure, references: list[Any]) -> Figure | None:
+    if not (test and (gap := Figure.of(test.difference, test))):
         return None
-    gap, (ours, theirs) = Figure.of(test["difference"], test), references
+    ours, theirs = references
     if measure.key != NORMALISED:
         return gap
     return (
@@ -94,6 +96,6 @@ def contests_of(subject: Subject, order: list[RunReader]) -> list[Contest]:
 def _contest(a: Named, b: Named) -> Contest:
     try:
         methods = [[run.side for run in runs] for _, runs in (a, b)]
-        return Contest(a, b, compare_sides([a[0], b[0]], methods).summary)
+        return Contest(a, b, compare_sides([a[0], b[0]], methods))
     except InputError as error:
         return Contest(a, b, refusal=str(error))

@@ -9,10 +9,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from lanewise.reports.page import charts
-from lanewise.reports.page.addresses import link
 from lanewise.reports.page.charts import Curve, HeatMap, Point, Series
 from lanewise.reports.page.measures import Figure, Measure
-from lanewise.reports.page.runs import RunReader, Subject
+from lanewise.reports.page.runs import RunReader, Subject, link
 
 MOST_CHARTS = 24
 _MOST_CELLS = 2_500
@@ -56,12 +55,12 @@ def of_conditions(subject: Subject, measure: Measure) -> Iterator[Curve | HeatMa
     """
     grids: dict[tuple[str, tuple[str, ...]], _Grid] = defaultdict(lambda: defaultdict(dict))
     for run in subject.runs:
-        for entry in run.run["tasks"]:
-            if condition := entry.get("condition"):
+        for entry in run.run.tasks:
+            if condition := entry.condition:
                 values = {name: json.dumps(value) for name, value in condition.items()}
                 fixed = [f"{name}={_label(values.pop(name))}" for name in list(values)[:-2]]
-                title = ", ".join([entry["base_task"], *fixed])
-                grids[title, tuple(values)][run][tuple(values.values())] = entry["name"]
+                title = ", ".join([entry.base_task or entry.name, *fixed])
+                grids[title, tuple(values)][run][tuple(values.values())] = entry.name
     for (title, names), grid in grids.items():
         if len(names) == 1:
             yield _curve(subject, title, names[0], grid, measure)

@@ -22,6 +22,7 @@ from lanewise.reports.page.curves import colour_of
 from lanewise.reports.page.runs import OUTCOMES, RunReader, Subject
 from lanewise.settings.gates import METRIC
 from lanewise.statistics.metrics import REWARD
+from lanewise.store.schema import Entry
 from lanewise_lanes.wrappers.episode_files import VIDEOS, kept_path
 
 _DONE, _FAILURE, _ERROR = map(OUTCOMES.index, ("done", "failure", "error"))
@@ -30,7 +31,7 @@ _EXACT_ENOUGH = 10_000  # below it, 32 bits hold the two decimals that are shown
 
 
 @dataclass(frozen=True)
-class Group:
+class EpisodeGroup:
     """One task of one run, with its episodes in plan order, and its videos by episode."""
 
     run: RunReader
@@ -40,12 +41,12 @@ class Group:
     videos: dict[int, Path]
 
 
-def groups_of(subject: Subject) -> list[Group]:
-    return [_group(run, entry) for run in subject.runs for entry in run.run["tasks"]]
+def groups_of(subject: Subject) -> list[EpisodeGroup]:
+    return [_group(run, entry) for run in subject.runs for entry in run.run.tasks]
 
 
-def _group(run: RunReader, entry: dict[str, Any]) -> Group:
-    task, subfolder = entry["name"], task_subfolder(entry["name"], entry.get("place"))
+def _group(run: RunReader, entry: Entry) -> EpisodeGroup:
+    task, subfolder = entry.name, task_subfolder(entry.name, entry.place)
     totals = run.totals[task]
     metrics = {METRIC + key: totals.metrics[key].values for key in totals.metric_keys}
     stored = run.episodes[task].columns | metrics
@@ -53,11 +54,11 @@ def _group(run: RunReader, entry: dict[str, Any]) -> Group:
     columns = {name: np.array(column)[order] for name, column in stored.items()}
     scored = totals.sample(REWARD)  # so that the page has the errors that the score has
     columns[REWARD][np.searchsorted(columns["episode"], scored.episodes)] = scored.values
-    if run.summary["tasks"][task]["success"]:
+    if run.summary.tasks[task].success:
         columns["outcome"][columns["outcome"] == _DONE] = _FAILURE
     else:  # a game whose seats share their reward is neither won nor drawn
         columns["outcome"][columns["outcome"] != _ERROR] = _DONE
-    return Group(run, task, subfolder, columns, videos_in(run.folder, subfolder))
+    return EpisodeGroup(run, task, subfolder, columns, videos_in(run.folder, subfolder))
 
 
 def videos_in(folder: Path, subfolder: str) -> dict[int, Path]:
@@ -73,7 +74,7 @@ def videos_in(folder: Path, subfolder: str) -> dict[int, Path]:
 
 
 def pack(
-    subject: Subject, groups: list[Group], address_of: Callable[[Path, str], str]
+    subject: Subject, groups: list[EpisodeGroup], address_of: Callable[[Path, str], str]
 ) -> tuple[dict[str, Any], str]:
     """Return what describes the episodes, and their columns end to end, compressed, as base64.
 
@@ -97,7 +98,7 @@ def pack(
             {
                 "name": run.name,
                 "colour": colour_of(subject, run),
-                "ran_in": run.run["folder"],
+                "ran_in": run.run.folder,
             }
             for run in runs
         ],
@@ -129,12 +130,12 @@ def _narrowed(values: Any) -> Any:
     return values.astype("<f8" if needs_all.any() else "<f4")
 
 
-def _replay_command(group: Group) -> str:
+def _replay_command(group: EpisodeGroup) -> str:
     task = [f"--task={group.task}"] if group.subfolder else []
     return shlex.join(["lanewise", "replay", str(group.run.folder.resolve()), *task])
 
 
-def embed(groups: list[Group], contests: list[Contest], most_bytes: float) -> dict[str, str]:
+def embed(groups: list[EpisodeGroup], contests: list[Contest], most_bytes: float) -> dict[str, str]:
     """Return as many videos as fit, as base64, under the number of their group and episode."""
     embedded = {}
     for number, episode in _by_interest(groups, contests):
@@ -146,14 +147,14 @@ def embed(groups: list[Group], contests: list[Contest], most_bytes: float) -> di
     return embedded
 
 
-def _by_interest(groups: list[Group], contests: list[Contest]) -> Iterator[tuple[int, int]]:
+def _by_interest(groups: list[EpisodeGroup], contests: list[Contest]) -> Iterator[tuple[int, int]]:
     """Yield the seeds that changed most, then failures, then the rest. Groups take turns."""
     numbers: dict[str, list[int]] = {group.task: [] for group in groups}
     for number, group in enumerate(groups):
         numbers[group.task].append(number)
     for task, tests in (each for contest in contests for each in contest.tasks.items()):
-        for change in tests["changed_most"]:
-            yield from ((number, change["episode"]) for number in numbers[task])
+        for change in tests.changed_most:
+            yield from ((number, change.episode) for number in numbers[task])
     failed, rest = [], []
     for number, group in enumerate(groups):
         episodes = group.columns["episode"][np.isin(group.columns["outcome"], _FIRST_EMBEDDED)]

@@ -10,9 +10,10 @@ from typing import Any
 
 from lanewise.experiment.identity import EXPERIMENT_SETTINGS
 from lanewise.reports.page.runs import RunReader, Subject
-from lanewise.reports.page.verdict import count
 from lanewise.settings.secrets import masked
 from lanewise.store.reading import RUN
+from lanewise.store.schema import Entry
+from lanewise.text import count
 
 _LONGEST = 300
 _FIELDS = {
@@ -31,8 +32,8 @@ _FIELDS = {
 
 def in_brief(subject: Subject) -> dict[str, str]:
     runs = subject.runs
-    entries = [masked(entry) for run in runs for entry in run.run["tasks"]]
-    agents, envs = _agents(entries), _distinct(entry.get("env") for entry in entries)
+    entries = [masked(entry) for run in runs for entry in run.run.tasks]
+    agents, envs = _agents(entries), _distinct(entry.env for entry in entries)
     episodes, seeds = (_distinct(each) for each in ((r.ended for r in runs), map(_seeds, entries)))
     total = sum(run.ended for run in runs)
     each = f"{runs[0].ended:,} each" if len(episodes) == 1 else f"{total:,} in all"
@@ -48,43 +49,43 @@ def in_brief(subject: Subject) -> dict[str, str]:
 
 def in_full(run: RunReader) -> tuple[dict[str, str], dict[str, dict[str, str]]]:
     """Return what holds for the whole run, and what else holds for each of its tasks."""
-    own = {entry["name"]: _settings(masked(entry)) for entry in run.run["tasks"]}
+    own = {entry.name: _settings(masked(entry)) for entry in run.run.tasks}
     first = next(iter(own.values()))
     shared = {k: v for k, v in first.items() if all(each.get(k) == v for each in own.values())}
-    versions = dict(run.run["versions"])
-    for entry in run.run["tasks"]:
-        versions |= entry.get("versions", {})
+    versions = dict(run.run.versions)
+    for entry in run.run.tasks:
+        versions |= entry.versions
     facts = {
         **shared,
         "Started": f"{started(run):%Y-%m-%d %H:%M %z}",
         "Run folder": str(run.folder.resolve()),
-        "Ran in": _text(run.run["folder"]),
+        "Ran in": _text(run.run.folder),
         "Versions": ", ".join(f"{name} {each}" for name, each in versions.items()),
     }
-    if notes := run.run["notes"]:
-        facts["Changed on resuming"] = ", ".join(_distinct(note.get("changed") for note in notes))
+    if notes := run.run.notes:
+        facts["Changed on resuming"] = ", ".join(_distinct(note.changed for note in notes))
     rest = {name: {k: v for k, v in each.items() if k not in shared} for name, each in own.items()}
     return facts, {name: each for name, each in rest.items() if each}
 
 
 def started(run: RunReader) -> datetime:
     """Return when the run began or, if it did not note that, when `run.json` was written."""
-    with suppress(KeyError, TypeError, ValueError):
-        noted = datetime.fromisoformat(run.run["started"])
+    with suppress(ValueError):
+        noted = datetime.fromisoformat(run.run.started)
         return noted if noted.tzinfo else noted.astimezone()
     return datetime.fromtimestamp((run.folder / RUN).stat().st_mtime).astimezone()
 
 
-def _settings(entry: dict[str, Any]) -> dict[str, str]:
-    values = {label: entry.get(name) for name, label in _FIELDS.items()}
-    values["Recipe"] = (entry.get("recipe") or {}).get("source")
-    if not entry.get("seeds"):
-        values["--seed"] = entry.get("seed") or 0
+def _settings(entry: Entry) -> dict[str, str]:
+    values = {label: getattr(entry, name) for name, label in _FIELDS.items()}
+    values["Recipe"] = entry.recipe.source if entry.recipe else None
+    if not entry.seeds:
+        values["--seed"] = entry.seed or 0
     return {k: _text(v) for k, v in values.items() if v is not False and v not in (None, [], {})}
 
 
-def _seeds(entry: dict[str, Any]) -> str:
-    if seeds := entry.get("seeds"):
+def _seeds(entry: Entry) -> str:
+    if seeds := entry.seeds:
         return seeds if len(seeds := _text(seeds)) <= 30 else f"{seeds[:30]}…"
     return f"from --seed {entry.get('seed') or 0}"
 
@@ -103,19 +104,19 @@ def _distinct(values: Iterable[Any]) -> list[str]:
     return list(dict.fromkeys(map(_text, values)))
 
 
-def _agents(entries: list[dict[str, Any]]) -> list[str]:
+def _agents(entries: list[Entry]) -> list[str]:
     """Name each agent, with the arguments that the user gave it."""
-    names = _distinct(entry.get("agent") for entry in entries)
+    names = _distinct(entry.agent for entry in entries)
     short = dict(zip(names, _without_folders(names), strict=True))
     found = []
     for entry in entries:
-        implied = (entry.get("recipe") or {}).get("settings", {}).get("agent_arg", {})
+        implied = entry.recipe.settings.get("agent_arg", {}) if entry.recipe else {}
         implied = [
             *implied,
-            *(name.removeprefix("agent_arg.") for name in entry.get("condition", ())),
+            *(name.removeprefix("agent_arg.") for name in entry.condition),
         ]
-        given = {k: v for k, v in (entry.get("agent_arg") or {}).items() if k not in implied}
-        found.append(short[_text(entry.get("agent"))] + f" ({_text(given)})" * bool(given))
+        given = {k: v for k, v in (entry.agent_arg or {}).items() if k not in implied}
+        found.append(short[_text(entry.agent)] + f" ({_text(given)})" * bool(given))
     return _distinct(found)
 
 

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from lanewise.reports import wording
 from lanewise.reports.page.runs import RunReader
 from lanewise.settings.gates import METRIC
-from lanewise.statistics.metrics import REWARD, SUCCESS
-from lanewise.statistics.summary import across_tasks, normalised
+from lanewise.statistics.intervals import mean_of_sample
+from lanewise.statistics.metrics import REWARD, SUCCESS, normalised
+from lanewise.statistics.summary import across_tasks
+from lanewise.store.summary import Mean, MeanWithSpread
+from lanewise.text import number, span
 
 NORMALISED, STEPS = "normalised", f"{METRIC}steps"
 
@@ -24,8 +26,9 @@ class Figure:
     why_no_interval: str = ""
 
     @classmethod
-    def of(cls, value: float, found: Mapping[str, Any]) -> Figure:
-        return cls(value, found["ci95"], "" if found["ci95"] else wording.why_no_interval(found))
+    def of(cls, value: float | None, found: wording.Estimate) -> Figure | None:
+        why = "" if found.ci95 else wording.why_no_interval(found)
+        return None if value is None else cls(value, found.ci95, why)
 
     @property
     def extent(self) -> tuple[float, ...]:
@@ -37,7 +40,7 @@ class Figure:
 
     def span(self, show: Callable[[float], str]) -> str:
         if self.interval:
-            return wording.span(list(self.interval), show)
+            return span(self.interval, show)
         return f"no interval: {self.why_no_interval}" if self.why_no_interval else ""
 
 
@@ -63,7 +66,7 @@ class Measure:
     def text(self, value: float) -> str:
         if self.is_rate:
             return f"{value:.1%}"
-        return f"{value:#.3g}" if 0 < abs(value) < 1 else wording.number(value)
+        return f"{value:#.3g}" if 0 < abs(value) < 1 else number(value)
 
     def gap(self, value: float) -> str:
         """Return a difference with its sign. That of two rates is in percentage points."""
@@ -83,39 +86,39 @@ class Measure:
         return run.figures[self.key, task]  # type: ignore[no-any-return]
 
     def _of_task(self, run: RunReader, task: str) -> Figure | None:
-        if (own := run.summary["tasks"].get(task)) is None:
+        if (own := run.summary.tasks.get(task)) is None:
             return None
         if self.is_metric:
-            return _figure(run.totals[task].sample(self.key).summary())
-        if self.key != NORMALISED:
-            return _figure(own[self.key])
-        if not ((reference := own.get("reference")) and (reward := _figure(own[REWARD]))):
+            return figure_of(mean_of_sample(run.totals[task].sample(self.key)))
+        if self.is_rate:
+            return figure_of(own.success_mean)
+        reward = figure_of(own.total_reward)
+        if self.key == REWARD:
+            return reward
+        if not (reward and (reference := own.reference)):
             return None
         return reward.through(lambda value: normalised(value, reference))
 
     def _of_run(self, run: RunReader) -> Figure | None:
         figures = [self.of(run, task) for task in run.totals]
-        if len(figures) == 1 or None in figures:
-            return figures[0] if len(figures) == 1 else None
-        overall = run.summary["overall"]
+        if (overall := run.summary.overall) is None:
+            return figures[0]  # its only task's
+        if None in figures:
+            return None
         if self.is_metric:
-            return _figure(across_tasks(run.totals, self.key))
-        if self.key == REWARD and overall["normalised"]:
+            return figure_of(across_tasks(run.totals, self.key))
+        if self.key == REWARD and overall.normalised:
             return None  # rewards on different scales have no meaningful mean
-        return _figure(overall[SUCCESS if self.is_rate else REWARD])
+        return figure_of(overall.success if self.is_rate else overall.total_reward)
 
 
-def _figure(found: dict[str, Any] | None) -> Figure | None:
-    if not found or (value := found.get("rate", found.get("mean"))) is None:
-        return None
-    return Figure.of(value, found)
+def figure_of(found: Mean | MeanWithSpread | None) -> Figure | None:
+    return Figure.of(found.mean, found) if found else None
 
 
 def measures_of(runs: Sequence[RunReader]) -> list[Measure]:
     """Return those that some task has. The first is one that every scored task has."""
-    tasks = [
-        (run, task) for run in runs for task, own in run.summary["tasks"].items() if own["scored"]
-    ]
+    tasks = [(run, task) for run in runs for task, own in run.summary.tasks.items() if own.scored]
     keys = dict.fromkeys(key for run, task in tasks for key in run.totals[task].metric_keys)
     known = [
         Measure(SUCCESS, "Success"),

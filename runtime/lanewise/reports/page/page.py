@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from itertools import islice
 from pathlib import Path
@@ -13,10 +13,11 @@ from urllib.parse import quote
 
 from lanewise.reports import wording
 from lanewise.reports.page import curves, episodes, facts, tables, verdict
-from lanewise.reports.page.addresses import link
 from lanewise.reports.page.comparisons import Contest, contests_of, ranked
 from lanewise.reports.page.measures import Measure, measures_of
-from lanewise.reports.page.runs import RunReader, Subject, read_once, read_subject
+from lanewise.reports.page.runs import RunReader, Subject, link, read_subject
+from lanewise.store.summary import FaultGroup
+from lanewise.text import printable
 from lanewise_lanes.wrappers.episode_files import VIDEOS
 
 _RANKED = (
@@ -42,7 +43,7 @@ def render_report(given: Sequence[str], out: Path, video_bytes: float = 0) -> Pa
         videos = (run / VIDEOS / subfolder).resolve()
         return "./" + quote(os.fsencode(os.path.relpath(videos, out.parent.resolve())))
 
-    return render(read_subject(given, read_once), address_of, video_bytes)
+    return render(read_subject(given, RunReader), address_of, video_bytes)
 
 
 def render(
@@ -60,7 +61,7 @@ def render(
     faults = _faults(subject)
     described["measures"] = [each.key for each in measures]
     described["compared"] = [side[0] for each in contests[:1] for side in (each.a, each.b)]
-    described["faults"] = {each["fingerprint"]: each["name"] for each in faults}
+    described["faults"] = {each.first.fingerprint: each.name for each in faults}
     html = template("page.html").render(
         wording=wording,
         subject=subject,
@@ -119,30 +120,45 @@ def _panel(
     }
 
 
-def _faults(subject: Subject) -> list[dict[str, Any]]:
-    """Return each kind of fault once, the most frequent first, with the places where it struck."""
-    found: dict[str, dict[str, Any]] = {}
+@dataclass
+class _FaultKind:
+    """The errors of all runs that have one fingerprint, and the places where they struck."""
+
+    first: FaultGroup
+    detail: str
+    count: int = 0
+    places: list[str] = field(default_factory=list)
+
+    @property
+    def message(self) -> str:
+        return printable(self.first.message)
+
+    @property
+    def name(self) -> str:
+        return self.message[:80] or self.first.code
+
+    @property
+    def link(self) -> str:
+        return link(fault=self.first.fingerprint)
+
+
+def _faults(subject: Subject) -> list[_FaultKind]:
+    """Return each kind of fault once, the most frequent first."""
+    found: dict[str, _FaultKind] = {}
     for run in subject.runs:
-        for task, own in run.summary["tasks"].items():
-            for fault in own["faults"]:
-                key = fault["fingerprint"]
-                first = {
-                    **fault,
-                    "name": wording.printable(fault["message"])[:80] or fault["code"],
-                    "count": 0,
-                    "places": [],
-                    "detail": run.episodes[task].details[key][1],
-                    "link": link(fault=key),
-                }
-                group = found.setdefault(key, first)
-                group["count"] += fault["count"]
+        for task, own in run.summary.tasks.items():
+            for fault in own.faults:
+                detail = run.episodes[task].details[fault.fingerprint][1]
+                kind = found.setdefault(fault.fingerprint, _FaultKind(fault, detail))
+                kind.count += fault.count
                 place = [task] * (len(subject.tasks) > 1) + [run.name] * (subject.kind != "run")
-                group["places"] += [" in ".join(place)] * bool(place)
-    return sorted(found.values(), key=lambda group: -group["count"])
+                if place:
+                    kind.places.append(" in ".join(place))
+    return sorted(found.values(), key=lambda kind: -kind.count)
 
 
 def _time(run: RunReader) -> list[str]:
-    startup = run.summary["seconds"]["startup"]
+    startup = run.summary.seconds.startup
     if startup is None:
         return []
     lines = [f"Start-up took {startup:.1f} s.", *wording.time_taken(run.summary)]

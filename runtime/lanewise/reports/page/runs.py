@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 from array import array
 from collections.abc import Callable, Sequence
@@ -11,22 +10,32 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlencode
 
-from lanewise.reports.wording import printable
-from lanewise.statistics.comparison import run_folders, runs_in_order
-from lanewise.statistics.summary import summarise
+from lanewise.scoring import (
+    how_it_ran,
+    read_best,
+    run_folders,
+    runs_in_order,
+    totals_for,
+    with_confirmations,
+)
+from lanewise.statistics.summary import Side, summarise
 from lanewise.statistics.totals import TaskTotals
-from lanewise.store.best import BEST, CONFIRMATION, Best, read_best, with_confirmations
-from lanewise.store.reading import EPISODES, SUMMARY, Side, how_it_ran, read_records, read_run
+from lanewise.store.best import BEST, CONFIRMATION, Best
+from lanewise.store.reading import EPISODES, read_records, read_run
 from lanewise.store.record import Record
+from lanewise.store.schema import RunFile
+from lanewise.store.summary import HowItRan, Summary
 from lanewise.store.sweep_file import Sweep, read_sweep
+from lanewise.text import as_settings, printable
 from lanewise_lanes.errors import InputError
 
 OUTCOMES = ("done", "success", "failure", "win", "draw", "loss", "error")
 _COLUMNS = ("episode", "seed", "outcome", "total_reward", "steps", "cause")
 
 
-class Episodes:
+class EpisodeColumns:
     """One task's episodes, in the order in which they ended. A missing value is NaN."""
 
     def __init__(self) -> None:
@@ -52,19 +61,21 @@ class Episodes:
 
 
 class RunReader:
-    """One run folder. `update` reads only what has been added to it since the last call."""
+    """One run folder. `update` reads only what has been added to it since it was last read."""
+
+    run: RunFile
+    summary: Summary
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.name = str(folder)
-        self.run: dict[str, Any] = {}
-        self.summary: dict[str, Any] = {}
         self.totals: dict[str, TaskTotals] = {}
-        self.episodes: dict[str, Episodes] = {}
+        self.episodes: dict[str, EpisodeColumns] = {}
         self.figures: dict[tuple[str, str | None], Any] = {}  # kept by `Measure`, until a change
         self._size, self._last_line = 0, b""
-        self._stored: dict[str, Any] = {}
-        self._has_one_base = False
+        self._stored = HowItRan()
+        self._start_again(run := read_run(folder))
+        self._read_on(run, is_new=True)
 
     @property
     def ended(self) -> int:
@@ -81,37 +92,37 @@ class RunReader:
     def label_of(self, task: str) -> str:
         """Return a task's name or, if it is a condition, its settings in words that can wrap."""
         entry = self.totals[task].entry
-        if not (condition := entry.get("condition")):
+        if not (condition := entry.condition):
             return task
-        settings = ", ".join(
-            f"{name}={value if isinstance(value, str) else json.dumps(value)}"
-            for name, value in condition.items()
-        )
-        return settings if self._has_one_base else f"{entry['base_task']}: {settings}"
+        settings = as_settings(condition)
+        return settings if self._has_one_base else f"{entry.base_task}: {settings}"
 
     def update(self) -> bool:
         """Catch up with the folder, and return whether anything has changed."""
-        before, run = (self._size, self._stored), read_run(self.folder)
+        run = read_run(self.folder)
         if is_new := run != self.run or not self._was_only_appended_to():
             self._start_again(run)
+        return self._read_on(run, is_new)
+
+    def _read_on(self, run: RunFile, is_new: bool) -> bool:
+        before = self._size, self._stored
         wanted = {name: totals.wanted for name, totals in self.totals.items()}
         for record, line in read_records(self.folder, run, self._size):
             self._size, self._last_line = self._size + len(line), line
             if record.episode < wanted[record.task]:
                 self.totals[record.task].add(record)
                 self.episodes[record.task].add(record)
-        self._stored = read_if_there(self.folder / SUMMARY)
+        self._stored = how_it_ran(self.folder, run)
         has_changed = is_new or before != (self._size, self._stored)
         if has_changed:
-            self.summary, self.figures = summarise(self.totals, how_it_ran(run, self._stored)), {}
+            self.summary, self.figures = summarise(self.totals, self._stored), {}
         return has_changed
 
-    def _start_again(self, run: dict[str, Any]) -> None:
+    def _start_again(self, run: RunFile) -> None:
         self.run, self._size, self._last_line = run, 0, b""
-        self._has_one_base = len({each.get("base_task") for each in run["tasks"]}) == 1
-        scores_errors = run["on_error"] == "score"
-        self.totals = {t["name"]: TaskTotals(t, scores_errors, counts=True) for t in run["tasks"]}
-        self.episodes = {name: Episodes() for name in self.totals}
+        self._has_one_base = len({each.base_task for each in run.tasks}) == 1
+        self.totals = totals_for(run)
+        self.episodes = {name: EpisodeColumns() for name in self.totals}
 
     def _was_only_appended_to(self) -> bool:
         """A resumed run drops its error records, and so writes the file again."""
@@ -177,21 +188,20 @@ def read_subject(given: Sequence[str], reader: Callable[[Path], RunReader]) -> S
     return Subject(kind, sides, sweep, best, confirmation, notes)
 
 
-def read_once(folder: Path) -> RunReader:
-    reader = RunReader(folder)
-    reader.update()
-    return reader
-
-
 def _name(given: str | Path) -> str:
     """Return the path as it was given, unless that says nothing, as `.` does not."""
     path = Path(given)
     return path.resolve().name if path.name in ("", "..") else str(path)
 
 
-def read_if_there(path: Path) -> dict[str, Any]:
-    """Return the JSON object in a file that is derived, and so may be absent or damaged."""
-    with suppress(OSError, ValueError, RecursionError):
-        if isinstance(value := json.loads(path.read_bytes()), dict):
-            return value
-    return {}
+def link(**chosen: object) -> str:
+    """Return a link to the episodes with this `run`, `task`, `outcome` or `fault`.
+
+    The page's address holds all that the reader has chosen, and `page.js` reads it.
+    """
+    return "#" + urlencode(chosen, errors="replace")
+
+
+def link_to_episode(run: str, task: str, episode: int) -> str:
+    """Return a link that opens one episode, beside those of other runs that have its seed."""
+    return link(open=episode, of=run, on=task)

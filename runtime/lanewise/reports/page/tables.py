@@ -5,17 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
-from typing import Any
 
 from lanewise.reports.page import charts
-from lanewise.reports.page.addresses import link, link_to_episode
 from lanewise.reports.page.comparisons import Contest, gap_from_first
 from lanewise.reports.page.curves import colour_of
 from lanewise.reports.page.measures import Figure, Measure
-from lanewise.reports.page.runs import RunReader, Subject
-from lanewise.reports.page.verdict import count, tone_of
-from lanewise.reports.wording import label_of
-from lanewise.statistics.metrics import REWARD, SUCCESS
+from lanewise.reports.page.runs import RunReader, Subject, link, link_to_episode
+from lanewise.reports.page.verdict import tone_of
+from lanewise.statistics.metrics import REWARD, SUCCESS, label_of
+from lanewise.store.summary import TaskSummary
+from lanewise.text import count
 
 _MOST_PAIRS = 10
 
@@ -45,7 +44,7 @@ class Column:
     axis: charts.Axis | None = None
 
 
-Table = list[Column]
+PageTable = list[Column]
 
 
 def of_runs(
@@ -54,7 +53,7 @@ def of_runs(
     contests: list[Contest],
     measure: Measure,
     others: list[Measure],
-) -> Table:
+) -> PageTable:
     """Return a row for each run, with its score over all its tasks."""
     is_sweep = subject.kind == "sweep"
     colours = [charts.colour(0) if is_sweep else colour_of(subject, run) for run in order]
@@ -69,13 +68,13 @@ def of_runs(
     if subject.kind == "runs" and len(contests) > 1:
         verdicts = [Cell(), *(Cell(c.verdict, tone=tone_of(c.verdict)) for c in contests)]
         table.append(Column("Against the first", verdicts))
-    own_tasks = [list(run.summary["tasks"].values()) for run in order]
+    own_tasks = [list(run.summary.tasks.values()) for run in order]
     return table + _counts(own_tasks, [{"run": run.name} for run in order])
 
 
 def of_tasks(
     subject: Subject, contests: list[Contest], measure: Measure, others: list[Measure]
-) -> Table:
+) -> PageTable:
     """Return a row for each task: in full for one run, and else with a column for each."""
     tasks = subject.tasks
     labels = {task: run.label_of(task) for run in subject.runs for task in run.totals}
@@ -89,12 +88,12 @@ def of_tasks(
         if any(gaps := [gap_from_first(run, task, measure) for task in tasks]):
             table.append(Column("From the first", [_gap(measure, gap) for gap in gaps]))
         table += _others(others, [(run, task) for task in tasks], has_room=not any(gaps))
-        own = [[task] for task in run.summary["tasks"].values()]
-        return table + _counts(own, [{"task": task} for task in tasks])
+        rows = [[task] for task in run.summary.tasks.values()]
+        return table + _counts(rows, [{"task": task} for task in tasks])
     is_pair = subject.kind == "runs" and len(contests) == 1
     is_methods = subject.kind == "methods"
-    compared = [each.found["methods"] for each in contests if "methods" in each.found]
-    counted = {name for each in compared for own in each["counted"] for name in own}
+    compared = [own for each in contests if (own := each.found and each.found.methods)]
+    counted = {name for each in compared for method in each.counted for name in method}
     for name, runs in subject.sides if is_methods else [(r.name, [r]) for r in subject.runs]:
         runs = [run for run in runs if run.name in counted] or runs
         cells = [_mean_of(runs, task, measure) for task in tasks]
@@ -102,18 +101,18 @@ def of_tasks(
     return table + (_differences(contests[0], tasks, measure) if is_pair else [])
 
 
-def of_changed_seeds(contest: Contest) -> Table:
+def of_changed_seeds(contest: Contest) -> PageTable:
     """Return the pairs of episodes that differ most, taking each task's first before any second."""
     changes = sorted(
         (place, number, task, change)
         for number, (task, tests) in enumerate(contest.tasks.items())
-        for place, change in enumerate(tests["changed_most"])
+        for place, change in enumerate(tests.changed_most)
     )[:_MOST_PAIRS]
     if not changes:
         return []
     pairs, name = [(task, change) for *_, task, change in changes], contest.b[0]
     seeds = [
-        Cell(str(c["seed"]), order=c["seed"], link=link_to_episode(name, task, c["episode"]))
+        Cell(str(c.seed), order=c.seed, link=link_to_episode(name, task, c.episode))
         for task, c in pairs
     ]
     table = [Column("Seed", seeds, is_text=True)]
@@ -124,13 +123,14 @@ def of_changed_seeds(contest: Contest) -> Table:
             )
         )
     reward = Measure(REWARD, "Reward")
-    for (label, (run,)), key in ((contest.a, "a"), (contest.b, "b")):
+    values = [change.a for _, change in pairs], [change.b for _, change in pairs]
+    for (label, (run,)), own in zip((contest.a, contest.b), values, strict=True):
         cells = [
-            Cell(reward.text(c[key]), _outcome(run, task, c["seed"]), order=c[key])
-            for task, c in pairs
+            Cell(reward.text(value), _outcome(run, task, change.seed), order=value)
+            for (task, change), value in zip(pairs, own, strict=True)
         ]
         table.append(Column(label, cells))
-    gaps = [_gap(reward, Figure(change["b"] - change["a"])) for _, change in pairs]
+    gaps = [_gap(reward, Figure(change.b - change.a)) for _, change in pairs]
     return [*table, Column("Change", gaps, essential=len(contest.tasks) == 1)]
 
 
@@ -143,27 +143,28 @@ def _outcome(run: RunReader, task: str, seed: int) -> str:
     return "success" if sample.values[sample.seeds == seed].any() else "failure"
 
 
-def of_games(subject: Subject) -> Table:
+def of_games(subject: Subject) -> PageTable:
     """Return wins, draws and losses, by who moved first."""
     rows = [
-        (run.name, name, order, counts)
+        (run.name, name, order, own.wins, own.draws, own.losses)
         for run in subject.runs
-        for name, task in run.summary["tasks"].items()
-        for order, counts in task.get("games", {}).items()
-        if task["success"]
+        for name, task in run.summary.tasks.items()
+        for order, own in task.games.items()
+        if task.success
     ]
     shown = [len(subject.runs) > 1, len(subject.tasks) > 1, True]
     table = [
-        Column(label, [Cell(row[place]) for row in rows], is_text=True)
+        Column(label, [Cell(str(row[place])) for row in rows], is_text=True)
         for place, label in enumerate(("Run", "Task", "Moving"))
         if shown[place]
     ]
-    for label, key in (("Won", "wins"), ("Drawn", "draws"), ("Lost", "losses")):
-        table.append(Column(label, [Cell(f"{r[3][key]:,}", order=r[3][key]) for r in rows]))
+    for place, label in enumerate(("Won", "Drawn", "Lost"), 3):
+        counts = [int(row[place]) for row in rows]
+        table.append(Column(label, [Cell(f"{n:,}", order=n) for n in counts]))
     return table if rows else []
 
 
-def _scores(measure: Measure, figures: list[Figure | None], colours: list[str]) -> Table:
+def _scores(measure: Measure, figures: list[Figure | None], colours: list[str]) -> PageTable:
     marks = [Cell(figure=f, colour=colour) for f, colour in zip(figures, colours, strict=True)]
     spans = [each.span(measure.text) if each else "" for each in figures]
     cells = [replace(_cell(measure, f), inset=span) for f, span in zip(figures, spans, strict=True)]
@@ -178,10 +179,11 @@ def _scores(measure: Measure, figures: list[Figure | None], colours: list[str]) 
     ] * any(figures)
 
 
-def _differences(contest: Contest, tasks: list[str], measure: Measure) -> Table:
+def _differences(contest: Contest, tasks: list[str], measure: Measure) -> PageTable:
     gaps = [contest.gap(task, measure) for task in tasks]
-    verdicts = [contest.tasks.get(task, {}).get("verdict", "") for task in tasks]
-    deciding = [contest.tasks.get(task, {}).get("metric") for task in tasks]
+    compared = [contest.tasks.get(task) for task in tasks]
+    verdicts = [own.verdict if own else "" for own in compared]
+    deciding = [own.metric if own else measure.key for own in compared]
     tones = [tone_of(v) * (by == measure.key) for v, by in zip(verdicts, deciding, strict=True)]
     cells = [_gap(measure, gap, tone) for gap, tone in zip(gaps, tones, strict=True)]
     marks = [Cell(figure=gap, tone=tone) for gap, tone in zip(gaps, tones, strict=True)]
@@ -189,7 +191,7 @@ def _differences(contest: Contest, tasks: list[str], measure: Measure) -> Table:
         Column("Difference", cells),
         Column("", marks, essential=False, axis=charts.axis_of(measure, gaps, of_gaps=True)),
     ]
-    notes = ["" if by in (measure.key, None) else f"by {label_of(by).lower()}" for by in deciding]
+    notes = ["" if by == measure.key else f"by {label_of(by).lower()}" for by in deciding]
     words = Column(
         "Verdict", [Cell(v, note, tone=tone_of(v)) for v, note in zip(verdicts, notes, strict=True)]
     )
@@ -204,7 +206,7 @@ def _gap(measure: Measure, gap: Figure | None, tone: str = "") -> Cell:
 
 def _others(
     measures: list[Measure], rows: list[tuple[RunReader, str | None]], has_room: bool = True
-) -> Table:
+) -> PageTable:
     """Return a column for each measure that a row has. A phone may have room for the first."""
     found = [(m, figures) for m in measures if any(figures := [m.of(*row) for row in rows])]
     return [
@@ -227,8 +229,9 @@ def _cell(measure: Measure, figure: Figure | None) -> Cell:
     return Cell(measure.text(figure.value), order=figure.value, tone=tone)
 
 
-def _counts(rows: list[list[dict[str, Any]]], filters: list[dict[str, str]]) -> Table:
-    scored, errors = ([sum(t[key] for t in row) for row in rows] for key in ("scored", "errors"))
+def _counts(rows: list[list[TaskSummary]], filters: list[dict[str, str]]) -> PageTable:
+    scored = [sum(task.scored for task in row) for row in rows]
+    errors = [sum(task.errors for task in row) for row in rows]
     cells = [
         Cell(f"{n:,}", order=n, link=link(**own, outcome="error"), tone="bad") if n else Cell()
         for n, own in zip(errors, filters, strict=True)
@@ -238,9 +241,7 @@ def _counts(rows: list[list[dict[str, Any]]], filters: list[dict[str, str]]) -> 
 
 
 def _state(run: RunReader) -> str:
-    gates = [gate for task in run.summary["tasks"].values() for gate in task.get("gates", ())]
-    failed = sum(not gate["passed"] for gate in gates if not run.summary["partial"])
-    states = ["unfinished"] * run.summary["partial"] + [f"fails {count(failed, 'gate')}"] * bool(
-        failed
-    )
-    return ", ".join(states)
+    if run.summary.partial:
+        return "unfinished"
+    failed = sum(not gate.passed for gate in run.summary.gates)
+    return f"fails {count(failed, 'gate')}" if failed else ""

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from lanewise.reports import wording
-from lanewise.reports.page.addresses import link
 from lanewise.reports.page.comparisons import Contest
-from lanewise.reports.page.measures import NORMALISED, STEPS, Figure, Measure
-from lanewise.reports.page.runs import RunReader, Subject
+from lanewise.reports.page.measures import NORMALISED, STEPS, Figure, Measure, figure_of
+from lanewise.reports.page.runs import RunReader, Subject, link
+from lanewise.statistics.compared import MethodsCompared
 from lanewise.statistics.metrics import REWARD, SUCCESS
 from lanewise.store.best import SAME_EPISODES
+from lanewise.text import count, number, printable
 
 _MOST_TILES = 8
 _TONES = {"better": "good", "worse": "bad", "mixed": "warn"}
@@ -32,7 +32,7 @@ class Tile:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Headline:
     headline: str
     lead: str = ""
     tiles: Sequence[Tile] = field(default_factory=list)
@@ -40,7 +40,7 @@ class Verdict:
 
 
 @dataclass(frozen=True)
-class Notice:
+class Caveat:
     text: str
     tone: str = "warn"
     link: str = ""
@@ -50,15 +50,11 @@ def tone_of(verdict: str) -> str:
     return _TONES.get(verdict, "")
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 def verdict_of(
     subject: Subject, measures: list[Measure], order: list[RunReader], contests: list[Contest]
-) -> Verdict:
-    if not any(task["scored"] for run in order for task in run.summary["tasks"].values()):
-        return Verdict("No episodes to score")
+) -> Headline:
+    if not any(task.scored for run in order for task in run.summary.tasks.values()):
+        return Headline("No episodes to score")
     if subject.kind == "run":
         return _of_run(order[0], measures)
     if subject.kind == "sweep":
@@ -66,10 +62,10 @@ def verdict_of(
     return _of_two(contests[0], measures) if len(contests) == 1 else _of_several(contests, measures)
 
 
-def _of_run(run: RunReader, measures: list[Measure]) -> Verdict:
-    tasks, first = run.summary["tasks"], measures[0]
+def _of_run(run: RunReader, measures: list[Measure]) -> Headline:
+    tasks, first = run.summary.tasks, measures[0]
     (name, only), *others = tasks.items()
-    noun = "condition" if all(t.entry.get("condition") for t in run.totals.values()) else "task"
+    noun = "condition" if all(t.entry.condition for t in run.totals.values()) else "task"
     where = f"across {count(len(tasks), noun)}" if others else f"on {name}"
     shown = [m for m in measures if m.key != STEPS and not (others and m.is_metric)]
     scores = {m: figure for m in shown if (figure := m.of(run))}
@@ -79,22 +75,22 @@ def _of_run(run: RunReader, measures: list[Measure]) -> Verdict:
         task = pick(found, key=lambda each: found[each].value)
         value = first.text(found[task].value)
         tiles.append(Tile(f"{label} {first.noun}", value, run.label_of(task), link=link(task=task)))
-    if not others and only["scored"] > 1 and only[REWARD].get("worst_tenth") is not None:
-        median, worst = (wording.number(only[REWARD][key]) for key in ("median", "worst_tenth"))
+    if not others and only.scored > 1 and only.total_reward.worst_tenth is not None:
+        median, worst = number(only.total_reward.median), number(only.total_reward.worst_tenth)
         tiles.append(Tile("Worst tenth's reward", worst, f"The median is {median}"))
     if first not in scores:
-        return Verdict(f"{len(found):,} of {count(len(tasks), noun)} have a score", tiles=tiles)
+        return Headline(f"{len(found):,} of {count(len(tasks), noun)} have a score", tiles=tiles)
     score = first.text(scores[first].value)
     if not first.is_rate:
-        return Verdict(f"Mean {first.noun} {score} {where}", tiles=tiles[:_MOST_TILES])
-    is_game = all("games" in task for task in tasks.values())
+        return Headline(f"Mean {first.noun} {score} {where}", tiles=tiles[:_MOST_TILES])
+    is_game = all(task.games for task in tasks.values())
     headline = f"{score} {'of games won' if is_game else 'success'} {where}"
-    return Verdict(headline, tiles=tiles[:_MOST_TILES])
+    return Headline(headline, tiles=tiles[:_MOST_TILES])
 
 
 def _of_sweep(
     subject: Subject, measure: Measure, order: list[RunReader], contests: list[Contest]
-) -> Verdict:
+) -> Headline:
     best, tiles = order[0], []
     if figure := measure.of(best):
         tiles.append(_score(f"Its {measure.noun}", measure, figure))
@@ -111,41 +107,42 @@ def _of_sweep(
         elif contest.found:
             lead = f"It is not shown to be better than the next best. {lead}"
     waiting = subject.sweep.agents.keys() - subject.sweep.failed.keys()
-    is_open = waiting - {r.folder.name for r in order} or any(r.summary["partial"] for r in order)
+    is_open = waiting - {r.folder.name for r in order} or any(r.summary.partial for r in order)
     so_far = " so far" * bool(is_open and not subject.best)
     if len(order) == 1:
-        return Verdict(f"{best.name} is the only agent played{so_far}", tiles=tiles)
-    return Verdict(f"{best.name} is the best of {len(order):,}{so_far}", lead, tiles)
+        return Headline(f"{best.name} is the only agent played{so_far}", tiles=tiles)
+    return Headline(f"{best.name} is the best of {len(order):,}{so_far}", lead, tiles)
 
 
-def _of_two(contest: Contest, measures: list[Measure]) -> Verdict:
+def _of_two(contest: Contest, measures: list[Measure]) -> Headline:
     a, b, verdict = contest.a[0], contest.b[0], contest.verdict
     if not contest.found:
-        return Verdict(f"{a} and {b} cannot be compared", f"No comparison: {contest.refusal}")
+        return Headline(f"{a} and {b} cannot be compared", f"No comparison: {contest.refusal}")
     headline = {
         "not shown": f"No difference is shown between {a} and {b}",
         "mixed": f"{b} is better than {a} on some tasks, and worse on others",
     }.get(verdict, f"{b} is {verdict} than {a}")
-    tiles, lead = _gaps(contest, measures, ""), contest.found["sentence"]
-    if methods := contest.found.get("methods"):
+    tiles, lead = _gaps(contest, measures, ""), contest.found.sentence
+    if methods := contest.found.methods:
         measure = _measure_of_methods(methods)
-        for name, own in ((a, methods["means"]["a"]), (b, methods["means"]["b"])):
-            tiles.append(_score(f"{name}, mean of its runs", measure, Figure.of(own["mean"], own)))
+        for name, own in ((a, methods.means.a), (b, methods.means.b)):
+            if figure := figure_of(own):
+                tiles.append(_score(f"{name}, mean of its runs", measure, figure))
     elif len(contest.tasks) == 1:
         ((task, tests),) = contest.tasks.items()
         headline += f" on {task}"
         lead = lead.removeprefix(f"{headline}.").strip()
-        tiles += _scores_of(contest, _deciding(tests, measures), task)
+        tiles += _scores_of(contest, _deciding(tests.metric, measures), task)
     else:
-        counts = Counter(tests["verdict"] for tests in contest.tasks.values())
+        counts = Counter(tests.verdict for tests in contest.tasks.values())
         note = f"Worse on {counts['worse']:,}; not shown on {counts['not shown']:,}"
         tiles.insert(0, Tile("Better on", f"{counts['better']:,} of {len(contest.tasks):,}", note))
         if contest.a[1][0].totals.keys() == contest.b[1][0].totals.keys():
             tiles += _scores_of(contest, measures[0], None)
-    return Verdict(headline, lead, tiles, tone_of(verdict))
+    return Headline(headline, lead, tiles, tone_of(verdict))
 
 
-def _of_several(contests: list[Contest], measures: list[Measure]) -> Verdict:
+def _of_several(contests: list[Contest], measures: list[Measure]) -> Headline:
     counts, a = Counter(contest.verdict for contest in contests), contests[0].a[0]
     names = [contest.b[0] for contest in contests if contest.verdict == "better"]
     if len(names) == 1:
@@ -156,24 +153,23 @@ def _of_several(contests: list[Contest], measures: list[Measure]) -> Verdict:
         headline = f"None of the {len(contests):,} others is shown to be better than {a}"
     lead = ", ".join(f"{number:,} {verdict}" for verdict, number in counts.most_common())
     tiles = [tile for each in contests for tile in _gaps(each, measures, each.b[0])]
-    return Verdict(headline, f"Against {a}: {lead}.", tiles[:_MOST_TILES])
+    return Headline(headline, f"Against {a}: {lead}.", tiles[:_MOST_TILES])
 
 
 def _gaps(contest: Contest, measures: list[Measure], label: str) -> list[Tile]:
     """Return the gap between two methods, or the clearest on a task: each way, if it is mixed."""
-    if methods := contest.found.get("methods"):
-        measure, own = _measure_of_methods(methods), methods["means"]["difference"]
+    if methods := contest.found and contest.found.methods:
+        measure, gap = _measure_of_methods(methods), figure_of(methods.means.difference)
         label = label or f"Difference in {measure.noun}"
-        return [_gap(label, measure, Figure.of(own["mean"], own), contest.verdict)]
+        return [_gap(label, measure, gap, contest.verdict)] if gap else []
     tiles, is_alone = [], len(contest.tasks) == 1
     by_evidence = sorted(
-        contest.tasks.items(),
-        key=lambda item: (item[1]["p_holm"], item[1][item[1]["metric"]]["p"]),
+        contest.tasks.items(), key=lambda item: (item[1].p_holm, item[1].deciding.p)
     )
     verdicts = ["better", "worse"] if contest.verdict == "mixed" else [contest.verdict]
     for verdict in verdicts if contest.found else ():
-        task, tests = next(each for each in by_evidence if each[1]["verdict"] == verdict)
-        measure = _deciding(tests, measures)
+        task, tests = next(each for each in by_evidence if each[1].verdict == verdict)
+        measure = _deciding(tests.metric, measures)
         if is_alone:
             name, to = label or f"Difference in {measure.noun}", ""
         else:
@@ -194,15 +190,15 @@ def _scores_of(contest: Contest, measure: Measure, task: str | None) -> list[Til
     ]
 
 
-def _deciding(tests: dict[str, Any], measures: list[Measure]) -> Measure:
+def _deciding(metric: str, measures: list[Measure]) -> Measure:
     labels = {SUCCESS: "Success", REWARD: "Reward"} | {each.key: each.label for each in measures}
-    return Measure(tests["metric"], labels[tests["metric"]])
+    return Measure(metric, labels[metric])
 
 
-def _measure_of_methods(methods: dict[str, Any]) -> Measure:
-    if methods["normalised"]:
+def _measure_of_methods(methods: MethodsCompared) -> Measure:
+    if methods.normalised:
         return Measure(NORMALISED, "Normalised score")
-    return _deciding(methods, [])
+    return _deciding(methods.metric, [])
 
 
 def _score(label: str, measure: Measure, figure: Figure) -> Tile:
@@ -214,26 +210,26 @@ def _gap(label: str, measure: Measure, gap: Figure, verdict: str, to: str = "") 
     return Tile(label, measure.gap_with_unit(gap.value), note, tone_of(verdict), to)
 
 
-def _interval(figure: Figure, show: Any) -> str:
+def _interval(figure: Figure, show: Callable[[float], str]) -> str:
     if not figure.interval:
         return figure.span(show).capitalize()
     return f"95% interval {figure.span(show).replace(' ', _UNBROKEN)}"
 
 
-def notices_of(subject: Subject, is_live: bool) -> list[Notice]:
+def notices_of(subject: Subject, is_live: bool) -> list[Caveat]:
     """Return what qualifies the verdict, the gravest first. A live page has its own progress."""
     notices = [
-        Notice(f"{name} could not be played: {_gist(why)}", "bad")
+        Caveat(f"{name} could not be played: {_gist(why)}", "bad")
         for name, why in subject.sweep.failed.items()
     ]
-    notices += [Notice(wording.printable(note), "") for note in subject.notes]
+    notices += [Caveat(printable(note), "") for note in subject.notes]
     known = {run.folder.name for run in subject.runs} | subject.sweep.failed.keys()
     if (missing := [name for name in subject.sweep.agents if name not in known]) and not is_live:
-        notices.append(Notice(f"Not played yet: {wording.printable(', '.join(missing))}."))
+        notices.append(Caveat(f"Not played yet: {printable(', '.join(missing))}."))
     for run in subject.runs:
         prefix = f"{run.name}: " * (subject.kind != "run")
         notices += [
-            Notice(prefix + each.text, each.tone, each.link) for each in _notices(run, is_live)
+            Caveat(prefix + each.text, each.tone, each.link) for each in _notices(run, is_live)
         ]
     return sorted(notices, key=lambda notice: ("bad", "warn", "good", "").index(notice.tone))
 
@@ -241,32 +237,30 @@ def notices_of(subject: Subject, is_live: bool) -> list[Notice]:
 def _gist(error: str) -> str:
     """Return an error's first and last lines, which leaves out a traceback between them."""
     lines = error.strip().splitlines()
-    return " ".join(map(wording.printable, dict.fromkeys(lines[:1] + lines[-1:])))
+    return " ".join(map(printable, dict.fromkeys(lines[:1] + lines[-1:])))
 
 
-def _notices(run: RunReader, is_live: bool) -> Iterator[Notice]:
-    tasks = run.summary["tasks"]
-    gates = [(name, gate) for name, task in tasks.items() for gate in task.get("gates", ())]
-    gates = [] if is_live and run.summary["partial"] else gates  # it is too soon to judge
+def _notices(run: RunReader, is_live: bool) -> Iterator[Caveat]:
+    tasks = run.summary.tasks
+    gates = [(name, gate) for name, task in tasks.items() for gate in task.gates]
+    gates = [] if is_live and run.summary.partial else gates  # it is too soon to judge
     for name, gate in gates:
-        if not gate["passed"]:
-            yield Notice(f"{name}: " * (len(tasks) > 1) + wording.gate_line(gate), "bad")
-    if gates and all(gate["passed"] for _, gate in gates):
-        rules = ", ".join(dict.fromkeys(gate["rule"].strip() for _, gate in gates))
-        yield Notice(f"Every gate is passed: {rules}.", "good")
-    if errors := sum(task["errors"] for task in tasks.values()):
-        scored = sum(task["scored"] - task["done"] for task in tasks.values())
+        if not gate.passed:
+            yield Caveat(f"{name}: " * (len(tasks) > 1) + wording.gate_line(gate), "bad")
+    if gates and all(gate.passed for _, gate in gates):
+        rules = ", ".join(dict.fromkeys(gate.rule.strip() for _, gate in gates))
+        yield Caveat(f"Every gate is passed: {rules}.", "good")
+    if errors := run.summary.errors:
+        scored = sum(task.scored - task.done for task in tasks.values())
         how = f"{scored:,} scored as failures" if scored else "left out of the score"
         text = f"{count(errors, 'episode')} ended in an error, {how}."
-        yield Notice(text, "bad", link(run=run.name, outcome="error"))
-    if run.summary["partial"] and not is_live:
-        yield Notice(f"The run is unfinished: {run.ended:,} of {run.wanted:,} episodes have ended.")
+        yield Caveat(text, "bad", link(run=run.name, outcome="error"))
+    if run.summary.partial and not is_live:
+        yield Caveat(f"The run is unfinished: {run.ended:,} of {run.wanted:,} episodes have ended.")
     for name, task in tasks.items():
-        if task.get("repeats") == "no":
-            yield Notice(f"{name}: " * (len(tasks) > 1) + wording.DOES_NOT_REPEAT)
-        if "stopped_at" in task:
-            only = {"tasks": {name: task}}
-            text = next(line for line in wording.remarks(only) if line.startswith("Stopped after"))
-            tone = "warn" if task.get("differences") else ""
-            yield Notice(f"{name}: " * (len(tasks) > 1) + text, tone)
-    yield from (Notice(f"Warning: {text}") for text in run.summary["warnings"])
+        if task.repeats == "no":
+            yield Caveat(f"{name}: " * (len(tasks) > 1) + wording.DOES_NOT_REPEAT)
+        if task.stopped_at:
+            tone = "warn" if task.differences else ""
+            yield Caveat(f"{name}: " * (len(tasks) > 1) + wording.stop_line(task), tone)
+    yield from (Caveat(f"Warning: {text}") for text in run.summary.warnings)

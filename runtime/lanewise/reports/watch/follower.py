@@ -90,8 +90,9 @@ class Follower:
     def _make_page(self, state: State) -> None:
         if not (folders := self._states.folders()):
             return self._make_empty_page(state)
-        self._readers = {each: self._readers.get(each) or RunReader(each) for each in folders}
-        changes = [reader.update() for reader in self._readers.values()]
+        known = self._readers
+        self._readers = {each: known.get(each) or RunReader(each) for each in folders}
+        changes = [each not in known or known[each].update() for each in folders]
         subject = read_subject([str(self._root)], self._reader)
         shown = state, folders, subject.sweep, subject.best
         if any(changes) or shown != self._shown:
@@ -108,8 +109,7 @@ class Follower:
 
     def _reader(self, folder: Path) -> RunReader:
         if folder not in self._readers:  # it has only just appeared
-            self._readers[folder] = reader = RunReader(folder)
-            reader.update()
+            self._readers[folder] = RunReader(folder)
         return self._readers[folder]
 
     def _address_of(self, run: Path, subfolder: str) -> str:

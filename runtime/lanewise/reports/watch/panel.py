@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import base64
 from datetime import timedelta
-from typing import Any
 
 import numpy as np
 
-from lanewise.reports import wording
 from lanewise.reports.page import charts
-from lanewise.reports.page.measures import Figure, Measure
+from lanewise.reports.page.measures import Measure, figure_of
 from lanewise.reports.page.page import template
 from lanewise.reports.page.runs import RunReader
-from lanewise.reports.page.tables import Cell, Column, Table
+from lanewise.reports.page.tables import Cell, Column, PageTable
 from lanewise.reports.watch.state import State
+from lanewise.statistics.intervals import mean_of_sample
 from lanewise.statistics.metrics import REWARD, SUCCESS
 from lanewise.statistics.totals import TaskTotals
 from lanewise.store.live import LaneState, Live
+from lanewise.text import number
 
 _POINTS, _LEAST_EPISODES = 40, 5  # an interval of fewer is so wide that it flattens the rest
 _DOING = {
@@ -63,9 +63,8 @@ def settling(run: RunReader) -> charts.Curve | None:
     first = max(_LEAST_EPISODES, len(sample) // _POINTS)
     points = []
     for count in np.unique(np.linspace(first, len(sample), _POINTS).round().astype(int)).tolist():
-        found: dict[str, Any] = sample.take(slice(count)).summary()
-        if found["mean"] is not None:
-            points.append(charts.Point(count, Figure(found["mean"], found["ci95"]), ""))
+        if figure := figure_of(mean_of_sample(sample.take(slice(count)))):
+            points.append(charts.Point(count, figure, ""))
     series = [charts.Series("", charts.colour(0), points)]
     axis = charts.round_axis([0, len(sample)])
     return charts.curve(f"{measure.label} on {task}", "Episodes", axis, measure, series)
@@ -82,16 +81,15 @@ def _pace(run: RunReader | None, live: Live | None) -> str:
     return f"{pace}, {timedelta(seconds=round(min((run.wanted - run.ended) / rate, 1e9)))} left"
 
 
-def _lanes(lanes: list[LaneState]) -> Table:
+def _lanes(lanes: list[LaneState]) -> PageTable:
     doing = [_DOING.get(each.phase.removesuffix("_TOGETHER"), each.phase) for each in lanes]
     longest = [each.longest for each in lanes]
-    table = [
+    return [
         Column("Lane", [Cell(str(each.number)) for each in lanes], is_text=True),
         Column("Task", [Cell(each.task) for each in lanes], essential=False, is_text=True),
         Column("Doing", list(map(Cell, doing)), is_text=True),
         Column("Episodes held", [Cell(f"{each.granted:,}") for each in lanes], essential=False),
         Column("Longest episode", [Cell(str(e.episode) if e else "") for e in longest]),
         Column("Its step", [Cell(f"{e.step:,}" if e else "") for e in longest]),
-        Column("Its reward", [Cell(wording.number(e.reward) if e else "") for e in longest]),
+        Column("Its reward", [Cell(number(e.reward) if e else "") for e in longest]),
     ]
-    return table

@@ -7,10 +7,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from lanewise.reports.page.runs import read_if_there
 from lanewise.store.best import CONFIRMATION
 from lanewise.store.live import is_being_written
 from lanewise.store.reading import EPISODES, RUN, SUMMARY
+from lanewise.store.summary import read_how_it_ran
 from lanewise.store.sweep_file import Sweep, read_sweep
 from lanewise_lanes.errors import InputError
 
@@ -62,11 +62,11 @@ class StateReader:
         if folders != [root] and is_being_written(root):
             return State("waiting", "The sweep is loading its next agent.")
         for folder in folders:
-            if not (summary := read_if_there(folder / SUMMARY)):
+            if not (summary := read_how_it_ran(folder / SUMMARY)):
                 if is_being_written(folder):  # it has just been resumed
                     return self.read()
                 return State("died", f"{the_run(folder)} has died, or was killed. {_RESUME}")
-            if summary.get("partial"):
+            if summary.partial:
                 return State("stopped", f"{the_run(folder)} was stopped before its end. {_RESUME}")
         if folders == [root]:
             return State("finished", "The run has finished.")
