@@ -7,7 +7,6 @@ import pytest
 
 import lanewise
 from tests.kit import agents, envs
-from tests.kit.earlier import as_of_first_release
 from tests.kit.oracle import answers
 
 ENV, AGENT = "tests.kit.envs:Walk", "tests.kit.agents:Samples"
@@ -207,15 +206,41 @@ def test_no_output_may_overwrite_a_file_of_a_run(cli, folder, command):
     assert contents(folder) == before
 
 
-def test_older_records_that_a_factorys_limit_cut_short_are_not_continued(cli):
-    (cli.folder / "car.py").write_text(
-        "import gymnasium\ndef make(): return gymnasium.make('MountainCar-v0')\n"
-    )
-    command = "run --env car.py:make --agent random --max-steps 210 --in-process --out run"
-    cli(f"{command} --episodes 1")
-    as_of_first_release(cli.folder / "run")
-    cli(f"{command.replace('210', '200')}-200 --episodes 1")
-    shutil.copy(cli.folder / "run-200/episodes.jsonl", cli.folder / "run")
-    assert "digest matches" in cli("replay run --episode 0").stdout
-    assert "ended at 200 steps" in cli(f"{command} --episodes 2", 2).stderr
-    cli(f"{command} --episodes 2 --resume")
+async def test_fields_that_we_do_not_know_are_ignored_and_outlast_a_resume(runtime, tmp_path):
+    await runtime.evaluate("CartPole-v1", "random", episodes=1, out=tmp_path)
+    run = json.loads((path := tmp_path / "run.json").read_text())
+    run["notes"] = [note := {"time": "", "changed": "x", "from": 1, "to": 2, "by": "me"}]
+    run["lab"], run["tasks"][0]["unknown"] = {"room": [7]}, "kept"
+    path.write_text(json.dumps(run))
+    assert len(lanewise.load(tmp_path).episodes) == 1
+    await runtime.evaluate("CartPole-v1", "random", episodes=2, out=tmp_path)
+    run = json.loads(path.read_text())
+    assert (run["lab"], run["tasks"][0]["unknown"], run["notes"]) == ({"room": [7]}, "kept", [note])
+
+
+@pytest.mark.parametrize(
+    ("of_the_run", "of_its_task", "words"),
+    [
+        ({"format": 3}, {}, "has format 3.*upgrade Lanewise"),
+        ({"format": "2"}, {}, r"\$\.format"),
+        ({"notes": [1]}, {}, r"\$\.notes\[0\]"),
+        ({}, {"episodes": "many"}, r"\$\.tasks\[0\]\.episodes.*restore it"),
+        ({}, {"stop": {"at": 0}}, r"stop\.at"),
+        ({}, {"batch_size": 0}, "batch.size"),
+        ({}, {"require": ["nonsense"]}, "nonsense"),
+        ({}, {"sha256": None}, "sha256"),
+    ],
+)
+async def test_a_damaged_or_later_run_file_is_refused_by_field_and_left_alone(
+    runtime, tmp_path, of_the_run, of_its_task, words
+):
+    await runtime.evaluate("CartPole-v1", "random", episodes=1, out=tmp_path)
+    run = json.loads((path := tmp_path / "run.json").read_text())
+    run["tasks"][0].update(of_its_task)
+    path.write_text(json.dumps({**run, **of_the_run}))
+    before = contents(tmp_path)
+    with pytest.raises(lanewise.InputError, match=words):
+        lanewise.load(tmp_path)
+    with pytest.raises(lanewise.InputError, match=words):
+        await runtime.evaluate("CartPole-v1", "random", episodes=2, out=tmp_path)
+    assert contents(tmp_path) == before
