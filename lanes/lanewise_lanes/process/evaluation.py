@@ -47,7 +47,6 @@ from lanewise_lanes.wire.channel import Channel, channel_path
 from lanewise_lanes.wire.messages import FromLane, Grants, Reply, Space, ToLane
 from lanewise_lanes.wire.spaces import describe
 from lanewise_lanes.wrappers.assembly import AsyncRunner, assemble, load_simulator
-from lanewise_lanes.wrappers.disturbances import Disturbances
 from lanewise_lanes.wrappers.opponents import seat_tickets
 from lanewise_lanes.wrappers.video import VideoWriter
 
@@ -175,7 +174,6 @@ class EvaluationLoop:
                 "facts": dict(traits.facts),
                 "any_row": bool(job.any_row),
                 "row_state": job.row_state,
-                "disturbs": bool(Disturbances.of(job.settings)),
             }
         )
 

@@ -189,7 +189,6 @@ class _ReadyOptions(TypedDict, total=False):
     any_row: bool
     row_state: bool  # of the lane's own agent
     team: int  # the number of seats, if the agent plays them all
-    disturbs: bool  # it applies the job's disturbances, which an older lane would ignore
 
 
 class Ready(_ReadyOptions):

@@ -94,15 +94,16 @@ async def test_the_driver_understands_a_version_1_lane_and_counts_its_report_onc
     assert any("node-1 has gymnasium 0.0.1" in text for text in result.summary["warnings"])
 
 
-async def test_a_lane_with_another_version_of_a_library_plays_no_episode(tmp_path):
+@pytest.mark.parametrize("package", ["gymnasium", "lanewise"])
+async def test_a_lane_with_another_version_of_a_library_plays_no_episode(tmp_path, package):
     hello = copy.deepcopy(SAVED["hello"])
-    hello["offers"][0]["versions"] = {"gymnasium": "0.0.1"}
+    hello["offers"][0]["versions"] = {package: "0.0.1"}
     async with listening() as driver, beside(evaluate(driver, tmp_path, mixed_versions=False)):
         with lane_of(driver) as lane:
             await lane.send(hello)
             while (message := await lane.receive())["type"] != "refused":
                 assert message["type"] == "welcome"
-    assert "node-1 has gymnasium 0.0.1" in message["reason"]
+    assert f"node-1 has {package} 0.0.1" in message["reason"]
     assert "--mixed-versions" in message["reason"]
 
 

@@ -23,7 +23,6 @@ from lanewise_lanes.stepping.stopwatch import Activity
 from lanewise_lanes.wire.codec import WireError, encode
 from lanewise_lanes.wire.messages import OPPONENTS_GROUP
 from lanewise_lanes.wire.spaces import rebuild
-from lanewise_lanes.wrappers.disturbances import Disturbances
 from lanewise_lanes.wrappers.opponents import seat_ticket
 
 
@@ -70,8 +69,6 @@ class MessageChecker:
         require(self._job.batch_size in (None, sizes[0]), "it has another batch size")
         any_row = ready.setdefault("any_row", False)
         require(self._job.any_row in (None, any_row), "it does not follow --any-row")
-        is_disturbed = bool(Disturbances.of(self._job.settings))
-        require(ready.get("disturbs", False) == is_disturbed, "it is too old for noise and delay")
         require(0 <= ready.setdefault("team", 0) <= MOST_ROWS, "it has impossible sizes")
         first: Any = request.ready or ready
         for field in ("batch_size", "slots", "seats", "team", "facts", "any_row"):

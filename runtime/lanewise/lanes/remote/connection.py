@@ -8,8 +8,6 @@ from lanewise.lanes.remote.messages import Description
 from lanewise.net.messages import Message
 from lanewise.reports.wording import printable
 
-_NO_LIBRARIES = ("python", "lanewise")
-
 
 class LaneConnection:
     """Carries one lane after another. Once it is closed, the other side has to join again."""
@@ -45,7 +43,7 @@ class LaneConnection:
         found = [
             f"{package:.40} {theirs:.40} and this run has {ours:.40}"
             for package, theirs in own.items()
-            if package not in _NO_LIBRARIES and (ours := versions.get(package, theirs)) != theirs
+            if package != "python" and (ours := versions.get(package, theirs)) != theirs
         ]
         if not found:
             versions.update({**own, **versions})
