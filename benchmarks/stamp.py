@@ -1,5 +1,6 @@
-"""A wrapper that prints the time of a process's first step, and a small agent to go with it."""
+"""A wrapper that prints the time of a process's first step, and a plain loop with it."""
 
+import importlib
 import sys
 import time
 
@@ -14,10 +15,8 @@ class Stamp(gymnasium.Wrapper):
         return self.env.step(action)
 
 
-def lean(observation):
-    return int(observation[2] > 0)
-
-
 if __name__ == "__main__":
-    env = Stamp(gymnasium.make("CartPole-v1"))
-    env.step(lean(env.reset(seed=0)[0]))
+    sys.path.append(sys.argv[1])
+    agent = importlib.import_module("swing_up").SwingUp()
+    env = Stamp(gymnasium.make("Pendulum-v1"))
+    env.step(agent.torques(env.reset(seed=0)[0][None])[0])

@@ -9,11 +9,13 @@ import time
 import click
 
 from benchmarks import stamp
+from benchmarks.commands import ROOT
 from benchmarks.speed import print_table
 
-PLAIN = [stamp.__file__]
-RUN = ["-m", "lanewise", "run", "--env", "CartPole-v1", "--wrapper", f"{stamp.__file__}:Stamp"]
-RUN += ["--agent", f"{stamp.__file__}:lean"]
+AGENT = ROOT / "examples/swing_up.py"
+PLAIN = [stamp.__file__, AGENT.parent]
+RUN = ["-m", "lanewise", "run", "--env", "Pendulum-v1", "--agent", f"{AGENT}:SwingUp"]
+RUN += ["--wrapper", f"{stamp.__file__}:Stamp"]
 
 
 def milliseconds(arguments):

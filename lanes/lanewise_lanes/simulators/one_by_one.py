@@ -125,7 +125,7 @@ class OneByOne(Simulator):
 
     def _collect(self, slots: Any, calls: Iterable[Call], arguments: Any, is_step: bool) -> Steps:
         stack = self._stack = self._stack or _Stack(self.traits.capacity)
-        column, shape, dtype = stack.start()
+        rows, shape, dtype = stack.start()
         header, is_game, ndarray = self.progress.header, self.traits.seats > 1, np.ndarray
         rewards, infos = [0.0] * len(slots), [_NO_INFO] * len(slots)
         ends = np.zeros((2, len(slots)), bool)
@@ -141,7 +141,7 @@ class OneByOne(Simulator):
                         seen, info = _before_own_reset(seen, info)
                     infos[index] = self._own_info(info, is_step, terminated or truncated)
                 if type(seen) is ndarray and seen.dtype is dtype and seen.shape == shape:
-                    column[index] = seen
+                    rows[index][...] = seen
                 else:
                     stack.keep(index, seen)
                 if terminated or truncated:
@@ -185,15 +185,14 @@ class _Stack:
     def __init__(self, size: int) -> None:
         self._size = size
         self._column: Any = None
+        self._direct: tuple[Any, Any, Any] = None, None, None
         self._is_laid_out = False
         self._unlike: dict[int, Any] = {}
 
     def start(self) -> tuple[Any, Any, Any]:
-        """Return the array that observations of this shape and dtype can go straight into."""
+        """Return the rows that observations of this shape and dtype can go straight into."""
         self._unlike.clear()
-        if type(column := self._column) is np.ndarray:
-            return column, column.shape[1:], column.dtype
-        return None, None, None
+        return self._direct
 
     def keep(self, index: int, value: Any) -> None:
         if not self._is_laid_out:
@@ -227,6 +226,8 @@ class _Stack:
         parts = list(first.values()) if type(first) is dict else [first]
         if parts and all(map(_is_stackable, parts)):
             self._column = map_leaves(first, lambda p: np.empty((self._size, *p.shape), p.dtype))
+        if type(self._column) is np.ndarray:  # a view of each is quicker to write than `column[i]`
+            self._direct = list(self._column), first.shape, self._column.dtype
 
 
 def as_reward(value: Any) -> float:

@@ -26,7 +26,7 @@ from lanewise_lanes.system import memory
 
 _MANY_SLOTS, _MANY_BATCHES, _MOST_SLOTS = 256, 16, 1024  # the more of the two, up to the third
 _FIXED_SHARE = 0.025  # of the simulator's time, which a round's fixed costs should stay under
-_ROUND_SECONDS, _BATCHED_ROUND_SECONDS = 40e-6, 300e-6  # the fixed cost inside the stepper
+_ROUND_SECONDS, _BATCHED_ROUND_SECONDS = 120e-6, 300e-6  # the fixed cost inside the stepper
 _WINDOW_SECONDS, _WINDOWS = 0.003, 3  # one window alone may hold a warm-up or a hiccup
 # Building may take this long, and beyond that as long as the fixed costs have taken so far.
 _FREE_SECONDS = 3.0

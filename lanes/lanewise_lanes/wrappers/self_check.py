@@ -3,7 +3,7 @@
 A lane's first episode is on a new environment, and its actions are kept. When episodes end, those
 actions are played again in a slot that has just been used: at first in every such slot, before it
 plays anything else, and later less and less often. A sound environment costs no further build.
-One that is known to be sound is played again only as far as a hundredth of the lane's time allows.
+One that is known to be sound is played again only briefly, in a hundredth of the lane's time.
 
 If anything differs, new environments tell why:
 
@@ -170,7 +170,9 @@ class WithSelfCheck(SliceWrapper):
             first.actions.append(action)
             first.states.append(state)
             first.checksums.append(found)
-            self._slot = slot if len(first.actions) < _MOST_STEPS else None
+            is_trusted = self.traits.is_known_sound and not self._is_asked
+            most = _FEW_STEPS if is_trusted else _MOST_STEPS
+            self._slot = slot if len(first.actions) < most else None
         elif not first.actions:
             self._first = None  # another new environment may do better
         return steps

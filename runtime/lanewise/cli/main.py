@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import resource
 import signal
@@ -10,6 +11,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 
 from lanewise.lanes.spawning import head_start
+from lanewise_lanes.system.threads import thread_variables
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -24,6 +26,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             if argv is None:
                 _prepare_descriptors()
                 if arguments[:1] == ["run"]:
+                    gc.disable()  # until the imports are over, which make no garbage
+                    # Or NumPy's threads would spin on the lane's core. `--threads` comes later.
+                    os.environ.update(thread_variables(1))
                     stack.enter_context(head_start())
             from lanewise.cli.commands import commands
             from lanewise.cli.terminal import Invocation

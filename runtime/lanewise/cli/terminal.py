@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import gc
 import io
 import logging
 import os
@@ -117,6 +118,8 @@ def use_threads(threads: int) -> None:
 
 @contextmanager
 def _own_process() -> Iterator[TextIO]:
+    gc.freeze()  # `main` may have turned the collector off for the imports
+    gc.enable()
     results = _stream(os.dup(1))
     os.dup2(2, 1)
     sys.stdout, sys.stderr = _stream(1), _stream(2)

@@ -22,12 +22,16 @@ if TYPE_CHECKING:  # a first lane is started before the settings are imported
 
 # The package is loaded by its file, as its parent folder may be the driver's whole site-packages.
 # The working folder stays off the path until a job needs it, so that it cannot shadow our imports.
+# Imports make no garbage, and collecting would take a tenth of their time.
 _BOOTSTRAP = """\
-import importlib.util, sys
+import gc, importlib.util, sys
+gc.disable()
 sys.path[:] = filter(None, sys.path)
 spec = importlib.util.spec_from_file_location("lanewise_lanes", {file!r})
 sys.modules[spec.name] = importlib.util.module_from_spec(spec)
 from lanewise_lanes.{module} import main
+gc.freeze()
+gc.enable()
 main(*{arguments!r})
 """
 

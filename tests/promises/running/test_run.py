@@ -124,3 +124,14 @@ def test_main_leaves_its_callers_process_as_it_found_it(tmp_path, capsys):
     assert json.loads(capsys.readouterr().out)["tasks"]["CartPole-v1"]["done"] == 2
     assert [main(["verify", str(tmp_path)]), main(["--help"]), main(["run", "--what"])] == [0, 0, 2]
     assert state() == before
+
+
+def test_the_lane_that_starts_during_the_imports_is_the_one_that_plays(cli):
+    (cli.folder / "code").mkdir()
+    (cli.folder / "code/sitecustomize.py").write_text(
+        "import sys\nif 'process.main' in sys.orig_argv[-1]: print(file=open('lanes', 'a'))"
+    )
+    cli.variables = {k: v for k, v in cli.variables.items() if "THREADS" not in k}
+    cli.variables["PYTHONPATH"] += os.pathsep + str(cli.folder / "code")
+    cli("run --env CartPole-v1 --agent random --episodes 2 --lanes 1")
+    assert (cli.folder / "lanes").read_text() == "\n"
