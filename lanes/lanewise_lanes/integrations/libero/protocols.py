@@ -60,7 +60,7 @@ class Protocol:
         return spaces.Box(0, 255, (self.height, self.width, 3), np.uint8)
 
 
-class LeRobot(Protocol):
+class LeRobotProtocol(Protocol):
     """As `lerobot-eval` plays it. The arguments are named as in LeRobot's configuration."""
 
     limits: ClassVar[Mapping[str, int]] = {**Protocol.limits, "spatial": 280}
@@ -104,7 +104,7 @@ class LeRobot(Protocol):
         return _dict({**images, "observation.state": state, "task": _TEXT, "env_type": _TEXT})
 
 
-class Openpi(Protocol):
+class OpenpiProtocol(Protocol):
     """As openpi's `examples/libero/main.py` plays it."""
 
     execute = 5
@@ -139,7 +139,7 @@ _GR00T_PARTS = ("x", "y", "z", "roll", "pitch", "yaw", "gripper")
 _GR00T_PROMPT = "annotation.human.action.task_description"
 
 
-class Gr00t(Protocol):
+class Gr00tProtocol(Protocol):
     """As `gr00t/eval/sim/LIBERO` of GR00T N1.6 and N1.7 plays it, with its README's flags."""
 
     limits: ClassVar[Mapping[str, int]] = dict.fromkeys(Protocol.limits, 720)
@@ -173,7 +173,7 @@ class Gr00t(Protocol):
         return _dict({**images, **state, _GR00T_PROMPT: self._prompt_space})
 
 
-class Gr00tN15(Gr00t):
+class Gr00tN15Protocol(Gr00tProtocol):
     """As `examples/Libero/eval` of GR00T N1.5 plays it."""
 
     limits: ClassVar[Mapping[str, int]] = {**Protocol.limits, "goal": 600, "10": 1000}
@@ -189,7 +189,7 @@ class Gr00tN15(Gr00t):
         return super().action(action).astype(np.float32).tolist()
 
 
-class VlaEval(Protocol):
+class VlaEvalProtocol(Protocol):
     """As vla-eval's `LIBEROBenchmark` plays it. The arguments are those that its servers set."""
 
     gripper = "open below 0 and closed otherwise"
@@ -238,12 +238,12 @@ class VlaEval(Protocol):
 
 
 PROTOCOLS: dict[str, type[Protocol]] = {
-    "lerobot": LeRobot,
-    "openpi": Openpi,
-    "gr00t-n1.5": Gr00tN15,
-    "gr00t-n1.6": Gr00t,
-    "gr00t-n1.7": Gr00t,
-    "vla-eval": VlaEval,
+    "lerobot": LeRobotProtocol,
+    "openpi": OpenpiProtocol,
+    "gr00t-n1.5": Gr00tN15Protocol,
+    "gr00t-n1.6": Gr00tProtocol,
+    "gr00t-n1.7": Gr00tProtocol,
+    "vla-eval": VlaEvalProtocol,
 }
 
 

@@ -21,8 +21,7 @@ from lanewise_lanes.errors import InputError
 from lanewise_lanes.integrations.sb3 import spaces as sb3_spaces
 from lanewise_lanes.integrations.sb3 import zoo_files
 from lanewise_lanes.integrations.sb3.files import read_policy, training_episodes, which_training
-from lanewise_lanes.integrations.sb3.observations import FrameStack, Normaliser
-from lanewise_lanes.integrations.sb3.raw_score import NEW_LIFE
+from lanewise_lanes.integrations.sb3.observations import NEW_LIFE, Normaliser, StackedFrames
 from lanewise_lanes.integrations.sb3.spaces import fits, outline
 from lanewise_lanes.integrations.sb3.statistics import (
     find_statistics,
@@ -63,7 +62,7 @@ class Checkpoint:
         statistics = find_statistics(path, vecnormalize)
         self._normalise = Normaliser(statistics and read_statistics(statistics))
         self._frames = frame_stack
-        self._stack: FrameStack | None = None
+        self._stack: StackedFrames | None = None
         self._rescale = rescale
 
     files_beside = staticmethod(possible_statistics)
@@ -89,7 +88,7 @@ class Checkpoint:
         seen = observation_space
         # The run's own wrappers may have stacked the frames, as for a server's client.
         if self._frames > 1 and not fits(own.observation_space, seen):
-            self._stack = FrameStack(self._frames, seen)
+            self._stack = StackedFrames(self._frames, seen)
             seen = self._stack.space
         for what, trained, given in [
             ("observations", own.observation_space, seen),

@@ -78,7 +78,7 @@ def which_training(path: str) -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
-class Training:
+class SavedTraining:
     """What a checkpoint shows of the moment at which it was saved. Observations are by key."""
 
     seen: dict[str | None, Any]
@@ -96,7 +96,7 @@ class Training:
     seed: int | None
 
 
-def read_training(path: str) -> Training | None:
+def read_training(path: str) -> SavedTraining | None:
     """Return None for a model that has not been trained, or whose file does not tell."""
     with suppress(Exception):  # loading reports a damaged file
         saved = _read_data(path)
@@ -113,7 +113,9 @@ def read_training(path: str) -> Training | None:
                 _by_key(getattr(boxes, "spaces", boxes)),
                 steps >= total and is_noted,
             )
-            return Training(seen, original, boxes, is_off_policy, is_finished, steps, saved["seed"])
+            return SavedTraining(
+                seen, original, boxes, is_off_policy, is_finished, steps, saved["seed"]
+            )
     return None
 
 

@@ -18,6 +18,8 @@ _CLIPPED = (
     "unlike those of training; check the statistics, the environment's version and its wrappers"
 )
 
+NEW_LIFE = "new_life"  # an info key: the wrappers were reset, so the agent should start afresh
+
 
 class Normaliser:
     """Applies frozen VecNormalize statistics, and warns if they seem to be for other values."""
@@ -66,7 +68,7 @@ class Normaliser:
                 return warn_user(batch, _CLIPPED)
 
 
-class FrameStack:
+class StackedFrames:
     """Joins each episode's last observations, oldest first, with zeros before its start."""
 
     def __init__(self, frames: int, space: Any) -> None:

@@ -10,7 +10,6 @@ from collections.abc import Collection, Sequence
 from typing import Any, Callable
 
 NAME = "raw-score"
-NEW_LIFE = "new_life"  # an info key: the wrappers were reset, so the agent should start afresh
 
 _HIDE_THE_SCORE = ("AtariWrapper", "EpisodicLifeEnv", "ClipRewardEnv")
 
@@ -43,9 +42,9 @@ def _hides_the_score(wrapper: Any) -> bool:
 
 def around(env: Any, wrap: Callable[[Any], Any]) -> Any:
     """Return `wrap(env)`, with the rewards of `env`, and playing on after each lost life."""
-    from lanewise_lanes.integrations.sb3.training_wrappers import RawScore, Tally
+    from lanewise_lanes.integrations.sb3.training_wrappers import RawScore, RewardTally
 
-    tally = Tally(env)
+    tally = RewardTally(env)
     return RawScore(wrap(tally), tally)
 
 

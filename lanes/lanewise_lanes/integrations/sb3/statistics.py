@@ -20,7 +20,7 @@ import numpy as np
 
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.integrations.sb3 import zoo_files
-from lanewise_lanes.integrations.sb3.files import Training, read_training
+from lanewise_lanes.integrations.sb3.files import SavedTraining, read_training
 from lanewise_lanes.integrations.sb3.pickles import NumbersUnpickler, Unpickler
 from lanewise_lanes.loading import names
 
@@ -141,7 +141,7 @@ def _say(text: str) -> None:
     logging.getLogger("lanewise").warning("%s", text)
 
 
-def _was_normalised(training: Training) -> bool | None:
+def _was_normalised(training: SavedTraining) -> bool | None:
     """Return whether the policy was trained under VecNormalize, or None if nothing shows it."""
     if not training.is_off_policy:
         return bool(training.original)
@@ -159,7 +159,7 @@ def _was_normalised(training: Training) -> bool | None:
     return None
 
 
-def _doubt(training: Training, statistics: Any, found: Path) -> str | None:
+def _doubt(training: SavedTraining, statistics: Any, found: Path) -> str | None:
     """Return what speaks against these statistics being the checkpoint's, if anything does."""
     if type(statistics).__name__ != "VecNormalize" or _were_saved_together(training, statistics):
         return None  # a subclass normalises in its own way, which cannot be checked here
@@ -182,7 +182,7 @@ def _doubt(training: Training, statistics: Any, found: Path) -> str | None:
 
 
 @lru_cache(16)  # a sweep asks for each checkpoint of the folder
-def _saved_with(found: Path, *changed_at: int) -> tuple[str, Training] | None:
+def _saved_with(found: Path, *changed_at: int) -> tuple[str, SavedTraining] | None:
     """Return the checkpoint beside the statistics that was saved at the same moment, if any."""
     if found.name in _USUAL_NAMES:  # any other name is one checkpoint's alone
         statistics = _read_numbers(found)
@@ -192,7 +192,7 @@ def _saved_with(found: Path, *changed_at: int) -> tuple[str, Training] | None:
     return None
 
 
-def _were_saved_together(training: Training, statistics: Any) -> bool:
+def _were_saved_together(training: SavedTraining, statistics: Any) -> bool:
     raws = [getattr(statistics, "old_obs", None)]
     if training.is_off_policy and statistics.norm_obs:
         raws.append(training.original)
@@ -200,14 +200,14 @@ def _were_saved_together(training: Training, statistics: Any) -> bool:
     return any(distance is not None and distance < 1e-4 for distance in distances)
 
 
-def _came_before(one: Training, other: Training) -> bool:
+def _came_before(one: SavedTraining, other: SavedTraining) -> bool:
     """Return whether two on-policy checkpoints are of one training, which began alike."""
     starts = zip(one.original.values(), other.original.values())
     is_alike = one.seed == other.seed and all(np.array_equal(*pair) for pair in starts)
     return is_alike and not other.is_off_policy and one.steps <= other.steps
 
 
-def _were_used_after(training: Training, statistics: Any) -> bool:
+def _were_used_after(training: SavedTraining, statistics: Any) -> bool:
     """Return whether the wrapper went on after training, as in an evaluation before the save."""
     if not (statistics.training and statistics.norm_obs):
         return True
@@ -217,7 +217,7 @@ def _were_used_after(training: Training, statistics: Any) -> bool:
     return bool(count > training.steps and resets > 1.5)
 
 
-def _distance(training: Training, raws: Any, statistics: Any) -> float | None:
+def _distance(training: SavedTraining, raws: Any, statistics: Any) -> float | None:
     """Return how far from what the policy last saw `raws` lie, or None if shapes do not agree."""
     moments = statistics.obs_rms if statistics and statistics.norm_obs else {}
     moments = moments if isinstance(moments, dict) else {None: moments}

@@ -12,7 +12,7 @@ import numpy as np
 from gymnasium import spaces
 
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.integrations.sb3.raw_score import NEW_LIFE
+from lanewise_lanes.integrations.sb3.observations import NEW_LIFE
 from lanewise_lanes.simulators.old_gym import layers
 
 
@@ -55,7 +55,7 @@ class TimeFeature(gymnasium.Wrapper[Any, Any, Any, Any]):
         return np.append(observation, np.array(1 - self._steps / self._limit, self._dtype))
 
 
-class Tally(gymnasium.Wrapper[Any, Any, Any, Any]):
+class RewardTally(gymnasium.Wrapper[Any, Any, Any, Any]):
     """The inner half of `raw-score`. It adds up rewards until the bare episode ends."""
 
     def __init__(self, env: Any) -> None:
@@ -80,7 +80,7 @@ class Tally(gymnasium.Wrapper[Any, Any, Any, Any]):
 class RawScore(gymnasium.Wrapper[Any, Any, Any, Any]):
     """The outer half of `raw-score`."""
 
-    def __init__(self, env: Any, tally: Tally) -> None:
+    def __init__(self, env: Any, tally: RewardTally) -> None:
         super().__init__(env)
         self._tally = tally
         self._life_counters = [each for each in layers(env) if "was_real_done" in vars(each)]

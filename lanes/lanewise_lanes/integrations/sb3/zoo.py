@@ -9,6 +9,7 @@ from typing import Any
 from lanewise_lanes.agents.recipe import Recipe
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.integrations.sb3 import raw_score, zoo_files
+from lanewise_lanes.integrations.sb3.observations import NEW_LIFE
 from lanewise_lanes.integrations.sb3.retired import nearest_id
 from lanewise_lanes.integrations.sb3.zoo_files import ARGUMENTS, CONFIG, ENV_ARGUMENTS, keywords_in
 from lanewise_lanes.loading import names
@@ -56,7 +57,7 @@ def read_recipe(folder: Path, given_env: Any) -> Recipe:
     settings = {
         "env_arg": _env_arguments(config, arguments, folder),
         "wrapper": [*as_it_was, *wrappers],
-        "info": [raw_score.NEW_LIFE] * is_atari,
+        "info": [NEW_LIFE] * is_atari,
         "fresh_env": bool(_ON_PYBULLET.search(trained_on)),  # a used one plays differently
         "agent_arg": {
             **_frame_stack(config, folder),

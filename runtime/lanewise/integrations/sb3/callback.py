@@ -30,7 +30,7 @@ from lanewise.settings.keywords import RunKeywords
 from lanewise.settings.kinds import Use, checked
 from lanewise.store.record import Record
 from lanewise_lanes.errors import InputError, RunError
-from lanewise_lanes.integrations.sb3.raw_score import NEW_LIFE
+from lanewise_lanes.integrations.sb3.observations import NEW_LIFE
 
 _MOST_WAITING = 4
 _MOST_ROWS = 16
