@@ -1,16 +1,13 @@
-"""Turn what the user called an agent into something that can be called."""
+"""Build an agent from its recipe. The driver has already worked out what its name stands for."""
 
 from __future__ import annotations
 
 import inspect
-import os
-import re
 from functools import partial
 from typing import Any
 
 from lanewise_lanes.agents.builtin import BUILT_IN
 from lanewise_lanes.errors import InputError, suggest
-from lanewise_lanes.loading import entry_points as plugins
 from lanewise_lanes.loading import names
 from lanewise_lanes.loading.inputs import build_from
 from lanewise_lanes.loading.job import ANY_HORIZON, AgentRecipe
@@ -20,38 +17,12 @@ from lanewise_lanes.system.generators import building
 VARYING = object()  # the `horizon` of one of our agents whose chunks differ in length
 
 
-def is_checkpoint(agent: Any) -> bool:
-    """Return whether the agent is a file whose suffix has a plug-in."""
-    plugin, _ = plugins.loader_for(agent)
-    return bool(plugin and plugin.suffix)
-
-
-def check_name(name: str) -> None:
-    """Raise `InputError` if the name cannot be an agent's. Nothing is imported."""
-    if is_checkpoint(name):
-        names.existing_file(name, "agent")
-    elif name not in BUILT_IN and not names.split(name)[0]:
-        loaders = plugins.in_group(plugins.AGENTS)
-        claimed = list(dict.fromkeys(each.suffix or each.spelling for each in loaders))
-        files = [name + suffix for suffix in claimed if os.path.isfile(name + suffix)]
-        hint = suggest(name, BUILT_IN) or (f" Did you mean {files[0]}?" if files else "")
-        fetched = [each.spelling + name for each in plugins.in_group(plugins.SOURCES)]
-        if fetched and not hint and re.fullmatch(r"[\w-]+/[\w-]+", name):
-            hint = f" For a repository, write {' or '.join(fetched)}."
-        raise InputError(
-            f"there is no agent {name!r}.{hint} Give random, first-legal, module:name, "
-            f"file.py:name, a checkpoint ({', '.join(claimed)}), or an address such as "
-            "tcp://HOST:PORT."
-        )
-
-
 def find(recipe: AgentRecipe) -> Any:
     """Return the class, function or object that the user named. Nothing is built yet."""
+    if recipe.plugin:
+        return recipe.plugin.load()
     if not isinstance(agent := recipe.agent, str):
         return agent
-    check_name(agent)
-    if plugin := _loader_of(recipe)[0]:
-        return plugin.load()
     if agent in BUILT_IN:
         return BUILT_IN[agent]
     with building():  # a module may make a network with random weights
@@ -60,27 +31,19 @@ def find(recipe: AgentRecipe) -> Any:
 
 def load(recipe: AgentRecipe) -> Any:
     """Build the agent, from the run's copies of any files that have changed since it started."""
-    found, (plugin, name) = find(recipe), _loader_of(recipe)
+    found, plugin = find(recipe), recipe.plugin
 
     def build(given: list[Any]) -> Any:
         path, arguments = given
         if plugin is None:
             return _built(found, arguments)
-        path = names.existing_file(path, "agent") if is_checkpoint(recipe.agent) else path
+        path = names.existing_file(path, "agent") if plugin.suffix else path
         _check_call(found, arguments, path)
         with as_input_error(f"loading {recipe.agent}"), plugin.explaining_imports():
             return _built(found(path, **arguments), {})
 
     with names.no_arguments():
-        return build_from(recipe.inputs, [name, recipe.arguments], build, is_agent=True)
-
-
-def _loader_of(recipe: AgentRecipe) -> tuple[plugins.Plugin | None, str]:
-    """Keep to the driver's choice, since the file or its neighbours may have changed since."""
-    plugin, name = plugins.loader_for(recipe.agent)
-    if plugin and plugin.suffix:
-        plugin = recipe.plugin or plugins.claimant(plugin, name)
-    return plugin, name
+        return build_from(recipe.inputs, [recipe.path, recipe.arguments], build, is_agent=True)
 
 
 def _built(agent: Any, arguments: dict[str, Any]) -> Any:

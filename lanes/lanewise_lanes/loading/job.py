@@ -51,12 +51,16 @@ class EnvRecipe:
 
 @dataclass(frozen=True)
 class AgentRecipe:
-    """How to build an agent. `agent` is a name, a function, a class or an object."""
+    """How to build an agent.
+
+    Without a `plugin`, `agent` is a built-in agent's name, the name of code, or a live object.
+    """
 
     agent: Any
     arguments: dict[str, Any] = field(default_factory=dict)
     inputs: tuple[Input, ...] = ()
-    plugin: Plugin | None = None  # that has claimed its file
+    plugin: Plugin | None = None  # that loads it, whatever becomes of the files beside it
+    path: str = ""  # what the plug-in is given
 
 
 @dataclass(frozen=True)
@@ -116,5 +120,5 @@ class Job:
         return replace(recipe, inputs=self.inputs)
 
 
-def from_frames(kind: type, frames: list[bytes]) -> Any:
-    return kind(**decode(list(map(bytearray, frames))))
+def from_frames(kind: type, frames: list[bytes], ours: dict[str, Any]) -> Any:
+    return kind(**decode(list(map(bytearray, frames))), **ours)

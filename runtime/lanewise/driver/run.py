@@ -195,7 +195,7 @@ class Run:
         # A program that runs none of the user's code for us is spared the cost of being watched.
         players = [each for task in tasks for each in (task.task.player, task.task.opponent)]
         runs_here = any(
-            each and each.recipe.agent is not None and not each.lane_copy for each in players
+            each and not (each.resolved.is_served or each.lane_copy) for each in players
         )
         stack.enter_context(watching(inputs, recorder.opened.journal if runs_here else None))
         stack.enter_context(inheriting(tasks[0].task.environ))
@@ -297,8 +297,9 @@ def _advice(task: TaskRun, lanes: LaneSource) -> str | None:
     assert task.request.ready is not None
     is_local = not (lanes.cluster or lanes.joined or settings.in_process)
     spare_cores = default_lanes(settings.threads) - lanes.count_for(settings) if is_local else 0
-    is_movable = not (isinstance(task.task.player.agent, tuple) or settings.lane_python)
-    if lanes.joined and not isinstance(task.task.player.agent, str):
+    agent = task.task.player.resolved
+    is_movable = not (agent.is_served or settings.lane_python)
+    if lanes.joined and not agent.is_named:
         is_movable = False  # remote lanes cannot be sent an object
     traits = task.agent and task.agent.traits
     circumstances = Circumstances(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,19 +13,19 @@ from typing import Any
 
 from lanewise.experiment.names import is_address
 from lanewise_lanes.agents.builtin import BUILT_IN
-from lanewise_lanes.agents.loading import check_name, is_checkpoint
-from lanewise_lanes.errors import InputError
+from lanewise_lanes.errors import InputError, suggest
 from lanewise_lanes.loading import entry_points as plugins
+from lanewise_lanes.loading import names
 from lanewise_lanes.loading.entry_points import Plugin
 from lanewise_lanes.loading.inputs import listing
-from lanewise_lanes.loading.names import existing_file
+from lanewise_lanes.loading.job import AgentRecipe
 from lanewise_lanes.system.faults import as_input_error
 
 _MOST_FILES, _MOST_FOLDERS = 10_000, 100  # that are looked at to recognise a folder
 _PART_OF_A_FOLDER = (".safetensors", ".json")
 
 
-class Kind(Enum):
+class AgentKind(Enum):
     BUILT_IN = auto()
     CODE = auto()  # module:name or file.py:name
     OBJECT = auto()
@@ -37,7 +38,7 @@ class Kind(Enum):
 class Agent:
     """An agent or an opponent. Its files, if it has any, are on this machine."""
 
-    kind: Kind
+    kind: AgentKind
     name: Any  # to store and show: replicas are a tuple, and a fetched one has its commit
     local: Any  # to load
     plugin: Plugin | None = None
@@ -47,23 +48,42 @@ class Agent:
     @property
     def scheme(self) -> str | None:
         """Its plug-in's or its servers' scheme."""
-        if self.kind is Kind.SERVED:
+        if self.kind is AgentKind.SERVED:
             return str(self.name[0]).partition("://")[0].removesuffix("+tls")
-        return self.plugin.name if self.plugin and self.kind is Kind.SCHEME else None
+        return self.plugin.name if self.plugin and self.kind is AgentKind.SCHEME else None
 
     def hook(self, name: str, default: Any = None) -> Any:
         """Return an attribute of its plug-in's class, if it has a plug-in and that has one."""
         return getattr(self.plugin.load(), name, default) if self.plugin else default
 
+    @property
+    def is_served(self) -> bool:
+        return self.kind is AgentKind.SERVED
+
+    @property
+    def is_named(self) -> bool:
+        """Whether another machine can load it from its name."""
+        return self.kind not in (AgentKind.OBJECT, AgentKind.SERVED)
+
     def check(self) -> None:
         """Raise `InputError` if no agent can have this name, or if its file is missing."""
-        if isinstance(self.local, str):
-            check_name(self.local)
+        if self.kind is AgentKind.CHECKPOINT:
+            names.existing_file(self.path, "agent")
+        elif self.kind is AgentKind.CODE and not names.split(self.local)[0]:
+            raise InputError(_no_such_agent(self.local))
 
     @property
     def file(self) -> str:
         """Its `path`, which for a checkpoint is made absolute, and has to exist."""
-        return existing_file(self.path, "agent") if self.kind is Kind.CHECKPOINT else self.path
+        if self.kind is AgentKind.CHECKPOINT:
+            return names.existing_file(self.path, "agent")
+        return self.path
+
+    def recipe(self, arguments: dict[str, Any]) -> AgentRecipe:
+        """Return all that a lane or the driver needs to build it. It must have passed `check`."""
+        path = self.file
+        local = path if self.kind is AgentKind.CHECKPOINT else self.local
+        return AgentRecipe(local, arguments, plugin=self.plugin, path=path)
 
 
 def resolve_agent(given: Any) -> Agent:
@@ -75,47 +95,72 @@ def resolve_agent(given: Any) -> Agent:
         addresses = (given,) if isinstance(given, str) else tuple(given)
         if not (addresses and all(map(is_address, addresses))):
             raise InputError("several agents must all be addresses, of replicas of one agent")
-        return Agent(Kind.SERVED, addresses, None)
+        return Agent(AgentKind.SERVED, addresses, None)
     if not isinstance(given, str):
-        return Agent(Kind.OBJECT, given, given)
-    name, local, commit = _locate(given)
-    plugin, path = plugins.loader_for(local)
+        return Agent(AgentKind.OBJECT, given, given)
+    plugin, path = plugins.loader_for(given)
+    name, local, commit = _locate(given, *_split(given, plugin, path))
+    if local != given:  # it was a folder, a link or a place to fetch from
+        plugin, path = plugins.loader_for(local)
     if plugin is None:
-        return Agent(Kind.BUILT_IN if local in BUILT_IN else Kind.CODE, name, local)
+        return Agent(AgentKind.BUILT_IN if local in BUILT_IN else AgentKind.CODE, name, local)
     if plugin.suffix:
-        return Agent(Kind.CHECKPOINT, name, local, plugins.claimant(plugin, path), path, commit)
-    return Agent(Kind.SCHEME, name, local, plugin, path, commit)
+        plugin = plugins.claimant(plugin, path)
+        return Agent(AgentKind.CHECKPOINT, name, local, plugin, path, commit)
+    return Agent(AgentKind.SCHEME, name, local, plugin, path, commit)
 
 
-def _locate(agent: str) -> tuple[str, str, str | None]:
+def _locate(agent: str, scheme: str, rest: str) -> tuple[str, str, str | None]:
     """Return the name to store, the name to load and any commit. A folder gains its scheme."""
-    scheme, rest = split_scheme(agent)
     if source := plugins.source_for(rest):
         return _fetched(source.load()(rest), scheme, rest)
     if not scheme and is_folder(agent):
         scheme, file = _within(agent, _files_in(agent))
-        agent = os.path.join(agent, file) if file else scheme + os.path.normpath(agent)
+        rest = os.path.join(agent, file) if file else os.path.normpath(agent)
+        agent = scheme + rest
     elif not scheme and agent.endswith(_PART_OF_A_FOLDER) and os.path.isfile(agent):
         folder = os.path.dirname(agent) or os.curdir
         if _scheme_for(os.listdir(folder)):
             raise InputError(f"{agent} is only a part of a checkpoint; name its folder, {folder}")
-    return agent, _pinned(agent), None
+    return agent, _pinned(scheme, rest) or agent, None
 
 
-def _pinned(agent: str) -> str:
+def _pinned(scheme: str, path: str) -> str | None:
     """Follow a link to a checkpoint's folder now, since training moves `last` at each save."""
-    scheme, path = split_scheme(agent)
     path = os.path.normpath(os.path.expanduser(path))
     is_link = scheme and (os.path.islink(path) or os.path.islink(os.path.dirname(path)))
     if is_link and os.path.isdir(path) and _scheme_for(_files_in(path)) == scheme:
         return scheme + os.path.realpath(path)
-    return agent
+    return None
+
+
+def _no_such_agent(name: str) -> str:
+    loaders = plugins.in_group(plugins.AGENTS)
+    claimed = list(dict.fromkeys(each.suffix or each.spelling for each in loaders))
+    files = [name + suffix for suffix in claimed if os.path.isfile(name + suffix)]
+    hint = suggest(name, BUILT_IN) or (f" Did you mean {files[0]}?" if files else "")
+    fetched = [each.spelling + name for each in plugins.in_group(plugins.SOURCES)]
+    if fetched and not hint and re.fullmatch(r"[\w-]+/[\w-]+", name):
+        hint = f" For a repository, write {' or '.join(fetched)}."
+    return (
+        f"there is no agent {name!r}.{hint} Give random, first-legal, module:name, file.py:name, "
+        f"a checkpoint ({', '.join(claimed)}), or an address such as tcp://HOST:PORT."
+    )
 
 
 def split_scheme(agent: str) -> tuple[str, str]:
     """Return the plug-in's scheme with its colon, or "" if there is none, and what follows."""
-    plugin, rest = plugins.loader_for(agent)
-    return (plugin.spelling, rest) if plugin and not is_checkpoint(agent) else ("", agent)
+    return _split(agent, *plugins.loader_for(agent))
+
+
+def _split(agent: str, plugin: Plugin | None, rest: str) -> tuple[str, str]:
+    return (plugin.spelling, rest) if plugin and not plugin.suffix else ("", agent)
+
+
+def is_checkpoint(name: str) -> bool:
+    """Return whether this names a file whose suffix has a plug-in."""
+    plugin, _ = plugins.loader_for(name)
+    return bool(plugin and plugin.suffix)
 
 
 def is_folder(agent: str) -> bool:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from lanewise.experiment.agents import Agent, Kind
+from lanewise.experiment.agents import Agent, AgentKind
 from lanewise.experiment.names import holds_object, stored
 from lanewise.experiment.objects import Fingerprint, fingerprint, registered
 from lanewise.experiment.recipes import RecipeError, describe, read_recipe
@@ -120,17 +120,17 @@ class Needs:
         A checkpoint's files are chosen now, so that those which appear later change nothing.
         """
         agent.check()
-        role, local, companions = f"{prefix}agent", agent.local, {}
+        role, companions = f"{prefix}agent", {}
         if agent.commit:
             self.commits[prefix.strip() or "agent"] = agent.commit
         if agent.plugin:
             self._add_plugin(role, agent.plugin)
-        if agent.kind is Kind.CODE:
-            self._add_name(role, local)
-        elif agent.kind is Kind.SCHEME:
+        if agent.kind is AgentKind.CODE:
+            self._add_name(role, agent.local)
+        elif agent.kind is AgentKind.SCHEME:
             self.data.append(Data(role, (agent.path,)))
-        elif agent.kind is Kind.CHECKPOINT:
-            self.data.append(Data(f"{prefix}checkpoint", (local := agent.file,), True))
+        elif agent.kind is AgentKind.CHECKPOINT:
+            self.data.append(Data(f"{prefix}checkpoint", (agent.file,), is_checkpoint=True))
             with as_input_error(f"finding the files that go with {agent.path}"):
                 companions = agent.hook("companions", lambda *_: {})(agent.path, arguments)
         for name, path in companions.items():
@@ -139,8 +139,7 @@ class Needs:
                 self.data.append(Data(prefix + own, (os.fspath(path),), is_checkpoint=True))
         others = {key: value for key, value in arguments.items() if key not in companions}
         self._add_arguments(f"{role}_arg", others)
-        arguments = {**arguments, **companions} if companions else arguments
-        return AgentRecipe(local, arguments, plugin=agent.plugin)
+        return agent.recipe({**arguments, **companions} if companions else arguments)
 
     def add_script_values(self, settings: Settings, in_lanes: Mapping[str, Any]) -> None:
         """Add what the script has changed in the modules of all this, and of live players."""

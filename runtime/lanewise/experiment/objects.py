@@ -222,8 +222,10 @@ class _AsData:
         self._recipe = recipe
 
     def __reduce__(self) -> Any:
-        frames = encode(as_data(vars(self._recipe), "lanes in another Python"))
-        return from_frames, (type(self._recipe), list(map(bytes, frames)))
+        fields = dict(vars(self._recipe))
+        ours = {"plugin": fields.pop("plugin")} if "plugin" in fields else {}
+        frames = encode(as_data(fields, "lanes in another Python"))
+        return from_frames, (type(self._recipe), list(map(bytes, frames)), ours)
 
 
 def registered() -> dict[str, Any]:

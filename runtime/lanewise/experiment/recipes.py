@@ -86,7 +86,7 @@ def follow(env: Any, agent: Agent, options: Mapping[str, Any], name: str | None 
             remarks.append(f"only its environment, {recipe.env}, is used")
     if earlier is not None and earlier.implied:
         given = merged(recipe=earlier.implied, given=given)
-    wrappers = _wrappers(given)
+    wrappers = given.get("wrapper", ())
     if wrappers and (called_for := plugins.first_answer("wrapper_called_for", wrappers)):
         wrapper, purpose = called_for
         if earlier is None or wrapper in earlier.wrapper:
@@ -103,10 +103,6 @@ def _check_is_enough(recipe: Recipe, env: Any, agent: Agent, checked: Mapping[st
         raise RecipeError(f"nothing says which environment {agent.name} is for; give --env")
     if checked.get("recipe") and not recipe.source:
         raise RecipeError("the agent has no recipe; leave --recipe out")
-
-
-def _wrappers(options: Mapping[str, Any]) -> tuple[Any, ...]:
-    return tuple(checked_values(Settings, {"wrapper": options.get("wrapper")}).get("wrapper", ()))
 
 
 def read_recipe(agent: Agent, env: Any) -> Recipe:

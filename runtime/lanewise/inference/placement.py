@@ -11,6 +11,7 @@ from typing import Any
 
 import anyio
 
+from lanewise.experiment.agents import AgentKind
 from lanewise.experiment.objects import copy_for_lanes
 from lanewise.inference.feed import Feed
 from lanewise.inference.footprint import Footprint
@@ -61,7 +62,7 @@ class AgentsInDriver(ExitStack):
 
 async def fitted_to_server(task: Task, lanes_may_join: bool) -> Task:
     """Return the task as its simulator's plug-in sets it up for what the agent's server says."""
-    if task.for_server is None or not isinstance(task.player.agent, tuple):
+    if task.for_server is None or not task.player.resolved.is_served:
         return task
     connectors = [connector_for(address, task.settings) for address in task.player.agent]
     traits = await _first_traits(connectors, task.player, task.settings.agent_seconds)
@@ -93,7 +94,7 @@ async def placed_agent(
     """
     if player is None or player.lane_copy is not None:
         yield player.lane_copy if player else None
-    elif isinstance(player.agent, tuple):
+    elif player.resolved.is_served:
         connectors = [connector_for(address, task.settings, task.suite) for address in player.agent]
         yield ReachedAgent(
             connectors, await _first_traits(connectors, player, task.settings.agent_seconds)
@@ -143,7 +144,8 @@ def _may_choose(task: Task, player: Player) -> bool:
     """Return whether the agent would be the same in every lane as it is here."""
     own = task.settings
     are_apart = own.listen or own.ray or own.lane_python or own.env_var or own.gpus
-    return player.is_code and own.placement is None and not (are_apart or own.in_process)
+    is_code = player.resolved.kind is AgentKind.CODE
+    return is_code and own.placement is None and not (are_apart or own.in_process)
 
 
 def sameness(value: Any) -> Any:

@@ -16,7 +16,7 @@ import zmq.asyncio
 from anyio.abc import TaskGroup, TaskStatus
 from typing_extensions import Unpack
 
-from lanewise.experiment.agents import Kind, resolve_agent
+from lanewise.experiment.agents import resolve_agent
 from lanewise.experiment.identity import served_identity
 from lanewise.experiment.needs import Needs
 from lanewise.experiment.opened import OpenedFiles
@@ -60,7 +60,7 @@ async def serve(
     """
     options = checked(ServerSettings, settings)
     agent = os.fspath(agent) if isinstance(agent, os.PathLike) else agent
-    if (resolved := resolve_agent(agent)).kind is Kind.SERVED:
+    if (resolved := resolve_agent(agent)).is_served:
         raise InputError(
             f"{agent} is an address; give the agent to serve, and the address in --bind"
         )

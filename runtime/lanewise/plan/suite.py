@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from lanewise.experiment.agents import Agent, resolve_agent
+from lanewise.experiment.agents import Agent, is_checkpoint, resolve_agent
 from lanewise.experiment.names import is_address, short_name
 from lanewise.experiment.recipes import RecipeError, read_recipe
 from lanewise.plan.conditions import Grid, refuse_too_many, with_conditions
@@ -23,7 +23,6 @@ from lanewise.settings import Settings
 from lanewise.settings.kinds import Use, checked_values, options_of
 from lanewise.settings.merging import merged
 from lanewise_lanes.agents.builtin import BUILT_IN
-from lanewise_lanes.agents.loading import is_checkpoint
 from lanewise_lanes.agents.recipe import Recipe
 from lanewise_lanes.errors import InputError, suggest
 from lanewise_lanes.loading.entry_points import (

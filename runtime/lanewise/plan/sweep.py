@@ -9,10 +9,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, count
 from typing import Any
 
-from lanewise.experiment.agents import holds_checkpoint, is_folder, split_scheme
+from lanewise.experiment.agents import holds_checkpoint, is_checkpoint, is_folder, split_scheme
 from lanewise.experiment.names import file_name, is_address, numbers_in_order, short_name
 from lanewise.settings.secrets import masked
-from lanewise_lanes.agents.loading import is_checkpoint
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.loading.entry_points import source_for
 

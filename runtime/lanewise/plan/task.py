@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from lanewise.experiment.agents import Agent, Kind, resolve_agent
+from lanewise.experiment.agents import Agent, AgentKind, resolve_agent
 from lanewise.experiment.identity import EXPERIMENT_SETTINGS
 from lanewise.experiment.names import short_name, stored
 from lanewise.experiment.needs import Needs
@@ -30,11 +30,15 @@ from lanewise_lanes.wrappers.opponents import HEURISTIC, SELF
 class Player:
     """The agent, or its opponent."""
 
-    agent: Any  # replicas are a tuple of addresses, even if there is only one
+    resolved: Agent
     arguments: dict[str, Any]  # as they were given, whatever building the agent does to them
     recipe: AgentRecipe  # with the caller's own objects
     lane_copy: bytes | None = None  # if it is already known that the lanes run it
-    is_code: bool = False  # it is named as module:name or file.py:name
+
+    @property
+    def agent(self) -> Any:
+        """Its name or object. Replicas are a tuple of addresses, even if there is only one."""
+        return self.resolved.name
 
 
 @dataclass(frozen=True)
@@ -61,12 +65,12 @@ def make_task(env: Any, agent: Any, options: Mapping[str, Any], masks: bool = Tr
     """Check the input and build a task. Without `masks`, legal actions are not asked for."""
     settings, needs = checked(Settings, options), Needs()
     player = _player(resolve_agent(agent), settings.agent_arg or {}, settings, needs)
-    if isinstance(player.agent, tuple) and settings.placement == "lane":
+    if player.resolved.is_served and settings.placement == "lane":
         raise InputError("a served agent cannot be placed in lanes; leave --placement out")
     opponent = None
     if isinstance(settings.opponent, str) and settings.opponent in (HEURISTIC, SELF):
-        own = AgentRecipe(settings.opponent)
-        opponent = Player(settings.opponent, {}, own, copy_for_lanes(own, settings))
+        own = Agent(AgentKind.BUILT_IN, settings.opponent, settings.opponent)
+        opponent = Player(own, {}, own.recipe({}), copy_for_lanes(own.recipe({}), settings))
     elif settings.opponent is not None:
         arguments = settings.opponent_arg or {}
         opponent = _player(
@@ -142,23 +146,21 @@ def task_entry(task: Task, contents: Contents, ready: Ready | None = None) -> En
 def _player(
     agent: Agent, arguments: dict[str, Any], settings: Settings, needs: Needs, prefix: str = ""
 ) -> Player:
-    if agent.kind is Kind.SERVED:
+    if agent.is_served:
         if arguments:
             raise InputError("arguments cannot reach a served agent; give them to the server")
-        return Player(agent.name, {}, AgentRecipe(None))
+        return Player(agent, {}, agent.recipe({}))
     recipe = needs.add_player(agent, arguments, prefix)
     wish = getattr(agent.local, "placement", None)
     if agent.plugin and not settings.lane_python:
         wish = agent.hook("placement", "lane")
         wish = wish(agent.path, settings.agent_arg or {}) if callable(wish) else wish
-    if agent.kind is Kind.BUILT_IN:
+    if agent.kind is AgentKind.BUILT_IN:
         in_lanes = settings.placement != "driver"
     else:
         in_lanes = _placement(wish, settings) == "lane"
     lane_copy = copy_for_lanes(recipe, settings) if in_lanes else None
-    return Player(
-        agent.name, copy_containers(arguments), recipe, lane_copy, agent.kind is Kind.CODE
-    )
+    return Player(agent, copy_containers(arguments), recipe, lane_copy)
 
 
 def placement_of(agent: Any, settings: Settings) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import weakref
 from collections.abc import Awaitable
 from functools import partial
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.data.trajectories import TrajectoryBatch
+from lanewise.experiment.agents import resolve_agent
 from lanewise.pool.core import PoolCore
 from lanewise.pool.step import Step
 from lanewise.settings.layout import Layout
@@ -20,7 +20,6 @@ from lanewise_lanes.batch.actions import check
 from lanewise_lanes.batch.runner import AgentRunner
 from lanewise_lanes.batch.table import Table
 from lanewise_lanes.errors import InputError, RunError
-from lanewise_lanes.loading.job import AgentRecipe
 from lanewise_lanes.stepping.attempt import pick
 from lanewise_lanes.wire.spaces import describe
 from lanewise_lanes.wire.tree import map_leaves
@@ -50,9 +49,10 @@ class _Collector:
     def __init__(self, pool: PoolCore, agent: Any) -> None:
         self.agent = agent
         self._pool: PoolCore = weakref.proxy(pool)  # so that a forgotten pool is closed at once
-        loaded = loading.load(
-            AgentRecipe(os.fspath(agent) if isinstance(agent, os.PathLike) else agent)
-        )
+        if (resolved := resolve_agent(agent)).is_served:
+            raise InputError("collect runs its agent here; give the agent, and not its address")
+        resolved.check()
+        loaded = loading.load(resolved.recipe({}))
         if loading.declared(loaded, "horizon"):
             raise InputError("collect takes one action at a time; give an agent with no horizon")
         self._runner = AgentRunner(loaded, pool._task.name, partial(pool._portal.call, _finished))

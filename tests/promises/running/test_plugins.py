@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 
 import pytest
 
@@ -27,6 +28,13 @@ async def test_the_example_package_adds_a_simulator_and_a_format(runtime, tmp_pa
         await runtime.evaluate("corridor:5", table, **settings)
     with pytest.raises(lanewise.InputError, match="needs a length"):
         await runtime.evaluate("corridor:long", "random")
+
+
+async def test_a_checkpoint_reaches_a_lane_in_another_python_with_its_plugin(runtime):
+    corridor = pytest.importorskip("lanewise_corridor", reason="pip install ./examples/plugin")
+    settings = {"episodes": 1, "placement": "lane", "lane_python": sys.executable}
+    (record,) = (await runtime.evaluate("corridor:5", TABLE, **settings)).episodes
+    assert outcome(record) == plain_loop(corridor.Corridor(5), lambda _: 1, record.seed)
 
 
 @pytest.fixture

@@ -59,11 +59,11 @@ def description_of(task: Task, contents: Contents, versions: dict[str, str]) -> 
             parts[part][f"{role} file"] = value
         elif field in ("env", "agent", *_LANES_OWN):
             parts[part][field] = _portable(field, value, contents)
-    has_opponent = not task.opponent or isinstance(task.opponent.agent, str)
+    has_opponent = not task.opponent or task.opponent.resolved.is_named
     return {
         "name": task.name,
         "env": parts["task"],
-        "agent": parts["agent"] if isinstance(task.player.agent, str) else None,
+        "agent": parts["agent"] if task.player.resolved.is_named else None,
         "opponent": parts["opponent"] if has_opponent else None,
         "versions": versions,
     }

@@ -94,7 +94,7 @@ class OwnOffer:
         )
         options.update(fresh_env=own.fresh_env, in_process=own.in_process, placement="lane")
         require(start["agent"] or self.description["agent"], "the lane has no agent of its own")
-        agent = self._task.player.agent if self.description["agent"] else "random"
+        agent = self._task.player.resolved if self.description["agent"] else "random"
         task = replace(
             make_task(self._task.env, agent, options),
             name=start["task"],
