@@ -131,7 +131,7 @@ def test_the_lane_that_starts_during_the_imports_is_the_one_that_plays(cli):
     (cli.folder / "code/sitecustomize.py").write_text(
         "import sys\nif 'process.main' in sys.orig_argv[-1]: print(file=open('lanes', 'a'))"
     )
-    cli.variables = {k: v for k, v in cli.variables.items() if "THREADS" not in k}
+    cli.variables = {name: cli.variables[name] for name in ("PATH", "PYTHONPATH", "TMPDIR")}
     cli.variables["PYTHONPATH"] += os.pathsep + str(cli.folder / "code")
     cli("run --env CartPole-v1 --agent random --episodes 2 --lanes 1")
     assert (cli.folder / "lanes").read_text() == "\n"
