@@ -11,8 +11,7 @@ import click
 _MODULES = {
     "run": "running",
     "lane": "joining",
-    **dict.fromkeys(["show", "compare", "table", "report"], "reading"),
-    "watch": "watching",
+    **dict.fromkeys(["show", "compare", "table", "report", "watch"], "reading"),
     **dict.fromkeys(["replay", "verify"], "replaying"),
     **dict.fromkeys(["serve", "keygen", "doctor"], "tools"),
 }

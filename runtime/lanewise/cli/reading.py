@@ -1,9 +1,11 @@
-"""The commands that read run folders: `show`, `compare`, `table` and `report`."""
+"""The commands that read run folders: `show`, `compare`, `table`, `report` and `watch`."""
 
 from __future__ import annotations
 
 import json
 import sys
+import time
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,8 @@ from lanewise.results import load
 from lanewise.scoring import read_summary
 from lanewise.text import printable
 from lanewise_lanes.errors import InputError
+
+_WATCH_SECONDS = 1.0
 
 metric_flag = click.option(
     "--metric",
@@ -171,3 +175,33 @@ def report(folders: tuple[str, ...], **flags: Any) -> None:
     """Write an HTML report on some runs. The others are compared with the first."""
     with terminal.command() as results:
         print(reporting.report(*folders, **flags).path, file=results)
+
+
+@click.command()
+@folder_argument
+@click.option(
+    "--port", type=click.IntRange(0, 65535), default=0, metavar="N", help="[default: a free one]"
+)
+def watch(folder: Path, port: int) -> None:
+    """Serve the live report of a run or a sweep on loopback, until stopped."""
+    from lanewise.reports.watch.follower import Follower
+    from lanewise.reports.watch.server import Server
+
+    with terminal.command() as results, closing(Follower(folder)) as follower:
+        if folder.exists() and not folder.is_dir():
+            raise InputError(f"{folder} is not a folder; give the --out of a run")
+        try:
+            server = Server(follower, port)
+        except OSError as error:
+            raise InputError(
+                f"cannot listen on port {port}: {error.strerror}; give another --port, or none"
+            ) from None
+        with server:
+            print(server.url, file=results, flush=True)
+            server.timeout, said, due = _WATCH_SECONDS, "", 0.0
+            while True:
+                if time.monotonic() >= due:
+                    if (text := follower.state().text) != said:
+                        terminal.say(printable(said := text))
+                    due = time.monotonic() + _WATCH_SECONDS
+                server.handle_request()
