@@ -32,7 +32,7 @@ from anyio.from_thread import start_blocking_portal
 from typing_extensions import Unpack
 
 from lanewise.driver.recorder import Recorder
-from lanewise.driver.run import Run
+from lanewise.driver.run import Play, Run
 from lanewise.experiment.snapshot import Snapshot
 from lanewise.inference.local import LocalAgent
 from lanewise.lanes.source import LaneSource, open_lanes
@@ -54,7 +54,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 OnRecord = Callable[[Record], object]
-Play = Callable[[Run], Awaitable[None]]
 Agents = str | os.PathLike[str] | Iterable[Any] | Mapping[str, Any]
 
 _STREAM_RECORDS = 1024

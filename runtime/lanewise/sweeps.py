@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lanewise.driver.recorder import Recorder
-from lanewise.driver.run import Run
+from lanewise.driver.run import Play, Run
 from lanewise.experiment.recipes import RecipeError
 from lanewise.plan.suite import given_settings, make_tasks, run_name
 from lanewise.plan.sweep import agent_text
@@ -32,7 +32,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("lanewise")
 
-Play = Callable[[Run], Awaitable[None]]
 
 _ERRORS_IN_RANKING = "In the ranking, each error counts as a failure with the lowest reward."
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import logging
 import os
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,7 +15,7 @@ import anyio
 from msgspec import structs
 
 from lanewise.driver.recorder import Recorder
-from lanewise.driver.run import Run
+from lanewise.driver.run import Play, Run
 from lanewise.experiment.identity import EXPERIMENT_SETTINGS, identities, is_replayable
 from lanewise.experiment.names import task_subfolder
 from lanewise.experiment.opened import look_again
@@ -35,7 +35,6 @@ from lanewise_lanes.wrappers.episode_files import VIDEOS, is_kept_file, kept_pat
 
 log = logging.getLogger("lanewise")
 
-Play = Callable[[Run], Awaitable[None]]
 
 SAMPLE, MOST_SAMPLED = 8, 10**6
 _OVERRIDES = options_of(Settings, Use.REPLAY).keys()

@@ -42,6 +42,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("lanewise")
 
+Play = Callable[["Run"], Awaitable[None]]  # plays a run on some lanes
+
 
 async def _always_room() -> None:
     pass

@@ -17,13 +17,13 @@ async def main() -> None:
         runtime.pool("CartPole-v1", size=2, retries=1)
     lanewise.Pool("CartPole-v1", size=2, layout=lanewise.Layout(), wrapper=["ClipAction"])
     lanewise.Pool("CartPole-v1", sise=2)
-    await lanewise.serve("random", episodes=1)
     swept = lanewise.sweep("CartPole-v1", ["a.zip", "b.zip"], pick_best=True, episodes=5)
     lanewise.report(swept, swept.results["a"], embed_limit=lanewise.table([swept]).rows[0].episodes)
     lanewise.sweep("CartPole-v1", "*.zip", pick_bets=True)
     lanewise.table(swept, format="html")
     lanewise.verify(swept.results["a"], sample=2, step_timeout=9)
     lanewise.verify("runs/a", episodes=2)
+    await lanewise.serve("random", episodes=1)
 """
 
 
@@ -39,4 +39,4 @@ def test_a_type_checker_finds_each_wrong_keyword_and_no_other(cli):
     quickly = "--follow-imports=silent", "--no-site-packages"  # or it would read all of Torch
     mypy = cli.python("-m", "mypy", *quickly, "program.py")
     lines = re.findall(r"program.py:(\d+): error", mypy.communicate()[0])
-    assert lines == ["5", "6", "8", "9", "11", "12", "15", "16", "18"]
+    assert lines == ["5", "6", "8", "9", "11", "14", "15", "17", "18"]
