@@ -13,8 +13,8 @@ from lanewise.cli import terminal
 from lanewise.cli.flags import flags_of
 from lanewise.experiment.snapshot import Snapshot
 from lanewise.lanes.cores import default_lanes
-from lanewise.net.addresses import zmq_address
 from lanewise.net.keys import read_client_keys
+from lanewise.net.sockets import zmq_address
 from lanewise.plan.suite import is_suite
 from lanewise.settings import JoinSettings, Settings
 from lanewise.settings.kinds import Use, checked, options_of

@@ -25,8 +25,8 @@ from lanewise.inference.placement import (
     placed_agent,
     sameness,
 )
+from lanewise.lanes.interface import LaneRequest
 from lanewise.lanes.jobs import make_job
-from lanewise.lanes.request import LaneRequest
 from lanewise.lanes.source import LaneSource
 from lanewise.plan.task import Task, task_entry
 from lanewise.store.schema import Entry

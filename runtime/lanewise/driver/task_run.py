@@ -25,8 +25,7 @@ from lanewise.driver.scheduler import Scheduler
 from lanewise.driver.tally import Tally
 from lanewise.experiment.snapshot import Contents
 from lanewise.inference.feed import Feed
-from lanewise.lanes.interface import Death, Lane
-from lanewise.lanes.request import LaneRequest
+from lanewise.lanes.interface import Death, Lane, LaneRequest
 from lanewise.plan.task import Task
 from lanewise.store.record import Record
 from lanewise.store.schema import Entry, Stop

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from lanewise.inference.interface import Connector
-from lanewise.net.addresses import host_and_port, zmq_address
+from lanewise.net.sockets import host_and_port, zmq_address
 from lanewise.settings import Settings
 from lanewise_lanes.errors import InputError, suggest
 from lanewise_lanes.loading import entry_points as plugins

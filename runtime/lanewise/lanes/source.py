@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
@@ -11,22 +11,17 @@ import anyio
 
 from lanewise.experiment.snapshot import Contents
 from lanewise.lanes.cores import default_lanes, usable_cores
-from lanewise.lanes.interface import BorrowLane
+from lanewise.lanes.interface import LaneRequest, UseLanes
 from lanewise.lanes.local import LocalLanes
-from lanewise.lanes.request import LaneRequest
 from lanewise.plan.task import Task
 from lanewise.settings import Settings
 from lanewise.task_groups import task_group
 from lanewise.wakeup import Wakeup
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.loading import entry_points as plugins
-from lanewise_lanes.wire.messages import Cause
 
 if TYPE_CHECKING:
     from lanewise.lanes.remote.joined import JoinedLanes
-
-UseLanes = Callable[[int, BorrowLane], Awaitable[Cause | None]]
-"""Keeps the lane with this number at work. It returns the cause if it gives the lane up."""
 
 
 class Cluster(Protocol):

@@ -15,8 +15,7 @@ import zmq.asyncio
 from zmq.auth.asyncio import AsyncioAuthenticator
 
 from lanewise.net import keys
-from lanewise.net.addresses import is_local, zmq_address
-from lanewise.net.sockets import set_limits
+from lanewise.net.sockets import is_local, set_limits, zmq_address
 from lanewise.settings import ServerSettings
 from lanewise_lanes.errors import InputError
 

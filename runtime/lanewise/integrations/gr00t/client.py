@@ -19,7 +19,7 @@ from lanewise.inference.remote import Dropped, RemoteServer, unreadable
 from lanewise.inference.wanted_inputs import at
 from lanewise.integrations.gr00t import arrays
 from lanewise.integrations.gr00t.inputs import Gr00tInputs, Modality, read_modalities
-from lanewise.net.addresses import zmq_address
+from lanewise.net.sockets import zmq_address
 from lanewise.settings import Settings
 from lanewise_lanes.batch.runner import refuse, split_actions
 from lanewise_lanes.batch.table import Part, Table

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.inference import protocol
-from lanewise.lanes.request import LaneRequest
+from lanewise.lanes.interface import LaneRequest
 from lanewise.net.messages import Message, require
 from lanewise.settings import MOST_ROWS
 from lanewise_lanes.batch.columns import UNSTACKED

@@ -13,6 +13,7 @@ import anyio
 import zmq
 
 from lanewise.experiment.snapshot import Contents
+from lanewise.lanes.interface import LaneRequest, UseLanes
 from lanewise.lanes.local import LocalLanes
 from lanewise.lanes.remote.connection import LaneConnection
 from lanewise.lanes.remote.lane import borrow_remote
@@ -20,8 +21,6 @@ from lanewise.lanes.remote.listener import LISTENING_OPTIONS, listening
 from lanewise.lanes.remote.matching import check_named, description_of, differences, lack, refusal
 from lanewise.lanes.remote.messages import Description
 from lanewise.lanes.remote.offers import terms_of
-from lanewise.lanes.request import LaneRequest
-from lanewise.lanes.source import UseLanes
 from lanewise.net.listening import listen
 from lanewise.plan.task import Task
 from lanewise.settings import Settings

@@ -9,12 +9,11 @@ from typing import Any
 
 import anyio
 
-from lanewise.lanes.interface import CUT_OFF, Death, LaneLost, NoMoreLanes
+from lanewise.lanes.interface import CUT_OFF, Death, LaneLost, LaneRequest, NoMoreLanes
 from lanewise.lanes.remote.checks import MessageChecker
 from lanewise.lanes.remote.connection import LaneConnection
 from lanewise.lanes.remote.files import FileReceiver
 from lanewise.lanes.remote.offers import terms_of
-from lanewise.lanes.request import LaneRequest
 from lanewise.net.messages import Message, require
 from lanewise.store.folder import kinds_kept
 from lanewise.wakeup import Wakeup
