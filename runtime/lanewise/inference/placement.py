@@ -18,8 +18,8 @@ from lanewise.inference.footprint import Footprint
 from lanewise.inference.interface import Connector, ForeignTraits, Traits
 from lanewise.inference.local import LocalAgent, shared_agent
 from lanewise.inference.local_feed import LocalFeed
-from lanewise.inference.schemes import connector_for
 from lanewise.plan.task import Player, Task, placement_of
+from lanewise.settings import Settings
 from lanewise.store.timings import Timings
 from lanewise.task_groups import task_group
 from lanewise_lanes.agents import loading
@@ -64,7 +64,7 @@ async def fitted_to_server(task: Task, lanes_may_join: bool) -> Task:
     """Return the task as its simulator's plug-in sets it up for what the agent's server says."""
     if task.for_server is None or not task.player.resolved.is_served:
         return task
-    connectors = [connector_for(address, task.settings) for address in task.player.agent]
+    connectors = _connectors(task.player, task.settings)
     traits = await _first_traits(connectors, task.player, task.settings.agent_seconds)
     description = traits.description if isinstance(traits, ForeignTraits) else {}
     fitted = await anyio.to_thread.run_sync(task.for_server, description, abandon_on_cancel=True)
@@ -95,7 +95,7 @@ async def placed_agent(
     if player is None or player.lane_copy is not None:
         yield player.lane_copy if player else None
     elif player.resolved.is_served:
-        connectors = [connector_for(address, task.settings, task.suite) for address in player.agent]
+        connectors = _connectors(player, task.settings, task.suite)
         yield ReachedAgent(
             connectors, await _first_traits(connectors, player, task.settings.agent_seconds)
         )
@@ -153,6 +153,12 @@ def sameness(value: Any) -> Any:
     if type(value) in (dict, list, tuple):
         return type(value), *map(sameness, value.items() if type(value) is dict else value)
     return repr(value) if isinstance(value, (str, int, float)) else id(value)
+
+
+def _connectors(player: Player, settings: Settings, suite: str | None = None) -> list[Connector]:
+    from lanewise.inference.schemes import connector_for  # most runs have no server
+
+    return [connector_for(address, settings, suite) for address in player.agent]
 
 
 async def _first_traits(connectors: Sequence[Connector], player: Player, seconds: float) -> Traits:
