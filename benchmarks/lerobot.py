@@ -16,7 +16,7 @@ from benchmarks.commands import timed
 
 _SAVE = """
 import sys
-from tests.kit import lerobot_checkpoints as kit
+from tests.integrations.lerobot import checkpoints as kit
 kit.SMALL.clear()
 kit.save(sys.argv[1])
 """

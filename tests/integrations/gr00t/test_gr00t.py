@@ -21,7 +21,7 @@ import lanewise
 from lanewise import adapters
 from lanewise.integrations.gr00t import arrays
 from lanewise_lanes.wire.codec import WireError
-from tests.kit.gr00t_server import TEXT_KEY, chunk_for
+from tests.integrations.gr00t.server import TEXT_KEY, chunk_for
 from tests.kit.needs import ROOT
 from tests.kit.oracle import outcome, plain_loop
 from tests.kit.serving import running
@@ -102,7 +102,13 @@ async def recorded(version, kind):
 
 @asynccontextmanager
 async def real(version, kind):
-    command = [sys.executable, "-m", "tests.kit.gr00t_server", f"{PEERS}/gr00t-{version}", kind]
+    command = [
+        sys.executable,
+        "-m",
+        "tests.integrations.gr00t.server",
+        f"{PEERS}/gr00t-{version}",
+        kind,
+    ]
     replies = {}
 
     async def answer(request):

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.kit.hub import Hub
+from tests.integrations.hub.stand_in import Hub
 from tests.kit.needs import ZOO, needs, needs_zoo
 
 PLUGIN = """

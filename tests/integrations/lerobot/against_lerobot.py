@@ -28,8 +28,8 @@ from lanewise_lanes.integrations.lerobot import files as lerobot_files
 from lanewise_lanes.integrations.lerobot import policy as lerobot_policy
 from lanewise_lanes.integrations.lerobot import simulator
 from lanewise_lanes.simulators.listing import Request
+from tests.integrations.lerobot.checkpoints import FEATURES, save
 from tests.integrations.lerobot.uneven import steps_for
-from tests.kit.lerobot_checkpoints import FEATURES, save
 
 torch.set_num_threads(1)  # as in the lanes
 UNEVEN = f"{Path(__file__).with_name('uneven.py')}:Uneven"

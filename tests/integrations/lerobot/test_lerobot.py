@@ -13,7 +13,7 @@ from lanewise.plan.sweep import sweep_of
 from lanewise_lanes.integrations.lerobot.agent import LeRobotAgent
 from lanewise_lanes.integrations.lerobot.fit import Fit
 from lanewise_lanes.integrations.lerobot.release import import_lerobot
-from tests.kit.hub import Hub
+from tests.integrations.hub.stand_in import Hub
 from tests.kit.needs import ROOT, needs, needs_python
 
 FILES = "model.safetensors", "policy_preprocessor.json", "policy_postprocessor.json"

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import lanewise
-from tests.kit import libero_loops
-from tests.kit.libero_loops import HEIGHT, SEEDS, STEPS, SUITE, TASKS, WIDTH
+from tests.integrations.libero import loops as libero_loops
+from tests.integrations.libero.loops import HEIGHT, SEEDS, STEPS, SUITE, TASKS, WIDTH
 from tests.kit.needs import ROOT, needs_python
 
 PYTHON = os.environ.get("LANEWISE_LEROBOT")
@@ -71,7 +71,7 @@ def test_observations_are_lerobots_at_one_lane_and_two(cli, assets):
             f"run --env libero:{SUITE} --env-arg 'task_ids={list(TASKS)}' --max-steps {STEPS} "
             f"--env-arg observation_height={HEIGHT} --env-arg observation_width={WIDTH} "
             f"--seeds {SEEDS[0]},{SEEDS[1]} --lane-python {PYTHON} --lanes {lanes} "
-            f"--agent tests.kit.libero_loops:Watcher --agent-arg folder=seen{lanes} "
+            f"--agent tests.integrations.libero.loops:Watcher --agent-arg folder=seen{lanes} "
             f"--out run{lanes}"
         )
         seen = saved_in(cli.folder / f"seen{lanes}")

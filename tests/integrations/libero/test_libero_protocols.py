@@ -19,8 +19,8 @@ import lanewise
 from lanewise.inference import foreign
 from lanewise.integrations.gr00t import arrays
 from lanewise.plan.suite import make_tasks
-from tests.kit import libero_stand_in
-from tests.kit.libero_stand_in import PROMPT, MjSim
+from tests.integrations.libero import stand_in as libero_stand_in
+from tests.integrations.libero.stand_in import PROMPT, MjSim
 from tests.kit.needs import needs
 from tests.kit.serving import running
 
@@ -35,7 +35,9 @@ ROTATION = [2 * math.acos(-0.6), 0, 0]  # over π, as robosuite gives it
 async def stand_in(tmp_path_factory):
     """A runtime whose lane imports the stand-in as `libero`."""
     site = tmp_path_factory.mktemp("site-packages")
-    (site / "libero.py").write_text("from tests.kit.libero_stand_in import install\ninstall()")
+    (site / "libero.py").write_text(
+        "from tests.integrations.libero.stand_in import install\ninstall()"
+    )
     with mock.patch.object(sys, "path", [str(site), *sys.path]):
         async with lanewise.Runtime(lanes=1) as runtime:
             yield runtime

@@ -49,7 +49,9 @@ def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("zoo")
     (folder / "ppo.yml").write_text(CONFIG)
     runs = [f"--env {env} {flags}" for env, flags in RUNS.items()]
-    subprocess.run([sys.executable, ROOT / "tests/kit/rl_zoo.py", *runs], cwd=folder, check=True)
+    subprocess.run(
+        [sys.executable, ROOT / "tests/integrations/sb3/rl_zoo.py", *runs], cwd=folder, check=True
+    )
     return {folder / k: v for k, v in np.load(folder / "episodes.npz").items()}
 
 

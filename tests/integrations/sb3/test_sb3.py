@@ -161,7 +161,7 @@ async def test_the_users_own_classes_load_as_stable_baselines3_loads_them(runtim
     from stable_baselines3 import PPO
     from stable_baselines3.common.vec_env import DummyVecEnv
 
-    from tests.kit import own_vec_env as own
+    from tests.integrations.sb3 import own_vec_env as own
 
     arguments = {"generator": np.random.default_rng(5), "space": spaces.Box(-3, 3, (3,))}
     keywords = {"features_extractor_class": own.Extractor, "features_extractor_kwargs": arguments}

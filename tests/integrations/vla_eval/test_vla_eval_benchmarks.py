@@ -11,7 +11,7 @@ from tests.kit.serving import running
 
 pytestmark = needs("vla_eval")
 
-REACH = "vla-eval:tests.kit.vla_benchmark:Reach"
+REACH = "vla-eval:tests.integrations.vla_eval.benchmark:Reach"
 
 
 @asynccontextmanager
@@ -26,7 +26,7 @@ async def by_vla_eval(port, episodes):
     from vla_eval.connection import Connection
     from vla_eval.runners.sync_runner import SyncEpisodeRunner
 
-    from tests.kit.vla_benchmark import Reach
+    from tests.integrations.vla_eval.benchmark import Reach
 
     benchmark, runner = Reach(seed=3, send_state=True), SyncEpisodeRunner()
     async with Connection(f"ws://127.0.0.1:{port}") as connection:
@@ -38,7 +38,7 @@ async def by_vla_eval(port, episodes):
 
 
 async def test_records_are_those_of_its_own_runner(runtime, unused_tcp_port):
-    from tests.kit.vla_benchmark import Model
+    from tests.integrations.vla_eval.benchmark import Model
 
     async with served(Model(), unused_tcp_port) as address:
         result = await runtime.evaluate(REACH, address, env_arg={"seed": 3})
@@ -53,7 +53,7 @@ async def test_records_are_those_of_its_own_runner(runtime, unused_tcp_port):
 async def test_a_server_whose_actions_do_not_fit_is_refused(runtime, unused_tcp_port):
     from vla_eval.specs import GRIPPER_CLOSE_NEG, POSITION_DELTA
 
-    from tests.kit.vla_benchmark import Model
+    from tests.integrations.vla_eval.benchmark import Model
 
     model = Model()
     model.get_action_spec = lambda: {"position": POSITION_DELTA, "gripper": GRIPPER_CLOSE_NEG}

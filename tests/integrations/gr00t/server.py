@@ -1,6 +1,6 @@
 """Serve a tiny model through Isaac-GR00T's own server and policy classes, from a checkout.
 
-    python -m tests.kit.gr00t_server CHECKOUT KIND
+    python -m tests.integrations.gr00t.server CHECKOUT KIND
 
 It prints its address. KIND is `nested`, `flat`, `history` (flat, and sees two steps) or
 `undeclared` (it has no modality config). Only the network is ours: the codec, the server's loop and

@@ -1,6 +1,6 @@
 """Save small untrained checkpoints with LeRobot's own code, as `lerobot-train` lays them out.
 
-Run it in LeRobot's Python: `python tests/kit/lerobot_checkpoints.py FOLDER act pusht` makes
+Run it in LeRobot's Python: `python tests/integrations/lerobot/checkpoints.py FOLDER act pusht` makes
 `FOLDER/checkpoints/last`. Importing LeRobot takes many seconds, so call `save` where you can.
 """
 

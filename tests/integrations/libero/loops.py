@@ -1,6 +1,6 @@
 """Play LIBERO with LeRobot's own environment, and save what a policy would see.
 
-    python -m tests.kit.libero_loops FOLDER
+    python -m tests.integrations.libero.loops FOLDER
 
 `Watcher` is an agent that plays the same actions under Lanewise, and saves the same files.
 """
