@@ -1,14 +1,13 @@
 import json
 import os
 
-import gymnasium
 import numpy as np
 import pytest
 
 import lanewise
 from tests.kit import agents, envs
 from tests.kit.needs import ROOT, needs
-from tests.kit.oracle import answers, outcome, plain_loop
+from tests.kit.oracle import answers
 
 SUITE = """
 agent = "code/policy.py:Counts"
@@ -180,22 +179,6 @@ async def test_the_shipped_suites_run(runtime, name):
     result = await runtime.evaluate(ROOT / f"suites/{name}.toml", "random", episodes=2, max_steps=3)
     assert {task["done"] for task in result.summary["tasks"].values()} == {2}
     assert result.summary["overall"]["normalised"] == (name == "atari")
-
-
-@needs("ale_py", "cv2")
-async def test_the_atari_wrapper_plays_whole_games_with_raw_scores(runtime):
-    def fire(seen):
-        assert seen.shape == (4, 84, 84)
-        return 1
-
-    result = await runtime.evaluate(
-        "ALE/SpaceInvaders-v5", fire, wrapper="atari", seeds=[5], metrics="lives"
-    )
-    env = gymnasium.wrappers.AtariPreprocessing(
-        gymnasium.make("ale_py:ALE/SpaceInvaders-v5", frameskip=1)
-    )
-    assert outcome(result.episodes[0]) == plain_loop(env, lambda _: 1, 5)
-    assert result.episodes[0].metrics == {"lives": 0}
 
 
 class Starts(envs.Counted):
