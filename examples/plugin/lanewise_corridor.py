@@ -9,13 +9,13 @@ from functools import partial
 import gymnasium
 import numpy as np
 
-import lanewise
+from lanewise.plugins import InputError
 
 
 def find_corridor(name):
     """Given what follows `corridor:`, return anything that Lanewise takes as an environment."""
     if not name.isdecimal() or int(name) < 2:
-        raise lanewise.InputError(f"corridor:{name} needs a length from 2, as in corridor:5")
+        raise InputError(f"corridor:{name} needs a length from 2, as in corridor:5")
     return partial(Corridor, int(name))
 
 

@@ -1,7 +1,7 @@
 """Evaluate reinforcement-learning and robot policies: the same answer, nothing lost, at full speed.
 
-These names, those of `lanewise.adapters` and `lanewise.sb3`, and `lanewise.cli.main.main` are the
-whole public interface.
+These names, those of `lanewise.adapters`, `lanewise.plugins` and `lanewise.sb3`, and
+`lanewise.cli.main.main` are the whole public interface.
 """
 
 from importlib import import_module

@@ -6,7 +6,7 @@ import sys
 
 import numpy as np
 
-from lanewise_lanes.adapters import ClipActions
+from lanewise.adapters import ClipActions
 
 
 class Discrete:

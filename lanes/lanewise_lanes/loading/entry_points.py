@@ -17,6 +17,8 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache, reduce
 from importlib.machinery import ModuleSpec
+from itertools import chain
+from operator import attrgetter
 from typing import Any
 
 from lanewise_lanes.errors import InputError
@@ -129,21 +131,24 @@ def installed() -> tuple[Plugin, ...]:
 def _scan() -> tuple[Plugin, ...]:
     from importlib import metadata  # a lane never needs it
 
-    found: dict[tuple[str, str, str], Plugin] = {}
+    found: dict[str, list[Plugin]] = {}
     for package in metadata.distributions():
         if "[lanewise." not in (package.read_text("entry_points.txt") or ""):
             continue
-        own_name, requires = package.metadata["Name"], package.requires
-        by_extra = _by_extra(requires)
+        about = package.metadata
+        if (own_name := about["Name"]) in found:  # an earlier one on the path hides it
+            continue
+        found[own_name] = []
+        by_extra = _by_extra(about.get_all("Requires-Dist") or package.requires)
         for entry in package.entry_points:
             if entry.group.startswith("lanewise."):
                 target, _, named = entry.value.partition("[")
                 module, _, attribute = map(str.strip, target.partition(":"))
                 extras = [named.strip(" ]"), *reversed(module.split("."))]
                 needs = next(filter(None, (by_extra.get(e.replace("_", "-")) for e in extras)), ())
-                plugin = Plugin(entry.group, entry.name, module, attribute, own_name, needs)
-                found.setdefault((own_name, entry.group, entry.name), plugin)
-    return tuple(found[key] for key in sorted(found))
+                names = entry.group, entry.name, module, attribute
+                found[own_name].append(Plugin(*names, own_name, needs))
+    return tuple(sorted(chain(*found.values()), key=attrgetter("package", "group", "name")))
 
 
 def requirements_of(requires: Sequence[str] | None, extra: str) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ from typing import Any, Callable
 import numpy as np
 
 from lanewise_lanes.batch.steps import MASK_KEY, Info, Steps
+from lanewise_lanes.loading.entry_points import first_answer, hooks
 from lanewise_lanes.loading.job import EnvRecipe
 from lanewise_lanes.simulators.gymnasium_names import builder, find_function, is_instance
 from lanewise_lanes.simulators.interface import Renders, Traits
@@ -28,7 +29,6 @@ LEAKS_STATE = frozenset({"BipedalWalker"})
 _KNOWN_SOUND = (
     *(f"gymnasium.envs.{family}." for family in ("classic_control", "mujoco", "toy_text")),
     "gymnasium.wrappers.common",
-    "ale_py.env",
 )
 
 WRAPPER_CLASSES = "lanewise wrapper classes"  # an attribute that no environment has
@@ -36,11 +36,6 @@ EPISODE = "lanewise_episode"  # an environment that has this attribute learns it
 
 _CHECKERS = frozenset({"PassiveEnvChecker", "OrderEnforcing"})
 _MONITORS = frozenset({"RecordEpisodeStatistics", "Monitor"})
-_HIDE_THE_SCORE = frozenset({"EpisodicLifeEnv", "ClipRewardEnv"})
-_HIDDEN_SCORE = (
-    "Stable-Baselines3's Atari wrappers clip rewards or end an episode at each lost life, so this "
-    "is not the game's score; give them as --wrapper, and add --wrapper raw-score"
-)
 
 
 def seed_globals(seed: int | None) -> None:
@@ -68,7 +63,7 @@ class GymnasiumSlice(OneByOne, Renders):
         self._action_spaces: dict[int, Any] = {}  # as each was built
         self._steps: dict[int, Callable[[Any], StepResult]] = {}
         self._monitor: str | None = None
-        self._hides_score = False
+        self._doubt: str | None = None
 
     def build_one(self, slot: int) -> None:
         env = self._envs[slot] = self._build()
@@ -86,19 +81,20 @@ class GymnasiumSlice(OneByOne, Renders):
             if hasattr(layer, "__dict__")
         )
         modules = (type(layer).__module__ for layer in layers(env))
+        sound = (*_KNOWN_SOUND, *hooks("sound_module"))
         self.traits = replace(
             self.traits,
             observation_space=env.observation_space,
             action_space=env.action_space,
-            has_step_limit=bool(classes & {"TimeLimit", "AtariEnv"}),
+            has_step_limit=bool(classes & {"TimeLimit", *hooks("class_with_step_limit")}),
             own_limit=min((each for each in limits if type(each) is int), default=None),
-            is_known_sound=not self._reset and all(m.startswith(_KNOWN_SOUND) for m in modules),
+            is_known_sound=not self._reset and all(m.startswith(sound) for m in modules),
         )
         leaks = bool(classes & LEAKS_STATE) and self.traits.can_rebuild
         self.fresh = leaks if self._recipe.fresh is None else self._recipe.fresh
         if "RawScore" not in classes:  # which scores the bare environment
             self._monitor = min(classes & _MONITORS, default=None)
-            self._hides_score = bool(classes & _HIDE_THE_SCORE)
+        self._doubt = first_answer("doubt_of_wrappers", classes)
 
     def reset_one(self, slot: int, grant: Grant, options: Any) -> tuple[Any, Info]:
         env, seed = self._envs[slot], grant["seed"]
@@ -135,7 +131,7 @@ class GymnasiumSlice(OneByOne, Renders):
     def remark(self, last: Steps, index: int, total_reward: float, steps: int) -> str | None:
         """Return a warning about the episode that ended in this row, or None."""
         if self._monitor is None:
-            return _HIDDEN_SCORE if self._hides_score else None
+            return self._doubt
         terminated, info = last.terminated[index], last.info(index)
         inner = info.get("episode")
         if isinstance(inner, Mapping) and "r" in inner and "l" in inner:

@@ -44,7 +44,7 @@ class VideoWriter(EpisodeFileWriter):
     ) -> None:
         super().__init__(inner, subfolder)
         if not isinstance(simulator, Renders):
-            raise InputError("only Gymnasium and PettingZoo can be filmed; leave --video out")
+            raise InputError("this simulator cannot be filmed; leave --video out")
         try:
             from imageio_ffmpeg import get_ffmpeg_exe
         except ModuleNotFoundError:

@@ -1,7 +1,7 @@
 """Save small untrained checkpoints with LeRobot's own code, as `lerobot-train` lays them out.
 
-Run it in LeRobot's Python: `python tests/integrations/lerobot/checkpoints.py FOLDER act pusht` makes
-`FOLDER/checkpoints/last`. Importing LeRobot takes many seconds, so call `save` where you can.
+Run it in LeRobot's Python: `python tests/integrations/lerobot/checkpoints.py FOLDER act pusht`
+makes `FOLDER/checkpoints/last`. Importing LeRobot takes many seconds, so call `save` where you can.
 """
 
 import sys

@@ -1,6 +1,7 @@
 """A real cluster, with each node in a network namespace that reaches only the other."""
 
 import os
+import re
 import secrets
 import subprocess
 
@@ -96,6 +97,7 @@ async def test_a_node_is_killed_midway_and_its_lane_started_again(runtime, cli, 
 
 SCRIPT = f"""
 import asyncio, os, gymnasium, lanewise
+from lanewise.store.folder import package_versions
 from tests.kit.oracle import answers
 from tests.kit.scripted import PaysAction
 
@@ -118,6 +120,12 @@ async def main():
             await there.evaluate("CartPole-v1", "random", lane_python="/absent/python")
         except lanewise.InputError as error:
             print(error)
+        package_versions()["numpy"] = "0.1"  # as if the driver had another
+        try:
+            await play(there)
+        except lanewise.InputError as error:
+            print(error)
+        print("mixed:", len((await play(there, mixed_versions=True)).episodes))
 
 asyncio.run(main())
 """
@@ -128,6 +136,7 @@ def test_a_script_sends_lambdas_to_warm_lanes_and_hears_of_a_nodes_trouble(cli, 
     said = finish(cli.python("script.py", before=cluster.hosts.prefixes[0])).stdout
     assert "on the Ray node" in said
     assert "there is no Python at /absent/python" in said
+    assert re.search(r"has numpy \S+ and this run has 0\.1,.*--mixed-versions.*\nmixed: 9", said)
 
 
 def test_a_cluster_that_is_not_there_is_bad_input(cli, two_hosts):

@@ -100,17 +100,27 @@ def test_kinetix_succeeds_at_the_goal_and_not_by_coming_closer(goal_at):
     env.close()
 
 
-def test_maniskill_is_reset_with_each_episodes_seed(monkeypatch):
+@pytest.mark.parametrize("benchmark", ["maniskill2", "mikasa"])
+def test_maniskill_is_reset_with_each_episodes_seed(monkeypatch, benchmark):
     seeds = []
 
     def reset(seed=None):
         seeds.append(seed)
         return {"image": {"base_camera": {"rgb": np.zeros((2, 2, 3), np.uint8)}}}, {}
 
-    for name in ("mani_skill2", "mani_skill2.envs"):
-        monkeypatch.setitem(sys.modules, name, ModuleType(name))
+    class Wrapper:
+        def __init__(self, env):
+            self.env = env
+
+        def reset(self, **keywords):
+            return self.env.reset(**keywords)
+
+    mikasa = ("", ".vla", ".vla.memory_envs", ".vla.utils", ".vla.utils.wrappers")
+    for name in ("mani_skill2", "mani_skill2.envs", *(f"mikasa_robo_suite{n}" for n in mikasa)):
+        monkeypatch.setitem(sys.modules, name, module := ModuleType(name))
+    module.StateOnlyTensorToDictWrapper = Wrapper
     monkeypatch.setattr(gymnasium, "make", lambda *_, **__: SimpleNamespace(reset=reset))
-    env = find("maniskill2")()
+    env = find(benchmark)()
     for seed in (7, 3):
         env.reset(seed=seed)
     assert seeds == [7, 3]

@@ -1,8 +1,10 @@
 """Other packages add simulators and checkpoint formats, and a broken one breaks nothing else."""
 
 import json
+import os
 import shutil
 import sys
+from importlib import metadata
 
 import pytest
 
@@ -124,6 +126,95 @@ def test_the_files_that_a_loader_reads_are_part_of_the_experiment(
     assert rewards(lanewise.load(cli.folder / "run")) == [total]
     (cli.folder / changed).write_text("1")
     assert refusal in cli(command, 2).stderr
+
+
+FORMATS = """
+from pathlib import Path
+
+class Plain:
+    action = 1
+
+    def __init__(self, path):
+        pass
+
+    def act(self, batch):
+        return [self.action] * len(batch)
+
+class ByContent(Plain):
+    action = 2
+    claims = staticmethod(lambda path: Path(path).read_text() == "two")
+
+class ByNeighbour(Plain):
+    action = 3
+    claims = staticmethod(lambda path: Path(path).with_name("three.yaml").exists())
+"""
+
+
+def test_formats_that_share_a_suffix_claim_a_file_by_its_content_or_its_neighbours(cli, install):
+    entries = {".w": "Plain", ".w+two": "ByContent", ".w+three": "ByNeighbour"}
+    entries[".v+two"] = "ByContent"
+    install("formats", FORMATS, agents="\n".join(f"{k} = formats:{v}" for k, v in entries.items()))
+    (cli.folder / "beside").mkdir()
+    for name in ("one.w", "two.w", "beside/three.w", "beside/three.yaml", "beside/two.w", "one.v"):
+        (path := cli.folder / name).write_text(path.stem)
+    run = f"run --env {PAYS_ACTION} --episodes 1 --lanes 1"
+    cli(f"{run} --agent one.w --agent two.w --agent beside/three.w --out sweep")
+    played = [lanewise.load(cli.folder / "sweep" / n) for n in ("one", "two", "beside_three")]
+    assert list(map(rewards, played)) == [[1], [2], [3]]
+    assert "each claim beside/two.w" in cli(f"{run} --agent beside/two.w", 2).stderr
+    assert "none of the formats" in cli(f"{run} --agent one.v", 2).stderr
+
+
+IN_ANOTHER_PYTHON = """
+from lanewise.plugins import Listing, Slice
+from tests.kit.old_gym import Discrete
+
+def count(name):
+    return int(name)
+
+def list_tasks(request):
+    return Listing({"": {"env_arg": {"pay": request.in_lane_python(count, request.name)}}})
+
+def find(name):
+    return Pays
+
+class Pays(Slice):
+    observation_space = action_space = Discrete(2)
+
+    def __init__(self, slots, pay):
+        self.pay = pay
+
+    def reset(self, slot, seed, options):
+        return 0, {}
+
+    def step(self, slots, actions):
+        return [(0, self.pay, True, False, {})] * len(slots)
+"""
+
+
+@needs_python("LANEWISE_OLD_GYM")
+def test_a_python_without_lanewise_has_the_names_that_a_plugin_imports(cli, install):
+    install("pays", "", "pays = pays:find\n[lanewise.suites]\npays = pays:list_tasks")
+    (cli.folder / "site-packages/pays.py").unlink()
+    (cli.folder / "pays.py").write_text(IN_ANOTHER_PYTHON)  # where both Pythons find it
+    python = os.environ["LANEWISE_OLD_GYM"]
+    cli(f"run --env pays:7 --agent random --episodes 1 --lanes 1 --lane-python {python} --out run")
+    assert rewards(lanewise.load(cli.folder / "run")) == [7]
+
+
+def test_the_core_plays_with_every_integration_deleted(cli):
+    site = cli.folder / "site-packages"
+    unwanted = shutil.ignore_patterns("integrations")
+    for package in ("runtime/lanewise", "lanes/lanewise_lanes"):
+        shutil.copytree(ROOT / package, site / os.path.basename(package), ignore=unwanted)
+    (about := site / "lanewise-1.dist-info").mkdir()
+    (about / "METADATA").write_text(f"Name: lanewise\nVersion: {metadata.version('lanewise')}\n")
+    (about / "entry_points.txt").write_text("[lanewise.hooks]\n")
+    cli.variables["PYTHONPATH"] = str(site)
+    run = "run --env CartPole-v1 --episodes 2 --lanes 1"
+    cli(f"{run} --agent random --wrapper TimeAwareObservation --out run")
+    assert lanewise.load(cli.folder / "run").episodes[1].total_reward > 0
+    assert "Use one of tcp, ipc." in cli(f"{run} --agent openpi://127.0.0.1:1", 2).stderr
 
 
 @needs("weiss_sim", "envpool", "pettingzoo", "onnxruntime", "sb3_contrib", "mujoco")

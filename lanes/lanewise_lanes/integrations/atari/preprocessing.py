@@ -8,6 +8,7 @@ from typing import Any
 from lanewise_lanes.errors import InputError
 
 LIMITS_STEPS = "AtariEnv"  # the class ends a game that goes on for too long
+SOUND_MODULE = "ale_py.env"  # a used game plays as a new one does
 
 
 def preprocess(env: Any) -> Any:

@@ -8,10 +8,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from lanewise_lanes.batch.batch import Batch, warn_user
-from lanewise_lanes.errors import InputError
 from lanewise_lanes.integrations.lerobot import files as lerobot_files
 from lanewise_lanes.integrations.lerobot.release import import_lerobot
+from lanewise_lanes.plugins import Batch, InputError, warn_user
 
 # Padding costs a CPU as much as a live row, and a GPU next to nothing.
 _CPU_ROWS, _ACCELERATOR_ROWS = 4, 16

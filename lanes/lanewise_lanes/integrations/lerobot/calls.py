@@ -19,12 +19,11 @@ from lerobot import processor
 
 from lanewise_lanes.agents.loading import VARYING
 from lanewise_lanes.batch import columns
-from lanewise_lanes.batch.batch import Batch
-from lanewise_lanes.errors import InputError
 from lanewise_lanes.integrations.lerobot.files import NO_EXECUTE
 from lanewise_lanes.integrations.lerobot.noise import NoiseByRow, own_global_noise
 from lanewise_lanes.integrations.lerobot.policy import Policy
 from lanewise_lanes.integrations.lerobot.simulator import PROMPT
+from lanewise_lanes.plugins import Batch, InputError
 
 
 class Caller:

@@ -9,8 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from lanewise_lanes.agents.recipe import Recipe
-from lanewise_lanes.errors import InputError
+from lanewise_lanes.plugins import InputError, Recipe
 
 MODEL_FOLDER = "pretrained_model"  # in a training checkpoint, beside the optimizer's state
 NO_EXECUTE = "a diffusion policy takes no --execute; give --agent-arg n_action_steps instead"

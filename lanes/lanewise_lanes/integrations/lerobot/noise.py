@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from lanewise_lanes.errors import InputError
+from lanewise_lanes.plugins import InputError
 
 _BY_SIZE = {"randn": torch.randn, "rand": torch.rand, "normal": torch.normal}
 _BY_TENSOR = {"randn_like": torch.randn, "rand_like": torch.rand}

@@ -19,10 +19,10 @@ from lerobot import envs, policies, processor
 from lerobot.configs import FeatureType, PipelineFeatureType, PolicyFeature, PreTrainedConfig
 from lerobot.utils.import_utils import register_third_party_plugins
 
-from lanewise_lanes.errors import InputError, suggest
 from lanewise_lanes.integrations.lerobot.files import read_json
 from lanewise_lanes.integrations.lerobot.fit import ACTION, Fit
 from lanewise_lanes.integrations.lerobot.simulator import ENV_TYPE, PROMPT
+from lanewise_lanes.plugins import InputError, suggest
 from lanewise_lanes.wire.tree import map_leaves
 
 _OWN_ARGUMENTS = ("device", "rename_map", "batched")

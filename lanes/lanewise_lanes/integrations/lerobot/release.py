@@ -7,7 +7,7 @@ import importlib
 import re
 import sys
 
-from lanewise_lanes.errors import InputError
+from lanewise_lanes.plugins import InputError
 from lanewise_lanes.system import garbage
 
 _OLDEST, _FIRST_UNKNOWN = (0, 7, 1), (0, 8)

@@ -18,12 +18,11 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from lanewise_lanes.errors import InputError, suggest
 from lanewise_lanes.integrations.lerobot import pusht as lerobot_pusht
 from lanewise_lanes.integrations.lerobot.release import import_lerobot
 from lanewise_lanes.loading.entry_points import first_answer
+from lanewise_lanes.plugins import InputError, Listing, Request, suggest
 from lanewise_lanes.simulators import step_limit
-from lanewise_lanes.simulators.listing import Listing, Request
 from lanewise_lanes.simulators.old_gym import layers
 from lanewise_lanes.system.rendering import prefer_headless_gl
 

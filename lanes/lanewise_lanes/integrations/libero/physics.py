@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import sys
 
-from lanewise_lanes.errors import InputError
+from lanewise_lanes.plugins import InputError
 
 ARGUMENT = "any_mujoco"
 _FIRST_OTHER = (3, 4)

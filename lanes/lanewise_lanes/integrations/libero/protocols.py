@@ -15,7 +15,7 @@ import numpy as np
 from gymnasium import spaces
 
 from lanewise_lanes.adapters import AdapterContext, Resize
-from lanewise_lanes.errors import InputError, suggest
+from lanewise_lanes.plugins import InputError, suggest
 
 MAIN_CAMERA, WRIST_CAMERA = "agentview_image", "robot0_eye_in_hand_image"
 

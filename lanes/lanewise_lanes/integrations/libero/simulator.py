@@ -13,7 +13,6 @@ from typing import Any, Callable
 import gymnasium
 import numpy as np
 
-from lanewise_lanes.errors import InputError
 from lanewise_lanes.integrations.libero import physics as libero_mujoco
 from lanewise_lanes.integrations.libero.protocols import (
     MAIN_CAMERA,
@@ -21,7 +20,7 @@ from lanewise_lanes.integrations.libero.protocols import (
     make_protocol,
     upright,
 )
-from lanewise_lanes.simulators.listing import Listing, Request
+from lanewise_lanes.plugins import InputError, Listing, Request
 from lanewise_lanes.system.faults import user_traceback
 from lanewise_lanes.system.rendering import advice, prefer_headless_gl
 

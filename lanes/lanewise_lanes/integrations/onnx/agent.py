@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from lanewise_lanes.agents.exported import ExportedAgent, Port
-from lanewise_lanes.errors import InputError
 from lanewise_lanes.integrations.onnx.files import is_squashed_actor, read_graph, weight_files
+from lanewise_lanes.plugins import InputError
 
 _NUMPY_NAMES = {"float": "float32", "double": "float64"}
 _ERRORS_ONLY = 3

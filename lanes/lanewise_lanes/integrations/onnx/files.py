@@ -13,8 +13,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from lanewise_lanes.agents.graph import Graph, Operation, kind_of
-from lanewise_lanes.errors import InputError
 from lanewise_lanes.loading.entry_points import first_answer
+from lanewise_lanes.plugins import InputError
 
 _GRAPH, _NODE, _EXTERNAL_DATA = 7, 1, 13
 _INPUT, _OUTPUT, _OP_TYPE = 1, 2, 4  # of a node

@@ -12,9 +12,9 @@ import pettingzoo
 from pettingzoo.utils.conversions import aec_to_parallel, parallel_to_aec_wrapper
 
 from lanewise_lanes.batch.steps import MASK_KEY, REWARDS_KEY, SEAT_KEY, Info
-from lanewise_lanes.errors import InputError, suggest
 from lanewise_lanes.loading import names
 from lanewise_lanes.loading.job import EnvRecipe
+from lanewise_lanes.plugins import InputError, suggest
 from lanewise_lanes.simulators.gymnasium import seed_globals
 from lanewise_lanes.simulators.gymnasium_names import find_wrapper
 from lanewise_lanes.simulators.interface import Renders, Traits

@@ -15,9 +15,6 @@ from typing import Any
 
 import numpy as np
 
-from lanewise_lanes.agents.recipe import Recipe
-from lanewise_lanes.batch.batch import Batch
-from lanewise_lanes.errors import InputError
 from lanewise_lanes.integrations.sb3 import spaces as sb3_spaces
 from lanewise_lanes.integrations.sb3 import zoo_files
 from lanewise_lanes.integrations.sb3.files import read_policy, training_episodes, which_training
@@ -29,6 +26,7 @@ from lanewise_lanes.integrations.sb3.statistics import (
     read_statistics,
 )
 from lanewise_lanes.integrations.sb3.zoo import read_recipe
+from lanewise_lanes.plugins import Batch, InputError, Recipe
 
 _MOST_FRAMES = 1024
 

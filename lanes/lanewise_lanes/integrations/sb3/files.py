@@ -21,8 +21,8 @@ from typing import Any
 
 import numpy as np
 
-from lanewise_lanes.errors import InputError
 from lanewise_lanes.integrations.sb3.pickles import NumbersUnpickler, StandIn, Unpickler
+from lanewise_lanes.plugins import InputError
 
 _LIBRARIES = ("stable_baselines3.", "sb3_contrib.")
 _MOST_BYTES = 1 << 30  # of the JSON, which the driver reads too

@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from lanewise_lanes.batch.batch import Batch, warn_user
-from lanewise_lanes.errors import InputError
 from lanewise_lanes.integrations.sb3.spaces import parts
+from lanewise_lanes.plugins import Batch, InputError, warn_user
 
 # At most 4% of any training values lie this many standard deviations out, whatever their shape.
 _RARE = 5.0

@@ -10,7 +10,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from lanewise_lanes.errors import InputError
+from lanewise_lanes.plugins import InputError
 
 _CONTACT_FORCES = 84  # six for each of 14 bodies
 _INERTIAL = ("body_mass", "body_inertia", "body_ipos", "body_iquat")

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise_lanes.errors import InputError
+from lanewise_lanes.plugins import InputError
 
 # What NumPy's pickles call, taken from its own objects since their modules have been renamed.
 _OF_NUMPY = {

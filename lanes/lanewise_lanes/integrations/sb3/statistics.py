@@ -18,11 +18,11 @@ from typing import Any
 
 import numpy as np
 
-from lanewise_lanes.errors import InputError
 from lanewise_lanes.integrations.sb3 import zoo_files
 from lanewise_lanes.integrations.sb3.files import SavedTraining, read_training
 from lanewise_lanes.integrations.sb3.pickles import NumbersUnpickler, Unpickler
 from lanewise_lanes.loading import names
+from lanewise_lanes.plugins import InputError
 
 _USUAL_NAMES = ("vecnormalize.pkl", "vec_normalize.pkl")
 _DRIFT = 0.1  # in standard deviations

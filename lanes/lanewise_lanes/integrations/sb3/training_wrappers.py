@@ -11,8 +11,8 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from lanewise_lanes.errors import InputError
 from lanewise_lanes.integrations.sb3.observations import NEW_LIFE
+from lanewise_lanes.plugins import InputError
 from lanewise_lanes.simulators.old_gym import layers
 
 

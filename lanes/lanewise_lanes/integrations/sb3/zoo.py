@@ -6,13 +6,12 @@ import re
 from pathlib import Path
 from typing import Any
 
-from lanewise_lanes.agents.recipe import Recipe
-from lanewise_lanes.errors import InputError
 from lanewise_lanes.integrations.sb3 import raw_score, zoo_files
 from lanewise_lanes.integrations.sb3.observations import NEW_LIFE
 from lanewise_lanes.integrations.sb3.retired import nearest_id
 from lanewise_lanes.integrations.sb3.zoo_files import ARGUMENTS, CONFIG, ENV_ARGUMENTS, keywords_in
 from lanewise_lanes.loading import names
+from lanewise_lanes.plugins import InputError, Recipe
 from lanewise_lanes.simulators.gymnasium_names import has_provider
 
 # The starts of wrappers' names, and what each is today. The first that fits is taken.

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lanewise_lanes.errors import InputError
+from lanewise_lanes.plugins import InputError
 
 LOGS = "train_eval_metrics.zip"  # in each of its repositories, beside the checkpoint
 CONFIG, ARGUMENTS, ENV_ARGUMENTS = "config.yml", "args.yml", "env_kwargs.yml"

@@ -19,7 +19,7 @@ from typing import Any
 
 from lanewise_lanes.agents.exported import ExportedAgent, Port
 from lanewise_lanes.agents.graph import Graph, Operation, kind_of
-from lanewise_lanes.errors import InputError
+from lanewise_lanes.plugins import InputError
 from lanewise_lanes.wire.messages import Space
 
 _OWN_AGENT = """\
