@@ -156,7 +156,8 @@ class WithOpponent(SliceWrapper):
         # One episode to a row, as for any agent. Others of that row go in further batches.
         table = self._table
         rows = self._episodes[slots] % table.size
-        in_order = rows[order := rows.argsort(kind="stable")]
+        order = rows.argsort(kind="stable")
+        in_order = rows[order]
         batches = np.arange(len(rows)) - in_order.searchsorted(in_order)
         if (needed := batches.max() + 1) > table.batches:
             table.grow(int(needed))
