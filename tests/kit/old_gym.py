@@ -35,7 +35,7 @@ class Dice:
         info = {
             "TimeLimit.truncated": roll != 5 and self.steps == 4,
             "prefix": sys.prefix,
-            "importable": [n for n in ("lanewise", "anyio") if importlib.util.find_spec(n)],
+            "importable": [n for n in ("lanewise.api", "anyio") if importlib.util.find_spec(n)],
             "colour": os.environ.get("COLOUR"),
             "gpu": os.environ.get("CUDA_VISIBLE_DEVICES"),
         }
