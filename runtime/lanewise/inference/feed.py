@@ -33,7 +33,8 @@ class Feed:
     def __init__(self, traits: Traits, timings: Timings, warn: Callable[[str], None]) -> None:
         self.traits = traits
         self._timings = timings
-        self._driver = asyncio.get_running_loop()
+        # No bound method, as a cycle would keep the agent until the collector runs.
+        self._tell_driver = partial(_call_on, asyncio.get_running_loop())
         self._warn = partial(self._tell_driver, warn)
         self._loop: Loop | None = None  # of the agent's thread, while the feed runs
         self._early: list[Callable[[], object]] = []  # what was posted before that
@@ -91,10 +92,6 @@ class Feed:
         while self._calls:
             self._timings.add_calls(*self._calls.popleft())
 
-    def _tell_driver(self, function: Callable[..., object], *arguments: object) -> None:
-        with suppress(RuntimeError):  # its loop has closed
-            self._driver.call_soon_threadsafe(function, *arguments)
-
     def _new_queue(self, task_info: TaskInfo, any_row: bool) -> CallQueue:
         kind = LockstepQueue if self.traits.row_state else AnyRowQueue if any_row else CallQueue
         return kind(task_info.batch_size)
@@ -123,3 +120,10 @@ class Feed:
 
     def _on_end(self, tickets: list[int]) -> None:
         raise NotImplementedError
+
+
+def _call_on(
+    loop: asyncio.AbstractEventLoop, function: Callable[..., object], *given: object
+) -> None:
+    with suppress(RuntimeError):  # the loop has closed
+        loop.call_soon_threadsafe(function, *given)

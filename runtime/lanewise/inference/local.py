@@ -54,6 +54,7 @@ class LocalAgent:
         self._on_hang: Callable[[str], object] | None = None
         self._hang_lock = threading.Lock()
         self._awaited: Future[Any] | None = None
+        self._awaited_for: TaskInfo | None = None
 
     async def load(self, recipe: AgentRecipe) -> None:
         self.agent = await self.call(partial(loading.load, recipe))
@@ -104,17 +105,18 @@ class LocalAgent:
                 self.thread.check_current()
                 self._on_hang, self.deadline = None, math.inf
 
-    def wait_for(self, pending: Awaitable[T]) -> T:
+    def wait_for(self, task_info: TaskInfo, pending: Awaitable[T]) -> T:
         """Await an async agent on its caller's event loop, to which its own objects are bound."""
 
         async def finish() -> T:
             return await pending
 
+        self._awaited_for = task_info
         self._awaited = awaited = asyncio.run_coroutine_threadsafe(finish(), self._driver)
         return awaited.result()
 
-    def stop_waiting(self) -> None:
-        if self._awaited is not None:
+    def stop_waiting(self, task_info: TaskInfo) -> None:
+        if self._awaited is not None and self._awaited_for is task_info:
             self._awaited.cancel()
 
     async def _watch(self, most_seconds: float) -> None:
@@ -156,14 +158,17 @@ class Session:
         self._local = local
         self._task_info = task_info
         self._runner = runner_for(
-            local.agent, task_info.task, self._wait_for, warn, task_info.self_check
+            local.agent,
+            task_info.task,
+            partial(local.wait_for, task_info),
+            warn,
+            task_info.self_check,
         )
         self._spaces = task_info.observation_space, task_info.action_space
         self._spaces_key = list(map(bytes, encode(self._spaces)))
         self._tables: dict[int, Table] = {}  # by their number of batches
         self._batch = 0  # that the agent is at
         self._has_hung = False  # a hung call may still write into the arrays that it was given
-        self._is_waiting = False
 
     def table(self, batches: int = 1) -> Table:
         if batches not in self._tables:
@@ -203,8 +208,7 @@ class Session:
     def close(self) -> None:
         """Free all attempts' state now, as it may be too large to leave to the collector."""
         self._runner.state = AttemptState()
-        if self._is_waiting:
-            self._local.stop_waiting()
+        self._local.stop_waiting(self._task_info)
 
     def _act(self, table: Table) -> Reply:
         if self._local.set_up_for != self._spaces_key:  # another task has had the agent since
@@ -230,10 +234,3 @@ class Session:
         self._runner.setup(*map(rebuild, self._spaces))
         self._local.thread.check_current()
         self._local.set_up_for = self._spaces_key
-
-    def _wait_for(self, pending: Awaitable[T]) -> T:
-        self._is_waiting = True
-        try:
-            return self._local.wait_for(pending)
-        finally:
-            self._is_waiting = False

@@ -7,7 +7,6 @@ import signal
 from contextlib import suppress
 
 import anyio
-import psutil
 
 from lanewise.lanes.interface import FILMING, Death
 from lanewise.lanes.processes import LocalLane, ProcessLane
@@ -75,6 +74,8 @@ def _limit(phase: Phase, settings: Settings) -> float:
 
 async def _end_hung(lane: ProcessLane, reading: ProgressReading, limit: float) -> Death:
     stopped = False
+    import psutil  # only now, as every run would wait for it
+
     with suppress(psutil.Error):
         stopped = psutil.Process(lane.process.pid).status() == psutil.STATUS_STOPPED
     lane.is_hung = True  # before the signal below, which can wake a native call
