@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lanewise.inference.batching import AnyRowQueue, CallQueue, Request
+from lanewise.inference.batching import ActionRequest, AnyRowQueue, CallQueue
 from lanewise_lanes.batch.table import NUMBERS, TICKET, Part
 from lanewise_lanes.system.faults import cause
 
@@ -13,7 +13,9 @@ def ask(queue, lane, rows, answers, alone=False, batches=1):
     """A row's observation, and its ticket, is 100 times its lane plus its row."""
     tickets = np.array([100 * lane + row for row in rows])
     part = Part(rows, np.tile(tickets, (NUMBERS, 1)), tickets, None, None)
-    request = Request(lane, 0, batches, 4, alone, part, lambda reply: answers.append((lane, reply)))
+    request = ActionRequest(
+        lane, 0, batches, 4, alone, part, lambda reply: answers.append((lane, reply))
+    )
     for each in request.parts():
         queue.add(each, 0.0)
 

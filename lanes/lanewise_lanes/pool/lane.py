@@ -35,7 +35,7 @@ from lanewise_lanes.wrappers.assembly import AsyncRunner, assemble, load_simulat
 _AWAKE_SECONDS = 0.001
 
 
-class _Stop(BaseException):
+class _StopPool(BaseException):
     """The pool was closed."""
 
 
@@ -56,7 +56,7 @@ class PoolLoop:
         self._waited = _AWAKE_SECONDS  # for the latest command
 
     def play(self, job: Job) -> None:
-        with closing(self._channel), closing(self._wait_for), suppress(_Stop):
+        with closing(self._channel), closing(self._wait_for), suppress(_StopPool):
             try:
                 with modules.evaluation(job.sources):
                     self._send([None, None, self._open(job, self._receive()[2])])
@@ -161,7 +161,7 @@ class PoolLoop:
         """Wait until the channel is ready, and take the commands that have come."""
         link = self._link
         if link.wait(self._tick, self._channel) and link.receive(self._tick)["type"] == "stop":
-            raise _Stop
+            raise _StopPool
         self._commands.extend(self._channel.receive())
 
     def _tick(self) -> None:

@@ -7,10 +7,10 @@
                 <-  Built, Spaces           once each
                 <-  Report                  attempts that ended
     Synced      ->                          if the report asked for it
-    Picture     ->                          leave one in a file; only to the driver's own machine
+    TakePicture ->                          leave one in a file; only to the driver's own machine
     Check       ->                          play an episode again, at the task's end
                 <-  Checked
-    Stop        ->                          close the environments, or keep them for a later task
+    StopJob     ->                          close the environments, or keep them for a later task
                 <-  Stopped                 the lane can take another job
     Clear       ->                          close those that were kept
                 <-  Stopped
@@ -19,7 +19,7 @@
 Observations and actions do not go this way, but over a channel: see `asks.py`. Only the relay
 beside a remote lane turns them into `Ask` and `Answer`.
 
-A lane may send a Notice or InfoKeys at any time. After Broken or Halt it only waits for Stop.
+A lane may send a Notice or InfoKeys at any time. After Broken or Halted it only waits for StopJob.
 
 A ticket is a number that the scheduler gives to one attempt and never gives again.
 """
@@ -68,7 +68,7 @@ class Ending(TypedDict):
     seconds: float
 
 
-class Score(TypedDict):
+class GameScore(TypedDict):
     """A game's score. A seat that is alone in `best` has won; several there have drawn."""
 
     first: int
@@ -87,7 +87,7 @@ class Outcome(Ending, _OutcomeOptions):
     steps_to_success: int | None
     metrics: dict[str, Any]
     digest: str
-    score: Score | None
+    score: GameScore | None
 
 
 class _FailureOptions(TypedDict, total=False):
@@ -164,7 +164,7 @@ class Synced(TypedDict):
     type: Literal["synced"]
 
 
-class Stop(TypedDict):
+class StopJob(TypedDict):
     type: Literal["stop"]
 
 
@@ -173,7 +173,7 @@ class Check(TypedDict):
     seconds: float  # the most that it may take
 
 
-class Picture(TypedDict):
+class TakePicture(TypedDict):
     type: Literal["picture"]
 
 
@@ -262,7 +262,7 @@ class Broken(TypedDict):
     certain: bool
 
 
-class Halt(TypedDict):
+class Halted(TypedDict):
     """The run cannot go on, and no episode is to blame."""
 
     type: Literal["halt"]
@@ -277,7 +277,7 @@ class Stopped(TypedDict):
     type: Literal["stopped"]
 
 
-ToLane = Union[Start, Grants, Answer, Synced, Picture, Check, Stop, Clear, Exit]
+ToLane = Union[Start, Grants, Answer, Synced, TakePicture, Check, StopJob, Clear, Exit]
 FromLane = Union[
-    Ready, Built, Spaces, Ask, Report, Notice, InfoKeys, Broken, Halt, Checked, Stopped
+    Ready, Built, Spaces, Ask, Report, Notice, InfoKeys, Broken, Halted, Checked, Stopped
 ]

@@ -12,7 +12,7 @@ from lanewise_lanes.batch import columns
 from lanewise_lanes.batch.steps import ABSENT, WINNER_KEY, Steps
 from lanewise_lanes.simulators.interface import BaseSlice, SliceWrapper
 from lanewise_lanes.stepping.attempt import not_finite
-from lanewise_lanes.wire.messages import Grant, Score
+from lanewise_lanes.wire.messages import GameScore, Grant
 
 
 class WithScore(SliceWrapper):
@@ -25,7 +25,7 @@ class WithScore(SliceWrapper):
         self._totals = np.zeros((capacity, self._seats))
         self._best: dict[int, list[int]] = {}  # of the games that have ended
 
-    def score(self, slot: int) -> Score:
+    def score(self, slot: int) -> GameScore:
         best = self._best.get(slot) or list(range(self._seats))
         return {
             "first": self._first.item(slot),

@@ -14,7 +14,7 @@ from lanewise_lanes.batch.table import TICKET, Part
 from lanewise_lanes.wire.messages import Reply
 
 
-class Request:
+class ActionRequest:
     """One message of a lane: the live rows of a group's batches, which `send` answers."""
 
     def __init__(
@@ -63,7 +63,7 @@ class Request:
 class RequestPart:
     """Some rows of one of a request's batches, numbered as they will be in a call."""
 
-    request: Request
+    request: ActionRequest
     batch: int
     part: Part
     asked: list[int]  # their numbers in the request

@@ -9,7 +9,7 @@ from typing import Any
 
 from lanewise.inference import protocol
 from lanewise.inference.dealer import Dealer, dial
-from lanewise.inference.interface import TaskInfo, Traits
+from lanewise.inference.interface import AgentTraits, TaskInfo
 from lanewise.inference.remote import SERVER_GONE, Dropped, RemoteServer, unreadable
 from lanewise.net import keys
 from lanewise.net.messages import Message
@@ -30,7 +30,7 @@ class LanewiseServer(RemoteServer):
         self._keys = keys.read_client_keys(settings.client_key, settings.server_key)
 
     @asynccontextmanager
-    async def _try(self, task_info: TaskInfo | None) -> AsyncIterator[tuple[Traits, Any]]:
+    async def _try(self, task_info: TaskInfo | None) -> AsyncIterator[tuple[AgentTraits, Any]]:
         async with dial(self.address, _parse, self._keys) as dealer:
             reply = await _request(dealer, protocol.hello_request(task_info), math.inf)
             try:
@@ -48,7 +48,7 @@ class _LanewiseSession:
 
     depth = 2  # the next call travels while the agent works
 
-    def __init__(self, dealer: Dealer, task_info: TaskInfo, traits: Traits) -> None:
+    def __init__(self, dealer: Dealer, task_info: TaskInfo, traits: AgentTraits) -> None:
         self._dealer = dealer
         self.warnings: list[str] = []
         self._timeout = task_info.timeout

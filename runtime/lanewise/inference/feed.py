@@ -14,8 +14,8 @@ from time import time
 
 import anyio
 
-from lanewise.inference.batching import AnyRowQueue, CallQueue, LockstepQueue, Request
-from lanewise.inference.interface import TaskInfo, Traits
+from lanewise.inference.batching import ActionRequest, AnyRowQueue, CallQueue, LockstepQueue
+from lanewise.inference.interface import AgentTraits, TaskInfo
 from lanewise.inference.lane_channel import LaneChannel, Loop
 from lanewise.store.timings import Timings
 from lanewise_lanes.batch.table import Part
@@ -30,7 +30,7 @@ class Feed:
     Those that start with `_on` run in the agent's thread, and a subclass has most of them.
     """
 
-    def __init__(self, traits: Traits, timings: Timings, warn: Callable[[str], None]) -> None:
+    def __init__(self, traits: AgentTraits, timings: Timings, warn: Callable[[str], None]) -> None:
         self.traits = traits
         self._timings = timings
         # No bound method, as a cycle would keep the agent until the collector runs.
@@ -58,7 +58,7 @@ class Feed:
             self._tell_driver(send, {"type": "answer", "group": ask["group"], "reply": reply})
 
         part = Part.from_message(ask["rows"])
-        request = Request(lane, ask["group"], 1, batch_size, ask["alone"], part, answer)
+        request = ActionRequest(lane, ask["group"], 1, batch_size, ask["alone"], part, answer)
         self._post(partial(self._on_request, request))
 
     def end(self, tickets: list[int], of_lane: int | None = None) -> None:
@@ -115,7 +115,7 @@ class Feed:
         for lane in list(self._channels):
             self._on_detach(lane)
 
-    def _on_request(self, request: Request) -> None:
+    def _on_request(self, request: ActionRequest) -> None:
         raise NotImplementedError
 
     def _on_end(self, tickets: list[int]) -> None:

@@ -11,7 +11,7 @@ from lanewise_lanes.wire.messages import Reply, Space
 
 
 @dataclass(frozen=True)
-class Traits:
+class AgentTraits:
     """What the driver must know of an agent before it plans. Replicas have equal traits."""
 
     name: str
@@ -24,7 +24,7 @@ class Traits:
 
 
 @dataclass(frozen=True)
-class ForeignTraits(Traits):
+class ForeignTraits(AgentTraits):
     """The traits of another project's server, with what it says that may shape the task."""
 
     description: dict[str, Any] = field(default_factory=dict)
@@ -69,8 +69,8 @@ class Connection(Protocol):
 class Connector(Protocol):
     """Reaches one server. Both methods wait for as long as the agent is not there."""
 
-    async def traits(self) -> Traits: ...
+    async def traits(self) -> AgentTraits: ...
 
     def connect(
-        self, task_info: TaskInfo, expected: Traits
+        self, task_info: TaskInfo, expected: AgentTraits
     ) -> AbstractAsyncContextManager[Connection]: ...

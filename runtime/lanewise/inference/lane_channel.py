@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Protocol
 
-from lanewise.inference.batching import Request
+from lanewise.inference.batching import ActionRequest
 from lanewise_lanes.batch.asks import AskReader, pack_answer
 from lanewise_lanes.batch.shared import SharedReader
 from lanewise_lanes.wire.channel import Channel
@@ -33,7 +33,7 @@ class LaneChannel:
         self._reader: AskReader | None = None
         self._loop: Loop | None = None
 
-    def watch(self, loop: Loop, lane: int, take: Callable[[Request], object]) -> None:
+    def watch(self, loop: Loop, lane: int, take: Callable[[ActionRequest], object]) -> None:
         """Call `take` with each request, from now until the channel is closed."""
         self._loop = loop
         loop.add_reader(self._channel.descriptor, partial(self._read, lane, take))
@@ -43,14 +43,14 @@ class LaneChannel:
         self._channel.close()
         self._shared.close()
 
-    def _read(self, lane: int, take: Callable[[Request], object]) -> None:
+    def _read(self, lane: int, take: Callable[[ActionRequest], object]) -> None:
         for message in self._channel.receive():
             if self._reader is None:
                 self._reader = AskReader(*message, self._shared)  # type: ignore[call-arg]
                 continue
             group, batches, alone, part = self._reader.read(message)
             send = partial(self._answer, group, part.rows)
-            take(Request(lane, group, batches, self._reader.size, alone, part, send))
+            take(ActionRequest(lane, group, batches, self._reader.size, alone, part, send))
         if not self._channel.is_open:
             self._unwatch()
 

@@ -16,7 +16,7 @@ import anyio
 
 from lanewise.experiment.names import short_name
 from lanewise.inference.agent_thread import AgentThread
-from lanewise.inference.interface import TaskInfo, Traits
+from lanewise.inference.interface import AgentTraits, TaskInfo
 from lanewise.task_groups import in_background
 from lanewise_lanes.agents import loading
 from lanewise_lanes.agents.guards import runner_for
@@ -66,8 +66,8 @@ class LocalAgent:
 
         return await self.thread.call(call_as_caller_would)
 
-    def traits(self) -> Traits:
-        return Traits(
+    def traits(self) -> AgentTraits:
+        return AgentTraits(
             name=short_name(self.agent),
             identity=None,
             batch_size=loading.declared(self.agent, "batch_size"),

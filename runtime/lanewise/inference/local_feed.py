@@ -9,7 +9,7 @@ from functools import partial
 from time import monotonic
 
 from lanewise.inference.agent_thread import Abandoned
-from lanewise.inference.batching import CallQueue, Request, RequestPart
+from lanewise.inference.batching import ActionRequest, CallQueue, RequestPart
 from lanewise.inference.feed import Feed
 from lanewise.inference.interface import TaskInfo
 from lanewise.inference.local import LocalAgent, Session
@@ -29,7 +29,7 @@ class LocalFeed(Feed):
     def __init__(self, local: LocalAgent, timings: Timings, warn: Callable[[str], None]) -> None:
         super().__init__(local.traits(), timings, warn)
         self._local = local
-        self._whole: deque[Request] = deque()  # those that need no merging
+        self._whole: deque[ActionRequest] = deque()  # those that need no merging
         self._call_seconds = math.inf  # the least of late
 
     async def run(self, task_info: TaskInfo, any_row: bool) -> None:
@@ -39,7 +39,7 @@ class LocalFeed(Feed):
             thread.call_soon_threadsafe(partial(thread.works.append, self._on_turn))
             await self._serve_on(thread)
 
-    def _on_request(self, request: Request) -> None:
+    def _on_request(self, request: ActionRequest) -> None:
         if self._call_seconds < _WORTH_SHARING_SECONDS and self._queue.may_leave_early:
             self._whole.append(request)
         else:
@@ -65,7 +65,9 @@ class LocalFeed(Feed):
             self._on_failure(error)
             return math.inf
 
-    def _on_whole_reply(self, request: Request, reply: Reply, calls: int, seconds: float) -> None:
+    def _on_whole_reply(
+        self, request: ActionRequest, reply: Reply, calls: int, seconds: float
+    ) -> None:
         request.send(reply)
         self._note(calls, seconds, len(request.part.rows))
 

@@ -15,7 +15,7 @@ from lanewise.experiment.agents import AgentKind
 from lanewise.experiment.objects import copy_for_lanes
 from lanewise.inference.feed import Feed
 from lanewise.inference.footprint import Footprint
-from lanewise.inference.interface import Connector, ForeignTraits, Traits
+from lanewise.inference.interface import AgentTraits, Connector, ForeignTraits
 from lanewise.inference.local import LocalAgent, shared_agent
 from lanewise.inference.local_feed import LocalFeed
 from lanewise.plan.task import Player, Task, placement_of
@@ -33,7 +33,7 @@ class ReachedAgent:
     """An agent outside the lanes: one in this process, or a connector for each of its servers."""
 
     where: LocalAgent | Sequence[Connector]
-    traits: Traits
+    traits: AgentTraits
 
     def feed(self, timings: Timings, warn: Callable[[str], None]) -> Feed:
         if isinstance(self.where, LocalAgent):
@@ -161,9 +161,11 @@ def _connectors(player: Player, settings: Settings, suite: str | None = None) ->
     return [connector_for(address, settings, suite) for address in player.agent]
 
 
-async def _first_traits(connectors: Sequence[Connector], player: Player, seconds: float) -> Traits:
+async def _first_traits(
+    connectors: Sequence[Connector], player: Player, seconds: float
+) -> AgentTraits:
     """Return the traits of the first replica to answer. The others are checked on connecting."""
-    found: list[Traits] = []
+    found: list[AgentTraits] = []
 
     async def ask(connector: Connector) -> None:
         found.append(await connector.traits())

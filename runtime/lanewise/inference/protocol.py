@@ -11,7 +11,7 @@ from typing import Annotated, Any, TypedDict
 import numpy as np
 from msgspec import Meta
 
-from lanewise.inference.interface import TaskInfo, Traits
+from lanewise.inference.interface import AgentTraits, TaskInfo
 from lanewise.net.messages import Count, Message, fields_of, require, type_of
 from lanewise.settings import MOST_ROWS
 from lanewise_lanes.batch import columns
@@ -78,7 +78,7 @@ class _Actions(TypedDict):
     warnings: list[str] | None
 
 
-class _End(TypedDict):
+class _EndRequest(TypedDict):
     attempts: list[Count]
 
 
@@ -106,16 +106,16 @@ def read_hello_request(message: Message) -> TaskInfo | None:
     return TaskInfo(**hello)
 
 
-def hello_reply(traits: Traits, instance: str) -> Message:
+def hello_reply(traits: AgentTraits, instance: str) -> Message:
     return {"type": "hello", "version": VERSION, "instance": instance, **vars(traits)}
 
 
-def read_hello_reply(message: Message) -> Traits:
+def read_hello_reply(message: Message) -> AgentTraits:
     _check_version(message)
     hello = _read(message, _HelloReply, "hello")
     del hello["instance"]
     hello.update({name: bool(hello[name]) for name in ("per_observation", "any_row", "row_state")})
-    return Traits(**hello)
+    return AgentTraits(**hello)
 
 
 def act_request(rows: Rows) -> Message:
@@ -146,7 +146,7 @@ def read_act_request(message: Message, table: Table) -> Rows:
 
 
 def read_end(message: Message) -> list[int]:
-    return list(_read(message, _End, "end message")["attempts"])
+    return list(_read(message, _EndRequest, "end message")["attempts"])
 
 
 def actions_reply(reply: Reply, warnings: list[str]) -> Message:

@@ -9,7 +9,7 @@ from typing import Any
 
 import anyio
 
-from lanewise.inference.interface import Connection, ConnectionLost, TaskInfo, Traits
+from lanewise.inference.interface import AgentTraits, Connection, ConnectionLost, TaskInfo
 from lanewise.task_groups import unwrapped
 from lanewise_lanes.batch.runner import refuse
 from lanewise_lanes.errors import InputError, RunError
@@ -49,16 +49,20 @@ class RemoteServer:
         self.address = address
         self._connections = 0
 
-    def _try(self, task_info: TaskInfo | None) -> AbstractAsyncContextManager[tuple[Traits, Any]]:
+    def _try(
+        self, task_info: TaskInfo | None
+    ) -> AbstractAsyncContextManager[tuple[AgentTraits, Any]]:
         """Yield the agent's traits and a `Connection`. Raise `Dropped` if there is no server."""
         raise NotImplementedError
 
-    async def traits(self) -> Traits:
+    async def traits(self) -> AgentTraits:
         async with self._reach(None) as (traits, _):
             return traits
 
     @asynccontextmanager
-    async def connect(self, task_info: TaskInfo, expected: Traits) -> AsyncIterator[Connection]:
+    async def connect(
+        self, task_info: TaskInfo, expected: AgentTraits
+    ) -> AsyncIterator[Connection]:
         if self._connections:
             log.warning("lost the agent at %s; the episodes that it held start again", self.address)
             # Check the traits first: a different agent may refuse the task, which would hide that.
@@ -71,7 +75,7 @@ class RemoteServer:
             self._connections += 1
             yield connection
 
-    def _check(self, traits: Traits, expected: Traits) -> None:
+    def _check(self, traits: AgentTraits, expected: AgentTraits) -> None:
         for name, value in vars(expected).items():
             if (found := getattr(traits, name)) != value:
                 raise (RunError if self._connections else InputError)(
@@ -80,7 +84,7 @@ class RemoteServer:
                 )
 
     @asynccontextmanager
-    async def _reach(self, task_info: TaskInfo | None) -> AsyncIterator[tuple[Traits, Any]]:
+    async def _reach(self, task_info: TaskInfo | None) -> AsyncIterator[tuple[AgentTraits, Any]]:
         async with AsyncExitStack() as stack:
             stack.enter_context(unwrapped())
             tasks = await stack.enter_async_context(anyio.create_task_group())

@@ -13,9 +13,15 @@ from typing import Any
 import anyio
 import uvloop
 
-from lanewise.inference.batching import CallQueue, Request, RequestPart
+from lanewise.inference.batching import ActionRequest, CallQueue, RequestPart
 from lanewise.inference.feed import Feed
-from lanewise.inference.interface import Connection, ConnectionLost, Connector, TaskInfo, Traits
+from lanewise.inference.interface import (
+    AgentTraits,
+    Connection,
+    ConnectionLost,
+    Connector,
+    TaskInfo,
+)
 from lanewise.store.timings import Timings
 from lanewise.task_groups import task_group
 from lanewise.wakeup import Wakeup
@@ -59,7 +65,7 @@ class ServerFeed(Feed):
     def __init__(
         self,
         connectors: Sequence[Connector],
-        traits: Traits,
+        traits: AgentTraits,
         timings: Timings,
         warn: Callable[[str], None],
     ) -> None:
@@ -141,7 +147,7 @@ class ServerFeed(Feed):
             self._on_calls(replica.number, 1, queue.forecast.call_seconds, live_rows)
             replica.changed.wake()
 
-    def _on_request(self, request: Request) -> None:
+    def _on_request(self, request: ActionRequest) -> None:
         for part in request.parts():
             self._route(part)
 

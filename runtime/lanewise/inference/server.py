@@ -22,7 +22,7 @@ from lanewise.experiment.needs import Needs
 from lanewise.experiment.opened import OpenedFiles
 from lanewise.experiment.snapshot import Snapshot
 from lanewise.inference import protocol
-from lanewise.inference.interface import TaskInfo, Traits
+from lanewise.inference.interface import AgentTraits, TaskInfo
 from lanewise.inference.local import LocalAgent, Session, shared_agent
 from lanewise.net.listening import listen
 from lanewise.net.messages import Message, type_of
@@ -109,7 +109,7 @@ class _Server:
     """Answers drivers' messages, with one session for each driver's task."""
 
     def __init__(
-        self, socket: zmq.asyncio.Socket, local: LocalAgent, traits: Traits, tasks: TaskGroup
+        self, socket: zmq.asyncio.Socket, local: LocalAgent, traits: AgentTraits, tasks: TaskGroup
     ) -> None:
         self._socket = socket
         self._local = local

@@ -15,7 +15,7 @@ from websockets.exceptions import InvalidStatus, WebSocketException
 
 from lanewise.inference import foreign
 from lanewise.inference.chunk_notice import ChunkNotice
-from lanewise.inference.interface import ForeignTraits, TaskInfo, Traits
+from lanewise.inference.interface import AgentTraits, ForeignTraits, TaskInfo
 from lanewise.inference.protocol import foreign_cause
 from lanewise.inference.remote import SERVER_GONE, Dropped, RemoteServer, unreadable
 from lanewise.settings import Settings
@@ -130,7 +130,7 @@ class WebSocketServer(RemoteServer):
             raise
 
     @asynccontextmanager
-    async def _try(self, task_info: TaskInfo | None) -> AsyncIterator[tuple[Traits, Any]]:
+    async def _try(self, task_info: TaskInfo | None) -> AsyncIterator[tuple[AgentTraits, Any]]:
         try:
             greeted, name = await self.open()
             await greeted.socket.close()
@@ -143,7 +143,9 @@ class WebSocketServer(RemoteServer):
         try:
             async with anyio.create_task_group() as closing:
                 closing.start_soon(_close_each, ended)
-                session = task_info and _Session(self, name, greeted, task_info, clients, ended)
+                session = task_info and _WebSocketSession(
+                    self, name, greeted, task_info, clients, ended
+                )
                 about = greeted.description()
                 yield ForeignTraits(name, None, None, ANY_HORIZON, True, description=about), session
                 closing.cancel_scope.cancel()
@@ -152,7 +154,7 @@ class WebSocketServer(RemoteServer):
                 client.socket.transport.abort()
 
 
-class _Session:
+class _WebSocketSession:
     """One task's `Connection`, which holds a socket for each attempt."""
 
     depth = 2

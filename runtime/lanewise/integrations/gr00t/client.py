@@ -13,7 +13,7 @@ from lanewise.experiment.names import sha256_of
 from lanewise.inference import foreign
 from lanewise.inference.chunk_notice import ChunkNotice
 from lanewise.inference.dealer import Dealer, dial
-from lanewise.inference.interface import ForeignTraits, TaskInfo, Traits
+from lanewise.inference.interface import AgentTraits, ForeignTraits, TaskInfo
 from lanewise.inference.protocol import foreign_cause
 from lanewise.inference.remote import Dropped, RemoteServer, unreadable
 from lanewise.inference.wanted_inputs import at
@@ -58,7 +58,7 @@ class Gr00tServer(RemoteServer):
         self.notice = ChunkNotice(settings.execute, _CUSTOM)
 
     @asynccontextmanager
-    async def _try(self, task_info: TaskInfo | None) -> AsyncIterator[tuple[Traits, Any]]:
+    async def _try(self, task_info: TaskInfo | None) -> AsyncIterator[tuple[AgentTraits, Any]]:
         async with dial(zmq_address(self.address), _parse) as dealer:
             if error := _error_in(await _call(dealer, "ping")):
                 hint = f"its token goes in {foreign.API_KEY_VARIABLE}"

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 from lanewise.experiment.objects import as_data
 from lanewise.experiment.snapshot import Contents, Snapshot
-from lanewise.inference.interface import Traits
+from lanewise.inference.interface import AgentTraits
 from lanewise.inference.placement import ReachedAgent
 from lanewise.lanes.interpreters import lane_versions
 from lanewise.lanes.jobs import Placed, make_job
@@ -109,5 +109,5 @@ def _placed(player: Player | None, in_driver: PlayerInDriver | None) -> Placed:
     if in_driver is None:
         return player.lane_copy if player else None
     return ReachedAgent(
-        [], Traits("", None, None, in_driver["horizon"], in_driver["per_observation"])
+        [], AgentTraits("", None, None, in_driver["horizon"], in_driver["per_observation"])
     )

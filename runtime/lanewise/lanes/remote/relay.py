@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from lanewise.inference.batching import Request, RequestPart
+from lanewise.inference.batching import ActionRequest, RequestPart
 from lanewise.lanes.interface import Lane, LaneLost
 from lanewise.lanes.local import LocalLanes
 from lanewise.lanes.remote.driver_connection import DriverConnection
@@ -55,7 +55,7 @@ async def _relay_one(
     asked: dict[int, RequestPart] = {}  # by the group that the driver knows each as
     has_asks, channels = Wakeup(), ExitStack()
 
-    def take(for_opponent: bool, request: Request) -> None:
+    def take(for_opponent: bool, request: ActionRequest) -> None:
         for part in request.parts():
             asked[group := _group_of(part, for_opponent)] = part
             asks.append((group, part))
