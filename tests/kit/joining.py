@@ -4,11 +4,11 @@ import os
 from contextlib import closing
 
 import lanewise
+from lanewise.concurrency import in_background
 from lanewise.experiment.snapshot import Snapshot
 from lanewise.lanes.remote.driver_connection import Route
 from lanewise.lanes.remote.host import host_lanes
 from lanewise.lanes.remote.offers import own_offers
-from lanewise.task_groups import in_background
 from tests.kit.needs import ROOT
 
 ENVS, AGENTS, GAMES = (f"{ROOT}/tests/kit/{name}.py" for name in ("envs", "agents", "games"))

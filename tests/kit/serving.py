@@ -8,7 +8,7 @@ import numpy as np
 import zmq.asyncio
 
 import lanewise
-from lanewise.task_groups import unwrapped
+from lanewise.concurrency import unwrapped
 from lanewise_lanes.wire.codec import decode, encode
 from lanewise_lanes.wire.spaces import describe
 from tests.kit.envs import Walk

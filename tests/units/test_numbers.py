@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lanewise.plan.numbers import NumberSet
+from lanewise.store.numbers import NumberSet
 
 
 @given(st.lists(st.integers(0, 60)), st.integers(1, 5))

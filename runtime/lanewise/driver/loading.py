@@ -13,6 +13,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from lanewise.concurrency import in_background, task_group
 from lanewise.driver.lane_actor import keep_lane_at_work
 from lanewise.driver.task_run import TaskRun
 from lanewise.experiment.needs import AGENT_ROLES, OPPONENT_ROLES
@@ -31,7 +32,6 @@ from lanewise.lanes.source import LaneSource
 from lanewise.plan.task import Task, task_entry
 from lanewise.store.schema import Entry
 from lanewise.store.timings import Timings
-from lanewise.task_groups import in_background, task_group
 from lanewise_lanes.errors import InputError
 
 

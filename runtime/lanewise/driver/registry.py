@@ -6,7 +6,7 @@ import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from lanewise.plan.numbers import NumberSet
+from lanewise.store.numbers import NumberSet
 from lanewise_lanes.errors import InputError
 
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 import anyio
 
+from lanewise.concurrency import in_background, task_group
 from lanewise.driver.listeners import Stopping, usual_listeners
 from lanewise.driver.loading import environment_keys, with_lanes_and_agents
 from lanewise.driver.recorder import Recorder
@@ -31,7 +32,6 @@ from lanewise.store.folder import package_versions
 from lanewise.store.schema import Entry, RunFile
 from lanewise.store.summary import HowItRan, Seconds, Summary
 from lanewise.store.timings import batch_summary, time_summary
-from lanewise.task_groups import in_background, task_group
 from lanewise.text import besides_the_agent
 from lanewise_lanes.errors import InputError, RunError
 from lanewise_lanes.loading import modules

@@ -16,10 +16,10 @@ import anyio
 import zmq
 import zmq.asyncio
 
+from lanewise.concurrency import in_background
 from lanewise.inference.remote import SERVER_GONE, Dropped, unreadable
 from lanewise.net.keys import CurveKeys
 from lanewise.net.sockets import connected, disconnection
-from lanewise.task_groups import in_background
 from lanewise_lanes.batch.runner import timeout_cause
 from lanewise_lanes.wire.codec import WireError
 from lanewise_lanes.wire.messages import Cause

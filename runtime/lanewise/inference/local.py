@@ -14,10 +14,10 @@ from typing import Any, TypeVar
 
 import anyio
 
+from lanewise.concurrency import in_background
 from lanewise.experiment.names import short_name
 from lanewise.inference.agent_thread import AgentThread
 from lanewise.inference.interface import AgentTraits, TaskInfo
-from lanewise.task_groups import in_background
 from lanewise_lanes.agents import loading
 from lanewise_lanes.agents.guards import runner_for
 from lanewise_lanes.agents.inspection import has_row_state

@@ -11,6 +11,7 @@ from typing import Any
 
 import anyio
 
+from lanewise.concurrency import task_group
 from lanewise.experiment.agents import AgentKind
 from lanewise.experiment.objects import copy_for_lanes
 from lanewise.inference.feed import Feed
@@ -21,7 +22,6 @@ from lanewise.inference.local_feed import LocalFeed
 from lanewise.plan.task import Player, Task, placement_of
 from lanewise.settings import Settings
 from lanewise.store.timings import Timings
-from lanewise.task_groups import task_group
 from lanewise_lanes.agents import loading
 from lanewise_lanes.errors import InputError, RunError
 from lanewise_lanes.loading import names

@@ -9,8 +9,8 @@ from typing import Any
 
 import anyio
 
+from lanewise.concurrency import unwrapped
 from lanewise.inference.interface import AgentTraits, Connection, ConnectionLost, TaskInfo
-from lanewise.task_groups import unwrapped
 from lanewise_lanes.batch.runner import refuse
 from lanewise_lanes.errors import InputError, RunError
 from lanewise_lanes.system.faults import cause

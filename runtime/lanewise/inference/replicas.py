@@ -13,6 +13,7 @@ from typing import Any
 import anyio
 import uvloop
 
+from lanewise.concurrency import task_group
 from lanewise.inference.batching import ActionRequest, CallQueue, RequestPart
 from lanewise.inference.feed import Feed
 from lanewise.inference.interface import (
@@ -23,7 +24,6 @@ from lanewise.inference.interface import (
     TaskInfo,
 )
 from lanewise.store.timings import Timings
-from lanewise.task_groups import task_group
 from lanewise.wakeup import Wakeup
 from lanewise_lanes.batch.table import STEP, TICKET
 from lanewise_lanes.errors import RunError

@@ -16,6 +16,7 @@ import zmq.asyncio
 from anyio.abc import TaskGroup, TaskStatus
 from typing_extensions import Unpack
 
+from lanewise.concurrency import unwrapped
 from lanewise.experiment.agents import resolve_agent
 from lanewise.experiment.identity import served_identity
 from lanewise.experiment.needs import Needs
@@ -29,7 +30,6 @@ from lanewise.net.messages import Message, type_of
 from lanewise.settings import ServerSettings
 from lanewise.settings.keywords import ServerKeywords
 from lanewise.settings.kinds import checked
-from lanewise.task_groups import unwrapped
 from lanewise_lanes.batch.table import Part
 from lanewise_lanes.errors import InputError, LanewiseError
 from lanewise_lanes.loading import modules

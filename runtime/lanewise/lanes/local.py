@@ -14,13 +14,13 @@ from itertools import count
 import anyio
 import zmq
 
+from lanewise.concurrency import in_background, task_group
 from lanewise.lanes.interpreters import lane_versions
 from lanewise.lanes.processes import LocalLane, ProcessLane, ThreadLane
 from lanewise.lanes.spawning import Spawner
 from lanewise.lanes.supervision import watch
 from lanewise.plan.launch import Launch
 from lanewise.settings import Settings
-from lanewise.task_groups import in_background, task_group
 from lanewise_lanes.errors import InputError, RunError
 from lanewise_lanes.loading.job import PICKLE_PROTOCOL, Job
 from lanewise_lanes.system.lane_files import job_path

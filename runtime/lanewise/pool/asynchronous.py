@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import anyio
 from anyio.from_thread import BlockingPortal
 
+from lanewise.concurrency import unwrapped
 from lanewise.data.trajectories import TrajectoryBatch
 from lanewise.inference.agent_thread import AgentThread
 from lanewise.lanes.local import LocalLanes
@@ -18,7 +19,6 @@ from lanewise.pool.collecting import collect
 from lanewise.pool.commands import Command
 from lanewise.pool.core import PoolCore
 from lanewise.pool.step import Step
-from lanewise.task_groups import unwrapped
 from lanewise_lanes.system.threads import set_torch_grad, torch_grad
 
 T = TypeVar("T")

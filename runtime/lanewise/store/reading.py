@@ -9,10 +9,10 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from lanewise.plan.numbers import NumberSet
 from lanewise.settings import Settings
 from lanewise.settings.kinds import checked
 from lanewise.settings.secrets import Secrets
+from lanewise.store.numbers import NumberSet
 from lanewise.store.record import Record, from_line, without_secrets
 from lanewise.store.schema import FORMAT, Entry, RunFile, parse
 from lanewise.store.upgrade import upgrade_run

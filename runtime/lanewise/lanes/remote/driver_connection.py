@@ -12,6 +12,7 @@ import anyio
 import zmq
 import zmq.asyncio
 
+from lanewise.concurrency import in_background
 from lanewise.lanes.remote.messages import (
     HEARTBEAT_SECONDS,
     SOCKET_OPTIONS,
@@ -23,7 +24,6 @@ from lanewise.net.keys import CurveKeys
 from lanewise.net.liveness import until_silent
 from lanewise.net.messages import Message
 from lanewise.net.sockets import connected, disconnection
-from lanewise.task_groups import in_background
 from lanewise_lanes.errors import InputError, LanewiseError
 from lanewise_lanes.wire.codec import WireError, encode
 

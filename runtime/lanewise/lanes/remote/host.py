@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import anyio
 import zmq.asyncio
 
+from lanewise.concurrency import unwrapped
 from lanewise.lanes.local import LocalLanes
 from lanewise.lanes.remote.driver_connection import (
     CutOff,
@@ -21,7 +22,6 @@ from lanewise.lanes.remote.driver_connection import (
 from lanewise.lanes.remote.offers import Offer
 from lanewise.lanes.remote.relay import relay
 from lanewise.settings import MOST_LANES
-from lanewise.task_groups import unwrapped
 from lanewise_lanes.errors import RunError
 
 log = logging.getLogger("lanewise")

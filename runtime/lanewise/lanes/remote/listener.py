@@ -13,6 +13,7 @@ import anyio
 import zmq
 import zmq.asyncio
 
+from lanewise.concurrency import Tasks, task_group
 from lanewise.lanes.remote.connection import LaneConnection
 from lanewise.lanes.remote.messages import (
     HEARTBEAT_SECONDS,
@@ -23,7 +24,6 @@ from lanewise.lanes.remote.messages import (
 )
 from lanewise.net.liveness import until_silent
 from lanewise.net.messages import Message, require
-from lanewise.task_groups import Tasks, task_group
 from lanewise_lanes.wire.codec import WireError, encode
 
 log = logging.getLogger("lanewise")

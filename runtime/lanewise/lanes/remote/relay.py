@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from lanewise.concurrency import in_background
 from lanewise.inference.batching import ActionRequest, RequestPart
 from lanewise.lanes.interface import Lane, LaneLost
 from lanewise.lanes.local import LocalLanes
@@ -21,7 +22,6 @@ from lanewise.lanes.remote.offers import Offer
 from lanewise.net.messages import Message, require
 from lanewise.settings import Settings
 from lanewise.store.folder import kinds_kept
-from lanewise.task_groups import in_background
 from lanewise.wakeup import Wakeup
 from lanewise_lanes.errors import InputError, RunError
 from lanewise_lanes.loading.job import Job
