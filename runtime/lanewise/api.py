@@ -31,7 +31,7 @@ import anyio
 from anyio.from_thread import start_blocking_portal
 from typing_extensions import Unpack
 
-from lanewise.concurrency import task_group
+from lanewise.concurrency import Wakeup, task_group
 from lanewise.driver.recorder import Recorder
 from lanewise.driver.run import Play, Run
 from lanewise.experiment.snapshot import Snapshot
@@ -44,7 +44,6 @@ from lanewise.settings import Settings
 from lanewise.settings.keywords import PoolKeywords, RunKeywords, RuntimeKeywords, VerifyKeywords
 from lanewise.settings.kinds import Use, checked, options_of
 from lanewise.store.record import Record
-from lanewise.wakeup import Wakeup
 from lanewise_lanes.errors import InputError, LanewiseError, RunError, suggest
 
 if TYPE_CHECKING:

@@ -1,19 +1,25 @@
-"""Task groups that raise plain errors, as the public interface must."""
+"""How the driver's tasks run and wait: in groups, for a change of state, or for silence.
+
+The groups raise plain errors, as the public interface must.
+"""
 
 from __future__ import annotations
 
+import asyncio
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from functools import partial
 from traceback import clear_frames
-from typing import Any
+from typing import Any, TypeVar
 
 import anyio
 from anyio.abc import TaskGroup
 
 if sys.version_info < (3, 11):
     from exceptiongroup import BaseExceptionGroup
+
+T = TypeVar("T")
 
 
 @contextmanager
@@ -72,3 +78,36 @@ async def in_background(
             tasks.start_soon(function)
         yield
         tasks.cancel_scope.cancel()
+
+
+class Wakeup:
+    """Wakes all waiting tasks. A waiter checks its condition, waits, and checks again."""
+
+    def __init__(self) -> None:
+        self._waiters: list[asyncio.Future[None]] = []
+
+    async def wait(self) -> None:
+        self._waiters.append(woken := asyncio.get_running_loop().create_future())
+        try:
+            await woken
+        finally:
+            self._waiters.remove(woken)
+
+    def wake(self) -> None:
+        for woken in self._waiters:
+            if not woken.done():
+                woken.set_result(None)
+
+
+async def until_silent(look: Callable[[], T], limit: Callable[[T], float], interval: float) -> T:
+    """Call `look` every `interval` seconds, and return its value once it stops changing.
+
+    `limit` gives the seconds for which a value may stay the same; a negative one ends the wait at
+    once. Time is counted in calls, not by the clock, so suspending the machine causes no timeout.
+    """
+    sign, silent_seconds = look(), 0.0
+    while silent_seconds <= limit(sign):
+        await anyio.sleep(interval)
+        sign, last = look(), sign
+        silent_seconds = silent_seconds + interval if sign == last else 0.0
+    return sign

@@ -13,7 +13,7 @@ from typing import Any
 import anyio
 import uvloop
 
-from lanewise.concurrency import task_group
+from lanewise.concurrency import Wakeup, task_group
 from lanewise.inference.batching import ActionRequest, CallQueue, RequestPart
 from lanewise.inference.feed import Feed
 from lanewise.inference.interface import (
@@ -24,7 +24,6 @@ from lanewise.inference.interface import (
     TaskInfo,
 )
 from lanewise.store.timings import Timings
-from lanewise.wakeup import Wakeup
 from lanewise_lanes.batch.table import STEP, TICKET
 from lanewise_lanes.errors import RunError
 from lanewise_lanes.system.faults import cause

@@ -7,10 +7,10 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from lanewise.concurrency import Wakeup
 from lanewise.experiment.snapshot import Contents
 from lanewise.inference.lane_channel import LaneChannel
 from lanewise.plan.task import Task
-from lanewise.wakeup import Wakeup
 from lanewise_lanes.loading.job import Job
 from lanewise_lanes.system.progress import Suspect
 from lanewise_lanes.wire.messages import Blame, Cause, Failure, FromLane, Ready, Spaces, ToLane

@@ -19,10 +19,10 @@ from typing import IO, Any
 import anyio
 import zmq
 
+from lanewise.concurrency import Wakeup
 from lanewise.inference.lane_channel import LaneChannel
 from lanewise.lanes.interface import Death, LaneLost
 from lanewise.lanes.spawning import Spawned
-from lanewise.wakeup import Wakeup
 from lanewise_lanes.batch.shared import SharedReader
 from lanewise_lanes.loading.job import Job, OpponentInDriver
 from lanewise_lanes.process.link import Link, is_readable, open_socket, receive_on, send_on

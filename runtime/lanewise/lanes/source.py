@@ -9,14 +9,13 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import anyio
 
-from lanewise.concurrency import task_group
+from lanewise.concurrency import Wakeup, task_group
 from lanewise.experiment.snapshot import Contents
 from lanewise.lanes.cores import default_lanes, usable_cores
 from lanewise.lanes.interface import LaneRequest, UseLanes
 from lanewise.lanes.local import LocalLanes
 from lanewise.plan.task import Task
 from lanewise.settings import Settings
-from lanewise.wakeup import Wakeup
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.loading import entry_points as plugins
 

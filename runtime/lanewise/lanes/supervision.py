@@ -8,9 +8,9 @@ from contextlib import suppress
 
 import anyio
 
+from lanewise.concurrency import until_silent
 from lanewise.lanes.interface import FILMING, Death
 from lanewise.lanes.processes import LocalLane, ProcessLane
-from lanewise.net.liveness import until_silent
 from lanewise.settings import Settings
 from lanewise_lanes.batch.runner import timeout_cause
 from lanewise_lanes.errors import RunError

@@ -15,6 +15,7 @@ from weakref import WeakKeyDictionary
 import anyio
 import zmq
 
+from lanewise.concurrency import Wakeup
 from lanewise.integrations.ray.shipping import OUR_PACKAGES, Shipment, ShippedOffer, pack
 from lanewise.lanes.interface import LaneRequest, NoMoreLanes
 from lanewise.lanes.remote.connection import LaneConnection
@@ -26,7 +27,6 @@ from lanewise.net.listening import Keys, bound
 from lanewise.net.sockets import host_and_port, zmq_address
 from lanewise.settings import MOST_LANES, Settings
 from lanewise.store.folder import package_versions
-from lanewise.wakeup import Wakeup
 from lanewise_lanes.errors import InputError, LanewiseError, RunError
 
 try:

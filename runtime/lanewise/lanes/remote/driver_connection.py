@@ -12,7 +12,7 @@ import anyio
 import zmq
 import zmq.asyncio
 
-from lanewise.concurrency import in_background
+from lanewise.concurrency import in_background, until_silent
 from lanewise.lanes.remote.messages import (
     HEARTBEAT_SECONDS,
     SOCKET_OPTIONS,
@@ -21,7 +21,6 @@ from lanewise.lanes.remote.messages import (
     read,
 )
 from lanewise.net.keys import CurveKeys
-from lanewise.net.liveness import until_silent
 from lanewise.net.messages import Message
 from lanewise.net.sockets import connected, disconnection
 from lanewise_lanes.errors import InputError, LanewiseError

@@ -12,7 +12,7 @@ from itertools import count
 import anyio
 import zmq
 
-from lanewise.concurrency import task_group
+from lanewise.concurrency import Wakeup, task_group
 from lanewise.experiment.snapshot import Contents
 from lanewise.lanes.interface import LaneRequest, UseLanes
 from lanewise.lanes.local import LocalLanes
@@ -25,7 +25,6 @@ from lanewise.lanes.remote.offers import terms_of
 from lanewise.net.listening import listen
 from lanewise.plan.task import Task
 from lanewise.settings import Settings
-from lanewise.wakeup import Wakeup
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.loading.job import Job
 from lanewise_lanes.system.faults import in_full

@@ -9,6 +9,7 @@ from typing import Any
 
 import anyio
 
+from lanewise.concurrency import Wakeup
 from lanewise.lanes.interface import CUT_OFF, Death, LaneLost, LaneRequest, NoMoreLanes
 from lanewise.lanes.remote.checks import MessageChecker
 from lanewise.lanes.remote.connection import LaneConnection
@@ -16,7 +17,6 @@ from lanewise.lanes.remote.files import FileReceiver
 from lanewise.lanes.remote.offers import terms_of
 from lanewise.net.messages import Message, require
 from lanewise.store.folder import kinds_kept
-from lanewise.wakeup import Wakeup
 from lanewise_lanes.loading.job import Job
 from lanewise_lanes.system.faults import cause
 from lanewise_lanes.system.progress import Suspect

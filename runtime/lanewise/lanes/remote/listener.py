@@ -13,7 +13,7 @@ import anyio
 import zmq
 import zmq.asyncio
 
-from lanewise.concurrency import Tasks, task_group
+from lanewise.concurrency import Tasks, task_group, until_silent
 from lanewise.lanes.remote.connection import LaneConnection
 from lanewise.lanes.remote.messages import (
     HEARTBEAT_SECONDS,
@@ -22,7 +22,6 @@ from lanewise.lanes.remote.messages import (
     VERSION,
     read,
 )
-from lanewise.net.liveness import until_silent
 from lanewise.net.messages import Message, require
 from lanewise_lanes.wire.codec import WireError, encode
 

@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from lanewise.concurrency import in_background
+from lanewise.concurrency import Wakeup, in_background
 from lanewise.inference.batching import ActionRequest, RequestPart
 from lanewise.lanes.interface import Lane, LaneLost
 from lanewise.lanes.local import LocalLanes
@@ -22,7 +22,6 @@ from lanewise.lanes.remote.offers import Offer
 from lanewise.net.messages import Message, require
 from lanewise.settings import Settings
 from lanewise.store.folder import kinds_kept
-from lanewise.wakeup import Wakeup
 from lanewise_lanes.errors import InputError, RunError
 from lanewise_lanes.loading.job import Job
 from lanewise_lanes.wire.messages import OPPONENTS_GROUP
