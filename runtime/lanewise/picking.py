@@ -26,10 +26,11 @@ from lanewise.settings.seeds import SeedList
 from lanewise.statistics.ranking import ranking
 from lanewise.statistics.summary import summarise
 from lanewise.statistics.totals import TaskTotals
-from lanewise.store.best import BEST, CONFIRMATION, Best, Round
+from lanewise.store.own_files import BEST
 from lanewise.store.reading import EPISODES, read_run
 from lanewise.store.record import Record
 from lanewise.store.summary import HowItRan, Summary
+from lanewise.store.sweeps import CONFIRMATION, Best, PickRound
 from lanewise_lanes.batch.seeds import derived_seed
 from lanewise_lanes.errors import InputError, RunError
 
@@ -119,7 +120,7 @@ class Picking:
 
     async def play(self, play: PlayNamed) -> Best:
         left = list(self._plans)
-        rounds: list[Round] = []
+        rounds: list[PickRound] = []
         all_lengths = round_lengths(len(left), self._tasks_of(left[0]))
         for number, lengths in enumerate(all_lengths, 1):
             log.info("round %d of %d, with %d agents", number, len(all_lengths), len(left))
@@ -134,7 +135,7 @@ class Picking:
                     "no agent has finished an episode of every task, so there is no best; "
                     f"`lanewise show {self._folder / order[0]}` gives the errors"
                 )
-            rounds.append(Round({k: v.wanted for k, v in totals[order[0]].items()}, order))
+            rounds.append(PickRound({k: v.wanted for k, v in totals[order[0]].items()}, order))
             # In the sweep's order, which is what breaks ties.
             left = [name for name in left if name in order[: survivors(len(order))]]
         return await self._confirm(play, rounds)
@@ -175,7 +176,7 @@ class Picking:
         self._latest[name] = {task.name: totals[task.name] for task in tasks}
         self.summaries[name] = summarise(self._latest[name], HowItRan())
 
-    async def _confirm(self, play: PlayNamed, rounds: list[Round]) -> Best:
+    async def _confirm(self, play: PlayNamed, rounds: list[PickRound]) -> Best:
         order = list(dict.fromkeys(name for each in reversed(rounds) for name in each.ranking))
         winner, tasks = order[0], []
         log.info("confirming %s on fresh seeds", winner)

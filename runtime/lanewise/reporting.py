@@ -19,7 +19,7 @@ from lanewise.statistics.metrics import check_measure
 from lanewise.statistics.table import ScoreTable, make_table, short_names
 from lanewise.store.own_files import check_output
 from lanewise.store.reading import REPORT
-from lanewise.store.sweep_file import read_sweep
+from lanewise.store.sweeps import read_sweep
 from lanewise_lanes.errors import InputError
 
 log = logging.getLogger("lanewise")

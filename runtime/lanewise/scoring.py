@@ -18,12 +18,19 @@ from lanewise.statistics.metrics import SUCCESS
 from lanewise.statistics.sequential import Baseline
 from lanewise.statistics.summary import Side, summarise
 from lanewise.statistics.totals import TaskTotals
-from lanewise.store.best import BEST, CONFIRMATION, SAME_EPISODES, Best, episodes_held, read_pick
+from lanewise.store.own_files import BEST
 from lanewise.store.reading import RUN, SUMMARY, read_records, read_run, secrets_of
 from lanewise.store.record import Record
 from lanewise.store.schema import RunFile
 from lanewise.store.summary import HowItRan, Summary, read_how_it_ran
-from lanewise.store.sweep_file import read_sweep
+from lanewise.store.sweeps import (
+    CONFIRMATION,
+    SAME_EPISODES,
+    Best,
+    episodes_held,
+    read_pick,
+    read_sweep,
+)
 from lanewise_lanes.errors import InputError
 
 

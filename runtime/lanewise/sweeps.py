@@ -22,13 +22,13 @@ from lanewise.store.folder import new_folder
 from lanewise.store.live import holding
 from lanewise.store.own_files import claim_for_sweep
 from lanewise.store.summary import Summary
-from lanewise.store.sweep_file import write_sweep
+from lanewise.store.sweeps import write_sweep
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.loading.isolation import copy_containers
 
 if TYPE_CHECKING:
     from lanewise.reports.wording import Rows
-    from lanewise.store.best import Best
+    from lanewise.store.sweeps import Best
 
 log = logging.getLogger("lanewise")
 
@@ -191,7 +191,7 @@ class SweepRun:
     def result(self) -> SweepResult:
         """Read what was played back from the folders."""
         from lanewise.reports.notebook import tables_html
-        from lanewise.store.best import CONFIRMATION
+        from lanewise.store.sweeps import CONFIRMATION
 
         hide = Secrets([self._given]).hide
         failed = {name: hide(str(error)) for name, error in self.failed.items()}

@@ -19,8 +19,7 @@ from lanewise.settings import ServerSettings, Settings
 from lanewise.settings.kinds import Part, options_of
 from lanewise.settings.secrets import comparable
 from lanewise.settings.seeds import SeedList
-from lanewise.store.schema import Entry as Entry
-from lanewise.store.schema import RunFile, as_json
+from lanewise.store.schema import Entry, RunFile, as_json
 from lanewise.store.upgrade import filled
 from lanewise_lanes.loading.names import split_arguments
 

@@ -119,8 +119,8 @@ class OpenedFiles:
             if first in ("read", "held"):  # the code keeps notes there
                 opened.get(use.role, {}).pop(name, None)
             elif first == use.kind == "make" and (name in made or len(made) < _MOST_FILES):
-                made = {**made, name: self._digest(path, None)}
-                entry.made = {key: digest for key, digest in made.items() if digest}
+                now = {**made, name: self._digest(path, None)}
+                entry.made = {key: digest for key, digest in now.items() if digest}
             return
         if is_written and not first == use.kind == "load":
             return

@@ -64,7 +64,7 @@ def claim_for_sweep(folder: Path, is_anew: bool) -> None:
     if os.path.lexists(folder / RUN):  # readers would take the folder for that one run
         raise InputError(f"{folder} has a {RUN}, so it cannot hold a sweep; give another --out")
     refuse_others(folder, [SWEEP, BEST])
-    for name in (REPORT, BEST) if is_anew else ():
+    for name in (REPORT, BEST, SWEEP) if is_anew else ():
         remove_own(folder / name)
 
 

@@ -26,6 +26,10 @@ _RESTORE = "restore it from a copy"
 _OF_A_RUN, _OF_A_TASK = ("format", "folder"), ("env", "agent", "batch_size", "wrapper", "sha256")
 
 
+class LaterFormatError(InputError):
+    """A later release wrote the file, so it is neither read nor replaced."""
+
+
 def read_run(folder: Path) -> RunFile:
     """Return `run.json` in today's format. Raise `InputError` if it is absent, damaged or newer."""
     if not (path := folder / RUN).is_file():
@@ -55,7 +59,7 @@ def read_json(path: Path, newest: int, remedy: str) -> Any:
             raise InputError(f"{path} is not JSON ({error}); {remedy}") from None
     version = content.get("format") if isinstance(content, dict) else None
     if isinstance(version, int) and version > newest:
-        raise InputError(
+        raise LaterFormatError(
             f"{path} has format {version}, and this release knows none above {newest}; "
             "upgrade Lanewise to read it"
         )

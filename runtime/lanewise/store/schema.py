@@ -1,4 +1,4 @@
-"""The content of `run.json`, as typed values. docs/run-folder.md explains each field.
+"""How our JSON files become typed values, and those of `run.json`, as docs/run-folder.md has them.
 
 Every layer may import this module, which imports nothing of ours.
 """
@@ -24,19 +24,6 @@ class Stored(msgspec.Struct, kw_only=True):
     unknown: dict[str, Any] = field(default_factory=dict, name="unknown fields")
 
     ONLY_IF_SET: ClassVar[tuple[str, ...]] = ()
-
-    # Until every reader uses attributes.
-    def __getitem__(self, name: str) -> Any:
-        return getattr(self, name)
-
-    def __contains__(self, name: str) -> bool:
-        return bool(getattr(self, name))
-
-    def get(self, name: str, default: Any = None) -> Any:
-        return default if (value := getattr(self, name)) is None else value
-
-    def keys(self) -> Any:
-        return _fields_of(self).keys()
 
 
 class Stop(Stored):

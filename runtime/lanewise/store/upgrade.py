@@ -37,6 +37,7 @@ _PASSING = re.compile(
     r"|^there is also a warning|have one digest|could not stop early|is abandoned|^--against"
     r"|^a few episodes dominate|the metric "
 )
+_ANSWERS: tuple[str, ...] = ("rescale", "state")  # arguments that have taken the place of a guess
 _RESCALING = "rescaling of actions"
 _LEFT_ALONE, _RESCALED = "seem to stay within -1 and 1", "so they are rescaled"
 _OTHER_BOUNDS = "was trained for actions of"
@@ -73,6 +74,14 @@ def upgrade_run(run: RunFile, content: dict[str, Any], folder: Path) -> None:
         if is_zip and "recipe" not in fields and "vecnormalize" not in entry.sha256:
             entry.implied = {"agent_arg": {"vecnormalize": False}}
             entry.agent_arg = {"vecnormalize": False, **(entry.agent_arg or {})}
+
+
+def upgrade_best(content: Any) -> None:
+    """Add to the content of a `best.json` what its summary may lack. Parsing finds any damage."""
+    with suppress(LookupError, TypeError, AttributeError):
+        content["confirmation"].setdefault("placement", None)
+        for task in content["confirmation"]["tasks"].values():
+            task.setdefault("repeats", "episode")
 
 
 def upgrade_replay(header: dict[str, Any], record: Record) -> None:
@@ -158,7 +167,7 @@ def _ended_below(max_steps: int | None, record: Record) -> bool:
 def _changes_in_play(run: RunFile, before: Entry, after: Entry) -> list[Change]:
     """Hold a checkpoint's arguments against what was guessed, which only the warnings tell."""
     had, has, said = before.agent_arg or {}, after.agent_arg or {}, " ".join(run.warnings)
-    answers = {name: has[name] for name in ("rescale", "state") if name in has and name not in had}
+    answers = {name: has[name] for name in _ANSWERS if name in has and name not in had}
     if answers:
         before.agent_arg = {**had, **answers}
     was = True if _RESCALED in said else None

@@ -1,5 +1,8 @@
 import shutil
 
+import pytest
+
+import lanewise
 from tests.kit.needs import ROOT
 
 SAMPLES = ROOT / "tests/samples"
@@ -21,3 +24,24 @@ def test_a_damaged_or_later_file_is_refused(cli):
     for text, fix in (('{"agents": 1}', "delete it"), ('{"format": 2}', "upgrade Lanewise")):
         (cli.folder / "sweep/sweep.json").write_text(text)
         assert fix in cli("report sweep", 2).stderr
+
+
+@pytest.mark.parametrize("name", ["sweep.json", "best.json"])
+async def test_a_sweep_writes_a_damaged_file_anew_and_leaves_a_later_one(runtime, tmp_path, name):
+    def pick():
+        agents = ["random", "first-legal"]
+        return runtime.sweep("CartPole-v1", agents, episodes=2, pick_best=True, out=tmp_path)
+
+    await pick()
+    whole = (path := tmp_path / name).read_text()
+    path.write_text(whole[:60])
+    with pytest.raises(lanewise.InputError, match=rf"{name} is not JSON.*run the sweep again"):
+        lanewise.table(tmp_path)
+    await pick()
+    assert "fresh seeds" in str(lanewise.table(tmp_path))
+    path.write_text(later := whole.replace('"format": 1', '"format": 2', 1))
+    with pytest.raises(lanewise.InputError, match="upgrade Lanewise"):
+        lanewise.table(tmp_path)
+    with pytest.raises(lanewise.InputError, match="upgrade Lanewise"):
+        await pick()
+    assert path.read_text() == later

@@ -11,7 +11,7 @@ import pytest
 from scipy import stats
 
 import lanewise
-from lanewise.store.sweep_file import write_sweep
+from lanewise.store.sweeps import write_sweep
 from tests.kit.needs import ROOT
 from tests.kit.processes import Commands
 from tests.kit.scores import costs, skewed_interval

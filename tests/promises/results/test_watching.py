@@ -20,7 +20,7 @@ from lanewise.reports.watch.server import Server
 from lanewise.reports.watch.state import StateReader
 from lanewise.store import live
 from lanewise.store.folder import RunFolder
-from lanewise.store.sweep_file import write_sweep
+from lanewise.store.sweeps import write_sweep
 from tests.kit.needs import ROOT
 from tests.kit.oracle import answers
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from lanewise.lanes.remote.messages import Description
 from lanewise.net.messages import Message
-from lanewise.reports.wording import printable
+from lanewise.text import printable
 
 
 class LaneConnection:

@@ -87,7 +87,7 @@ def _settings(entry: Entry) -> dict[str, str]:
 def _seeds(entry: Entry) -> str:
     if seeds := entry.seeds:
         return seeds if len(seeds := _text(seeds)) <= 30 else f"{seeds[:30]}…"
-    return f"from --seed {entry.get('seed') or 0}"
+    return f"from --seed {entry.seed or 0}"
 
 
 def _text(value: Any) -> str:

@@ -22,12 +22,12 @@ from lanewise.scoring import (
 )
 from lanewise.statistics.summary import Side, summarise
 from lanewise.statistics.totals import TaskTotals
-from lanewise.store.best import BEST, CONFIRMATION, Best
+from lanewise.store.own_files import BEST
 from lanewise.store.reading import EPISODES, read_records, read_run
 from lanewise.store.record import Record
 from lanewise.store.schema import RunFile
 from lanewise.store.summary import HowItRan, Summary
-from lanewise.store.sweep_file import Sweep, read_sweep
+from lanewise.store.sweeps import CONFIRMATION, Best, Sweep, read_sweep
 from lanewise.text import as_settings, printable
 from lanewise_lanes.errors import InputError
 

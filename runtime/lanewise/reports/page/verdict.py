@@ -12,7 +12,7 @@ from lanewise.reports.page.measures import NORMALISED, STEPS, Figure, Measure, f
 from lanewise.reports.page.runs import RunReader, Subject, link
 from lanewise.statistics.compared import MethodsCompared
 from lanewise.statistics.metrics import REWARD, SUCCESS
-from lanewise.store.best import SAME_EPISODES
+from lanewise.store.sweeps import SAME_EPISODES
 from lanewise.text import count, number, printable
 
 _MOST_TILES = 8

@@ -7,11 +7,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from lanewise.store.best import CONFIRMATION
 from lanewise.store.live import is_being_written
 from lanewise.store.reading import EPISODES, RUN, SUMMARY
 from lanewise.store.summary import read_how_it_ran
-from lanewise.store.sweep_file import Sweep, read_sweep
+from lanewise.store.sweeps import CONFIRMATION, Sweep, read_sweep
 from lanewise_lanes.errors import InputError
 
 _QUIET_SECONDS = 120
