@@ -11,7 +11,7 @@ from itertools import groupby
 from lanewise.reports import formats, wording
 from lanewise.reports.notebook import Bold, tables_html
 from lanewise.statistics.metrics import SUCCESS, label_of
-from lanewise.statistics.table import Score, ScoreColumn, ScoreTable
+from lanewise.statistics.table import ScoreCell, ScoreColumn, ScoreTable
 from lanewise.text import printable, span
 
 _IN_LATEX = {
@@ -57,19 +57,20 @@ def markdown(table: ScoreTable, transpose: bool) -> str:
             return "-"
         mean, interval = _figures(table, column, own)
         shown = f"**{mean}**" if own.is_best else mean
-        return shown + f" ({interval})" + " \N{DAGGER}" * (not own.is_whole)
+        return f"{shown} ({interval})" if own.is_whole else f"{shown} ({interval}) \N{DAGGER}"
 
     runs = range(len(table.runs))
     parts, down = [], [["Task", *map(text, table.runs)]]
     for group, columns in _grouped(table):
-        down += [[f"**{text(group).strip()}**", *[""] * len(table.runs)]] * bool(group)
+        if group:
+            down.append([f"**{text(group).strip()}**", *[""] * len(table.runs)])
+            parts.append(f"### {text(group)}")
         down += [[text(each.title), *(cell(each, n) for n in runs)] for each in columns]
         rows = [
             [text(run), *(cell(each, n) for each in columns)]
             for n, run in enumerate(table.runs)
             if any(each.cells[n] for each in columns)
         ]
-        parts += [f"### {text(group)}"] * bool(group)
         parts.append(formats.markdown_table([["Run", *(text(c.title) for c in columns)], *rows]))
     parts = [formats.markdown_table(down)] if transpose else parts
     return "\n\n".join([*parts, formats.in_markdown(caption(table))])
@@ -83,7 +84,8 @@ def latex(table: ScoreTable, transpose: bool) -> str:
             return "--"
         mean, interval = (each.replace("-", "$-$") for each in _figures(table, column, own))
         shown = rf"\textbf{{{mean}}}" if own.is_best else mean
-        shown += r"$^\dagger$" * (not own.is_whole)
+        if not own.is_whole:
+            shown += r"$^\dagger$"
         return shown + rf" {{\scriptsize ({interval})}}"
 
     def row(*cells: str) -> str:
@@ -95,13 +97,14 @@ def latex(table: ScoreTable, transpose: bool) -> str:
         lines = [row("Task", *map(in_latex, table.runs))]
         for group, columns in groups:
             heading = rf"\multicolumn{{{width + 1}}}{{l}}{{\textit{{{in_latex(group)}}}}}"
-            lines += [r"\midrule", *[row(heading)] * bool(group)]
+            lines += [r"\midrule", row(heading)] if group else [r"\midrule"]
             lines += [row(in_latex(each.title), *(cell(each, n) for n in runs)) for each in columns]
     else:
         spans, rules, start = [], [], 2
         for group, columns in groups:
             spans.append(rf"\multicolumn{{{len(columns)}}}{{c}}{{{in_latex(group)}}}")
-            rules += [rf"\cmidrule(lr){{{start}-{start + len(columns) - 1}}}"] * bool(group)
+            if group:
+                rules.append(rf"\cmidrule(lr){{{start}-{start + len(columns) - 1}}}")
             start += len(columns)
         lines = [row("", *spans), " ".join(rules)] if rules else []
         lines += [row("Run", *(in_latex(each.title) for each in table.columns)), r"\midrule"]
@@ -137,7 +140,7 @@ def csv(table: ScoreTable) -> str:
 def html(table: ScoreTable, transpose: bool, notes: list[str]) -> str:
     """Return the whole table for a notebook, above its caption and the notes."""
 
-    def cell(column: ScoreColumn, own: Score | None) -> str:
+    def cell(column: ScoreColumn, own: ScoreCell | None) -> str:
         if own is None:
             return "-"
         mean, interval = _figures(table, column, own)
@@ -156,7 +159,9 @@ def html(table: ScoreTable, transpose: bool, notes: list[str]) -> str:
 def caption(table: ScoreTable) -> str:
     cells = [cell for column in table.columns for cell in column.cells if cell]
     what = "Success in %" if table.measure == SUCCESS else f"Mean {label_of(table.measure)}"
-    text = f"{what}{' (lower is better)' * table.lower_is_better}, with 95% intervals."
+    if table.lower_is_better:
+        what += " (lower is better)"
+    text = f"{what}, with 95% intervals."
     if not all(cell.ci95 for cell in cells):
         text += " None can be trusted where the episodes are too few, or all equal."
     if any(cell.is_best for cell in cells):
@@ -185,7 +190,7 @@ def _character(character: str) -> str:
     return f"{{[}}U+{ord(character):04X}{{]}}"
 
 
-def _figures(table: ScoreTable, column: ScoreColumn, cell: Score) -> tuple[str, str]:
+def _figures(table: ScoreTable, column: ScoreColumn, cell: ScoreCell) -> tuple[str, str]:
     """Return a cell's mean and its interval, or why it has none, to the column's decimal places."""
     sizes = [abs(each.mean) for each in column.cells if each and each.mean] or [1.0]
 

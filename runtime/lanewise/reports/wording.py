@@ -64,9 +64,9 @@ def score_rows(summary: Summary) -> Rows:
 
 
 def metric_rows(summary: Summary) -> Rows:
-    is_varied, is_named = _is_varied(summary), len(summary.tasks) > 1
+    is_varied = _is_varied(summary)
     rest = ["95% interval", *_FROM_FIRST] if is_varied else ["Std", "95% interval"]
-    rows = [[*["Task"] * is_named, "Metric", "Episodes", "Mean", *rest]]
+    rows = [["Task", "Metric", "Episodes", "Mean", *rest]]
     for name, task in summary.tasks.items():
         if not task.done:
             continue
@@ -75,8 +75,8 @@ def metric_rows(summary: Summary) -> Rows:
             interval = "-" if own.mean is None else interval_of(own)
             rest = [interval, *_gap(task, gap)] if is_varied else [number(own.std), interval]
             figures = [f"{own.measured:,}", number(own.mean), *rest]
-            rows.append([*[printable(name)] * is_named, printable(key), *figures])
-    return rows
+            rows.append([printable(name), printable(key), *figures])
+    return rows if len(summary.tasks) > 1 else [row[1:] for row in rows]
 
 
 def _success_rows(summary: Summary) -> Rows:
@@ -111,7 +111,8 @@ def _is_varied(summary: Summary) -> bool:
 def _gap(task: TaskSummary, gap: Gap | None, show: Callable[[float], str] = number) -> list[str]:
     if not gap or gap.difference is None:
         return ["-", "-"] if task.from_first else ["", ""]
-    return ["+" * (gap.difference > 0) + show(gap.difference), interval_of(gap, show)]
+    sign = "+" if gap.difference > 0 else ""
+    return [sign + show(gap.difference), interval_of(gap, show)]
 
 
 def remarks(summary: Summary) -> Iterator[str]:
@@ -171,16 +172,18 @@ def time_taken(summary: Summary) -> Iterator[str]:
         in_lanes["agent"] -= outside
         whole = sum(in_lanes.values())
         shares = [f"{name} {own / whole:.0%}" for name, own in in_lanes.items() if own > 0]
-        beside = f" Outside the lanes, calls to the agent took {outside:,.1f} s." * bool(outside)
+        line = f"The lanes' time: {', '.join(shares)}."
+        if outside:
+            line += f" Outside the lanes, calls to the agent took {outside:,.1f} s."
         if (building := spent.building or 0) >= 1:
-            beside += f" Building environments took {building:,.1f} s."
-        yield f"The lanes' time: {', '.join(shares)}.{beside}"
+            line += f" Building environments took {building:,.1f} s."
+        yield line
     if summary.advice:
         yield printable(summary.advice)
 
 
 def gate_line(gate: Gate) -> str:
-    unknown = "was not measured" + " as a number" * (METRIC in gate.rule)
+    unknown = "was not measured as a number" if METRIC in gate.rule else "was not measured"
     found = unknown if gate.value is None else f"is {gate.value:,.6g}"
     if lacking := gate.unmeasured:
         found += f", but was not measured in {count(lacking, 'episode')}"
@@ -201,11 +204,12 @@ def _task_remarks(task: TaskSummary) -> Iterator[str]:
         counted += f", {task.scored - task.done:,} scored as truncated failures"
     elif task.scored:
         counted += " left out of the score"
+    ending = f", {counted}." if errors else "."
     if not task.scored:
-        yield f"No episodes to score{f', {counted}' * bool(errors)}."
+        yield f"No episodes to score{ending}"
     elif success and not task.condition:  # a condition's success is in a table
         measured, (low, high) = success.measured, success.ci95
-        yield f"{success.wins:,} of {measured:,} succeeded{f', {counted}' * bool(errors)}."
+        yield f"{success.wins:,} of {measured:,} succeeded{ending}"
         yield f"Success rate {success.rate:.1%}, 95% interval {low:.1%} to {high:.1%}."
     elif errors:
         yield f"{task.done:,} done, {counted}."

@@ -51,7 +51,9 @@ def _without_repeats(doubts_by_task: dict[str, dict[str, str]]) -> list[str]:
     for subject, texts in by_subject.items():
         lines += list(texts.values())[:_TASKS_IN_FULL]
         if rest := list(texts)[_TASKS_IN_FULL:]:
-            named = ", ".join(rest[:20]) + f" and {len(rest) - 20:,} more" * (len(rest) > 20)
+            named = ", ".join(rest[:20])
+            if len(rest) > 20:
+                named += f" and {len(rest) - 20:,} more"
             lines.append(f"there is also a warning about {subject} for {named}")
     return lines
 

@@ -122,11 +122,10 @@ class MetricColumn:
                 f"only {self.measured:,} of the {done:,} done episodes of {task} reported the "
                 f"metric {self.key}, and its mean leaves out the rest"
             )
+        hint = ", and give --metrics once for each key" if "," in self.key else ""
         return (
             f"no episode of {task} reported the metric {self.key}; check that it is a key of the "
-            "environment's info, alone or with :sum, :mean, :max or :min"
-            + ", and give --metrics once for each key"
-            * ("," in self.key)
+            f"environment's info, alone or with :sum, :mean, :max or :min{hint}"
         )
 
 

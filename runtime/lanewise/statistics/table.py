@@ -42,7 +42,7 @@ Row = dict[str, Side]  # for each task, the run that has it
 
 
 @dataclass
-class Score:
+class ScoreCell:
     """One run's figure on one task, or its mean over a suite."""
 
     mean: float
@@ -54,7 +54,9 @@ class Score:
     is_best: bool = False
 
     @classmethod
-    def of(cls, found: Mean | MeanWithSpread | None, episodes: int, is_whole: bool) -> Score | None:
+    def of(
+        cls, found: Mean | MeanWithSpread | None, episodes: int, is_whole: bool
+    ) -> ScoreCell | None:
         if found is None or found.mean is None:
             return None
         return cls(found.mean, found.ci95, episodes, is_whole, found.all_equal)
@@ -66,7 +68,7 @@ class ScoreColumn:
 
     group: str
     title: str
-    cells: list[Score | None]
+    cells: list[ScoreCell | None]
     task: str | None = None  # its full name; a mean has none
     condition: dict[str, Any] = field(default_factory=dict)
 
@@ -190,7 +192,7 @@ def _stem(names: set[str]) -> str:
 
 def _cell(
     side: Side | None, task: str, measure: str, succeeds: bool, doubts: list[str]
-) -> Score | None:
+) -> ScoreCell | None:
     if side is None:
         return None
     totals, summary = side.totals_by_task[task], side.summary.tasks[task]
@@ -202,7 +204,7 @@ def _cell(
         doubts.append(f"not every run of {task} reports success; use --metric total_reward")
     elif is_metric and (column is None or column.no_number or not column.measured):
         doubts.append(f"in {side.name}, {why_no_metric(side, task, key)}")
-    elif cell := Score.of(mean_of_sample(sample), len(sample), len(sample) >= summary.planned):
+    elif cell := ScoreCell.of(mean_of_sample(sample), len(sample), len(sample) >= summary.planned):
         if measure == SUCCESS and summary.success:  # wider, if it stopped early
             cell.ci95 = summary.success.ci95
         elif measure == SUCCESS and not totals.reported:
@@ -229,12 +231,11 @@ def _mean_of(
     }
     everyone = [each for own in totals.values() for each in own.values()]
     is_normalised = measure == REWARD and bool(totals) and has_references(everyone)
-    mean = ScoreColumn(
-        columns[0].group, "Mean" + " (normalised)" * is_normalised, [None] * len(rows)
-    )
+    title = "Mean (normalised)" if is_normalised else "Mean"
+    mean = ScoreColumn(columns[0].group, title, [None] * len(rows))
     for n, own in totals.items():
         episodes, is_whole = sum(c.episodes for c in parts[n]), all(c.is_whole for c in parts[n])
-        mean.cells[n] = Score.of(across_tasks(own, measure, is_normalised), episodes, is_whole)
+        mean.cells[n] = ScoreCell.of(across_tasks(own, measure, is_normalised), episodes, is_whole)
     _mark_best(mean, rows, tasks, measure, lower_is_better, is_normalised)
     return mean
 

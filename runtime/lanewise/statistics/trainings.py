@@ -150,7 +150,9 @@ def _without_steps(names: list[str], are_files: bool) -> Iterator[tuple[int, Has
         ]
         if are_files and not steps and len(varied) > 1 and varied[-1] in unseeded:
             steps = varied[-1:]  # an earlier number tells the trainings apart
-        for index, own in numbers.items() if steps else ():
+        if not steps:
+            continue
+        for index, own in numbers.items():
             unit = re.match(r"[km](?![a-z])", words[steps[-1] + 1])
             rest = tuple(each for place, each in enumerate(own) if place not in steps)
             yield index, (words, rest), int(own[steps[-1]]) * (_SCALES[unit[0]] if unit else 1)

@@ -114,3 +114,20 @@ def test_advice_names_the_setting_that_would_help(spent, run, flag):
     usual = {**USUAL, "any_row": False, "could_run_in_lanes": "outside" in spent}
     line = advice(timings, Circumstances(**{**usual, **run}))
     assert line is None if flag is None else flag in line
+
+
+def test_a_run_imports_no_interval_and_no_report_before_its_first_step(cli):
+    (cli.folder / "looks.py").write_text(
+        "import sys\n"
+        "class Looks:\n"
+        "    placement = 'driver'\n"
+        "    def act(self, batch):\n"
+        "        print('LOADED', *sys.modules, file=sys.stderr)\n"
+        "        return [0] * len(batch)\n"
+    )
+    words = "run --env CartPole-v1 --agent looks.py:Looks --episodes 1 --lanes 1"
+    said = cli.in_own_process(words).stderr
+    loaded = said.partition("LOADED")[2].splitlines()[0].split()
+    late = ("lanewise.statistics.", "lanewise.reports", "lanewise.scoring", "lanewise.comparing")
+    adding_up = {"lanewise.statistics.totals", "lanewise.statistics.metrics"}
+    assert {name for name in loaded if name.startswith(late)} == adding_up

@@ -10,6 +10,7 @@ from lanewise.reports.page.runs import RunReader, Subject
 from lanewise.statistics.compared import Compared, Contrast, TaskCompared
 from lanewise.statistics.comparison import compare_sides
 from lanewise.statistics.differences import difference
+from lanewise.statistics.metrics import REWARD, SUCCESS
 from lanewise.statistics.ranking import ranking
 from lanewise.statistics.summary import gap_between
 from lanewise.store.summary import Gap
@@ -50,13 +51,14 @@ class Contest:
 
 def gap_from_first(run: RunReader, task: str, measure: Measure) -> Figure | None:
     """Return a condition's score less that of its task's first condition."""
-    if not (gaps := run.summary.tasks[task].from_first):
+    summary = run.summary.tasks[task]
+    if summary.from_first is None:
         return None
-    first, own = run.totals[gaps.task], run.totals[task]
-    if measure.is_metric:
+    first, own = run.totals[summary.from_first.task], run.totals[task]
+    if measure.is_metric:  # the summary lacks those that the page adds, such as steps
         gap = gap_between(first, own, measure.key)
     else:
-        gap = gaps.success if measure.is_rate else gaps.total_reward
+        gap = summary.gap_in(SUCCESS if measure.is_rate else REWARD)
     return _gap(gap, measure, [first.entry.reference, own.entry.reference])
 
 

@@ -92,7 +92,9 @@ def _heat_maps(
             (_label(row), [_of_task(0, run, tasks.get((row, each)), measure) for each in columns])
             for row in rows
         ]
-        heading = f"{measure.label} on {title}" + f", for {run.name}" * names_runs
+        heading = f"{measure.label} on {title}"
+        if names_runs:
+            heading += f", for {run.name}"
         yield HeatMap(heading, names[0], names[1], list(map(_label, columns)), cells, scale)
 
 

@@ -39,8 +39,8 @@ def in_brief(subject: Subject) -> dict[str, str]:
     each = f"{runs[0].ended:,} each" if len(episodes) == 1 else f"{total:,} in all"
     first, last = min(map(started, runs)), max(map(started, runs))
     return {
-        "Agent" + "s" * (len(agents) > 1): _some(agents, "agent"),
-        "Environment" + "s" * (len(envs) > 1): _some(envs, "environment"),
+        "Agents" if len(agents) > 1 else "Agent": _some(agents, "agent"),
+        "Environments" if len(envs) > 1 else "Environment": _some(envs, "environment"),
         "Episodes": each if len(runs) > 1 else f"{total:,}",
         "Seeds": seeds[0] if len(seeds) == 1 else "differ",
         "Date": " to ".join(dict.fromkeys(f"{t.day} {t:%b %Y}" for t in (first, last))),
@@ -116,7 +116,8 @@ def _agents(entries: list[Entry]) -> list[str]:
             *(name.removeprefix("agent_arg.") for name in entry.condition),
         ]
         given = {k: v for k, v in (entry.agent_arg or {}).items() if k not in implied}
-        found.append(short[_text(entry.agent)] + f" ({_text(given)})" * bool(given))
+        agent = short[_text(entry.agent)]
+        found.append(f"{agent} ({_text(given)})" if given else agent)
     return _distinct(found)
 
 

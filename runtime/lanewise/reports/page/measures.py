@@ -70,10 +70,11 @@ class Measure:
 
     def gap(self, value: float) -> str:
         """Return a difference with its sign. That of two rates is in percentage points."""
-        return "+" * (value > 0) + (f"{value * 100:.1f}" if self.is_rate else self.text(value))
+        text = f"{value * 100:.1f}" if self.is_rate else self.text(value)
+        return f"+{text}" if value > 0 else text
 
     def gap_with_unit(self, value: float) -> str:
-        return self.gap(value) + " points" * self.is_rate
+        return f"{self.gap(value)} points" if self.is_rate else self.gap(value)
 
     def of(self, run: RunReader, task: str | None = None) -> Figure | None:
         """Return a task's figure, or else the run's, or None if it was not measured.

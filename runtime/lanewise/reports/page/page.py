@@ -151,7 +151,9 @@ def _faults(subject: Subject) -> list[_FaultKind]:
                 detail = run.episodes[task].details[fault.fingerprint][1]
                 kind = found.setdefault(fault.fingerprint, _FaultKind(fault, detail))
                 kind.count += fault.count
-                place = [task] * (len(subject.tasks) > 1) + [run.name] * (subject.kind != "run")
+                place = [task] if len(subject.tasks) > 1 else []
+                if subject.kind != "run":
+                    place.append(run.name)
                 if place:
                     kind.places.append(" in ".join(place))
     return sorted(found.values(), key=lambda kind: -kind.count)

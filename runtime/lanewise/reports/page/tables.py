@@ -62,7 +62,8 @@ def of_runs(
         for run, colour in zip(order, colours, strict=True)
     ]
     ranks = Column("#", [Cell(str(n), order=n) for n in range(1, len(order) + 1)], is_text=True)
-    table = [*[ranks] * is_sweep, Column("Agent" if is_sweep else "Run", names, is_text=True)]
+    table = [ranks] if is_sweep else []
+    table.append(Column("Agent" if is_sweep else "Run", names, is_text=True))
     table += _scores(measure, [measure.of(run) for run in order], colours)
     table += _others(others, [(run, None) for run in order])
     if subject.kind == "runs" and len(contests) > 1:
@@ -165,6 +166,8 @@ def of_games(subject: Subject) -> PageTable:
 
 
 def _scores(measure: Measure, figures: list[Figure | None], colours: list[str]) -> PageTable:
+    if not any(figures):
+        return []
     marks = [Cell(figure=f, colour=colour) for f, colour in zip(figures, colours, strict=True)]
     spans = [each.span(measure.text) if each else "" for each in figures]
     cells = [replace(_cell(measure, f), inset=span) for f, span in zip(figures, spans, strict=True)]
@@ -172,11 +175,10 @@ def _scores(measure: Measure, figures: list[Figure | None], colours: list[str]) 
         Cell(span, order=figure.interval[0] if figure and figure.interval else None, tone="faint")
         for figure, span in zip(figures, spans, strict=True)
     ]
-    return [
-        Column(measure.label, cells),
-        *[Column("95% interval", intervals, essential=False)] * any(spans),
-        Column("", marks, essential=False, axis=charts.axis_of(measure, figures)),
-    ] * any(figures)
+    table = [Column(measure.label, cells)]
+    if any(spans):
+        table.append(Column("95% interval", intervals, essential=False))
+    return [*table, Column("", marks, essential=False, axis=charts.axis_of(measure, figures))]
 
 
 def _differences(contest: Contest, tasks: list[str], measure: Measure) -> PageTable:
@@ -184,7 +186,9 @@ def _differences(contest: Contest, tasks: list[str], measure: Measure) -> PageTa
     compared = [contest.tasks.get(task) for task in tasks]
     verdicts = [own.verdict if own else "" for own in compared]
     deciding = [own.metric if own else measure.key for own in compared]
-    tones = [tone_of(v) * (by == measure.key) for v, by in zip(verdicts, deciding, strict=True)]
+    tones = [
+        tone_of(v) if by == measure.key else "" for v, by in zip(verdicts, deciding, strict=True)
+    ]
     cells = [_gap(measure, gap, tone) for gap, tone in zip(gaps, tones, strict=True)]
     marks = [Cell(figure=gap, tone=tone) for gap, tone in zip(gaps, tones, strict=True)]
     figures = [
@@ -195,7 +199,7 @@ def _differences(contest: Contest, tasks: list[str], measure: Measure) -> PageTa
     words = Column(
         "Verdict", [Cell(v, note, tone=tone_of(v)) for v, note in zip(verdicts, notes, strict=True)]
     )
-    return [*figures * any(gaps), words]
+    return [*figures, words] if any(gaps) else [words]
 
 
 def _gap(measure: Measure, gap: Figure | None, tone: str = "") -> Cell:
@@ -237,7 +241,7 @@ def _counts(rows: list[list[TaskSummary]], filters: list[dict[str, str]]) -> Pag
         for n, own in zip(errors, filters, strict=True)
     ]
     episodes = Column("Episodes", [Cell(f"{n:,}", order=n) for n in scored], essential=False)
-    return [episodes, *[Column("Errors", cells, essential=False)] * any(errors)]
+    return [episodes, Column("Errors", cells, essential=False)] if any(errors) else [episodes]
 
 
 def _state(run: RunReader) -> str:

@@ -71,10 +71,11 @@ def _of_run(run: RunReader, measures: list[Measure]) -> Headline:
     scores = {m: figure for m in shown if (figure := m.of(run))}
     tiles = [_score(m.label if m.is_rate else f"Mean {m.noun}", m, f) for m, f in scores.items()]
     found = {task: figure for task in tasks if (figure := first.of(run, task))}
-    for label, pick in (("Lowest", min), ("Highest", max)) if len(found) > 1 else ():
-        task = pick(found, key=lambda each: found[each].value)
-        value = first.text(found[task].value)
-        tiles.append(Tile(f"{label} {first.noun}", value, run.label_of(task), link=link(task=task)))
+    if len(found) > 1:
+        for label, pick in (("Lowest", min), ("Highest", max)):
+            task = pick(found, key=lambda each: found[each].value)
+            value, note = first.text(found[task].value), run.label_of(task)
+            tiles.append(Tile(f"{label} {first.noun}", value, note, link=link(task=task)))
     if not others and only.scored > 1 and only.total_reward.worst_tenth is not None:
         median, worst = number(only.total_reward.median), number(only.total_reward.worst_tenth)
         tiles.append(Tile("Worst tenth's reward", worst, f"The median is {median}"))
@@ -108,7 +109,7 @@ def _of_sweep(
             lead = f"It is not shown to be better than the next best. {lead}"
     waiting = subject.sweep.agents.keys() - subject.sweep.failed.keys()
     is_open = waiting - {r.folder.name for r in order} or any(r.summary.partial for r in order)
-    so_far = " so far" * bool(is_open and not subject.best)
+    so_far = " so far" if is_open and not subject.best else ""
     if len(order) == 1:
         return Headline(f"{best.name} is the only agent played{so_far}", tiles=tiles)
     return Headline(f"{best.name} is the best of {len(order):,}{so_far}", lead, tiles)
@@ -158,7 +159,9 @@ def _of_several(contests: list[Contest], measures: list[Measure]) -> Headline:
 
 def _gaps(contest: Contest, measures: list[Measure], label: str) -> list[Tile]:
     """Return the gap between two methods, or the clearest on a task: each way, if it is mixed."""
-    if methods := contest.found and contest.found.methods:
+    if contest.found is None:
+        return []
+    if methods := contest.found.methods:
         measure, gap = _measure_of_methods(methods), figure_of(methods.means.difference)
         label = label or f"Difference in {measure.noun}"
         return [_gap(label, measure, gap, contest.verdict)] if gap else []
@@ -167,7 +170,7 @@ def _gaps(contest: Contest, measures: list[Measure], label: str) -> list[Tile]:
         contest.tasks.items(), key=lambda item: (item[1].p_holm, item[1].deciding.p)
     )
     verdicts = ["better", "worse"] if contest.verdict == "mixed" else [contest.verdict]
-    for verdict in verdicts if contest.found else ():
+    for verdict in verdicts:
         task, tests = next(each for each in by_evidence if each[1].verdict == verdict)
         measure = _deciding(tests.metric, measures)
         if is_alone:
@@ -227,7 +230,7 @@ def notices_of(subject: Subject, is_live: bool) -> list[Caveat]:
     if (missing := [name for name in subject.sweep.agents if name not in known]) and not is_live:
         notices.append(Caveat(f"Not played yet: {printable(', '.join(missing))}."))
     for run in subject.runs:
-        prefix = f"{run.name}: " * (subject.kind != "run")
+        prefix = "" if subject.kind == "run" else f"{run.name}: "
         notices += [
             Caveat(prefix + each.text, each.tone, each.link) for each in _notices(run, is_live)
         ]
@@ -242,11 +245,12 @@ def _gist(error: str) -> str:
 
 def _notices(run: RunReader, is_live: bool) -> Iterator[Caveat]:
     tasks = run.summary.tasks
+    prefixes = {name: f"{name}: " if len(tasks) > 1 else "" for name in tasks}
     gates = [(name, gate) for name, task in tasks.items() for gate in task.gates]
     gates = [] if is_live and run.summary.partial else gates  # it is too soon to judge
     for name, gate in gates:
         if not gate.passed:
-            yield Caveat(f"{name}: " * (len(tasks) > 1) + wording.gate_line(gate), "bad")
+            yield Caveat(prefixes[name] + wording.gate_line(gate), "bad")
     if gates and all(gate.passed for _, gate in gates):
         rules = ", ".join(dict.fromkeys(gate.rule.strip() for _, gate in gates))
         yield Caveat(f"Every gate is passed: {rules}.", "good")
@@ -259,8 +263,8 @@ def _notices(run: RunReader, is_live: bool) -> Iterator[Caveat]:
         yield Caveat(f"The run is unfinished: {run.ended:,} of {run.wanted:,} episodes have ended.")
     for name, task in tasks.items():
         if task.repeats == "no":
-            yield Caveat(f"{name}: " * (len(tasks) > 1) + wording.DOES_NOT_REPEAT)
+            yield Caveat(prefixes[name] + wording.DOES_NOT_REPEAT)
         if task.stopped_at:
             tone = "warn" if task.differences else ""
-            yield Caveat(f"{name}: " * (len(tasks) > 1) + wording.stop_line(task), tone)
+            yield Caveat(prefixes[name] + wording.stop_line(task), tone)
     yield from (Caveat(f"Warning: {text}") for text in run.summary.warnings)
