@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,8 +15,6 @@ from gymnasium import spaces
 from lanewise_lanes.loading.job import EnvRecipe
 from lanewise_lanes.simulators.arrays import ArrayAdapter, ArraySlice
 from lanewise_lanes.simulators.step_limit import LIFTED, should_lift
-
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # lanes may share a device
 
 # The last bits of a result depend on how many are computed at once, so that never follows `slots`.
 _LEAST_BLOCK = 16
