@@ -29,6 +29,7 @@ _RESERVED_ARGUMENTS = frozenset({"seed", "num_envs", "batch_size", "num_threads"
 _NO_LIMIT = 2**31 - 1
 _POOL_KEYS = frozenset({"env_id", "players"})  # info that would depend on the wave
 _MODELS = "mujoco/assets_gym"  # under `base_path`
+_LOOKS = frozenset({"texture", "material", "light", "camera", "visual"})
 _MODEL_ARGUMENTS = frozenset({"base_path", "xml_file", "from_pixels"})
 
 
@@ -44,22 +45,21 @@ def _without_warnings() -> Iterator[None]:
         yield
 
 
-def _without_textures(config: Mapping[str, Any]) -> ElementTree.ElementTree | None:
-    """Return one of Gymnasium's MuJoCo models with its textures left out, or None for any other.
+def _without_looks(config: Mapping[str, Any]) -> ElementTree.ElementTree | None:
+    """Return one of Gymnasium's MuJoCo models without its looks, or None for any other.
 
-    Painting them is over half of a build's work, and only a picture would show them.
+    Textures, materials, lights and cameras are most of a build's work, and only a picture has them.
     """
     usual = Path(config["base_path"], _MODELS, config.get("xml_file", ""))
     patched = usual.with_name(f"{usual.stem}_envpool.xml")  # which EnvPool prefers
-    if not usual.is_file():
+    if not (source := patched if patched.is_file() else usual).is_file():
         return None
-    model = ElementTree.parse(patched if patched.is_file() else usual)
+    model = ElementTree.parse(source)
     if model.find(".//*[@file]") is not None:  # a copy elsewhere would not find those files
         return None
-    for assets in model.findall("asset"):
-        assets[:] = [each for each in assets if each.tag != "texture"]
-    for material in model.iter("material"):
-        material.attrib.pop("texture", None)
+    for element in model.iter():
+        element[:] = [each for each in element if each.tag not in _LOOKS]
+        element.attrib.pop("material", None)
     return model  # type: ignore[return-value]
 
 
@@ -96,9 +96,7 @@ class EnvPoolSlice(Simulator):
             raise InputError(f"envpool:{name} has several players, which is not supported")
         with _without_warnings():
             spaces = pool.observation_space, pool.action_space
-        self._model = (
-            None if _MODEL_ARGUMENTS & arguments.keys() else _without_textures(pool.config)
-        )
+        self._model = None if _MODEL_ARGUMENTS & arguments.keys() else _without_looks(pool.config)
         self._model_name = pool.config.get("xml_file", "")
         limit = pool.config[ARGUMENT]
         is_lifted = limit < _NO_LIMIT and should_lift(limit, recipe)
@@ -131,11 +129,16 @@ class EnvPoolSlice(Simulator):
 
     def step(self, slots: Any, actions: Any) -> Steps:
         actions = np.asarray(actions, self.traits.action_space.dtype)
-        numbers, parts = self._wave_numbers[slots], []
+        numbers, env_ids, asked = self._wave_numbers[slots], self._env_ids[slots], []
+        # All are sent before any is awaited, as each wait for a pool's thread starts by spinning.
         for number, wave in self._waves.items():
-            if np.count_nonzero(own := numbers == number):
-                seen, rewards, *ends, info = wave.pool.step(actions[own], self._env_ids[slots[own]])
-                parts.append(wave.steps(seen, info, rewards.astype(np.float64), *ends))
+            if len(own := (numbers == number).nonzero()[0]):
+                wave.pool.send(actions.take(own, 0), env_ids[own])
+                asked.append(wave)
+        parts = []
+        for wave in asked:
+            seen, rewards, *ends, info = wave.pool.recv()
+            parts.append(wave.steps(seen, info, rewards.astype(np.float64), *ends))
         return join(parts, {})
 
     def close(self, slot: int) -> None:
