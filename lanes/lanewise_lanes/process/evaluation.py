@@ -134,7 +134,8 @@ class EvaluationLoop:
                 # A short episode's outcome may wait about 0.1 s, to share a report with others.
                 is_due = stepper.outcomes and not self._reporter.may_hold()
                 if has_grown or is_due or stepper.failures or stopwatch.is_full:
-                    self._report()
+                    # A batched simulator is faster if its new slots' episodes start together.
+                    self._report(waits=has_grown and self._loaded.simulator.traits.is_batched)
 
     # Loading the job, and leaving it.
 
@@ -287,9 +288,11 @@ class EvaluationLoop:
 
     # Messages.
 
-    def _report(self) -> None:
+    def _report(self, waits: bool = False) -> None:
+        """Send a report. With `waits`, also take the grants with which the driver answers it."""
         self._stopwatch.switch(TRANSPORT)
         report = self._reporter.take()
+        report["sync"] |= waits
         report["first_slot_bytes"], self._owes_size = self._sizer.costs.first_bytes, False
         tickets = [ending["ticket"] for ending in (*report["outcomes"], *report["failures"])]
         self._agent.forget(seat_tickets(tickets, self._team))
