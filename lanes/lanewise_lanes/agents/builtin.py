@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from lanewise_lanes.batch.batch import Batch
-from lanewise_lanes.batch.masks import choices_in, parts_of
+from lanewise_lanes.batch.masks import choices_in, first_legal, parts_of
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.system.faults import BadValue
 from lanewise_lanes.wire.messages import Space
@@ -25,10 +25,10 @@ class FirstLegal:
 
     def act(self, batch: Batch) -> Any:
         masks = batch.masks
-        if masks is not None and masks.shape[1:] == (self.space.get("n"),):
-            first = masks.argmax(axis=1)
-            if np.count_nonzero(masks[np.arange(len(first)), first]) == len(first):
-                return self.space["start"] + self.pick_legal(first, masks, batch)
+        is_flat = masks is not None and masks.shape[1:] == (self.space.get("n"),)
+        if is_flat and (first := first_legal(masks)) is not None:
+            chosen, start = self.pick_legal(first, masks, batch), self.space["start"]
+            return chosen + start if start else chosen
         return self._act_on_each(batch)
 
     def pick_legal(self, first: Any, masks: Any, batch: Batch) -> Any:

@@ -42,6 +42,12 @@ def flat_mask(space: Space, mask: Any) -> Any:
     return np.concatenate(pieces) if pieces else None
 
 
+def first_legal(masks: Any) -> Any:
+    """Return the index of each row's first true entry, or None if some row has none."""
+    first = masks.argmax(1)  # 0 is right only in a row whose first entry is true
+    return first if np.count_nonzero(first) + np.count_nonzero(masks[:, 0]) == len(first) else None
+
+
 def indices_of(space: Space, action: Any) -> Iterator[int]:
     """Yield the index of the entry taken, for each discrete choice in a checked action."""
     if space["kind"] in ("Dict", "Tuple"):

@@ -45,11 +45,12 @@ class WithScore(SliceWrapper):
         return self._add(steps, steps.seat_rewards) if len(steps) else steps
 
     def _add(self, steps: Steps, rewards: Any) -> Steps:
-        self._totals[steps.slots] = totals = self._totals.take(steps.slots, 0) + rewards
-        if np.count_nonzero(is_finite := np.isfinite(totals)) < totals.size:
-            cells = np.argwhere(~is_finite)[::-1].tolist()  # so that a row names its first seat
-            errors = {index: not_finite(rewards[index, seat]) for index, seat in cells}
-            steps = steps.failing(errors, "")
+        if np.count_nonzero(rewards):  # most moves pay nothing
+            self._totals[steps.slots] = totals = self._totals.take(steps.slots, 0) + rewards
+            if np.count_nonzero(is_finite := np.isfinite(totals)) < totals.size:
+                cells = np.argwhere(~is_finite)[::-1].tolist()  # so that a row names its first seat
+                errors = {index: not_finite(rewards[index, seat]) for index, seat in cells}
+                steps = steps.failing(errors, "")
         if np.count_nonzero(has_ended := steps.terminated | steps.truncated):
             self._decide(steps, has_ended.nonzero()[0])
         return steps

@@ -93,8 +93,8 @@ class WithOpponent(SliceWrapper):
         steps = self.inner.step(slots, actions)
         for slot, fault in steps.faults.items():
             self._faults[slot] = KnownFault(fault.cause, fault.blame, by_opponent)
-        if len(steps):
-            self._owed[steps.slots] = self._owed.take(steps.slots, 0) + steps.seat_rewards
+        if len(steps) and np.count_nonzero(rewards := steps.seat_rewards):
+            self._owed[steps.slots] = self._owed.take(steps.slots, 0) + rewards
         return steps
 
     def _play_others(self, steps: Steps) -> Steps:
@@ -118,10 +118,9 @@ class WithOpponent(SliceWrapper):
         slots, masks = steps.slots[indices], steps.column(MASK_KEY)
         if masks is not None and len(indices) < len(steps):
             masks = columns.take(masks, indices)
-        if type(masks) is np.ndarray and (masks.dtype, masks.shape[1:]) == self._plain_masks:
-            actions = self._opponent.act_at_once(slots, masks)
-            if actions is not None and masks[np.arange(len(slots)), actions].all():
-                return slots, actions
+        is_plain = type(masks) is np.ndarray and (masks.dtype, masks.shape[1:]) == self._plain_masks
+        if is_plain and (actions := self._opponent.act_at_once(slots, masks)) is not None:
+            return slots, actions
         table, rows = self._rows_for(slots)
         by_row = self._fill(table, rows, steps, indices, masks)
         alone = self._grants[slots.item(0)]["alone"]

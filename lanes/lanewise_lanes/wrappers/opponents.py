@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from typing import Any, Callable
 
+import numpy as np
+
 from lanewise_lanes.agents import loading
 from lanewise_lanes.agents.builtin import BUILT_IN, FirstLegal
 from lanewise_lanes.agents.guards import runner_for
 from lanewise_lanes.agents.inspection import has_row_state
 from lanewise_lanes.batch import columns
+from lanewise_lanes.batch.masks import first_legal
 from lanewise_lanes.batch.runner import AgentRunner
 from lanewise_lanes.batch.table import Table
 from lanewise_lanes.errors import InputError
@@ -54,7 +57,7 @@ class Opponent:
         raise NotImplementedError
 
     def act_at_once(self, slots: Any, masks: Any) -> Any:
-        """Return the games' actions if no table is needed, or else None. Actions count from 0."""
+        """Return legal actions, which count from 0, or None if the games must go in a table."""
         return None
 
     def forget(self, tickets: list[int]) -> None:
@@ -75,7 +78,8 @@ class Heuristic(Opponent):
         return [{"rows": table.rows, "actions": self._game.heuristic(slots[table.rows])}]
 
     def act_at_once(self, slots: Any, masks: Any) -> Any:
-        return self._game.heuristic(slots)
+        actions = self._game.heuristic(slots)
+        return actions if masks[np.arange(len(slots)), actions].all() else None
 
 
 class InLane(Opponent):
@@ -108,7 +112,7 @@ class InLane(Opponent):
         return self._runner.act(table)
 
     def act_at_once(self, slots: Any, masks: Any) -> Any:
-        return masks.argmax(axis=1) if self._is_first_legal else None
+        return first_legal(masks) if self._is_first_legal else None
 
     def forget(self, tickets: list[int]) -> None:
         for ticket in tickets:

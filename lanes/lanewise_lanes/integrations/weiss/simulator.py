@@ -72,6 +72,7 @@ class WeissSlice(Simulator, HasHeuristic, Inspectable):
         self._latest = "", self._default  # the engine of the curriculum that was last set
         self._engines: dict[int, _Engine] = {}
         self._actors = np.zeros(count, np.int64)
+        self._no_winners = np.full(count, -1)
         self._debug = False
         rewards = self._default.config["reward"] or {}
         self._loss_reward = rewards.get("terminal_loss", -1.0)
@@ -122,9 +123,9 @@ class WeissSlice(Simulator, HasHeuristic, Inspectable):
         return [(one, [each is one for each in engines]) for one in dict.fromkeys(engines)]
 
     def _on_each_engine(self, call: Callable[..., Steps], slots: Any, values: Any) -> Steps:
+        if not self._for_next_game:
+            return call(self._default, slots, values)
         parts = [call(engine, slots[own], values[own]) for engine, own in self._by_engine(slots)]
-        if len(parts) == 1:
-            return parts[0]
         return join(parts, {slot: why for part in parts for slot, why in part.faults.items()})
 
     def _reset(self, engine: _Engine, slots: Any, seeds: Any) -> Steps:
@@ -141,18 +142,19 @@ class WeissSlice(Simulator, HasHeuristic, Inspectable):
         out: Any = engine.debug_out if self._debug else engine.out
         (engine.pool.step_debug_into if self._debug else engine.pool.step_into)(engine.actions, out)
         acted, rewards = self._actors[slots], out.rewards[slots].astype(np.float64)
-        infos, others = self._turns(out, slots), 0.0 - rewards
-        ends = out.terminated[slots], out.truncated[slots]
-        winners = infos[WINNER_KEY] = np.full(len(slots), -1)
-        for index in np.flatnonzero(ends[0] | ends[1]).tolist():
-            reward = rewards[index]
+        infos, ends = self._turns(out, slots), (out.terminated[slots], out.truncated[slots])
+        by_seat = infos[REWARDS_KEY] = np.zeros((len(slots), 2))
+        if len(paid := rewards.nonzero()[0]):  # most moves pay nothing
+            by_seat[paid, acted[paid]] = rewards[paid]
+            by_seat[paid, 1 - acted[paid]] = -rewards[paid]
+        winners = infos[WINNER_KEY] = self._no_winners[: len(slots)].copy()
+        for index in (ends[0] | ends[1]).nonzero()[0].tolist():
+            reward, other = rewards[index], 1 - acted[index]
             won, lost = (reward == np.float32(r) for r in (self._win_reward, self._loss_reward))
-            others[index] = reward
+            by_seat[index, other] = reward
             if ends[0][index] and (won or lost):
-                winners[index] = acted[index] if won else 1 - acted[index]
-                others[index] = self._loss_reward if won else self._win_reward
-        by_role = np.array([rewards, others]).T
-        infos[REWARDS_KEY] = np.where(acted[:, np.newaxis], by_role[:, ::-1], by_role)
+                winners[index] = acted[index] if won else other
+                by_seat[index, other] = self._loss_reward if won else self._win_reward
         if self._debug:
             infos.update(zip(_REWARD_PARTS, out.reward_components[slots].T.tolist()))
         steps = Steps(slots, out.obs.take(slots, 0), infos, rewards, *ends)
