@@ -62,6 +62,7 @@ def card_games(scale, wanted_peers):
         {
             f"A plain loop ({count})": partial(loop, count),
             "Lanewise": partial(weiss.in_lanes, games),
+            "That loop in a process on each core": partial(weiss.loop_on_each_core, games, count),
         }
     )
 
