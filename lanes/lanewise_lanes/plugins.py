@@ -4,9 +4,9 @@ from lanewise_lanes.agents.recipe import Recipe
 from lanewise_lanes.batch.batch import Batch, warn_user
 from lanewise_lanes.batch.choices import Choice
 from lanewise_lanes.errors import InputError, suggest
+from lanewise_lanes.loading.listing import Listing, Request
 from lanewise_lanes.simulators.arrays import ArraySlice
 from lanewise_lanes.simulators.custom import Slice
-from lanewise_lanes.simulators.listing import Listing, Request
 
 __all__ = [
     "ArraySlice",

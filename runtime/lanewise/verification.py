@@ -31,7 +31,7 @@ from lanewise.store.reading import read_records, read_run, task_named
 from lanewise.store.record import Record
 from lanewise.store.upgrade import as_played
 from lanewise_lanes.errors import InputError, suggest
-from lanewise_lanes.wrappers.episode_files import VIDEOS, is_kept_file, kept_path
+from lanewise_lanes.system.episode_files import VIDEOS, is_kept_file, kept_path
 
 log = logging.getLogger("lanewise")
 

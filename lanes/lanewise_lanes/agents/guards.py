@@ -26,8 +26,7 @@ from lanewise_lanes.system.generators import (
     program_draws,
     start_again,
 )
-from lanewise_lanes.wire.findings import cannot_repeat
-from lanewise_lanes.wire.messages import Reply, Space
+from lanewise_lanes.wire.messages import Reply, Space, cannot_repeat
 from lanewise_lanes.wire.spaces import describe
 
 _KEEPS_ROWS = (

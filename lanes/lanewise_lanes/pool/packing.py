@@ -13,7 +13,7 @@ from lanewise_lanes.batch.asks import layout_of, pack_ask
 from lanewise_lanes.batch.digest import value_bytes
 from lanewise_lanes.batch.shared import SharedWriter
 from lanewise_lanes.batch.table import Table
-from lanewise_lanes.pool.infos import pack_infos
+from lanewise_lanes.pool.messages import pack_infos
 from lanewise_lanes.pool.stepper import PoolStepper
 from lanewise_lanes.simulators.interface import Inspectable
 from lanewise_lanes.wire.messages import Space

@@ -8,7 +8,7 @@ from typing import Any
 from lanewise_lanes.batch.seeds import uniforms
 from lanewise_lanes.loading.job import PoolRules
 from lanewise_lanes.pool.calls import EnvCall
-from lanewise_lanes.wire.journal import entry_bytes
+from lanewise_lanes.wire.codec import entry_bytes
 from lanewise_lanes.wire.values import plain
 
 

@@ -13,8 +13,8 @@ from lanewise_lanes.batch.shared import SharedWriter
 from lanewise_lanes.batch.table import Table
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.stepping.groups import Group
-from lanewise_lanes.stepping.stopwatch import AGENT, TRANSPORT, Stopwatch
 from lanewise_lanes.system.progress import Phase, Progress
+from lanewise_lanes.system.stopwatch import AGENT, TRANSPORT, Stopwatch
 from lanewise_lanes.wire.channel import Channel
 from lanewise_lanes.wire.codec import WireError
 from lanewise_lanes.wire.messages import Reply

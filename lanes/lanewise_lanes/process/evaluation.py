@@ -25,14 +25,17 @@ from lanewise_lanes.loading.job import (
 from lanewise_lanes.loading.packages import LoadedPackages
 from lanewise_lanes.process.asking import AgentInLane, AgentOutside
 from lanewise_lanes.process.link import Link
-from lanewise_lanes.process.pictures import PictureTaker, picture_path
+from lanewise_lanes.process.pictures import PictureTaker
 from lanewise_lanes.process.reporter import Reporter
 from lanewise_lanes.process.review import Review
-from lanewise_lanes.process.shelf import Kept, Shelf
 from lanewise_lanes.stepping.groups import Group
 from lanewise_lanes.stepping.sizing import BuildCosts, Sizer, most_slots
+from lanewise_lanes.stepping.slots import Kept, Shelf
 from lanewise_lanes.stepping.stepper import Stepper
-from lanewise_lanes.stepping.stopwatch import (
+from lanewise_lanes.system.faults import USER_ERRORS, broken
+from lanewise_lanes.system.lane_files import picture_path
+from lanewise_lanes.system.progress import PHASE, Phase, Progress
+from lanewise_lanes.system.stopwatch import (
     RESETS,
     SIMULATOR,
     TRANSPORT,
@@ -40,14 +43,12 @@ from lanewise_lanes.stepping.stopwatch import (
     Stopwatch,
     TracingStopwatch,
 )
-from lanewise_lanes.system.faults import USER_ERRORS, broken
-from lanewise_lanes.system.progress import PHASE, Phase, Progress
 from lanewise_lanes.system.threads import set_torch_grad
 from lanewise_lanes.wire.channel import Channel, channel_path
 from lanewise_lanes.wire.messages import FromLane, Grants, Reply, Space, ToLane
+from lanewise_lanes.wire.rules import seat_tickets
 from lanewise_lanes.wire.spaces import describe
 from lanewise_lanes.wrappers.assembly import AsyncRunner, assemble, load_simulator
-from lanewise_lanes.wrappers.opponents import seat_tickets
 from lanewise_lanes.wrappers.video import VideoWriter
 
 # The time between polls for a message, with a slot free and with none. Each is a system call.

@@ -1,4 +1,4 @@
-"""Where a lane process starts."""
+"""A lane's life: start the process, and take one job after another until the driver says exit."""
 
 from __future__ import annotations
 
@@ -8,14 +8,23 @@ import os
 import pickle
 import signal
 import sys
-from contextlib import suppress
+from contextlib import closing, suppress
+from functools import partial
 from importlib import import_module
+from typing import Callable
 
+from lanewise_lanes.batch.shared import SharedWriter
 from lanewise_lanes.loading import entry_points as plugins
+from lanewise_lanes.loading import modules
 from lanewise_lanes.loading.job import Job
-from lanewise_lanes.process.lane import serve
+from lanewise_lanes.loading.journal import watching
+from lanewise_lanes.process.evaluation import EvaluationLoop
 from lanewise_lanes.process.link import Link
+from lanewise_lanes.stepping.slots import Shelf
+from lanewise_lanes.system import garbage
 from lanewise_lanes.system.lane_files import INTERRUPTED, STACK_SIGNAL, LaneFiles, job_path
+from lanewise_lanes.system.progress import Phase, Progress
+from lanewise_lanes.system.threads import running_users_code
 from lanewise_lanes.wire.messages import FromLane, ToLane
 
 
@@ -33,8 +42,8 @@ def _interrupt(*_: object) -> None:
     raise KeyboardInterrupt
 
 
-def main(folder: str, name: str, driver: int, shared: int | None, modules: tuple[str, ...]) -> None:
-    """Serve the driver. `modules` are imported at once, since a job is still some way off."""
+def main(folder: str, name: str, driver: int, shared: int | None, early: tuple[str, ...]) -> None:
+    """Serve the driver. The `early` modules are imported at once, as a job is some way off."""
     files, own_path = LaneFiles(folder, name), list(sys.path)
 
     def read_job(number: int) -> Job | None:
@@ -58,7 +67,7 @@ def main(folder: str, name: str, driver: int, shared: int | None, modules: tuple
     try:
         signal.signal(signal.SIGINT, _interrupt)
         link: Link[ToLane, FromLane] = Link(files.address, lambda: os.getppid() == driver)
-        for module in modules:
+        for module in early:
             with suppress(Exception):  # a job that needs it will say what is wrong
                 import_module(module)
         serve(link, files.path("progress"), read_job, shared)
@@ -66,3 +75,53 @@ def main(folder: str, name: str, driver: int, shared: int | None, modules: tuple
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
     gc.freeze()  # each job's objects are finalised; scanning torch's again would take a second
+
+
+def serve(
+    link: Link[ToLane, FromLane],
+    progress_path: str,
+    read_job: Callable[[int], Job | None],
+    shared: int | None = None,
+) -> None:
+    """Play the driver's jobs. `shared` is the descriptor of the memory shared with it, if any."""
+    with closing(link), closing(Shelf()) as shelf:
+        while True:
+            tick = partial(Progress(progress_path).note, Phase.WAITING)
+            message = link.receive(tick)
+            if message["type"] == "exit":
+                return
+            if message["type"] == "clear":
+                shelf.close()
+            elif message["type"] != "start":
+                continue
+            elif (job := read_job(message["job"])) is None:  # the other lanes have finished it
+                while link.receive(tick)["type"] != "stop":
+                    pass
+            else:
+                _play(job, link, progress_path, shared, shelf)
+                del job
+            link.send({"type": "stopped"})
+            garbage.after_job()
+
+
+def _play(
+    job: Job,
+    link: Link[ToLane, FromLane],
+    progress_path: str,
+    shared: int | None,
+    shelf: Shelf,
+) -> None:
+    shared_writer = SharedWriter(shared if job.agent is None else None, in_pool=bool(job.pool))
+    with (
+        closing(shared_writer),
+        running_users_code(),
+        watching(job.inputs, job.journal, job.task),
+        modules.with_values(job.values),
+    ):
+        if job.pool:
+            from lanewise_lanes.pool.lane import PoolLoop
+
+            shelf.close()
+            PoolLoop(link, progress_path, shared_writer).play(job)
+        else:
+            EvaluationLoop(link, progress_path, shared_writer, shelf).play(job)

@@ -23,9 +23,9 @@ import numpy as np
 
 from lanewise_lanes.batch.columns import row_of
 from lanewise_lanes.simulators.interface import Renders
+from lanewise_lanes.simulators.rendering import prefer_headless_gl
 from lanewise_lanes.stepping.stepper import Stepper
 from lanewise_lanes.system.files import replacing
-from lanewise_lanes.system.rendering import prefer_headless_gl
 from lanewise_lanes.wire.tree import leaves
 from lanewise_lanes.wrappers.assembly import Assembly
 from lanewise_lanes.wrappers.video import VideoWriter, as_image
@@ -34,11 +34,6 @@ _LEAST_GAP_SECONDS, _MOST_SECONDS = 0.4, 30
 _LARGEST_SIDE, _SMALLEST_SIDE = 800, 48  # a smaller observation is likely a grid of symbols
 _CRASHED = "render crashed, in a copy of the lane"
 _HUNG = "render hung in a copy of the lane, as it does once the lane has drawn with OpenGL"
-
-
-def picture_path(progress_path: str) -> str:
-    """Return where a lane leaves its picture: a msgpack map with `png`, or else `why` not."""
-    return f"{progress_path}.picture"
 
 
 class PictureTaker:

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from operator import itemgetter
 
 from lanewise_lanes.stepping.stepper import Stepper
-from lanewise_lanes.stepping.stopwatch import Stopwatch
 from lanewise_lanes.system.progress import Phase, Progress
+from lanewise_lanes.system.stopwatch import Stopwatch
 from lanewise_lanes.wire.messages import Failure, Outcome, Report
-from lanewise_lanes.wrappers.episode_files import EpisodeFileWriter
+from lanewise_lanes.wrappers.recording import EpisodeFileWriter
 
 _SHORT_EPISODE_SECONDS, _HOLD_SECONDS = 1.0, 0.1
 _seconds_of = itemgetter("seconds")

@@ -8,8 +8,7 @@ from __future__ import annotations
 from typing import Callable
 
 from lanewise_lanes.stepping.stepper import Stepper
-from lanewise_lanes.wire.findings import cannot_repeat
-from lanewise_lanes.wire.messages import Grants, Outcome
+from lanewise_lanes.wire.messages import Grants, Outcome, cannot_repeat
 from lanewise_lanes.wrappers.assembly import Assembly
 
 _MIXED = cannot_repeat(

@@ -17,9 +17,9 @@ from lanewise_lanes.simulators.gymnasium_names import builder, find_function, is
 from lanewise_lanes.simulators.interface import Renders, Traits
 from lanewise_lanes.simulators.old_gym import OldEnv, layers
 from lanewise_lanes.simulators.one_by_one import Call, OneByOne, StepResult
+from lanewise_lanes.simulators.rendering import focus, focused, prefer_headless_gl, release
 from lanewise_lanes.simulators.step_limit import facts_for
 from lanewise_lanes.system.faults import BadValue
-from lanewise_lanes.system.rendering import focus, focused, prefer_headless_gl, release
 from lanewise_lanes.wire.messages import Grant
 from lanewise_lanes.wire.spaces import describe
 

@@ -19,8 +19,8 @@ from lanewise_lanes.loading.isolation import with_own_state
 from lanewise_lanes.loading.job import EnvRecipe
 from lanewise_lanes.simulators import step_limit
 from lanewise_lanes.simulators.old_gym import has_old_gym, modernised
+from lanewise_lanes.simulators.rendering import advice
 from lanewise_lanes.system.faults import as_input_error, user_traceback
-from lanewise_lanes.system.rendering import advice
 from lanewise_lanes.system.watchdog import MARK
 from lanewise_lanes.wire.spaces import spaces_library
 

@@ -14,7 +14,8 @@ from collections import deque
 from time import perf_counter
 
 from lanewise_lanes.simulators.interface import Traits
-from lanewise_lanes.stepping.stopwatch import (
+from lanewise_lanes.system import memory
+from lanewise_lanes.system.stopwatch import (
     AGENT,
     RESETS,
     SIMULATOR,
@@ -22,7 +23,6 @@ from lanewise_lanes.stepping.stopwatch import (
     WAITING,
     Stopwatch,
 )
-from lanewise_lanes.system import memory
 
 _MANY_SLOTS, _MANY_BATCHES, _MOST_SLOTS = 256, 16, 1024  # the more of the two, up to the third
 _FIXED_SHARE = 0.025  # of the simulator's time, which a round's fixed costs should stay under

@@ -1,11 +1,13 @@
-"""Which of a lane's slots are free, and when their environments are built and closed."""
+"""Which of a lane's slots are free, and when their environments are built, kept and closed."""
 
 from __future__ import annotations
 
 import time
+from dataclasses import dataclass
 from typing import Callable
 
 from lanewise_lanes.errors import InputError
+from lanewise_lanes.stepping.sizing import BuildCosts
 from lanewise_lanes.system import garbage, memory
 from lanewise_lanes.system.faults import USER_ERRORS, cause_of
 from lanewise_lanes.system.progress import Phase
@@ -127,3 +129,31 @@ def _too_large(error: MemoryError) -> str:
         f"holds {memory.shown(memory.in_use())}, and can have {memory.shown(spare)} more. Free "
         "some memory, or raise the limit on it."
     )
+
+
+@dataclass(frozen=True)
+class Kept:
+    """A simulator with no task's wrappers around it, its slots, and what they cost to build."""
+
+    key: object
+    loaded: Assembly
+    slots: Slots
+    costs: BuildCosts
+
+
+class Shelf:
+    """Holds at most one task's environments, between the jobs of one lane."""
+
+    def __init__(self) -> None:
+        self.kept: Kept | None = None
+
+    def take(self, key: object) -> Kept | None:
+        """Return what is kept, if it has this key. If it has another, close it."""
+        kept, self.kept = self.kept, None
+        if kept is None or kept.key == key:
+            return kept
+        kept.slots.close_all()
+        return None
+
+    def close(self) -> None:
+        self.take(None)

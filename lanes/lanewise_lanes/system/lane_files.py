@@ -26,3 +26,8 @@ class LaneFiles(NamedTuple):
 
 def job_path(folder: str, job: int) -> str:
     return os.path.join(folder, f"job-{job}.pickle")
+
+
+def picture_path(progress_path: str) -> str:
+    """Return where a lane leaves its picture: a msgpack map with `png`, or else `why` not."""
+    return f"{progress_path}.picture"

@@ -5,12 +5,15 @@ the memory that it guards is allocated.
 
 Between a driver and the lanes that it started, messages are `local`: a small array lies in the
 header, since a frame costs more than the copy.
+
+A journal is a file of entries that are written one by one, each a msgpack list of such frames.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+import os
+from collections.abc import Iterator, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
@@ -175,3 +178,22 @@ def _restore_tuple(items: list[Any]) -> Any:
         if items[0] is _GRAPH_MARK:
             return make_graph(*items[1:])
     return items
+
+
+def entry_bytes(entry: dict[str, Any]) -> bytes:
+    return msgpack.packb(encode(entry))  # type: ignore[no-any-return]
+
+
+def read_entries(path: str | os.PathLike[str]) -> Iterator[dict[str, Any]]:
+    """Yield each entry, skipping a last one that was cut off. Raise `WireError` if malformed."""
+    with open(path, "rb") as file:
+        try:
+            for frames in msgpack.Unpacker(
+                file, max_buffer_size=MESSAGE_BYTES, max_array_len=2**20
+            ):
+                entry = decode(frames)
+                if not isinstance(entry, dict):
+                    raise WireError("an entry is not a map")
+                yield entry
+        except (ValueError, TypeError, LookupError, msgpack.BufferFull):
+            raise WireError("it is not a list of entries") from None

@@ -36,6 +36,14 @@ OPPONENTS_GROUP = -1  # of an `Ask`
 # something outside, such as `kill`; nobody.
 Blame = Literal["episode", "batch", "outside", "nobody"]
 
+# What a check has found travels as a warning, since those reach the driver from every lane, agent
+# and server.
+FRESH = (
+    "a used environment plays differently from a new one, so each episode gets a fresh one; any "
+    "that had a used one is played again"
+)
+_CANNOT_REPEAT = "episodes cannot be repeated: "
+
 
 class Cause(TypedDict):
     """Why an attempt failed. Equal fingerprints mean the same fault."""
@@ -281,3 +289,11 @@ ToLane = Union[Start, Grants, Answer, Synced, TakePicture, Check, StopJob, Clear
 FromLane = Union[
     Ready, Built, Spaces, Ask, Report, Notice, InfoKeys, Broken, Halted, Checked, Stopped
 ]
+
+
+def cannot_repeat(why: str) -> str:
+    return _CANNOT_REPEAT + why
+
+
+def says_cannot_repeat(warning: str) -> bool:
+    return warning.startswith(_CANNOT_REPEAT)

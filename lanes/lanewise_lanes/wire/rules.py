@@ -3,6 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
+
+from lanewise_lanes.errors import InputError
+
+HEURISTIC, SELF = "heuristic", "self"
+
+_MAX_SEATS = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -23,3 +30,24 @@ class SuccessRule:
 def groups_for(slots: int, batch_size: int) -> int:
     """Return how many episodes of one row a lane with `slots` can play at once."""
     return -(-slots // batch_size)
+
+
+def seat_ticket(ticket: Any, seat: Any) -> Any:
+    """Return a ticket for one seat of one attempt, so an opponent keeps each one's state apart."""
+    return ticket * _MAX_SEATS + seat
+
+
+def seat_tickets(tickets: list[int], seats: int) -> list[int]:
+    """Return every seat's ticket of these attempts or, if `seats` is 0, their own."""
+    return [seat_ticket(each, seat) for each in tickets for seat in range(seats)] or tickets
+
+
+def check_opponent(horizon: int | None, row_state: bool) -> None:
+    """Raise `InputError` if an agent with these traits cannot be an opponent."""
+    if row_state:
+        raise InputError(
+            "an --opponent is called only in rows where it is to move, so it cannot have "
+            "row_state, or read batch.first without batch.memory; keep its state in batch.memory"
+        )
+    if horizon is not None:
+        raise InputError("an --opponent takes one turn at a time; give one with no horizon")

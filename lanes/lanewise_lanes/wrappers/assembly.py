@@ -15,16 +15,13 @@ from lanewise_lanes.simulators.loading import load_slice
 from lanewise_lanes.system import garbage
 from lanewise_lanes.system.progress import Progress
 from lanewise_lanes.wire.messages import Reply
-from lanewise_lanes.wire.rules import SuccessRule
+from lanewise_lanes.wire.rules import HEURISTIC, SELF, SuccessRule
 from lanewise_lanes.wrappers.disturbances import Disturbances, WithDisturbances
-from lanewise_lanes.wrappers.episode_files import EpisodeFileWriter
-from lanewise_lanes.wrappers.game_score import WithScore
-from lanewise_lanes.wrappers.opponent import WithOpponent
-from lanewise_lanes.wrappers.opponents import HEURISTIC, SELF, Heuristic, InDriver, InLane, Opponent
+from lanewise_lanes.wrappers.game_score import AsTeam, WithScore
+from lanewise_lanes.wrappers.opponent import Heuristic, InDriver, InLane, Opponent, WithOpponent
+from lanewise_lanes.wrappers.recording import EpisodeFileWriter, TrajectoryWriter
 from lanewise_lanes.wrappers.self_check import WithSelfCheck
 from lanewise_lanes.wrappers.success import WithSuccessRule
-from lanewise_lanes.wrappers.team import AsTeam
-from lanewise_lanes.wrappers.trajectory import TrajectoryWriter
 from lanewise_lanes.wrappers.video import VideoWriter
 
 Remark = Callable[[Steps, int, float, int], Optional[str]]

@@ -1,23 +1,38 @@
-"""A game as one seat sees it, with an opponent in all the others."""
+"""A game as one seat sees it, and who plays the others.
+
+That is the simulator's own player, or an agent in the lane or in the driver.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Callable
 
 import numpy as np
 
+from lanewise_lanes.agents import loading
+from lanewise_lanes.agents.builtin import BUILT_IN, FirstLegal
+from lanewise_lanes.agents.guards import runner_for
+from lanewise_lanes.agents.inspection import has_row_state
 from lanewise_lanes.batch import columns
 from lanewise_lanes.batch.actions import check_all, illegal
+from lanewise_lanes.batch.masks import first_legal
+from lanewise_lanes.batch.runner import AgentRunner
 from lanewise_lanes.batch.steps import MASK_KEY, Steps, join
 from lanewise_lanes.batch.table import Table
-from lanewise_lanes.simulators.interface import BaseSlice, SliceWrapper
+from lanewise_lanes.errors import InputError
+from lanewise_lanes.loading.job import AgentRecipe
+from lanewise_lanes.simulators.interface import BaseSlice, HasHeuristic, Simulator, SliceWrapper
 from lanewise_lanes.stepping.attempt import pick
 from lanewise_lanes.system.faults import USER_ERRORS, BadValue, KnownFault, cause, cause_of, known
 from lanewise_lanes.system.generators import SlotGenerators
-from lanewise_lanes.wire.messages import Blame, Cause, Grant
+from lanewise_lanes.wire.messages import Blame, Cause, Grant, Reply, Space
+from lanewise_lanes.wire.rules import (
+    check_opponent,
+    seat_ticket,
+    seat_tickets,
+)
 from lanewise_lanes.wire.spaces import describe
-from lanewise_lanes.wrappers.opponents import Opponent, seat_ticket, seat_tickets
 
 _MAX_TURNS_WITHOUT_THE_AGENT = 100_000
 
@@ -199,3 +214,91 @@ def _opponents_fault(why: Cause, blame: Blame = "episode") -> KnownFault:
     message = f"the opponent: {why['message']}"
     own = cause(why["code"], "agent", message, origin=why["fingerprint"], detail=why["detail"])
     return KnownFault(own, blame, by_opponent=True)
+
+
+class Opponent:
+    """The player of every seat but the agent's."""
+
+    observation_space: Space = columns.UNSTACKED  # of its table
+    needs_rows = True  # if not, its table may have any size, and holds no observations
+    is_function = False
+
+    def act(self, table: Table, slots: Any, alone: bool) -> Reply:
+        """Return actions for the table's live rows. `slots` has each row's slot."""
+        raise NotImplementedError
+
+    def act_at_once(self, slots: Any, masks: Any) -> Any:
+        """Return legal actions, which count from 0, or None if the games must go in a table."""
+        return None
+
+    def forget(self, tickets: list[int]) -> None:
+        """Drop any state kept for these tickets, whose attempts have ended."""
+
+
+class Heuristic(Opponent):
+    """The simulator's own player as an opponent."""
+
+    needs_rows = False
+
+    def __init__(self, game: Simulator) -> None:
+        if not isinstance(game, HasHeuristic):
+            raise InputError("this game has no heuristic player; give another --opponent")
+        self._game = game
+
+    def act(self, table: Table, slots: Any, alone: bool) -> Reply:
+        return [{"rows": table.rows, "actions": self._game.heuristic(slots[table.rows])}]
+
+    def act_at_once(self, slots: Any, masks: Any) -> Any:
+        actions = self._game.heuristic(slots)
+        return actions if masks[np.arange(len(slots)), actions].all() else None
+
+
+class InLane(Opponent):
+    """An opponent that is loaded and called in the lane."""
+
+    def __init__(
+        self,
+        recipe: AgentRecipe,
+        task: str,
+        game: Simulator,
+        warn: Callable[[str], None],
+        wait_for: Callable[[Any], Any],
+        self_check: bool | None,
+    ) -> None:
+        agent = loading.load(recipe)
+        check_opponent(loading.declared(agent, "horizon"), has_row_state(agent))
+        self._runner = (
+            runner_for(agent, task, wait_for, warn, self_check)
+            if game.generators
+            else AgentRunner(agent, task, wait_for, warn)
+        )
+        self.is_function = self._runner.per_observation
+        self._is_first_legal = type(agent) is FirstLegal
+        self.needs_rows = type(agent) not in BUILT_IN.values()
+        if not self._runner.per_observation:
+            self.observation_space = describe(game.traits.observation_space)
+        self._runner.setup(game.traits.observation_space, game.traits.action_space)
+
+    def act(self, table: Table, slots: Any, alone: bool) -> Reply:
+        return self._runner.act(table)
+
+    def act_at_once(self, slots: Any, masks: Any) -> Any:
+        return first_legal(masks) if self._is_first_legal else None
+
+    def forget(self, tickets: list[int]) -> None:
+        for ticket in tickets:
+            self._runner.state.forget(ticket)
+
+
+class InDriver(Opponent):
+    """An opponent that the driver calls. The lane's reports tell the driver when to forget."""
+
+    def __init__(
+        self, game: Simulator, per_observation: bool, ask: Callable[[Table, bool], Reply]
+    ) -> None:
+        self._ask, self.is_function = ask, per_observation
+        if not per_observation:
+            self.observation_space = describe(game.traits.observation_space)
+
+    def act(self, table: Table, slots: Any, alone: bool) -> Reply:
+        return self._ask(table, alone)

@@ -35,8 +35,7 @@ from lanewise_lanes.system import garbage
 from lanewise_lanes.system.faults import USER_ERRORS
 from lanewise_lanes.system.generators import State
 from lanewise_lanes.system.progress import Phase
-from lanewise_lanes.wire.findings import FRESH, cannot_repeat
-from lanewise_lanes.wire.messages import Grant, Outcome
+from lanewise_lanes.wire.messages import FRESH, Grant, Outcome, cannot_repeat
 
 _MOST_STEPS, _FEW_STEPS = 1000, 32
 # Anything slower is not checked unasked. It may well be a real robot.

@@ -12,12 +12,13 @@ import numpy as np
 from lanewise_lanes.batch.steps import Steps
 from lanewise_lanes.errors import Halt, InputError
 from lanewise_lanes.simulators.interface import BaseSlice, Renders, Simulator
+from lanewise_lanes.simulators.rendering import advice
+from lanewise_lanes.system.episode_files import VIDEOS
 from lanewise_lanes.system.faults import USER_ERRORS, BadValue, cause_of
 from lanewise_lanes.system.progress import Phase
-from lanewise_lanes.system.rendering import advice
 from lanewise_lanes.wire.messages import Failure, Grant, Outcome
 from lanewise_lanes.wire.values import to_numpy
-from lanewise_lanes.wrappers.episode_files import VIDEOS, EpisodeFileWriter
+from lanewise_lanes.wrappers.recording import EpisodeFileWriter
 
 # H.264 as browsers play it, which needs even sides. No frames are buffered for look-ahead.
 _ENCODING = (

@@ -15,8 +15,7 @@ import anyio
 
 from lanewise.driver.task_run import Listener, TaskRun
 from lanewise.lanes.interface import Death
-from lanewise_lanes.wire.findings import FRESH, cannot_repeat, says_cannot_repeat
-from lanewise_lanes.wire.messages import FromLane, Outcome
+from lanewise_lanes.wire.messages import FRESH, FromLane, Outcome, cannot_repeat, says_cannot_repeat
 
 # Holding ends after a second. While only a few are held, it goes on as long as more keep coming.
 _HOLD_SECONDS, _LONGEST_HOLD_SECONDS, _FEW_HELD, _MOST_HELD = 1.0, 5.0, 64, 1000

@@ -43,7 +43,7 @@ from lanewise_lanes.wire.messages import (
     Ready,
     Report,
 )
-from lanewise_lanes.wrappers.opponents import seat_tickets
+from lanewise_lanes.wire.rules import seat_tickets
 
 
 class Listener:

@@ -15,6 +15,7 @@ from lanewise.driver.task_run import TaskRun
 from lanewise.lanes.processes import LocalLane, ProcessLane
 from lanewise.store.live import LaneState, Live, Picture, Playing, is_watched, write_live
 from lanewise.text import printable
+from lanewise_lanes.system.lane_files import picture_path
 from lanewise_lanes.system.progress import ProgressReading
 
 _SECONDS = 0.5
@@ -59,7 +60,6 @@ def _lane_states(task: TaskRun) -> Iterator[LaneState]:
 
 def _picture(tasks: Sequence[TaskRun], last: Picture | None) -> Picture | None:
     """Ask the first busy lane for a picture, and return the latest of its task."""
-    from lanewise_lanes.process.pictures import picture_path  # it loads all of a lane's stepping
 
     busy = [
         (task.task.name, lane)

@@ -13,7 +13,7 @@ from lanewise.settings.kinds import Use
 from lanewise_lanes.batch.runner import refuse_moving_rows
 from lanewise_lanes.loading.job import DEFAULT_BATCH_SIZE, Job, OpponentInDriver
 from lanewise_lanes.loading.sources import base_path
-from lanewise_lanes.wrappers.opponents import check_opponent
+from lanewise_lanes.wire.rules import check_opponent
 
 Placed = bytes | ReachedAgent | None
 

@@ -143,7 +143,7 @@ class ThreadLane(LocalLane):
         post: PostJob,
         read_job: Callable[[int], Job | None],
     ) -> None:
-        from lanewise_lanes.process.lane import serve  # all of a lane, which a driver seldom needs
+        from lanewise_lanes.process.main import serve  # all of a lane, which a driver seldom needs
 
         self._wanted = True
         link: Link[ToLane, FromLane] = Link(files.address, lambda: self._wanted)

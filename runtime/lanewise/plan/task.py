@@ -23,7 +23,7 @@ from lanewise_lanes.loading.job import AgentRecipe, EnvRecipe
 from lanewise_lanes.loading.sources import environ
 from lanewise_lanes.system.threads import torch_grad
 from lanewise_lanes.wire.messages import Ready
-from lanewise_lanes.wrappers.opponents import HEURISTIC, SELF
+from lanewise_lanes.wire.rules import HEURISTIC, SELF
 
 
 @dataclass(frozen=True)

@@ -25,8 +25,8 @@ from lanewise.settings.secrets import masked
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.loading import entry_points as plugins
 from lanewise_lanes.loading import names
+from lanewise_lanes.loading.listing import Listing, Request
 from lanewise_lanes.loading.sources import base_path
-from lanewise_lanes.simulators.listing import Listing, Request
 from lanewise_lanes.system.faults import as_input_error
 
 log = logging.getLogger("lanewise")

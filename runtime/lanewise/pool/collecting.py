@@ -21,9 +21,9 @@ from lanewise_lanes.batch.runner import AgentRunner
 from lanewise_lanes.batch.table import Table
 from lanewise_lanes.errors import InputError, RunError
 from lanewise_lanes.stepping.attempt import pick
+from lanewise_lanes.wire.rules import seat_ticket
 from lanewise_lanes.wire.spaces import describe
 from lanewise_lanes.wire.tree import map_leaves
-from lanewise_lanes.wrappers.opponents import seat_ticket
 
 
 def collect(pool: PoolCore, agent: Any, steps: int) -> TrajectoryBatch:

@@ -20,8 +20,7 @@ from lanewise_lanes.errors import InputError, RunError
 from lanewise_lanes.loading.job import PoolRules
 from lanewise_lanes.pool.replays import draft_path, is_sampled
 from lanewise_lanes.system.files import DRAFTS, replacing
-from lanewise_lanes.wire.codec import WireError
-from lanewise_lanes.wire.journal import entry_bytes, read_entries
+from lanewise_lanes.wire.codec import WireError, entry_bytes, read_entries
 
 FORMAT = 2
 _DRAFT = re.compile(r"\.episode-[0-9]+\.draft")

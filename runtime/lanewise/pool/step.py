@@ -7,7 +7,7 @@ from typing import Any
 
 from lanewise.store.record import Record
 from lanewise_lanes.errors import RunError
-from lanewise_lanes.pool.infos import Block, unpack_infos
+from lanewise_lanes.pool.messages import Block, unpack_infos
 
 
 @dataclass(eq=False, kw_only=True)

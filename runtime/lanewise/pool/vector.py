@@ -17,7 +17,7 @@ from lanewise.pool.step import Step
 from lanewise.settings.layout import Layout
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.pool.calls import EnvCall, keeps_call
-from lanewise_lanes.pool.infos import columns_of
+from lanewise_lanes.pool.messages import columns_of
 from lanewise_lanes.wire.tree import map_leaves
 
 _NOT_FOR_VECTORS = ("size", "seed", "auto_reset", "layout", "replay_share")

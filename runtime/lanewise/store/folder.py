@@ -30,8 +30,8 @@ from lanewise.store.summary import Summary
 from lanewise.store.upgrade import remarks_on_resuming
 from lanewise_lanes.errors import InputError, RunError
 from lanewise_lanes.loading.entry_points import hooks
+from lanewise_lanes.system.episode_files import SUFFIXES, TRAJECTORIES, VIDEOS, kept_path, settle
 from lanewise_lanes.system.files import DRAFTS, replacing
-from lanewise_lanes.wrappers.episode_files import SUFFIXES, TRAJECTORIES, VIDEOS, kept_path, settle
 
 
 def noted_packages() -> list[str]:

@@ -17,7 +17,7 @@ from typing import Any
 from lanewise.store.live import LIVE, LOCK, WATCHED, read_live
 from lanewise.store.reading import EPISODES, REPORT, RUN, SUMMARY
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.wrappers.episode_files import SUFFIXES, is_kept_file
+from lanewise_lanes.system.episode_files import SUFFIXES, is_kept_file
 
 SWEEP, BEST = "sweep.json", "best.json"
 

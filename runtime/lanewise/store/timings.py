@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from lanewise.store.summary import BatchSummary, CallSeconds, TimeSpent
 from lanewise.store.trace import Trace
-from lanewise_lanes.stepping.stopwatch import Activity, CallTimes
+from lanewise_lanes.system.stopwatch import Activity, CallTimes
 from lanewise_lanes.wire.messages import Report
 
 ACTIVITIES = [activity.name.lower() for activity in Activity]

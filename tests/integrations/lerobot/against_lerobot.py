@@ -27,7 +27,7 @@ from lerobot.scripts import lerobot_eval
 from lanewise_lanes.integrations.lerobot import files as lerobot_files
 from lanewise_lanes.integrations.lerobot import policy as lerobot_policy
 from lanewise_lanes.integrations.lerobot import simulator
-from lanewise_lanes.simulators.listing import Request
+from lanewise_lanes.loading.listing import Request
 from tests.integrations.lerobot.checkpoints import FEATURES, save
 from tests.integrations.lerobot.uneven import steps_for
 

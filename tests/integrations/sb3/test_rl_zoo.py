@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 
-from lanewise_lanes.wire.journal import read_entries
+from lanewise_lanes.wire.codec import read_entries
 from tests.kit.needs import ROOT, needs
 from tests.kit.oracle import answers
 

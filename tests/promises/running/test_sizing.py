@@ -4,9 +4,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from lanewise_lanes.stepping import sizing, stopwatch
-from lanewise_lanes.stepping.stopwatch import AGENT, SIMULATOR, WAITING
-from lanewise_lanes.system import memory
+from lanewise_lanes.stepping import sizing
+from lanewise_lanes.system import memory, stopwatch
+from lanewise_lanes.system.stopwatch import AGENT, SIMULATOR, WAITING
 
 MIB = 1 << 20
 

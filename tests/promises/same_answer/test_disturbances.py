@@ -6,7 +6,7 @@ import pytest
 from gymnasium import spaces
 
 import lanewise
-from lanewise_lanes.wire.journal import read_entries
+from lanewise_lanes.wire.codec import read_entries
 from tests.kit import agents, envs, games
 from tests.kit.needs import ROOT
 from tests.kit.oracle import answers

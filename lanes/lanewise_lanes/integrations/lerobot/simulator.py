@@ -24,7 +24,7 @@ from lanewise_lanes.loading.entry_points import first_answer
 from lanewise_lanes.plugins import InputError, Listing, Request, suggest
 from lanewise_lanes.simulators import step_limit
 from lanewise_lanes.simulators.old_gym import layers
-from lanewise_lanes.system.rendering import prefer_headless_gl
+from lanewise_lanes.simulators.rendering import prefer_headless_gl
 
 PROMPT, ENV_TYPE = "task", "env_type"  # the texts in each observation
 

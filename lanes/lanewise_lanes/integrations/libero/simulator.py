@@ -21,8 +21,8 @@ from lanewise_lanes.integrations.libero.protocols import (
     upright,
 )
 from lanewise_lanes.plugins import InputError, Listing, Request
+from lanewise_lanes.simulators.rendering import advice, prefer_headless_gl
 from lanewise_lanes.system.faults import user_traceback
-from lanewise_lanes.system.rendering import advice, prefer_headless_gl
 
 TASKS_IN = {"spatial": 10, "object": 10, "goal": 10, "10": 10, "90": 90}
 START_STATES = 50

@@ -20,8 +20,8 @@ from lanewise_lanes.integrations.vla_eval.fixes import corrected, origins_of
 from lanewise_lanes.loading import names
 from lanewise_lanes.loading.entry_points import first_answer
 from lanewise_lanes.plugins import InputError, Listing, Request, suggest
+from lanewise_lanes.simulators.rendering import prefer_headless_gl
 from lanewise_lanes.simulators.step_limit import FACTS
-from lanewise_lanes.system.rendering import prefer_headless_gl
 from lanewise_lanes.wrappers.assembly import AsyncRunner
 
 _SEEDED_ON_REQUEST = {"robocasa", "robocasa365"}

@@ -20,13 +20,12 @@ from lanewise.store.schema import Entry
 from lanewise.store.upgrade import as_played
 from lanewise_lanes.batch import columns
 from lanewise_lanes.errors import InputError, RunError
+from lanewise_lanes.system.episode_files import TRAJECTORIES, kept_path
 from lanewise_lanes.system.faults import BadValue
-from lanewise_lanes.wire.codec import WireError
-from lanewise_lanes.wire.journal import read_entries
+from lanewise_lanes.wire.codec import WireError, read_entries
 from lanewise_lanes.wire.messages import Space
 from lanewise_lanes.wire.spaces import rebuild
-from lanewise_lanes.wrappers.episode_files import TRAJECTORIES, kept_path
-from lanewise_lanes.wrappers.trajectory import FORMAT
+from lanewise_lanes.wrappers.recording import FORMAT
 
 
 def export(folder: Path, task: str | None, name: str | None) -> tuple[str, Path, int]:

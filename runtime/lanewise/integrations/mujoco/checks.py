@@ -7,11 +7,11 @@ from importlib import util
 
 from lanewise.doctor import Finding, failure_of
 from lanewise_lanes.integrations.mujoco.rendering import headless_backend
-from lanewise_lanes.system.rendering import has_display
+from lanewise_lanes.simulators.rendering import has_display
 
 _INSTALL_EGL = "apt-get install libegl1 libegl-mesa0 libgl1-mesa-dri"
 _RENDER = """\
-from lanewise_lanes.system.rendering import prefer_headless_gl
+from lanewise_lanes.simulators.rendering import prefer_headless_gl
 prefer_headless_gl()
 import mujoco
 model = mujoco.MjModel.from_xml_string("<mujoco/>")

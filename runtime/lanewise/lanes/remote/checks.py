@@ -19,11 +19,11 @@ from lanewise.settings import MOST_ROWS
 from lanewise_lanes.batch.columns import UNSTACKED
 from lanewise_lanes.batch.table import Table
 from lanewise_lanes.loading.job import Job, OpponentInDriver
-from lanewise_lanes.stepping.stopwatch import Activity
+from lanewise_lanes.system.stopwatch import Activity
 from lanewise_lanes.wire.codec import WireError, encode
 from lanewise_lanes.wire.messages import OPPONENTS_GROUP
+from lanewise_lanes.wire.rules import seat_ticket
 from lanewise_lanes.wire.spaces import rebuild
-from lanewise_lanes.wrappers.opponents import seat_ticket
 
 
 class MessageChecker:

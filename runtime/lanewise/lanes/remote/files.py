@@ -9,8 +9,8 @@ import numpy as np
 
 from lanewise.lanes.remote.messages import FILE_CHUNK_BYTES
 from lanewise.net.messages import Message, require
+from lanewise_lanes.system.episode_files import kept_path, settle
 from lanewise_lanes.system.files import Draft
-from lanewise_lanes.wrappers.episode_files import kept_path, settle
 
 
 def chunks_of(path: Path, kind: str, ticket: int) -> Iterator[Message]:

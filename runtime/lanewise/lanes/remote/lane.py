@@ -18,10 +18,10 @@ from lanewise.lanes.remote.offers import terms_of
 from lanewise.net.messages import Message, require
 from lanewise.store.folder import kinds_kept
 from lanewise_lanes.loading.job import Job
+from lanewise_lanes.system.episode_files import VIDEOS
 from lanewise_lanes.system.faults import cause
 from lanewise_lanes.system.progress import Suspect
 from lanewise_lanes.wire.messages import FromLane, ToLane
-from lanewise_lanes.wrappers.episode_files import VIDEOS
 
 _MOST_UNREAD = 1 << 18  # more than the slots of a lane can account for
 _CUT_OFF = Death(cause(CUT_OFF, "lane", "the lane's connection was lost"))

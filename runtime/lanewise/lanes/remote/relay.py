@@ -24,8 +24,8 @@ from lanewise.settings import Settings
 from lanewise.store.folder import kinds_kept
 from lanewise_lanes.errors import InputError, RunError
 from lanewise_lanes.loading.job import Job
+from lanewise_lanes.system.episode_files import kept_path
 from lanewise_lanes.wire.messages import OPPONENTS_GROUP
-from lanewise_lanes.wrappers.episode_files import kept_path
 
 
 async def relay(driver: DriverConnection, lanes: LocalLanes, offers: Sequence[Offer]) -> None:

@@ -23,7 +23,7 @@ from lanewise.reports.page.runs import OUTCOMES, RunReader, Subject
 from lanewise.settings.gates import METRIC
 from lanewise.statistics.metrics import REWARD
 from lanewise.store.schema import Entry
-from lanewise_lanes.wrappers.episode_files import VIDEOS, kept_path
+from lanewise_lanes.system.episode_files import VIDEOS, kept_path
 
 _DONE, _FAILURE, _ERROR = map(OUTCOMES.index, ("done", "failure", "error"))
 _FIRST_EMBEDDED = [OUTCOMES.index(each) for each in ("error", "loss", "failure")]

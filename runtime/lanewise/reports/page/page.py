@@ -18,7 +18,7 @@ from lanewise.reports.page.measures import Measure, measures_of
 from lanewise.reports.page.runs import RunReader, Subject, link, read_subject
 from lanewise.store.summary import FaultGroup
 from lanewise.text import printable
-from lanewise_lanes.wrappers.episode_files import VIDEOS
+from lanewise_lanes.system.episode_files import VIDEOS
 
 _RANKED = (
     "Ranked by success where every task reports it, then by reward. An error counts as a failure "

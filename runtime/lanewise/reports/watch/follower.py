@@ -15,7 +15,7 @@ from lanewise.reports.watch import panel
 from lanewise.reports.watch.state import State, StateReader
 from lanewise.store.live import read_live, start_watching
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.wrappers.episode_files import VIDEOS
+from lanewise_lanes.system.episode_files import VIDEOS
 
 _LINGER_SECONDS = 4  # after a browser's last request, the run is still asked for `.live`
 _REST = 4  # times as long as a page took to make, before the next is made

@@ -2,58 +2,24 @@
 
 from __future__ import annotations
 
-import errno
-import os
-import re
+import copy
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
+from lanewise_lanes.batch import columns
 from lanewise_lanes.batch.steps import Steps
 from lanewise_lanes.errors import Halt
 from lanewise_lanes.simulators.interface import BaseSlice, SliceWrapper
+from lanewise_lanes.system.episode_files import TRAJECTORIES, kept_path, settle
 from lanewise_lanes.system.files import Draft
-from lanewise_lanes.wire.codec import WireError
+from lanewise_lanes.wire.codec import WireError, entry_bytes
 from lanewise_lanes.wire.messages import Failure, Grant, Outcome
+from lanewise_lanes.wire.spaces import describe
+from lanewise_lanes.wire.values import plain
 
-TRAJECTORIES, VIDEOS = "trajectories", "videos"
-SUFFIXES = {TRAJECTORIES: ".msgpack", VIDEOS: ".mp4"}
-
-# How each kind starts: with a trajectory's first keys, or x264's note of `video.py`'s options.
-_HEADS = {
-    TRAJECTORIES: re.compile(
-        rb"\xa6format.\xa7episode.{1,9}\xa4seed.{1,9}\xb1observation_space", re.S
-    ),
-    VIDEOS: re.compile(
-        rb"x264.* ref=1 .* subme=2 .* threads=1 .* bframes=0 .* mbtree=0 crf=23", re.S
-    ),
-}
-
-
-def kept_path(kind: str, subfolder: str, episode: int | str) -> str:
-    """Return the path of an episode's file, relative to the run folder."""
-    return os.path.join(kind, subfolder, f"episode-{episode}{SUFFIXES[kind]}")
-
-
-def is_kept_file(kind: str, path: Path) -> bool:
-    """Return whether the file is a trajectory or a video that Lanewise wrote."""
-    with suppress(OSError):
-        if path.is_file():
-            with path.open("rb") as file:
-                return bool(_HEADS[kind].search(file.read(1024)))
-    return False
-
-
-def settle(kind: str, path: Path, draft: Draft | None) -> None:
-    """Put the draft, or else nothing, in the place of an earlier attempt's file."""
-    is_earlier = is_kept_file(kind, path)
-    if draft is not None:
-        if not is_earlier and path.exists():
-            raise FileExistsError(errno.EEXIST, f"Lanewise did not write {path}; move it away")
-        draft.commit()
-    elif is_earlier:
-        path.unlink(missing_ok=True)
+FORMAT = 1
 
 
 class EpisodeFileWriter(SliceWrapper):
@@ -109,3 +75,47 @@ class EpisodeFileWriter(SliceWrapper):
             yield
         except (OSError, WireError) as error:
             raise Halt(f"cannot save {self.kind} in {self.run_folder}: {error}") from None
+
+
+class TrajectoryWriter(EpisodeFileWriter):
+    """Writes each attempt's trajectory as it is played. docs/pool.md has the format."""
+
+    kind = TRAJECTORIES
+
+    def __init__(self, inner: BaseSlice, subfolder: str) -> None:
+        super().__init__(inner, subfolder)
+        self._files: dict[int, IO[bytes]] = {}
+
+    def keeps(self, ending: Outcome | Failure) -> bool:
+        return "cause" not in ending
+
+    def close_draft(self, slot: int) -> None:
+        if slot in self._files:
+            self._files.pop(slot).close()
+
+    def reset(self, slots: Any, grants: Sequence[Grant], options: Sequence[Any]) -> Steps:
+        steps = super().reset(slots, grants, options)
+        for index, slot in enumerate(steps.slots.tolist()):
+            start = {
+                "format": FORMAT,
+                "episode": self.grants[slot]["episode"],
+                "seed": self.grants[slot]["seed"],
+                "observation_space": describe(self.traits.observation_space),
+                "action_space": describe(self.traits.action_space),
+                "observation": plain(steps.observation(index), copy.copy),
+            }
+            with self.writing():
+                self._files[slot] = open(self.new_draft(slot), "wb")  # noqa: SIM115
+                self._files[slot].write(entry_bytes(start))
+        return steps
+
+    def step(self, slots: Any, actions: Any) -> Steps:
+        # Copies, since a simulator may write into them.
+        given = dict(zip(slots.tolist(), plain(columns.as_list(actions), copy.copy)))
+        steps = self.inner.step(slots, actions)
+        for index, (slot, reward) in enumerate(zip(steps.slots.tolist(), steps.rewards.tolist())):
+            observation = plain(steps.observation(index), copy.copy)
+            entry = {"action": given[slot], "reward": reward, "observation": observation}
+            with self.writing():
+                self._files[slot].write(entry_bytes(entry))
+        return steps
