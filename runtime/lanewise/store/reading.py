@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -44,9 +45,10 @@ def read_run(folder: Path) -> RunFile:
         for entry in run.tasks:
             scored_by = ("batch_size", "reference", "require", "metrics")
             checked(Settings, {name: getattr(entry, name) for name in scored_by})
+        upgrade_run(run, content, folder)
+        datetime.fromisoformat(run.started)
     except (ValueError, InputError) as error:
         raise InputError(f"{path} does not describe a run ({error}); {_RESTORE}") from None
-    upgrade_run(run, content, folder)
     return run
 
 

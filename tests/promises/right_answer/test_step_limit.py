@@ -1,11 +1,10 @@
 """`--max-steps` holds, also where the environment came with a lower limit."""
 
-import json
-
 import gymnasium
 import pytest
 
 import lanewise
+from tests.kit.earlier import as_of_first_release
 from tests.kit.needs import needs
 
 CAR = "MountainCar-v0"  # its limit is 200, and an agent that always pushes left never ends it
@@ -69,9 +68,7 @@ def test_a_run_in_which_the_lower_limit_held_is_not_continued(cli):
     command = f"run --env {CAR} --agent first-legal --max-steps 500 --in-process --out run"
     cli(f"{command} --episodes 1")
     cli(f"{command} --episodes 2")
-    run = json.loads((path := cli.folder / "run/run.json").read_text())
-    run["tasks"][0]["simulator"] = {}  # as version 0.1.0 wrote it
-    path.write_text(json.dumps(run))
+    as_of_first_release(cli.folder / "run", simulator={})
     for resume in ("", "--resume"):
         assert "limit_lifted_from" in cli(f"{command} --episodes 3 {resume}", 2).stderr
     assert len(lanewise.load(cli.folder / "run").episodes) == 2

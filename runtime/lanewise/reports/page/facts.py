@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable
-from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
 from lanewise.experiment.identity import EXPERIMENT_SETTINGS
 from lanewise.reports.page.runs import RunReader, Subject
 from lanewise.settings.secrets import masked
-from lanewise.store.reading import RUN
 from lanewise.store.schema import Entry
 from lanewise.text import count
 
@@ -69,11 +67,8 @@ def in_full(run: RunReader) -> tuple[dict[str, str], dict[str, dict[str, str]]]:
 
 
 def started(run: RunReader) -> datetime:
-    """Return when the run began or, if it did not note that, when `run.json` was written."""
-    with suppress(ValueError):
-        noted = datetime.fromisoformat(run.run.started)
-        return noted if noted.tzinfo else noted.astimezone()
-    return datetime.fromtimestamp((run.folder / RUN).stat().st_mtime).astimezone()
+    noted = datetime.fromisoformat(run.run.started)
+    return noted if noted.tzinfo else noted.astimezone()
 
 
 def _settings(entry: Entry) -> dict[str, str]:
