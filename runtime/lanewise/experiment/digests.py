@@ -6,7 +6,6 @@ The entries that were used longest ago make room for new ones.
 
 from __future__ import annotations
 
-import hashlib
 import json
 import logging
 import os
@@ -86,7 +85,7 @@ def digest_of(found: Input) -> str | None:
     digests = {within: digest for within, (_, digest) in found.files.items()}
     if "" in digests or not digests:
         return digests.get("")
-    return hashlib.sha256(json.dumps(digests, sort_keys=True).encode()).hexdigest()
+    return sha256_of(digests)
 
 
 def _read(

@@ -79,10 +79,16 @@ class Needs:
         parts = {"env": env, "adapter": settings.adapter, "reset": settings.reset}
         parts.update({f"wrapper {n}": each for n, each in enumerate(settings.wrapper, 1)})
         for role, code in parts.items():
-            if isinstance(code, str):
-                self._add_name(role, code)
-            elif code is not None:
+            if code is None:
+                continue
+            if not isinstance(code, str):
                 self._add_object(role, fingerprint(code))
+            elif role == "env":
+                self._add_env(code)
+            elif role.startswith("wrapper"):
+                self._add_wrapper(role, code)
+            else:
+                self._add_name(role, code)
         self._add_arguments("env_arg", settings.env_arg or {})
         self._add_arguments("options", {str(n): e for n, e in enumerate(settings.options, 1)})
         # A variable's folder is more often a cache, or a list of libraries, than an input.
@@ -162,25 +168,28 @@ class Needs:
         ]
         return [*self.notes, *companions, *self.values.remarks]
 
-    def _add_name(self, role: str, name: str) -> None:
-        if role.startswith("wrapper"):
-            name = names.split_arguments(name)[0]
-            if (own := plugins.named(plugins.WRAPPERS, name)) and not own.is_ours:
-                return self._add_plugin(role, own)
-            if ":" not in name and not name.endswith(".py"):  # module.Name, or one of Gymnasium's
-                if module := name.rpartition(".")[0]:
-                    self._add_object(role, Fingerprint(name, modules={module}))
-                return
-        plugin, rest = plugins.simulator_for(name) if role == "env" else (None, "")
-        if plugin is not None:
+    def _add_wrapper(self, role: str, name: str) -> None:
+        name = names.split_arguments(name)[0]
+        if (plugin := plugins.named(plugins.WRAPPERS, name)) and not plugin.is_ours:
             self._add_plugin(role, plugin)
+        elif ":" in name or name.endswith(".py"):
+            self._add_name(role, name)
+        elif module := name.rpartition(".")[0]:  # module.Name; a bare name is Gymnasium's or ours
+            self._add_object(role, Fingerprint(name, modules={module}))
+
+    def _add_env(self, name: str) -> None:
+        plugin, rest = plugins.simulator_for(name)
+        if plugin is not None:
+            self._add_plugin("env", plugin)
         # The user's own module may have the scheme's name, and define the rest.
-        if plugin is not None and not names.may_be_in_own_module(plugin.name, rest):
-            name = rest if ":" in rest else f"{rest}:env"
-            if not _is_code(plugin, rest, name):
-                if "." in rest or os.sep in rest:
-                    self.data.append(Data(role, (rest,)))
-                return
+        if plugin is None or names.may_be_in_own_module(plugin.name, rest):
+            self._add_name("env", name)
+        elif _is_code(plugin, rest, as_code := rest if ":" in rest else f"{rest}:env"):
+            self._add_name("env", as_code)
+        elif "." in rest or os.sep in rest:
+            self.data.append(Data("env", (rest,)))
+
+    def _add_name(self, role: str, name: str) -> None:
         if path := names.source_file(name, role):
             source = names.split(name)[0]
             self.code.append(Code(role, () if source.endswith(".py") else (source,), path))

@@ -83,11 +83,7 @@ class OpenedFiles:
                 if task in (None, each.name) or len(entries) == 1:
                     self._add(each, use)
         for each in entries:
-            modules = {**own, **(imported or {})} if each is entry else own
-            for path, digest in modules.items():
-                known = each.imported.setdefault(os.path.relpath(path), digest)
-                if {known, self._snapshot.first_seen.setdefault(path, digest)} != {digest}:
-                    raise RunError(f"{os.path.relpath(path)} changed during the run; {_RESTORE}")
+            self._add_modules(each, {**own, **(imported or {})} if each is entry else own)
         return as_json(entries, None) != before
 
     def digests(self) -> list[str]:
@@ -105,25 +101,33 @@ class OpenedFiles:
         self._position += sum(map(len, lines))
         return [(task, FileUse(*rest)) for task, *rest in map(json.loads, lines)]
 
+    def _add_modules(self, entry: Entry, digests: Mapping[str, str]) -> None:
+        for path, digest in digests.items():
+            known = entry.imported.setdefault(os.path.relpath(path), digest)
+            if {known, self._snapshot.first_seen.setdefault(path, digest)} != {digest}:
+                raise RunError(f"{os.path.relpath(path)} changed during the run; {_RESTORE}")
+
     def _add(self, entry: Entry, use: FileUse) -> None:
+        """Decide from a file's first use and this one whether it is an input, made, or neither."""
         path = use.path
         if path.startswith(self._snapshot.folder):  # a link beside a copy
             path = os.path.realpath(path)
         name = os.path.relpath(path) if path.startswith(os.getcwd() + os.sep) else path
-        opened, made = entry.opened, entry.made
-        is_written = path in self._snapshot.written
         if use.kind == "load" and self._first_kinds.get(path) in ("read", "held"):
             del self._first_kinds[path]
         first = self._first_kinds.setdefault(path, use.kind)
-        if use.kind in ("make", "write"):
-            if first in ("read", "held"):  # the code keeps notes there
-                opened.get(use.role, {}).pop(name, None)
-            elif first == use.kind == "make" and (name in made or len(made) < _MOST_FILES):
-                now = {**made, name: self._digest(path, None)}
-                entry.made = {key: digest for key, digest in now.items() if digest}
-            return
-        if is_written and not first == use.kind == "load":
-            return
+        if use.kind not in ("make", "write"):
+            if path not in self._snapshot.written or first == use.kind == "load":
+                self._add_input(entry, use, path, name)
+        elif first in ("read", "held"):  # the code keeps notes there
+            entry.opened.get(use.role, {}).pop(name, None)
+        elif first == use.kind == "make" and (name in entry.made or len(entry.made) < _MOST_FILES):
+            made = {**entry.made, name: self._digest(path, None)}
+            entry.made = {key: digest for key, digest in made.items() if digest}
+
+    def _add_input(self, entry: Entry, use: FileUse, path: str, name: str) -> None:
+        """List the file in the entry. Warn, or end the run, if it is not as it was before."""
+        opened, made, is_written = entry.opened, entry.made, path in self._snapshot.written
         if sum(map(len, opened.values())) >= _MOST_FILES:
             if use.kind == "load" and _TOO_MANY not in entry.unidentified:
                 entry.unidentified = [*entry.unidentified, _TOO_MANY]

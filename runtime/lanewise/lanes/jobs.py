@@ -21,17 +21,15 @@ Placed = bytes | ReachedAgent | None
 def make_job(task: Task, agent: Placed, opponent: Placed, contents: Contents) -> Job:
     """Return the task's job. A player given as bytes runs in the lanes."""
     settings = task.settings
-    batch_size, traits = (
-        settings.batch_size,
-        agent.traits if isinstance(agent, ReachedAgent) else None,
-    )
+    batch_size = settings.batch_size
+    traits = agent.traits if isinstance(agent, ReachedAgent) else None
     if not isinstance(agent, bytes):
         batch_size = batch_size or (traits.batch_size if traits else None) or DEFAULT_BATCH_SIZE
-    roles = (
-        ENV_ROLES
-        + AGENT_ROLES * isinstance(agent, bytes)
-        + OPPONENT_ROLES * isinstance(opponent, bytes)
-    )
+    roles = ENV_ROLES
+    if isinstance(agent, bytes):
+        roles += AGENT_ROLES
+    if isinstance(opponent, bytes):
+        roles += OPPONENT_ROLES
     if isinstance(opponent, ReachedAgent):
         check_opponent(opponent.traits.horizon, opponent.traits.row_state)
     any_row = traits.any_row if traits and settings.any_row is None else settings.any_row
