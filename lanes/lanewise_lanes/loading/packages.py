@@ -30,9 +30,11 @@ class LoadedPackages:
         names = list(sys.modules)
         self._modules_seen = len(names)
         new = {name for name in names if "." not in name and name[:1] != "_"} - self._seen
+        if not new:
+            return {}
         self._seen |= new
         versions: dict[str, str] = {}
-        for folder in list(sys.path) if new else ():
+        for folder in list(sys.path):
             with suppress(OSError, TypeError):
                 providers = _providers_in(os.path.abspath(folder), os.stat(folder).st_mtime_ns)
                 for module in new & providers.keys():
@@ -54,13 +56,15 @@ def _providers_in(folder: str, changed: int) -> dict[str, dict[str, str]]:
         path = os.path.join(folder, entry)
         if suffix == ".egg-info":
             version = "".join(_found_in(path, "PKG-INFO", r"^Version: (\S+)")[:1])
+        if not version:
+            continue
         modules = {name}  # which is all that some editable installs tell
         if name not in entries and f"{name}.py" not in entries:
             modules.update(
                 _found_in(path, "top_level.txt", r"^\w+$")
                 or _found_in(path, "RECORD", r"^(\w+)(?:/__init__\.py,|\.py,|\.\S*so,)")
             )
-        for module in modules if version else ():
+        for module in modules:
             providers.setdefault(module, {})[re.sub(r"[_.]", "-", name)] = version
     return providers
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing, nullcontext, suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -129,11 +129,11 @@ class Run:
             raise
         finally:
             with anyio.CancelScope(shield=True), closing(self.recorder):
-                for task in self.tasks.values() if self._is_open else ():
-                    task.close()
-                # A failure to write the summary must not hide the error that ended the run.
-                with suppress(*() if is_finished else (RunError,)):
-                    if self._is_open:
+                if self._is_open:
+                    for task in self.tasks.values():
+                        task.close()
+                    # A failure to write the summary must not hide the error that ended the run.
+                    with nullcontext() if is_finished else suppress(RunError):
                         await anyio.to_thread.run_sync(self._summarise)
 
     async def _play_tasks(self, lanes: LaneSource, agents: AgentsInDriver) -> None:

@@ -74,9 +74,10 @@ class Tally:
 
     def close(self, held_back: Callable[[], list[Record]]) -> None:
         """Count every stored record that is still held back or out of order."""
-        for record in held_back() if self._stored_early else ():
-            if record.episode in self._stored_early:
-                self._count(record, is_kept=False)
+        if self._stored_early:
+            for record in held_back():
+                if record.episode in self._stored_early:
+                    self._count(record, is_kept=False)
         if not self.totals.is_stopped:
             for episode in sorted(self._out_of_order):
                 self._add_to_totals(*self._out_of_order.pop(episode))

@@ -18,11 +18,10 @@ import zmq
 from lanewise.concurrency import Wakeup
 from lanewise.integrations.ray.shipping import OUR_PACKAGES, Shipment, ShippedOffer, pack
 from lanewise.lanes.interface import LaneRequest, NoMoreLanes
-from lanewise.lanes.remote.connection import LaneConnection
 from lanewise.lanes.remote.driver_connection import Route
 from lanewise.lanes.remote.host import host_lanes
 from lanewise.lanes.remote.lane import RemoteLane, borrow_remote
-from lanewise.lanes.remote.listener import LISTENING_OPTIONS, listening
+from lanewise.lanes.remote.listener import LISTENING_OPTIONS, LaneConnection, listening
 from lanewise.net.listening import Keys, bound
 from lanewise.net.sockets import host_and_port, zmq_address
 from lanewise.settings import MOST_LANES, Settings

@@ -16,9 +16,8 @@ from lanewise.concurrency import Wakeup, task_group
 from lanewise.experiment.snapshot import Contents
 from lanewise.lanes.interface import LaneRequest, UseLanes
 from lanewise.lanes.local import LocalLanes
-from lanewise.lanes.remote.connection import LaneConnection
 from lanewise.lanes.remote.lane import borrow_remote
-from lanewise.lanes.remote.listener import LISTENING_OPTIONS, listening
+from lanewise.lanes.remote.listener import LISTENING_OPTIONS, LaneConnection, listening
 from lanewise.lanes.remote.matching import check_named, description_of, differences, lack, refusal
 from lanewise.lanes.remote.messages import Description
 from lanewise.lanes.remote.offers import terms_of

@@ -12,8 +12,8 @@ import anyio
 from lanewise.concurrency import Wakeup
 from lanewise.lanes.interface import CUT_OFF, Death, LaneLost, LaneRequest, NoMoreLanes
 from lanewise.lanes.remote.checks import MessageChecker
-from lanewise.lanes.remote.connection import LaneConnection
 from lanewise.lanes.remote.files import FileReceiver
+from lanewise.lanes.remote.listener import LaneConnection
 from lanewise.lanes.remote.offers import terms_of
 from lanewise.net.messages import Message, require
 from lanewise.store.folder import kinds_kept
