@@ -7,6 +7,7 @@ from lanewise.driver.recorder import Recorder
 from lanewise.driver.run import Run
 from lanewise.driver.task_run import Listener
 from lanewise.plan.suite import make_tasks
+from lanewise.store.schema import Stop
 
 
 class StopAfterSeven(Listener):
@@ -15,7 +16,7 @@ class StopAfterSeven(Listener):
 
     def stops_at(self, record):
         self.asked.append(record.episode)
-        return {"at": 7, "reason": "width", "ci95": [0.0, 1.0]} if record.episode == 6 else None
+        return Stop(at=7, reason="width", ci95=[0.0, 1.0]) if record.episode == 6 else None
 
     def on_close(self, run):
         self.done_at_close = run.totals.done

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from lanewise.driver.recorder import Recorder
 from lanewise.plan.task import Task
 from lanewise.statistics.totals import TaskTotals
 from lanewise.store.record import Record, without_secrets
-from lanewise.store.schema import Entry
+from lanewise.store.schema import Entry, Stop
 
 
 class Tally:
@@ -20,7 +19,7 @@ class Tally:
         task: Task,
         recorder: Recorder,
         on_counted: Sequence[Callable[[Record, bool], None]],
-        rules: Sequence[Callable[[Record], Any]],
+        rules: Sequence[Callable[[Record], Stop | None]],
     ) -> None:
         """`on_counted` and `rules` are the listeners' methods. More may be added to them later."""
         settings = task.settings
