@@ -8,8 +8,8 @@ from typing import Any, Callable, NoReturn
 
 from lanewise_lanes.agents.inspection import has_row_state, is_ours, may_hide_state
 from lanewise_lanes.agents.loading import claims
-from lanewise_lanes.agents.probing import Prober, Verdict, with_one_row
-from lanewise_lanes.agents.surroundings import Draws, Networks
+from lanewise_lanes.agents.probing import HiddenState, Prober, with_one_row
+from lanewise_lanes.agents.surroundings import CallDraws, Networks
 from lanewise_lanes.batch.batch import Batch
 from lanewise_lanes.batch.columns import UNSTACKED
 from lanewise_lanes.batch.runner import AgentRunner, BeforeCall, WaitFor
@@ -79,7 +79,9 @@ class GuardedRunner(AgentRunner):
         self._refuses_first = not (self._has_row_state or has_said)
         self._networks = Networks()
         self._refusal = ""
-        self._row_draws: dict[int, Draws] = {}  # of the rows that a function is being called for
+        self._row_draws: dict[
+            int, CallDraws
+        ] = {}  # of the rows that a function is being called for
         self._is_new = True
         self._has_acted = self._draws = self._mixes_rows = self._program_draws = False
 
@@ -115,7 +117,7 @@ class GuardedRunner(AgentRunner):
             self.state.forget(ticket)
         self._follow(prober.verdict)
 
-    def _follow(self, verdict: Verdict) -> None:
+    def _follow(self, verdict: HiddenState) -> None:
         if verdict.is_random:
             self._warn(_IS_RANDOM)
         if verdict.keeps_rows:
@@ -187,16 +189,18 @@ class GuardedRunner(AgentRunner):
             return setup()
 
     def _await_setup(self, pending: Awaitable[Any]) -> None:
-        self._wait_for(self._surrounded(pending, Draws(BUILD_SEED)))
+        self._wait_for(self._surrounded(pending, CallDraws(BUILD_SEED)))
 
     def _batch_function(self) -> Callable[[Batch], Any]:
         return self._act_with_draws if self._draws else super()._batch_function()
 
     def _act_with_draws(self, batch: Batch) -> Any:
-        return Draws.of_batch(batch.seeds, batch.seats, batch.steps).call(self._agent.act, batch)
+        return CallDraws.of_batch(batch.seeds, batch.seats, batch.steps).call(
+            self._agent.act, batch
+        )
 
     def _await_batch(self, pending: Awaitable[Any], table: Table, span: slice) -> Any:
-        draws = Draws.of_batch(table.seeds[span], table.seats[span], table.steps[span])
+        draws = CallDraws.of_batch(table.seeds[span], table.seats[span], table.steps[span])
         try:
             return self._wait(self._surrounded(pending, draws))
         finally:
@@ -220,13 +224,13 @@ class GuardedRunner(AgentRunner):
     def _call_row(self, table: Table, row: int) -> Any:
         if not self._draws:
             return self._agent(table.observations[row])
-        self._row_draws[row] = Draws.of_row(table, row)
+        self._row_draws[row] = CallDraws.of_row(table, row)
         return self._row_draws[row].call(self._agent, table.observations[row])
 
     def _await_row(self, pending: Awaitable[Any], table: Table, row: int) -> Awaitable[Any]:
-        own = self._row_draws.setdefault(row, Draws.of_row(table, row))
+        own = self._row_draws.setdefault(row, CallDraws.of_row(table, row))
         return self._surrounded(pending, own)
 
-    def _surrounded(self, pending: Awaitable[Any], draws: Draws) -> Awaitable[Any]:
+    def _surrounded(self, pending: Awaitable[Any], draws: CallDraws) -> Awaitable[Any]:
         draws.is_off = self._program_draws
         return draws.wait_for(pending, self._networks)

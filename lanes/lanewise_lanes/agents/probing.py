@@ -25,7 +25,7 @@ _FIRST_NUMBER = 2**30  # of the made-up episodes, which is beyond any plan
 
 
 @dataclass
-class Verdict:
+class HiddenState:
     is_random: bool = False  # it answers one batch in different ways
     mixes_rows: bool = False
     keeps_rows: bool = False  # an episode's answer depends on what its row held in between
@@ -42,7 +42,7 @@ class Prober:
         self, act: Callable[[Table], Reply], like: Table, space: Space, is_asked: bool
     ) -> None:
         """`like` is the first real table. With `is_asked`, time is no object."""
-        self.verdict = Verdict()
+        self.verdict = HiddenState()
         self.tickets: list[int] = []  # below zero, where no real attempt has one
         self._act = act
         self._like = like
@@ -68,7 +68,7 @@ class Prober:
         with suppress(_NoFurther):
             for turn in range(min(_MOST_ROUNDS, max(2, _ROWS_TRIED // size))):
                 self._round(turn, has_row_state)
-                if self.verdict != Verdict():
+                if self.verdict != HiddenState():
                     break
 
     def _round(self, turn: int, has_row_state: bool) -> None:

@@ -60,7 +60,7 @@ def _acts_on_mode(layer: Any) -> bool:
     return "training" in getattr(getattr(forward, "__code__", None), "co_names", ())
 
 
-class Draws:
+class CallDraws:
     """The generators' state for one call. An async call keeps it across its pauses."""
 
     def __init__(self, seed: int, state: State | None = None) -> None:
@@ -68,7 +68,7 @@ class Draws:
         self.is_off = False  # while the embedding program is drawing too
 
     @classmethod
-    def of_row(cls, table: Table, row: int) -> Draws:
+    def of_row(cls, table: Table, row: int) -> CallDraws:
         """Go on where the row's episode is. Only a game's first seat starts from its bare seed."""
         seed, seat = int(table.seeds[row]), int(table.seats[row])
         return cls(
@@ -76,7 +76,7 @@ class Draws:
         )
 
     @classmethod
-    def of_batch(cls, seeds: Any, seats: Any, steps: Any) -> Draws:
+    def of_batch(cls, seeds: Any, seats: Any, steps: Any) -> CallDraws:
         """Start from a seed that depends on which episodes are in the batch, and where they are."""
         return cls(zlib.crc32(np.array([seeds, seats, steps], np.int64).tobytes()))
 

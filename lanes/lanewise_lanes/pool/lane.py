@@ -22,11 +22,11 @@ from lanewise_lanes.pool.messages import CHOOSE, CONTROL, INSPECT, RESET, STEER,
 from lanewise_lanes.pool.packing import Packer
 from lanewise_lanes.pool.replays import Drafts
 from lanewise_lanes.pool.stepper import PoolStepper
-from lanewise_lanes.process.link import Link
 from lanewise_lanes.simulators.interface import Inspectable
 from lanewise_lanes.system.faults import USER_ERRORS, broken
 from lanewise_lanes.system.progress import Phase, Progress
 from lanewise_lanes.wire.channel import Channel, channel_path
+from lanewise_lanes.wire.link import Link
 from lanewise_lanes.wire.messages import FromLane, ToLane
 from lanewise_lanes.wrappers.assembly import AsyncRunner, assemble, load_simulator
 
@@ -35,7 +35,7 @@ from lanewise_lanes.wrappers.assembly import AsyncRunner, assemble, load_simulat
 _AWAKE_SECONDS = 0.001
 
 
-class _StopPool(BaseException):
+class JobEndedPool(BaseException):
     """The pool was closed."""
 
 
@@ -56,7 +56,7 @@ class PoolLoop:
         self._waited = _AWAKE_SECONDS  # for the latest command
 
     def play(self, job: Job) -> None:
-        with closing(self._channel), closing(self._wait_for), suppress(_StopPool):
+        with closing(self._channel), closing(self._wait_for), suppress(JobEndedPool):
             try:
                 with modules.evaluation(job.sources):
                     self._send([None, None, self._open(job, self._receive()[2])])
@@ -161,7 +161,7 @@ class PoolLoop:
         """Wait until the channel is ready, and take the commands that have come."""
         link = self._link
         if link.wait(self._tick, self._channel) and link.receive(self._tick)["type"] == "stop":
-            raise _StopPool
+            raise JobEndedPool
         self._commands.extend(self._channel.receive())
 
     def _tick(self) -> None:

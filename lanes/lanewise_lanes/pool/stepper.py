@@ -30,7 +30,7 @@ from lanewise_lanes.wire.tree import map_leaves
 from lanewise_lanes.wrappers.assembly import Assembly
 
 
-class _End(NamedTuple):
+class _Unreported(NamedTuple):
     """An episode's end, until it is reported."""
 
     flags: Flags
@@ -74,7 +74,7 @@ class PoolStepper(Stepper):
         plays_all = self._is_game and job.opponent is None
         self.seat_rewards: Any = np.zeros((capacity, self._seats)) if plays_all else None
         self._stopped: dict[int, Flags] = {}
-        self._unreported: dict[int, _End] = {}
+        self._unreported: dict[int, _Unreported] = {}
         self._is_acting = False
         if not self._rules.keeps_records:
             self.digests = _NoDigests(0)
@@ -236,7 +236,7 @@ class PoolStepper(Stepper):
             endings.append({**self.outcomes.pop(), "seed": seed})
         else:
             self.release(self.playing[row], spoiled=False)
-        self._unreported[row] = _End(
+        self._unreported[row] = _Unreported(
             flags,
             endings,
             last.rewards.item(index),
@@ -256,7 +256,7 @@ class PoolStepper(Stepper):
         self._end_in_fault(slot, [{**self.failures.pop(), "seed": seed, "acting": acting}])
 
     def _end_in_fault(self, row: int, failures: list[Any]) -> None:
-        self._unreported[row] = _End([False, True, failures[0]["cause"]["code"]], failures)
+        self._unreported[row] = _Unreported([False, True, failures[0]["cause"]["code"]], failures)
         self._leave(row)
 
     def _leave(self, row: int) -> None:
@@ -286,11 +286,11 @@ class PoolStepper(Stepper):
             if end.seat_rewards is not None:
                 self.seat_rewards[row] = end.seat_rewards
 
-    def _tell(self, end: _End) -> None:
+    def _tell(self, end: _Unreported) -> None:
         if end.endings:
             self.news.setdefault("endings", []).extend(end.endings)
 
-    def _priced(self, row: int, fault: _End) -> _End:
+    def _priced(self, row: int, fault: _Unreported) -> _Unreported:
         """Return a fault's end with its rewards, and with the last observation that was sound."""
         reward, acting, paid = self.controls["fault_reward"], fault.endings[0]["acting"], None
         if self._is_game:

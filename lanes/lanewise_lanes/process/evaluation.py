@@ -24,7 +24,6 @@ from lanewise_lanes.loading.job import (
 )
 from lanewise_lanes.loading.packages import LoadedPackages
 from lanewise_lanes.process.asking import AgentInLane, AgentOutside
-from lanewise_lanes.process.link import Link
 from lanewise_lanes.process.pictures import PictureTaker
 from lanewise_lanes.process.reporter import Reporter
 from lanewise_lanes.process.review import Review
@@ -45,6 +44,7 @@ from lanewise_lanes.system.stopwatch import (
 )
 from lanewise_lanes.system.threads import set_torch_grad
 from lanewise_lanes.wire.channel import Channel, channel_path
+from lanewise_lanes.wire.link import JobEnded, Link
 from lanewise_lanes.wire.messages import FromLane, Grants, Reply, Space, ToLane
 from lanewise_lanes.wire.rules import seat_tickets
 from lanewise_lanes.wire.spaces import describe
@@ -53,10 +53,6 @@ from lanewise_lanes.wrappers.video import VideoWriter
 
 # The time between polls for a message, with a slot free and with none. Each is a system call.
 _POLL_SECONDS = 0.001, 0.02
-
-
-class _Stop(BaseException):
-    """The driver ended the job."""
 
 
 class EvaluationLoop:
@@ -88,7 +84,7 @@ class EvaluationLoop:
                 self._load(job)
                 try:
                     self._run()
-                except _Stop:
+                except JobEnded:
                     self._shelve()
                 finally:
                     self._pictures.close()
@@ -326,7 +322,7 @@ class EvaluationLoop:
         elif message["type"] == "picture":
             self._pictures.take()
         elif message["type"] == "stop":
-            raise _Stop
+            raise JobEnded
         return message["type"]
 
     def _take_grants(self, message: Grants) -> None:

@@ -19,12 +19,12 @@ from lanewise_lanes.loading import modules
 from lanewise_lanes.loading.job import Job
 from lanewise_lanes.loading.journal import watching
 from lanewise_lanes.process.evaluation import EvaluationLoop
-from lanewise_lanes.process.link import Link
 from lanewise_lanes.stepping.slots import Shelf
 from lanewise_lanes.system import garbage
 from lanewise_lanes.system.lane_files import INTERRUPTED, STACK_SIGNAL, LaneFiles, job_path
 from lanewise_lanes.system.progress import Phase, Progress
 from lanewise_lanes.system.threads import running_users_code
+from lanewise_lanes.wire.link import Link
 from lanewise_lanes.wire.messages import FromLane, ToLane
 
 

@@ -25,12 +25,12 @@ from lanewise.lanes.interface import Death, LaneLost
 from lanewise.lanes.spawning import Spawned
 from lanewise_lanes.batch.shared import SharedReader
 from lanewise_lanes.loading.job import Job, OpponentInDriver
-from lanewise_lanes.process.link import Link, is_readable, open_socket, receive_on, send_on
 from lanewise_lanes.system.lane_files import STACK_SIGNAL, LaneFiles
 from lanewise_lanes.system.progress import ProgressReading
 from lanewise_lanes.system.watchdog import kill_marked
 from lanewise_lanes.wire.channel import channel_path
 from lanewise_lanes.wire.codec import encode
+from lanewise_lanes.wire.link import Link, is_readable, open_socket, receive_on, send_on
 from lanewise_lanes.wire.messages import FromLane, ToLane
 
 _TAIL_CHARACTERS, _TAIL_LINES = 4_000, 20

@@ -49,6 +49,10 @@ def receive_on(socket: zmq.Socket[bytes]) -> Any:
     return decode(frames, local=True)
 
 
+class JobEnded(BaseException):
+    """The driver has said to stop the job, or the pool was closed."""
+
+
 class Link(Generic[In, Out]):
     """A lane's socket to its driver. A wait raises `KeyboardInterrupt` if the driver has gone."""
 
