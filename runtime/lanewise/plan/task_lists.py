@@ -128,7 +128,7 @@ def _call(
     with tempfile.NamedTemporaryFile() as reply, tempfile.TemporaryFile() as output:
         call = function.__module__, function.__name__, sent, doing, reply.name
         process = start_python(
-            "simulators.listing",
+            "loading.listing",
             *call,
             None if launch.python else base_path(),
             list(map(astuple, plugins.installed())),
