@@ -1,4 +1,6 @@
 import os
+import signal
+import socket
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -29,6 +31,12 @@ def _own_cache(tmp_path_factory):
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _heed_ctrl_c():
+    """A shell's background job ignores SIGINT, and so would every command that a test starts."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
 @pytest.fixture(scope="session")
 async def runtime():
     async with lanewise.Runtime(lanes=2) as warm:
@@ -39,6 +47,14 @@ async def runtime():
 def cli(tmp_path):
     with Commands(tmp_path) as commands:
         yield commands
+
+
+@pytest.fixture
+def closed_port():
+    """A port on loopback that the test holds, and where nothing listens."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield held.getsockname()[1]
 
 
 @pytest.fixture

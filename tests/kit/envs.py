@@ -64,6 +64,17 @@ class Faulty(Walk):
         return observation, reward, *rest
 
 
+class CrashesInReset(Walk):
+    def __init__(self, bad):
+        super().__init__(1, 1)
+        self.bad = bad
+
+    def reset(self, *, seed=None, options=None):
+        if self.bad in (seed, "all"):
+            misbehave("os._exit")
+        return super().reset(seed=seed)
+
+
 class Succeeds(Faulty):
     def step(self, action):
         *rest, _ = super().step(action)
@@ -196,3 +207,32 @@ class Masked(gymnasium.Env):
         if self.via == "key":
             return {"state": state, "action_mask": self.legal.astype(np.int8)}, {}
         return state, {"action_mask": self.legal} if self.via == "info" else {}
+
+
+class Chatty(Masked):
+    """Its infos come and go, and are of many kinds."""
+
+    def reset(self, *, seed=None, options=None):
+        seen, _ = super().reset(seed=seed)
+        return seen, {"options": repr(options), "count": 0}
+
+    def step(self, action):
+        seen, reward, _, _, _ = super().step(action)
+        draw = self.np_random.random()
+        info = {"count": self.steps, "gain": np.float32(draw), "nested": {"flag": draw > 0.5}}
+        info.update(
+            {"word": "x", "pair": np.full(2, draw), "np_flag": np.True_} if draw > 0.6 else {}
+        )
+        return seen, reward, draw < 0.15, self.steps == 6, info
+
+
+def nested():
+    seen = spaces.Dict(
+        text=spaces.Text(4), pair=spaces.Tuple([spaces.Discrete(3), spaces.Box(0, 1)])
+    )
+    return Sampled(seen, spaces.Dict(push=spaces.Box(0, 1, (2,)), gear=spaces.MultiBinary(2)))
+
+
+class Reseeds(gymnasium.Wrapper):
+    def reset(self, *, seed=None, options=None):
+        return super().reset(seed=5 if seed is None else seed)

@@ -17,6 +17,8 @@ import lanewise
 import lanewise_lanes
 from tests.kit.needs import ROOT
 
+_CORES = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+
 
 class Doorbell(ExitStack):
     """A pipe that an environment or agent in any process can `ring`."""
@@ -52,6 +54,8 @@ class Commands(ExitStack):
         )
         self.enter_context(process)
         self.callback(process.kill)
+        if _CORES and not before:  # so that it starts one lane, unless the test asks for more
+            os.sched_setaffinity(process.pid, [_CORES[process.pid % len(_CORES)]])
         return process
 
     def start(self, words, **popen):

@@ -6,6 +6,7 @@ import pytest
 
 from tests.integrations.hub.stand_in import Hub
 from tests.kit.needs import ZOO, needs, needs_zoo
+from tests.kit.onnx_models import in_two_files
 
 PLUGIN = """
 from pathlib import Path
@@ -112,8 +113,6 @@ def test_a_cache_that_may_lack_a_checkpoints_other_files_is_refused(cli, hub):
 
 @needs("huggingface_hub", "onnx", "onnxruntime")
 def test_large_files_are_fetched_if_the_checkpoint_needs_them(cli, hub):
-    from tests.integrations.onnx.test_onnx import in_two_files
-
     (folder := cli.folder / "own").mkdir()
     in_two_files(folder / "model.onnx")
     own, padding = {file.name: file.read_bytes() for file in folder.iterdir()}, bytes(17 << 20)

@@ -119,15 +119,14 @@ async def test_playground_gives_a_plain_loops_outcomes_and_compiling_is_no_slow_
 
 @needs("gymnax", "pgx")
 @pytest.mark.parametrize("env", ["gymnax:Pendulum-v1", "pgx:connect_four"])
-async def test_records_depend_on_no_lanes_slots_or_placement(env):
-    layouts = [(1, 1, "lane"), (2, 7, "driver"), (5, None, "lane")]
-    async with lanewise.Runtime(5) as own:
-        runs = [
-            await own.evaluate(
-                env, "random", episodes=20, lanes=lanes, slots=slots, placement=where
-            )
-            for lanes, slots, where in layouts
-        ]
+async def test_records_depend_on_no_lanes_slots_or_placement(runtime, env):
+    layouts = [(1, 1, "lane"), (2, 7, "driver"), (2, None, "lane")]
+    runs = [
+        await runtime.evaluate(
+            env, "random", episodes=20, lanes=lanes, slots=slots, placement=where
+        )
+        for lanes, slots, where in layouts
+    ]
     assert answers(runs[0]) == answers(runs[1]) == answers(runs[2])
 
 

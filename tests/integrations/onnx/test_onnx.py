@@ -5,26 +5,10 @@ import pytest
 import lanewise
 from tests.kit.earlier import as_of_first_release
 from tests.kit.needs import needs
+from tests.kit.onnx_models import SCORES, in_two_files, linear_model
 from tests.kit.oracle import answers, outcome, plain_loop
 
 pytestmark = needs("onnx", "onnxruntime")
-
-SCORES = np.array([[0, 0], [0, 0], [-1, 1], [0, 0]], np.float32)
-
-
-def linear_model(path, weights, rows):
-    from onnx import TensorProto, helper, numpy_helper, save
-
-    inputs, outputs = weights.shape
-    graph = helper.make_graph(
-        [helper.make_node("MatMul", ["observation", "weights"], ["action"])],
-        "linear",
-        [helper.make_tensor_value_info("observation", TensorProto.FLOAT, [rows, inputs])],
-        [helper.make_tensor_value_info("action", TensorProto.FLOAT, [rows, outputs])],
-        [numpy_helper.from_array(weights, "weights")],
-    )
-    save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8), path)
-    return path
 
 
 @pytest.mark.parametrize(("rows", "batch_size"), [("free", 16), (1, 16), (6, 6)])
@@ -70,19 +54,6 @@ async def test_weights_in_a_file_of_their_own_are_part_of_the_experiment(runtime
         lanewise.InputError, match="another experiment: checkpoint external_weights"
     ):
         await runtime.evaluate("CartPole-v1", path, episodes=4, out=tmp_path / "run")
-
-
-def in_two_files(path):
-    """Save a model that adds a bias, with each tensor in a file of its own."""
-    import onnx
-
-    model = onnx.load(linear_model(path, SCORES, "free"))
-    model.graph.node[0].output[0] = "product"
-    model.graph.node.append(onnx.helper.make_node("Add", ["product", "bias"], ["action"]))
-    model.graph.initializer.append(onnx.numpy_helper.from_array(np.zeros(2, np.float32), "bias"))
-    apart = {"all_tensors_to_one_file": False, "size_threshold": 0}
-    onnx.save(model, path, save_as_external_data=True, **apart)
-    return path
 
 
 async def test_every_file_of_weights_is_part_of_the_experiment(runtime, tmp_path):

@@ -8,6 +8,7 @@ import pytest
 
 import lanewise
 from tests.kit.needs import needs
+from tests.kit.onnx_models import SCORES, linear_model
 from tests.kit.oracle import outcome, plain_loop
 
 pytestmark = [needs("stable_baselines3"), pytest.mark.filterwarnings("ignore")]
@@ -97,8 +98,6 @@ async def test_statistics_of_rewards_alone_change_nothing(runtime, tmp_path):
 
 @needs("onnx", "onnxruntime")
 async def test_an_export_takes_only_statistics_that_have_its_name(runtime, tmp_path):
-    from tests.integrations.onnx.test_onnx import SCORES, linear_model
-
     statistics = train("A2C", tmp_path).get_vec_normalize_env()
     path = linear_model(tmp_path / "policy.onnx", SCORES, "free")
     with pytest.raises(lanewise.InputError, match=r"may not belong.*vecnormalize\.pkl;.*=false"):

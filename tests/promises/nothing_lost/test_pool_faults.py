@@ -7,7 +7,6 @@ import pytest
 import lanewise
 from lanewise import Choice, Layout
 from tests.kit import envs, games
-from tests.kit.mischief import misbehave
 
 ONES = [1] * 4
 
@@ -73,21 +72,10 @@ async def test_a_dead_lane_faults_only_its_own_slots(runtime, kind, code):
         assert (pool.rebuilds, (await pool.step(Choice.uniform())).faults.any()) == (2, False)
 
 
-class CrashesInReset(envs.Walk):
-    def __init__(self, bad):
-        super().__init__(1, 1)
-        self.bad = bad
-
-    def reset(self, *, seed=None, options=None):
-        if self.bad in (seed, "all"):
-            misbehave("os._exit")
-        return super().reset(seed=seed)
-
-
 async def test_a_crash_in_a_reset_is_not_repeated(runtime):
     second_seed = 2135587861
     async with runtime.pool(
-        CrashesInReset, size=1, preset="train", env_arg={"bad": second_seed}
+        envs.CrashesInReset, size=1, preset="train", env_arg={"bad": second_seed}
     ) as pool:
         await pool.reset()
         step = await pool.step([1])
@@ -98,7 +86,9 @@ async def test_a_crash_in_a_reset_is_not_repeated(runtime):
         step = await pool.reset(seeds=[second_seed])
         assert ([r.episode for r in step.records], step.faults[0]) == ([3], "crash")
         assert [(r.episode, r.status) for r in (await pool.step([1])).records] == [(4, "done")]
-    async with runtime.pool(CrashesInReset, size=1, preset="train", env_arg={"bad": "all"}) as pool:
+    async with runtime.pool(
+        envs.CrashesInReset, size=1, preset="train", env_arg={"bad": "all"}
+    ) as pool:
         with pytest.raises(lanewise.RunError, match="cannot go on"):
             await pool.reset()
 

@@ -8,9 +8,11 @@ import sys
 import pytest
 
 import lanewise
+from tests.kit.folders import refused, write
 from tests.kit.needs import needs
 from tests.kit.scripted import PAYS_ACTION, rewards
-from tests.promises.right_answer.test_identity import placements, refused, write
+
+placements = pytest.mark.parametrize("placement", ["driver", "lane"])
 
 READS = {
     "import": "W = read()\nclass Agent(Base): action = property(lambda _: W)",

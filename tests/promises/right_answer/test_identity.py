@@ -13,6 +13,7 @@ import pytest
 import lanewise
 from lanewise.experiment.identity import Difference
 from tests.kit import envs
+from tests.kit.folders import refused, write
 from tests.kit.processes import finish
 from tests.kit.scripted import PAYS_ACTION, PaysAction, rewards
 
@@ -40,25 +41,6 @@ name = "mod" + "el"
 def act(observation):
     return importlib.import_module(name).ACTION
 """
-
-
-def write(folder, **files):
-    """`model_py="..."` writes model.py."""
-    folder.mkdir(exist_ok=True)
-    for name, text in files.items():
-        (folder / ".".join(name.rsplit("_", 1))).write_text(text)
-    return folder
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
-async def refused(runtime, message, env, agent, **settings):
-    before = contents(settings["out"])
-    with pytest.raises(lanewise.InputError, match=message):
-        await runtime.evaluate(env, agent, **settings)
-    assert contents(settings["out"]) == before
 
 
 @pytest.mark.parametrize(

@@ -139,7 +139,7 @@ def test_a_stored_digest_still_opens():
     assert secrets.comparable(opened) == secrets.comparable(entry)
 
 
-def test_errors_plans_and_the_command_to_resume_hold_none(cli):
+def test_errors_plans_and_the_command_to_resume_hold_none(cli, closed_port):
     flags = f"--env {ENV} --lanes 1 --env-var=SIM_API_TOKEN={TOKEN} --env-arg url={URL}"
     stopped = cli(
         f"run {flags} --agent random --env-arg api_key={KEY} --seeds 3-900 --on-error stop", 4
@@ -147,7 +147,8 @@ def test_errors_plans_and_the_command_to_resume_hold_none(cli):
     assert "to resume (with each <secret> filled in)" in stopped.stderr
     swept = cli(f"run {flags} --agent random --agent first-legal --env-arg builds=false", 2)
     assert "$SIM_API_TOKEN may not use" in swept.stderr
-    address = f"run --env {ENV} --agent 'openpi://me:{PASSWORD}@localhost:1/?token={TOKEN}'"
+    server = f"openpi://me:{PASSWORD}@127.0.0.1:{closed_port}/?token={TOKEN}"
+    address = f"run --env {ENV} --agent '{server}'"
     varied = cli(f"run --env {ENV} --agent random --vary env_var.SIM_API_TOKEN={TOKEN},b", 2)
     assert "tasks' names" in varied.stderr
     printed = [

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
+import scipy  # which loads its parts on use, so lanes that import this file do not
 from gymnasium import spaces
-from scipy import special, stats
 
 import lanewise
 from lanewise import Choice
@@ -22,7 +22,7 @@ class Fixed(envs.Masked):
 @pytest.mark.parametrize("seeded", [True, False])
 @pytest.mark.parametrize("logits", [LOGITS, None])
 async def test_draws_follow_the_masked_softmax(runtime, logits, seeded):
-    expected = special.log_softmax(np.where(MASK, 0 if logits is None else logits, -np.inf))
+    expected = scipy.special.log_softmax(np.where(MASK, 0 if logits is None else logits, -np.inf))
     counts = np.zeros(6)
     async with runtime.pool(Fixed, size=100) as pool:
         await pool.reset()
@@ -35,7 +35,7 @@ async def test_draws_follow_the_masked_softmax(runtime, logits, seeded):
             assert step.log_probs == pytest.approx(expected[step.actions], abs=1e-12)
             counts += np.bincount(step.actions, minlength=6)
     assert counts[4] == 0
-    assert stats.chisquare(counts[MASK], np.exp(expected[MASK]) * 6000).pvalue > 0.01
+    assert scipy.stats.chisquare(counts[MASK], np.exp(expected[MASK]) * 6000).pvalue > 0.01
 
 
 async def test_choices_respect_the_mask_and_not_the_lane_count(runtime):

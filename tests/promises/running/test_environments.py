@@ -155,7 +155,14 @@ def make():
 
 async def test_an_endless_episode_is_truncated_with_a_warning(runtime):
     endless = {"env_arg": {"lengths": (-1,)}, "episodes": 1}
-    result = await runtime.evaluate(envs.Counted, agents.stay, placement="lane", **endless)
+
+    class Stays:
+        horizon = 1000
+
+        def act(self, batch):
+            return np.zeros((len(batch), 1000), int)
+
+    result = await runtime.evaluate(envs.Counted, Stays, placement="lane", **endless)
     assert (result.episodes[0].steps, result.episodes[0].truncated) == (100_000, True)
     assert "--max-steps" in result.summary["warnings"][0]
     result = await runtime.evaluate(envs.Counted, agents.stay, max_steps=7, **endless)

@@ -57,7 +57,14 @@ def install(cli):
     return install
 
 
+def hide_our_plugins(site):
+    (about := site / "lanewise-1.dist-info").mkdir(parents=True)
+    (about / "METADATA").write_text(metadata.distribution("lanewise").read_text("METADATA"))
+    (about / "entry_points.txt").write_text("[lanewise.hooks]\n")
+
+
 def test_a_plugin_that_fails_or_clashes_is_named_and_breaks_nothing_else(cli, install):
+    hide_our_plugins(cli.folder / "site-packages")  # or the doctor would import each of them
     install("raises", "raise RuntimeError('no licence')", "bad = raises:find")
     install("crashes", "import ctypes; ctypes.string_at(0)", "worse = crashes:find")
     install("heavy", "import absent", agents=".big = heavy:Agent", metadata=HEAVY)
@@ -207,9 +214,7 @@ def test_the_core_plays_with_every_integration_deleted(cli):
     unwanted = shutil.ignore_patterns("integrations")
     for package in ("runtime/lanewise", "lanes/lanewise_lanes"):
         shutil.copytree(ROOT / package, site / os.path.basename(package), ignore=unwanted)
-    (about := site / "lanewise-1.dist-info").mkdir()
-    (about / "METADATA").write_text(f"Name: lanewise\nVersion: {metadata.version('lanewise')}\n")
-    (about / "entry_points.txt").write_text("[lanewise.hooks]\n")
+    hide_our_plugins(site)
     cli.variables["PYTHONPATH"] = str(site)
     run = "run --env CartPole-v1 --episodes 2 --lanes 1"
     cli(f"{run} --agent random --wrapper TimeAwareObservation --out run")

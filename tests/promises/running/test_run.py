@@ -11,7 +11,6 @@ import pytest
 from threadpoolctl import threadpool_info
 
 from lanewise.cli.main import main
-from tests.kit.processes import finish
 
 KIT = "tests.kit.envs"
 
@@ -107,7 +106,8 @@ def test_a_terminal_gets_a_progress_bar(cli, doorbell):
     ],
 )
 def test_bad_input_gets_one_message_and_status_2(cli, words, message):
-    run = finish(cli.start(words), status=2)
+    # In a process of its own, a lane has been started by the time that the fault is found.
+    run = (cli.in_own_process if "CartPol-" in words or "--env-arg" in words else cli)(words, 2)
     assert run.stderr.count(message) == 1
     assert "Traceback" not in run.stderr
     assert (run.stdout, os.listdir(cli.temporary)) == ("", [])

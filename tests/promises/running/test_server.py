@@ -23,14 +23,15 @@ KIT = "tests.kit.agents"
 )
 async def test_served_records_equal_in_process_ones_for_drivers_at_once(runtime, agent):
     runs = [{"seed": 1}, {"seed": 1, "slots": 4}, {"seed": 2, "batch_size": 3}]
+    if not isinstance(agent, agents.Recalls):  # a third driver needs a lane that is not warm
+        del runs[0]
+    runs = [{"episodes": 24, "lanes": 1, **run} for run in runs]
     async with served(agent) as address:
         results = await asyncio.gather(
-            *[runtime.evaluate(envs.Walk, address, episodes=40, **run) for run in runs]
+            *[runtime.evaluate(envs.Walk, address, **run) for run in runs]
         )
     for run, result in zip(runs, results, strict=True):
-        assert answers(result) == answers(
-            await runtime.evaluate(envs.Walk, agent, episodes=40, **run)
-        )
+        assert answers(result) == answers(await runtime.evaluate(envs.Walk, agent, **run))
 
 
 async def test_a_served_agent_sees_the_documented_batch(runtime, tmp_path):

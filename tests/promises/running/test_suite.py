@@ -121,6 +121,7 @@ async def test_a_free_lane_moves_on_without_waiting_for_the_others(runtime, tmp_
         seeds="0-1",
         env_arg={"pipe": tmp_path / "pipe"},
         step_timeout=20,
+        self_check=False,  # which would play seed 0 again, with nobody at the other end
     )
     assert [(r.status, r.attempts) for r in result.episodes] == [("done", 1)] * 4
 

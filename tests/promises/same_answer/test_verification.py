@@ -97,7 +97,8 @@ async def test_a_debugger_works_in_a_replay(runtime, cli):
     ],
 )
 async def test_verify_names_the_cause(runtime, tmp_path, env, agent, settings, finding):
-    found = await runtime.verify(await runtime.evaluate(env, agent, out=tmp_path, **settings))
+    settings = {"episodes": 32, "out": tmp_path, **settings}
+    found = await runtime.verify(await runtime.evaluate(env, agent, **settings))
     (task,) = found.tasks.values()
     assert (finding in task.finding, finding in found._repr_html_()) == (True, True)
     assert not found

@@ -3,7 +3,6 @@ from contextlib import closing
 import gymnasium
 import numpy as np
 import pytest
-from gymnasium import spaces
 from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers import vector as wrappers
@@ -11,35 +10,6 @@ from gymnasium.wrappers import vector as wrappers
 import lanewise
 from tests.kit import envs
 from tests.kit.needs import needs
-
-
-class Chatty(envs.Masked):
-    """Its infos come and go, and are of many kinds."""
-
-    def reset(self, *, seed=None, options=None):
-        seen, _ = super().reset(seed=seed)
-        return seen, {"options": repr(options), "count": 0}
-
-    def step(self, action):
-        seen, reward, _, _, _ = super().step(action)
-        draw = self.np_random.random()
-        info = {"count": self.steps, "gain": np.float32(draw), "nested": {"flag": draw > 0.5}}
-        info.update(
-            {"word": "x", "pair": np.full(2, draw), "np_flag": np.True_} if draw > 0.6 else {}
-        )
-        return seen, reward, draw < 0.15, self.steps == 6, info
-
-
-def nested():
-    seen = spaces.Dict(
-        text=spaces.Text(4), pair=spaces.Tuple([spaces.Discrete(3), spaces.Box(0, 1)])
-    )
-    return envs.Sampled(seen, spaces.Dict(push=spaces.Box(0, 1, (2,)), gear=spaces.MultiBinary(2)))
-
-
-class Reseeds(gymnasium.Wrapper):
-    def reset(self, *, seed=None, options=None):
-        return super().reset(seed=5 if seed is None else seed)
 
 
 def assert_same(ours, theirs):
@@ -50,15 +20,16 @@ def assert_same(ours, theirs):
 @pytest.mark.parametrize(
     "make",
     [
-        Chatty,
-        lambda: Reseeds(nested()),
+        envs.Chatty,
+        lambda: envs.Reseeds(envs.nested()),
         lambda: gymnasium.make("Taxi-v4", max_episode_steps=9),
         pytest.param(lambda: gymnasium.make("Hopper-v5"), marks=needs("mujoco")),
     ],
 )
 def test_it_matches_sync_vector_env_step_for_step(make, mode):
     theirs = SyncVectorEnv([make] * 5, autoreset_mode=mode)
-    with closing(lanewise.VectorEnv(make, 5, autoreset_mode=mode)) as ours:
+    lanes = 2 if make is envs.Chatty else 1  # its infos differ from one lane to the other
+    with closing(lanewise.VectorEnv(make, 5, autoreset_mode=mode, lanes=lanes)) as ours:
         assert (ours.observation_space, ours.action_space) == (
             theirs.observation_space,
             theirs.action_space,
@@ -106,7 +77,7 @@ def test_vec_env_matches_dummy_vec_env():
     from lanewise.sb3 import VecEnv
 
     def make():
-        return gymnasium.wrappers.TimeLimit(Chatty(), 99)
+        return gymnasium.wrappers.TimeLimit(envs.Chatty(), 99)
 
     theirs = DummyVecEnv([make] * 3)
     with closing(VecEnv(make, 3)) as ours:
