@@ -9,7 +9,7 @@ from gymnasium.vector.utils import batch_space
 from scipy import stats
 
 import lanewise
-from lanewise_lanes.integrations.sb3.observations import FrameStack
+from lanewise_lanes.integrations.sb3.observations import StackedFrames
 from tests.kit import envs
 from tests.kit.needs import needs
 from tests.kit.oracle import answers, outcome, plain_loop
@@ -189,7 +189,7 @@ async def test_the_users_own_classes_load_as_stable_baselines3_loads_them(runtim
 def test_frames_are_stacked_as_vecframestack_stacks_them(space):
     from stable_baselines3.common.vec_env.stacked_observations import StackedObservations
 
-    theirs, ours = StackedObservations(1, 3, space), FrameStack(3, space)
+    theirs, ours = StackedObservations(1, 3, space), StackedFrames(3, space)
     assert ours.space == theirs.stacked_observation_space
     space.seed(0)
     rows, batch = batch_space(space, 1), SimpleNamespace(memory=[{}])

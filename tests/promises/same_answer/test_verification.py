@@ -80,7 +80,7 @@ async def test_a_debugger_works_in_a_replay(runtime, cli):
     ("env", "agent", "settings", "finding"),
     [
         (f"{ENVS}:IgnoresSeed", "random", {}, "ignores its seed"),
-        (f"{ENVS}:Remembers", "random", {"self_check": False}, "keeps state across resets"),
+        (f"{ENVS}:Remembers", "random", {"self_check": False, "slots": 2}, "keeps state across"),
         (f"{__file__}:SharesWithNeighbours", "random", {"slots": 4}, "--slots 1"),
         (f"{ENVS}:Walk", f"{AGENTS}:Unseeded", {}, "the agent is random"),
         (f"{ENVS}:Walk", f"{AGENTS}:MixesRows", {"self_check": False}, "the agent mixes rows"),
