@@ -26,17 +26,13 @@ from lanewise_lanes.simulators.interface import Inspectable
 from lanewise_lanes.system.faults import USER_ERRORS, broken
 from lanewise_lanes.system.progress import Phase, Progress
 from lanewise_lanes.wire.channel import Channel, channel_path
-from lanewise_lanes.wire.link import Link
+from lanewise_lanes.wire.link import JobEnded, Link
 from lanewise_lanes.wire.messages import FromLane, ToLane
 from lanewise_lanes.wrappers.assembly import AsyncRunner, assemble, load_simulator
 
 # Waking a sleeping core takes as long as a cheap step. So while commands come this quickly, a
 # lane stays awake for the next, and gives way to anything else that can run.
 _AWAKE_SECONDS = 0.001
-
-
-class JobEndedPool(BaseException):
-    """The pool was closed."""
 
 
 class PoolLoop:
@@ -56,7 +52,7 @@ class PoolLoop:
         self._waited = _AWAKE_SECONDS  # for the latest command
 
     def play(self, job: Job) -> None:
-        with closing(self._channel), closing(self._wait_for), suppress(JobEndedPool):
+        with closing(self._channel), closing(self._wait_for), suppress(JobEnded):
             try:
                 with modules.evaluation(job.sources):
                     self._send([None, None, self._open(job, self._receive()[2])])
@@ -161,7 +157,7 @@ class PoolLoop:
         """Wait until the channel is ready, and take the commands that have come."""
         link = self._link
         if link.wait(self._tick, self._channel) and link.receive(self._tick)["type"] == "stop":
-            raise JobEndedPool
+            raise JobEnded
         self._commands.extend(self._channel.receive())
 
     def _tick(self) -> None:
