@@ -19,12 +19,9 @@ from lanewise.driver.recorder import Recorder
 from lanewise.driver.run import Run
 from lanewise.experiment.identity import Identity
 from lanewise.plan.task import Task, with_own_arguments
-from lanewise.scoring import digest_of
 from lanewise.settings import Settings
 from lanewise.settings.secrets import masked
 from lanewise.settings.seeds import SeedList
-from lanewise.statistics.ranking import ranking
-from lanewise.statistics.summary import summarise
 from lanewise.statistics.totals import TaskTotals
 from lanewise.store.own_files import BEST
 from lanewise.store.reading import EPISODES, read_run
@@ -129,6 +126,8 @@ class Picking:
             totals = {name: self._latest[name] for name in left if name in self._latest}
             if not totals:
                 raise InputError("none of the agents can be played, so there is no best")
+            from lanewise.statistics.ranking import ranking  # only after the first step
+
             order = ranking(totals)
             if not all(each.done for each in totals[order[0]].values()):
                 raise RunError(
@@ -174,9 +173,13 @@ class Picking:
                 raise InputError(f"{name}: {error}") from None
             return self._leave_out(name, error)
         self._latest[name] = {task.name: totals[task.name] for task in tasks}
+        from lanewise.statistics.summary import summarise  # only after the first step
+
         self.summaries[name] = summarise(self._latest[name], HowItRan())
 
     async def _confirm(self, play: PlayNamed, rounds: list[PickRound]) -> Best:
+        from lanewise.scoring import digest_of
+
         order = list(dict.fromkeys(name for each in reversed(rounds) for name in each.ranking))
         winner, tasks = order[0], []
         log.info("confirming %s on fresh seeds", winner)
