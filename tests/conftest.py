@@ -6,6 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import lanewise
+from lanewise.lanes.cores import usable_cores
 from lanewise.net.keys import make_keys
 from lanewise_lanes.system.threads import thread_variables
 from tests.kit.network import joined_namespaces
@@ -15,6 +16,12 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[*HealthCheck]
 )
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """More than the cores, since many tests wait for a deadline to pass."""
+    return usable_cores() + 1
 
 
 @pytest.fixture(scope="session", autouse=True)
