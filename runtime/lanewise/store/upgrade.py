@@ -47,8 +47,12 @@ _FIRST_MODULES = {
     "ArraySlice": "lanewise_lanes.simulators.arrays",
     "Batch": "lanewise_lanes.agents.batch",
     "Choice": "lanewise_lanes.agents.choices",
+    "Comparison": "lanewise.results.comparison",
     "Record": "lanewise.results.record",
+    "Result": "lanewise.results.reading",
     "Slice": "lanewise_lanes.simulators.custom",
+    "compare": "lanewise.results.comparison",
+    "load": "lanewise.results.reading",
 }
 
 

@@ -18,6 +18,7 @@ from tests.kit.processes import finish
 
 SAMPLES = ROOT / "tests/samples"
 RELEASES = sorted(path.name.removeprefix("release-") for path in SAMPLES.glob("release-*"))
+AFTER_THE_FIRST = [each for each in RELEASES if each != "5f10e8c"]
 BEFORE_LIMITS_WERE_LIFTED = ["5f10e8c", "3f30a41"]
 SECRET = {"env_var": {"SIM_TOKEN": "open-sesame"}}
 WALK, AGENTS = "sims.py:Walk", ["sims.py:left", "sims.py:stay", "sims.py:right"]
@@ -108,7 +109,7 @@ def test_a_pools_replay_plays(release, cli):
     assert "digest matches" in cli("replay replays --episode 0").stdout
 
 
-@pytest.mark.parametrize("release", ["3f30a41"], indirect=True)
+@pytest.mark.parametrize("release", AFTER_THE_FIRST, indirect=True)
 def test_objects_that_use_our_classes_are_unchanged_by_where_those_now_lie(release, cli):
     if sys.version_info[:2] != (3, 11):
         pytest.skip("the digest of an object covers its bytecode, which is another Python's")
@@ -120,7 +121,7 @@ def test_objects_that_use_our_classes_are_unchanged_by_where_those_now_lie(relea
     assert len(lanewise.load("runs/objects").episodes) == 3
 
 
-@pytest.mark.parametrize("release", sorted({*RELEASES} - {"5f10e8c"}), indirect=True)
+@pytest.mark.parametrize("release", AFTER_THE_FIRST, indirect=True)
 async def test_a_pick_still_counts_and_its_sweep_resumes(runtime, release):
     best = stored("runs/sweep", "best.json")
     assert "on fresh seeds" in " ".join(lanewise.table("runs/sweep").notes)
