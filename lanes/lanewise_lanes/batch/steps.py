@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from lanewise_lanes.batch import columns
-from lanewise_lanes.system.faults import KnownFault, known
+from lanewise_lanes.system.faults import BadValue, KnownFault, known, without_addresses
 from lanewise_lanes.wire.tree import map_leaves
+from lanewise_lanes.wire.values import plain
 
 Info = dict[str, Any]
 
@@ -197,3 +198,21 @@ def _as_flag(value: Any) -> int:
     if hasattr(value, "item") and math.prod(np.shape(value)) == 1:
         value = value.item()
     return bool(value) and not math.isnan(value) if isinstance(value, (int, float)) else NO_FLAG
+
+
+def pick(info: Mapping[str, Any], keys: tuple[str, ...]) -> dict[str, Any]:
+    return {key: plain_info(info[key]) for key in keys if key in info}
+
+
+def plain_info(value: Any) -> Any:
+    """Return a copy of `value`. An object that is not plain data becomes its repr."""
+    return plain(value, _stable_repr)
+
+
+def not_finite(reward: float) -> BadValue:
+    what = "the total reward overflowed" if math.isfinite(reward) else f"the reward is {reward}"
+    return BadValue("bad_reward", what)
+
+
+def _stable_repr(value: Any) -> str:
+    return without_addresses(repr(value))

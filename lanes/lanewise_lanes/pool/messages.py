@@ -26,8 +26,8 @@ from typing import Any, TypedDict
 import numpy as np
 
 from lanewise_lanes.batch.seeds import derived_seed
+from lanewise_lanes.batch.steps import plain_info
 from lanewise_lanes.loading.job import PoolRules
-from lanewise_lanes.stepping.attempt import plain_info
 from lanewise_lanes.wire.messages import Failure, Grant
 
 OPEN, CONTROL, STEP, CHOOSE, RESET, STEER, INSPECT = range(7)

@@ -14,13 +14,13 @@ import numpy as np
 
 from lanewise_lanes.batch import columns
 from lanewise_lanes.batch.digest import Digests
-from lanewise_lanes.batch.steps import Info, Steps
+from lanewise_lanes.batch.steps import Info, Steps, plain_info
 from lanewise_lanes.loading.job import Job
 from lanewise_lanes.pool.messages import Controls, Flags, News, Opening, pool_grant
 from lanewise_lanes.pool.replays import Drafts
 from lanewise_lanes.simulators.gymnasium import GymnasiumSlice
 from lanewise_lanes.simulators.one_by_one import StepResult
-from lanewise_lanes.stepping.attempt import Attempt, plain_info
+from lanewise_lanes.stepping.attempt import Attempt
 from lanewise_lanes.stepping.groups import Group
 from lanewise_lanes.stepping.stepper import Stepper
 from lanewise_lanes.system.faults import USER_ERRORS, KnownFault, known

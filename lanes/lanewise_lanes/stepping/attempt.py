@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import math
 import time
-from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
 
 from lanewise_lanes.adapters.chain import AdapterContext
-from lanewise_lanes.system.faults import BadValue, without_addresses
+from lanewise_lanes.batch.steps import not_finite as not_finite  # for the stepper
+from lanewise_lanes.batch.steps import pick as pick
 from lanewise_lanes.wire.messages import Blame, Cause, Ending, Failure, Grant
-from lanewise_lanes.wire.values import plain
 
 GAME_KEY = "game"  # in the `info` of a game, its score so far
 
@@ -56,21 +53,3 @@ class Attempt:
 def unplayed(grant: Grant, slot: int, cause: Cause) -> Failure:
     """Return the failure of an attempt that took no step."""
     return Attempt(grant, "", slot, slot, False).failure(0, 0.0, cause, "episode")
-
-
-def pick(info: Mapping[str, Any], keys: tuple[str, ...]) -> dict[str, Any]:
-    return {key: plain_info(info[key]) for key in keys if key in info}
-
-
-def plain_info(value: Any) -> Any:
-    """Return a copy of `value`. An object that is not plain data becomes its repr."""
-    return plain(value, _stable_repr)
-
-
-def not_finite(reward: float) -> BadValue:
-    what = "the total reward overflowed" if math.isfinite(reward) else f"the reward is {reward}"
-    return BadValue("bad_reward", what)
-
-
-def _stable_repr(value: Any) -> str:
-    return without_addresses(repr(value))

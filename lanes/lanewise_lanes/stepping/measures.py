@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from lanewise_lanes.batch import columns
-from lanewise_lanes.batch.steps import ABSENT, NO_FLAG, Steps
+from lanewise_lanes.batch.steps import ABSENT, NO_FLAG, Steps, plain_info
 from lanewise_lanes.simulators.one_by_one import as_reward
-from lanewise_lanes.stepping.attempt import plain_info
 from lanewise_lanes.system.faults import BadValue
 
 _REDUCTIONS = {

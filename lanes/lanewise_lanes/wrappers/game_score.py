@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 
 from lanewise_lanes.batch import columns
-from lanewise_lanes.batch.steps import ABSENT, WINNER_KEY, Steps
+from lanewise_lanes.batch.steps import ABSENT, WINNER_KEY, Steps, not_finite
 from lanewise_lanes.batch.table import Table
 from lanewise_lanes.simulators.interface import BaseSlice, SliceWrapper, Traits
-from lanewise_lanes.stepping.attempt import not_finite
 from lanewise_lanes.wire.messages import GameScore, Grant
 from lanewise_lanes.wire.rules import seat_ticket
 

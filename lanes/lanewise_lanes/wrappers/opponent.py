@@ -18,12 +18,11 @@ from lanewise_lanes.batch import columns
 from lanewise_lanes.batch.actions import check_all, illegal
 from lanewise_lanes.batch.masks import first_legal
 from lanewise_lanes.batch.runner import AgentRunner
-from lanewise_lanes.batch.steps import MASK_KEY, Steps, join
+from lanewise_lanes.batch.steps import MASK_KEY, Steps, join, pick
 from lanewise_lanes.batch.table import Table
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.loading.job import AgentRecipe
 from lanewise_lanes.simulators.interface import BaseSlice, HasHeuristic, Simulator, SliceWrapper
-from lanewise_lanes.stepping.attempt import pick
 from lanewise_lanes.system.faults import USER_ERRORS, BadValue, KnownFault, cause, cause_of, known
 from lanewise_lanes.system.generators import SlotGenerators
 from lanewise_lanes.wire.messages import Blame, Cause, Grant, Reply, Space

@@ -18,9 +18,9 @@ from lanewise_lanes.agents import loading
 from lanewise_lanes.batch import columns
 from lanewise_lanes.batch.actions import check
 from lanewise_lanes.batch.runner import AgentRunner
+from lanewise_lanes.batch.steps import pick
 from lanewise_lanes.batch.table import Table
 from lanewise_lanes.errors import InputError, RunError
-from lanewise_lanes.stepping.attempt import pick
 from lanewise_lanes.wire.rules import seat_ticket
 from lanewise_lanes.wire.spaces import describe
 from lanewise_lanes.wire.tree import map_leaves
