@@ -372,7 +372,7 @@ def _dependents(tops: set[str], among: Mapping[str, _Loaded]) -> set[str]:
 
 def _set_programs_aside(names: Sequence[str], folder: str | None) -> None:
     """Hide the embedding program's modules that are not the files meant, or may be outdated."""
-    if not (programs := {name for name, m in list(sys.modules.items()) if is_programs(name, m)}):
+    if not (programs := programs_among(sys.modules)):
         return
     meant = sources.follow_imports(names, folder, source_of).modules
     held = {
@@ -409,11 +409,16 @@ def _is_ours(module: object) -> bool:
     return isinstance(getattr(module, "__dict__", {}).get("__loader__"), _Loader)
 
 
-def is_programs(name: str, module: object) -> bool:
-    """Return whether it is one of the user's modules, which the embedding program imported."""
-    file = getattr(module, "__dict__", {}).get("__file__")
-    is_source = isinstance(file, str) and file.endswith(".py") and name != "__main__"
-    return is_source and is_own(file, name) and not _is_ours(module)
+def programs_among(modules: Mapping[str, ModuleType]) -> dict[str, ModuleType]:
+    """Return those of the user's modules that the embedding program imported, by name."""
+    return {
+        name: module
+        for name, module in list(modules.items())
+        if isinstance(file := getattr(module, "__dict__", {}).get("__file__"), str)
+        and not file.startswith(sources.INSTALLED)  # thousands are, so this is asked first
+        and (file.endswith(".py") and name != "__main__")
+        and (is_own(file, name) and not _is_ours(module))
+    }
 
 
 def _modules_under(tops: Iterable[str]) -> dict[str, ModuleType]:
@@ -429,7 +434,7 @@ def _holds_ours(top: str) -> bool:
 
 def _set_aside(tops: Iterable[str]) -> None:
     under = _modules_under(tops)
-    shared = {top_of(name) for name, module in under.items() if is_programs(name, module)}
+    shared = set(map(top_of, programs_among(under)))
     for name, module in under.items():
         if top_of(name) in shared and not _is_ours(module):
             _programs.setdefault(name, module)
@@ -445,7 +450,7 @@ def _remove(tops: Iterable[str]) -> None:
 
 
 def _has_programs(top: str) -> bool:
-    return any(is_programs(name, module) for name, module in _modules_under([top]).items())
+    return bool(programs_among(_modules_under([top])))
 
 
 def _forget(tops: set[str]) -> None:

@@ -15,7 +15,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 
 OURS = ("lanewise", "lanewise_lanes")
-_INSTALLED = tuple(
+INSTALLED = tuple(
     resolve(folder) + os.sep
     for folder in (
         *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")),
@@ -48,7 +48,7 @@ def is_own(path: str | None, name: str = "") -> bool:
 def is_installed(path: str) -> bool:
     """Return whether the path lies where this Python, or one that it borrows from, installs."""
     path += os.sep
-    return path.startswith(_INSTALLED) or (
+    return path.startswith(INSTALLED) or (
         f"-packages{os.sep}" in path
         and any(
             path.startswith(folder + os.sep) and folder.endswith(_SITE_FOLDERS)
@@ -99,17 +99,26 @@ def find_spec(name: str, path: Iterable[str], folder: str | None = None) -> Modu
     return spec
 
 
-def module_files(name: str, folder: str | None) -> Iterator[tuple[str, str]]:
-    """Yield the name and file of each module that importing `name` runs, packages first."""
-    parts = name.split(".")
-    spec = find_spec(parts[0], [*base_path(), os.getcwd()], folder)
-    for depth in range(1, len(parts) + 1):
-        if spec is None:
+def module_files(
+    name: str, folder: str | None, specs: dict[str, ModuleSpec | None] | None = None
+) -> Iterator[tuple[str, str]]:
+    """Yield the name and file of each module that importing `name` runs, packages first.
+
+    Calls that share `specs` look for each package once.
+    """
+    specs, module = {} if specs is None else specs, ""
+    inside: list[str] | None = None
+    for part in name.split("."):
+        module = part if inside is None else f"{module}.{part}"
+        if module not in specs and inside is None:
+            specs[module] = find_spec(part, [*base_path(), os.getcwd()], folder)
+        elif module not in specs:
+            specs[module] = PathFinder.find_spec(part, inside)
+        if (spec := specs[module]) is None:
             return
         if spec.has_location and spec.origin and os.path.isfile(spec.origin):
-            yield ".".join(parts[:depth]), os.path.abspath(spec.origin)
+            yield module, os.path.abspath(spec.origin)
         inside = list(spec.submodule_search_locations or ())
-        spec = PathFinder.find_spec(parts[depth], inside) if parts[depth:] else None
 
 
 def follow_imports(
@@ -117,6 +126,7 @@ def follow_imports(
 ) -> Imported:
     """Return all that importing `names` would import. Modules in `folder` come first."""
     found, waiting, seen = Imported(), list(names), set()
+    specs: dict[str, ModuleSpec | None] = {}
     while waiting:
         if (name := waiting.pop()) in seen or top_of(name) in (
             *OURS,
@@ -125,7 +135,7 @@ def follow_imports(
         ):
             continue
         seen.add(name)
-        for module, path in module_files(name, folder):
+        for module, path in module_files(name, folder, specs):
             if not is_own(path):
                 found.installed.add(top_of(module))
                 break

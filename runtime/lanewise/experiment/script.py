@@ -26,7 +26,12 @@ import numpy as np
 from lanewise.experiment.objects import as_data, fingerprint
 from lanewise.settings import Settings
 from lanewise_lanes.loading.job import PICKLE_PROTOCOL
-from lanewise_lanes.loading.modules import changed_since_start, is_programs, refuse_value, source_of
+from lanewise_lanes.loading.modules import (
+    changed_since_start,
+    programs_among,
+    refuse_value,
+    source_of,
+)
 from lanewise_lanes.loading.sources import is_own
 from lanewise_lanes.system.threads import thread_variables
 
@@ -64,8 +69,7 @@ class _Source:
 
 def script_modules() -> dict[str, ModuleType]:
     """Return the user's modules that the embedding program has imported, by path."""
-    found = (module for name, module in list(sys.modules.items()) if is_programs(name, module))
-    return {str(module.__file__): module for module in found}
+    return {str(module.__file__): module for module in programs_among(sys.modules).values()}
 
 
 def script_values(roles: Mapping[ModuleType, str], settings: Settings) -> ScriptValues:
