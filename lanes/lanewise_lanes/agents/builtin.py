@@ -94,10 +94,12 @@ class Random(FirstLegal):
         return int(rng.integers(count))
 
     def pick_legal(self, first: Any, masks: Any, batch: Batch) -> Any:
-        counts = masks.sum(axis=1)
-        rows = zip(counts.tolist(), batch.rngs, batch.live.tolist())
-        indices = [self.pick(count, rng) if live else 0 for count, rng, live in rows]
-        return masks.nonzero()[1][counts.cumsum() - counts + indices]
+        legal, width = masks.ravel().nonzero()[0], masks.shape[1]  # far faster than by row
+        edges = legal.searchsorted(np.arange(0, masks.size + 1, width))
+        rows = zip((edges[1:] - edges[:-1]).tolist(), batch.rngs, batch.live.tolist())
+        # With one legal action, a draw would leave the generator as it is.
+        indices = [rng.integers(count) if live and count > 1 else 0 for count, rng, live in rows]
+        return legal[edges[:-1] + indices] % width
 
     def point(self, space: Space, rng: np.random.Generator) -> Any:
         low, high = space["low"], space["high"]
