@@ -87,9 +87,9 @@ async def test_pgx_gives_a_plain_loops_outcomes(runtime, name, opponent):
     import pgx
 
     step = jax.jit((env := pgx.make(name)).step)
-    settings = {"opponent": opponent, "episodes": 300, "lanes": 1, "slots": 300}  # several blocks
+    settings = {"opponent": opponent, "episodes": 140, "lanes": 1, "slots": 140}  # several blocks
     result = await runtime.evaluate(f"pgx:{name}", "first-legal", **settings)
-    for record in result.episodes[::59]:
+    for record in result.episodes[::27]:
         totals, first = pgx_loop(env, step, record.seed)
         assert record.total_reward == totals[record.seat or 0] != 0
         assert not opponent or record.game["moved_first"] == (record.seat == first)

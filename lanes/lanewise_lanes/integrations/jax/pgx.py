@@ -27,6 +27,7 @@ from lanewise_lanes.wire.messages import Grant
 # A block's size follows from the game alone. A call of JAX costs as much as 40 small games' moves.
 _LEAST_BLOCK, _MOST_BLOCK, _BLOCK_BYTES = 16, 128, 1 << 16
 _NO_OPTIONS = "Pgx takes no reset options; leave --options out"
+_barrier: Callable[[Any], Any] = jax.lax.optimization_barrier
 
 
 def find(name: str) -> Any:
@@ -62,7 +63,7 @@ class _Game:
 
         def step(packed: list[Any], action: Any) -> tuple[Any, Any]:
             old = jax.tree.map(lambda place: place.read(packed), self._places)
-            keys, state = jax.lax.optimization_barrier(old)
+            keys, state = _barrier(old)
             key, keys = next_key(keys)
             return keys, env.step(state, action, key)
 
@@ -81,7 +82,7 @@ class _Game:
     def _compile(self, function: Callable[..., Any], *examples: Any) -> Any:
         def packing(*arguments: Any) -> list[Any]:
             # The barriers keep XLA from doing the game's work again for each packed array.
-            leaves = jax.lax.optimization_barrier(jax.tree.leaves(function(*arguments)))
+            leaves = _barrier(jax.tree.leaves(function(*arguments)))
             parts: dict[Any, list[Any]] = {kind: [] for kind in self.widths}
             for leaf, place in zip(leaves, jax.tree.leaves(self._places)):
                 parts[place.kind].append(leaf.astype(place.dtype).ravel().view(place.kind))
