@@ -18,6 +18,8 @@ from lanewise_lanes.wire.messages import Space
 from lanewise_lanes.wire.spaces import STACKED_KINDS
 from lanewise_lanes.wire.tree import map_leaves
 
+_FEW = 64  # Python compares this many numbers in less time than NumPy takes to start
+
 
 def check_all(space: Space, actions: Any) -> tuple[Any, dict[int, BadValue]]:
     """Return a copy of the good actions, as an array or a list, and the others' errors by index."""
@@ -45,6 +47,9 @@ def _check_quickly(space: Space, actions: Any) -> Any:
     if actions.dtype.kind != "i" or not (kind == "Discrete" or space["shape"]):
         return None
     whole = actions.astype(np.int64)
+    if kind == "Discrete" and 0 < len(whole) <= _FEW:
+        values, start = whole.tolist(), space["start"]
+        return whole if start <= min(values) and max(values) < start + space["n"] else None
     offsets = (whole - space.get("start", 0)).view(np.uint64)  # so a negative one is too large
     if np.count_nonzero(offsets >= space.get("n", space.get("nvec", 2))):
         return None

@@ -102,7 +102,8 @@ def read_answer(answer: list[Any], table: Table) -> Reply:
 
 def pack_actions(actions: Any) -> list[Any]:
     if type(actions) is np.ndarray and actions.dtype.kind in "biuf":
-        return [actions.tobytes(), actions.dtype.str, *actions.shape]
+        dtype = actions.dtype  # whose `str` is made anew, slowly, at each use
+        return [actions.tobytes(), dtype.char if dtype.isnative else dtype.str, *actions.shape]
     return [actions]
 
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from lanewise_lanes.batch import columns
 from lanewise_lanes.batch.digest import Digests
-from lanewise_lanes.batch.steps import Info, Steps, plain_info
+from lanewise_lanes.batch.steps import MASK_KEY, Info, Steps, plain_info
 from lanewise_lanes.loading.job import Job
 from lanewise_lanes.pool.messages import Controls, Flags, News, Opening, pool_grant
 from lanewise_lanes.pool.replays import Drafts
@@ -76,6 +76,7 @@ class PoolStepper(Stepper):
         self._stopped: dict[int, Flags] = {}
         self._unreported: dict[int, _Unreported] = {}
         self._is_acting = False
+        self._is_vector = not self._rules.keeps_records and isinstance(self._slice, GymnasiumSlice)
         if not self._rules.keeps_records:
             self.digests = _NoDigests(0)
 
@@ -142,6 +143,11 @@ class PoolStepper(Stepper):
         self._step(self._group, slots, actions)
         self._is_acting = False
 
+    def _checked(self, group: Group, slots: Any, actions: Any) -> tuple[Any, Any]:
+        slots, actions = super()._checked(group, slots, actions)
+        # Gymnasium's vectors give NumPy's integers, which its spaces also check sooner.
+        return slots, list(actions) if self._is_vector else actions
+
     def _restarts(self, row: int, a_step_later: bool) -> bool:
         mode = self._rules.auto_reset
         wanted = self.controls["replace"] if self._stopped[row][2] else mode != "off"
@@ -199,18 +205,23 @@ class PoolStepper(Stepper):
         rows, paid = steps.slots, None
         if not len(rows):
             return
+        where = slice(None) if rows is self._every_slot else rows
+        has_infos, table = self._is_game or any(steps.infos), self.table
         if self._rules.keeps_records:
             self._measures.read(steps, counts, is_step)
         is_over = steps.terminated | steps.truncated
         if self._max_steps:
             is_over |= counts >= self._step_limit
-        for index, error in self._show(group, steps, counts).items():
-            if not is_over[index]:  # some environments end on None
-                self._fail(rows.item(index), known(error, "bad_observation"))
-        self._progress.steps[rows], self._progress.totals[rows] = counts, totals
-        if (self._is_game or any(steps.infos)) and (
-            self.controls["infos"] or self.controls["debug"]
-        ):
+        has_masks = table.masks is not None or (has_infos and steps.column(MASK_KEY) is not None)
+        if self._is_game or has_masks or not columns.fits(table.observations, steps.observations):
+            for index, error in self._show(group, steps, counts).items():
+                if not is_over[index]:  # some environments end on None
+                    self._fail(rows.item(index), known(error, "bad_observation"))
+        else:
+            columns.put(table.observations, where, steps.observations)
+            table.steps[where], table.rewards[where] = counts, steps.rewards
+        self._progress.steps[where], self._progress.totals[where] = counts, totals
+        if has_infos and (self.controls["infos"] or self.controls["debug"]):
             self.infos.update((row, self._info(steps, i)) for i, row in enumerate(rows.tolist()))
         if self._is_game and not is_step:
             self.table.rewards[rows] = 0.0

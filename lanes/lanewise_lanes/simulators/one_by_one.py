@@ -145,7 +145,7 @@ class OneByOne(Simulator):
                 else:
                     stack.keep(index, seen)
                 if terminated or truncated:
-                    ends[:, index] = bool(terminated), bool(truncated)
+                    ends[0, index], ends[1, index] = bool(terminated), bool(truncated)
                 index += 1
             except USER_ERRORS as error:
                 faults[header[INDEX]] = _explained(

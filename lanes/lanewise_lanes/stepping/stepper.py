@@ -216,7 +216,7 @@ class Stepper:
         except USER_ERRORS as error:
             steps = _all_failed(slots, error, "step_error")
         totals = progress.totals[steps.slots] + steps.rewards
-        if np.count_nonzero(is_finite := np.isfinite(totals)) < len(totals):
+        if 0 in (is_finite := np.isfinite(totals)).tobytes():  # sooner than any reduction
             bad = np.flatnonzero(~is_finite).tolist()
             errors = {index: not_finite(steps.rewards.item(index)) for index in bad}
             steps, totals = steps.failing(errors, ""), totals[is_finite]

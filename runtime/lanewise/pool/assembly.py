@@ -12,7 +12,7 @@ from lanewise.pool.commands import Command
 from lanewise.pool.step import Step
 from lanewise.settings.layout import Layout
 from lanewise_lanes.batch import columns
-from lanewise_lanes.batch.table import Table
+from lanewise_lanes.batch.table import NUMBERS, REWARD, SEAT
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.pool.packing import pack_masks, shown_space
 from lanewise_lanes.wire.messages import Space
@@ -22,9 +22,9 @@ from lanewise_lanes.wire.tree import map_leaves, parts_of
 class Assembler:
     """Copies lanes' replies into a `Step`. `own_seats` is how many seats the caller plays."""
 
-    def __init__(self, table: Table, shares: list[range], space: Space, own_seats: int) -> None:
-        self._table = table
-        self._slots = np.arange(table.size)
+    def __init__(self, shares: list[range], space: Space, own_seats: int) -> None:
+        self._size = shares[-1].stop
+        self._slots = np.arange(self._size)
         self._shares = shares
         self._spaces = {form: shown_space(space, form) for form in ("raw", "int16")}
         self._mask_shape: Any = None
@@ -48,31 +48,39 @@ class Assembler:
         self._check_like("masks", out.masks, self._masks(layout, 0))
 
     def assemble(self, commands: Sequence[Command], layout: Layout, out: Step | None) -> Step:
-        slots = np.concatenate([self._slots[each.where] for each in commands] or [self._slots[:0]])
-        count = len(slots)
-        step = Step(
-            slots=slots,
-            rewards=self._table.rewards[slots],
-            seats=self._table.seats[slots],
-            terminated=np.zeros(count, bool),
-            truncated=np.zeros(count, bool),
-            faults=np.empty(count, object),
-            reward_parts=[] if layout.debug else None,
-            _info_blocks=[] if layout.infos else None,
-        )
+        numbers, seen = [], []
         for command in commands:
-            self._mask_shape = command.news.get("mask_shape", self._mask_shape)
-        if out is None:
-            step.observations, step.masks = (
-                self._observations(layout, count),
-                self._masks(layout, count),
-            )
+            numbers.append(command.part.numbers)
+            if type(command.part.observations) is np.ndarray:
+                seen.append(command.part.observations)
+            if "mask_shape" in command.news:
+                self._mask_shape = command.news["mask_shape"]
+        joined = np.concatenate(numbers or [np.empty((NUMBERS, 0), np.int64)], 1)
+        count, step = joined.shape[1], Step()
+        if count == self._size and type(commands[-1].slots) is range:
+            step.slots = self._slots.copy()
         else:
+            step.slots = np.array([slot for each in commands for slot in each.slots], np.int64)
+        step.rewards, step.seats = joined[REWARD].view(np.float64), joined[SEAT]
+        step.terminated, step.truncated = np.zeros(count, bool), np.zeros(count, bool)
+        step.faults = np.empty(count, object)
+        step.reward_parts = [] if layout.debug else None
+        step._info_blocks = [] if layout.infos else None
+        is_joined = out is None and 0 < len(seen) == len(commands)
+        if out is not None:
             self._lend(out, step, layout)
+        else:
+            step.masks = self._masks(layout, count)
+            step.observations = (
+                np.concatenate(seen) if is_joined else self._observations(layout, count)
+            )
         end = 0
         for command in commands:
-            start, end = end, end + len(command.slots)
-            self._fill(step, command, range(start, end))
+            own = range(end, end := end + len(command.slots))
+            if not is_joined and step.observations is not None:
+                columns.put(step.observations, own, command.part.observations)
+            if command.flags or command.news or command.chooses or step.masks is not None:
+                self._fill(step, command, own)
         if self._mask_shape is not None and layout.masks.startswith("ids"):
             self._fill_ids(step, commands)
         return step if out is None else self._moved_into(out, step)
@@ -92,7 +100,7 @@ class Assembler:
         """Have the step's large columns written straight into those of `out`."""
         for name, make in [("observations", self._observations), ("masks", self._masks)]:
             if getattr(out, name) is None or make(layout, 0) is None:
-                setattr(out, name, make(layout, self._table.size))
+                setattr(out, name, make(layout, self._size))
             setattr(step, name, self._first(getattr(out, name), len(step.slots)))
 
     def _moved_into(self, out: Step, step: Step) -> Step:
@@ -100,22 +108,20 @@ class Assembler:
         for name, (shape, dtype) in self._forms.items():
             if (values := getattr(step, name)) is not None:
                 if getattr(out, name) is None:
-                    setattr(out, name, np.empty((self._table.size, *shape), dtype))
+                    setattr(out, name, np.empty((self._size, *shape), dtype))
                 getattr(out, name)[:count] = values
                 setattr(step, name, self._first(getattr(out, name), count))
-        if count < self._table.size:
+        if count < self._size:
             return step
         vars(out).update(vars(step))
         return out
 
     def _first(self, column: Any, count: int) -> Any:
-        is_whole = column is None or count == self._table.size
+        is_whole = column is None or count == self._size
         return column if is_whole else map_leaves(column, lambda leaf: leaf[:count])
 
     def _fill(self, step: Step, command: Command, own: range) -> None:
         news, share = command.news, self._shares[command.lane]
-        if step.observations is not None:
-            columns.put(step.observations, own, command.part.observations)
         if step.masks is not None:
             form = "bool" if step.masks.dtype == bool else "bits"
             columns.put(step.masks, own, self._masks_of(command, form))
@@ -171,7 +177,7 @@ class Assembler:
         return all_legal if form == "bool" else pack_masks(all_legal, form)
 
     def _check_like(self, name: str, given: Any, template: Any) -> None:
-        size = self._table.size
+        size = self._size
         if given is None or template is None:
             return
         if isinstance(template, np.ndarray):

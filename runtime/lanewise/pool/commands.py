@@ -28,8 +28,7 @@ class Command:
 
     lane: int
     message: list[Any]
-    slots: Sequence[int] = ()
-    where: Any = None  # the slots again, as an index into a column
+    slots: Sequence[int] = ()  # the lane's own range, if it is for all of them
     chooses: bool = False
     is_done: bool = False
     part: Any = None  # the rows of the lane's table
@@ -79,6 +78,11 @@ def step_commands(
     shares: list[range], slots: list[int] | None, actions: Any, space: Space
 ) -> list[Command]:
     count = shares[-1].stop if slots is None else len(slots)
+    if slots is None and are_plain(actions, count, space):
+        return [
+            Command(lane, [STEP, None, pack_actions(actions[share.start : share.stop])], share)
+            for lane, share in enumerate(shares)
+        ]
     chooses = isinstance(actions, Choice)
     given = parts_of(actions, space, count) if chooses else _by_row(actions, count, space)
     commands = []
@@ -109,16 +113,20 @@ def _share_out(shares: list[range], slots: list[int] | None, verb: int) -> Itera
     """Yield a command for each lane that has some of the slots, with their places among those."""
     for lane, share in enumerate(shares):
         if slots is None:
-            where = slice(share.start, share.stop)
-            yield Command(lane, [verb, None, None], share, where), where
+            yield Command(lane, [verb, None, None], share), slice(share.start, share.stop)
         elif places := [place for place, slot in enumerate(slots) if slot in share]:
             own = columns.take(slots, places)
-            yield Command(lane, [verb, [s - share.start for s in own], None], own, own), places
+            yield Command(lane, [verb, [s - share.start for s in own], None], own), places
+
+
+def are_plain(actions: Any, count: int, space: Space) -> bool:
+    """Return whether the actions are one array of numbers, in the right shape."""
+    is_array = type(actions) is np.ndarray and actions.dtype.kind in "biuf"
+    return is_array and "shape" in space and actions.shape == (count, *space["shape"])
 
 
 def _by_row(actions: Any, count: int, space: Space) -> Any:
-    is_plain = type(actions) is np.ndarray and actions.dtype.kind in "biuf"
-    if is_plain and "shape" in space and actions.shape == (count, *space["shape"]):
+    if are_plain(actions, count, space):
         return actions
     try:
         by_row = split_actions(actions, list(range(count)), count, space)

@@ -138,9 +138,7 @@ class PoolCore:
         )
         self._actions = describe(self.action_space)
         own_seats = 1 if task.opponent else self.seats
-        self._assembler = Assembler(
-            self._episodes.table, shares, describe(self.observation_space), own_seats
-        )
+        self._assembler = Assembler(shares, describe(self.observation_space), own_seats)
         opened["batch_size"] = self.size
         entry = task_entry(task, contents, opened)
         entry.seed = self._settings.seed
@@ -219,7 +217,8 @@ class PoolCore:
         return [command for command in self._in_flight if command.is_done]
 
     def _take(self, commands: list[Command], out: Step | None) -> Step:
-        self._in_flight = [command for command in self._in_flight if command not in commands]
+        others = () if commands == self._in_flight else self._in_flight
+        self._in_flight = [command for command in others if command not in commands]
         step = self._assembler.assemble(commands, self._settings.layout, out)
         self.overflows += step.overflows
         for command in commands:

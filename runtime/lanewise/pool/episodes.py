@@ -28,8 +28,9 @@ class SlotEpisodes:
     ) -> None:
         self.seats = self.dealt_seats = 1  # the game's; and those that episodes rotate through
         self.rebuilds = 0
-        self.table = Table(rules.size, UNSTACKED)
-        self.table.episodes[:], self.table.seeds[:] = np.arange(first - rules.size, first), -1
+        self._table = table = Table(rules.size, UNSTACKED)
+        table.episodes[:], table.seeds[:] = np.arange(first - rules.size, first), -1
+        self._uncopied: dict[int, Command] = {}  # by lane, the latest reply, if it has every row
         self._task = task
         self._rules = rules
         self._replays = replays
@@ -37,9 +38,19 @@ class SlotEpisodes:
         self._flags: dict[int, Flags] = {}  # of each slot's latest end
         self._lost: dict[int, list[PoolFailure]] = {}  # that a new lane has yet to report
 
+    @property
+    def table(self) -> Table:
+        while self._uncopied:
+            command = self._uncopied.popitem()[1]
+            self._table.numbers[:, command.slots] = command.part.numbers
+        return self._table
+
     def note(self, command: Command, share: range) -> None:
         """Take in a reply, and give the command its records."""
-        self.table.numbers[:, command.where] = command.part.numbers
+        if command.slots is share:
+            self._uncopied[command.lane] = command
+        else:
+            self.table.numbers[:, command.slots] = command.part.numbers
         for row, flags in command.flags.items():
             self._flags[share[row]] = flags
         if command.news:

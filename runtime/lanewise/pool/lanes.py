@@ -26,7 +26,8 @@ from lanewise.pool.calls import EnvCalls
 from lanewise.pool.commands import Command
 from lanewise.pool.episodes import SlotEpisodes
 from lanewise.settings import Settings
-from lanewise_lanes.batch.asks import AskReader
+from lanewise_lanes.batch.asks import AskReader, pack_actions
+from lanewise_lanes.batch.table import Part
 from lanewise_lanes.errors import InputError, LanewiseError, RunError
 from lanewise_lanes.loading.job import Job
 from lanewise_lanes.pool.messages import CONTROL, OPEN, STEP, Controls, News
@@ -42,16 +43,37 @@ _EITHER = select.POLLIN | select.POLLOUT
 _WAIT_MS = 50  # between looks at what the supervisor has found
 
 
+class _TableReader(AskReader):
+    """Reads a lane's frames. Those of its whole table refill the arrays of the first such frame.
+
+    That is safe, since a slot is not stepped again until the caller has its last step.
+    """
+
+    buffers: Sequence[memoryview] = ()
+
+    def part(self, ask: list[Any]) -> Part:
+        is_whole, pieces = ask[3] is None, [ask[4], *ask[5]]
+        if is_whole and self.buffers:
+            for buffer in self.buffers:
+                buffer[:] = pieces.pop(0)
+        elif is_whole and all(type(piece) is bytes for piece in pieces):
+            ask[4], *ask[5] = self.buffers = [memoryview(bytearray(each)) for each in pieces]
+            self._whole = self.read(ask)[3]
+        else:
+            return self.read(ask)[3]
+        return self._whole
+
+
 class _Loan:
     """One borrowed lane, with the commands that it has yet to answer, in order."""
 
     lane: LocalLane
-    reader: AskReader
+    reader: _TableReader
 
     def __init__(self, portal: BlockingPortal, lanes: LocalLanes, settings: Settings, job: Job):
         self.pending: deque[Command] = deque()
         self.controls: Controls | None = None
-        self.channel: Channel | None = None  # until the lane has connected
+        self.channel: Any = None  # until the lane has connected
         self.unsent = bytearray()
         self._portal = portal
         self.holding, self.lane = portal.start_task(self._hold, lanes, settings, job)
@@ -61,6 +83,8 @@ class _Loan:
         if self.channel is None:
             self.channel = Channel(self.lane.listener.accept()[0])
             self.channel.unsent, self.descriptor = self.unsent, self.channel.descriptor
+            (poll := select.poll()).register(self.descriptor, select.POLLIN)
+            self.poll = poll.poll
         if self.unsent:
             self.channel.flush()
         replies = self.channel.receive()
@@ -103,6 +127,7 @@ class PoolLanes:
         self._loans: dict[int, _Loan] = {}
         self._pack = packer()
         self._losses = [0] * len(shares)
+        self.repeatable: list[Command] | None = None  # the caller's note; void once a lane is lost
         self._warnings: set[str] = set()
         self._failure: LanewiseError | None = None
         self._is_open = False
@@ -121,10 +146,10 @@ class PoolLanes:
     def send(self, commands: list[Command]) -> list[Command]:
         self.check()
         try:  # all are packed first: the first lane to wake may take this thread's core
-            packed = [self._pack(command.message) for command in commands]
+            packed = [(command, self._pack(command.message)) for command in commands]
         except WireError as error:
             raise InputError(f"this cannot reach the lanes: {error}") from None
-        for command, message in zip(commands, packed, strict=True):
+        for command, message in packed:
             loan = self._loans[command.lane]
             if loan.controls is not self.controls and command.message[0] != OPEN:
                 loan.controls = self.controls
@@ -146,6 +171,35 @@ class PoolLanes:
                 self.listen([command.lane])
         return commands
 
+    def repeat(self, commands: list[Command], actions: Any) -> bool:
+        """Send a finished step of every slot again, with these actions, and take the replies.
+
+        Return whether all have come, with no news. If not, `wait_for` takes over. It is `send` and
+        `wait_for` cut to the usual case, since their turn on a cold core lasts as long as ten steps
+        of a cheap environment. The commands must be `repeatable`.
+        """
+        loans, is_plain = self._loans, True
+        for command in commands:
+            loan, share = loans[command.lane], self.shares[command.lane]
+            command.message[2] = pack_actions(actions[share.start : share.stop])
+            command.is_done = False
+            loan.pending.append(command)
+            loan.channel.send(command.message)
+        for command in commands:
+            loan = loans[command.lane]
+            if loan.unsent or not loan.poll(_WAIT_MS) or loan.lane.is_hung:
+                return False
+            for ask, flags, news in loan.channel.receive():
+                if news or loan.pending[0] is not command:
+                    self._take(loan, ask, flags, news)
+                    continue
+                numbers, observations = loan.reader.buffers
+                numbers[:], observations[:], command.flags = ask[4], ask[5][0], flags
+                loan.pending.popleft().is_done = True
+                self._episodes.note(command, command.slots)  # type: ignore[arg-type]
+            is_plain = is_plain and command.is_done and not command.news
+        return is_plain
+
     def listen(self, lanes: Sequence[int], wait_ms: int = _WAIT_MS) -> None:
         """Take in these lanes' replies, waiting up to `wait_ms` for anything to come."""
         self.check()
@@ -165,7 +219,7 @@ class PoolLanes:
 
     def close(self) -> None:
         self._failure = InputError("this pool is closed; open another")
-        loans, self._loans = self._loans, {}
+        loans, self._loans, self.repeatable = self._loans, {}, None
         with closing(self.calls):
             wait([loan.end() for loan in loans.values()])
 
@@ -183,8 +237,8 @@ class PoolLanes:
         command.news, command.is_done = news, True
         if ask is not None:
             if "layout" in news:
-                loan.reader = AskReader(*news["layout"], loan.lane.shared)  # type: ignore[call-arg]
-            command.part, command.flags = loan.reader.read(ask)[3], flags
+                loan.reader = _TableReader(*news["layout"], loan.lane.shared)  # type: ignore[call-arg]
+            command.part, command.flags = loan.reader.part(ask), flags
             if "masks" in news:
                 news["masks"] = loan.lane.shared.borrow(news["masks"], command.part.rows)
             self._episodes.note(command, self.shares[command.lane])
@@ -195,6 +249,7 @@ class PoolLanes:
 
     def _replace(self, lane: int, death: Death) -> None:
         self._losses[lane] += 1
+        self.repeatable = None
         if not self._is_open or self._losses[lane] > _MOST_LOSSES_IN_A_ROW:
             self._give_up(death.cause)
         old = self._loans[lane]
@@ -212,7 +267,7 @@ class PoolLanes:
             self.send([command])
 
     def _give_up(self, why: Cause) -> None:
-        text = in_full(why)
+        text, self.repeatable = in_full(why), None
         self._failure = (
             RunError(f"the pool cannot go on: {text}") if self._is_open else InputError(text)
         )

@@ -11,10 +11,11 @@ from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
 from lanewise.pool.blocking import VariantPool
-from lanewise.pool.commands import read_slots
+from lanewise.pool.commands import Command, are_plain, read_slots
 from lanewise.pool.settings import Variant
 from lanewise.pool.step import Step
 from lanewise.settings.layout import Layout
+from lanewise_lanes.batch.table import REWARD
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.pool.calls import EnvCall, keeps_call
 from lanewise_lanes.pool.messages import columns_of
@@ -60,6 +61,7 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         self.autoreset_mode = AutoresetMode(autoreset_mode)
         self._pool = pool = gymnasium_pool(env, num_envs, self.autoreset_mode, settings)
         self.num_envs = num_envs
+        self._form: Any = None  # the shape and dtype of the actions that may be repeated
         self.single_observation_space = pool.observation_space
         self.single_action_space = pool.action_space
         self.observation_space = batch_space(pool.observation_space, num_envs)
@@ -86,7 +88,21 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         return _with_tuples(step.observations), self._infos(step)
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-        step = self._pool.step(actions)
+        pool, lanes = self._pool, self._pool._lanes
+        form = (actions.shape, actions.dtype) if type(actions) is np.ndarray else None
+        if (commands := lanes.repeatable) and form == self._form and not pool._in_flight:
+            pool._in_flight = commands[:]
+            if lanes.repeat(commands, actions):
+                pool._in_flight = []
+                return self._plain_step(commands)
+            step = pool._take(pool._wait_for(commands), None)
+        else:
+            step = pool._take(commands := pool._step(actions, None), None)
+        lanes.repeatable = None
+        if all(map(_is_plain, commands)) and are_plain(actions, self.num_envs, pool._actions):
+            lanes.repeatable, self._form = commands, form
+            self._seen = [each.part.observations for each in commands]
+            self._rewards = [each.part.numbers[REWARD].view(np.float64) for each in commands]
         observations = _with_tuples(step.observations)
         return observations, step.rewards, step.terminated, step.truncated, self._infos(step)
 
@@ -119,6 +135,15 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         if hasattr(self, "_pool"):
             self._pool.close()
 
+    def _plain_step(self, commands: list[Command]) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        """Return a repeated step, whose replies have refilled the arrays of the one before."""
+        terminated, truncated = bytearray(self.num_envs), bytearray(self.num_envs)
+        for command in commands:
+            for row, flags in command.flags.items():
+                terminated[command.slots[row]], truncated[command.slots[row]], _ = flags
+        ends = np.frombuffer(terminated, bool), np.frombuffer(truncated, bool)
+        return np.concatenate(self._seen), np.concatenate(self._rewards), *ends, {}
+
     def _infos(self, step: Step) -> dict[str, Any]:
         infos: dict[str, Any] = {}
         for slot, observation in step.final_observations.items():
@@ -141,6 +166,11 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
             infos[key] = np.zeros(self.num_envs, values.dtype)
             infos[f"_{key}"] = np.zeros(self.num_envs, bool)
         infos[key][slots], infos[f"_{key}"][slots] = values, True
+
+
+def _is_plain(command: Command) -> bool:
+    """Return whether a lane's step gave only numbers and one small array of observations."""
+    return not command.news and type(command.part.observations) is np.ndarray
 
 
 def _with_tuples(observations: Any) -> Any:

@@ -1,3 +1,4 @@
+import os
 from contextlib import closing
 
 import gymnasium
@@ -91,6 +92,43 @@ def test_vec_env_matches_dummy_vec_env():
         assert (ours.has_attr("action_masks"), ours.has_attr("nothing")) == (True, False)
         assert ours.env_is_wrapped(gymnasium.wrappers.TimeLimit, 1) == [True]
         assert ours.env_is_wrapped(Monitor) == [False] * 3
+
+
+class Brittle(gymnasium.Wrapper):
+    """CartPole, which has no `info`. Seeded with 0, it ends its lane at its 30th step."""
+
+    def __init__(self):
+        super().__init__(gymnasium.make("CartPole-v1"))
+
+    def reset(self, *, seed=None, options=None):
+        self.fuse = 30 if seed == 0 else getattr(self, "fuse", -1)
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        assert type(action) is np.int64
+        self.fuse -= 1
+        if not self.fuse:
+            os._exit(1)
+        return super().step(action)
+
+
+def test_a_lane_lost_among_plain_steps_leaves_the_others_as_sync_vector_env_has_them():
+    plain = gymnasium.make_vec("CartPole-v1", 4, vectorization_mode="sync")
+    with closing(lanewise.VectorEnv(Brittle, 4, lanes=2, on_fault="replace")) as ours:
+        ours.reset(seed=0), plain.reset(seed=0)
+        actions = np.random.default_rng(0).integers(0, 2, (80, 4))
+        got, wanted = (
+            [
+                np.array(column)
+                for column in zip(*[envs.step(each)[:4] for each in actions], strict=True)
+            ]
+            for envs in (ours, plain)
+        )
+    (lost,) = np.flatnonzero(got[3][:, 0])
+    for own, expected in zip(got, wanted, strict=True):
+        assert np.array_equal(own[:lost], expected[:lost])
+        assert np.array_equal(own[:, 2:], expected[:, 2:])
+    assert got[1][lost + 1 :, 0].sum() > 30
 
 
 def test_seeds_may_be_an_array():
