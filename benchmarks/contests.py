@@ -40,7 +40,7 @@ def stepping(name, scale, wanted_peers):
         contenders["Lanewise, `driver`, `--any-row`"] = partial(lanewise, any_row=True)
     if name == "Hopper":
         contenders[MANY_LANES] = partial(lanewise, placement="lane", lanes=16)
-    others = dict(peers.PYTHON_PEERS)
+    others = {peer: run for peer, run in peers.PYTHON_PEERS.items() if peers.is_installed(peer)}
     if workload.native:
         native = f"envpool:{workload.native}"
         contenders[NATIVE] = partial(lanewise, native, placement="lane")
