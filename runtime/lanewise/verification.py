@@ -16,6 +16,7 @@ from msgspec import structs
 
 from lanewise.driver.recorder import Recorder
 from lanewise.driver.run import Play, Run
+from lanewise.experiment.devices import device_played_on
 from lanewise.experiment.identity import EXPERIMENT_SETTINGS, identities, is_replayable
 from lanewise.experiment.names import task_subfolder
 from lanewise.experiment.opened import look_again
@@ -203,6 +204,7 @@ class StoredTask:
             )
         entry = as_played(self._entry, self._records())
         played = {name: getattr(entry, name) for name in ("env", "agent", *EXPERIMENT_SETTINGS)}
+        played["device"] = device_played_on(entry)
         varied = secrets.varied_values(structs.asdict(entry))
         self._played = secrets.opened(played, variables, keys, varied)
         names = {name for each in self._run.tasks for name in each.env_var or ()}
@@ -292,7 +294,7 @@ class StoredTask:
             return bool(_differing(both, [again[record.episode] for record in both]))
 
         longest = max(record.steps for record in [*alone, *wrong]) or 1
-        blind = {"agent": "random", "max_steps": longest}
+        blind = {"agent": "random", "device": None, "max_steps": longest}
         blind.update(dict.fromkeys(["agent_arg", "adapter", "execute", "opponent", "opponent_arg"]))
         blind_alone = await self._play(play, episodes, {**blind, **_ALONE_FRESH})
         if await differs(blind_alone, {**blind, **_ALONE_FRESH}):

@@ -23,6 +23,7 @@ from lanewise_lanes.batch.batch import Batch
 from lanewise_lanes.batch.masks import choices_in, parts_of
 from lanewise_lanes.errors import InputError, suggest
 from lanewise_lanes.loading.entry_points import first_answer, hooks
+from lanewise_lanes.system.devices import CPU
 from lanewise_lanes.wire.messages import Space
 from lanewise_lanes.wire.spaces import STACKED_KINDS, describe
 
@@ -30,7 +31,7 @@ _MASKS = ("action_masks", "action_mask")
 _STARTS = ("episode_start", "episode_starts")
 _KINDS_OF_ACTION = ("continuous_actions", "discrete_actions")
 _STATE_AFFIX = re.compile(r"^(in|out|next|new|prev)_|_(in|out|next|new|prev)(?=_|$)")
-_ARGUMENTS = ("output", "clip", "rescale", "state")
+_ARGUMENTS = ("output", "clip", "rescale", "state", "device")
 _TRIAL_ROWS = 32
 _SQUASHED_LIMITS = (1.0, np.tanh(2.0))  # with gSDE, SAC clips its mean at 2 before the tanh
 
@@ -61,9 +62,10 @@ class ExportedAgent:
         clip: bool = True,
         rescale: bool | None = None,
         state: Mapping[str, str | int] | None = None,
+        device: str = CPU,
         **statistics: Any,
     ) -> None:
-        self._name = os.path.basename(path)
+        self._name, self._device = os.path.basename(path), str(device)
         self._asked_output = None if output is None else str(output)
         kinds = {kind.argument: kind for kind in hooks("normaliser")}
         for name in statistics.keys() - kinds.keys():

@@ -210,6 +210,7 @@ def served_identity(
         episodes=1,
         agent=agent,
         agent_arg=stored(settings.agent_arg),
+        device=settings.device,
         threads=settings.threads,
         sha256=contents.sha256,
         inputs={**contents.inputs, "agent modules": sorted(later)},

@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.experiment.agents import Agent
+from lanewise.experiment.devices import device_played_on
 from lanewise.experiment.names import stored
 from lanewise.settings import Settings
 from lanewise.settings.kinds import checked_values, flag
@@ -86,6 +87,8 @@ def follow(env: Any, agent: Agent, options: Mapping[str, Any], name: str | None 
             remarks.append(f"only its environment, {recipe.env}, is used")
     if earlier is not None and earlier.implied:
         given = merged(recipe=earlier.implied, given=given)
+    if earlier is not None and "device" not in (given.get("agent_arg") or {}):
+        given = merged(recipe={"device": device_played_on(earlier)}, given=given)
     wrappers = given.get("wrapper", ())
     if wrappers and (called_for := plugins.first_answer("wrapper_called_for", wrappers)):
         wrapper, purpose = called_for

@@ -52,7 +52,7 @@ class AgentsInDriver(ExitStack):
         self._by_key: dict[Any, LocalAgent] = {}
 
     def local(self, player: Player, torch_grad: bool) -> LocalAgent:
-        key = sameness(player.agent), sameness(player.arguments)
+        key = sameness(player.agent), sameness(player.arguments), player.device
         if key not in self._by_key:
             self._by_key[key] = self.enter_context(
                 shared_agent(self._in_use, player.agent, torch_grad)

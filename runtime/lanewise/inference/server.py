@@ -18,6 +18,7 @@ from typing_extensions import Unpack
 
 from lanewise.concurrency import unwrapped
 from lanewise.experiment.agents import resolve_agent
+from lanewise.experiment.devices import chosen_device, on_device
 from lanewise.experiment.identity import served_identity
 from lanewise.experiment.needs import Needs
 from lanewise.experiment.opened import OpenedFiles
@@ -65,8 +66,9 @@ async def serve(
             f"{agent} is an address; give the agent to serve, and the address in --bind"
         )
     needs, arguments = Needs(), options.agent_arg or {}
-    recipe = needs.add_served(resolved, arguments)
-    options = replace(options, agent_arg=copy_containers(options.agent_arg))
+    device = chosen_device(resolved, arguments, options.device)
+    recipe = on_device(needs.add_served(resolved, arguments), device)
+    options = replace(options, device=device, agent_arg=copy_containers(options.agent_arg))
     with ExitStack() as stack:
         socket = stack.enter_context(listen(address, options, "use the agent and read its traffic"))
         local = stack.enter_context(shared_agent({}, agent, torch_grad()))

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from lanewise.experiment.agents import Agent, AgentKind, resolve_agent
+from lanewise.experiment.devices import chosen_device, on_device
 from lanewise.experiment.identity import EXPERIMENT_SETTINGS
 from lanewise.experiment.names import short_name, stored
 from lanewise.experiment.needs import Needs
@@ -21,6 +22,7 @@ from lanewise_lanes.errors import InputError
 from lanewise_lanes.loading.isolation import copy_containers
 from lanewise_lanes.loading.job import AgentRecipe, EnvRecipe
 from lanewise_lanes.loading.sources import environ
+from lanewise_lanes.system.devices import CPU
 from lanewise_lanes.system.threads import torch_grad
 from lanewise_lanes.wire.messages import Ready
 from lanewise_lanes.wire.rules import HEURISTIC, SELF
@@ -34,6 +36,7 @@ class Player:
     arguments: dict[str, Any]  # as they were given, whatever building the agent does to them
     recipe: AgentRecipe  # with the caller's own objects
     lane_copy: bytes | None = None  # if it is already known that the lanes run it
+    device: str | None = None  # unless it is the CPU
 
     @property
     def agent(self) -> Any:
@@ -64,7 +67,14 @@ class Task:
 def make_task(env: Any, agent: Any, options: Mapping[str, Any], masks: bool = True) -> Task:
     """Check the input and build a task. Without `masks`, legal actions are not asked for."""
     settings, needs = checked(Settings, options), Needs()
-    player = _player(resolve_agent(agent), settings.agent_arg or {}, settings, needs)
+    agent, arguments = resolve_agent(agent), settings.agent_arg or {}
+    are_apart = settings.lane_python or settings.listen or settings.ray
+    is_here = not (are_apart and settings.placement == "lane")
+    device = chosen_device(agent, arguments, settings.device, is_here)
+    if device and not settings.device:
+        needs.notes.append(f"the agent runs on {device}; for the CPU, give --device cpu")
+    settings = replace(settings, device=device)
+    player = _player(agent, arguments, settings, needs, device=device)
     if player.resolved.is_served and settings.placement == "lane":
         raise InputError("a served agent cannot be placed in lanes; leave --placement out")
     opponent = None
@@ -144,15 +154,22 @@ def task_entry(task: Task, contents: Contents, ready: Ready | None = None) -> En
 
 
 def _player(
-    agent: Agent, arguments: dict[str, Any], settings: Settings, needs: Needs, prefix: str = ""
+    agent: Agent,
+    arguments: dict[str, Any],
+    settings: Settings,
+    needs: Needs,
+    prefix: str = "",
+    device: str | None = None,
 ) -> Player:
     if agent.is_served:
         if arguments:
             raise InputError("arguments cannot reach a served agent; give them to the server")
         return Player(agent, {}, agent.recipe({}))
-    recipe = needs.add_player(agent, arguments, prefix)
+    recipe = on_device(needs.add_player(agent, arguments, prefix), device)
     wish = getattr(agent.local, "placement", None)
-    if agent.plugin and not settings.lane_python:
+    if agent.plugin and recipe.arguments.get("device", CPU) != CPU:
+        wish = "driver"  # each copy would take its own share of the GPU's memory
+    elif agent.plugin and not settings.lane_python:
         wish = agent.hook("placement", "lane")
         wish = wish(agent.path, settings.agent_arg or {}) if callable(wish) else wish
     if agent.kind is AgentKind.BUILT_IN:
@@ -160,7 +177,7 @@ def _player(
     else:
         in_lanes = _placement(wish, settings) == "lane"
     lane_copy = copy_for_lanes(recipe, settings) if in_lanes else None
-    return Player(agent, copy_containers(arguments), recipe, lane_copy)
+    return Player(agent, copy_containers(arguments), recipe, lane_copy, device)
 
 
 def placement_of(agent: Any, settings: Settings) -> str:

@@ -12,6 +12,7 @@ from lanewise.settings import gates
 from lanewise.settings.kinds import (
     ADDRESS,
     CODE,
+    DEVICE,
     DEVICES,
     GRID,
     KEYS,
@@ -60,6 +61,14 @@ class ServerSettings:
     )
     agent_id: str | None = option(
         None, TEXT, "What identifies the agent, in place of its code and files."
+    )
+    device: str | None = option(
+        None,
+        DEVICE,
+        "Where a checkpoint's network runs.",
+        Use.LANES_OWN,
+        "agent",
+        otherwise="a GPU if there is one",
     )
     batch_size: int | None = option(
         None,

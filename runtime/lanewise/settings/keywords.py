@@ -13,6 +13,7 @@ Wrapper = str | Callable[[Any], Any]
 class RunKeywords(TypedDict, total=False):
     agent_arg: Mapping[str, Any] | None
     agent_id: str | None
+    device: str | None
     batch_size: int | None
     threads: int | None
     key: Path | None
@@ -89,6 +90,7 @@ class RuntimeKeywords(TypedDict, total=False):
 class ServerKeywords(TypedDict, total=False):
     agent_arg: Mapping[str, Any] | None
     agent_id: str | None
+    device: str | None
     batch_size: int | None
     threads: int | None
     key: Path | None

@@ -261,6 +261,10 @@ def _as_variables(value: Mapping[Any, Any]) -> dict[str, str]:
     }
 
 
+def _is_device(value: Any) -> bool:
+    return isinstance(value, str) and bool(re.fullmatch(r"cpu|(?!cpu)[a-z]+(:\d+)?", value))
+
+
 def _are_devices(value: Any) -> bool:
     return all(re.fullmatch(r"[\w/-]+", each) for each in _listed(value))
 
@@ -323,6 +327,7 @@ VARIABLES = Kind(
     "NAME=TEXT",
 )
 GRID = Kind(_as_grid, "Mapping[str, Iterable[Any]]", dict, "NAME=V1,V2")
+DEVICE = Kind(_check(_is_device, "cpu, or a device such as cuda or cuda:1"), "str", str, "cpu|cuda")
 DEVICES = Kind(
     _check(_are_devices, "devices with commas between, as in 0,1", _listed),
     "int | str | Sequence[int | str]",

@@ -75,6 +75,7 @@ class Entry(Stored):
 
     # The settings of the experiment. A new one needs a field here, whose default means "off".
     agent_arg: dict[str, Any] | None = None
+    device: str | None = None  # None is the CPU
     batch_size: int = 0  # until a lane has said
     threads: Positive = 1
     seed: int | None = None
@@ -144,7 +145,7 @@ class Entry(Stored):
     ONLY_IF_SET = (
         "lane_python", "placement", "place", "suite", "condition", "base_task", "implied",
         "training", "training_reward", "versions", "stop", "commits", "imported", "registered",
-        "packages", "values", "made", "unidentified", "lacks",
+        "packages", "values", "made", "unidentified", "lacks", "device",
     )  # fmt: skip
 
 

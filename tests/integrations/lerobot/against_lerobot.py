@@ -187,7 +187,7 @@ def test_other_cameras_are_refused_with_a_rename_that_works(played, tmp_path):
         ({"agent_arg": {"dim_model": 64}}, "cannot be loaded"),
         ({"agent_arg": {"n_encoder_layers": 2}}, "lacks some of the policy's weights"),
         ({"agent_arg": {"use_vae": False}}, "does not use.*partial_weights=true"),
-        ({"agent_arg": {"device": "abacus"}}, "device=abacus cannot be used"),
+        ({"agent_arg": {"device": "abacus"}}, "device abacus cannot be used"),
     ],
 )
 def test_bad_input_is_refused_before_the_first_step(act, played, options, message):

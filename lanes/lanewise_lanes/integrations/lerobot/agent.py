@@ -11,6 +11,7 @@ from typing import Any
 from lanewise_lanes.integrations.lerobot import files as lerobot_files
 from lanewise_lanes.integrations.lerobot.release import import_lerobot
 from lanewise_lanes.plugins import Batch, InputError, warn_user
+from lanewise_lanes.system.devices import default_for_torch
 
 # Padding costs a CPU as much as a live row, and a GPU next to nothing.
 _CPU_ROWS, _ACCELERATOR_ROWS = 4, 16
@@ -23,6 +24,7 @@ class LeRobotAgent:
     recognises = staticmethod(lerobot_files.recognises)
     recipe = staticmethod(lerobot_files.recipe)
     check_settings = staticmethod(lerobot_files.check_settings)
+    default_device = staticmethod(default_for_torch)
 
     @staticmethod
     def placement(path: str, arguments: Mapping[str, Any]) -> str:

@@ -23,6 +23,7 @@ from lanewise_lanes.integrations.lerobot.files import read_json
 from lanewise_lanes.integrations.lerobot.fit import ACTION, Fit
 from lanewise_lanes.integrations.lerobot.simulator import ENV_TYPE, PROMPT
 from lanewise_lanes.plugins import InputError, suggest
+from lanewise_lanes.system.devices import torch_device
 from lanewise_lanes.wire.tree import map_leaves
 
 _OWN_ARGUMENTS = ("device", "rename_map", "batched")
@@ -41,7 +42,7 @@ class Policy:
         partial_weights: bool = False,
     ) -> None:
         self.warnings: list[str] = []  # that the user has yet to see
-        self.device = _usable(device)
+        self.device = torch_device(device)  # LeRobot would pick another if it is not there
         self.config = _config(folder, device, overrides)
         self.network = self._load(folder, partial_weights)
         self.before, self.after = policies.make_pre_post_processors(
@@ -161,16 +162,6 @@ class Policy:
             {**{name: tuple(each.shape) for name, each in given.items()}, ACTION: action_shape},
             self._rename_map,
         )
-
-
-def _usable(device: str) -> torch.device:
-    try:
-        return torch.empty(0, device=device).device
-    except (RuntimeError, AssertionError, ImportError) as error:  # LeRobot would pick another
-        reason = str(error).partition("\n")[0].rstrip(".")
-        raise InputError(
-            f"--agent-arg device={device} cannot be used: {reason:.200}. Give device=cpu."
-        ) from None
 
 
 def _config(folder: Path, device: str, overrides: Mapping[str, Any]) -> Any:

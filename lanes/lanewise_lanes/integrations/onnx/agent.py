@@ -13,13 +13,15 @@ from typing import Any
 from lanewise_lanes.agents.exported import ExportedAgent, Port
 from lanewise_lanes.integrations.onnx.files import is_squashed_actor, read_graph, weight_files
 from lanewise_lanes.plugins import InputError
+from lanewise_lanes.system.devices import CPU, GPU, may_have_gpu, unusable
 
 _NUMPY_NAMES = {"float": "float32", "double": "float64"}
 _ERRORS_ONLY = 3
+_ON_GPU = "CUDAExecutionProvider"
 
 
 class OnnxAgent(ExportedAgent):
-    """Runs an ONNX model on the CPU."""
+    """Runs an ONNX model."""
 
     is_squashed_actor = staticmethod(is_squashed_actor)  # asked when a stored run is resumed
 
@@ -29,6 +31,15 @@ class OnnxAgent(ExportedAgent):
             for argument, name in _weights_by_argument(path).items()
         }
         super().__init__(path, **arguments)
+
+    @staticmethod
+    def default_device() -> str:
+        """Return the GPU if ONNX Runtime has a build for it, and this process may see one."""
+        if not may_have_gpu() or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+            return CPU
+        import onnxruntime
+
+        return GPU if _ON_GPU in onnxruntime.get_available_providers() else CPU
 
     @staticmethod
     def companions(path: str, arguments: Mapping[str, Any]) -> dict[str, str | bool]:
@@ -54,8 +65,8 @@ class OnnxAgent(ExportedAgent):
                 shutil.copyfile(file, copy)
             path = os.path.join(self._folder.name, self._name)
         try:
-            self._session = _new_session(path)
-        except ImportError:
+            self._session = _new_session(path, self._device)
+        except (ImportError, InputError):
             raise
         except Exception as error:  # onnxruntime's errors share no other base
             raise InputError(f"{path} cannot be read as an ONNX model: {error}") from None
@@ -85,7 +96,7 @@ class OnnxAgent(ExportedAgent):
 
             # A session takes its seed when it is built, so each episode needs its own.
             onnxruntime.set_seed(int(memory["rng"].integers(1 << 30)))
-            memory["session"] = _new_session(self._model)
+            memory["session"] = _new_session(self._model, self._device)
         names = [str(self._output), *self._states.values()]
         return dict(zip(names, memory.get("session", self._session).run(names, feed)))
 
@@ -97,14 +108,25 @@ def _weights_by_argument(path: str) -> dict[str, str]:
     }
 
 
-def _new_session(model: str | bytes) -> Any:
+def _new_session(model: str | bytes, device: str) -> Any:
     import onnxruntime  # not above, since the driver imports this module too
 
     options = onnxruntime.SessionOptions()
     threads = os.environ.get("OMP_NUM_THREADS", "")
     options.intra_op_num_threads = int(threads) if threads.isdigit() else 1
     options.log_severity_level = _ERRORS_ONLY  # exporters often misstate an output's rows
-    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+    if device == CPU:
+        return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+    kind, _, index = device.partition(":")
+    if kind != GPU or _ON_GPU not in onnxruntime.get_available_providers():
+        raise unusable(device, "an ONNX model runs on cpu, or with onnxruntime-gpu on cuda")
+    # By default, kernels are chosen by timing them, and products lose 13 of their bits.
+    exact = {"device_id": index or "0", "cudnn_conv_algo_search": "HEURISTIC", "use_tf32": "0"}
+    session = onnxruntime.InferenceSession(model, options, [(_ON_GPU, exact)])
+    if _ON_GPU not in session.get_providers():  # it goes on with the CPU if CUDA fails to start
+        raise unusable(device, "ONNX Runtime could not start CUDA")
+    session.disable_fallback()
+    return session
 
 
 def _port(described: Any) -> Port:

@@ -27,12 +27,18 @@ from lanewise_lanes.integrations.sb3.statistics import (
 )
 from lanewise_lanes.integrations.sb3.zoo import read_recipe
 from lanewise_lanes.plugins import Batch, InputError, Recipe
+from lanewise_lanes.system.devices import torch_device
 
 _MOST_FRAMES = 1024
 
 
 class Checkpoint:
     """An agent that plays a checkpoint's policy, with its VecNormalize statistics if any."""
+
+    @staticmethod
+    def default_device() -> str:
+        """Its networks are mostly so small that a copy in each lane is faster than a GPU."""
+        return "cpu"
 
     def __init__(
         self,
@@ -53,7 +59,7 @@ class Checkpoint:
             )
         self._name = os.path.basename(path)
         self._deterministic = deterministic
-        self._policy, saved = read_policy(path, device)
+        self._policy, saved = read_policy(path, str(torch_device(device)))
         self._exploration_rate = saved.get("exploration_rate", 0.0)
         self._takes_masks = "action_masks" in inspect.signature(self._policy.predict).parameters
         self._state_shape = getattr(self._policy, "lstm_hidden_state_shape", None)

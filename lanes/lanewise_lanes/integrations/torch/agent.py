@@ -10,8 +10,8 @@ import io
 import re
 import warnings
 import zipfile
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from itertools import combinations
 from operator import getitem
 from pathlib import Path
@@ -20,6 +20,7 @@ from typing import Any
 from lanewise_lanes.agents.exported import ExportedAgent, Port
 from lanewise_lanes.agents.graph import Graph, Operation, kind_of
 from lanewise_lanes.plugins import InputError
+from lanewise_lanes.system.devices import CPU, GPU, default_for_torch, torch_device, unusable
 from lanewise_lanes.wire.messages import Space
 
 _OWN_AGENT = """\
@@ -32,15 +33,21 @@ torch.jit.script or torch.export, or put this in agent.py and give --agent agent
     network.load_state_dict(torch.load({path!r}, map_location="cpu"))
     def act(observation): return network(torch.tensor(observation).float()[None])[0].detach()
 """
-_PICKLE_START = b"\x80"
+_PICKLE_START, _ZIP_START = b"\x80", b"PK\x03\x04"
+_SAVED_GPU = re.compile(rb'\{"type": "(cuda|mps|xpu)", "index": \w+\}')
 # Whatever writes in place may keep state, except an activation such as relu_.
 _WRITES = re.compile(r"prim::SetAttr|aten::(?!\w*(lu|dropout)_\b)(\w*[^\W_]_|append|_set_item)\b")
 
 
 class TorchAgent(ExportedAgent):
-    """Runs a TorchScript module or an exported program on the CPU."""
+    """Runs a TorchScript module or an exported program."""
+
+    default_device = staticmethod(default_for_torch)
 
     def _load(self, path: str) -> None:
+        self._where = torch_device(self._device)
+        if self._where.type not in (CPU, GPU):  # we could not seed its generator
+            raise unusable(self._device, "an exported network runs on cpu or cuda")
         content = Path(path).read_bytes()
         try:
             names = {Path(name).name for name in zipfile.ZipFile(io.BytesIO(content)).namelist()}
@@ -59,7 +66,7 @@ class TorchAgent(ExportedAgent):
                 "give the file that torch.jit.save or torch.export.save wrote"
             )
         try:
-            self._network = kind(content)
+            self._network = kind(content, self._where)
         except (RuntimeError, ValueError, KeyError, AssertionError) as error:
             raise InputError(
                 f"this version of torch cannot read {path} ({error}); "
@@ -102,12 +109,10 @@ class TorchAgent(ExportedAgent):
                 yield from map(set, combinations(images, count))
 
     def _trial(self, scale: float, rows: int) -> Any:
-        import torch
-
-        with torch.random.fork_rng([]):
-            before = torch.default_generator.manual_seed(0).get_state()
+        with _seeded(0, self._where) as generators:
+            before = [each.get_state() for each in generators]
             outputs = super()._trial(scale, rows)
-            self._has_drawn = not torch.equal(before, torch.get_rng_state())
+            self._has_drawn = not all(a.equal(b.get_state()) for a, b in zip(before, generators))
         return outputs
 
     def _draws_numbers(self) -> bool:
@@ -118,28 +123,36 @@ class TorchAgent(ExportedAgent):
 
         if self._hides_state and "module" not in memory:
             memory["module"] = self._network.new_module()
-        tensors = {name: torch.from_numpy(value) for name, value in feed.items()}
+        tensors = {name: torch.from_numpy(value).to(self._where) for name, value in feed.items()}
+        seed = int(memory["rng"].integers(1 << 62)) if "rng" in memory else None
+        drawing = nullcontext() if seed is None else _seeded(seed, self._where)
         # The optimiser rewrites a graph after its first calls, which would change last bits.
-        with torch.no_grad(), torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
-            call = partial(self._network.call, memory.get("module", self._shared), tensors)
-            result = _drawing_from(memory["rng"], call) if "rng" in memory else call()
-        return {name: value.detach().numpy() for name, value in _named(result) if value is not None}
+        with drawing, torch.no_grad(), torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
+            result = self._network.call(memory.get("module", self._shared), tensors)
+        return {name: each.numpy(force=True) for name, each in _named(result) if each is not None}
 
 
-def _drawing_from(rng: Any, call: Callable[[], Any]) -> Any:
-    """Make the call with torch's generator seeded by the episode's, and then put it back."""
+@contextmanager
+def _seeded(seed: int, device: Any) -> Iterator[list[Any]]:
+    """Seed torch's generators for the CPU and the device, and put them back afterwards."""
     import torch
 
-    with torch.random.fork_rng([]):
-        torch.default_generator.manual_seed(int(rng.integers(1 << 62)))
-        return call()
+    generators = [torch.default_generator]
+    if device.type == "cuda":
+        generators.append(torch.cuda.default_generators[device.index])
+    states = [each.get_state() for each in generators]
+    try:
+        yield [each.manual_seed(seed) for each in generators]
+    finally:
+        for each, state in zip(generators, states):
+            each.set_state(state)
 
 
 class _Script:
     """A TorchScript module, which names its arguments and gives no shapes."""
 
-    def __init__(self, content: bytes) -> None:
-        self._content = content
+    def __init__(self, content: bytes, device: Any) -> None:
+        self._content, self._device = content, device
         module = self.new_module()
         arguments = [a for a in module.forward.schema.arguments[1:] if not a.has_default_value()]
         self.takes_dict = [str(each.type) for each in arguments] == ["Dict[str, Tensor]"]
@@ -159,7 +172,7 @@ class _Script:
         # A copy would share the tensors that tracing made into constants.
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)
-            module = torch.jit.load(io.BytesIO(self._content), "cpu")  # type: ignore[no-untyped-call]
+            module = torch.jit.load(io.BytesIO(self._content), self._device)  # type: ignore[no-untyped-call]
         for name in ("reset", "reset_memory"):  # rsl_rl's and legged_gym's
             if hasattr(module, name) and len(getattr(module, name).schema.arguments) == 1:
                 with torch.no_grad():
@@ -173,11 +186,15 @@ class _Script:
 class _Program:
     """An exported program, whose graph gives the shape of each input and output."""
 
-    def __init__(self, content: bytes) -> None:
+    def __init__(self, content: bytes, device: Any) -> None:
         import torch
         from torch.utils import _pytree
 
-        program = torch.export.load(io.BytesIO(content))
+        program = torch.export.load(io.BytesIO(_for_cpu(content)))
+        if device.type != CPU:
+            from torch.export.passes import move_to_device_pass
+
+            program = move_to_device_pass(program, device)
         self._module, self._structure = program.module(), program.call_spec.in_spec
         values = {node.name: node.meta.get("val") for node in program.graph.nodes}
         signature = program.graph_signature
@@ -209,6 +226,28 @@ class _Program:
         flat = [tensors[each.name] if isinstance(each, Port) else each for each in self._arguments]
         positional, keywords = _pytree.tree_unflatten(flat, self._structure)
         return module(*positional, **keywords)
+
+
+def _for_cpu(content: bytes) -> bytes:
+    """Return an exported program as if saved on the CPU, since its loader has no `map_location`."""
+    import torch
+
+    moved = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(content)) as saved:
+        texts = [name for name in saved.namelist() if name.endswith(".json")]
+        if not any(_SAVED_GPU.search(saved.read(name)) for name in texts):
+            return content
+        with zipfile.ZipFile(moved, "w") as archive:
+            for name in saved.namelist():
+                part = saved.read(name)
+                if name in texts:
+                    part = _SAVED_GPU.sub(b'{"type": "cpu", "index": null}', part)
+                elif part.startswith(_ZIP_START) and zipfile.is_zipfile(io.BytesIO(part)):
+                    tensors = torch.load(io.BytesIO(part), CPU, weights_only=False)
+                    torch.save(tensors, again := io.BytesIO())
+                    part = again.getvalue()
+                archive.writestr(name, part)
+    return moved.getvalue()
 
 
 def _scripted(node: Any) -> Operation:
