@@ -18,6 +18,7 @@ import numpy as np
 from lanewise_lanes.batch.batch import Batch
 from lanewise_lanes.batch.masks import choices_in
 from lanewise_lanes.errors import InputError, suggest
+from lanewise_lanes.system.devices import default_for_torch
 from lanewise_lanes.wire.messages import Space
 from lanewise_lanes.wire.spaces import describe
 
@@ -154,6 +155,8 @@ class NetworkAgent:
     whether the outputs are scores of choices, if the file tells. For a Box of actions, `rescale`
     maps -1 and 1 to its bounds, and then `clip` keeps them inside.
     """
+
+    default_device = staticmethod(default_for_torch)
 
     def __init__(
         self,

@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from lanewise_lanes.errors import InputError
+from lanewise_lanes.system.devices import torch_device
 
 _MOST_PICKLED = 1 << 20  # bytes that are searched for names; tensors are stored outside them
 _OLD_START = b"\x80\x02\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19"  # of a file from before torch 1.6
@@ -73,7 +74,7 @@ def read_weights(path: str, device: str = "cpu") -> Any:
     """
     import torch
 
-    allowed = _numpy_names()
+    where, allowed = torch_device(device), _numpy_names()
     for name in names_in(path):
         if re.fullmatch(r"[\w.]+ [\w.]+", name):
             name = name.replace("__builtin__", "builtins").replace(" ", ".")
@@ -83,7 +84,7 @@ def read_weights(path: str, device: str = "cpu") -> Any:
     try:
         with torch.serialization.safe_globals(known), warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            return torch.load(path, map_location=device, weights_only=True)
+            return torch.load(path, map_location=where, weights_only=True)
     except Exception as error:  # a damaged file fails in many ways
         lines = str(error).rpartition("WeightsUnpickler error:")[2].strip().splitlines()
         raise InputError(
