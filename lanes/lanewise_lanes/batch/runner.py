@@ -33,6 +33,14 @@ def refuse_moving_rows(row_state: bool, any_row: bool | None) -> None:
         )
 
 
+def refuse_shared_rows(row_state: bool, wave: int | None, batch_size: int) -> None:
+    if row_state and (wave or 0) > batch_size:
+        raise InputError(
+            f"the agent keeps its state by row, in batches of {batch_size}, so it cannot play a "
+            f"wave of {wave}; give --wave {batch_size}"
+        )
+
+
 def is_per_observation(agent: Any) -> bool:
     return not callable(getattr(agent, "act", None))
 

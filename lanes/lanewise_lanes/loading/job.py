@@ -41,6 +41,7 @@ class EnvRecipe:
     inputs: tuple[Input, ...] = ()
     batch_size: int | None = None  # the lane sets it
     max_steps: int | None = None  # the lane sets it
+    wave: int | None = None  # the lane sets it
     is_seeded: bool = False  # the lane sets it: each episode has its own global generators
 
     def build(self, make: Callable[..., T], /, **more: Any) -> T:

@@ -10,7 +10,7 @@ from lanewise_lanes.adapters.chain import AdapterChain
 from lanewise_lanes.agents import loading
 from lanewise_lanes.agents.guards import runner_for
 from lanewise_lanes.agents.inspection import has_row_state
-from lanewise_lanes.batch.runner import AgentRunner, refuse_moving_rows
+from lanewise_lanes.batch.runner import AgentRunner, refuse_moving_rows, refuse_shared_rows
 from lanewise_lanes.batch.shared import SharedWriter
 from lanewise_lanes.batch.table import Table
 from lanewise_lanes.errors import Halt, InputError
@@ -31,6 +31,7 @@ from lanewise_lanes.stepping.groups import Group
 from lanewise_lanes.stepping.sizing import BuildCosts, Sizer, most_slots
 from lanewise_lanes.stepping.slots import Kept, Shelf
 from lanewise_lanes.stepping.stepper import Stepper
+from lanewise_lanes.stepping.waves import stepper_for
 from lanewise_lanes.system.faults import USER_ERRORS, broken
 from lanewise_lanes.system.lane_files import picture_path
 from lanewise_lanes.system.progress import PHASE, Phase, Progress
@@ -143,20 +144,24 @@ class EvaluationLoop:
             self._shelf.close()  # first, to make room for the agent
         recipe = job.unpack(job.env, "environment")
         adapter = None if recipe.adapter is None else AdapterChain(recipe.adapter)
+        job = replace(job, slots=job.settings.get("wave") or job.slots)
         chooses_slots, (job, runner) = job.slots is None, self._with_agent(job)
         assert job.batch_size
         assert job.slots
         most = most_slots(job.slots) if chooses_slots and not job.row_state else job.slots
-        self._progress = progress = Progress(self._progress_path, most)
+        self._progress = progress = Progress(self._progress_path, max(most, job.batch_size))
         self._agent = AgentInLane(runner, progress, self._stopwatch) if runner else self._outside
         kept = self._load_slice(job, recipe, most)
         assembly, self._options, self._adapted = self._assembly, recipe.options, adapter is not None
         traits, self._file_writers = assembly.outermost.traits, assembly.file_writers
         self._seats, self._team = traits.seats, assembly.team.seats if assembly.team else 0
-        self._stepper = Stepper(job, assembly, adapter, self._warn, self._shared.allocate)
+        slots = traits.wave or job.slots
+        self._stepper: Stepper = stepper_for(traits)(
+            job, assembly, adapter, self._warn, self._shared.allocate
+        )
         self._review = Review(assembly, self._stepper, self._warn)
         costs = kept.costs if kept else BuildCosts()
-        self._sizer = Sizer(traits, job.slots, chooses_slots, costs, self._stopwatch)
+        self._sizer = Sizer(traits, slots, chooses_slots, costs, self._stopwatch)
         if kept:
             self._stepper.slots.take_over(kept.slots)
         self._stepper.resize(self._sizer.slots)
@@ -166,12 +171,14 @@ class EvaluationLoop:
             {
                 "type": "ready",
                 "batch_size": job.batch_size,
-                "slots": job.slots,
+                "slots": slots,
                 "seats": self._seats,
                 "team": self._team,
                 "facts": dict(traits.facts),
                 "any_row": bool(job.any_row),
                 "row_state": job.row_state,
+                "wave": traits.wave,
+                "metrics": list(traits.metrics),
             }
         )
 
@@ -196,7 +203,9 @@ class EvaluationLoop:
             has = f"a horizon of {job.horizon}" if job.horizon else "no horizon"
             raise InputError(f"--execute is {execute}, but the agent has {has}; lower it")
         refuse_moving_rows(job.row_state, job.any_row)
-        batch_size = job.batch_size or DEFAULT_BATCH_SIZE
+        wave = job.settings.get("wave")
+        batch_size = job.batch_size or wave or DEFAULT_BATCH_SIZE
+        refuse_shared_rows(job.row_state, wave, batch_size)
         slots = job.slots or batch_size * (1 if runner else 2)
         slots = min(slots, batch_size) if job.row_state else slots  # one episode to a row
         return replace(job, batch_size=batch_size, slots=slots), runner

@@ -26,14 +26,15 @@ class Review:
 
     def __init__(self, assembly: Assembly, stepper: Stepper, warn: Callable[[str], None]) -> None:
         self._check, self._simulator = assembly.self_check, assembly.simulator
+        self._wave_check = assembly.wave_check
         self._stepper = stepper
         self._warn = warn
         stepper.after_episodes = self._after_episodes
 
     def obey(self, message: Grants) -> None:
         """Act on what other lanes have found."""
-        if self._check is not None and not message.get("check", True):
-            self._check.give_up()
+        if (check := self._check or self._wave_check) and not message.get("check", True):
+            check.give_up()
         if self._check is not None and message.get("fresh") and not self._simulator.fresh:
             self._check.change_to_fresh()
             self._stepper.slots.close_used()

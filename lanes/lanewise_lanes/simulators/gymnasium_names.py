@@ -121,9 +121,10 @@ def _check_is_env(env: Any, what: str) -> None:
     ]  # fmt: skip
     if missing or (hasattr(env, "num_envs") and hasattr(env, "single_action_space")):
         lack = f"has no {missing[0]}" if missing else "is a vector of environments"
+        other = "" if missing else f", or give --wave {env.num_envs} to play the factory's vector"
         raise InputError(
             f"{what} returned a {type(env).__name__}, which {lack}; "
-            "return one Gymnasium environment"
+            f"return one Gymnasium environment{other}"
         )
 
 

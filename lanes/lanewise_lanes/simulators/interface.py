@@ -35,6 +35,8 @@ class Traits:
     is_known_sound: bool = False  # a used environment plays as a new one does
     steps_all: bool = False  # each step must be given every slot that has an episode
     resets_in_waves: bool = False  # episodes that start together step faster
+    wave: int = 0  # this many can only start together, from one seed
+    metrics: tuple[str, ...] = ()  # keys of `info` that are recorded unasked
     masks_are_rules: bool = True  # False if they are only hints, as in Gymnasium
     facts: Mapping[str, Any] = field(default_factory=dict)  # what else a result depends on
 

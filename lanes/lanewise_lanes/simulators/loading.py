@@ -15,6 +15,7 @@ from lanewise_lanes.simulators.gymnasium import GymnasiumSlice
 from lanewise_lanes.simulators.gymnasium_names import defines, maker, register
 from lanewise_lanes.simulators.interface import Simulator
 from lanewise_lanes.simulators.one_by_one import OneByOne
+from lanewise_lanes.simulators.vector import VectorSimulator, makes_vectors
 from lanewise_lanes.system import memory
 from lanewise_lanes.system.faults import as_input_error
 from lanewise_lanes.system.generators import BUILD_SEED, SlotGenerators, Turn
@@ -44,7 +45,10 @@ def _load(recipe: EnvRecipe, slots: int, most_slots: int) -> Simulator:
             make = maker(find(name))
     built = make.func if isinstance(make, partial) else make
     bases = built.__mro__ if isinstance(built, type) else ()
-    if not {Simulator, Slice, ArraySlice}.intersection(bases):
+    is_slice = bool({Simulator, Slice, ArraySlice}.intersection(bases))
+    if not is_slice and plugin is None and makes_vectors(make, recipe):
+        make, bases = partial(VectorSimulator, make), VectorSimulator.__mro__
+    elif not is_slice:
         envs = GymnasiumSlice(make, most_slots, recipe)
         # A plug-in follows its simulator's own protocol, which builds once.
         envs.may_rebuild = envs.traits.can_rebuild and recipe.fresh is not False and plugin is None

@@ -71,12 +71,13 @@ class Stepper:
         self._generators = self._simulator.generators if job.per_observation else None
         self._job = job
         self._scores, self._team, self._remarks = assembly.scores, assembly.team, assembly.remarks
-        self._steps_all, self._resets_in_waves = traits.steps_all, traits.resets_in_waves
+        self._steps_all = traits.steps_all
         self._adapter = adapter
         self._progress = self._simulator.progress
         self._warn = warn
         self._new_array = new_array
-        self._measures = Measures(capacity, job.settings["metrics"], job.success.at_last)
+        metrics = (*job.settings["metrics"], *traits.metrics)
+        self._measures = Measures(capacity, metrics, job.success.at_last)
         self._step_limit = sys.maxsize
         self._max_steps, self._info_keys = job.settings["max_steps"], job.settings["info"]
         self._checks_masks = job.pool.check_masks if job.pool else traits.masks_are_rules
@@ -89,9 +90,6 @@ class Stepper:
     def assign(self) -> list[Attempt]:
         """Give granted episodes a row and a slot, building environments as needed."""
         free, assigned = self.slots.free, []
-        has_grown = len(self.slots.built) < self.slots.count
-        if self._resets_in_waves and len(free) < len(self.playing) and not has_grown:
-            return []
         for group, row, grant in self.groups.place(self.queue, len(free)):
             # A simulator that steps in blocks then has each batch's slots in one of them.
             batch, own = divmod(row, group.table.size)

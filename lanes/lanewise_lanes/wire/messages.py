@@ -55,7 +55,11 @@ class Cause(TypedDict):
     detail: str
 
 
-class Grant(TypedDict):
+class _GrantOptions(TypedDict, total=False):
+    stands_in: bool  # it only fills its slot of a wave, and gets no record and no file
+
+
+class Grant(_GrantOptions):
     """An episode that the driver gives a lane to attempt."""
 
     ticket: int
@@ -197,6 +201,8 @@ class _ReadyOptions(TypedDict, total=False):
     any_row: bool
     row_state: bool  # of the lane's own agent
     team: int  # the number of seats, if the agent plays them all
+    wave: int  # its size, if the simulator can only play whole waves
+    metrics: list[str]  # the simulator's own
 
 
 class Ready(_ReadyOptions):

@@ -12,6 +12,7 @@ from lanewise_lanes.loading.job import AgentRecipe, EnvRecipe, Job, OpponentInDr
 from lanewise_lanes.simulators.gymnasium import GymnasiumSlice
 from lanewise_lanes.simulators.interface import BaseSlice, Simulator
 from lanewise_lanes.simulators.loading import load_slice
+from lanewise_lanes.simulators.waves import WaveSimulator
 from lanewise_lanes.system import garbage
 from lanewise_lanes.system.progress import Progress
 from lanewise_lanes.wire.messages import Reply
@@ -23,6 +24,7 @@ from lanewise_lanes.wrappers.recording import EpisodeFileWriter, TrajectoryWrite
 from lanewise_lanes.wrappers.self_check import WithSelfCheck
 from lanewise_lanes.wrappers.success import WithSuccessRule
 from lanewise_lanes.wrappers.video import VideoWriter
+from lanewise_lanes.wrappers.wave_check import WithWaveCheck
 
 Remark = Callable[[Steps, int, float, int], Optional[str]]
 """Is given an episode's last steps, its row there, its total and its length. Returns a warning."""
@@ -39,6 +41,7 @@ class Assembly:
     team: AsTeam | None = None
     file_writers: tuple[EpisodeFileWriter, ...] = ()
     remarks: tuple[Remark, ...] = ()
+    wave_check: WithWaveCheck | None = None  # in place of `self_check`
 
 
 class AsyncRunner:
@@ -65,13 +68,23 @@ def load_simulator(job: Job, recipe: EnvRecipe, most_slots: int, progress: Progr
         recipe,
         batch_size=job.batch_size,
         max_steps=job.settings["max_steps"],
+        wave=job.settings.get("wave"),
         is_seeded=not job.pool,
     )
     simulator = load_slice(recipe, job.slots, most_slots, progress)
+    is_asked = job.settings.get("self_check")
+    if isinstance(simulator, WaveSimulator):
+        own = None if is_asked is False else WithWaveCheck(simulator, bool(is_asked))
+        return Assembly(own or simulator, simulator, wave_check=own)
+    if recipe.wave:
+        raise InputError(
+            f"{job.task} seeds each episode by itself, so leave --wave out; for Gymnasium's vector "
+            "form of an environment, give --env vector:ID"
+        )
     if recipe.fresh:
         garbage.before_many_closings()
     check = None
-    if not job.pool and (is_asked := job.settings.get("self_check")) is not False:
+    if not job.pool and is_asked is not False:
         check = WithSelfCheck(simulator, bool(is_asked), recipe.fresh is not False)
     remarks = (simulator.remark,) if isinstance(simulator, GymnasiumSlice) else ()
     return Assembly(check or simulator, simulator, check, remarks=remarks)
@@ -115,7 +128,8 @@ def assemble(
         writers.append(slice_ := TrajectoryWriter(slice_, job.subfolder))
     if disturbances := Disturbances.of(job.settings):  # last, so that files hold what was played
         slice_ = WithDisturbances(slice_, disturbances, is_game)
-    return Assembly(slice_, simulator, loaded.self_check, scores, team, tuple(writers), remarks)
+    parts = scores, team, tuple(writers), remarks
+    return Assembly(slice_, simulator, loaded.self_check, *parts, loaded.wave_check)
 
 
 def _opponent(

@@ -59,7 +59,7 @@ class EpisodeFileWriter(SliceWrapper):
         with self.writing():
             try:
                 self.close_draft(slot)
-                if ending is not None:
+                if ending is not None and not self.grants[slot].get("stands_in"):
                     settle(self.kind, draft.target, draft if self.keeps(ending) else None)
             finally:
                 draft.discard()

@@ -80,7 +80,9 @@ class VideoWriter(EpisodeFileWriter):
     def reset(self, slots: Any, grants: Sequence[Grant], options: Sequence[Any]) -> Steps:
         steps = super().reset(slots, grants, options)
         for slot in steps.slots.tolist() if self.is_on else ():
-            if isinstance(self._which, str) or self.grants[slot]["episode"] < self._which:
+            if (grant := self.grants[slot]).get("stands_in"):
+                continue
+            if isinstance(self._which, str) or grant["episode"] < self._which:
                 with self._filming(slot):
                     self._start(slot, as_image(self._simulator.frame(slot)))
         return steps

@@ -107,6 +107,8 @@ class MemoryWatch(Listener):
                 f"{memory.shown(largest)} when it was killed, and only {memory.shown(spare)} is "
                 "free. Free some memory, raise the limit on it, or use fewer --lanes."
             )
+        if run.totals.entry.wave:  # which keeps its size
+            return ""
         most = run.gate.most_slots[lane]
         return f", with at most {most} {'slot' if most == 1 else 'slots'}"
 

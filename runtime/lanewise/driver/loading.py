@@ -108,7 +108,9 @@ async def _serve(feed: Feed, request: LaneRequest, is_opponent: bool) -> None:
     await feed.run(task_info, any_row=ready.get("any_row", False) and not is_opponent)
 
 
-_BUILT_FROM = ("env_arg", "wrapper", "reset", "fresh_env", "video", "self_check", "max_steps")
+_BUILT_FROM = (
+    "env_arg", "wrapper", "reset", "fresh_env", "video", "self_check", "max_steps", "wave",
+)  # fmt: skip
 
 
 def environment_keys(tasks: Sequence[Task]) -> list[str | None]:

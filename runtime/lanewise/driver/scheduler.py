@@ -158,7 +158,7 @@ class Scheduler:
     def deal(self) -> dict[int, list[Grant]]:
         """Return new grants by lane. Every lane's slots are filled before any gets a queue."""
         backlog, left = self._backlog, self.unfinished - len(self.aside)
-        if self._probes and self._errors >= _ERRORS_BEFORE_PROBING:
+        if self._is_probing:
             backlog = Backlog(self._batch_size, self._is_waiting, extra=self._probes)
         grants: dict[int, list[Grant]] = {}
         if self.shares_rows and (alone := [e for e, past in self._histories.items() if past.alone]):
@@ -288,6 +288,10 @@ class Scheduler:
             else:
                 heapq.heappop(ranked)
         return grants
+
+    @property
+    def _is_probing(self) -> bool:
+        return bool(self._probes) and self._errors >= _ERRORS_BEFORE_PROBING
 
     def _any_waits(self) -> bool:
         return any(self._backlog.first(row) is not None for row in list(self._backlog.rows))

@@ -23,6 +23,7 @@ from lanewise.driver.memory_gate import MemoryGate
 from lanewise.driver.recorder import Recorder
 from lanewise.driver.scheduler import Scheduler
 from lanewise.driver.tally import Tally
+from lanewise.driver.waves import WaveScheduler
 from lanewise.experiment.snapshot import Contents
 from lanewise.inference.feed import Feed
 from lanewise.lanes.interface import Death, Lane, LaneRequest
@@ -176,7 +177,8 @@ class TaskRun:
         self.totals.entry = entry
         settings = replace(self.task.settings, seats=entry.seats)
         rows = 1 if entry.any_row else entry.batch_size  # any_row needs only one queue
-        self.scheduler = Scheduler(self.task.name, settings, rows, only, self.task.place)
+        kind = WaveScheduler if entry.wave else Scheduler
+        self.scheduler = kind(self.task.name, settings, entry.wave or rows, only, self.task.place)
 
     def keep(self, record: Record) -> None:
         """Count a record that an earlier run in the same folder has made."""
@@ -373,9 +375,9 @@ class TaskRun:
             self.tally.store_early(list(filter(None, early)))
             self.request.changed.wake()
         for failure in failures:
-            self._tell("on_failure", scheduler.episode_of(failure["ticket"]), failure)
-            records.append(record := scheduler.fail(failure))
-            if record is not None and record.episode == 0:
+            self._tell("on_failure", episode := scheduler.episode_of(failure["ticket"]), failure)
+            records.append(scheduler.fail(failure))
+            if episode == 0 or self._first_cause is None:
                 self._first_cause = failure["cause"]
         if self.agent or self.opponent:
             self._end_attempts([ending["ticket"] for ending in (*outcomes, *failures)])

@@ -10,7 +10,7 @@ from lanewise.experiment.snapshot import Contents
 from lanewise.inference.placement import ReachedAgent
 from lanewise.plan.task import Task
 from lanewise.settings.kinds import Use
-from lanewise_lanes.batch.runner import refuse_moving_rows
+from lanewise_lanes.batch.runner import refuse_moving_rows, refuse_shared_rows
 from lanewise_lanes.loading.job import DEFAULT_BATCH_SIZE, Job, OpponentInDriver
 from lanewise_lanes.loading.sources import base_path
 from lanewise_lanes.wire.rules import check_opponent
@@ -24,7 +24,9 @@ def make_job(task: Task, agent: Placed, opponent: Placed, contents: Contents) ->
     batch_size = settings.batch_size
     traits = agent.traits if isinstance(agent, ReachedAgent) else None
     if not isinstance(agent, bytes):
-        batch_size = batch_size or (traits.batch_size if traits else None) or DEFAULT_BATCH_SIZE
+        declared = traits.batch_size if traits else None
+        batch_size = batch_size or declared or settings.wave or DEFAULT_BATCH_SIZE
+        refuse_shared_rows(bool(traits and traits.row_state), settings.wave, batch_size)
     roles = ENV_ROLES
     if isinstance(agent, bytes):
         roles += AGENT_ROLES

@@ -142,6 +142,9 @@ def task_entry(task: Task, contents: Contents, ready: Ready | None = None) -> En
     if ready:
         values.update(batch_size=ready["batch_size"], any_row=ready.get("any_row", False))
         values.update(seats=ready["seats"], simulator=ready["facts"])
+        values["metrics"] = list(dict.fromkeys([*settings.metrics, *ready.get("metrics", ())]))
+        if wave := ready.get("wave"):
+            values.update(wave=wave, repeats="wave")
     if settings.lane_python:  # to play an episode again
         values.update(lane_python=settings.lane_python, placement=settings.placement)
     values.update(name=task.name, episodes=settings.episode_count, place=task.place)

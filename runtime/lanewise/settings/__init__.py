@@ -76,7 +76,7 @@ class ServerSettings:
         "Rows in every batch.",
         _SENT_AND_POOL,
         "task",
-        otherwise="the agent's, else 16",
+        otherwise="the agent's, else the wave's, else 16",
     )
     threads: int = option(
         1,
@@ -166,6 +166,14 @@ class Settings(ServerSettings):
         _OWN_AND_POOL,
         "task",
         otherwise="if a used one plays differently",
+    )
+    wave: int | None = option(
+        None,
+        whole(1, MOST_ROWS),
+        "Episodes that start together, in a simulator whose slots cannot be seeded apart.",
+        Use.SENT,
+        "task",
+        otherwise="the batch size",
     )
     any_row: bool | None = option(
         None,

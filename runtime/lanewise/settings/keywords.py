@@ -30,6 +30,7 @@ class RunKeywords(TypedDict, total=False):
     info: str | Sequence[str] | None
     metrics: str | Sequence[str] | None
     fresh_env: bool | None
+    wave: int | None
     any_row: bool | None
     max_steps: int | None
     execute: int | None

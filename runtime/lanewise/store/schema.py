@@ -87,6 +87,7 @@ class Entry(Stored):
     info: list[str] = []
     metrics: list[str] = []
     fresh_env: bool | None = None
+    wave: Positive | None = None
     any_row: bool | None = None
     max_steps: int | None = None
     execute: int | None = None
@@ -145,7 +146,7 @@ class Entry(Stored):
     ONLY_IF_SET = (
         "lane_python", "placement", "place", "suite", "condition", "base_task", "implied",
         "training", "training_reward", "versions", "stop", "commits", "imported", "registered",
-        "packages", "values", "made", "unidentified", "lacks", "device",
+        "packages", "values", "made", "unidentified", "lacks", "wave", "device",
     )  # fmt: skip
 
 

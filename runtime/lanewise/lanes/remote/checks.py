@@ -70,8 +70,9 @@ class MessageChecker:
         any_row = ready.setdefault("any_row", False)
         require(self._job.any_row in (None, any_row), "it does not follow --any-row")
         require(0 <= ready.setdefault("team", 0) <= MOST_ROWS, "it has impossible sizes")
+        require(ready.setdefault("wave", 0) in (0, ready["slots"]), "it has impossible sizes")
         first: Any = request.ready or ready
-        for field in ("batch_size", "slots", "seats", "team", "facts", "any_row"):
+        for field in ("batch_size", "slots", "seats", "team", "facts", "any_row", "wave"):
             theirs, ours = _as_json(ready[field]), _as_json(first[field])
             require(theirs == ours, f"its {field} is {theirs:.100}, and other lanes' {ours:.100}")
         self._ready = ready

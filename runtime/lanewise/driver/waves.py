@@ -1,0 +1,185 @@
+"""Deal whole waves, for a simulator whose slots cannot be seeded apart. There is no I/O here.
+
+Wave `w` of size `n` is episodes `w * n` to `w * n + n - 1`. What one slot draws may depend on what
+all the others do, so a wave is always played whole, with the agent in every slot. An episode that
+needs no record, as it has one or lies beyond the plan, is played by a stand-in.
+
+For the same reason, any failure has the whole wave played again. On its last attempt, the episodes
+that fail become errors, and the others are done.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from lanewise.driver.backlog import Backlog
+from lanewise.driver.records import done_record, error_record
+from lanewise.driver.scheduler import KILLS, Scheduler
+from lanewise.settings import Settings
+from lanewise.store.record import Record
+from lanewise_lanes.batch.seeds import derived_seed
+from lanewise_lanes.wire.messages import Failure, Grant, Outcome
+
+
+@dataclass
+class _Attempt:
+    """One try at a wave, and the endings that its lane has reported, by ticket."""
+
+    wave: int
+    lane: int
+    tickets: list[int]
+    outcomes: dict[int, Outcome] = field(default_factory=dict)
+    failures: dict[int, Failure] = field(default_factory=dict)
+
+
+class WaveScheduler(Scheduler):
+    """A lane reports all of a wave's endings at once, so they are judged in `final_records`."""
+
+    def __init__(
+        self,
+        task: str,
+        settings: Settings,
+        size: int,
+        only: Sequence[int] | None = None,
+        place: tuple[int, int] | None = None,
+    ) -> None:
+        super().__init__(task, settings, 1, only, place)
+        self._size = size
+        self._wanted = range(settings.episode_count) if only is None else frozenset(only)
+        self._attempts: dict[int, _Attempt] = {}  # by wave
+        self._by_ticket: dict[int, _Attempt] = {}  # with the stand-ins' tickets
+        self._charged: Counter[int] = Counter()  # by wave, as are the kills
+        self._kills: Counter[int] = Counter()
+
+    def leave(self, lane: int) -> list[int]:
+        tickets = []
+        for attempt in self._attempts_on(lane):
+            tickets += attempt.tickets
+            self._put_back(attempt)
+        super().leave(lane)
+        return tickets
+
+    @property
+    def has_work(self) -> bool:
+        return self._any_waits() or any(len(self._attempts_on(lane)) > 1 for lane in self._lanes)
+
+    def recalls(self) -> dict[int, int]:
+        idle = sum(bool(lane.quota and not lane.tickets) for lane in self._lanes.values())
+        recalls = {}
+        for number, lane in self._lanes.items() if idle and not self._any_waits() else ():
+            if idle and len(self._attempts_on(number)) > 1:
+                idle -= 1
+                if not lane.is_asked:
+                    recalls[number], lane.is_asked = self._size, True
+        return recalls
+
+    def take_back(self, lane: int, tickets: Sequence[int], slots: int | None = None) -> None:
+        if (own := self._lanes.get(lane)) is not None:
+            own.is_asked = False
+            for attempt in self._attempts_on(lane):
+                if attempt.tickets[0] in tickets:
+                    own.quota += self._size
+                    self._put_back(attempt)
+
+    def deal(self) -> dict[int, list[Grant]]:
+        """Give every lane a wave, and then one more for its queue."""
+        backlog = self._backlog
+        if self._is_probing:
+            backlog = Backlog(1, self._is_waiting, extra=self._probes)
+        grants: dict[int, list[Grant]] = {}
+        for depth in (0, 1):
+            for number, lane in self._lanes.items():
+                if (episode := backlog.first(0)) is None or (self.shares_rows and self._attempts):
+                    return grants
+                if lane.quota and len(self._attempts_on(number)) == depth:
+                    grants.setdefault(number, []).extend(self._grant_wave(episode, number))
+                    lane.quota = max(lane.quota, 0)
+        return grants
+
+    def finish(self, outcome: Outcome) -> None:
+        if attempt := self._by_ticket.get(outcome["ticket"]):
+            attempt.outcomes[outcome["ticket"]] = outcome
+
+    def fail(self, failure: Failure) -> None:
+        if attempt := self._by_ticket.get(failure["ticket"]):
+            attempt.failures[failure["ticket"]] = failure
+
+    def final_records(self, records: list[Record]) -> list[Record]:
+        for attempt in list(self._attempts.values()):
+            if attempt.outcomes or attempt.failures:
+                records += self._judge(attempt)
+        return super().final_records(records)
+
+    def _judge(self, attempt: _Attempt) -> list[Record]:
+        wave, retries = attempt.wave, self._settings.retries
+        blames = {failure["blame"] for failure in attempt.failures.values()}
+        if "outside" in blames:
+            self._kills[wave] += 1
+        elif blames and "nobody" not in blames:
+            self._charged[wave] += 1
+        has_tries = self._charged[wave] <= retries and self._kills[wave] <= retries + KILLS
+        if has_tries and (blames or len(attempt.outcomes) < self._size):
+            self._put_back(attempt)
+            return []
+        failed, kills = self._charged.pop(wave, 0), self._kills.pop(wave, 0)
+        records = []
+        for ticket in self._forget(attempt):
+            episode, lane = self._release(ticket)
+            if outcome := attempt.outcomes.get(ticket):
+                if episode in self._probes:
+                    self._probes.clear()
+                records.append(done_record(self._end(episode), outcome, failed + has_tries, lane))
+                continue
+            # A lane that dies takes with it the episodes that had ended, too.
+            failure = attempt.failures.get(ticket) or {
+                **next(iter(attempt.failures.values())),
+                "steps": 0,
+                "total_reward": 0.0,
+                "env_index": episode % self._size,
+            }
+            self._errors += 1
+            records.append(error_record(self._end(episode), failure, failed + kills, lane))
+        return records
+
+    def _grant_wave(self, member: int, lane: int) -> list[Grant]:
+        wave, grants = member // self._size, []
+        for episode in range(wave * self._size, (wave + 1) * self._size):
+            if episode in self._wanted and self._is_waiting(episode):
+                grants.append(self._grant(episode, 0, lane))
+            else:
+                grants.append(self._stand_in(episode))
+        tickets = [grant["ticket"] for grant in grants]
+        attempt = self._attempts[wave] = _Attempt(wave, lane, tickets)
+        self._by_ticket.update(dict.fromkeys(tickets, attempt))
+        return grants
+
+    def _stand_in(self, episode: int) -> Grant:
+        settings, slot = self._settings, episode % self._size
+        if settings.seeds and episode >= len(settings.seeds):
+            seed = derived_seed(settings.seed_of(episode - slot), slot)
+        else:
+            seed = settings.seed_of(episode)
+        return {
+            "ticket": next(self._tickets),
+            "episode": episode,
+            "seed": seed,
+            "seat": 0,
+            "alone": False,
+            "stands_in": True,
+        }
+
+    def _attempts_on(self, lane: int) -> list[_Attempt]:
+        return [attempt for attempt in self._attempts.values() if attempt.lane == lane]
+
+    def _put_back(self, attempt: _Attempt) -> None:
+        for ticket in self._forget(attempt):
+            self._backlog.add(self._release(ticket)[0])
+
+    def _forget(self, attempt: _Attempt) -> list[int]:
+        """End the attempt, and return the tickets of its episodes that need a record."""
+        del self._attempts[attempt.wave]
+        for ticket in attempt.tickets:
+            del self._by_ticket[ticket]
+        return [ticket for ticket in attempt.tickets if ticket in self._grants]
