@@ -20,8 +20,7 @@ from lanewise_lanes.pool.messages import Controls, Flags, News, Opening, pool_gr
 from lanewise_lanes.pool.replays import Drafts
 from lanewise_lanes.simulators.gymnasium import GymnasiumSlice
 from lanewise_lanes.simulators.one_by_one import StepResult
-from lanewise_lanes.stepping.attempt import Attempt
-from lanewise_lanes.stepping.groups import Group
+from lanewise_lanes.stepping.groups import Attempt, Group
 from lanewise_lanes.stepping.stepper import Stepper
 from lanewise_lanes.system.faults import USER_ERRORS, KnownFault, known
 from lanewise_lanes.system.progress import Phase

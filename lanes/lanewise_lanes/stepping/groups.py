@@ -1,15 +1,20 @@
-"""Assign granted episodes to groups. A group is the slots that are asked and stepped together."""
+"""Put granted episodes, as attempts, in groups: the slots that are asked and stepped together."""
 
 from __future__ import annotations
 
+import time
+from functools import cached_property
+
 import numpy as np
 
+from lanewise_lanes.adapters.chain import AdapterContext
 from lanewise_lanes.batch.columns import UNSTACKED
 from lanewise_lanes.batch.table import Table
 from lanewise_lanes.loading.job import Job
-from lanewise_lanes.stepping.attempt import Attempt
-from lanewise_lanes.wire.messages import Grant
+from lanewise_lanes.wire.messages import Blame, Cause, Ending, Failure, Grant
 from lanewise_lanes.wire.rules import groups_for
+
+GAME_KEY = "game"  # in the `info` of a game, its score so far
 
 
 class Group:
@@ -97,3 +102,45 @@ class Groups:
         group = self.all[attempt.group]
         del group.attempts[attempt.row]
         group.table.vacate(attempt.row)
+
+
+class Attempt:
+    """An episode that has a slot, and a row in one of the groups."""
+
+    def __init__(self, grant: Grant, task: str, row: int, slot: int, slot_was_used: bool) -> None:
+        self.grant = grant
+        self.row = row
+        self.slot = slot
+        self.group = 0
+        self._task = task
+        self._contexts: dict[int, AdapterContext] = {}  # by seat, if the agent plays them all
+        self._slot_was_used = slot_was_used
+        self._started = time.perf_counter()
+
+    @cached_property
+    def context(self) -> AdapterContext:
+        return AdapterContext(self._task, self.grant["seed"])
+
+    def turn_to(self, seat: int) -> None:
+        """Give the adapter this seat's own memory."""
+        new = AdapterContext(self.context.task, self.context.seed)
+        self.context = self._contexts.setdefault(seat, new)
+
+    def failure(self, steps: int, total_reward: float, cause: Cause, blame: Blame) -> Failure:
+        ending = self.ending(steps, total_reward)
+        return {**ending, "cause": cause, "blame": blame, "by_opponent": False}
+
+    def ending(self, steps: int, total_reward: float) -> Ending:
+        return {
+            "ticket": self.grant["ticket"],
+            "steps": steps,
+            "total_reward": total_reward,
+            "env_index": self.slot,
+            "started_from_auto_reset": self._slot_was_used,
+            "seconds": time.perf_counter() - self._started,
+        }
+
+
+def unplayed(grant: Grant, slot: int, cause: Cause) -> Failure:
+    """Return the failure of an attempt that took no step."""
+    return Attempt(grant, "", slot, slot, False).failure(0, 0.0, cause, "episode")

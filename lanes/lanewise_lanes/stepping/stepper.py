@@ -21,11 +21,10 @@ from lanewise_lanes.adapters.chain import AdapterChain, infer_space
 from lanewise_lanes.batch import columns
 from lanewise_lanes.batch.actions import check_all, chunk_length, from_chunk, illegal
 from lanewise_lanes.batch.digest import Digests
-from lanewise_lanes.batch.steps import MASK_KEY, Info, Steps, no_steps
+from lanewise_lanes.batch.steps import MASK_KEY, Info, Steps, no_steps, not_finite, pick
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.loading.job import Job
-from lanewise_lanes.stepping.attempt import GAME_KEY, Attempt, not_finite, pick
-from lanewise_lanes.stepping.groups import Group, Groups
+from lanewise_lanes.stepping.groups import GAME_KEY, Attempt, Group, Groups
 from lanewise_lanes.stepping.measures import Measures
 from lanewise_lanes.stepping.slots import Slots
 from lanewise_lanes.system.faults import USER_ERRORS, BadValue, KnownFault, cause_of, known

@@ -17,7 +17,7 @@ from lanewise_lanes.batch.columns import UNSTACKED
 from lanewise_lanes.batch.table import Table
 from lanewise_lanes.loading.job import PoolRules
 from lanewise_lanes.pool.messages import RESET, Flags, Opening, PoolFailure, pool_grant
-from lanewise_lanes.stepping.attempt import unplayed
+from lanewise_lanes.stepping.groups import unplayed
 
 
 class SlotEpisodes:
