@@ -60,7 +60,7 @@ class Browser:
         """Yield the page, loaded anew for each width. Nothing may stick out of it."""
         for size in (DESKTOP, PHONE):
             yield await self.open(path, size)
-            assert await sticking_out(self.page) == []
+            assert not (found := await sticking_out(self.page)), f"{found} at {size}"
 
 
 def sticking_out(page):

@@ -73,7 +73,7 @@ def _players(tmp_path, monkeypatch):
 @pytest.fixture
 def sweep(runtime):
     return lambda agents, **more: runtime.sweep(
-        "dice.py:Dice", players(agents), out="sweep", **more
+        "dice.py:Dice", players(agents), out="sweep", lanes=1, **more
     )
 
 

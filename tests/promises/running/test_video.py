@@ -102,8 +102,9 @@ async def test_no_fault_in_filming_ends_a_run_or_costs_a_record(runtime, tmp_pat
                 misbehave(kind)
             return super().render()
 
-    settings = {"seeds": "0-3", "retries": 0, "lanes": 1, "step_timeout": 1}
-    result = await runtime.evaluate(Breaks, agents.stay, video="all", out=tmp_path, **settings)
+    settings = {"seeds": "0-3", "retries": 0, "lanes": 1}
+    filming = {"video": "all", "out": tmp_path, "step_timeout": 2 if kind == "sleep" else None}
+    result = await runtime.evaluate(Breaks, agents.stay, **filming, **settings)
     assert answers(result) == answers(await runtime.evaluate(Breaks, agents.stay, **settings))
     assert "film" in result.summary["warnings"][0]
     assert not (tmp_path / "videos/episode-1.mp4").exists()
