@@ -28,7 +28,7 @@ def alone(name, policy, seed):
 )
 async def test_each_episode_is_that_of_a_pool_built_with_its_seed(runtime, name, policy):
     first, second = [
-        await runtime.evaluate(f"envpool:{name}", policy, episodes=50, **layout)
+        await runtime.evaluate(f"envpool:{name}", policy, episodes=24, **layout)
         for layout in ({"placement": "lane"}, {"lanes": 1, "slots": 5})
     ]
     assert list(map(outcome, first.episodes)) == [

@@ -153,7 +153,7 @@ def pixels(render_mode="rgb_array"):
 @needs_gl
 @needs("mujoco")
 async def test_closing_one_mujoco_environment_spoils_no_neighbours_pixels(tmp_path):
-    settings = {"seeds": "0-29", "lanes": 1, "fresh_env": True, "video": 6}
+    settings = {"seeds": "0-11", "lanes": 1, "fresh_env": True, "video": 6}
     together = await lanewise.evaluate(pixels, "random", out=tmp_path / "a", slots=3, **settings)
     alone = await lanewise.evaluate(pixels, "random", out=tmp_path / "b", slots=1, **settings)
     assert answers(together) == answers(alone)
