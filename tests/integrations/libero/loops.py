@@ -25,7 +25,8 @@ class Watcher:
         self.folder.mkdir(exist_ok=True)
 
     def act(self, batch):
-        for row in batch.live.nonzero()[0]:
+        is_real = batch.live & (batch.episodes < len(SEEDS))  # the self-check makes others up
+        for row in is_real.nonzero()[0]:
             seen = {key: column[row] for key, column in batch.observations.items()}
             name = f"{batch.task.rpartition('/')[2]}-{batch.episodes[row]}-{batch.steps[row]}"
             np.savez(self.folder / name, **seen)

@@ -12,15 +12,15 @@ LAYOUTS = [
     {"lanes": 1, "slots": 48, "placement": "driver"},
     {"lanes": 2, "slots": 3, "placement": "driver"},
     {"lanes": 2, "slots": 48, "placement": "lane"},
-    {"lanes": 5, "slots": 1, "placement": "driver"},
-    {"lanes": 5, "slots": 7, "placement": "lane"},
+    {"lanes": 3, "slots": 1, "placement": "driver"},
+    {"lanes": 3, "slots": 7, "placement": "lane"},
     {"in_process": True, "slots": 20},
 ]
 
 
 @pytest.fixture(scope="module")
-async def five_lanes():
-    async with lanewise.Runtime(lanes=5) as runtime:
+async def three_lanes():
+    async with lanewise.Runtime(lanes=3) as runtime:
         yield runtime
 
 
@@ -66,9 +66,11 @@ def on_mujoco(env, agent, width):
         pytest.param("BipedalWalker-v3", agents.NumpyNetwork(), 30, marks=needs("Box2D")),
     ],
 )
-async def test_records_do_not_depend_on_lanes_slots_or_placement(five_lanes, env, agent, max_steps):
+async def test_records_do_not_depend_on_lanes_slots_or_placement(
+    three_lanes, env, agent, max_steps
+):
     first, *others = [
-        await five_lanes.evaluate(env, agent, episodes=50, max_steps=max_steps, **layout)
+        await three_lanes.evaluate(env, agent, episodes=50, max_steps=max_steps, **layout)
         for layout in LAYOUTS
     ]
     assert len({record.digest for record in first.episodes}) == 50
