@@ -84,7 +84,7 @@ class OneByOne(Simulator):
     def step(self, slots: Any, actions: Any) -> Steps:
         generators, own = self.generators, slots.tolist()
         calls, arguments = self.step_calls(own, columns.as_list(actions))
-        if generators is None:
+        if generators is None or self.traits.is_known_sound:
             return self._collect(slots, calls, arguments, True)
         if generators.splits_steps(len(own)):
             calls = [partial(generators.step, slot, call) for slot, call in zip(own, calls)]
@@ -127,6 +127,8 @@ class OneByOne(Simulator):
         stack = self._stack = self._stack or _Stack(self.traits.capacity)
         rows, shape, dtype = stack.start()
         header, is_game, ndarray = self.progress.header, self.traits.seats > 1, np.ndarray
+        # A pool keeps an episode's last `info` across the reset, so it always needs a copy.
+        is_sound = self.traits.is_known_sound and self.generators is not None
         rewards, infos = [0.0] * len(slots), [_NO_INFO] * len(slots)
         ends = np.zeros((2, len(slots)), bool)
         faults: dict[int, KnownFault] = {}
@@ -136,7 +138,9 @@ class OneByOne(Simulator):
             try:
                 seen, reward, terminated, truncated, info = call(argument)
                 rewards[index] = reward if type(reward) in _FLOATS else as_reward(reward)
-                if info or is_game:
+                if is_sound:
+                    infos[index] = info
+                elif info or is_game:
                     if (terminated or truncated) and self.generators is not None:
                         seen, info = _before_own_reset(seen, info)
                     infos[index] = self._own_info(info, is_step, terminated or truncated)

@@ -3,7 +3,7 @@
 A lane's first episode is on a new environment, and its actions are kept. When episodes end, those
 actions are played again in a slot that has just been used: at first in every such slot, before it
 plays anything else, and later less and less often. A sound environment costs no further build.
-One that is known to be sound is played again only briefly, in a hundredth of the lane's time.
+One that is known to be sound gets two short replays, if they fit a hundredth of the lane's time.
 
 If anything differs, new environments tell why:
 
@@ -169,8 +169,7 @@ class WithSelfCheck(SliceWrapper):
             first.actions.append(action)
             first.states.append(state)
             first.checksums.append(found)
-            is_trusted = self.traits.is_known_sound and not self._is_asked
-            most = _FEW_STEPS if is_trusted else _MOST_STEPS
+            most = _FEW_STEPS if self._is_trusted else _MOST_STEPS
             self._slot = slot if len(first.actions) < most else None
         elif not first.actions:
             self._first = None  # another new environment may do better
@@ -189,13 +188,13 @@ class WithSelfCheck(SliceWrapper):
         if self._is_whole_due:
             if self._may_run(self._whole):
                 self._is_whole_due = not self._whole.run(self._check, slot)
-        elif self.inner.fresh or self.inner.rebuilds:
+        elif self.inner.fresh or self.inner.rebuilds or self._is_trusted:
             return
         # Some leaks show late in an episode, and only after a different one.
-        elif self._endings >= self._next_whole and self._has_time(self._whole):
+        elif self._endings >= self._next_whole and (self._is_asked or self._whole.has_time):
             self._next_whole = 2 * self._endings
             self._whole.run(self._check, slot)
-        elif self._endings >= self._next_short and self._has_time(self._short):
+        elif self._endings >= self._next_short and (self._is_asked or self._short.has_time):
             if self._endings >= _EVERY_ENDING_UNTIL:
                 self._next_short = int(self._endings * _GROWTH)
             self._short.run(self._check, slot)
@@ -215,13 +214,12 @@ class WithSelfCheck(SliceWrapper):
             self.inner.fresh = self._is_settled = True
             garbage.before_many_closings()
 
-    def _may_run(self, replays: _Replays) -> bool:
-        if self._is_asked or not self.traits.is_known_sound:
-            return True
-        return self._first is not None and replays.fits_share(self._first)
+    @property
+    def _is_trusted(self) -> bool:
+        return self.traits.is_known_sound and not self._is_asked
 
-    def _has_time(self, replays: _Replays) -> bool:
-        return self._is_asked or (replays.has_time and self._may_run(replays))
+    def _may_run(self, replays: _Replays) -> bool:
+        return not self._is_trusted or (self._first is not None and replays.fits_share(self._first))
 
     def _check(self, slot: int, most: int, seconds: float) -> bool:
         """Play the first episode again in this slot. Return False if that was not possible."""
