@@ -116,11 +116,12 @@ class VectorSimulator(WaveSimulator, Renders):
         seen, infos = self._env.reset(seed=seed, options=options)
         first = leaves(seen)[0]
         self._device = first.device if hasattr(first, "detach") else None
-        self._ended, self._frames = None, None
+        self._ended: Any = None  # the slots that await their reset, if that is left to us
+        self._frames: Any = None
         return Steps(self.every_slot, self._observations(seen), self._infos(infos))
 
     def step_all(self, actions: Any) -> Steps:
-        if self._resets_by_hand and self._ended is not None and self._ended.any():
+        if self._ended is not None and self._ended.any():
             self._env.reset(options={"reset_mask": self._ended})
         if self._device is not None:
             actions = map_leaves(actions, self._tensor)
@@ -133,15 +134,15 @@ class VectorSimulator(WaveSimulator, Renders):
             self._numbers("terminated", terminated, bool),
             self._numbers("truncated", truncated, bool),
         )
-        self._ended, self._frames = steps.terminated | steps.truncated, None
-        if _LAST_OBSERVATION in infos:
-            self._restore_endings(steps, infos)
-        return steps
+        self._frames = None
+        if self._resets_by_hand:
+            self._ended = steps.terminated | steps.truncated
+        return self._as_they_ended(steps, infos) if _LAST_OBSERVATION in infos else steps
 
     def frame(self, slot: int) -> Any:
         if self._frames is None:
             self._frames = self._env.render()
-        return self._frames[slot]  # type: ignore[index]
+        return self._frames[slot]
 
     def attribute(self, slot: int, name: str) -> Any:
         return getattr(self._env, name)
@@ -162,6 +163,8 @@ class VectorSimulator(WaveSimulator, Renders):
         return tensor.float() if tensor.is_floating_point() else tensor
 
     def _observations(self, seen: Any) -> Any:
+        if type(seen) is np.ndarray and seen.shape[:1] == self.every_slot.shape:
+            return seen
         seen = _arrays(seen)
         if any(column.shape[:1] != self.every_slot.shape for column in leaves(seen)):
             raise BadValue("bad_observation", "the observations do not have a row for each slot")
@@ -171,7 +174,7 @@ class VectorSimulator(WaveSimulator, Renders):
         array = column if type(column) is np.ndarray else to_numpy(column)
         if array.size != len(self.every_slot):
             raise BadValue("step_error", f"step's {name} do not have one value for each slot")
-        return array.astype(dtype).ravel()
+        return array.astype(dtype, copy=False).ravel()
 
     def _infos(self, infos: Mapping[str, Any]) -> Any:
         """Return a dict of columns or, if some slots lack a key, each slot's own dict."""
@@ -180,20 +183,23 @@ class VectorSimulator(WaveSimulator, Renders):
             return _without_masks(own)
         return [_row_of(own, slot) for slot in self.every_slot.tolist()]
 
-    def _restore_endings(self, steps: Steps, infos: Mapping[str, Any]) -> None:
+    def _as_they_ended(self, steps: Steps, infos: Mapping[str, Any]) -> Steps:
         """Show how episodes ended, in place of the starts that the same step has made."""
         last, size = infos[_LAST_OBSERVATION], len(self.every_slot)
         is_by_slot = getattr(last, "dtype", None) == np.dtype(object)
-        last = last if is_by_slot else _arrays(last)
+        last, seen = last if is_by_slot else _arrays(last), _arrays(steps.observations)
         last_infos = _columns_in(infos.get(_LAST_INFO, {}), size)
-        if last_infos and isinstance(steps.infos, dict):
-            rows = [steps.info(slot) for slot in range(size)]
-            steps.infos, steps._keys = rows, None
-        for slot in np.flatnonzero(self._ended).tolist():
+        own: Any = [steps.info(slot) for slot in range(size)] if last_infos else steps.infos
+        for slot in np.flatnonzero(steps.terminated | steps.truncated).tolist():
             row = _arrays(last[slot]) if is_by_slot else columns.row_of(last, slot)
-            map_leaves(steps.observations, lambda all, own, at=slot: all.__setitem__(at, own), row)
+            map_leaves(seen, partial(_write, slot), row)
             if last_infos:
-                steps.infos[slot] = _row_of(last_infos, slot)  # type: ignore[index]
+                own[slot] = _row_of(last_infos, slot)
+        return Steps(steps.slots, seen, own, steps.rewards, steps.terminated, steps.truncated)
+
+
+def _write(slot: int, column: Any, value: Any) -> None:
+    column[slot] = value
 
 
 def _id_of(make: Any) -> Any:

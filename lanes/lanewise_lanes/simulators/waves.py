@@ -9,7 +9,7 @@ from __future__ import annotations
 import copy
 from abc import abstractmethod
 from collections.abc import Sequence
-from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -104,28 +104,29 @@ class WaveSimulator(Simulator):
         return _without_nan(steps)
 
     def step(self, slots: Any, actions: Any) -> Steps:
-        if type(actions) is list:
+        if type(actions) is np.ndarray:
+            actions = self._among_idle(slots, actions, self._idle)
+        else:
             actions = map_leaves(actions[0], lambda *rows: np.array(rows), *actions[1:])
-        size = len(self.every_slot)
-
-        def among_idle(column: Any, idle: Any) -> Any:
-            whole = np.empty((size, *column.shape[1:]), column.dtype)
-            if len(slots) < size:
-                whole[:] = idle
-            whole[slots] = column
-            return whole
-
-        actions, before = map_leaves(actions, among_idle, self._idle), mark()
-        # A turn costs as much as a cheap step, so steps are only watched until one draws.
-        with Turn(self._seed, self._state) if self._draws else nullcontext() as turn:
-            steps = self.step_all(actions)
-        if turn is not None:
+            actions = map_leaves(actions, partial(self._among_idle, slots), self._idle)
+        if self._draws:
+            with Turn(self._seed, self._state) as turn:
+                steps = self.step_all(actions)
             self._state = turn.state
-        elif has_drawn_since(before):
-            self._draws, steps = True, no_steps()
-            steps.faults = dict.fromkeys(slots.tolist(), start_again("env"))
-            return steps
-        return _without_nan(steps if len(slots) == size else steps.take(slots))
+        else:  # a turn costs as much as a cheap step, so steps are only watched until one draws
+            before, steps = mark(), self.step_all(actions)
+            if has_drawn_since(before):
+                self._draws, steps = True, no_steps()
+                steps.faults = dict.fromkeys(slots.tolist(), start_again("env"))
+                return steps
+        return _without_nan(steps if len(slots) == len(steps) else steps.take(slots))
+
+    def _among_idle(self, slots: Any, column: Any, idle: Any) -> Any:
+        whole = np.empty((len(self.every_slot), *column.shape[1:]), column.dtype)
+        if len(slots) < len(whole):
+            whole[:] = idle
+        whole[slots] = column
+        return whole
 
     def _refuse_if_too_large(self) -> None:
         size, each = len(self.every_slot), self.bytes_per_slot()
@@ -146,8 +147,8 @@ def _idle_action(space: Any) -> Any:
 
 def _without_nan(steps: Steps) -> Steps:
     """Fail each slot that observes a NaN, before the agent can trip over it with a whole batch."""
-    errors = {}
-    for column in leaves(steps.observations):
+    errors, seen = {}, steps.observations
+    for column in (seen,) if type(seen) is np.ndarray else leaves(seen):
         is_float = type(column) is np.ndarray and column.dtype.kind == "f"
         if is_float and np.count_nonzero(is_nan := np.isnan(column)):
             for index in np.flatnonzero(is_nan.reshape(len(column), -1).any(1)).tolist():

@@ -17,7 +17,7 @@ from lanewise_lanes.system.faults import USER_ERRORS
 from lanewise_lanes.system.progress import Phase
 from lanewise_lanes.wire.messages import Grant, cannot_repeat
 
-_FEW_STEPS, _MOST_STEPS, _SECONDS = 8, 1000, 0.5
+_FEW_STEPS, _MOST_STEPS, _SECONDS = 8, 1000, 0.1
 
 
 class WithWaveCheck(SliceWrapper):

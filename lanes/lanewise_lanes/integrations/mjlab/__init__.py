@@ -1,0 +1,1 @@
+"""mjlab: batched MuJoCo tasks for legged and dexterous robots."""
