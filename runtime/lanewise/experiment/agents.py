@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections import Counter
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from enum import Enum, auto
 from itertools import islice
 from typing import Any
 
-from lanewise.experiment.names import is_address
+from lanewise.experiment.names import is_address, numbers_in_order
 from lanewise_lanes.agents.builtin import BUILT_IN
 from lanewise_lanes.errors import InputError, suggest
 from lanewise_lanes.loading import entry_points as plugins
@@ -22,6 +23,7 @@ from lanewise_lanes.loading.job import AgentRecipe
 from lanewise_lanes.system.faults import as_input_error
 
 _MOST_FILES, _MOST_FOLDERS = 10_000, 100  # that are looked at to recognise a folder
+_CHECKPOINTS_BELOW = ("", "checkpoints", "nn")  # where in their folders trainers save them
 _PART_OF_A_FOLDER = (".safetensors", ".json")
 
 
@@ -172,6 +174,15 @@ def holds_checkpoint(folder: str) -> bool:
     return bool(_scheme_for(files) or _checkpoints_among(files))
 
 
+def trained_in(folder: str) -> list[str]:
+    """Return the paths of a training folder's checkpoints, without any export among them."""
+    files = _files_in(folder)
+    found = [] if _scheme_for(files) else _checkpoints_among(files)
+    suffixes = Counter(os.path.splitext(name)[1] for name in found)
+    most = max(suffixes.values(), default=0)
+    return [os.path.join(folder, e) for e in found if suffixes[os.path.splitext(e)[1]] == most]
+
+
 def _fetched(source: Any, scheme: str, name: str) -> tuple[str, str, str]:
     path = source.path
     if not source.is_file:
@@ -221,9 +232,11 @@ def _recognised_below(files: Collection[str]) -> str | None:
 
 def _checkpoints_among(files: Collection[str]) -> list[str]:
     others = plugins.hooks("no_checkpoint")
-    return sorted(
-        name for name in files if "/" not in name and name not in others and is_checkpoint(name)
-    )
+    for below in _CHECKPOINTS_BELOW:
+        there = (name for name in files if os.path.dirname(name) == below and name not in others)
+        if found := sorted(filter(is_checkpoint, there), key=numbers_in_order):
+            return found
+    return []
 
 
 def _scheme_for(files: Collection[str]) -> str:

@@ -9,7 +9,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, count
 from typing import Any
 
-from lanewise.experiment.agents import holds_checkpoint, is_checkpoint, is_folder, split_scheme
+from lanewise.experiment.agents import (
+    holds_checkpoint,
+    is_checkpoint,
+    is_folder,
+    split_scheme,
+    trained_in,
+)
 from lanewise.experiment.names import file_name, is_address, numbers_in_order, short_name
 from lanewise.settings.secrets import masked
 from lanewise_lanes.errors import InputError
@@ -68,7 +74,10 @@ def agent_text(agent: Any) -> str:
 
 
 def _is_pattern(agent: str) -> bool:
+    """Return whether it stands for several checkpoints, as a training folder does too."""
     scheme, path = split_scheme(agent)
+    if not scheme and is_folder(agent):
+        return len(trained_in(agent)) > 1
     if glob.escape(path) == path or os.path.exists(path) or "://" in path:
         return False
     # What follows a scheme need not be a path, and `module:name` is none.
@@ -77,11 +86,12 @@ def _is_pattern(agent: str) -> bool:
 
 def _matches(pattern: str) -> list[str]:
     scheme, path = split_scheme(pattern)
-    found = [
-        scheme + each
-        for each in sorted(_glob(path), key=numbers_in_order)
-        if scheme or (holds_checkpoint(each) if is_folder(each) else is_checkpoint(each))
-    ]
+    found = []
+    for each in [path] if is_folder(pattern) else sorted(_glob(path), key=numbers_in_order):
+        if not scheme and is_folder(each) and len(trained := trained_in(each)) > 1:
+            found += trained
+        elif scheme or (holds_checkpoint(each) if is_folder(each) else is_checkpoint(each)):
+            found.append(scheme + each)
     if not found:
         raise InputError(f"no checkpoint matches {pattern}; check the pattern")
     return _without_links_within(found)
