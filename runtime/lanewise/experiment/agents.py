@@ -177,10 +177,19 @@ def holds_checkpoint(folder: str) -> bool:
 def trained_in(folder: str) -> list[str]:
     """Return the paths of a training folder's checkpoints, without any export among them."""
     files = _files_in(folder)
-    found = [] if _scheme_for(files) else _checkpoints_among(files)
+    found = [] if _scheme_for(files) else _checkpoints_among(files) or _steps_among(files)
     suffixes = Counter(os.path.splitext(name)[1] for name in found)
     most = max(suffixes.values(), default=0)
     return [os.path.join(folder, e) for e in found if suffixes[os.path.splitext(e)[1]] == most]
+
+
+def _steps_among(files: Collection[str]) -> list[str]:
+    """Return the folders that are named for a training's steps, and that a plug-in loads."""
+    steps: dict[str, list[str]] = {}
+    for name in files:
+        if step := re.fullmatch(r"((?:checkpoints/)?\d+)/(.+)", name):
+            steps.setdefault(step[1], []).append(step[2])
+    return sorted((each for each in steps if _scheme_for(steps[each])), key=numbers_in_order)
 
 
 def _fetched(source: Any, scheme: str, name: str) -> tuple[str, str, str]:
