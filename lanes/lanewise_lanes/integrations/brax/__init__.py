@@ -1,0 +1,1 @@
+"""The checkpoints of Brax's trainers."""
