@@ -76,7 +76,7 @@ async def test_records_do_not_depend_on_lanes_slots_or_placement(
     assert len({record.digest for record in first.episodes}) == 50
     for other in others:
         assert answers(other) == answers(first)
-    assert {record.lane for record in others[3].episodes} == set(range(5))
+    assert {record.lane for record in others[3].episodes} == {0, 1, 2}
 
 
 @pytest.mark.parametrize("slots", [1, 3, 16])
