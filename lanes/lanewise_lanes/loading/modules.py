@@ -38,6 +38,8 @@ from lanewise_lanes.system.threads import running_users_code, runs_users_code
 Sources = Mapping[str, bytes]  # by path
 Values = Mapping[str, Mapping[str, bytes]]  # pickled, by a module's path and a dotted name in it
 
+_THE_SCRIPT = ("__main__", "__mp_main__")  # importing multiprocessing adds the second name
+
 
 @dataclass
 class _Loaded:
@@ -416,7 +418,7 @@ def programs_among(modules: Mapping[str, ModuleType]) -> dict[str, ModuleType]:
         for name, module in list(modules.items())
         if isinstance(file := getattr(module, "__dict__", {}).get("__file__"), str)
         and not file.startswith(sources.INSTALLED)  # thousands are, so this is asked first
-        and (file.endswith(".py") and name != "__main__")
+        and (file.endswith(".py") and name not in _THE_SCRIPT)
         and (is_own(file, name) and not _is_ours(module))
     }
 

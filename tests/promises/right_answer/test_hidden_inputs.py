@@ -10,6 +10,7 @@ import pytest
 import lanewise
 from tests.kit.folders import refused, write
 from tests.kit.needs import needs
+from tests.kit.processes import finish
 from tests.kit.scripted import PAYS_ACTION, rewards
 
 placements = pytest.mark.parametrize("placement", ["driver", "lane"])
@@ -276,3 +277,18 @@ async def test_each_evaluation_sees_the_variables_of_its_call(tmp_path, monkeypa
             monkeypatch.setenv("PAY", "9")
             assert rewards(in_driver) == rewards(await later) == [pay]
     assert "hidden-" not in json.dumps([each.read_text() for each in tmp_path.glob("?/*")])
+
+
+NAMES_ITSELF = """
+import multiprocessing, lanewise
+from tests.kit.scripted import PaysAction
+class Own(PaysAction): pass
+if __name__ == "__main__":
+    lanewise.run("script:Own", "random", episodes=1, out="run")
+"""
+
+
+def test_a_script_that_imports_multiprocessing_has_not_changed_its_own_classes(cli):
+    (cli.folder / "script.py").write_text(NAMES_ITSELF)
+    finish(cli.python("script.py"))
+    assert "__main__.Own" not in (cli.folder / "run/run.json").read_text()
