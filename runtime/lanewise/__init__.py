@@ -9,7 +9,10 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from lanewise.api import Runtime, evaluate, run, sweep, verify
-    from lanewise.comparing import Comparison, compare
+    from lanewise.calls.comparing import Comparison, compare
+    from lanewise.calls.reporting import ReportFile, RunTable, TableRow, report, table
+    from lanewise.calls.sweeps import SweepResult
+    from lanewise.calls.verification import TaskVerification, Verification
     from lanewise.data.buffer import ReplayBuffer
     from lanewise.data.trajectories import TrajectoryBatch, Transition
     from lanewise.driver.registry import EpisodeRegistry
@@ -17,12 +20,9 @@ if TYPE_CHECKING:
     from lanewise.pool.blocking import Pool
     from lanewise.pool.step import FaultError, Step
     from lanewise.pool.vector import VectorEnv
-    from lanewise.reporting import ReportFile, RunTable, TableRow, report, table
     from lanewise.results import Result, load
     from lanewise.settings.layout import Layout
     from lanewise.store.record import Record
-    from lanewise.sweeps import SweepResult
-    from lanewise.verification import TaskVerification, Verification
     from lanewise_lanes.batch.batch import Batch
     from lanewise_lanes.batch.choices import Choice
     from lanewise_lanes.errors import InputError, LanewiseError, RunError
@@ -77,13 +77,13 @@ _MODULES = {
     "lanewise.settings.layout": ("Layout",),
     "lanewise.pool.step": ("FaultError", "Step"),
     "lanewise.pool.vector": ("VectorEnv",),
-    "lanewise.comparing": ("Comparison", "compare"),
+    "lanewise.calls.comparing": ("Comparison", "compare"),
     "lanewise.results": ("Result", "load"),
     "lanewise.store.record": ("Record",),
     "lanewise.api": ("Runtime", "evaluate", "run", "sweep", "verify"),
-    "lanewise.reporting": ("ReportFile", "RunTable", "TableRow", "report", "table"),
-    "lanewise.sweeps": ("SweepResult",),
-    "lanewise.verification": ("TaskVerification", "Verification"),
+    "lanewise.calls.reporting": ("ReportFile", "RunTable", "TableRow", "report", "table"),
+    "lanewise.calls.sweeps": ("SweepResult",),
+    "lanewise.calls.verification": ("TaskVerification", "Verification"),
     "lanewise_lanes.batch.batch": ("Batch",),
     "lanewise_lanes.batch.choices": ("Choice",),
     "lanewise_lanes.errors": ("InputError", "LanewiseError", "RunError"),

@@ -47,9 +47,9 @@ from lanewise.store.record import Record
 from lanewise_lanes.errors import InputError, LanewiseError, RunError, suggest
 
 if TYPE_CHECKING:
+    from lanewise.calls.sweeps import SweepResult, SweepRun
+    from lanewise.calls.verification import Verification
     from lanewise.pool.asynchronous import AsyncPool
-    from lanewise.sweeps import SweepResult, SweepRun
-    from lanewise.verification import Verification
 
 T = TypeVar("T")
 OnRecord = Callable[[Record], object]
@@ -133,7 +133,7 @@ class Runtime:
 
         The current directory must be the one that the run started in, if that still exists.
         """
-        from lanewise.verification import Verifying
+        from lanewise.calls.verification import Verifying
 
         verifying = Verifying(run, settings, self._defaults)
         if not verifying.stored.is_here():  # other evaluations may be using the directory
@@ -305,7 +305,7 @@ def verify(
     `run` is a run folder, or a `Result` that has one. `settings` have the names of the flags of
     `lanewise verify`. Until it returns, the process is in the directory that the run started in.
     """
-    from lanewise.verification import Verifying
+    from lanewise.calls.verification import Verifying
 
     verifying = Verifying(run, settings)
     with verifying.stored.in_its_directory():
@@ -315,8 +315,8 @@ def verify(
 def _planned_sweep(
     env: Any, agents: Agents, settings: Mapping[str, Any], pick_best: bool
 ) -> SweepRun:
+    from lanewise.calls.sweeps import SweepRun
     from lanewise.plan.sweep import named_agents
-    from lanewise.sweeps import SweepRun
 
     planned = SweepRun(env, named_agents(agents), settings, pick_best)
     planned.choose_folder()

@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from lanewise import comparing, reporting
+from lanewise.calls import comparing, reporting
 from lanewise.cli import terminal
 from lanewise.cli.flags import folder_argument, json_flag, junit_flag
 from lanewise.cli.tables import print_comparison, print_summary

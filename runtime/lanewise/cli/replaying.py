@@ -10,6 +10,15 @@ from typing import Any
 import click
 
 from lanewise.api import block_on, on_one_new_lane
+from lanewise.calls.verification import (
+    MOST_SAMPLED,
+    SAMPLE,
+    StoredRun,
+    StoredTask,
+    TaskVerification,
+    Verifying,
+    same_outcome,
+)
 from lanewise.cli import terminal
 from lanewise.cli.flags import F, flags_of, folder_argument, task_flag
 from lanewise.pool.replaying import play_replay
@@ -19,15 +28,6 @@ from lanewise.settings.kinds import Use
 from lanewise.settings.secrets import secrets_in
 from lanewise.store.record import Record, describe_fault
 from lanewise.text import printable
-from lanewise.verification import (
-    MOST_SAMPLED,
-    SAMPLE,
-    StoredRun,
-    StoredTask,
-    TaskVerification,
-    Verifying,
-    same_outcome,
-)
 from lanewise_lanes.errors import InputError
 
 

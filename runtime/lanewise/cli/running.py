@@ -34,7 +34,7 @@ from lanewise_lanes.errors import InputError, LanewiseError
 from lanewise_lanes.loading.isolation import copy_containers
 
 if TYPE_CHECKING:
-    from lanewise.sweeps import SweepRun
+    from lanewise.calls.sweeps import SweepRun
 
 
 @click.command()
@@ -82,7 +82,7 @@ def run(
             )
         source, output = suite or env, _Printing(results, as_json, junit)
         if named := sweep_of(agents):
-            from lanewise.sweeps import SweepRun
+            from lanewise.calls.sweeps import SweepRun
 
             sweep = SweepRun(source, named, options, pick_best)
             if dry_run:
@@ -248,7 +248,7 @@ def _print_plan(tasks: list[Task], results: TextIO) -> None:
 
 
 def _print_sweep_plan(sweep: SweepRun, results: TextIO) -> None:
-    from lanewise.picking import round_lengths, survivors
+    from lanewise.calls.picking import round_lengths, survivors
 
     for name, error in sweep.failed.items():
         terminal.say(f"{name}: {error}")

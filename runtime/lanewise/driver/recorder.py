@@ -10,15 +10,15 @@ from pathlib import Path
 
 import anyio
 
+from lanewise.experiment.folder import RunFolder, new_folder
 from lanewise.experiment.loaded import DRIVER
 from lanewise.experiment.opened import OpenedFiles
+from lanewise.experiment.resuming import UNIDENTIFIED
 from lanewise.plan.task import Task
 from lanewise.settings import Settings
 from lanewise.settings.secrets import Secrets, masked
-from lanewise.store.folder import RunFolder, new_folder
 from lanewise.store.own_files import check_output
 from lanewise.store.record import Record
-from lanewise.store.resuming import UNIDENTIFIED
 from lanewise.store.schema import Entry, RunFile
 from lanewise.store.trace import Trace
 from lanewise_lanes.errors import InputError

@@ -18,6 +18,7 @@ from lanewise.driver.recorder import Recorder
 from lanewise.driver.self_check import SelfChecking
 from lanewise.driver.task_run import TaskRun
 from lanewise.driver.watchers import tell_watchers
+from lanewise.experiment.folder import package_versions
 from lanewise.experiment.objects import copy_for_lanes
 from lanewise.experiment.opened import OpenedFiles
 from lanewise.experiment.snapshot import Snapshot
@@ -28,7 +29,6 @@ from lanewise.lanes.source import LaneSource
 from lanewise.plan.launch import inheriting
 from lanewise.plan.task import Task
 from lanewise.statistics.totals import TaskTotals
-from lanewise.store.folder import package_versions
 from lanewise.store.schema import Entry, RunFile
 from lanewise.store.summary import HowItRan, Seconds, Summary
 from lanewise.store.timings import batch_summary, time_summary

@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 import subprocess
 
+from lanewise.experiment.folder import noted_packages, package_versions
 from lanewise.plan.launch import Launch
-from lanewise.store.folder import noted_packages, package_versions
 from lanewise_lanes.errors import InputError
 
 # Any Python can parse this, so one that is too old gets a clear error.

@@ -128,6 +128,11 @@ def test_a_run_imports_no_interval_and_no_report_before_its_first_step(cli):
     words = "run --env CartPole-v1 --agent looks.py:Looks --episodes 1 --lanes 1"
     said = cli.in_own_process(words).stderr
     loaded = said.partition("LOADED")[2].splitlines()[0].split()
-    late = ("lanewise.statistics.", "lanewise.reports", "lanewise.scoring", "lanewise.comparing")
+    late = (
+        "lanewise.statistics.",
+        "lanewise.reports",
+        "lanewise.scoring",
+        "lanewise.calls.comparing",
+    )
     adding_up = {"lanewise.statistics.totals", "lanewise.statistics.metrics"}
     assert {name for name in loaded if name.startswith(late)} == adding_up

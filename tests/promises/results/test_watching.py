@@ -15,11 +15,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from lanewise.experiment.folder import RunFolder
 from lanewise.reports.watch import follower
 from lanewise.reports.watch.server import Server
 from lanewise.reports.watch.state import StateReader
 from lanewise.store import live
-from lanewise.store.folder import RunFolder
 from lanewise.store.sweeps import write_sweep
 from tests.kit.needs import ROOT
 from tests.kit.oracle import answers

@@ -16,6 +16,7 @@ import anyio
 import zmq
 
 from lanewise.concurrency import Wakeup
+from lanewise.experiment.folder import package_versions
 from lanewise.integrations.ray.shipping import OUR_PACKAGES, Shipment, ShippedOffer, pack
 from lanewise.lanes.interface import LaneRequest, NoMoreLanes
 from lanewise.lanes.remote.driver_connection import Route
@@ -25,7 +26,6 @@ from lanewise.lanes.remote.listener import LISTENING_OPTIONS, LaneConnection, li
 from lanewise.net.listening import Keys, bound
 from lanewise.net.sockets import host_and_port, zmq_address
 from lanewise.settings import MOST_LANES, Settings
-from lanewise.store.folder import package_versions
 from lanewise_lanes.errors import InputError, LanewiseError, RunError
 
 try:

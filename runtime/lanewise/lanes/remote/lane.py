@@ -10,13 +10,13 @@ from typing import Any
 import anyio
 
 from lanewise.concurrency import Wakeup
+from lanewise.experiment.folder import kinds_kept
 from lanewise.lanes.interface import CUT_OFF, Death, LaneLost, LaneRequest, NoMoreLanes
 from lanewise.lanes.remote.checks import MessageChecker
 from lanewise.lanes.remote.files import FileReceiver
 from lanewise.lanes.remote.listener import LaneConnection
 from lanewise.lanes.remote.offers import terms_of
 from lanewise.net.messages import Message, require
-from lanewise.store.folder import kinds_kept
 from lanewise_lanes.loading.job import Job
 from lanewise_lanes.system.episode_files import VIDEOS
 from lanewise_lanes.system.faults import cause

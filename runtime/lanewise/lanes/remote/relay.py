@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from lanewise.concurrency import Wakeup, in_background
+from lanewise.experiment.folder import kinds_kept
 from lanewise.inference.batching import ActionRequest, RequestPart
 from lanewise.lanes.interface import Lane, LaneLost
 from lanewise.lanes.local import LocalLanes
@@ -21,7 +22,6 @@ from lanewise.lanes.remote.files import chunks_of
 from lanewise.lanes.remote.offers import Offer
 from lanewise.net.messages import Message, require
 from lanewise.settings import Settings
-from lanewise.store.folder import kinds_kept
 from lanewise_lanes.errors import InputError, RunError
 from lanewise_lanes.loading.job import Job
 from lanewise_lanes.system.episode_files import kept_path

@@ -19,12 +19,12 @@ from msgspec.structs import replace
 from lanewise.experiment.identity import config_hash
 from lanewise.experiment.loaded import in_words, note_loaded, unaccepted
 from lanewise.experiment.names import file_name, task_subfolder
+from lanewise.experiment.resuming import continue_run, refuse_if_cut_short
 from lanewise.settings import MOST_EPISODES, Settings, secrets
 from lanewise.store import own_files
 from lanewise.store.live import LIVE, LOCK, WATCHED, take_lock
 from lanewise.store.reading import EPISODES, REPORT, RUN, SUMMARY, read_records, read_run
 from lanewise.store.record import Record, to_line
-from lanewise.store.resuming import continue_run, refuse_if_cut_short
 from lanewise.store.schema import Entry, Note, RunFile, as_json
 from lanewise.store.summary import Summary
 from lanewise.store.upgrade import remarks_on_resuming

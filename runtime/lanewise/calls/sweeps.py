@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Any
 
 from lanewise.driver.recorder import Recorder
 from lanewise.driver.run import Play, Run
+from lanewise.experiment.folder import new_folder
 from lanewise.experiment.recipes import RecipeError
 from lanewise.plan.suite import given_settings, make_tasks, run_name
 from lanewise.plan.sweep import agent_text
 from lanewise.plan.task import Task
 from lanewise.results import Result, load
 from lanewise.settings.secrets import Secrets
-from lanewise.store.folder import new_folder
 from lanewise.store.live import holding
 from lanewise.store.own_files import claim_for_sweep
 from lanewise.store.summary import Summary
@@ -82,7 +82,7 @@ class SweepRun:
         self._runs: dict[str, Run] = {}
         self._picked_from: dict[str, Summary] = {}
         if pick_best:
-            from lanewise.picking import check_can_pick
+            from lanewise.calls.picking import check_can_pick
 
             check_can_pick(self.plans)
 
@@ -141,7 +141,7 @@ class SweepRun:
                 self._leave_out(name, error)
 
     async def _pick(self, play: Play, outputs: Sequence[str]) -> None:
-        from lanewise.picking import Picking
+        from lanewise.calls.picking import Picking
 
         async def play_named(name: str, run: Run) -> None:
             self.current = name, run

@@ -16,6 +16,7 @@ from msgspec import structs
 
 from lanewise.driver.recorder import Recorder
 from lanewise.driver.run import Play, Run
+from lanewise.experiment.folder import package_versions
 from lanewise.experiment.identity import EXPERIMENT_SETTINGS, identities, is_replayable
 from lanewise.experiment.names import task_subfolder
 from lanewise.experiment.opened import look_again
@@ -26,7 +27,6 @@ from lanewise.results import Result
 from lanewise.scoring import read_summary
 from lanewise.settings import Settings, secrets
 from lanewise.settings.kinds import Use, checked_values, is_whole, options_of
-from lanewise.store.folder import package_versions
 from lanewise.store.reading import read_records, read_run, task_named
 from lanewise.store.record import Record
 from lanewise.store.upgrade import as_played
