@@ -1,6 +1,6 @@
 import math
 
-from lanewise.inference.forecast import Forecast
+from lanewise.inference.batching import Forecast
 
 
 def after_a_round(turnarounds):

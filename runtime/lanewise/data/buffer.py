@@ -6,19 +6,21 @@ import json
 import operator
 import os
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lanewise.data.structure import Structure, leaves_of, rebuilt, structure_of
 from lanewise.data.trajectories import TrajectoryBatch, Transition
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.system.files import replacing
 from lanewise_lanes.wire.values import NUMERIC_KINDS, to_numpy
 
 FORMAT = 1
+# How a value is nested, as JSON: None for a leaf, ["tuple", [part...]] or
+# ["dict", [[key, part]...]].
+Structure = Any
 
 
 class ReplayBuffer:
@@ -185,3 +187,32 @@ def _as_array(leaf: Any, axes: int) -> Any:
 
 def _text_as_json(value: Any) -> Any:
     return np.array(json.dumps(value).encode())
+
+
+def structure_of(value: Any) -> Structure:
+    if isinstance(value, Mapping):
+        return ["dict", [[key, structure_of(part)] for key, part in value.items()]]
+    return ["tuple", list(map(structure_of, value))] if isinstance(value, tuple) else None
+
+
+def leaves_of(structure: Structure, value: Any) -> list[Any]:
+    """Return the leaves of `value` in order. Raise ValueError if it has another structure."""
+    if structure is None:
+        return [value]
+    kind, parts = structure
+    try:
+        if len(value) != len(parts) or isinstance(value, Mapping) != (kind == "dict"):
+            raise KeyError
+        pairs = parts if kind == "dict" else enumerate(parts)
+        return [leaf for key, part in pairs for leaf in leaves_of(part, value[key])]
+    except (KeyError, TypeError):
+        raise ValueError("its keys or parts differ") from None
+
+
+def rebuilt(structure: Structure, leaves: Iterator[Any]) -> Any:
+    if structure is None:
+        return next(leaves)
+    kind, parts = structure
+    if kind == "dict":
+        return {key: rebuilt(part, leaves) for key, part in parts}
+    return tuple([rebuilt(part, leaves) for part in parts])

@@ -20,7 +20,7 @@ from lanewise.settings.secrets import Secrets, masked
 from lanewise.store.own_files import check_output
 from lanewise.store.record import Record
 from lanewise.store.schema import Entry, RunFile
-from lanewise.store.trace import Trace
+from lanewise.store.timings import Trace
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.loading.packages import LoadedPackages
 from lanewise_lanes.system.faults import user_traceback

@@ -1,10 +1,12 @@
-"""Pack and unpack the msgpack of other projects' servers, each of which spells arrays its own way.
+"""What the clients of other projects' servers share: packing, the key, and a notice of chunks.
 
-Replies are held to the limits of our own protocol, and nothing in them is unpickled.
+Each such server spells arrays its own way in msgpack. Replies are held to the limits of our own
+protocol, and nothing in them is unpickled.
 """
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Callable
 from typing import Any
@@ -12,12 +14,16 @@ from typing import Any
 import msgpack
 import numpy as np
 
+from lanewise_lanes.batch.actions import chunk_length
+from lanewise_lanes.loading.job import ANY_HORIZON
+from lanewise_lanes.system.faults import BadValue
 from lanewise_lanes.wire.codec import WireError, check_msgpack
 
 API_KEY_VARIABLE = "LANEWISE_API_KEY"
 
 Spell = Callable[[Any], dict[Any, Any]]  # gives the map that stands for an array
 Restore = Callable[[dict[Any, Any]], Any]  # gives the array that a map stands for, or else the map
+log = logging.getLogger("lanewise")
 
 
 def api_key() -> str | None:
@@ -52,3 +58,34 @@ def as_map(observation: Any) -> dict[Any, Any]:
 
 def _refuse(code: int, data: bytes) -> Any:
     raise WireError(f"unknown extension type {code}")
+
+
+class ChunkNotice:
+    """Says once how many of the actions in a server's chunk are played.
+
+    Such a server does not declare its chunk's length, and its own client seldom plays all of it.
+    `custom` says what that client does.
+    """
+
+    def __init__(self, execute: int | None, custom: str) -> None:
+        self._execute = execute
+        self._custom = custom
+        self._is_said = False
+
+    def warnings_for(self, chunk: Any) -> list[str]:
+        """Return a warning, unless the user chose the number that is played; that is logged."""
+        if self._is_said:
+            return []
+        try:
+            length = chunk_length(chunk, ANY_HORIZON)
+        except BadValue:
+            return []  # the lane fails the attempt
+        self._is_said = True
+        played = min(self._execute or length, length)
+        text = f"playing {played} of {length} actions of each chunk"
+        if self._execute is None:
+            return [f"{text}; {self._custom}. Choose with --execute N"] if length > 1 else []
+        if self._execute > length:
+            return [f"{text}: --execute is {self._execute}, but the server sends no more"]
+        log.info("%s", text)
+        return []

@@ -14,7 +14,7 @@ from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import InvalidStatus, WebSocketException
 
 from lanewise.inference import foreign
-from lanewise.inference.chunk_notice import ChunkNotice
+from lanewise.inference.foreign import ChunkNotice
 from lanewise.inference.interface import AgentTraits, ForeignTraits, TaskInfo
 from lanewise.inference.protocol import foreign_cause
 from lanewise.inference.remote import SERVER_GONE, Dropped, RemoteServer, unreadable

@@ -7,7 +7,6 @@ import textwrap
 
 import pytest
 
-from lanewise.inference import footprint
 from tests.kit import agents, envs
 from tests.kit.oracle import answers
 
@@ -66,14 +65,14 @@ async def test_a_small_agent_named_by_text_is_copied_and_gives_the_same_records(
     ],
 )
 async def test_an_agent_that_may_be_costly_to_copy_stays_single(play, monkeypatch, given, why):
-    monkeypatch.setattr(footprint, "_MOST_BYTES", 32 << 20)
+    monkeypatch.setattr("lanewise.inference.placement._MOST_BYTES", 32 << 20)
     placement, said, _ = await play(**given)
     assert placement == "driver"
     assert f"one copy of the agent serves all lanes, since {why}" in said
 
 
 async def test_an_agent_stays_single_while_a_device_is_open(play, monkeypatch):
-    monkeypatch.setattr(footprint, "_ACCELERATORS", ("/dev/full",))
+    monkeypatch.setattr("lanewise.inference.placement._ACCELERATORS", ("/dev/full",))
     with open("/dev/full", "rb"):  # noqa: ASYNC230
         placement, said, _ = await play()
     assert (placement, "it may be using a GPU" in said) == ("driver", True)

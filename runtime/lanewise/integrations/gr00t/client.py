@@ -11,8 +11,8 @@ from typing import Any
 
 from lanewise.experiment.names import sha256_of
 from lanewise.inference import foreign
-from lanewise.inference.chunk_notice import ChunkNotice
 from lanewise.inference.dealer import Dealer, dial
+from lanewise.inference.foreign import ChunkNotice
 from lanewise.inference.interface import AgentTraits, ForeignTraits, TaskInfo
 from lanewise.inference.protocol import foreign_cause
 from lanewise.inference.remote import Dropped, RemoteServer, unreadable
