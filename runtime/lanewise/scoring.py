@@ -120,6 +120,7 @@ def read_best(folder: Path, side_of: Callable[[Path], Side]) -> Best | None:
     if (best := read_pick(folder)) is None:
         return None
     ranked_on = {name: best.episodes_of(name) for name in best.ranking}
+    # `sweep.json` may have been deleted, as is advised when it is damaged.
     then = read_sweep(folder).picked_from or {k: sum(v.values()) for k, v in ranked_on.items()}
     now = episodes_held(folder)
     if any(then.get(name) != now.get(name) for name in {*then, *now} - {*best.left_out}):

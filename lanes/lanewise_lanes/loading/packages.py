@@ -35,17 +35,22 @@ class LoadedPackages:
         self._seen |= new
         versions: dict[str, str] = {}
         for folder in list(sys.path):
-            with suppress(OSError, TypeError):
-                providers = _providers_in(os.path.abspath(folder), os.stat(folder).st_mtime_ns)
-                for module in new & providers.keys():
-                    versions.update(providers[module])
-                new -= providers.keys()
+            providers = providers_in(folder)
+            for module in new & providers.keys():
+                versions.update(providers[module])
+            new -= providers.keys()
         return dict(sorted(versions.items()))
+
+
+def providers_in(folder: str) -> dict[str, dict[str, str]]:
+    """Return the names and versions of the folder's packages, by the modules that they provide."""
+    with suppress(OSError, TypeError):
+        return _providers_in(os.path.abspath(folder), os.stat(folder).st_mtime_ns)
+    return {}
 
 
 @lru_cache(maxsize=64)
 def _providers_in(folder: str, changed: int) -> dict[str, dict[str, str]]:
-    """Return the names and versions of the folder's packages, by the modules that they provide."""
     entries = set(os.listdir(folder))
     providers: dict[str, dict[str, str]] = {}
     for entry in entries:

@@ -16,8 +16,8 @@ from msgspec import structs
 
 from lanewise.driver.recorder import Recorder
 from lanewise.driver.run import Play, Run
-from lanewise.experiment.folder import package_versions
 from lanewise.experiment.identity import EXPERIMENT_SETTINGS, identities, is_replayable
+from lanewise.experiment.loaded import package_versions
 from lanewise.experiment.names import task_subfolder
 from lanewise.experiment.opened import look_again
 from lanewise.experiment.snapshot import Snapshot

@@ -18,7 +18,7 @@ from lanewise.driver.recorder import Recorder
 from lanewise.driver.self_check import SelfChecking
 from lanewise.driver.task_run import TaskRun
 from lanewise.driver.watchers import tell_watchers
-from lanewise.experiment.folder import package_versions
+from lanewise.experiment.loaded import package_versions
 from lanewise.experiment.objects import copy_for_lanes
 from lanewise.experiment.opened import OpenedFiles
 from lanewise.experiment.snapshot import Snapshot

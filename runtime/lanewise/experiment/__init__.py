@@ -1,1 +1,1 @@
-"""What the user named: each name resolved once, with its files, their digests and copies."""
+"""What the user named, resolved once: its files, their digests, and its run folder."""

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import os
-import platform
 import time
 from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
-from functools import cache
-from importlib import metadata
-from itertools import chain, count, product
+from itertools import count, product
 from pathlib import Path
 from typing import Any
 
@@ -29,23 +26,8 @@ from lanewise.store.schema import Entry, Note, RunFile, as_json
 from lanewise.store.summary import Summary
 from lanewise.store.upgrade import remarks_on_resuming
 from lanewise_lanes.errors import InputError, RunError
-from lanewise_lanes.loading.entry_points import hooks
 from lanewise_lanes.system.episode_files import SUFFIXES, TRAJECTORIES, VIDEOS, kept_path, settle
 from lanewise_lanes.system.files import DRAFTS, replacing
-
-
-def noted_packages() -> list[str]:
-    """Return the packages whose versions a run notes."""
-    return ["lanewise", "numpy", "gymnasium", *chain(*hooks("versions_to_note"))]
-
-
-@cache
-def package_versions() -> dict[str, str]:
-    versions = {"python": platform.python_version()}
-    for package in noted_packages():
-        with suppress(metadata.PackageNotFoundError):
-            versions[package] = metadata.version(package)
-    return versions
 
 
 def new_folder(task: str) -> Path:

@@ -1,18 +1,37 @@
-"""The versions of the packages that a run's processes have imported, as `run.json` keeps them."""
+"""The versions of the packages that a run notes or has imported, as `run.json` keeps them."""
 
 from __future__ import annotations
 
 import os
+import platform
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import cache
+from importlib import metadata
+from itertools import chain
 
 from lanewise.store.schema import Entry, Note, RunFile
-from lanewise_lanes.loading.packages import _providers_in
+from lanewise_lanes.loading.entry_points import hooks
+from lanewise_lanes.loading.packages import providers_in
 
 DRIVER, LANES = "driver", "lanes"
 
 Changes = dict[str, tuple[str, str]]  # the version before and the version now, by package
+
+
+def noted_packages() -> list[str]:
+    """Return the packages whose versions a run notes."""
+    return ["lanewise", "numpy", "gymnasium", *chain(*hooks("versions_to_note"))]
+
+
+@cache
+def package_versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for package in noted_packages():
+        with suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
+    return versions
 
 
 def lanes_of(entry: Entry) -> str:
@@ -31,9 +50,8 @@ def changed_here(run: RunFile, where: str) -> Changes:
     paths = [path for own in variables for path in own.get("PYTHONPATH", "").split(os.pathsep)]
     installed: dict[str, list[str]] = {}
     for folder in [*filter(None, paths), *sys.path]:
-        with suppress(OSError, TypeError):
-            providers = _providers_in(os.path.abspath(folder), os.stat(folder).st_mtime_ns)
-            for package, version in (pair for own in providers.values() for pair in own.items()):
+        for own in providers_in(folder).values():
+            for package, version in own.items():
                 installed.setdefault(package, []).append(version)
     return {
         package: (version, installed[package][0])

@@ -90,8 +90,7 @@ def _accepted(
     for each in list(filter(_is_library, changed)):
         if not was_used(old, before, _package(each)):
             changed.remove(each)
-            if not old.loaded:  # the first report of a lane will tell
-                old.unchecked_versions.setdefault(_package(each), (each.before, each.after))
+            upgrade.leave_unchecked(old, _package(each), each.before, each.after)
     for field in ("name", "place"):  # records hold the name, and their ids depend on the place
         if getattr(before, field) != getattr(after, field):
             changed.append(Difference(field, getattr(before, field), getattr(after, field)))

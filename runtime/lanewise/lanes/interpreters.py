@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import subprocess
 
-from lanewise.experiment.folder import noted_packages, package_versions
+from lanewise.experiment.loaded import noted_packages, package_versions
 from lanewise.plan.launch import Launch
 from lanewise_lanes.errors import InputError
 

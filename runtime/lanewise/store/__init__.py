@@ -1,1 +1,1 @@
-"""The run folder and the files of a sweep: their schemas, and reading and writing them."""
+"""The files of a run folder and of a sweep: their schemas, and how they are read."""

@@ -136,6 +136,15 @@ def caught_up(run: RunFile, before: Entry, after: Entry) -> tuple[Entry, list[Ch
     return before, _changes_in_play(run, before, after)
 
 
+def leave_unchecked(run: RunFile, package: str, before: str, now: str) -> None:
+    """Note a package's new version, if the run is too old to tell whether it imported the package.
+
+    The first report of a lane will tell.
+    """
+    if not run.loaded:
+        run.unchecked_versions.setdefault(package, (before, now))
+
+
 def remarks_on_resuming(run: RunFile, folder: Path) -> list[str]:
     """Say what could not be checked, now that this stored run is resumed."""
     if all("inputs" not in entry.lacks for entry in run.tasks):

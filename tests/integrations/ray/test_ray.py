@@ -97,7 +97,7 @@ async def test_a_node_is_killed_midway_and_its_lane_started_again(runtime, cli, 
 
 SCRIPT = f"""
 import asyncio, os, gymnasium, lanewise
-from lanewise.experiment.folder import package_versions
+from lanewise.experiment.loaded import package_versions
 from tests.kit.oracle import answers
 from tests.kit.scripted import PaysAction
 

@@ -16,7 +16,7 @@ import anyio
 import zmq
 
 from lanewise.concurrency import Wakeup
-from lanewise.experiment.folder import package_versions
+from lanewise.experiment.loaded import package_versions
 from lanewise.integrations.ray.shipping import OUR_PACKAGES, Shipment, ShippedOffer, pack
 from lanewise.lanes.interface import LaneRequest, NoMoreLanes
 from lanewise.lanes.remote.driver_connection import Route
