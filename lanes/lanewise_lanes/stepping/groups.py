@@ -127,8 +127,7 @@ class Attempt:
         self.context = self._contexts.setdefault(seat, new)
 
     def failure(self, steps: int, total_reward: float, cause: Cause, blame: Blame) -> Failure:
-        ending = self.ending(steps, total_reward)
-        return {**ending, "cause": cause, "blame": blame, "by_opponent": False}
+        return {**self.ending(steps, total_reward), "cause": cause, "blame": blame}
 
     def ending(self, steps: int, total_reward: float) -> Ending:
         return {

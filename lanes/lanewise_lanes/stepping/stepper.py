@@ -383,7 +383,6 @@ class Stepper:
         attempt, progress = self.playing[slot], self._progress
         steps, total = progress.steps.item(slot), progress.totals.item(slot)
         self.failures.append(attempt.failure(steps, total, fault.cause, fault.blame))
-        self.failures[-1]["by_opponent"] = fault.by_opponent
         self.release(attempt, spoiled=fault.cause["source"] == "env")
 
 

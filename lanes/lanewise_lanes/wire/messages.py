@@ -98,11 +98,7 @@ class Outcome(Ending, _OutcomeOptions):
     score: GameScore | None
 
 
-class _FailureOptions(TypedDict, total=False):
-    by_opponent: bool  # in a game, it was another seat's turn
-
-
-class Failure(Ending, _FailureOptions):
+class Failure(Ending):
     cause: Cause
     blame: Blame
 

@@ -165,7 +165,7 @@ class Picking:
                 totals[record.task].add(record)
                 self._digests[name] += _digest_in_place(record)
 
-        run = Run(tasks, self._recorder(name, add), outputs=self._outputs)
+        run = Run(tasks, _RoundRecorder(self._said[name], self._folder, add), outputs=self._outputs)
         try:
             await play(name, run)
         except InputError as error:
@@ -195,7 +195,9 @@ class Picking:
             nonlocal unmatched
             unmatched -= _digest_in_place(record)
 
-        run = Run(tasks, self._recorder(winner, match), outputs=self._outputs)
+        run = Run(
+            tasks, _RoundRecorder(self._said[winner], self._folder, match), outputs=self._outputs
+        )
         await play(f"{winner}, on fresh seeds", run)
         assert run.summary is not None
         self.summaries = {name: self.summaries[name] for name in order}
@@ -216,19 +218,14 @@ class Picking:
         best.write(self._folder)
         return best
 
-    def _recorder(self, name: str, on_counted: Callable[[Record], None] | None = None) -> Recorder:
-        return _RoundRecorder(self._said[name], self._folder / BEST, on_counted)
-
 
 class _RoundRecorder(Recorder):
     """Says nothing twice of an agent, and removes `best.json` once new records outdate it."""
 
-    def __init__(
-        self, said: set[str], best: Path, on_counted: Callable[[Record], None] | None
-    ) -> None:
+    def __init__(self, said: set[str], sweep: Path, on_counted: Callable[[Record], None]) -> None:
         super().__init__(on_counted)
         self._said = said
-        self._best: Path | None = best
+        self._best: Path | None = sweep / BEST
 
     def write(self, records: list[Record]) -> None:
         if records and self._best is not None:

@@ -16,7 +16,6 @@ from lanewise.lanes.processes import LocalLane, ProcessLane
 from lanewise.store.live import LaneState, Live, Picture, Playing, is_watched, write_live
 from lanewise.text import printable
 from lanewise_lanes.system.lane_files import picture_path
-from lanewise_lanes.system.progress import ProgressReading
 
 _SECONDS = 0.5
 _NO_OWN_LANE = Picture(why="only a lane process on the run's own machine gives one")
@@ -51,7 +50,7 @@ def _lane_states(task: TaskRun) -> Iterator[LaneState]:
     for number, lane in sorted(task.lanes.items()):
         phase, longest, episodes = "", None, _episodes_on(task, number)
         if isinstance(lane, LocalLane):
-            reading = ProgressReading.take(lane.files.path("progress"))
+            reading = lane.read_progress()
             phase, own = reading.phase.name, [a for a in reading.attempts() if a.ticket in episodes]
             if found := max(own, key=lambda attempt: attempt.steps, default=None):
                 longest = Playing(episodes[found.ticket], found.steps, found.total_reward)

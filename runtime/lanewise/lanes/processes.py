@@ -105,6 +105,9 @@ class LocalLane:
     def is_alive(self) -> bool:
         raise NotImplementedError
 
+    def read_progress(self) -> ProgressReading:
+        return ProgressReading.take(self.files.path("progress"))
+
     async def has_stopped(self, seconds: float) -> bool:
         """Return whether the lane confirms a stop within `seconds`. Drop its other messages."""
         with anyio.move_on_after(seconds), suppress(LaneLost):
@@ -185,9 +188,6 @@ class ProcessLane(LocalLane):
     def has_begun(self) -> bool:
         """Return whether its interpreter has started up and reached the lane's loop."""
         return os.path.exists(self.files.path("progress"))
-
-    def read_progress(self) -> ProgressReading:
-        return ProgressReading.take(self.files.path("progress"))
 
     async def dump_stack(self) -> None:
         """Have the lane write its Python stack to a file, and wait briefly for that."""

@@ -31,7 +31,7 @@ class Axis:
         return round(min(max((value - self.low) / (self.high - self.low), 0), 1) * 100, 2)
 
 
-def round_axis(values: Iterable[float], unit: str = "", scale: int = 1) -> Axis:
+def round_axis(values: Iterable[float], scale: int = 1) -> Axis:
     """Return an axis that covers the values, with ticks at 1, 2 or 5 times a power of ten."""
     shown = [min(max(each * scale, -_LARGEST), _LARGEST) for each in values] or [0.0]
     low, high = min(shown), max(shown)
@@ -41,7 +41,7 @@ def round_axis(values: Iterable[float], unit: str = "", scale: int = 1) -> Axis:
     power = 10.0 ** math.floor(math.log10((high - low) / 4))
     step = next(power * each for each in (1, 2, 5, 10) if power * each * 4.001 >= high - low)
     numbers = range(math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9) + 1)
-    ticks = [(n * step / scale, short(n * step, step) + unit) for n in numbers]
+    ticks = [(n * step / scale, short(n * step, step)) for n in numbers]
     return Axis(ticks[0][0], ticks[-1][0], ticks)
 
 
