@@ -1,7 +1,12 @@
 """The messages between a driver and a remote lane's relay. See docs/machines.md.
 
 A connection serves one lane at a time, and is never resumed. Each message of a lane carries the
-lane's number on that connection, in the field `turn`.
+lane's number on that connection, in the field `turn`. Messages with another number are dropped.
+
+A `hello` gets `welcome` or `refused`. Both sides then send `alive` every second. A lane that was
+silent for longer than the lease gets `expired`, and says hello again on a new socket. `leaving`,
+`done` and `refused` end the connection. A `file` goes ahead of its attempt's report. The rest is as
+between a driver and its own lanes, in `lanewise_lanes/wire/messages.py`.
 """
 
 from __future__ import annotations

@@ -1,4 +1,7 @@
-"""The geometry of the page's charts. Positions are percentages, so a chart fits any width."""
+"""The geometry of the page's charts. Positions are percentages, so a chart fits any width.
+
+Charts are plain HTML and SVG, so that they show where scripts are blocked, as in a mail preview.
+"""
 
 from __future__ import annotations
 
