@@ -8,7 +8,6 @@ import pytest
 
 import lanewise
 from lanewise.reports.advice import Circumstances, advice
-from lanewise.store import trace
 from lanewise.store.timings import ACTIVITIES, Timings
 from tests.kit import agents, envs
 
@@ -63,7 +62,7 @@ async def test_each_part_gets_its_time_in_the_summary_and_the_trace(runtime, tmp
 
 
 async def test_a_trace_that_is_full_ends_whole_and_the_run_goes_on(runtime, tmp_path, monkeypatch):
-    monkeypatch.setattr(trace, "MOST_SPANS", 100)
+    monkeypatch.setattr("lanewise.store.timings.MOST_SPANS", 100)
     arguments = {"env_arg": {"lengths": (12_000,)}, "episodes": 1, "placement": "lane"}
     result = await runtime.evaluate(envs.Counted, agents.stay, trace=tmp_path / "t", **arguments)
     assert result.episodes[0].steps == 12_000
