@@ -30,6 +30,8 @@ def has_row_state(agent: Any) -> bool:
     """Return whether the agent says so, or reads `batch.first` and not `batch.memory`."""
     if claims(agent, "row_state"):
         return True
+    if getattr(agent, "row_state", None) is False:
+        return False
     if is_ours(agent) or claims(agent, "any_row") or not callable(getattr(agent, "act", None)):
         return False
     own = {_package_of(base) for base in type(agent).__mro__}

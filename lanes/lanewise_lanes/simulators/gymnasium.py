@@ -13,7 +13,12 @@ import numpy as np
 from lanewise_lanes.batch.steps import MASK_KEY, Info, Steps
 from lanewise_lanes.loading.entry_points import first_answer, hooks
 from lanewise_lanes.loading.job import EnvRecipe
-from lanewise_lanes.simulators.gymnasium_names import builder, find_function, is_instance
+from lanewise_lanes.simulators.gymnasium_names import (
+    builder,
+    find_function,
+    is_instance,
+    library_of,
+)
 from lanewise_lanes.simulators.interface import Renders, Traits
 from lanewise_lanes.simulators.old_gym import OldEnv, layers
 from lanewise_lanes.simulators.one_by_one import Call, OneByOne, StepResult
@@ -25,11 +30,8 @@ from lanewise_lanes.wire.spaces import describe
 
 # With the same seed and actions, a used one of these plays differently from a new one.
 LEAKS_STATE = frozenset({"BipedalWalker"})
-# The modules of environments that are known to play alike, new or used, and of `make`'s wrappers.
-_KNOWN_SOUND = (
-    *(f"gymnasium.envs.{family}." for family in ("classic_control", "mujoco", "toy_text")),
-    "gymnasium.wrappers.common",
-)
+# The modules of environments that are known to play alike, new or used.
+_KNOWN_SOUND = "gymnasium.envs.classic_control.", "gymnasium.envs.mujoco."
 
 WRAPPER_CLASSES = "lanewise wrapper classes"  # an attribute that no environment has
 EPISODE = "lanewise_episode"  # an environment that has this attribute learns its episode's number
@@ -59,6 +61,9 @@ class GymnasiumSlice(OneByOne, Renders):
             prefer_headless_gl()
         self._reset = recipe.reset and find_function(recipe.reset)
         self._build = builder(recipe, make)
+        self._is_as_registered = library_of(make) == "gymnasium" and not (
+            recipe.wrappers or recipe.reset
+        )
         self._envs: dict[int, Any] = {}
         self._action_spaces: dict[int, Any] = {}  # as each was built
         self._steps: dict[int, Callable[[Any], StepResult]] = {}
@@ -80,15 +85,13 @@ class GymnasiumSlice(OneByOne, Renders):
             for layer in layers(env)
             if hasattr(layer, "__dict__")
         )
-        modules = (type(layer).__module__ for layer in layers(env))
-        sound = (*_KNOWN_SOUND, *hooks("sound_module"))
         self.traits = replace(
             self.traits,
             observation_space=env.observation_space,
             action_space=env.action_space,
             has_step_limit=bool(classes & {"TimeLimit", *hooks("class_with_step_limit")}),
             own_limit=min((each for each in limits if type(each) is int), default=None),
-            is_known_sound=not self._reset and all(m.startswith(sound) for m in modules),
+            is_known_sound=self._is_as_registered and _is_known_sound(env),
         )
         leaks = bool(classes & LEAKS_STATE) and self.traits.can_rebuild
         self.fresh = leaks if self._recipe.fresh is None else self._recipe.fresh
@@ -177,6 +180,15 @@ class GymnasiumSlice(OneByOne, Renders):
 
 def class_name(cls: type) -> str:
     return f"{cls.__module__}.{cls.__qualname__}"
+
+
+def _is_known_sound(env: Any) -> bool:
+    """Return whether `make` built a known class, with none but its own three wrappers."""
+    *wrappers, bare = layers(env)
+    entry_point = getattr(getattr(bare, "spec", None), "entry_point", None)
+    sound = (*_KNOWN_SOUND, *hooks("sound_module"))
+    is_known = isinstance(entry_point, str) and entry_point.startswith(sound)
+    return is_known and {type(each).__name__ for each in wrappers} <= {"TimeLimit", *_CHECKERS}
 
 
 def _skip_checkers(env: Any) -> None:

@@ -34,7 +34,7 @@ def builder(recipe: EnvRecipe, make: Callable[..., Any]) -> Callable[[], Any]:
     around = next((each for each in found if hasattr(each, "goes_around_the_others")), None)
 
     more: dict[str, Any] = {}
-    if recipe.video and not (has_old_gym() and _library_of(make) != "gymnasium"):
+    if recipe.video and not (has_old_gym() and library_of(make) != "gymnasium"):
         more["render_mode"] = "rgb_array"
     for wrap in wrappers:
         if hasattr(wrap, "env_arguments"):
@@ -43,7 +43,7 @@ def builder(recipe: EnvRecipe, make: Callable[..., Any]) -> Callable[[], Any]:
     def own(factory: Any) -> Any:
         # In process, a closure's objects are the program's own, and it may be watching them.
         return (
-            with_own_state(factory) if MARK in os.environ and not _library_of(factory) else factory
+            with_own_state(factory) if MARK in os.environ and not library_of(factory) else factory
         )
 
     def wrapped(env: Any) -> Any:
@@ -87,7 +87,7 @@ def _setup_errors() -> tuple[type[Exception], ...]:
     return ImportError, *(library.error.Error for library in _libraries())
 
 
-def _library_of(make: Any) -> str | None:
+def library_of(make: Any) -> str | None:
     """Return the name of the library if `make` is a partial of its `make`, else None."""
     function = make.func if isinstance(make, partial) else None
     return next((each.__name__ for each in _libraries() if each.make is function), None)
@@ -95,7 +95,7 @@ def _library_of(make: Any) -> str | None:
 
 def _spec_of(make: Any) -> Any:
     """Return the `EnvSpec` that `make` builds from, or None."""
-    if _library_of(make) != "gymnasium":
+    if library_of(make) != "gymnasium":
         return None
     env = make.args[0]
     return sys.modules["gymnasium"].registry.get(env) if isinstance(env, str) else env

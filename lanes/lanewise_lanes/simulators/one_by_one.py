@@ -84,7 +84,7 @@ class OneByOne(Simulator):
     def step(self, slots: Any, actions: Any) -> Steps:
         generators, own = self.generators, slots.tolist()
         calls, arguments = self.step_calls(own, columns.as_list(actions))
-        if generators is None or self.traits.is_known_sound:
+        if generators is None:
             return self._collect(slots, calls, arguments, True)
         if generators.splits_steps(len(own)):
             calls = [partial(generators.step, slot, call) for slot, call in zip(own, calls)]

@@ -595,3 +595,45 @@ async def test_a_game_that_is_over_at_the_deal_pays_in_no_steps(runtime, tmp_pat
     wanted = [(1, 0, True), (-1, 0, False), (-2, 1, False), (2, 0, True)] * 2
     for result in await in_every_layout(runtime, f"pettingzoo:{path}", "random", 4):
         assert [(r.total_reward, r.steps, r.success) for r in result.episodes] == wanted
+
+
+def cart_pole_of_any_length():
+    env = gymnasium.make("CartPole-v1")
+    env.unwrapped.length = np.random.default_rng().uniform(0.4, 0.6)
+    return env
+
+
+@pytest.mark.parametrize(
+    ("env", "arguments"), [(cart_pole_of_any_length, {}), ("FrozenLake-v1", {"map_name": None})]
+)
+async def test_gymnasiums_own_classes_are_checked_where_a_build_may_differ(runtime, env, arguments):
+    result = await runtime.evaluate(env, "random", env_arg=arguments, episodes=200, slots=16)
+    assert only_task(result)["repeats"] == "no"
+
+
+@pytest.mark.parametrize(
+    "env",
+    [
+        *("Acrobot-v1", "CartPole-v1", "MountainCar-v0", "MountainCarContinuous-v0", "Pendulum-v1"),
+        *(
+            pytest.param(f"{name}-v5", marks=needs("mujoco"))
+            for name in ("Ant", "Hopper", "Reacher")
+        ),
+    ],
+)
+async def test_what_is_known_to_be_sound_plays_as_a_new_environment_does(runtime, env):
+    plan = {"episodes": 4, "max_steps": 60, "lanes": 1, "slots": 1}
+    used = await runtime.evaluate(env, "random", **plan)
+    new = await runtime.evaluate(env, "random", fresh_env=True, **plan)
+    assert answers(used) == answers(new)
+
+
+async def test_an_agent_that_reads_first_may_say_that_it_has_no_row_state(runtime):
+    class PushesFirst:
+        row_state = False
+
+        def act(self, batch):
+            return batch.first.astype(int)
+
+    result = await runtime.evaluate("CartPole-v1", PushesFirst(), episodes=4, any_row=True)
+    assert only_task(result)["done"] == 4
