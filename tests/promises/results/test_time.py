@@ -8,7 +8,6 @@ import pytest
 
 import lanewise
 from lanewise.reports.advice import Circumstances, advice
-from lanewise.store import trace
 from lanewise.store.timings import ACTIVITIES, Timings
 from tests.kit import agents, envs
 
@@ -63,7 +62,7 @@ async def test_each_part_gets_its_time_in_the_summary_and_the_trace(runtime, tmp
 
 
 async def test_a_trace_that_is_full_ends_whole_and_the_run_goes_on(runtime, tmp_path, monkeypatch):
-    monkeypatch.setattr(trace, "MOST_SPANS", 100)
+    monkeypatch.setattr("lanewise.store.timings.MOST_SPANS", 100)
     arguments = {"env_arg": {"lengths": (12_000,)}, "episodes": 1, "placement": "lane"}
     result = await runtime.evaluate(envs.Counted, agents.stay, trace=tmp_path / "t", **arguments)
     assert result.episodes[0].steps == 12_000
@@ -128,6 +127,11 @@ def test_a_run_imports_no_interval_and_no_report_before_its_first_step(cli):
     words = "run --env CartPole-v1 --agent looks.py:Looks --episodes 1 --lanes 1"
     said = cli.in_own_process(words).stderr
     loaded = said.partition("LOADED")[2].splitlines()[0].split()
-    late = ("lanewise.statistics.", "lanewise.reports", "lanewise.scoring", "lanewise.comparing")
+    late = (
+        "lanewise.statistics.",
+        "lanewise.reports",
+        "lanewise.scoring",
+        "lanewise.calls.comparing",
+    )
     adding_up = {"lanewise.statistics.totals", "lanewise.statistics.metrics"}
     assert {name for name in loaded if name.startswith(late)} == adding_up

@@ -1,4 +1,7 @@
-"""The geometry of the page's charts. Positions are percentages, so a chart fits any width."""
+"""The geometry of the page's charts. Positions are percentages, so a chart fits any width.
+
+Charts are plain HTML and SVG, so that they show where scripts are blocked, as in a mail preview.
+"""
 
 from __future__ import annotations
 
@@ -31,7 +34,7 @@ class Axis:
         return round(min(max((value - self.low) / (self.high - self.low), 0), 1) * 100, 2)
 
 
-def round_axis(values: Iterable[float], unit: str = "", scale: int = 1) -> Axis:
+def round_axis(values: Iterable[float], scale: int = 1) -> Axis:
     """Return an axis that covers the values, with ticks at 1, 2 or 5 times a power of ten."""
     shown = [min(max(each * scale, -_LARGEST), _LARGEST) for each in values] or [0.0]
     low, high = min(shown), max(shown)
@@ -41,7 +44,7 @@ def round_axis(values: Iterable[float], unit: str = "", scale: int = 1) -> Axis:
     power = 10.0 ** math.floor(math.log10((high - low) / 4))
     step = next(power * each for each in (1, 2, 5, 10) if power * each * 4.001 >= high - low)
     numbers = range(math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9) + 1)
-    ticks = [(n * step / scale, short(n * step, step) + unit) for n in numbers]
+    ticks = [(n * step / scale, short(n * step, step)) for n in numbers]
     return Axis(ticks[0][0], ticks[-1][0], ticks)
 
 

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import os
-import platform
 import time
 from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
-from functools import cache
-from importlib import metadata
-from itertools import chain, count, product
+from itertools import count, product
 from pathlib import Path
 from typing import Any
 
@@ -19,33 +16,18 @@ from msgspec.structs import replace
 from lanewise.experiment.identity import config_hash
 from lanewise.experiment.loaded import in_words, note_loaded, unaccepted
 from lanewise.experiment.names import file_name, task_subfolder
+from lanewise.experiment.resuming import continue_run, refuse_if_cut_short
 from lanewise.settings import MOST_EPISODES, Settings, secrets
 from lanewise.store import own_files
 from lanewise.store.live import LIVE, LOCK, WATCHED, take_lock
 from lanewise.store.reading import EPISODES, REPORT, RUN, SUMMARY, read_records, read_run
 from lanewise.store.record import Record, to_line
-from lanewise.store.resuming import continue_run, refuse_if_cut_short
 from lanewise.store.schema import Entry, Note, RunFile, as_json
 from lanewise.store.summary import Summary
 from lanewise.store.upgrade import remarks_on_resuming
 from lanewise_lanes.errors import InputError, RunError
-from lanewise_lanes.loading.entry_points import hooks
 from lanewise_lanes.system.episode_files import SUFFIXES, TRAJECTORIES, VIDEOS, kept_path, settle
 from lanewise_lanes.system.files import DRAFTS, replacing
-
-
-def noted_packages() -> list[str]:
-    """Return the packages whose versions a run notes."""
-    return ["lanewise", "numpy", "gymnasium", *chain(*hooks("versions_to_note"))]
-
-
-@cache
-def package_versions() -> dict[str, str]:
-    versions = {"python": platform.python_version()}
-    for package in noted_packages():
-        with suppress(metadata.PackageNotFoundError):
-            versions[package] = metadata.version(package)
-    return versions
 
 
 def new_folder(task: str) -> Path:
