@@ -8,6 +8,10 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 
+from lanewise import InputError
+from tests.kit.needs import ROOT
+
+PUCK = f"{__name__}:Puck"
 SEEDS, STEPS = [0, 1, 2], 12
 ACTIONS = {
     "box": Box(np.float32([-2, 0]), np.float32([2, 0.5])),
@@ -83,6 +87,18 @@ class Recorded(Puck):
         return np.float32(self._episode["observations"][self.steps % STEPS])
 
 
+async def refusal(runtime, path, env=PUCK, **settings):
+    with pytest.raises(InputError) as caught:
+        await runtime.evaluate(env, path, episodes=1, placement="driver", **settings)
+    return str(caught.value)
+
+
+def published(name):
+    """A checkpoint from another project's repository. Skips the test if it is not in ../shared."""
+    path = ROOT.parent / "shared" / "trainers" / name
+    return path if path.exists() else pytest.skip(f"{name} is not in ../shared")
+
+
 async def assert_plays_as_recorded(runtime, folder, checkpoint=None, **settings):
     """Check each action on the player's own observations, and then the score."""
     played = json.loads((folder / "played.json").read_text())
@@ -93,7 +109,7 @@ async def assert_plays_as_recorded(runtime, folder, checkpoint=None, **settings)
     assert [(e.steps, e.total_reward) for e in apart.episodes] == [
         (STEPS, pytest.approx(0, abs=1e-5)) for _ in SEEDS
     ]
-    scored = await runtime.evaluate(f"{__name__}:Puck", path, env_arg=played["env_arg"], **settings)
+    scored = await runtime.evaluate(PUCK, path, env_arg=played["env_arg"], **settings)
     assert [each.total_reward for each in scored.episodes] == pytest.approx(
         [each["reward"] for each in played["episodes"]], rel=1e-5
     )

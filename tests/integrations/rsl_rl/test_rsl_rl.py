@@ -6,15 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from lanewise import InputError
-from tests.kit.needs import ROOT, needs
-from tests.kit.trained import assert_plays_as_recorded
+from tests.kit.needs import needs
+from tests.kit.trained import PUCK, assert_plays_as_recorded, published, refusal
 
 pytestmark = needs("torch")
 
 TRAINED = Path(__file__).parent / "trained"
-PUCK = "tests.kit.trained:Puck"
-GO2 = ROOT.parent / "shared" / "trainers" / "go2_flat_model_6800.pt"
 
 
 @pytest.fixture
@@ -28,12 +25,6 @@ def resave(path, change, to=None, **options):
     saved = torch.load(path)
     change(saved)
     torch.save(saved, to or path, **options)
-
-
-async def refusal(runtime, path, env=PUCK, **settings):
-    with pytest.raises(InputError) as caught:
-        await runtime.evaluate(env, path, episodes=1, placement="driver", **settings)
-    return str(caught.value)
 
 
 @pytest.mark.parametrize(
@@ -132,7 +123,7 @@ async def test_a_training_folder_is_a_sweep_without_its_export(runtime, folder, 
     assert swept.best == "model_4"
 
 
-@pytest.mark.skipif(not GO2.exists(), reason="isaac-go2-ros2's checkpoint is not in ../shared")
 async def test_a_published_checkpoint_opens(runtime):
-    assert "--agent-arg activation=" in await refusal(runtime, GO2)
-    assert "shape (48,)" in await refusal(runtime, GO2, agent_arg={"activation": "elu"})
+    go2 = published("go2_flat_model_6800.pt")  # from Zhefan-Xu/isaac-go2-ros2
+    assert "--agent-arg activation=" in await refusal(runtime, go2)
+    assert "shape (48,)" in await refusal(runtime, go2, agent_arg={"activation": "elu"})

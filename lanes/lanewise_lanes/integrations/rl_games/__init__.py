@@ -1,1 +1,1 @@
-"""rl_games: its exported networks."""
+"""rl_games: its checkpoints, and its exported networks."""

@@ -1,0 +1,1 @@
+"""skrl: its checkpoints."""
