@@ -11,6 +11,7 @@ from lanewise_lanes.agents.network import NetworkAgent, cannot_rebuild
 from lanewise_lanes.errors import InputError
 
 _MOST_BYTES = 1 << 18
+_TUPLE = "tag:yaml.org,2002:python/tuple"
 
 
 class Configuration:
@@ -99,8 +100,8 @@ def _read(file: str) -> Any:
     class Plain(yaml.SafeLoader):
         """Reads a Python tuple as a list, and any other Python object as its tag."""
 
-    Plain.add_constructor("tag:yaml.org,2002:python/tuple", Plain.construct_sequence)
-    Plain.add_multi_constructor("", lambda _, tag, node: tag)  # type: ignore[no-untyped-call]
+    Plain.add_constructor(_TUPLE, lambda loader, node: loader.construct_sequence(node))
+    Plain.add_multi_constructor("", lambda _, tag, node: tag)
     try:
         with open(file, "rb") as opened:
             content = opened.read(_MOST_BYTES + 1)

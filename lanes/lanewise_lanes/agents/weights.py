@@ -80,7 +80,7 @@ def read_weights(path: str, device: str = "cpu") -> Any:
             name = name.replace("__builtin__", "builtins").replace(" ", ".")
             if not _PLAIN.fullmatch(name) and not hasattr(torch, name.removeprefix("torch.")):
                 allowed.setdefault(name, Unbuilt)
-    known = [(value, name) for name, value in allowed.items()]
+    known: list[Any] = [(value, name) for name, value in allowed.items()]
     try:
         with torch.serialization.safe_globals(known), warnings.catch_warnings():
             warnings.simplefilter("ignore")
