@@ -74,7 +74,8 @@ def mjlab_loop(policy, length, seeds, built):
 
     torch.set_num_threads(1)
     env, seen = mjlab_env(MJLAB_TASK, policy.batch_size, seeds[0])
-    env.step(torch.zeros(env.action_space.shape))
+    with redirect_stdout(io.StringIO()):  # Warp names each kernel that it loads
+        env.step(torch.zeros(env.action_space.shape))
     built.wait()
     started, steps = time.perf_counter(), len(seeds) // policy.batch_size * length
     for _ in range(steps):

@@ -46,12 +46,12 @@ async def test_records_are_a_plain_loops_whatever_the_lanes_and_after_a_kill(tmp
     async with lanewise.Runtime(lanes=2) as runtime:
         own = {"lane_python": PYTHON, **PLAN}
         alone = await runtime.evaluate(ENV, Lurch(), lanes=1, **own)
+        killer = Lurch(kills=True)
+        killed = await runtime.evaluate(ENV, killer, lanes=2, **own)
         with pytest.raises(lanewise.InputError, match="Did you mean decimation"):
             await runtime.evaluate(ENV, "random", lanes=1, **{**own, "env_arg": {"decimaton": 2}})
         with pytest.raises(lanewise.InputError, match=r"a wave of 65,536 needs at least"):
             await runtime.evaluate(ENV, "random", lanes=1, **{**own, **HUGE})
-        killer = Lurch(kills=True)
-        killed = await runtime.evaluate(ENV, killer, lanes=2, **own)
 
     for record, wanted in zip(alone.episodes, expected, strict=True):
         for name in ("total_reward", "steps", "terminated"):

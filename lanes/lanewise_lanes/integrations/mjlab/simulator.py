@@ -59,7 +59,8 @@ class MjlabSimulator(WaveSimulator, Renders):
         if taken := _RESERVED.keys() & recipe.arguments.keys():
             key = min(taken)
             raise InputError(f"Lanewise sets mjlab's {key} itself; give {_RESERVED[key]} instead")
-        training, self._changes = load_rl_cfg(name), recipe.build(dict)
+        training = load_rl_cfg(name)
+        self._changes: dict[str, Any] = recipe.build(dict)
         self._name, self._groups = name, tuple(training.obs_groups["actor"])
         self._clip = self._changes.pop("clip_actions", training.clip_actions)
         device = self._changes.pop("device", None) or default_for_torch()
