@@ -142,6 +142,10 @@ class VectorSimulator(WaveSimulator, Renders):
     def frame(self, slot: int) -> Any:
         if self._frames is None:
             self._frames = self._env.render()
+        if len(getattr(self._frames, "shape", ())) == 3 or len(self._frames) != len(
+            self.every_slot
+        ):
+            raise BadValue("", "a vector environment's render must give an image for each slot")
         return self._frames[slot]
 
     def attribute(self, slot: int, name: str) -> Any:
@@ -149,7 +153,14 @@ class VectorSimulator(WaveSimulator, Renders):
 
     def _build(self, size: int) -> Any:
         more = {**self._more, _SIZE: size} if self._takes_size else self._more
-        env = self._recipe.build(self._make, **more)
+        try:
+            env = self._recipe.build(self._make, **more)
+        except TypeError as error:
+            if "argument" not in str(error):
+                raise
+            reason = str(error).partition(" was raised from")[0]
+            fix = "Leave --video out" if "render_mode" in reason else "Check --env-arg"
+            raise InputError(f"the environment cannot be built: {reason}. {fix}.") from None
         for name in (_SIZE, "single_observation_space", "single_action_space"):
             if not hasattr(env, name):
                 raise InputError(

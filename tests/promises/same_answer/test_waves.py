@@ -112,9 +112,16 @@ async def test_the_self_check_finds_a_wave_that_does_not_repeat(runtime):
     [
         ("CartPole-v1", {"wave": 4}, "leave --wave out"),
         ("vector:CartPole-v1", {"env_arg": {"num_envs": 4}}, "as --wave"),
+        ("vector:CartPole-v1", {"env_arg": {"lenght": 4}}, "'lenght'. Check --env-arg"),
         (f"{KIT}:Huge", {"wave": 65_536, "batch_size": 16}, "a wave of 65,536 needs at least"),
     ],
 )
 async def test_bad_waves_are_refused(runtime, env, settings, message):
     with pytest.raises(lanewise.InputError, match=message):
         await runtime.evaluate(env, "random", lanes=1, **settings)
+
+
+def test_a_pool_refuses_a_simulator_that_plays_waves():
+    with pytest.raises(lanewise.InputError, match="cannot be in a pool"):  # noqa: SIM117
+        with lanewise.Pool("vector:CartPole-v1", size=4, in_process=True):
+            pass

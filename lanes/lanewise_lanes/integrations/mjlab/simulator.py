@@ -161,6 +161,8 @@ class MjlabSimulator(WaveSimulator, Renders):
         config = load_env_cfg(self._name, play=True)
         config.episode_length_s = load_env_cfg(self._name).episode_length_s
         config.curriculum = {}
+        if self._device == CPU:  # where they take most of the time that a frame is drawn in
+            config.viewer.enable_shadows = config.viewer.enable_reflections = False
         for path, value in self._changes.items():
             _change(config, path, value)
         config.scene.num_envs, config.seed, config.auto_reset = slots, seed, False
