@@ -315,9 +315,14 @@ class ExportedAgent:
         except Exception as error:  # neither library's errors share another base
             reason = str(error).strip().rpartition("\n")[2]
             shapes = ", ".join(str(list(each.shape[1:])) for each in self._trial_feed(1).values())
+            elsewhere = (
+                ""
+                if self._device == CPU
+                else f". If it cannot use {self._device}, give --device cpu"
+            )
             raise InputError(
                 f"{self._name} cannot run on observations of shape {shapes} ({reason}); "
-                "check --env, or map them with --adapter"
+                f"check --env, or map them with --adapter{elsewhere}"
             ) from None
         self._draws = self._draws_numbers()
         if not (self._draws or self._has_state) and self._piece is None:

@@ -22,8 +22,13 @@ def files(tmp_path_factory):
 
     folder, example = tmp_path_factory.mktemp("networks"), (torch.zeros(1, 4),)
     torch.manual_seed(0)
-    network = torch.nn.Linear(4, 2).eval()
-    torch.jit.save(torch.jit.script(network), folder / "policy.pt")
+
+    class Network(torch.nn.Linear):
+        def forward(self, seen):  # tracing writes this device into the file's code
+            return super().forward(seen + torch.ones(4, device=seen.device))
+
+    network = Network(4, 2).eval()
+    torch.jit.save(torch.jit.trace(network, example), folder / "policy.pt")
     torch.export.save(torch.export.export(network, example), folder / "policy.pt2")
     torch.onnx.export(network, example, folder / "policy.onnx", dynamo=False)
     return folder
@@ -45,6 +50,9 @@ def as_saved_on_a_gpu(content):
                 part = as_saved_on_a_gpu(part)
             elif name.endswith(".pkl"):
                 part = part.replace(b"X\3\0\0\0cpu", b"X\6\0\0\0cuda:0")
+            elif name.endswith(".py"):
+                assert b'torch.device("cpu")' in part or b"torch.ones" not in part
+                part = part.replace(b'torch.device("cpu")', b'torch.device("cuda:0")')
             elif name.endswith(".json"):
                 part = part.replace(b'"cpu", "index": null', b'"cuda", "index": 0')
             archive.writestr(name, part)

@@ -10,7 +10,7 @@ import io
 import re
 import warnings
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from itertools import combinations
 from operator import getitem
@@ -34,7 +34,8 @@ torch.jit.script or torch.export, or put this in agent.py and give --agent agent
     def act(observation): return network(torch.tensor(observation).float()[None])[0].detach()
 """
 _PICKLE_START, _ZIP_START = b"\x80", b"PK\x03\x04"
-_SAVED_GPU = re.compile(rb'\{"type": "(cuda|mps|xpu)", "index": \w+\}')
+_GPU_IN_CODE = re.compile(rb'torch\.device\("(cuda|mps|xpu)(:\d+)?"\)')
+_GPU_IN_JSON = re.compile(rb'\{"type": "(cuda|mps|xpu)", "index": \w+\}')
 # Whatever writes in place may keep state, except an activation such as relu_.
 _WRITES = re.compile(r"prim::SetAttr|aten::(?!\w*(lu|dropout)_\b)(\w*[^\W_]_|append|_set_item)\b")
 
@@ -152,7 +153,7 @@ class _Script:
     """A TorchScript module, which names its arguments and gives no shapes."""
 
     def __init__(self, content: bytes, device: Any) -> None:
-        self._content, self._device = content, device
+        self._content, self._device = _with_code_for(device, content), device
         module = self.new_module()
         arguments = [a for a in module.forward.schema.arguments[1:] if not a.has_default_value()]
         self.takes_dict = [str(each.type) for each in arguments] == ["Dict[str, Tensor]"]
@@ -228,26 +229,42 @@ class _Program:
         return module(*positional, **keywords)
 
 
+def _with_code_for(device: Any, content: bytes) -> bytes:
+    """Return a script with this device for any GPU in its code, which `map_location` leaves."""
+    return _replaced(content, ".py", _GPU_IN_CODE, f'torch.device("{device}")'.encode())
+
+
 def _for_cpu(content: bytes) -> bytes:
     """Return an exported program as if saved on the CPU, since its loader has no `map_location`."""
     import torch
 
-    moved = io.BytesIO()
+    def saved_again(part: bytes) -> bytes:
+        if not (part.startswith(_ZIP_START) and zipfile.is_zipfile(io.BytesIO(part))):
+            return part
+        torch.save(torch.load(io.BytesIO(part), CPU, weights_only=False), again := io.BytesIO())
+        return again.getvalue()
+
+    return _replaced(content, ".json", _GPU_IN_JSON, b'{"type": "cpu", "index": null}', saved_again)
+
+
+def _replaced(
+    content: bytes,
+    suffix: str,
+    old: re.Pattern[bytes],
+    new: bytes,
+    otherwise: Callable[[bytes], bytes] = bytes,
+) -> bytes:
+    """Replace text in an archive's files with this suffix. If there is any, convert the others."""
+    changed = io.BytesIO()
     with zipfile.ZipFile(io.BytesIO(content)) as saved:
-        texts = [name for name in saved.namelist() if name.endswith(".json")]
-        if not any(_SAVED_GPU.search(saved.read(name)) for name in texts):
+        texts = [name for name in saved.namelist() if name.endswith(suffix)]
+        if not any(old.search(saved.read(name)) for name in texts):
             return content
-        with zipfile.ZipFile(moved, "w") as archive:
+        with zipfile.ZipFile(changed, "w") as archive:
             for name in saved.namelist():
                 part = saved.read(name)
-                if name in texts:
-                    part = _SAVED_GPU.sub(b'{"type": "cpu", "index": null}', part)
-                elif part.startswith(_ZIP_START) and zipfile.is_zipfile(io.BytesIO(part)):
-                    tensors = torch.load(io.BytesIO(part), CPU, weights_only=False)
-                    torch.save(tensors, again := io.BytesIO())
-                    part = again.getvalue()
-                archive.writestr(name, part)
-    return moved.getvalue()
+                archive.writestr(name, old.sub(new, part) if name in texts else otherwise(part))
+    return changed.getvalue()
 
 
 def _scripted(node: Any) -> Operation:
