@@ -100,7 +100,7 @@ def _read(file: str) -> Any:
     class Plain(yaml.SafeLoader):
         """Reads a Python tuple as a list, and any other Python object as its tag."""
 
-    Plain.add_constructor(_TUPLE, lambda loader, node: loader.construct_sequence(node))
+    Plain.add_constructor(_TUPLE, Plain.construct_sequence)  # type: ignore[type-var]
     Plain.add_multi_constructor("", lambda _, tag, node: tag)
     try:
         with open(file, "rb") as opened:
