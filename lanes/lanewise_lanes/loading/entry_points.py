@@ -37,6 +37,10 @@ COMMANDS = "lanewise.commands"  # a command
 HOOKS = "lanewise.hooks"  # HOOK.PROJECT, for what the user does not ask for by name
 
 
+class UnclaimedError(InputError):
+    """A file has none of its suffix's formats. A sweep goes on without it."""
+
+
 @dataclass(frozen=True)
 class Plugin:
     """An entry point that a package has registered. Nothing is imported until `load`."""
@@ -242,9 +246,10 @@ def claimant(plugin: Plugin, path: str) -> Plugin:
         )
     if not claiming and plugin in formats:
         known = ", ".join(each.name.partition("+")[2] for each in formats)
-        raise InputError(
+        raise UnclaimedError(
             f"{path} has none of the formats that plug-ins load from {plugin.suffix} files "
-            f"({known}); give an agent of your own that loads it, as file.py:name"
+            f"({known}); check that it is whole, or give an agent of your own that loads it, as "
+            "file.py:name"
         )
     return claiming[0] if claiming else plugin
 

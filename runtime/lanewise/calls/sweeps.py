@@ -24,6 +24,7 @@ from lanewise.store.own_files import claim_for_sweep
 from lanewise.store.summary import Summary
 from lanewise.store.sweeps import write_sweep
 from lanewise_lanes.errors import InputError
+from lanewise_lanes.loading.entry_points import UnclaimedError
 from lanewise_lanes.loading.isolation import copy_containers
 
 if TYPE_CHECKING:
@@ -107,7 +108,7 @@ class SweepRun:
                 own["trace"] = f"{stem}-{name}{suffix}"
             try:
                 self.plans[name] = make_tasks(self._env, agent, own)
-            except RecipeError as error:
+            except (RecipeError, UnclaimedError) as error:
                 self.failed[name] = error
         if not self.plans:
             raise next(iter(self.failed.values()))

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from tests.kit.needs import needs
-from tests.kit.trained import Puck, assert_plays_as_recorded, published, refusal
+from tests.kit.trained import PUCK, Puck, assert_plays_as_recorded, published, refusal
 
 pytestmark = needs("torch")
 
@@ -23,6 +23,14 @@ async def test_actions_and_score_are_the_players(runtime, name):
 
 async def test_a_folder_stands_for_its_one_checkpoint(runtime):
     await assert_plays_as_recorded(runtime, TRAINED / "mlp", TRAINED / "mlp")
+
+
+async def test_a_sweep_goes_on_without_a_file_that_is_half_written(runtime, tmp_path):
+    folder = shutil.copytree(TRAINED / "mlp", tmp_path / "training")
+    (folder / "nn" / "last.pth").write_bytes((folder / "nn" / "puck.pth").read_bytes()[:9000])
+    swept = await runtime.sweep(PUCK, folder, episodes=2, placement="driver", out=tmp_path / "out")
+    assert swept.best == "puck"
+    assert "check that it is whole" in swept.failed["last"]
 
 
 async def test_a_file_alone_asks_for_its_settings(runtime, tmp_path):
