@@ -64,6 +64,7 @@ class AgentOutside:
         wait: Callable[[Channel], None],
     ) -> None:
         self.answers: deque[tuple[int, Reply]] = deque()  # with each, its group's number
+        self.shares_core = False  # the agent is quick, and runs on the core of a lane that waits
         self._path = path
         self._shared = shared
         self._stopwatch = stopwatch
@@ -98,7 +99,7 @@ class AgentOutside:
         if not (answers := channel.receive()):
             self._wait(channel)
             answers = channel.receive()
-        for answer in answers:
+        for *answer, self.shares_core in answers:
             self.answers.append((answer[0], read_answer(answer, self._asked.pop(answer[0]))))
 
     def forget(self, tickets: list[int]) -> None:

@@ -128,7 +128,10 @@ class EvaluationLoop:
                 number, reply = agent.answers.popleft()
                 stepper.advance(stepper.groups.all[number], reply)
                 if has_grown := self._sizer.after_round():
-                    stepper.resize(self._sizer.slots)
+                    takes_turns = (
+                        not outside.shares_core or self._loaded.simulator.traits.is_batched
+                    )
+                    stepper.resize(self._sizer.slots, takes_turns)
                 # A short episode's outcome may wait about 0.1 s, to share a report with others.
                 is_due = stepper.outcomes and not self._reporter.may_hold()
                 if has_grown or is_due or stepper.failures or stopwatch.is_full:
@@ -299,6 +302,7 @@ class EvaluationLoop:
         self._stopwatch.switch(TRANSPORT)
         report = self._reporter.take()
         report["sync"] |= waits
+        self._sizer.episodes_ended += len(report["outcomes"])
         report["first_slot_bytes"], self._owes_size = self._sizer.costs.first_bytes, False
         tickets = [ending["ticket"] for ending in (*report["outcomes"], *report["failures"])]
         self._agent.forget(seat_tickets(tickets, self._team))
@@ -339,6 +343,7 @@ class EvaluationLoop:
         self._review.obey(message)
         self._driver_sizes_lanes = "lanes" in message
         self._sizer.lanes = message.get("lanes") or 1
+        self._sizer.episodes_left = message.get("left", 0)
         if (most := message.get("most_slots")) and not self._sent_built:
             self._stepper.resize(self._sizer.limit_to(most))
         if count := message.get("give_back"):

@@ -61,12 +61,16 @@ class Groups:
         self._any_row = bool(job.any_row)
         self._in_lockstep = in_lockstep
 
-    def share_out(self, slots: int) -> None:
-        """Give the groups room for this many slots, in whole batches where there are enough."""
-        unit = self._batch_size if slots > self._halves * self._batch_size else 1
+    def share_out(self, slots: int, takes_turns: bool = True) -> None:
+        """Give the groups room for this many slots, in whole batches where there are enough.
+
+        Without `takes_turns`, the first has them all.
+        """
+        used = self._halves if takes_turns else 1
+        unit = self._batch_size if slots > used * self._batch_size else 1
         for group in self.all[: self._halves]:
             units = -(-slots // unit) - group.number
-            group.capacity = unit * -(-units // self._halves)
+            group.capacity = unit * -(-units // used) if group.number < used else 0
 
     def place(self, queue: list[Grant], most: int) -> list[tuple[Group, int, Grant]]:
         """Return a group and a row for the first `most` grants that can have one now."""

@@ -30,8 +30,9 @@ _ROUND_SECONDS, _BATCHED_ROUND_SECONDS = 120e-6, 300e-6  # the fixed cost inside
 _WINDOW_SECONDS, _WINDOWS = 0.003, 3  # one window alone may hold a warm-up or a hiccup
 # Building may take this long, and beyond that as long as the fixed costs have taken so far.
 _FREE_SECONDS = 3.0
-# Slots beyond the usual only spread the costs of Lanewise itself, so they get tighter limits.
-_EXTRA_FREE_SECONDS, _EXTRA_BYTES, _LONGEST_ROUND_SECONDS = 0.1, 1 << 28, 0.03
+# Slots beyond the usual only spread the costs of Lanewise itself, so they get tighter limits. They
+# are built only if that takes less time than those costs would, over the rest of the task.
+_EXTRA_BYTES, _LONGEST_ROUND_SECONDS = 1 << 28, 0.03
 _RESERVE_BYTES = 1 << 27
 
 
@@ -84,12 +85,14 @@ class Sizer:
         self.slots = max(usual if traits.is_batched or not chooses else 1, costs.builds)
         self.costs = costs
         self.lanes = 1  # that share the machine's memory
+        self.episodes_left = self.episodes_ended = 0  # its share of the task's, and its own
         self._most = traits.capacity
         self._usual = usual
         self._is_batched = traits.is_batched
         self._stopwatch = stopwatch
         self._round_seconds = _BATCHED_ROUND_SECONDS if traits.is_batched else _ROUND_SECONDS
         self._wishes: deque[float] = deque(maxlen=_WINDOWS)
+        self._lost_shares: deque[float] = deque(maxlen=_WINDOWS)
         self._is_warm = False
         self._is_starting = self.slots < usual  # until the first wish is met, or cannot be
         self.start_window()
@@ -157,13 +160,21 @@ class Sizer:
         else:
             stepping += spent[AGENT]
             most = self.slots * _LONGEST_ROUND_SECONDS * rounds / sum(spent)
-        self.costs.lost_seconds += fixed
+        self._lost_shares.append(fixed / sum(spent))
+        self.costs.lost_seconds += min(self._lost_shares) * sum(spent)
         return min(math.ceil(self.slots * fixed / (stepping * _FIXED_SHARE)), most)
+
+    def _seconds_left(self) -> float:
+        """Return how long the lane's share is likely to take, if those in play are half done."""
+        spent = self._stopwatch.totals()
+        stepping = spent[SIMULATOR] + spent[AGENT] + spent[TRANSPORT]
+        return self.episodes_left * stepping / (self.episodes_ended + self.slots / 2)
 
     def _affordable(self) -> float:
         """Return how many slots there is the time to build, and the memory to hold."""
         costs, is_extra = self.costs, self.slots >= self._usual
-        seconds = costs.lost_seconds + (_EXTRA_FREE_SECONDS if is_extra else _FREE_SECONDS)
+        ahead = min(self._lost_shares) * self._seconds_left() if is_extra else _FREE_SECONDS
+        seconds = costs.lost_seconds + ahead
         # A batched simulator's first reset may be slow, but says nothing of one more slot.
         in_time = math.inf if self._is_batched else seconds / costs.seconds_each()
         size, addresses = costs.sizes()

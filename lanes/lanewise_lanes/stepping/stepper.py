@@ -81,10 +81,10 @@ class Stepper:
         self._max_steps, self._info_keys = job.settings["max_steps"], job.settings["info"]
         self._checks_masks = job.pool.check_masks if job.pool else traits.masks_are_rules
 
-    def resize(self, slots: int) -> None:
+    def resize(self, slots: int, takes_turns: bool = True) -> None:
         """Let this many slots be used. Each is built when it is first needed."""
         self.slots.resize(slots)
-        self.groups.share_out(slots)
+        self.groups.share_out(slots, takes_turns)
 
     def assign(self) -> list[Attempt]:
         """Give granted episodes a row and a slot, building environments as needed."""

@@ -153,6 +153,7 @@ class _GrantsOptions(TypedDict, total=False):
     check: bool  # false once the self-check may have ended one of the task's lanes
     give_back: int  # this many episodes that the lane has not started, for another lane
     lanes: int  # how many share the machine; a relay drops this field, and the next
+    left: int  # how many of the task's unfinished episodes there are for each lane
     most_slots: int  # after a lane was killed, perhaps for lack of memory
 
 

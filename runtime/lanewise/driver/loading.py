@@ -26,6 +26,7 @@ from lanewise.inference.placement import (
     placed_agent,
     sameness,
 )
+from lanewise.lanes.cores import usable_cores
 from lanewise.lanes.interface import LaneRequest
 from lanewise.lanes.jobs import make_job
 from lanewise.lanes.source import LaneSource
@@ -69,7 +70,7 @@ async def with_lanes_and_agents(
         ):
             run.timings.placement = "driver" if isinstance(agent, ReachedAgent) else "lane"
             if isinstance(agent, ReachedAgent):
-                run.agent = agent.feed(run.timings, request.warn)
+                run.agent = agent.feed(run.timings, request.warn, own < usable_cores())
                 serving.start_soon(_serve, run.agent, request, False)
             if isinstance(other, ReachedAgent):
                 run.opponent = other.feed(Timings(""), request.warn)

@@ -352,6 +352,7 @@ class TaskRun:
                 "fresh": self.terms.fresh,
                 "check": self.terms.check,
                 "lanes": gate.room,
+                "left": (scheduler.unfinished - len(scheduler.aside)) // len(self.lanes),
                 "most_slots": gate.most_slots.get(number, 0),
             }
             self.lanes[number].send(message)

@@ -12,12 +12,14 @@ from lanewise.inference.agent_thread import Abandoned
 from lanewise.inference.batching import ActionRequest, CallQueue, RequestPart
 from lanewise.inference.feed import Feed
 from lanewise.inference.interface import TaskInfo
+from lanewise.inference.lane_channel import LaneChannel
 from lanewise.inference.local import LocalAgent, Session
 from lanewise.store.timings import Timings
 from lanewise_lanes.wire.messages import Reply
 
 # Sharing a call among lanes takes about a tenth of this, so a quicker agent is just called again.
 _WORTH_SHARING_SECONDS = 300e-6
+_SHORT_WAIT_SECONDS = 1e-3  # for a lane whose core the agent takes meanwhile
 
 
 class LocalFeed(Feed):
@@ -26,9 +28,12 @@ class LocalFeed(Feed):
     _session: Session
     _queue: CallQueue
 
-    def __init__(self, local: LocalAgent, timings: Timings, warn: Callable[[str], None]) -> None:
+    def __init__(
+        self, local: LocalAgent, timings: Timings, warn: Callable[[str], None], has_own_core: bool
+    ) -> None:
         super().__init__(local.traits(), timings, warn)
         self._local = local
+        self._has_own_core = has_own_core
         self._whole: deque[ActionRequest] = deque()  # those that need no merging
         self._call_seconds = math.inf  # the least of late
 
@@ -68,23 +73,30 @@ class LocalFeed(Feed):
     def _on_whole_reply(
         self, request: ActionRequest, reply: Reply, calls: int, seconds: float
     ) -> None:
-        request.send(reply)
         self._note(calls, seconds, len(request.part.rows))
+        request.send(reply)
 
     def _on_shared_reply(
         self, call: list[RequestPart], reply: Reply, calls: int, seconds: float
     ) -> None:
-        self._queue.share_out(call, reply, monotonic())
         self._note(calls, seconds, sum(len(each.part.rows) for each in call))
+        self._queue.share_out(call, reply, monotonic())
 
     def _note(self, calls: int, seconds: float, live_rows: int) -> None:
         # A call may seem slow because another process had the core, and never seems quick.
         self._call_seconds = min(seconds / calls, 1.1 * self._call_seconds)
         self._on_calls(0, calls, seconds, live_rows)
 
+    def _shares_core(self) -> bool:
+        return not self._has_own_core and self._call_seconds < _SHORT_WAIT_SECONDS
+
     def _on_end(self, tickets: list[int]) -> None:
         self._queue.end(tickets)
         self._session.forget(tickets)
+
+    def _on_attach(self, lane: int, channel: LaneChannel) -> None:
+        channel.shares_core = self._shares_core
+        super()._on_attach(lane, channel)
 
     def _on_detach(self, lane: int) -> None:
         super()._on_detach(lane)

@@ -45,9 +45,11 @@ class ReachedAgent:
     where: LocalAgent | Sequence[Connector]
     traits: AgentTraits
 
-    def feed(self, timings: Timings, warn: Callable[[str], None]) -> Feed:
+    def feed(
+        self, timings: Timings, warn: Callable[[str], None], has_own_core: bool = True
+    ) -> Feed:
         if isinstance(self.where, LocalAgent):
-            return LocalFeed(self.where, timings, warn)
+            return LocalFeed(self.where, timings, warn, has_own_core)
         from lanewise.inference.replicas import ServerFeed
 
         return ServerFeed(self.where, self.traits, timings, warn)
