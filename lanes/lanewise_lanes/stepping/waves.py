@@ -58,7 +58,7 @@ class WholeWaveStepper(WaveStepper):
         super().advance(group, reply)
         self._hold_endings()
 
-    def resize(self, slots: int) -> None:
+    def resize(self, slots: int, takes_turns: bool = True) -> None:
         super().resize(self._simulator.traits.wave)  # even if memory is short
 
     def release(self, attempt: Attempt, spoiled: bool) -> None:
