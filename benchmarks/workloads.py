@@ -85,7 +85,7 @@ class Workload:
     policy: Policy
     episodes: int
     native: str | None = None  # its name in EnvPool
-    patience: float = 4.0  # a peer's seconds
+    patience: float = 2.0  # a peer's seconds
 
 
 WORKLOADS = {

@@ -1,6 +1,5 @@
 """The files that CleanRL's scripts saved, against what its evaluation did. See train.py."""
 
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +25,9 @@ PUCK = "tests.kit.trained:Puck"
 async def test_it_plays_as_cleanrl_does(runtime, folder):
     if folder.parent == LARGE and not folder.is_dir():
         pytest.skip("train.py has not written this large file to ../shared")
-    given = {"normaliser": str(folder / "normaliser.npz")} if folder.name == "ppo" else {}
+    given = {"activation": "relu"}
+    if folder.name == "ppo":
+        given = {"activation": "tanh", "normaliser": str(folder / "normaliser.npz")}
     await assert_plays_as_recorded(runtime, folder, agent_arg=given)
 
 
@@ -34,11 +35,9 @@ def test_the_log_names_the_environment():
     assert Checkpoint.recipe(str(DQN), None).env == "Puck-discrete-v0"
 
 
-async def test_an_edited_script_needs_its_activation(runtime, tmp_path):
-    copy = shutil.copy(DQN, tmp_path / "my_dqn.cleanrl_model")
-    with pytest.raises(lanewise.InputError, match="--agent-arg activation=NAME"):
-        await assert_plays_as_recorded(runtime, DQN.parent, copy)
-    await assert_plays_as_recorded(runtime, DQN.parent, copy, agent_arg={"activation": "relu"})
+async def test_the_activation_is_never_guessed(runtime):
+    with pytest.raises(lanewise.InputError, match="--agent-arg activation=relu, as in"):
+        await assert_plays_as_recorded(runtime, DQN.parent)
 
 
 async def test_what_cannot_give_the_score_is_refused(runtime, tmp_path):
@@ -53,5 +52,6 @@ async def test_what_cannot_give_the_score_is_refused(runtime, tmp_path):
         ("Acrobot-v1", DQN, {}, r"shape \(4,\).*shape \(6,\)"),
         ("CartPole-v1", DQN, {}, "3 choices.*2 choices"),
     ]:
+        arguments["activation"] = "relu"
         with pytest.raises(lanewise.InputError, match=message):
             await runtime.evaluate(env, path, agent_arg=arguments, placement="driver", episodes=1)

@@ -20,14 +20,6 @@ from lanewise_lanes.agents.network import (
 from lanewise_lanes.agents.weights import names_in, read_weights, under
 from lanewise_lanes.plugins import InputError, Recipe
 
-# A file has its script's name. People edit these scripts, so we trust only the published widths.
-_ACTIVATIONS: dict[tuple[Any, ...], str] = {
-    ("ppo_continuous_action", 64, 64): "tanh",
-    ("dqn", 120, 84): "relu",
-    ("c51", 120, 84): "relu",
-    ("ddpg_continuous_action", 256, 256): "relu",
-    ("td3_continuous_action", 256, 256): "relu",
-}
 _KEYS = {
     "ppo": re.compile(r"(critic|actor_mean)\..*|actor_logstd"),
     "dqn": re.compile(r"network\..*|atoms"),
@@ -63,8 +55,13 @@ class Checkpoint(NetworkAgent):
                 f"{Path(path).name} alone cannot give its score. At the end of training they are "
                 f"in obs_rms = envs.envs[0].get_wrapper_attr('obs_rms'); {HOW_TO_GIVE}"
             )
-        script = (Path(path).stem, *(each.takes for each in linears[1:]))
-        between = activation_named(activation or _ACTIVATIONS.get(script), path)
+        if activation is None:  # people edit these scripts, so a file's name says nothing of it
+            raise InputError(
+                f"{Path(path).name} does not say which activation its layers have. Give "
+                f"--agent-arg activation={'tanh' if family == 'ppo' else 'relu'}, as in CleanRL's "
+                "own script, or the one that you changed it to"
+            )
+        between = activation_named(activation, path)
         layers = with_activations(linears, between)
         if normaliser:
             layers.insert(0, normaliser_of(*read_moments(normaliser), 1e-8, 10, linears[0]))

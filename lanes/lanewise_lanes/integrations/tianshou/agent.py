@@ -74,6 +74,7 @@ class Checkpoint(NetworkAgent):
         layers += with_activations(head, activation_named("relu", path))
         if statistics := _normaliser(saved, normaliser, body[0], path):
             layers.insert(0, statistics)
+        self._normaliser = statistics or normaliser
 
         # Of the algorithms with a random actor, those with a lagged critic squash it, as SAC does.
         if under(weights, "critic_old.") and any("actor.mu." in key for key in weights):
@@ -102,6 +103,7 @@ class Checkpoint(NetworkAgent):
         super().setup(observation_space, action_space)
         is_box = describe(action_space)["kind"] == "Box"
         wanted: dict[str, Any] = {"activation=NAME (relu by default)": self._activation}
+        wanted["normaliser=false, or FILE.npz after VectorEnvNormObs"] = self._normaliser
         if is_box:
             wanted["unbounded=true or max_action=NUMBER"] = (
                 self._unbounded or self._max_action or None
