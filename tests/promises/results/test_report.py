@@ -330,9 +330,8 @@ async def test_games_early_stops_and_methods_have_their_own_answers(cli, play, r
 @needs("stable_baselines3", "imageio_ffmpeg", "pygame")
 async def test_the_tutorial_ends_in_a_report_whose_videos_play(cli, browser):
     (cli.folder / "rl-trained-agents").symlink_to(ZOO)
-    commands = re.findall(
-        r"(?m)^\$ (lanewise .*)", (ROOT / "docs/tutorial.md").read_text().replace("\\\n", "")
-    )
+    of_the_zoo, _ = (ROOT / "docs/tutorial.md").read_text().split("## From an mjlab")
+    commands = re.findall(r"(?m)^\$ (lanewise .*)", of_the_zoo.replace("\\\n", ""))
     printed = [cli(command.removeprefix("lanewise ")).stdout for command in commands]
     assert any("runs/dqn is better than runs/ppo" in each for each in printed)
     page = await browser.open(cli.folder / "report.html")
