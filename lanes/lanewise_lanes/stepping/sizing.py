@@ -126,9 +126,10 @@ class Sizer:
             self._is_starting or len(self._wishes) == _WINDOWS
         ):
             return False
-        # The wish is tested first, as finding the free memory costs as much as many cheap steps.
         wanted = self._whole(min(*self._wishes, self._most))
-        count = self._whole(min(wanted, self._affordable())) if wanted > self.slots else 0
+        count = self._whole(min(wanted, self._in_time()))
+        if count > self.slots:  # last, as finding the free memory costs as much as many steps
+            count = self._whole(min(count, self._in_memory()))
         # One build says little of the next, so a start that it cut short goes on after the others.
         self._is_starting &= self.slots < count < wanted
         if count <= self.slots:
@@ -170,15 +171,19 @@ class Sizer:
         stepping = spent[SIMULATOR] + spent[AGENT] + spent[TRANSPORT]
         return self.episodes_left * stepping / (self.episodes_ended + self.slots / 2)
 
-    def _affordable(self) -> float:
-        """Return how many slots there is the time to build, and the memory to hold."""
-        costs, is_extra = self.costs, self.slots >= self._usual
+    def _in_time(self) -> float:
+        """Return how many slots there is the time to build."""
+        if self._is_batched:  # its first reset may be slow, but says nothing of one more slot
+            return math.inf
+        is_extra = self.slots >= self._usual
         ahead = min(self._lost_shares) * self._seconds_left() if is_extra else _FREE_SECONDS
-        seconds = costs.lost_seconds + ahead
-        # A batched simulator's first reset may be slow, but says nothing of one more slot.
-        in_time = math.inf if self._is_batched else seconds / costs.seconds_each()
-        size, addresses = costs.sizes()
+        return (self.costs.lost_seconds + ahead) / self.costs.seconds_each()
+
+    def _in_memory(self) -> float:
+        """Return how many slots there is the memory to hold."""
+        size, addresses = self.costs.sizes()
         # Half of what is free, since the other lanes are growing too and an episode needs room.
         spare = (memory.available() - _RESERVE_BYTES) / self.lanes / 2
         more = min(spare / size, (memory.address_space_left() - _RESERVE_BYTES) / addresses / 2)
-        return min(in_time, costs.builds + more, _EXTRA_BYTES / size if is_extra else math.inf)
+        extra = _EXTRA_BYTES / size if self.slots >= self._usual else math.inf
+        return min(self.costs.builds + more, extra)
