@@ -25,17 +25,22 @@ from lanewise.net.keys import make_keys, read_client_keys
 ENV = "benchmarks.many_lanes:Sleeper"
 LANES_IN_A_PROCESS = 64
 EPISODE_SECONDS = 0.5
+# A lane's first steps hold its process's global generators, which these lanes share.
+QUICK_STEPS = 16
 
 
 class Sleeper(gymnasium.Env):
     observation_space = action_space = gymnasium.spaces.Discrete(2)
+    steps = 0
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         return 0, {}
 
     def step(self, action):
-        time.sleep(EPISODE_SECONDS * self.np_random.uniform(0.5, 1.5))
+        self.steps += 1
+        if self.steps > QUICK_STEPS:
+            time.sleep(EPISODE_SECONDS * self.np_random.uniform(0.5, 1.5))
         return 0, 1.0, True, False, {}
 
 
@@ -64,7 +69,7 @@ async def measure(lanes, seconds, folder):
             all_play.set()
 
     async with lanewise.Runtime(0, listen="tcp://127.0.0.1:0", **keys) as runtime:
-        settings = {"episodes": 10**6, "batch_size": 1, "out": folder / "run", "overwrite": True}
+        settings = {"episodes": 10**6, "batch_size": 1, "out": folder / "run", "self_check": False}
         run = asyncio.ensure_future(runtime.evaluate(ENV, "random", on_record=count, **settings))
         await asyncio.sleep(1)
         bytes_alone = memory().rss
@@ -73,7 +78,7 @@ async def measure(lanes, seconds, folder):
             for first in range(0, lanes, LANES_IN_A_PROCESS)
         ]
         await asyncio.wait_for(all_play.wait(), 120)
-        await asyncio.sleep(2 * EPISODE_SECONDS)
+        await asyncio.sleep(6 * EPISODE_SECONDS)
         before, busy = records, await share_of_a_core(seconds)
         rate, grown = (records - before) / seconds, memory().rss - bytes_alone
         run.cancel()
