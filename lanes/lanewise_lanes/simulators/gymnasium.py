@@ -194,7 +194,7 @@ def _is_known_sound(env: Any) -> bool:
 def _skip_checkers(env: Any) -> None:
     """Step past the wrappers that look for mistakes in an environment, or in the order of calls.
 
-    They change nothing, and take a fourteenth of a cheap step.
+    They change nothing, and take a twentieth of a cheap step.
     """
     inner = None
     for layer in reversed(list(layers(env))):
