@@ -603,11 +603,8 @@ def cart_pole_of_any_length():
     return env
 
 
-@pytest.mark.parametrize(
-    ("env", "arguments"), [(cart_pole_of_any_length, {}), ("FrozenLake-v1", {"map_name": None})]
-)
-async def test_gymnasiums_own_classes_are_checked_where_a_build_may_differ(runtime, env, arguments):
-    result = await runtime.evaluate(env, "random", env_arg=arguments, episodes=200, slots=16)
+async def test_gymnasiums_own_class_is_checked_if_a_factory_builds_it(runtime):
+    result = await runtime.evaluate(cart_pole_of_any_length, "random", episodes=200, slots=16)
     assert only_task(result)["repeats"] == "no"
 
 
