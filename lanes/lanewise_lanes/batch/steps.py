@@ -185,6 +185,13 @@ def no_steps() -> Steps:
     return Steps(np.zeros(0, np.int64), [], [])
 
 
+def all_failed(slots: Any, fault: KnownFault) -> Steps:
+    """Return the result of a call in which every one of these slots had this fault."""
+    steps = no_steps()
+    steps.faults = dict.fromkeys(slots.tolist(), fault)
+    return steps
+
+
 def _as_flags(column: Any, count: int) -> Any:
     if type(column) is np.ndarray and column.size == count and column.dtype.kind in "biuf":
         return ((column != 0) & (column == column)).reshape(count).view(np.int8)

@@ -13,7 +13,7 @@ from typing import Any, Callable
 import numpy as np
 
 from lanewise_lanes.batch import columns
-from lanewise_lanes.batch.steps import REWARDS_KEY, SEAT_KEY, Info, Steps, no_steps
+from lanewise_lanes.batch.steps import REWARDS_KEY, SEAT_KEY, Info, Steps, all_failed
 from lanewise_lanes.simulators.interface import Simulator
 from lanewise_lanes.system import garbage
 from lanewise_lanes.system.faults import USER_ERRORS, BadValue, KnownFault, cause_of, known
@@ -92,8 +92,8 @@ class OneByOne(Simulator):
         before = mark()
         steps = self._collect(slots, calls, arguments, True)
         if has_drawn_since(before):
-            generators.steps_draw, steps = True, no_steps()
-            steps.faults = dict.fromkeys(own, start_again("env"))
+            generators.steps_draw = True
+            return all_failed(slots, start_again("env"))
         return steps
 
     def _start(self, arguments: tuple[int, Grant, Any]) -> StepResult:

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise_lanes.batch.steps import Steps, no_steps
+from lanewise_lanes.batch.steps import Steps, all_failed
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.loading.job import EnvRecipe
 from lanewise_lanes.simulators.interface import Simulator, Traits
@@ -116,9 +116,8 @@ class WaveSimulator(Simulator):
         else:  # a turn costs as much as a cheap step, so steps are only watched until one draws
             before, steps = mark(), self.step_all(actions)
             if has_drawn_since(before):
-                self._draws, steps = True, no_steps()
-                steps.faults = dict.fromkeys(slots.tolist(), start_again("env"))
-                return steps
+                self._draws = True
+                return all_failed(slots, start_again("env"))
         return _without_nan(steps if len(slots) == len(steps) else steps.take(slots))
 
     def _among_idle(self, slots: Any, column: Any, idle: Any) -> Any:

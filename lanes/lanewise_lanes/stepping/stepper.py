@@ -21,7 +21,7 @@ from lanewise_lanes.adapters.chain import AdapterChain, infer_space
 from lanewise_lanes.batch import columns
 from lanewise_lanes.batch.actions import check_all, chunk_length, from_chunk, illegal
 from lanewise_lanes.batch.digest import Digests
-from lanewise_lanes.batch.steps import MASK_KEY, Info, Steps, no_steps, not_finite, pick
+from lanewise_lanes.batch.steps import MASK_KEY, Info, Steps, all_failed, not_finite, pick
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.loading.job import Job
 from lanewise_lanes.stepping.groups import GAME_KEY, Attempt, Group, Groups
@@ -168,7 +168,7 @@ class Stepper:
         try:
             steps = self._slice.reset(slots, list(grants.values()), list(map(options.get, grants)))
         except USER_ERRORS as error:
-            steps = _all_failed(slots, error, "reset_error")
+            steps = _call_failed(slots, error, "reset_error")
         errors = {}
         for index, slot in enumerate(steps.slots.tolist()):
             try:
@@ -211,7 +211,7 @@ class Stepper:
         try:
             steps = self._slice.step(slots, actions)
         except USER_ERRORS as error:
-            steps = _all_failed(slots, error, "step_error")
+            steps = _call_failed(slots, error, "step_error")
         totals = progress.totals[steps.slots] + steps.rewards
         if 0 in (is_finite := np.isfinite(totals)).tobytes():  # sooner than any reduction
             bad = np.flatnonzero(~is_finite).tolist()
@@ -384,8 +384,6 @@ class Stepper:
         self.release(attempt, spoiled=fault.cause["source"] == "env")
 
 
-def _all_failed(slots: Any, error: BaseException, code: str) -> Steps:
-    steps = no_steps()
+def _call_failed(slots: Any, error: BaseException, code: str) -> Steps:
     fault = KnownFault(cause_of(error, code, "env"), "batch" if len(slots) > 1 else "episode")
-    steps.faults = dict.fromkeys(slots.tolist(), fault)
-    return steps
+    return all_failed(slots, fault)
