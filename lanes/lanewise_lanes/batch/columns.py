@@ -26,6 +26,7 @@ from lanewise_lanes.wire.values import plain
 UNSTACKED: Space = {"kind": "Other"}
 _ALIGNMENT = 64
 _LARGE_BYTES = 1 << 16
+_COUNTING = np.arange(1 << 16).tobytes()
 
 NewArray = Callable[[tuple[int, ...], Any], Any]
 
@@ -142,6 +143,11 @@ def _can_hold(dtype: Any, given: Any) -> bool:
         held = given.astype(dtype)
     same = np.isinf(held) == np.isinf(given) if dtype.kind == "f" else held == given
     return bool(same.all())
+
+
+def as_span(indices: Any) -> Any:
+    """Return a slice for indices that count up from 0, as it is many times faster; else them."""
+    return slice(len(indices)) if _COUNTING.startswith(indices.tobytes()) else indices
 
 
 def take(column: Any, rows: Any) -> Any:

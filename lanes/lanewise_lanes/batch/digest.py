@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from lanewise_lanes.batch.columns import as_span
 from lanewise_lanes.wire.values import NUMERIC_KINDS, to_numpy
 
 _HELD_STEPS, _HELD_BYTES = 100, 1 << 22  # for each slot, and for all of them
@@ -42,13 +43,13 @@ class Digests:
             self._make_room(actions[0].size)
         self._room -= 1
         words = self._actions if actions.dtype.kind == "f" else self._whole_actions
-        words[self._next[slots]] = actions.reshape(len(slots), -1)
+        words[self._next[as_span(slots)]] = actions.reshape(len(slots), *words.shape[1:])
 
     def add_rewards(self, slots: Any, rewards: Any) -> None:
         if self._is_holding:
-            rows = self._next[slots]
+            rows = self._next[where := as_span(slots)]
             self._rewards[rows] = rewards
-            self._next[slots] = rows + 1
+            self._next[where] = rows + 1
         else:
             for slot, reward in zip(slots.tolist(), rewards.astype("<f8")):
                 self._hashes[slot].update(reward.tobytes())
@@ -73,12 +74,15 @@ class Digests:
             slots = len(self._hashes)
             self._steps = min(_HELD_STEPS, 1 + _HELD_BYTES // (8 * (numbers + 1) * slots))
             self._words = np.empty((slots * self._steps, numbers + 1), "<f8")
-            self._actions, self._rewards = self._words[:, :-1], self._words[:, -1]
-            self._whole_actions = self._words.view("<i8")[:, :-1]
+            part = 0 if numbers == 1 else slice(-1)  # one axis is written several times as fast
+            self._actions, self._rewards = self._words[:, part], self._words[:, -1]
+            self._whole_actions = self._words.view("<i8")[:, part]
             self._first = np.arange(slots) * self._steps
             self._next = self._first.copy()
-        for slot in np.flatnonzero(self._next != self._first).tolist():
-            self._hash(slot)
+        for own, first, end in zip(self._hashes, self._first.tolist(), self._next.tolist()):
+            if end > first and own:
+                own.update(self._words[first:end])
+        self._next[:] = self._first
         self._room = self._steps
 
 

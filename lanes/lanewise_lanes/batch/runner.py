@@ -141,8 +141,7 @@ class AgentRunner:
             answered = {row for part in others for row in part["rows"]}
             if not (rows := [row for row in rows if row not in answered]):
                 return others
-        actions = alike if rows is table.every_row else alike.take(rows, 0)
-        return [{"rows": rows, "actions": actions}, *others]
+        return [{"rows": rows, "actions": table.take_rows(alike, rows)}, *others]
 
     def _settled(self, result: Any, table: Table, span: slice) -> Any:
         """Return a batch's result once it is awaited, chosen, or turned into a NumPy array."""

@@ -110,9 +110,15 @@ class Table:
     def rows(self) -> list[int]:
         """The live rows, in order. It is `every_row` itself if the table is full."""
         if self._rows is None:
-            live = self.tickets.nonzero()[0]
+            live = self._live = self.tickets.nonzero()[0]
             self._rows = self.every_row if len(live) == len(self.every_row) else live.tolist()
         return self._rows
+
+    def take_rows(self, column: Any, rows: list[int]) -> Any:
+        """Return these rows of an array. The table's own `rows` need not be converted for that."""
+        if rows is self.every_row:
+            return column
+        return column.take(self._live if rows is self._rows else rows, 0)
 
     def rows_in(self, batch: int) -> list[int]:
         span = self.spans[batch]
@@ -156,8 +162,9 @@ class Table:
         Return the errors of the rows that do not fit, by index.
         """
         errors: dict[int, BaseException] = {}
+        where = columns.as_span(rows)
         if type(masks) is np.ndarray and masks.shape[1:] == self._whole_masks(masks, actions):
-            self.masks[rows] = masks
+            self.masks[where] = masks
         elif masks is not None:
             for index, row in enumerate(rows.tolist()):
                 try:
@@ -166,9 +173,9 @@ class Table:
                 except USER_ERRORS as error:
                     errors[index] = error
         elif self.masks is not None:
-            self.masks[rows] = True
+            self.masks[where] = True
         if columns.fits(self.observations, observations):
-            columns.put(self.observations, rows, observations)
+            columns.put(self.observations, where, observations)
         elif observations is not None:
             for index, row in enumerate(rows.tolist()):
                 try:

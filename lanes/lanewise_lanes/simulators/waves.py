@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from lanewise_lanes.batch.columns import as_span
 from lanewise_lanes.batch.steps import Steps, all_failed
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.loading.job import EnvRecipe
@@ -124,7 +125,7 @@ class WaveSimulator(Simulator):
         whole = np.empty((len(self.every_slot), *column.shape[1:]), column.dtype)
         if len(slots) < len(whole):
             whole[:] = idle
-        whole[slots] = column
+        whole[as_span(slots)] = column
         return whole
 
     def _refuse_if_too_large(self) -> None:

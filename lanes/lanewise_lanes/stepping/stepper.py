@@ -122,7 +122,7 @@ class Stepper:
         actions: list[Any] = []
         for part in reply:
             rows = part["rows"]
-            own = group.slots.copy() if rows is group.table.every_row else group.slots.take(rows)
+            own = group.table.take_rows(group.slots, rows).copy()
             if "cause" in part:
                 for slot in own.tolist():
                     self._fail(slot, KnownFault(part["cause"], part["blame"]))
@@ -207,18 +207,19 @@ class Stepper:
             raise InputError("this simulator sets steps_all, so every episode must step each time")
         progress = self._progress
         self.digests.add_actions(slots, actions)
-        progress.note_call(Phase.STEPPING_TOGETHER, slots)
+        progress.note_call(Phase.STEPPING_TOGETHER, columns.as_span(slots))
         try:
             steps = self._slice.step(slots, actions)
         except USER_ERRORS as error:
             steps = _call_failed(slots, error, "step_error")
-        totals = progress.totals[steps.slots] + steps.rewards
+        where = columns.as_span(steps.slots)
+        counts, totals = progress.steps[where] + 1, progress.totals[where] + steps.rewards
         if 0 in (is_finite := np.isfinite(totals)).tobytes():  # sooner than any reduction
             bad = np.flatnonzero(~is_finite).tolist()
             errors = {index: not_finite(steps.rewards.item(index)) for index in bad}
-            steps, totals = steps.failing(errors, ""), totals[is_finite]
+            steps, counts, totals = steps.failing(errors, ""), counts[is_finite], totals[is_finite]
         self.digests.add_rewards(steps.slots, steps.rewards)
-        self._take_in(group, steps, progress.steps[steps.slots] + 1, totals, True)
+        self._take_in(group, steps, counts, totals, True)
 
     def _checked(self, group: Group, slots: Any, actions: Any) -> tuple[Any, Any]:
         """Fail the attempts whose actions are bad. Return the others' slots and actions."""
@@ -266,7 +267,8 @@ class Stepper:
             for index, error in errors.items():
                 self._fail(slots.item(index), known(error, "bad_observation"))
             slots, counts, totals = (np.delete(c, list(errors)) for c in (slots, counts, totals))
-        self._progress.steps[slots], self._progress.totals[slots] = counts, totals
+        where = columns.as_span(slots)
+        self._progress.steps[where], self._progress.totals[where] = counts, totals
 
     def _show(self, group: Group, steps: Steps, counts: Any) -> dict[int, BaseException]:
         """Write the rows into the group's table. Return the errors of those that do not fit."""
@@ -281,13 +283,14 @@ class Stepper:
             observations = self._adapted(self._adapter, steps, errors)
             if len(errors) == len(steps):
                 return errors
-        table, rows = group.table, self.groups.rows[steps.slots]
+        table, rows = group.table, self.groups.rows[columns.as_span(steps.slots)]
         if not group.laid_out:
             sound = next(index for index in range(len(steps)) if index not in errors)
             self.lay_out(group, columns.row_of(observations, sound))
         if unfit := table.show(rows, observations, masks, self.action_space):
             errors = {**unfit, **errors}
-        table.steps[rows], table.rewards[rows] = counts, steps.rewards
+        where = columns.as_span(rows)
+        table.steps[where], table.rewards[where] = counts, steps.rewards
         if self._team:
             for row, slot in zip(rows.tolist(), steps.slots.tolist()):
                 self._team.show_seat(table, row, slot, self.playing[slot].grant["ticket"])
