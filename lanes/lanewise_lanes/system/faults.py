@@ -16,6 +16,10 @@ from lanewise_lanes.wire.messages import Blame, Broken, Cause
 MESSAGE_CHARACTERS = 2_000
 DETAIL_CHARACTERS = 16_000
 
+# A record's message says by these which player failed, and a tournament scores the game by that.
+OF_THE_OPPONENT = "the opponent: "  # starts it
+IN_THE_AGENT, IN_THE_OPPONENT = "in the agent", "in the opponent"  # end that of a crash
+
 advisers: list[Callable[[str], str]] = []  # each returns what to add to a traceback, or ""
 
 # A call to sys.exit() in a simulator or an agent is a fault like any other.
@@ -80,6 +84,12 @@ def cause_of(error: BaseException, code: str, source: str) -> Cause:
 def known(error: BaseException, code: str, source: str = "env") -> KnownFault:
     """Return the error as a fault of its own episode, unless it already is one."""
     return error if isinstance(error, KnownFault) else KnownFault(cause_of(error, code, source))
+
+
+def of_the_opponent(why: Cause) -> Cause:
+    """Return an agent's cause as that of the opponent."""
+    message = OF_THE_OPPONENT + why["message"]
+    return cause(why["code"], "agent", message, origin=why["fingerprint"], detail=why["detail"])
 
 
 def in_full(why: Cause) -> str:

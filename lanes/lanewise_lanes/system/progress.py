@@ -35,6 +35,7 @@ class Phase(IntEnum):
     STEPPING_TOGETHER = 7
     FILMING = 8
     RESETTING_TOGETHER = 9
+    OPPONENT_ACTING = 10
 
 
 _ALONE = {Phase.STEPPING_TOGETHER: Phase.STEPPING, Phase.RESETTING_TOGETHER: Phase.RESETTING}
@@ -61,7 +62,7 @@ class Progress:
         self.tickets, self.groups, self._calls, self.steps, self.totals = _columns(memory, slots)
 
     def note_call(self, phase: Phase, slots: Any) -> None:
-        """Note a step or a reset of these slots together."""
+        """Note a step, a reset or an opponent's move of these slots together."""
         self._calls[slots] = number = self.header[TICK] + 1
         self.note(phase, number)
 
@@ -126,7 +127,7 @@ class ProgressReading:
         index = memoryview(self.raw).cast("q")[INDEX]
         if self.phase == Phase.ACTING:
             is_in_call = groups == index
-        elif self.phase in _ALONE:
+        elif self.phase in (*_ALONE, Phase.OPPONENT_ACTING):
             is_in_call = calls == index
         elif self.phase in (*_ALONE.values(), Phase.FILMING):
             is_in_call = np.arange(len(tickets)) == index

@@ -23,8 +23,16 @@ from lanewise_lanes.batch.table import Table
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.loading.job import AgentRecipe
 from lanewise_lanes.simulators.interface import BaseSlice, HasHeuristic, Simulator, SliceWrapper
-from lanewise_lanes.system.faults import USER_ERRORS, BadValue, KnownFault, cause, cause_of, known
+from lanewise_lanes.system.faults import (
+    USER_ERRORS,
+    BadValue,
+    KnownFault,
+    cause_of,
+    known,
+    of_the_opponent,
+)
 from lanewise_lanes.system.generators import SlotGenerators
+from lanewise_lanes.system.progress import PHASE, Phase
 from lanewise_lanes.wire.messages import Blame, Cause, Grant, Reply, Space
 from lanewise_lanes.wire.rules import (
     check_opponent,
@@ -210,9 +218,7 @@ class WithOpponent(SliceWrapper):
 
 
 def _opponents_fault(why: Cause, blame: Blame = "episode") -> KnownFault:
-    message = f"the opponent: {why['message']}"
-    own = cause(why["code"], "agent", message, origin=why["fingerprint"], detail=why["detail"])
-    return KnownFault(own, blame, by_opponent=True)
+    return KnownFault(of_the_opponent(why), blame, by_opponent=True)
 
 
 class Opponent:
@@ -264,7 +270,7 @@ class InLane(Opponent):
         wait_for: Callable[[Any], Any],
         self_check: bool | None,
     ) -> None:
-        agent = loading.load(recipe)
+        agent, self._game = loading.load(recipe), game
         check_opponent(loading.declared(agent, "horizon"), has_row_state(agent))
         self._runner = (
             runner_for(agent, task, wait_for, warn, self_check)
@@ -279,7 +285,14 @@ class InLane(Opponent):
         self._runner.setup(game.traits.observation_space, game.traits.action_space)
 
     def act(self, table: Table, slots: Any, alone: bool) -> Reply:
-        return self._runner.act(table)
+        if not self.needs_rows:  # it is built in, and cannot crash
+            return self._runner.act(table)
+        progress, moving = self._game.progress, slots[table.rows]
+        around = Phase(progress.header[PHASE])
+        progress.note_call(Phase.OPPONENT_ACTING, moving)
+        reply = self._runner.act(table)
+        progress.note_call(around, moving)  # the simulator plays these games' moves next
+        return reply
 
     def act_at_once(self, slots: Any, masks: Any) -> Any:
         return first_legal(masks) if self._is_first_legal else None

@@ -14,13 +14,14 @@ from lanewise.lanes.processes import LocalLane, ProcessLane
 from lanewise.settings import Settings
 from lanewise_lanes.batch.runner import timeout_cause
 from lanewise_lanes.errors import RunError
-from lanewise_lanes.system.faults import cause
+from lanewise_lanes.system.faults import IN_THE_AGENT, IN_THE_OPPONENT, cause, of_the_opponent
 from lanewise_lanes.system.lane_files import INTERRUPTED
 from lanewise_lanes.system.progress import Phase, ProgressReading
 
 _POLL_SECONDS, _SECONDS_FOR_LAST_MESSAGES = 0.1, 0.02
 _LEAST_WAITING_SECONDS = 2.0  # a waiting lane ticks five times a second
 _FROM_OUTSIDE = {-signal.SIGKILL, -signal.SIGTERM, -signal.SIGHUP, -signal.SIGINT, INTERRUPTED}
+_OF_A_PLAYER = Phase.ACTING, Phase.OPPONENT_ACTING
 _DOING = {
     Phase.LOADING: "loading the environment's module or the agent",
     Phase.WAITING: "waiting",
@@ -29,7 +30,8 @@ _DOING = {
     Phase.RESETTING_TOGETHER: "in reset",
     Phase.STEPPING: "in step",
     Phase.STEPPING_TOGETHER: "in step",
-    Phase.ACTING: "in the agent",
+    Phase.ACTING: IN_THE_AGENT,
+    Phase.OPPONENT_ACTING: IN_THE_OPPONENT,
     Phase.FILMING: "filming",
     Phase.CLOSING: "closing an environment",
 }
@@ -69,7 +71,7 @@ def _limit(phase: Phase, settings: Settings) -> float:
         return settings.build_seconds
     if phase == Phase.WAITING:
         return max(settings.step_timeout, _LEAST_WAITING_SECONDS)
-    return settings.agent_seconds if phase == Phase.ACTING else settings.step_timeout
+    return settings.agent_seconds if phase in _OF_A_PLAYER else settings.step_timeout
 
 
 async def _end_hung(lane: ProcessLane, reading: ProgressReading, limit: float) -> Death:
@@ -83,8 +85,10 @@ async def _end_hung(lane: ProcessLane, reading: ProgressReading, limit: float) -
     await lane.kill()
     if stopped:
         return _death(lane, reading, "killed", "was stopped by SIGSTOP")
-    if reading.phase == Phase.ACTING:
-        return Death(timeout_cause(limit, lane.stack_and_output()), reading.suspects())
+    if reading.phase in _OF_A_PLAYER:
+        why = timeout_cause(limit, lane.stack_and_output())
+        is_own = reading.phase == Phase.ACTING
+        return Death(why if is_own else of_the_opponent(why), reading.suspects())
     return _death(
         lane, reading, "timeout", f"made no progress for {limit:g} s (see --step-timeout)"
     )
