@@ -34,10 +34,15 @@ junit_flag = click.option(
 
 
 def flags_of(*settings: Any) -> Callable[[F], F]:
-    """Add the flags of `options_of(*settings)`. One that is not given arrives as None."""
+    """Add the flags of `options_of(*settings)`."""
+    return flags_for(options_of(*settings))
+
+
+def flags_for(options: dict[str, Option]) -> Callable[[F], F]:
+    """Add these settings' flags. One that is not given arrives as None."""
 
     def decorate(command: F) -> F:
-        for option in reversed(options_of(*settings).values()):
+        for option in reversed(options.values()):
             command = _flag_for(option)(command)
         return command
 
