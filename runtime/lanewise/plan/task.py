@@ -86,6 +86,10 @@ def make_task(env: Any, agent: Any, options: Mapping[str, Any], masks: bool = Tr
         opponent = _player(
             resolve_agent(settings.opponent), arguments, settings, needs, "opponent "
         )
+    for each in filter(None, (player, opponent)):
+        if (own := each.resolved).kind is AgentKind.SCHEME and (info_keys := own.hook("info_keys")):
+            keys = dict.fromkeys([*settings.info, *info_keys(own.path, env)])
+            settings = replace(settings, info=tuple(keys))
     if not isinstance(env, type) and hasattr(env, "step") and hasattr(env, "reset"):
         settings = _for_instance(settings)
     elif not (isinstance(env, str) and env.strip()) and not callable(env):
