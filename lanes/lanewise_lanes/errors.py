@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Iterable
 
 
@@ -24,6 +23,8 @@ class Halt(BaseException):
 
 def suggest(name: str, known: Iterable[str]) -> str:
     """Return a sentence that suggests the nearest known names, or "" if none is near."""
+    import difflib
+
     names = sorted(known)
     closest = difflib.get_close_matches(name.lower(), {each.lower() for each in names}, n=3)
     near = [each for lower in closest for each in names if each.lower() == lower]

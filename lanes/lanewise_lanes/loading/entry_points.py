@@ -22,7 +22,7 @@ from operator import attrgetter
 from typing import Any
 
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.loading import modules
+from lanewise_lanes.loading import modules, packages
 from lanewise_lanes.loading.sources import OURS, top_of
 from lanewise_lanes.system.faults import as_input_error
 
@@ -133,26 +133,40 @@ def installed() -> tuple[Plugin, ...]:
 
 @cache
 def _scan() -> tuple[Plugin, ...]:
-    from importlib import metadata  # a lane never needs it
-
     found: dict[str, list[Plugin]] = {}
-    for package in metadata.distributions():
-        if "[lanewise." not in (package.read_text("entry_points.txt") or ""):
+    for description in packages.descriptions():
+        if "[lanewise." not in (text := packages.read(description, "entry_points.txt")):
             continue
-        about = package.metadata
-        if (own_name := about["Name"]) in found:  # an earlier one on the path hides it
-            continue
+        if (own_name := "".join(packages.declared(description, "Name")[:1])) in found:
+            continue  # an earlier one on the path hides it
         found[own_name] = []
-        by_extra = _by_extra(about.get_all("Requires-Dist") or package.requires)
-        for entry in package.entry_points:
-            if entry.group.startswith("lanewise."):
-                target, _, named = entry.value.partition("[")
-                module, _, attribute = map(str.strip, target.partition(":"))
-                extras = [named.strip(" ]"), *reversed(module.split("."))]
-                needs = next(filter(None, (by_extra.get(e.replace("_", "-")) for e in extras)), ())
-                names = entry.group, entry.name, module, attribute
-                found[own_name].append(Plugin(*names, own_name, needs))
+        by_extra = _by_extra(_requirements(description))
+        for group, name, value in _entry_points(text):
+            target, _, named = value.partition("[")
+            module, _, attribute = map(str.strip, target.partition(":"))
+            extras = [named.strip(" ]"), *reversed(module.split("."))]
+            needs = next(filter(None, (by_extra.get(e.replace("_", "-")) for e in extras)), ())
+            found[own_name].append(Plugin(group, name, module, attribute, own_name, needs))
     return tuple(sorted(chain(*found.values()), key=attrgetter("package", "group", "name")))
+
+
+def _entry_points(text: str) -> Iterator[tuple[str, str, str]]:
+    """Yield the group, name and value of each that an `entry_points.txt` has in our groups."""
+    group = ""
+    for line in map(str.strip, text.splitlines()):
+        name, equals, value = map(str.strip, line.partition("="))
+        if line.startswith("["):
+            group = line.strip("[]")
+        elif equals and group.startswith("lanewise.") and not line.startswith("#"):
+            yield group, name, value
+
+
+def _requirements(description: str) -> Sequence[str] | None:
+    if description.endswith(".dist-info"):
+        return packages.declared(description, "Requires-Dist")
+    from importlib.metadata import Distribution  # an egg has a format of its own for them
+
+    return Distribution.at(description).requires
 
 
 def requirements_of(requires: Sequence[str] | None, extra: str) -> tuple[str, ...]:
@@ -176,9 +190,9 @@ def named(group: str, name: str) -> Plugin | None:
     """Return the plug-in that has this name, or None. Raises `InputError` if several have it."""
     matches = [each for each in in_group(group) if each.name == name]
     if len(matches) > 1:
-        packages = " and ".join(each.package for each in matches)
+        both = " and ".join(each.package for each in matches)
         raise InputError(
-            f"the packages {packages} each have a plug-in for {matches[0].spelling}; "
+            f"the packages {both} each have a plug-in for {matches[0].spelling}; "
             f"remove all but one, as with: {removal(matches)}"
         )
     return matches[0] if matches else None

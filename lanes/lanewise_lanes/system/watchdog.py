@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import os
 import select
-import shutil
 import signal
 import sys
 from contextlib import suppress
@@ -40,4 +39,6 @@ def main(folder: str, driver: int) -> None:
     while not select.select([sys.stdin], [], [], 0.5)[0] and os.getppid() == driver:
         pass
     kill_marked(folder + os.sep)
+    import shutil  # only now, as this process starts beside the first lane
+
     shutil.rmtree(folder, ignore_errors=True)

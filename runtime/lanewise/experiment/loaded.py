@@ -6,14 +6,12 @@ import os
 import platform
 import sys
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import cache
-from importlib import metadata
 from itertools import chain
 
 from lanewise.store.schema import Entry, Note, RunFile
 from lanewise_lanes.loading.entry_points import hooks
-from lanewise_lanes.loading.packages import providers_in
+from lanewise_lanes.loading.packages import installed_version, providers_in
 
 DRIVER, LANES = "driver", "lanes"
 
@@ -29,8 +27,8 @@ def noted_packages() -> list[str]:
 def package_versions() -> dict[str, str]:
     versions = {"python": platform.python_version()}
     for package in noted_packages():
-        with suppress(metadata.PackageNotFoundError):
-            versions[package] = metadata.version(package)
+        if version := installed_version(package):
+            versions[package] = version
     return versions
 
 

@@ -8,11 +8,10 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +20,7 @@ from lanewise.experiment.names import sha256_of
 from lanewise.experiment.needs import Code, Data, Needs
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.loading.inputs import Input, listing
+from lanewise_lanes.loading.packages import installed_version
 from lanewise_lanes.loading.sources import follow_imports, imports_in, is_own
 from lanewise_lanes.system.files import file_sha256
 
@@ -185,12 +185,13 @@ def _may_be_path(text: str) -> bool:
 @cache
 def _versions_of(module: str) -> dict[str, str]:
     """Return the versions of the installed packages that provide a top-level module."""
-    with suppress(metadata.PackageNotFoundError):
-        return {module.lower().replace("_", "-"): metadata.version(module)}
-    return {
-        name.lower().replace("_", "-"): metadata.version(name)
-        for name in _providers().get(module, ())
-    }
+    names = [module] if installed_version(module) else _providers().get(module, ())
+    versions = {name.lower().replace("_", "-"): installed_version(name) for name in names}
+    return {name: version for name, version in versions.items() if version}
 
 
-_providers = cache(metadata.packages_distributions)
+@cache
+def _providers() -> Mapping[str, list[str]]:
+    from importlib import metadata  # most modules have the name of their package
+
+    return metadata.packages_distributions()
