@@ -59,7 +59,7 @@ class Prober:
             for _ in range(_FUNCTION_CALLS):
                 table = Table(1, columns.UNSTACKED)
                 table.write(0, self._like.observations[row])
-                table.occupy(0, _grant(_FIRST_NUMBER, -1))
+                table.fill(0, [-1, _FIRST_NUMBER, _FIRST_NUMBER, 0, 0], 0.0)
                 seen.add(self._call(table)[0])
         self.verdict.is_random = len(seen) > 1
 
@@ -106,18 +106,24 @@ class Prober:
         limit = _SLOWEST_CALL_SECONDS if self._calls > 1 else _SLOWEST_FIRST_CALL_SECONDS
         if (self._quickest > limit and not self._is_asked) or any("cause" in p for p in reply):
             raise _NoFurther
-        return list(map(value_bytes, reply[0]["actions"]))
+        if type(actions := reply[0]["actions"]) is np.ndarray:
+            whole, size = actions.tobytes(), actions[0].nbytes
+            return [whole[row * size : (row + 1) * size] for row in range(len(actions))]
+        return list(map(value_bytes, actions))
 
     def _new_episodes(self, observations: Any, first_number: int) -> Table:
         like, source = self._like, self._like.rows[0]
         table = Table(like.size, self._space)
-        columns.put(table.observations, table.every_row, observations)
-        for row in table.every_row:
-            self.tickets.append(-1 - len(self.tickets))
-            table.occupy(row, _grant(first_number + row, self.tickets[-1]))
-            table.write_mask(row, None if like.masks is None else like.masks[source])
-            if source in like.infos:
-                table.infos[row] = like.infos[source]
+        columns.put(table.observations, range(like.size), observations)
+        rows = np.arange(like.size)
+        tickets, numbers = -1 - len(self.tickets) - rows, first_number + rows
+        self.tickets += tickets.tolist()
+        table.fill(rows, [tickets, numbers, numbers, 0 * rows, 0 * rows], 0.0)
+        if like.masks is not None:
+            for row in table.every_row:
+                table.write_mask(row, like.masks[source])
+        if source in like.infos:
+            table.infos = dict.fromkeys(table.every_row, like.infos[source])
         return table
 
     def _observations(self, shift: float) -> Any:
@@ -159,10 +165,6 @@ def with_one_row(table: Table, row: int, space: Space) -> Table:
 
 
 def _next_step(table: Table, observations: Any) -> Table:
-    columns.put(table.observations, table.every_row, observations)
+    columns.put(table.observations, range(len(table)), observations)
     table.steps += 1
     return table
-
-
-def _grant(number: int, ticket: int) -> Any:
-    return {"ticket": ticket, "episode": number, "seed": number, "seat": 0}

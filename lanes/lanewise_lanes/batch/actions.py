@@ -50,7 +50,8 @@ def _check_quickly(space: Space, actions: Any) -> Any:
     if kind == "Discrete" and 0 < len(whole) <= _FEW:
         values, start = whole.tolist(), space["start"]
         return whole if start <= min(values) and max(values) < start + space["n"] else None
-    offsets = (whole - space.get("start", 0)).view(np.uint64)  # so a negative one is too large
+    offsets = whole if kind == "Discrete" and not space["start"] else whole - space.get("start", 0)
+    offsets = offsets.view(np.uint64)  # so a negative one is too large
     if np.count_nonzero(offsets >= space.get("n", space.get("nvec", 2))):
         return None
     return whole if kind == "Discrete" else whole.astype(space["dtype"])

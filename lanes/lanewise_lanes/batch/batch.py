@@ -27,14 +27,18 @@ class AttemptState:
 
 
 class Shown:
-    """A copy of all that a table holds but its observations, so that a kept batch never changes."""
+    """All that a table holds but its observations, for one round of calls."""
 
     def __init__(self, task: str, table: Table, state: AttemptState) -> None:
         self.task = task
-        self.numbers = table.numbers.copy()
+        self.numbers = table.numbers
         self.masks = None if table.masks is None else table.masks.copy()
         self.infos = table.infos.copy()
         self.state = state
+
+    def outlive_round(self) -> None:
+        """Let go of the table, so that a batch which the agent has kept never changes."""
+        self.numbers = self.numbers.copy()
 
 
 class Batch:

@@ -147,7 +147,7 @@ def _can_hold(dtype: Any, given: Any) -> bool:
 
 def as_span(indices: Any) -> Any:
     """Return a slice for indices that count up from 0, as it is many times faster; else them."""
-    return slice(len(indices)) if _COUNTING.startswith(indices.tobytes()) else indices
+    return slice(len(indices)) if _COUNTING.startswith(np.ascontiguousarray(indices)) else indices
 
 
 def take(column: Any, rows: Any) -> Any:

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from lanewise_lanes.batch.columns import as_span
 from lanewise_lanes.wire.values import NUMERIC_KINDS, to_numpy
 
 _HELD_STEPS, _HELD_BYTES = 100, 1 << 22  # for each slot, and for all of them
@@ -19,10 +18,12 @@ class Digests:
     """The digest of each slot's attempt. Steps wait in columns, to be hashed many at a time.
 
     A step is its action and then its reward. Both are noted by slot, so their orders may differ.
+    The slots are an array, or a slice.
     """
 
     def __init__(self, slots: int) -> None:
         self._hashes: list[Any] = [None] * slots
+        self._every_slot = np.arange(slots)
         self._first = np.zeros(slots, np.int64)  # each slot's first row in `_words`
         self._next = np.zeros(slots, np.int64)
         self._words: Any = None  # a row for each step that is held
@@ -36,22 +37,22 @@ class Digests:
     def add_actions(self, slots: Any, actions: Any) -> None:
         self._is_holding = type(actions) is np.ndarray
         if not self._is_holding:
-            for slot, action in zip(slots.tolist(), actions):
+            for slot, action in zip(self._every_slot[slots].tolist(), actions):
                 self._hash(slot).update(value_bytes(action, widen=True))
             return
         if not self._room:
             self._make_room(actions[0].size)
         self._room -= 1
         words = self._actions if actions.dtype.kind == "f" else self._whole_actions
-        words[self._next[as_span(slots)]] = actions.reshape(len(slots), *words.shape[1:])
+        words[self._next[slots]] = actions.reshape(len(actions), *words.shape[1:])
 
     def add_rewards(self, slots: Any, rewards: Any) -> None:
         if self._is_holding:
-            rows = self._next[where := as_span(slots)]
+            rows = self._next[slots]
             self._rewards[rows] = rewards
-            self._next[where] = rows + 1
+            self._next[slots] = rows + 1
         else:
-            for slot, reward in zip(slots.tolist(), rewards.astype("<f8")):
+            for slot, reward in zip(self._every_slot[slots].tolist(), rewards.astype("<f8")):
                 self._hashes[slot].update(reward.tobytes())
 
     def so_far(self, slot: int) -> bytes:
@@ -77,7 +78,7 @@ class Digests:
             part = 0 if numbers == 1 else slice(-1)  # one axis is written several times as fast
             self._actions, self._rewards = self._words[:, part], self._words[:, -1]
             self._whole_actions = self._words.view("<i8")[:, part]
-            self._first = np.arange(slots) * self._steps
+            self._first = self._every_slot * self._steps
             self._next = self._first.copy()
         for own, first, end in zip(self._hashes, self._first.tolist(), self._next.tolist()):
             if end > first and own:

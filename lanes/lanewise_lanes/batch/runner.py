@@ -95,7 +95,9 @@ class AgentRunner:
         lent: list[weakref.ref[Any]] = []
         reply = self._act_on_batches(table, batches, before_call, lent)
         for each in lent:
-            if each() is not None:  # the agent has kept an array
+            if type(kept := each()) is Shown:  # the agent has kept a batch
+                kept.outlive_round()
+            elif kept is not None:  # or an array
                 table.give_up_observations()
                 break
         return reply
@@ -107,7 +109,8 @@ class AgentRunner:
         before_call: BeforeCall,
         lent: list[weakref.ref[Any]],
     ) -> Reply:
-        shown, seen = Shown(self._task, table, self.state), tracked_view(table.observations, lent)
+        lent.append(weakref.ref(shown := Shown(self._task, table, self.state)))
+        seen = tracked_view(table.observations, lent)
         is_plain, spans = type(seen) is np.ndarray and table.is_aligned, table.spans
         act, others = self._batch_function(), Reply()
         # Results that are arrays of one shape and dtype, as they nearly always are, go into one.

@@ -41,6 +41,7 @@ class Steps:
         "success",
         "terminated",
         "truncated",
+        "where",
     )
 
     def __init__(
@@ -54,6 +55,7 @@ class Steps:
     ) -> None:
         """`infos` is a dict of columns, or each row's dict. A reset leaves the last three out."""
         self.slots = slots
+        self.where = slots  # or a slice of the same, to index the columns that are kept by slot
         self.observations = observations
         self.infos = infos
         self.rewards = np.zeros(len(slots)) if rewards is None else rewards  # float64

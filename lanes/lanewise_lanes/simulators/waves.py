@@ -105,8 +105,9 @@ class WaveSimulator(Simulator):
         return _without_nan(steps)
 
     def step(self, slots: Any, actions: Any) -> Steps:
+        is_whole = len(slots) == len(self.every_slot) and type(as_span(slots)) is slice
         if type(actions) is np.ndarray:
-            actions = self._among_idle(slots, actions, self._idle)
+            actions = actions if is_whole else self._among_idle(slots, actions, self._idle)
         else:
             actions = map_leaves(actions[0], lambda *rows: np.array(rows), *actions[1:])
             actions = map_leaves(actions, partial(self._among_idle, slots), self._idle)
@@ -119,13 +120,14 @@ class WaveSimulator(Simulator):
             if has_drawn_since(before):
                 self._draws = True
                 return all_failed(slots, start_again("env"))
-        return _without_nan(steps if len(slots) == len(steps) else steps.take(slots))
+        steps = steps if is_whole else steps.take(slots)
+        steps.slots = steps.where = slots  # the very array, which spares the stepper a look at it
+        return _without_nan(steps)
 
     def _among_idle(self, slots: Any, column: Any, idle: Any) -> Any:
         whole = np.empty((len(self.every_slot), *column.shape[1:]), column.dtype)
-        if len(slots) < len(whole):
-            whole[:] = idle
-        whole[as_span(slots)] = column
+        whole[:] = idle
+        whole[slots] = column
         return whole
 
     def _refuse_if_too_large(self) -> None:
@@ -150,7 +152,7 @@ def _without_nan(steps: Steps) -> Steps:
     errors, seen = {}, steps.observations
     for column in (seen,) if type(seen) is np.ndarray else leaves(seen):
         is_float = type(column) is np.ndarray and column.dtype.kind == "f"
-        if is_float and np.count_nonzero(is_nan := np.isnan(column)):
+        if is_float and 1 in (is_nan := np.isnan(column)).tobytes("A"):
             for index in np.flatnonzero(is_nan.reshape(len(column), -1).any(1)).tolist():
                 errors[index] = BadValue("bad_observation", "the observation holds a NaN")
     return steps.failing(errors, "")

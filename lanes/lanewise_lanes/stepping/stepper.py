@@ -205,20 +205,20 @@ class Stepper:
             return
         if self._steps_all and len(slots) < len(self.playing):
             raise InputError("this simulator sets steps_all, so every episode must step each time")
-        progress = self._progress
-        self.digests.add_actions(slots, actions)
-        progress.note_call(Phase.STEPPING_TOGETHER, columns.as_span(slots))
+        progress, where = self._progress, columns.as_span(slots)
+        self.digests.add_actions(where, actions)
+        progress.note_call(Phase.STEPPING_TOGETHER, where)
         try:
             steps = self._slice.step(slots, actions)
         except USER_ERRORS as error:
             steps = _call_failed(slots, error, "step_error")
-        where = columns.as_span(steps.slots)
+        where = steps.where = where if steps.slots is slots else steps.slots
         counts, totals = progress.steps[where] + 1, progress.totals[where] + steps.rewards
         if 0 in (is_finite := np.isfinite(totals)).tobytes():  # sooner than any reduction
             bad = np.flatnonzero(~is_finite).tolist()
             errors = {index: not_finite(steps.rewards.item(index)) for index in bad}
             steps, counts, totals = steps.failing(errors, ""), counts[is_finite], totals[is_finite]
-        self.digests.add_rewards(steps.slots, steps.rewards)
+        self.digests.add_rewards(steps.where, steps.rewards)
         self._take_in(group, steps, counts, totals, True)
 
     def _checked(self, group: Group, slots: Any, actions: Any) -> tuple[Any, Any]:
@@ -262,12 +262,11 @@ class Stepper:
                 self._finish(steps, index, counts.item(index), totals.item(index))
             going = np.flatnonzero(~is_over)
             steps, counts, totals = steps.take(going), counts[going], totals[going]
-        slots = steps.slots
+        slots, where = steps.slots, steps.where
         if len(slots) and (errors := self._show(group, steps, counts)):
             for index, error in errors.items():
                 self._fail(slots.item(index), known(error, "bad_observation"))
-            slots, counts, totals = (np.delete(c, list(errors)) for c in (slots, counts, totals))
-        where = columns.as_span(slots)
+            where, counts, totals = (np.delete(c, list(errors)) for c in (slots, counts, totals))
         self._progress.steps[where], self._progress.totals[where] = counts, totals
 
     def _show(self, group: Group, steps: Steps, counts: Any) -> dict[int, BaseException]:
@@ -283,7 +282,7 @@ class Stepper:
             observations = self._adapted(self._adapter, steps, errors)
             if len(errors) == len(steps):
                 return errors
-        table, rows = group.table, self.groups.rows[columns.as_span(steps.slots)]
+        table, rows = group.table, self.groups.rows[steps.where]
         if not group.laid_out:
             sound = next(index for index in range(len(steps)) if index not in errors)
             self.lay_out(group, columns.row_of(observations, sound))

@@ -13,6 +13,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 
 from lanewise.driver.backlog import Backlog
 from lanewise.driver.records import done_record, error_record
@@ -29,7 +30,8 @@ class _Attempt:
 
     wave: int
     lane: int
-    tickets: list[int]
+    tickets: list[int]  # with the stand-ins'
+    grants: dict[int, Grant]  # of the episodes that need a record
     outcomes: dict[int, Outcome] = field(default_factory=dict)
     failures: dict[int, Failure] = field(default_factory=dict)
 
@@ -49,7 +51,7 @@ class WaveScheduler(Scheduler):
         self._size = size
         self._wanted = range(settings.episode_count) if only is None else frozenset(only)
         self._attempts: dict[int, _Attempt] = {}  # by wave
-        self._by_ticket: dict[int, _Attempt] = {}  # with the stand-ins' tickets
+        self._by_ticket: dict[int, _Attempt] = {}
         self._charged: Counter[int] = Counter()  # by wave, as are the kills
         self._kills: Counter[int] = Counter()
 
@@ -95,7 +97,6 @@ class WaveScheduler(Scheduler):
                     return grants
                 if lane.quota and len(self._attempts_on(number)) == depth:
                     grants.setdefault(number, []).extend(self._grant_wave(episode, number))
-                    lane.quota = max(lane.quota, 0)
         return grants
 
     def finish(self, outcome: Outcome) -> None:
@@ -124,13 +125,16 @@ class WaveScheduler(Scheduler):
             self._put_back(attempt)
             return []
         failed, kills = self._charged.pop(wave, 0), self._kills.pop(wave, 0)
-        records = []
-        for ticket in self._forget(attempt):
-            episode, lane = self._release(ticket)
+        records, lane, tries = [], attempt.lane, failed + has_tries
+        self._forget(attempt)
+        self.unfinished -= len(attempt.grants)
+        for ticket, grant in attempt.grants.items():
+            episode = grant["episode"]
+            key = self._task, episode, grant["seed"], None, self._registry.end(episode)
             if outcome := attempt.outcomes.get(ticket):
                 if episode in self._probes:
                     self._probes.clear()
-                records.append(done_record(self._end(episode), outcome, failed + has_tries, lane))
+                records.append(done_record(key, outcome, tries, lane))
                 continue
             # A lane that dies takes with it the episodes that had ended, too.
             failure = attempt.failures.get(ticket) or {
@@ -140,46 +144,52 @@ class WaveScheduler(Scheduler):
                 "env_index": episode % self._size,
             }
             self._errors += 1
-            records.append(error_record(self._end(episode), failure, failed + kills, lane))
+            records.append(error_record(key, failure, failed + kills, lane))
         return records
 
-    def _grant_wave(self, member: int, lane: int) -> list[Grant]:
-        wave, grants = member // self._size, []
-        for episode in range(wave * self._size, (wave + 1) * self._size):
-            if episode in self._wanted and self._is_waiting(episode):
-                grants.append(self._grant(episode, 0, lane))
+    def _grant_wave(self, member: int, number: int) -> list[Grant]:
+        """Start an attempt. The books are kept for all its episodes at once, as there are many."""
+        wave, lane = member // self._size, self._lanes[number]
+        episodes = range(wave * self._size, (wave + 1) * self._size)
+        tickets = list(islice(self._tickets, self._size))
+        grants: list[Grant] = [
+            {"ticket": ticket, "episode": episode, "seed": seed, "seat": 0, "alone": False}
+            for ticket, episode, seed in zip(tickets, episodes, self._seeds(episodes), strict=True)
+        ]
+        own = {}
+        for episode, grant in zip(episodes, grants, strict=True):
+            if episode in self._wanted and not self._registry.has_ended(episode):
+                own[grant["ticket"]] = grant
+                self._grants[grant["ticket"]] = episode, number
             else:
-                grants.append(self._stand_in(episode))
-        tickets = [grant["ticket"] for grant in grants]
-        attempt = self._attempts[wave] = _Attempt(wave, lane, tickets)
+                grant["stands_in"] = True
+        self._granted.update(episodes)
+        lane.tickets.update(own)
+        lane.quota = max(lane.quota - len(own), 0)
+        attempt = self._attempts[wave] = _Attempt(wave, number, tickets, own)
         self._by_ticket.update(dict.fromkeys(tickets, attempt))
         return grants
 
-    def _stand_in(self, episode: int) -> Grant:
-        settings, slot = self._settings, episode % self._size
-        if settings.seeds and episode >= len(settings.seeds):
-            seed = derived_seed(settings.seed_of(episode - slot), slot)
-        else:
-            seed = settings.seed_of(episode)
-        return {
-            "ticket": next(self._tickets),
-            "episode": episode,
-            "seed": seed,
-            "seat": 0,
-            "alone": False,
-            "stands_in": True,
-        }
+    def _seeds(self, episodes: range) -> list[int]:
+        """Return a wave's seeds. Those beyond a list of seeds follow from its first."""
+        settings = self._settings
+        listed = range(episodes.start, len(settings.seeds or ()) or episodes.stop)[: self._size]
+        seeds = list(map(settings.seed_of, listed))
+        return seeds + [derived_seed(seeds[0], slot) for slot in range(len(seeds), self._size)]
 
     def _attempts_on(self, lane: int) -> list[_Attempt]:
         return [attempt for attempt in self._attempts.values() if attempt.lane == lane]
 
     def _put_back(self, attempt: _Attempt) -> None:
-        for ticket in self._forget(attempt):
-            self._backlog.add(self._release(ticket)[0])
+        self._forget(attempt)
+        for grant in attempt.grants.values():
+            self._backlog.add(grant["episode"])
 
-    def _forget(self, attempt: _Attempt) -> list[int]:
-        """End the attempt, and return the tickets of its episodes that need a record."""
+    def _forget(self, attempt: _Attempt) -> None:
+        first = attempt.wave * self._size
         del self._attempts[attempt.wave]
+        self._granted.difference_update(range(first, first + self._size))
+        self._lanes[attempt.lane].tickets.difference_update(attempt.grants)
         for ticket in attempt.tickets:
             del self._by_ticket[ticket]
-        return [ticket for ticket in attempt.tickets if ticket in self._grants]
+            self._grants.pop(ticket, None)
