@@ -14,7 +14,6 @@ import shlex
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
 from functools import cache, reduce
 from importlib.machinery import ModuleSpec
 from itertools import chain
@@ -25,6 +24,7 @@ from lanewise_lanes.errors import InputError
 from lanewise_lanes.loading import modules, packages
 from lanewise_lanes.loading.sources import OURS, top_of
 from lanewise_lanes.system.faults import as_input_error
+from lanewise_lanes.value_classes import value_class
 
 # The groups, each with what its entry points' names are.
 SIMULATORS, SUITES = "lanewise.simulators", "lanewise.suites"  # a scheme in --env
@@ -41,7 +41,7 @@ class UnclaimedError(InputError):
     """A file has none of its suffix's formats. A sweep goes on without it."""
 
 
-@dataclass(frozen=True)
+@value_class
 class Plugin:
     """An entry point that a package has registered. Nothing is imported until `load`."""
 

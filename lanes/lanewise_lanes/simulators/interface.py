@@ -9,17 +9,18 @@ from __future__ import annotations
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from lanewise_lanes.batch.seeds import SEED_LIMIT
 from lanewise_lanes.batch.steps import Steps
 from lanewise_lanes.system.generators import SlotGenerators
 from lanewise_lanes.system.progress import Progress
+from lanewise_lanes.value_classes import value_class
 from lanewise_lanes.wire.messages import Grant
 
 
-@dataclass(frozen=True)
+@value_class
 class Traits:
     """What a slice is, and what it can do."""
 

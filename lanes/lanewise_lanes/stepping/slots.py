@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-from dataclasses import dataclass
 from typing import Callable
 
 from lanewise_lanes.errors import InputError
@@ -11,6 +10,7 @@ from lanewise_lanes.stepping.sizing import BuildCosts
 from lanewise_lanes.system import garbage, memory
 from lanewise_lanes.system.faults import USER_ERRORS, cause_of
 from lanewise_lanes.system.progress import Phase
+from lanewise_lanes.value_classes import value_class
 from lanewise_lanes.wrappers.assembly import Assembly
 
 
@@ -131,7 +131,7 @@ def _too_large(error: MemoryError) -> str:
     )
 
 
-@dataclass(frozen=True)
+@value_class
 class Kept:
     """A simulator with no task's wrappers around it, its slots, and what they cost to build."""
 

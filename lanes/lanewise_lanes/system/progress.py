@@ -10,13 +10,13 @@ import mmap
 from array import array
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
 
 import numpy as np
 
 from lanewise_lanes.system.files import replacing
+from lanewise_lanes.value_classes import value_class
 
 PHASE, INDEX, TICK, _SLOTS = range(4)
 _HEADER_BYTES = 4 * 8
@@ -89,7 +89,7 @@ class Progress:
             self.note(*was)
 
 
-@dataclass(frozen=True)
+@value_class
 class Suspect:
     """An attempt that was in the call which the lane was making."""
 
@@ -99,7 +99,7 @@ class Suspect:
     total_reward: float
 
 
-@dataclass(frozen=True)
+@value_class
 class ProgressReading:
     """A snapshot of the file. Two are equal if the lane made no progress between them."""
 

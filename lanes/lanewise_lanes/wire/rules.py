@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 from lanewise_lanes.errors import InputError
+from lanewise_lanes.value_classes import value_class
 
 HEURISTIC, SELF = "heuristic", "self"
 
 _MAX_SEATS = 1 << 16
 
 
-@dataclass(frozen=True)
+@value_class
 class SuccessRule:
     """How success is judged: by a key of `info`, or by a threshold on the total reward."""
 

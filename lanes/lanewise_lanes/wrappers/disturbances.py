@@ -9,7 +9,7 @@ from __future__ import annotations
 import copy
 from collections import deque
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from typing import Any, Callable
 
 import numpy as np
@@ -20,12 +20,13 @@ from lanewise_lanes.batch.steps import MASK_KEY, Steps
 from lanewise_lanes.errors import Halt, InputError
 from lanewise_lanes.simulators.interface import BaseSlice, SliceWrapper
 from lanewise_lanes.system.faults import USER_ERRORS
+from lanewise_lanes.value_classes import value_class
 from lanewise_lanes.wire.messages import Grant, Space
 from lanewise_lanes.wire.spaces import describe
 from lanewise_lanes.wire.values import plain
 
 
-@dataclass(frozen=True)
+@value_class
 class Disturbances:
     """The settings of the same names. One that is 0 is off."""
 

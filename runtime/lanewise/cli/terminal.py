@@ -11,7 +11,6 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
-from dataclasses import dataclass
 from types import FrameType
 from typing import Any, TextIO
 
@@ -21,11 +20,12 @@ from threadpoolctl import threadpool_limits
 from lanewise.settings.secrets import Secrets, masked, masked_arguments
 from lanewise_lanes.errors import InputError, LanewiseError
 from lanewise_lanes.system.threads import thread_variables
+from lanewise_lanes.value_classes import value_class
 
 SOME_ERRORS, BAD_INPUT, CHECK_FAILED, UNFINISHED = 1, 2, 3, 4
 
 
-@dataclass(frozen=True)
+@value_class
 class Invocation:
     """The arguments of one call of the command line, and whether it has the process to itself."""
 

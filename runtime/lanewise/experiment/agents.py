@@ -7,7 +7,6 @@ import re
 from collections import Counter
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass
 from enum import Enum, auto
 from itertools import islice
 from typing import Any
@@ -21,6 +20,7 @@ from lanewise_lanes.loading.entry_points import Plugin
 from lanewise_lanes.loading.inputs import listing
 from lanewise_lanes.loading.job import AgentRecipe
 from lanewise_lanes.system.faults import as_input_error
+from lanewise_lanes.value_classes import value_class
 
 _MOST_FILES, _MOST_FOLDERS = 10_000, 100  # that are looked at to recognise a folder
 _CHECKPOINTS_BELOW = ("", "checkpoints", "nn")  # where in their folders trainers save them
@@ -36,7 +36,7 @@ class AgentKind(Enum):
     SERVED = auto()
 
 
-@dataclass(frozen=True)
+@value_class
 class Agent:
     """An agent or an opponent. Its files, if it has any, are on this machine."""
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from lanewise.experiment.loaded import lanes_of
@@ -22,6 +22,7 @@ from lanewise.settings.seeds import SeedList
 from lanewise.store.schema import Entry, RunFile, as_json
 from lanewise.store.upgrade import filled
 from lanewise_lanes.loading.names import split_arguments
+from lanewise_lanes.value_classes import value_class
 
 EXPERIMENT_SETTINGS: dict[str, Part] = {
     name: each.identifies for name, each in options_of(Settings).items() if each.identifies
@@ -34,7 +35,7 @@ def part_of(field: str) -> Part:
     return "agent" if first in (*AGENT_ROLES, "module") else EXPERIMENT_SETTINGS.get(first, "task")
 
 
-@dataclass(frozen=True)
+@value_class
 class Difference:
     """One field of an identity that has two different values."""
 
@@ -75,7 +76,7 @@ class Difference:
         )
 
 
-@dataclass(frozen=True)
+@value_class
 class Identity:
     """All that a task's results depend on. A field that is not set is left out."""
 

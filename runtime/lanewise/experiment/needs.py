@@ -24,6 +24,7 @@ from lanewise_lanes.loading.job import AgentRecipe
 from lanewise_lanes.loading.modules import source_of
 from lanewise_lanes.loading.sources import entry_point_module, follow_imports, imports_in
 from lanewise_lanes.system.faults import as_input_error
+from lanewise_lanes.value_classes import value_class
 from lanewise_lanes.wire.tree import leaves
 
 # The prefixes of the roles that belong to each part of a task.
@@ -34,7 +35,7 @@ OPPONENT_ROLES: tuple[str, ...] = ("opponent",)
 _WEIGHTS = (".pt", ".pth", ".ckpt", ".safetensors", ".npy", ".npz", ".pkl", ".zip", ".onnx")
 
 
-@dataclass(frozen=True)
+@value_class
 class Code:
     """Modules that a role imports, and the file that its name points to, if there is one."""
 
@@ -48,7 +49,7 @@ class Code:
         return os.path.dirname(self.file) if self.file and not self.modules else None
 
 
-@dataclass(frozen=True)
+@value_class
 class Data:
     """Texts of one role, each of which may be the path of a file or a folder."""
 

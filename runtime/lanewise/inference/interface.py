@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Protocol
 
 from lanewise_lanes.batch.table import Part
+from lanewise_lanes.value_classes import value_class
 from lanewise_lanes.wire.messages import Reply, Space
 
 
-@dataclass(frozen=True)
+@value_class
 class AgentTraits:
     """What the driver must know of an agent before it plans. Replicas have equal traits."""
 
@@ -23,14 +24,14 @@ class AgentTraits:
     row_state: bool = False
 
 
-@dataclass(frozen=True)
+@value_class
 class ForeignTraits(AgentTraits):
     """The traits of another project's server, with what it says that may shape the task."""
 
     description: dict[str, Any] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
+@value_class
 class TaskInfo:
     """What an agent is told of a task before its first batch."""
 

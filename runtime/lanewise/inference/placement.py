@@ -8,7 +8,7 @@ import sys
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import ExitStack, asynccontextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -31,6 +31,7 @@ from lanewise_lanes.loading.inputs import Input
 from lanewise_lanes.loading.modules import source_of
 from lanewise_lanes.loading.sources import follow_imports, imports_in
 from lanewise_lanes.system import memory
+from lanewise_lanes.value_classes import value_class
 
 _MOST_BYTES, _MOST_SECONDS = 1 << 29, 5.0  # with the libraries that it imports
 _SHARE_OF_MEMORY = 0.25  # for all the copies
@@ -38,7 +39,7 @@ _ACCELERATORS = ("/dev/nvidia", "/dev/kfd", "/dev/dri/", "/dev/dxg", "/dev/accel
 _LIGHT_PACKAGES = {"numpy", "gymnasium"}
 
 
-@dataclass(frozen=True)
+@value_class
 class ReachedAgent:
     """An agent outside the lanes: one in this process, or a connector for each of its servers."""
 

@@ -13,13 +13,14 @@ from lanewise.inference.lane_channel import LaneChannel
 from lanewise.plan.task import Task
 from lanewise_lanes.loading.job import Job
 from lanewise_lanes.system.progress import Suspect
+from lanewise_lanes.value_classes import value_class
 from lanewise_lanes.wire.messages import Blame, Cause, Failure, FromLane, Ready, Spaces, ToLane
 
 # No record has these codes, since no episode is to blame for such a death.
 CUT_OFF, FILMING = "cut_off", "filming"
 
 
-@dataclass(frozen=True)
+@value_class
 class Death:
     """Why a lane was lost, and the attempts that were in the call which it was making."""
 

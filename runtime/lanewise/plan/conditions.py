@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from typing import Any
@@ -19,6 +19,7 @@ from lanewise.settings.merging import TABLE_SETTINGS, merged
 from lanewise.settings.secrets import refuse_as_name
 from lanewise_lanes.errors import InputError, suggest
 from lanewise_lanes.loading.isolation import copy_containers
+from lanewise_lanes.value_classes import value_class
 
 Values = dict[str, Any]
 Resolve = Callable[[Values], Values]  # makes a suite file's paths absolute
@@ -34,7 +35,7 @@ _FIXED = {
 }
 
 
-@dataclass(frozen=True)
+@value_class
 class Variation:
     """One value of a setting that varies. A condition has one choice for each such setting."""
 
@@ -47,7 +48,7 @@ class Variation:
         return f"{self.name}={_as_text(self.value)}"
 
 
-@dataclass(frozen=True)
+@value_class
 class Grid:
     """The choices of each setting that varies. Its conditions are all their combinations."""
 

@@ -9,13 +9,14 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TYPE_CHECKING, Any
 
 import lanewise_lanes
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.loading.sources import environ, is_installed
 from lanewise_lanes.system.threads import thread_variables
+from lanewise_lanes.value_classes import value_class
 
 if TYPE_CHECKING:  # a first lane is started before the settings are imported
     from lanewise.settings import Settings
@@ -48,7 +49,7 @@ def inheriting(variables: dict[str, str]) -> Iterator[None]:
         _inherited.reset(token)
 
 
-@dataclass(frozen=True)
+@value_class
 class Launch:
     """What is fixed when a lane's process starts. A warm lane is reused for an equal launch."""
 

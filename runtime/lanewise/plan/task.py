@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
 from lanewise.experiment.agents import Agent, AgentKind, resolve_agent
@@ -24,11 +24,12 @@ from lanewise_lanes.loading.job import AgentRecipe, EnvRecipe
 from lanewise_lanes.loading.sources import environ
 from lanewise_lanes.system.devices import CPU
 from lanewise_lanes.system.threads import torch_grad
+from lanewise_lanes.value_classes import value_class
 from lanewise_lanes.wire.messages import Ready
 from lanewise_lanes.wire.rules import HEURISTIC, SELF
 
 
-@dataclass(frozen=True)
+@value_class
 class Player:
     """The agent, or its opponent."""
 
@@ -44,7 +45,7 @@ class Player:
         return self.resolved.name
 
 
-@dataclass(frozen=True)
+@value_class
 class Task:
     """An environment with its players and settings, checked and ready to play."""
 

@@ -10,7 +10,7 @@ import subprocess
 import tempfile
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import astuple, dataclass, replace
+from dataclasses import astuple, replace
 from functools import cache, partial
 from typing import Any
 
@@ -28,6 +28,7 @@ from lanewise_lanes.loading import names
 from lanewise_lanes.loading.listing import Listing, Request
 from lanewise_lanes.loading.sources import base_path
 from lanewise_lanes.system.faults import as_input_error
+from lanewise_lanes.value_classes import value_class
 
 log = logging.getLogger("lanewise")
 
@@ -36,7 +37,7 @@ _SHOWN_OUTPUT = 2_000
 _SINGLE_TASK = Listing({"": {}})
 
 
-@dataclass(frozen=True)
+@value_class
 class NamedTask:
     """A task that is named, but not yet checked or copied."""
 

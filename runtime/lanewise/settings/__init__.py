@@ -5,7 +5,6 @@ After changing one, run `python -m tools.generate`, which writes its keyword and
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 from lanewise.settings import gates
@@ -40,6 +39,7 @@ from lanewise.settings.kinds import (
 from lanewise.settings.seeds import SeedList
 from lanewise_lanes.batch.seeds import SEED_LIMIT, derived_seed
 from lanewise_lanes.errors import InputError
+from lanewise_lanes.value_classes import value_class
 from lanewise_lanes.wire.rules import SuccessRule
 
 MOST_EPISODES = 10**9
@@ -52,7 +52,7 @@ _OWN_AND_POOL = Use.LANES_OWN | Use.POOL
 _SENT_AND_POOL = Use.SENT | Use.POOL
 
 
-@dataclass(frozen=True)
+@value_class
 class ServerSettings:
     """The settings of `serve`. An evaluation has them too."""
 
@@ -97,7 +97,7 @@ class ServerSettings:
     insecure: bool = option(False, SWITCH, "Bind beyond loopback without keys.", _OF_THE_RUNTIME)
 
 
-@dataclass(frozen=True)
+@value_class
 class JoinSettings:
     """The settings of `lanewise lane`, besides those of the task that it offers."""
 
@@ -110,7 +110,7 @@ class JoinSettings:
     server_key: str | None = option(None, path("FILE"), "The driver's public key.")
 
 
-@dataclass(frozen=True)
+@value_class
 class Settings(ServerSettings):
     """The settings of one task of an evaluation."""
 

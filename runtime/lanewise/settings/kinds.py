@@ -18,6 +18,7 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 
 from lanewise_lanes.errors import InputError, suggest
+from lanewise_lanes.value_classes import value_class
 
 T = TypeVar("T")
 Part = Literal["task", "agent", "opponent", "plan", "record"]
@@ -55,7 +56,7 @@ _IN_TOML = {
 }
 
 
-@dataclasses.dataclass(frozen=True)
+@value_class
 class Kind:
     """A type of value.
 
@@ -70,7 +71,7 @@ class Kind:
     names: Literal["code", "path", None] = None  # in a suite, these are relative to its file
 
 
-@dataclasses.dataclass(frozen=True)
+@value_class
 class Option:
     """All that is known of one setting. Its flag, suite key, keyword and docs come from this."""
 

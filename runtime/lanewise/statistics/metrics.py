@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from array import array
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from lanewise.settings.gates import COUNTS, METRIC
 from lanewise.store.record import Record
 from lanewise.text import printable
 from lanewise_lanes.errors import InputError
+from lanewise_lanes.value_classes import value_class
 
 SUCCESS, REWARD = "success", "total_reward"
 
@@ -47,7 +48,7 @@ def normalised(score: Any, reference: Any) -> Any:
     return score if reference is None else (score - reference[0]) / (reference[1] - reference[0])
 
 
-@dataclass(frozen=True)
+@value_class
 class Sample:
     """Arrays with an entry for each episode that has a value, in plan order."""
 
