@@ -24,6 +24,7 @@ from typing import Any, Callable, TypeVar
 
 import numpy as np
 
+from lanewise_lanes.system import threads
 from lanewise_lanes.system.faults import KnownFault, cause
 from lanewise_lanes.system.watchdog import MARK
 
@@ -193,7 +194,7 @@ def draws_each_time(call: Callable[[], object]) -> bool:
 
 def building() -> AbstractContextManager[object]:
     """Return a block in which to make something that must come out the same in every process."""
-    return nullcontext() if program_draws() else Turn(BUILD_SEED)
+    return nullcontext() if not threads.is_command and program_draws() else Turn(BUILD_SEED)
 
 
 class Turn:

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 
 from lanewise_lanes.system.watchdog import MARK as LANE_MARK
 
+is_command = False  # whether this process is a `lanewise` command, which no program embeds
 _thread = threading.local()
 _THREAD_VARIABLES = (
     "OMP_NUM_THREADS",

@@ -19,7 +19,7 @@ from threadpoolctl import threadpool_limits
 
 from lanewise.settings.secrets import Secrets, masked, masked_arguments
 from lanewise_lanes.errors import InputError, LanewiseError
-from lanewise_lanes.system.threads import thread_variables
+from lanewise_lanes.system import threads
 from lanewise_lanes.value_classes import value_class
 
 SOME_ERRORS, BAD_INPUT, CHECK_FAILED, UNFINISHED = 1, 2, 3, 4
@@ -110,16 +110,17 @@ def arguments() -> list[str]:
     return masked_arguments(given.arguments)
 
 
-def use_threads(threads: int) -> None:
+def use_threads(count: int) -> None:
     """Set the thread count of the libraries that are loaded, and of those that will be."""
-    os.environ.update(thread_variables(threads))
-    click.get_current_context().with_resource(threadpool_limits(threads))
+    os.environ.update(threads.thread_variables(count))
+    click.get_current_context().with_resource(threadpool_limits(count))
 
 
 @contextmanager
 def _own_process() -> Iterator[TextIO]:
     gc.freeze()  # `main` may have turned the collector off for the imports
     gc.enable()
+    threads.is_command = True
     results = _stream(os.dup(1))
     os.dup2(2, 1)
     sys.stdout, sys.stderr = _stream(1), _stream(2)
@@ -133,7 +134,7 @@ def _own_process() -> Iterator[TextIO]:
 @contextmanager
 def _shared_process() -> Iterator[TextIO]:
     results, folder = sys.stdout, os.getcwd()
-    variables = {name: os.environ.get(name) for name in thread_variables(1)}
+    variables = {name: os.environ.get(name) for name in threads.thread_variables(1)}
     try:
         with redirect_stdout(sys.stderr):
             yield results
