@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from lanewise.api import Runtime, evaluate, run, sweep, verify
     from lanewise.calls.comparing import Comparison, compare
+    from lanewise.calls.loading import SweepResult, load
     from lanewise.calls.reporting import ReportFile, RunTable, TableRow, report, table
-    from lanewise.calls.sweeps import SweepResult
     from lanewise.calls.verification import TaskVerification, Verification
     from lanewise.data.buffer import ReplayBuffer
     from lanewise.data.trajectories import TrajectoryBatch, Transition
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from lanewise.pool.blocking import Pool
     from lanewise.pool.step import FaultError, Step
     from lanewise.pool.vector import VectorEnv
-    from lanewise.results import Result, load
+    from lanewise.results import Result
     from lanewise.settings.layout import Layout
     from lanewise.store.record import Record
     from lanewise_lanes.batch.batch import Batch
@@ -78,11 +78,11 @@ _MODULES = {
     "lanewise.pool.step": ("FaultError", "Step"),
     "lanewise.pool.vector": ("VectorEnv",),
     "lanewise.calls.comparing": ("Comparison", "compare"),
-    "lanewise.results": ("Result", "load"),
+    "lanewise.results": ("Result",),
     "lanewise.store.record": ("Record",),
     "lanewise.api": ("Runtime", "evaluate", "run", "sweep", "verify"),
     "lanewise.calls.reporting": ("ReportFile", "RunTable", "TableRow", "report", "table"),
-    "lanewise.calls.sweeps": ("SweepResult",),
+    "lanewise.calls.loading": ("SweepResult", "load"),
     "lanewise.calls.verification": ("TaskVerification", "Verification"),
     "lanewise_lanes.batch.batch": ("Batch",),
     "lanewise_lanes.batch.choices": ("Choice",),

@@ -47,13 +47,14 @@ from lanewise.store.record import Record
 from lanewise_lanes.errors import InputError, LanewiseError, RunError, suggest
 
 if TYPE_CHECKING:
-    from lanewise.calls.sweeps import SweepResult, SweepRun
+    from lanewise.calls.loading import SweepResult
+    from lanewise.calls.sweeps import SweepRun
     from lanewise.calls.verification import Verification
     from lanewise.pool.asynchronous import AsyncPool
 
 T = TypeVar("T")
 OnRecord = Callable[[Record], object]
-Agents = str | os.PathLike[str] | Iterable[Any] | Mapping[str, Any]
+Agents = str | os.PathLike[str] | Iterable[Any] | Mapping[str, Any] | None
 
 _STREAM_RECORDS = 1024
 _RUNTIME_SETTINGS = options_of(Settings, Use.RUNTIME).keys()
@@ -120,7 +121,12 @@ class Runtime:
         return self._stream(self._tasks(env, agent, settings))
 
     def sweep(
-        self, env: Any, agents: Agents, *, pick_best: bool = False, **settings: Unpack[RunKeywords]
+        self,
+        env: Any = None,
+        agents: Agents = None,
+        *,
+        pick_best: bool = False,
+        **settings: Unpack[RunKeywords],
     ) -> Coroutine[Any, Any, SweepResult]:
         """Sweep as `lanewise.sweep` does, on this runtime's lanes."""
         planned = _planned_sweep(env, agents, {**self._defaults, **settings}, pick_best)
@@ -282,13 +288,20 @@ def run(
 
 
 def sweep(
-    env: Any, agents: Agents, *, pick_best: bool = False, **settings: Unpack[RunKeywords]
+    env: Any = None,
+    agents: Agents = None,
+    *,
+    pick_best: bool = False,
+    **settings: Unpack[RunKeywords],
 ) -> SweepResult:
     """Play the same episodes with each agent, and rank them. It blocks, as `run` does.
 
     `agents` is a pattern of checkpoints, a list of patterns and of anything that `run` takes as an
     agent, or a dict of agents by name. `env` may be None if their recipes name it. Each gets a run
     folder inside `out`, which by default is a new folder under `runs`.
+
+    A pattern may have the fields `{method}`, `{env}`, `{run}` and `{step}`, here or as the agent of
+    the suite `env`. The sweep is then about methods, each over its training seeds.
 
     With `pick_best`, the worse half is dropped in rounds, and the winner is scored on fresh seeds.
     An agent that is bad input is left out; if all are, `InputError` is raised.
@@ -318,7 +331,7 @@ def _planned_sweep(
     from lanewise.calls.sweeps import SweepRun
     from lanewise.plan.sweep import named_agents
 
-    planned = SweepRun(env, named_agents(agents), settings, pick_best)
+    planned = SweepRun(env, named_agents(agents, env), settings, pick_best)
     planned.choose_folder()
     return planned
 

@@ -1,4 +1,4 @@
-"""`Result`, which an evaluation gives, and `load`, which reads one from a run folder.
+"""`Result`, which an evaluation gives, and `load_run`, which reads one from a run folder.
 
 A run imports this before its first step, so statistics and reports are imported on use.
 """
@@ -6,13 +6,14 @@ A run imports this before its first step, so statistics and reports are imported
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lanewise.store.record import Record, as_row
-from lanewise.store.schema import RunFile
+from lanewise.store.schema import Entry, Origin, RunFile, Training
 from lanewise.store.summary import Summary
 from lanewise_lanes.errors import InputError
 
@@ -38,11 +39,15 @@ class Result:
 
     def to_pandas(self) -> Any:
         """Return a DataFrame with a row per record, and columns such as `fault.code`."""
-        try:
-            import pandas
-        except ModuleNotFoundError:
-            raise InputError("to_pandas needs pandas: pip install pandas") from None
-        return pandas.DataFrame(map(as_row, self.episodes))
+        return as_frame(self._rows())
+
+    def _rows(self, is_of_a_sweep: bool = False) -> Iterator[dict[str, Any]]:
+        """Yield each record as a flat dict, with what is known of its training and condition."""
+        before, after = {}, {}
+        for entry in self._run.tasks:
+            before[entry.name] = _training_of(entry) if is_of_a_sweep or entry.origin else {}
+            after[entry.name] = {f"condition.{k}": v for k, v in entry.condition.items()}
+        return (before[each.task] | as_row(each) | after[each.task] for each in self.episodes)
 
     def __repr__(self) -> str:
         return f"Result(summary={self.summary!r}, folder={self.folder!r})"
@@ -53,7 +58,25 @@ class Result:
         return summary_html(self._summary)
 
 
-def load(folder: str | os.PathLike[str]) -> Result:
+def _training_of(entry: Entry) -> dict[str, Any]:
+    """Return what the user's pattern says, or else the checkpoint itself."""
+    origin, own = entry.origin or Origin(), entry.training or Training()
+    return {
+        "method": origin.method,
+        "run": own.seed if origin.run is None else origin.run,
+        "step": own.steps if origin.step is None else origin.step,
+    }
+
+
+def as_frame(rows: Iterator[dict[str, Any]]) -> Any:
+    try:
+        import pandas
+    except ModuleNotFoundError:
+        raise InputError("to_pandas needs pandas: pip install pandas") from None
+    return pandas.DataFrame(rows)
+
+
+def load_run(folder: str | os.PathLike[str]) -> Result:
     """Return the result stored in a run folder. The run need not have finished."""
     from lanewise.scoring import read_side
 

@@ -37,12 +37,15 @@ from lanewise_lanes.errors import InputError
 def run_folders(given: str | os.PathLike[str]) -> list[Path]:
     """Return the folder if it is a run, or else the runs in it or that the pattern matches.
 
-    A folder of `--pick-best` among those gives its runs too.
+    A folder of `--pick-best` among those gives its runs too. Where there are none, the runs are
+    those that lie one or two folders further down, as in `METHOD/ENV/seed1`.
     """
     path = Path(given)
     inside = sorted(path.glob("*")) if path.exists() else sorted(map(Path, glob.glob(str(path))))
     inside += [run for each in inside if (each / BEST).is_file() for run in sorted(each.glob("*"))]
     found = [each for each in inside if (each / RUN).is_file()]
+    for below in (f"*/{RUN}", f"*/*/{RUN}"):
+        found = found or [run.parent for each in inside for run in sorted(each.glob(below))]
     return [path] if (path / RUN).exists() or not found else found
 
 
@@ -158,6 +161,15 @@ def with_confirmations(
         if best.same_episodes:
             notes.append(SAME_EPISODES)
     return found
+
+
+def confirmed(sides: list[Side], side_of: Callable[[Path], Side], notes: list[str]) -> list[Side]:
+    """Return the runs, with each pick's confirmation in place of the agents that it ranked."""
+    instead = with_confirmations([side.folder for side in sides if side.folder], side_of, notes)
+    return [
+        *(side for side in sides if side.folder not in instead),
+        *(side_of(folder) for folder in instead.values() if folder),
+    ]
 
 
 def _files_of(side: Side) -> list[Any]:

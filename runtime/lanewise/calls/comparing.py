@@ -13,11 +13,12 @@ from msgspec import structs
 
 from lanewise.reports.notebook import comparison_html
 from lanewise.results import Result, side_of
-from lanewise.scoring import read_side, run_folders, with_confirmations
+from lanewise.scoring import confirmed, read_side, run_folders
 from lanewise.statistics.compared import Compared
 from lanewise.statistics.comparison import compare_sides
 from lanewise.statistics.metrics import check_measure
 from lanewise.statistics.summary import Side
+from lanewise.statistics.trainings import by_method
 from lanewise_lanes.errors import InputError, suggest
 
 
@@ -46,6 +47,8 @@ def compare(
     metric: str | None = None,
     lower_is_better: bool = False,
     task: str | Sequence[str] | None = None,
+    method: str | Sequence[str] | None = None,
+    bootstrap: bool = False,
 ) -> Comparison:
     """Compare B with A. Each is a `Result` or a run folder, or a method's training seeds.
 
@@ -56,19 +59,29 @@ def compare(
     it is `success` where both report it, and else `total_reward`.
 
     `task` names the one task to compare, or a pair: A's task and B's. Without `b`, both tasks are
-    of the run `a`, and need no naming if it has only those two.
+    of the run `a`, and need no naming if it has only those two. `method` does the same for the
+    methods that a sweep's pattern has named. `bootstrap` gives methods rliable's intervals.
     """
     check_measure(metric, lower_is_better)
-    chosen = [task] if isinstance(task, str) else [] if task is None else task
-    if not (isinstance(chosen, (list, tuple)) and len(chosen) <= 2):
-        raise InputError(f"--task is {task!r:.200}; name one task, or two: A's and B's")
+    chosen, wanted = _one_or_two(task, "task"), _one_or_two(method, "method")
     read, notes = cache(read_side), list[str]()
     name_a, sides_a = _sides(a, "A", read)
     name_b, sides_b = (name_a, sides_a) if b is None else _sides(b, "B", read)
-    sides_a, sides_b = (_confirmed(own, read, notes) for own in (sides_a, sides_b))
+    sides_a, sides_b = (confirmed(own, read, notes) for own in (sides_a, sides_b))
+    if b is None and not wanted and len(known := by_method(name_a, sides_a)) == 2:
+        wanted = list(known)
+    first, second = (wanted[0], wanted[-1]) if wanted else (None, None)
+    (of_a, sides_a), (of_b, sides_b) = (
+        _with_one_method(name_a, sides_a, first),
+        _with_one_method(name_b, sides_b, second),
+    )
+    if first != second:
+        name_a, name_b = of_a, of_b
+    elif wanted:
+        name_a, name_b = f"{of_a} in {name_a}", f"{of_b} in {name_b}"
     names, methods = [name_a, name_b], [sides_a, sides_b]
-    if b is None and len(chosen) < 2:
-        own = list(sides_a[0].totals_by_task)
+    if b is None and first == second and len(chosen) < 2:
+        own = list(dict.fromkeys(each for side in sides_a for each in side.totals_by_task))
         if chosen or len(own) != 2:
             raise InputError(
                 f"give a second run, or --task twice to compare two tasks of {name_a}; "
@@ -83,10 +96,12 @@ def compare(
                 pair if is_one_run else [f"{t} in {n}" for t, n in zip(pair, names, strict=True)]
             )
         methods = [
-            [_with_one_task(side, own, names[1] if pair[0] != pair[1] else own) for side in sides]
+            _with_the_task(sides, own, names[1] if pair[0] != pair[1] else own)
             for sides, own in zip(methods, pair, strict=True)
         ]
-    found = compare_sides(names, methods, metric, lower_is_better, notes)
+    found = compare_sides(names, methods, metric, lower_is_better, notes, bootstrap)
+    if bootstrap and not found.methods:
+        raise InputError("--bootstrap draws from training seeds, and each side is one run")
     return Comparison(found.verdict, found.sentence, found)
 
 
@@ -107,21 +122,38 @@ def _sides(given: Any, letter: str, read: Callable[[Path], Side]) -> tuple[str, 
     return os.fspath(given), list(map(read, run_folders(given)))
 
 
-def _confirmed(sides: list[Side], read: Callable[[Path], Side], notes: list[str]) -> list[Side]:
-    """Return the runs, with each pick's confirmation in place of the agents that it ranked."""
-    instead = with_confirmations([side.folder for side in sides if side.folder], read, notes)
-    return [
-        *(side for side in sides if side.folder not in instead),
-        *(read(folder) for folder in instead.values() if folder),
-    ]
+def _with_one_method(name: str, sides: list[Side], wanted: Any) -> tuple[str, list[Side]]:
+    """Return the name and the runs of the method that is wanted, or else of the only one."""
+    methods = by_method(name, sides)
+    if wanted is None and len(methods) > 1:
+        raise InputError(
+            f"{name} has several methods ({', '.join(methods):.300}); name one with --method, or "
+            "give that twice for A's and B's"
+        )
+    if wanted is not None and not (isinstance(wanted, str) and wanted in methods):
+        hint = suggest(str(wanted), methods) or f" It has {', '.join(methods):.500}."
+        raise InputError(f"{name} has no method {wanted!r:.200}.{hint}")
+    return (name, sides) if wanted is None else (wanted, methods[wanted])
 
 
-def _with_one_task(side: Side, task: Any, name: str) -> Side:
-    """Return the run as if it had only this task, and that were called `name`."""
-    if not (isinstance(task, str) and task in side.totals_by_task):
-        tasks = list(side.totals_by_task)
+def _one_or_two(given: Any, what: str) -> Sequence[Any]:
+    chosen = [given] if isinstance(given, str) else [] if given is None else given
+    if not (isinstance(chosen, (list, tuple)) and len(chosen) <= 2):
+        raise InputError(f"--{what} is {given!r:.200}; name one {what}, or two: A's and B's")
+    return chosen
+
+
+def _with_the_task(sides: list[Side], task: Any, name: str) -> list[Side]:
+    """Return the runs that have the task, since a method's tasks may lie in separate ones."""
+    tasks = list(dict.fromkeys(each for side in sides for each in side.totals_by_task))
+    if task not in tasks:
         hint = suggest(str(task), tasks) or f" It has {', '.join(tasks):.500}."
-        raise InputError(f"{side.name} has no task {task!r:.200}.{hint}")
+        raise InputError(f"{sides[0].name} has no task {task!r:.200}.{hint}")
+    return [_with_one_task(side, task, name) for side in sides if task in side.totals_by_task]
+
+
+def _with_one_task(side: Side, task: str, name: str) -> Side:
+    """Return the run as if it had only this task, and that were called `name`."""
     totals = side.totals_by_task[task]
     run = structs.replace(side.run, tasks=[structs.replace(totals.entry, name=name)])
     summary = structs.replace(side.summary, tasks={name: side.summary.tasks[task]})

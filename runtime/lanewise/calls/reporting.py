@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
@@ -13,10 +13,13 @@ from typing import Any, Literal, TypeAlias
 from lanewise.reports import formats, table_formats
 from lanewise.reports.notebook import tables_html
 from lanewise.results import Result, side_of
-from lanewise.scoring import read_side, runs_in_order, with_confirmations
+from lanewise.scoring import confirmed, read_side, runs_in_order, with_confirmations
 from lanewise.settings.kinds import is_whole
+from lanewise.statistics.method_table import make_method_table
 from lanewise.statistics.metrics import check_measure
+from lanewise.statistics.summary import Side
 from lanewise.statistics.table import ScoreTable, make_table, short_names
+from lanewise.statistics.trainings import are_of_methods, methods_in
 from lanewise.store.own_files import check_output
 from lanewise.store.reading import REPORT
 from lanewise.store.sweeps import read_sweep
@@ -26,6 +29,7 @@ log = logging.getLogger("lanewise")
 
 Runs: TypeAlias = "Result | str | os.PathLike[str] | Sequence[Result | str | os.PathLike[str]]"
 
+UNITS = ("run", "method")
 FORMATS = ("markdown", "latex", "csv")
 VIDEO_MEGABYTES = 15  # so that the page passes as a mail attachment
 MOST_VIDEO_MEGABYTES = 400
@@ -33,9 +37,10 @@ MOST_VIDEO_MEGABYTES = 400
 
 @dataclass(frozen=True)
 class TableRow:
-    """One run's figure on one task, or its mean over a suite."""
+    """One run's or method's figure on one task, or across tasks."""
 
     run: str
+    """The name of the run or the method."""
     group: str
     task: str
     mean: float
@@ -45,6 +50,8 @@ class TableRow:
     """Whether every planned episode counts."""
     best: bool
     """Whether it is the best on its task, or is not shown to be worse than that."""
+    trainings: int | None = None
+    """How many training seeds a method's figure is over."""
 
 
 @dataclass(frozen=True)
@@ -74,37 +81,49 @@ def table(
     label: str | Sequence[str] = (),
     transpose: bool = False,
     only_means: bool = False,
+    by: Literal["run", "method"] | None = None,
+    bootstrap: bool = False,
 ) -> RunTable:
-    """Tabulate runs by tasks, with intervals and the best in bold.
+    """Tabulate runs or methods by tasks, with intervals and the best in bold.
 
     Each of `runs` is a `Result`, a run folder, a folder or pattern of run folders, or a list of
     these. `label` has a name for each run; runs with one label share a row. The other keywords
     are the flags of `lanewise table`.
+
+    The table is `by` method if a pattern named the runs' methods. Runs that know none are then of
+    one method for each of `runs`, and `label` has a name for each method.
     """
     check_measure(metric, lower_is_better)
     if format not in FORMATS:
         raise InputError(f"--format is {format!r:.80}; give one of {', '.join(FORMATS)}")
-    found: list[Result | Path] = []
-    notes: list[str] = []
-    for each in _listed(runs):
-        if isinstance(each, Result):
-            found.append(each)
-            continue
-        found += runs_in_order(each)
-        for name, why in read_sweep(Path(each)).failed.items():
-            notes.append(f"{name} of the sweep in {each} could not be played: {why:.500}")
-            log.warning("%s", notes[-1])
-    made, doubts = _tabulated(found, _labels(found, label), metric, lower_is_better)
+    if by not in (None, *UNITS):
+        raise InputError(f"--by is {by!r:.80}; give one of {', '.join(UNITS)}")
+    _listed(runs)
+    read, notes = cache(read_side), list[str]()
+    sources = [_found(each, notes) for each in runs]
+    found = [run for own in sources for run in own]
+    stored = (read(run) for run in found if isinstance(run, Path))
+    if by == "method" or (by is None and are_of_methods(stored)):
+        doubts: list[str] = []
+        named = _named_sides(runs, sources, read, doubts)
+        made = make_method_table(methods_in(named), metric, lower_is_better, bootstrap)
+        labels = _checked_labels(label, made.runs, "method")
+        made, doubts = replace(made, runs=labels or made.runs), [*doubts, *made.doubts]
+    elif bootstrap:
+        raise InputError("--bootstrap draws from a method's training seeds; give --by method too")
+    else:
+        made, doubts = _tabulated(found, _labels(found, label), metric, lower_is_better, read)
     for doubt in doubts:
         log.warning("%s", doubt)
     notes += doubts
     made = made.only_means() if only_means else made
+    tasks_down = transpose != made.is_of_methods  # a paper has many tasks, and few methods
     if format == "csv":
         text = table_formats.csv(made)
     else:
         write = table_formats.latex if format == "latex" else table_formats.markdown
-        text = write(made, transpose)
-    html = table_formats.html(made, transpose, notes)
+        text = write(made, tasks_down)
+    html = table_formats.html(made, tasks_down, notes)
     return RunTable(text, made.measure, list(_rows(made)), notes, html)
 
 
@@ -121,34 +140,75 @@ def _listed(runs: Sequence[Any]) -> list[Result | str]:
     return [each if isinstance(each, Result) else os.fspath(each) for each in listed]
 
 
+def _found(given: Runs, notes: list[str]) -> list[Result | Path]:
+    """Return the runs that one argument stands for, and note those that could not be played."""
+    found: list[Result | Path] = []
+    for each in _listed([given]):
+        if isinstance(each, Result):
+            found.append(each)
+            continue
+        found += runs_in_order(each)
+        for name, why in read_sweep(Path(each)).failed.items():
+            notes.append(f"{name} of the sweep in {each} could not be played: {why:.500}")
+            log.warning("%s", notes[-1])
+    return found
+
+
+def _named_sides(
+    given: Sequence[Runs],
+    sources: list[list[Result | Path]],
+    read: Callable[[Path], Side],
+    notes: list[str],
+) -> list[tuple[str, list[Side]]]:
+    """Return each argument's runs under its name, with each pick's confirmation in its place."""
+    named = []
+    for place, (source, runs) in enumerate(zip(given, sources, strict=True), 1):
+        name = os.fspath(source) if isinstance(source, (str, os.PathLike)) else f"method {place}"
+        sides = [
+            side_of(run, f"run {n} of {name}") if isinstance(run, Result) else read(run)
+            for n, run in enumerate(runs, 1)
+        ]
+        named.append((name, confirmed(sides, read, notes)))
+    return named
+
+
 def _folder_of(run: Result | Path) -> Path | None:
     return run.folder if isinstance(run, Result) else run
 
 
-def _labels(runs: list[Result | Path], given: Any) -> list[str]:
-    """Return the labels that are given, or else each run's folder, or else its place."""
+def _checked_labels(given: Any, names: Sequence[str], unit: str) -> list[str]:
+    """Return the labels, of which there must be none, or one for each of these runs or methods."""
     given = [given] if isinstance(given, str) else given or []
     if not (isinstance(given, (list, tuple)) and all(isinstance(each, str) for each in given)):
-        raise InputError(f"--label is {given!r:.80}; give a list of names, one for each run")
-    folders = list(map(_folder_of, runs))
-    if given and len(given) != len(runs):
-        names = (str(folder or f"run {place}") for place, folder in enumerate(folders, 1))
+        raise InputError(f"--label is {given!r:.80}; give a list of names, one for each {unit}")
+    if given and len(given) != len(names):
         raise InputError(
-            f"--label is given {len(given)} times for {len(runs)} runs; give one for each "
+            f"--label is given {len(given)} times for {len(names)} {unit}s; give one for each "
             f"of {', '.join(names):.500}"
         )
+    return list(given)
+
+
+def _labels(runs: list[Result | Path], given: Any) -> list[str]:
+    """Return the labels that are given, or else each run's folder, or else its place."""
+    folders = list(map(_folder_of, runs))
+    names = [str(folder or f"run {place}") for place, folder in enumerate(folders, 1)]
     stored = [folder for folder in folders if folder]
     short = dict(zip(stored, short_names(stored) if stored else (), strict=True))
-    return list(given) or [
+    return _checked_labels(given, names, "run") or [
         short[folder] if folder else f"run {place}" for place, folder in enumerate(folders, 1)
     ]
 
 
 def _tabulated(
-    runs: list[Result | Path], labels: list[str], metric: str | None, lower_is_better: bool
+    runs: list[Result | Path],
+    labels: list[str],
+    metric: str | None,
+    lower_is_better: bool,
+    read: Callable[[Path], Side],
 ) -> tuple[ScoreTable, list[str]]:
     """Return the table, with each pick's confirmation in its winner's place, and the doubts."""
-    read, notes = cache(read_side), list[str]()
+    notes: list[str] = []
     instead = with_confirmations([own for run in runs if (own := _folder_of(run))], read, notes)
     sides, picked = [], []
     for label, run in zip(labels, runs, strict=True):
@@ -171,7 +231,9 @@ def _rows(made: ScoreTable) -> Iterator[TableRow]:
         for column in made.columns:
             if cell := column.cells[place]:
                 figures = cell.mean, cell.ci95, cell.episodes, cell.is_whole, cell.is_best
-                yield TableRow(run, column.group, column.task or column.title, *figures)
+                yield TableRow(
+                    run, column.group, column.task or column.title, *figures, cell.trainings
+                )
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,6 @@ import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,10 +13,10 @@ from lanewise.driver.recorder import Recorder
 from lanewise.driver.run import Play, Run
 from lanewise.experiment.folder import new_folder
 from lanewise.experiment.recipes import RecipeError
-from lanewise.plan.suite import given_settings, make_tasks, run_name
+from lanewise.plan.patterns import Trained
+from lanewise.plan.suite import given_settings, is_picked, make_tasks, run_name
 from lanewise.plan.sweep import agent_text
 from lanewise.plan.task import Task
-from lanewise.results import Result, load
 from lanewise.settings.secrets import Secrets
 from lanewise.store.live import holding
 from lanewise.store.own_files import claim_for_sweep
@@ -28,35 +27,10 @@ from lanewise_lanes.loading.entry_points import UnclaimedError
 from lanewise_lanes.loading.isolation import copy_containers
 
 if TYPE_CHECKING:
-    from lanewise.reports.wording import Rows
+    from lanewise.calls.loading import Standings, SweepResult
     from lanewise.store.sweeps import Best
 
 log = logging.getLogger("lanewise")
-
-
-_ERRORS_IN_RANKING = "In the ranking, each error counts as a failure with the lowest reward."
-
-
-@dataclass(frozen=True)
-class SweepResult:
-    """What `sweep` found. It stands for its folder wherever a path is taken."""
-
-    best: str
-    """The name of the agent that ranks first, which is also that of its run folder."""
-    folder: Path
-    failed: dict[str, str]
-    """The error of each agent that could not be played."""
-    results: dict[str, Result] = field(repr=False)
-    """Each agent's run, best first."""
-    confirmation: Result | None = field(repr=False)
-    """With `pick_best`, the winner's run on fresh seeds. This is the score to report."""
-    _html: str = field(repr=False, compare=False)
-
-    def __fspath__(self) -> str:
-        return os.fspath(self.folder)
-
-    def _repr_html_(self) -> str:
-        return self._html
 
 
 class SweepRun:
@@ -71,6 +45,14 @@ class SweepRun:
         """`agents` are by the names of their folders, and `given` are the user's settings."""
         self._env, self._agents, self._given = env, agents, given_settings(given)
         self.pick_best = pick_best
+        self._is_of_methods = any(
+            isinstance(each, Trained) and each.origin.keys() - {"step"} for each in agents.values()
+        )
+        if pick_best and self._is_of_methods:
+            raise InputError(
+                "--pick-best chooses one agent, which is no fair sample of its method; leave it "
+                "out, or write * in place of {method}, {env} and {run}"
+            )
         self.plans: dict[str, list[Task]] = {}
         self.failed: dict[str, InputError] = {}
         self._plan(self._given.get("out"), self._given.get("trace"))
@@ -107,17 +89,34 @@ class SweepRun:
                 stem, suffix = os.path.splitext(trace)
                 own["trace"] = f"{stem}-{name}{suffix}"
             try:
-                self.plans[name] = make_tasks(self._env, agent, own)
+                if tasks := make_tasks(self._env, agent, own):
+                    self.plans[name] = tasks
             except (RecipeError, UnclaimedError) as error:
                 self.failed[name] = error
-        if not self.plans:
+        if self.failed and not self.plans:
             raise next(iter(self.failed.values()))
+        self._refuse_unmatched_tasks()
+        # Those that `--task` leaves nothing to play are no part of the sweep.
+        self._agents = {
+            k: v for k, v in self._agents.items() if k in self.plans or k in self.failed
+        }
         envs = dict.fromkeys(tasks[0].name for tasks in self.plans.values())
-        if len(envs) > 1:
+        if len(envs) > 1 and not self._is_of_methods:
             raise InputError(
                 f"these checkpoints are for different environments ({', '.join(envs):.200}), so "
-                "they cannot be ranked; sweep each environment by itself, or list them in a suite"
+                "they cannot be ranked; sweep each environment by itself, list them in a suite, "
+                "or write {method} and {env} in the pattern"
             )
+
+    def _refuse_unmatched_tasks(self) -> None:
+        """A checkpoint that plays only some of a suite's tasks cannot tell a mistaken `--task`."""
+        if not any(isinstance(each, Trained) and each.places for each in self._agents.values()):
+            return
+        patterns = self._given.get("task", ())
+        bases = {task.name: task.noted.get("base_task", task.name) for task in self.tasks}
+        for pattern in [patterns] if isinstance(patterns, str) else patterns:
+            if not any(is_picked(pattern, k, v, v.rpartition("/")[2]) for k, v in bases.items()):
+                raise InputError(f"no task of {self._env} with a checkpoint matches {pattern!r}")
 
     @contextmanager
     def opened(self) -> Iterator[None]:
@@ -167,6 +166,8 @@ class SweepRun:
         from lanewise.statistics.ranking import ranking
 
         played = {name: run.summary for name, run in self._runs.items() if run.summary}
+        if self._is_of_methods:  # its checkpoints are not ranked
+            return played
         totals = {name: self._runs[name].totals for name in played}
         return {name: played[name] for name in ranking(totals)} if played else {}
 
@@ -174,39 +175,20 @@ class SweepRun:
         """Return whether an episode that counts in the ranking ended as an error."""
         return any(own.errors for own in self.summaries().values())
 
-    def ranking_table(self) -> tuple[Rows, list[str]]:
-        """Return the ranking's rows, and the lines that go below them."""
-        from lanewise.reports.wording import picking_rows, ranking_rows
+    def standings(self) -> Standings:
+        from lanewise.calls.loading import ranked, read_standings
 
-        summaries = self.summaries()
-        on_errors = [_ERRORS_IN_RANKING] if self.has_errors() else []
-        if self.best is not None:
-            return picking_rows(summaries), [*on_errors, *self.best.remarks()]
-        lines = ["The top score is partly luck; confirm it with another --seed.", *on_errors]
-        if any(len(each.tasks) > 1 for each in summaries.values()):
-            lines.append(
-                "These are means over the tasks; `lanewise table` gives each task's score."
-            )
-        return ranking_rows(summaries), lines
+        if self._is_of_methods:
+            return read_standings(self.folder, list(self.summaries()))
+        return ranked(self.summaries(), self.best)
 
     def result(self) -> SweepResult:
         """Read what was played back from the folders."""
-        from lanewise.reports.notebook import tables_html
-        from lanewise.store.sweeps import CONFIRMATION
+        from lanewise.calls.loading import sweep_result
 
         hide = Secrets([self._given]).hide
         failed = {name: hide(str(error)) for name, error in self.failed.items()}
-        results = {name: load(self.folder / name) for name in self.summaries()}
-        if not results:
+        if not self.summaries():
             name, why = next(iter(failed.items()))
             raise InputError(f"none of the agents can be played; {name}: {why}")
-        best, (rows, lines) = next(iter(results)), self.ranking_table()
-        lines = [
-            *(f"{name} could not be played: {why:.500}" for name, why in failed.items()),
-            *lines,
-        ]
-        html, confirmation = tables_html([rows], lines), None
-        if self.best is not None:
-            confirmation = load(self.folder / best / CONFIRMATION)
-            html += confirmation._repr_html_()
-        return SweepResult(best, self.folder, failed, results, confirmation, html)
+        return sweep_result(self.folder, self.standings(), failed)

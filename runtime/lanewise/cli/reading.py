@@ -7,17 +7,17 @@ import sys
 import time
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import click
 
-from lanewise.calls import comparing, reporting
+from lanewise.calls import comparing, loading, reporting
 from lanewise.cli import terminal
 from lanewise.cli.flags import folder_argument, json_flag, junit_flag
-from lanewise.cli.tables import print_comparison, print_summary
+from lanewise.cli.tables import print_comparison, print_standings, print_summary
 from lanewise.reports import formats
-from lanewise.results import load
 from lanewise.scoring import read_summary
+from lanewise.store.sweeps import read_sweep
 from lanewise.text import printable
 from lanewise_lanes.errors import InputError
 
@@ -31,6 +31,11 @@ metric_flag = click.option(
 lower_flag = click.option(
     "--lower-is-better", is_flag=True, help="Take less of --metric as better, as for a cost."
 )
+bootstrap_flag = click.option(
+    "--bootstrap",
+    is_flag=True,
+    help="Give methods rliable's bootstrap intervals, which are too narrow with few seeds.",
+)
 
 
 @click.command()
@@ -43,11 +48,12 @@ lower_flag = click.option(
 )
 @json_flag
 def show(folder: Path, form: str | None, as_json: bool) -> None:
-    """Print the summary of a run folder, finished or not."""
+    """Print the summary of a run's or a sweep's folder, finished or not."""
     with terminal.command() as results:
         if form == "csv":
-            result = load(folder)
-            return formats.write_csv(result.episodes, results, result._summary)
+            return formats.write_csv(loading.load(folder)._rows, results)
+        if loading.is_sweep(folder):
+            return _show_sweep(folder, form or ("json" if as_json else None), results)
         summary = read_summary(folder)
         for warning in summary.warnings:
             terminal.say(warning)
@@ -57,6 +63,18 @@ def show(folder: Path, form: str | None, as_json: bool) -> None:
             print(json.dumps(summary.as_dict(), indent=2), file=results)
         else:
             print_summary(summary, results)
+
+
+def _show_sweep(folder: Path, form: str | None, results: TextIO) -> None:
+    standings = loading.read_standings(folder)
+    for line in loading.on_failures(read_sweep(folder).failed):
+        terminal.say(printable(line, None))
+    if form == "markdown":
+        print(standings.as_markdown(), file=results)
+    elif form:
+        print(json.dumps(standings.as_dict(), indent=2), file=results)
+    else:
+        print_standings(standings, results)
 
 
 @click.command()
@@ -72,6 +90,14 @@ def show(folder: Path, form: str | None, as_json: bool) -> None:
     help="The task to compare. Given twice, A's task and B's, which may be of one run.",
 )
 @click.option(
+    "--method",
+    "methods",
+    metavar="NAME",
+    multiple=True,
+    help="The method to compare. Given twice, A's method and B's, which may be of one sweep.",
+)
+@bootstrap_flag
+@click.option(
     "--fail-if-worse",
     is_flag=True,
     help="Exit with 3 if a B is shown to be worse on a task, or could not be measured on it.",
@@ -84,6 +110,8 @@ def compare(
     metric: str | None,
     lower_is_better: bool,
     tasks: tuple[str, ...],
+    methods: tuple[str, ...],
+    bootstrap: bool,
     fail_if_worse: bool,
     junit: Path | None,
     as_json: bool,
@@ -91,13 +119,19 @@ def compare(
     """Say whether each B is better than A.
 
     Each is a run folder, or a folder or quoted pattern of one method's training seeds.
-    Without B, two tasks of A are compared.
+    Without B, two methods or two tasks of A are compared.
     """
     with terminal.command() as results:
         try:
             found = [
                 comparing.compare(
-                    baseline, other, metric=metric, lower_is_better=lower_is_better, task=tasks
+                    baseline,
+                    other,
+                    metric=metric,
+                    lower_is_better=lower_is_better,
+                    task=tasks,
+                    method=methods,
+                    bootstrap=bootstrap,
                 )._figures
                 for other in others or [None]
             ]
@@ -141,10 +175,17 @@ def compare(
     multiple=True,
     help="What to call a run; give one for each, in order. Runs with one label share a row.",
 )
-@click.option("--transpose", is_flag=True, help="Put tasks down the side, and runs across.")
+@click.option(
+    "--by",
+    type=click.Choice(reporting.UNITS),
+    help="Give each run a figure, or each method, over its training seeds. "
+    "[default: method, if a pattern named the runs' methods]",
+)
+@bootstrap_flag
+@click.option("--transpose", is_flag=True, help="Swap the table's rows and columns.")
 @click.option("--only-means", is_flag=True, help="Show a suite's mean without its tasks.")
 def table(given: tuple[str, ...], **flags: Any) -> None:
-    """Print a table of runs by tasks, with intervals and the best in bold.
+    """Print a table of runs or methods by tasks, with intervals and the best in bold.
 
     Each DIR is a run folder, or a folder or quoted pattern of them.
     """

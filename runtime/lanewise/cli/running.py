@@ -19,7 +19,7 @@ from lanewise.api import block_on, run_on_new_lanes, sweep_on_new_lanes
 from lanewise.cli import terminal
 from lanewise.cli.flags import flags_of, json_flag, junit_flag
 from lanewise.cli.progress import progress
-from lanewise.cli.tables import print_summary, print_table
+from lanewise.cli.tables import print_standings, print_summary, print_table
 from lanewise.driver.recorder import Recorder
 from lanewise.driver.run import Run
 from lanewise.plan.suite import is_suite, make_tasks, run_name
@@ -51,7 +51,8 @@ if TYPE_CHECKING:
     multiple=True,
     metavar="AGENT",
     help="random, first-legal, module:name, file.py:name, a checkpoint, hf://OWNER/REPO, or a "
-    "server's address. Several addresses are replicas; other agents, or a pattern, are a sweep.",
+    "server's address. Several addresses are replicas; other agents, or a pattern, are a sweep. "
+    "A pattern may name {method}, {env}, {run} and {step}.",
 )
 @click.option("--task", multiple=True, metavar="GLOB", help="Play only these tasks of the suite.")
 @click.option("--dry-run", is_flag=True, help="Print the plan, and play nothing.")
@@ -81,7 +82,7 @@ def run(
                 "a pattern for --agent, so that the shell does not expand it"
             )
         source, output = suite or env, _Printing(results, as_json, junit)
-        if named := sweep_of(agents):
+        if named := sweep_of(agents, source):
             from lanewise.calls.sweeps import SweepRun
 
             sweep = SweepRun(source, named, options, pick_best)
@@ -168,7 +169,7 @@ def _print_ranking(sweep: SweepRun, output: _Printing) -> int:
             by_agent = {name: own.as_dict() for name, own in summaries.items()}
             print(json.dumps(by_agent, indent=2), file=output.results)
         else:
-            print_table(*sweep.ranking_table(), output.results)
+            print_standings(sweep.standings(), output.results)
         output.results.flush()
         terminal.say(f"the run folders are in {sweep.folder}")
         if len(summaries) < len(sweep.plans) or any(own.partial for own in summaries.values()):
@@ -187,9 +188,7 @@ def _print_pick(sweep: SweepRun, output: _Printing) -> int:
     if output.as_json:
         print(best.as_json(), file=output.results)
     else:
-        rows, lines = sweep.ranking_table()
-        print_table(rows, [*lines, ""], output.results)
-        print_summary(best.confirmation, output.results)
+        print_standings(sweep.standings(), output.results)
     output.results.flush()
     terminal.say(f"the run folders and {BEST} are in {sweep.folder}")
     output.write_junit({best.best: best.confirmation}, dict(sweep.failed))

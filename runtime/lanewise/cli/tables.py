@@ -13,6 +13,7 @@ from lanewise.store.summary import Summary
 from lanewise.text import printable
 
 if TYPE_CHECKING:
+    from lanewise.calls.loading import Standings
     from lanewise.statistics.compared import Compared
 
 
@@ -26,14 +27,24 @@ def print_summary(summary: Summary, file: TextIO) -> None:
     print_table([], lines, file)
 
 
+def print_standings(standings: Standings, file: TextIO) -> None:
+    """Print a sweep's table. After a pick, the score on fresh seeds comes first."""
+    if best := standings.pick:
+        print_table([], best.lead(), file)
+        print_summary(best.confirmation, file)
+        print_table([], ["", "It was picked on these scores:"], file)
+    print_table(standings.rows, standings.lines, file)
+
+
 def print_comparison(compared: Compared, file: TextIO) -> None:
     from lanewise.reports import wording
 
     print_table([], [printable(f"A is {compared.a}, and B is {compared.b}.")], file)
+    for index, rows in enumerate(wording.comparison_tables(compared)):
+        print_table([], [""] if index else [], file)
+        print_table(rows, [], file)
     sentence = printable(compared.sentence, None)
-    print_table(
-        wording.comparison_rows(compared), [*wording.comparison_remarks(compared), sentence], file
-    )
+    print_table([], [*wording.comparison_remarks(compared), sentence], file)
 
 
 def print_table(rows: list[list[str]], lines: Iterable[str], file: TextIO) -> None:

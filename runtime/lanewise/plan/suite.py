@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import re
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -13,10 +14,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from lanewise.experiment.agents import Agent, is_checkpoint, resolve_agent
+from lanewise.experiment.agents import Agent, is_checkpoint, resolve_agent, split_scheme
 from lanewise.experiment.names import is_address, short_name
 from lanewise.experiment.recipes import RecipeError, read_recipe
 from lanewise.plan.conditions import Grid, refuse_too_many, with_conditions
+from lanewise.plan.patterns import Trained, has_fields
 from lanewise.plan.task import Task
 from lanewise.plan.task_lists import NamedTask, tasks_of
 from lanewise.settings import Settings
@@ -57,8 +59,11 @@ def make_tasks(env: Any, agent: Any, given: Mapping[str, Any], fallback: Any = N
     given = given_settings(given)
     patterns = given.pop("task", ())
     patterns = [patterns] if isinstance(patterns, str) else patterns
+    if isinstance(agent, Trained):
+        return _tasks_of_trained(env, agent, given, patterns)
     if is_suite(env):
         return _read_suite(Path(env), agent, given, patterns, fallback)
+    _refuse_fields(agent)
     if agent is None and fallback is None:
         raise InputError("no agent is given; give --agent")
     grid, resolved = Grid.of(given), resolve_agent(fallback if agent is None else agent)
@@ -68,6 +73,56 @@ def make_tasks(env: Any, agent: Any, given: Mapping[str, Any], fallback: Any = N
     if patterns:
         raise InputError("--task picks among a suite's tasks; give a suite, or leave it out")
     return [drafts[0].build()]
+
+
+def _tasks_of_trained(
+    env: Any, agent: Trained, given: dict[str, Any], patterns: Sequence[str]
+) -> list[Task]:
+    """Return the tasks that a pattern's checkpoint plays, which `patterns` may all leave out."""
+    if agent.places is not None:
+        tasks = _read_suite(Path(env), agent.path, given, patterns, None, agent.places)
+    else:
+        if env is None and not (given.get("recipe", True) and _env_of(resolve_agent(agent))):
+            env = agent.origin.get("env")
+        tasks = make_tasks(env, agent.path, {**given, "task": patterns})
+    # A run of one task is laid out as one, so that it resumes when its suite gains others.
+    return [
+        replace(
+            task,
+            noted={**task.noted, "origin": agent.origin},
+            place=task.place if task.place and task.place[1] > 1 else None,
+        )
+        for task in tasks
+    ]
+
+
+def _refuse_fields(agent: Any) -> None:
+    if has_fields(agent):
+        raise InputError(f"{agent} stands for many checkpoints; play them with lanewise.sweep")
+
+
+def outline_of(suite: Any) -> list[tuple[list[str], str | None]]:
+    """Return the names that each task goes by, and its agent if that is a pattern with fields."""
+    whole, outline = _load(path := Path(suite)), []
+    with _in(f"{path}"):
+        tables = _tables_of(whole)
+    for table in tables:
+        names = [table.get("name"), short_name(table["env"]) if "env" in table else None]
+        agent, pattern = table.get("agent", whole.get("agent")), None
+        if isinstance(agent, str) and has_fields(agent):
+            scheme, rest = split_scheme(agent)
+            rest = os.path.join(glob.escape(str(path.parent)), os.path.expanduser(rest))
+            pattern = scheme + rest if has_fields(rest) else None
+        outline.append(([each for each in names if isinstance(each, str)], pattern))
+    return outline
+
+
+def _tables_of(suite: Mapping[str, Any]) -> list[dict[str, Any]]:
+    _check_keys(suite, {"agent", "task", "python", *_SETTINGS})
+    tables = suite.get("task")
+    if not (isinstance(tables, list) and tables and all(isinstance(t, dict) for t in tables)):
+        raise InputError("it has no tasks; start each with a line [[task]]")
+    return tables
 
 
 def given_settings(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -90,28 +145,36 @@ def _is_unset(value: Any) -> bool:
 
 
 def _read_suite(
-    path: Path, agent: Any, given: dict[str, Any], patterns: Sequence[str], fallback: Any
+    path: Path,
+    agent: Any,
+    given: dict[str, Any],
+    patterns: Sequence[str],
+    fallback: Any,
+    places: Collection[int] | None = None,
 ) -> list[Task]:
+    """With `places`, only the tasks that stand there are read, and `patterns` need match none."""
     checked_values(Settings, given)
     defaults, resolve, given_grid = _load(path), partial(_with_paths_resolved, path), Grid.of(given)
-    tables = defaults.pop("task", None)
     with _in(f"{path}"):
-        _check_keys(defaults, {"agent", "task", "python", *_SETTINGS})
-        if not (isinstance(tables, list) and tables and all(isinstance(t, dict) for t in tables)):
-            raise InputError("it has no tasks; start each with a line [[task]]")
+        tables = dict(enumerate(_tables_of(defaults), 1))
+        del defaults["task"]
         defaults = resolve(defaults)
         usual_grid = Grid.of(defaults, resolve)
     named: dict[str, dict[str, Any]] = {}
     grids: dict[str, Grid] = {}
     recipes: dict[str, Recipe | None] = {}  # of each task whose environment comes from one
-    for place, table in enumerate(tables, 1):
+    tables = {place: tables[place] for place in places or tables}
+    for place, table in tables.items():
         name = table.get("name", short_name(table["env"]) if "env" in table else None)
         with _in(f"{path}, task {place}" + (f" ({name!r})" if name else "")):
             for key in table.keys() & _OF_THE_WHOLE_RUN:
                 raise InputError(f"{key} holds for the whole run; move it above the first [[task]]")
             _check_keys(table, {"name", "env", "agent", "python", *_SETTINGS} - _OF_THE_WHOLE_RUN)
             own, recipe = resolve({key: table[key] for key in table.keys() - {"name"}}), None
-            if "env" not in own and (checkpoint := own.get("agent", defaults.get("agent"))):
+            if has_fields(checkpoint := own.get("agent", defaults.get("agent"))):
+                checkpoint = agent or checkpoint
+            _refuse_fields(agent or checkpoint)
+            if "env" not in own and checkpoint:
                 own["agent"] = resolve_agent(checkpoint)
                 recipe = read_recipe(own["agent"], None)
                 own["env"] = recipe.env
@@ -154,13 +217,16 @@ def _read_suite(
         )
 
     drafts: list[NamedTask] = []
-    for place, (name, table) in enumerate(named.items(), 1):
+    for place, (name, table) in zip(tables, named.items(), strict=True):
         with _in(where := f"{path}, task {place} ({name!r})"):
             values = merged(suite=copy_containers(defaults), task=table, given=given)
             for draft in with_conditions(grids[name], values, partial(drafts_of, name)):
                 drafts.append(replace(draft, build=partial(built, where, draft)))
         if drafts[-1].base:
             refuse_too_many(len(drafts))
+    if places and patterns:
+        patterns = [each for each in patterns if any(_matches(draft, each) for draft in drafts)]
+        drafts = drafts if patterns else []
     return _chosen(drafts, patterns, f"{path}")
 
 
@@ -192,8 +258,12 @@ def _chosen(drafts: list[NamedTask], patterns: Sequence[str], suite: str) -> lis
 
 
 def _matches(draft: NamedTask, pattern: str) -> bool:
-    names = filter(None, (draft.name, draft.key, draft.base))
-    return any(name == pattern or fnmatchcase(name, pattern) for name in names)
+    return is_picked(pattern, draft.name, draft.key, draft.base)
+
+
+def is_picked(pattern: str, *names: str) -> bool:
+    """Return whether this value of `--task` picks a task that goes by these names."""
+    return any(name == pattern or fnmatchcase(name, pattern) for name in filter(None, names))
 
 
 def _load(path: Path) -> dict[str, Any]:
@@ -231,7 +301,7 @@ def _quoted_line(text: str, error: str) -> str:
     return f": {line!r:.100}"
 
 
-def _check_keys(table: dict[str, Any], valid: set[str]) -> None:
+def _check_keys(table: Mapping[str, Any], valid: set[str]) -> None:
     for key in table:
         if key not in valid:
             hint = suggest(key, valid) or " Keys are named as the flags are, as in max_steps."

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import glob
+import logging
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain, count
 from typing import Any
 
@@ -17,26 +19,45 @@ from lanewise.experiment.agents import (
     trained_in,
 )
 from lanewise.experiment.names import file_name, is_address, numbers_in_order, short_name
+from lanewise.plan.patterns import Pattern, Trained, has_fields
+from lanewise.plan.suite import is_suite, outline_of
 from lanewise.settings.secrets import masked
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.loading.entry_points import source_for
+
+log = logging.getLogger("lanewise")
 
 # The sweep's own files lie beside its agents' folders.
 _NAME = re.compile(r"(?!\.)[\w.-]{1,80}(?<!\.json)(?<!\.html)", re.ASCII)
 
 
-def sweep_of(agents: Sequence[str]) -> dict[str, str]:
-    """Return the sweep that `--agent` flags make, or nothing for one agent or its replicas."""
-    if not any(map(_is_pattern, agents)) and (len(agents) < 2 or any(map(is_address, agents))):
+def sweep_of(agents: Sequence[str], env: Any = None) -> dict[str, Any]:
+    """Return the sweep that `--agent` flags make, or nothing for one agent or its replicas.
+
+    Without any, a suite's own patterns may make one.
+    """
+    if not agents:
+        return _of_the_suite(env)
+    is_one = len(agents) < 2 or any(map(is_address, agents))
+    if is_one and not any(has_fields(each) or _is_pattern(each) for each in agents):
         return {}
-    return named_agents(agents)
+    return named_agents(agents, env)
 
 
-def named_agents(given: Any) -> dict[str, Any]:
-    """Return each agent under a name for its folder, from a pattern, a list, or a dict by name."""
+def named_agents(given: Any, env: Any = None) -> dict[str, Any]:
+    """Return each agent under a name for its folder, from a pattern, a list, or a dict by name.
+
+    `env` is the sweep's environment or suite, which says what a pattern's `{env}` may be.
+    """
+    if given is None and (of_the_suite := _of_the_suite(env)):
+        return of_the_suite
     given = [given] if isinstance(given, (str, os.PathLike)) else given
     if not isinstance(given, Iterable) or not (listed := list(given)):
         raise InputError(f"agents is {given!r:.80}; give a list of agents, or a pattern of files")
+    if isinstance(given, Mapping) and any(map(has_fields, given.values())):
+        return _of_patterns([(str(name), each) for name, each in given.items()], env)
+    if not isinstance(given, Mapping) and any(map(has_fields, listed)):
+        return _of_patterns([(None, each) for each in dict.fromkeys(map(agent_text, listed))], env)
     if isinstance(given, Mapping):
         for name in listed:
             if not (isinstance(name, str) and _NAME.fullmatch(name)):
@@ -66,6 +87,107 @@ def named_agents(given: Any) -> dict[str, Any]:
     return sweep
 
 
+def _of_patterns(patterns: Sequence[tuple[str | None, Any]], env: Any) -> dict[str, Trained]:
+    """Return the checkpoints that match. Each pattern may come with its method's name."""
+    found: list[Trained] = []
+    for method, agent in patterns:
+        if not has_fields(text := agent_text(agent)):
+            raise InputError(
+                f"{masked(text):.200} has no field such as {{method}}, and other agents have; "
+                "play it into a folder of its own, and give both folders to `table` or `report`"
+            )
+        if bool(method) == ("{method}" in text) and (method or len(patterns) > 1):
+            raise InputError(
+                f"{text:.200} must have its method's name once: write {{method}} in it, or in "
+                "Python give a dict of patterns by their methods"
+            )
+        found += _trained(text, {"method": method} if method else {})
+    if is_suite(env):
+        tasks = {place: names for place, (names, _) in enumerate(outline_of(env), 1)}
+        return _by_folder(_placed(found, tasks, env))
+    if env is not None:
+        found = [replace(each, places=None) for each in _placed(found, {1: [short_name(env)]}, env)]
+    return _by_folder(found)
+
+
+def _of_the_suite(suite: Any) -> dict[str, Trained]:
+    """Return the checkpoints that a suite's own patterns match, if it has any."""
+    outline = outline_of(suite) if is_suite(suite) else []
+    if not any(pattern for _, pattern in outline):
+        return {}
+    by_pattern: dict[str, dict[int, list[str]]] = {}
+    for place, (names, pattern) in enumerate(outline, 1):
+        if pattern is None:
+            raise InputError(
+                f"{suite}, task {place}: its agent has no field such as {{method}}, and other "
+                "tasks' have; give every task such a pattern"
+            )
+        by_pattern.setdefault(pattern, {})[place] = names
+    found = []
+    for pattern, tasks in by_pattern.items():
+        own = _placed(_trained(pattern, {}), tasks, suite)
+        if len(by_pattern) > 1:  # their tasks tell these checkpoints from the other patterns'
+            place, names = next(iter(tasks.items()))
+            env = names[0] if names else f"task{place}"
+            own = [replace(each, origin={"env": env, **each.origin}) for each in own]
+        found += own
+    return _by_folder(found)
+
+
+def _trained(text: str, known: Mapping[str, str]) -> list[Trained]:
+    scheme, path = split_scheme(text)
+    pattern = Pattern(scheme + os.path.normpath(os.path.expanduser(path)))
+    found = [
+        Trained(each, {**known, **origin})
+        for each in _matches(pattern.glob, text)
+        if (origin := pattern.origin_of(each))
+    ]
+    if not found:
+        raise InputError(
+            f"no checkpoint matches {text}; {{step}} must be a number, and a field that is "
+            "written twice must have one value"
+        )
+    return found
+
+
+def _placed(found: list[Trained], tasks: Mapping[int, list[str]], source: Any) -> list[Trained]:
+    """Give each checkpoint the tasks that its `{env}` names, or all of them if it has none."""
+    envs = dict.fromkeys(each.origin.get("env") for each in found)
+    places = {
+        env: [n for n, names in tasks.items() if env is None or _is_among(env, names)]
+        for env in envs
+    }
+    source = source if is_suite(source) else f"--env {short_name(masked(source))}"
+    unknown = ", ".join(str(env) for env in envs if not places[env])
+    if not any(places.values()):
+        raise InputError(
+            f"{{env}} is {unknown:.300}, and {source} has no task of such a name; list them in a "
+            "suite, each with that as its name, or write * in place of {env}"
+        )
+    if unknown:
+        log.warning("the checkpoints for %.300s are left out: %s has no such task", unknown, source)
+    for place in sorted(tasks.keys() - set(chain(*places.values()))):
+        log.warning("%s, task %d, is left out: no checkpoint's {env} is its name", source, place)
+    return [replace(each, places=own) for each in found if (own := places[each.origin.get("env")])]
+
+
+def _is_among(env: str, names: list[str]) -> bool:
+    """A folder's name cannot have the slash of ALE/Pong-v5, so any sign stands for any other."""
+    return any(re.sub(r"[\W_]", "-", env) == re.sub(r"[\W_]", "-", name) for name in names)
+
+
+def _by_folder(found: list[Trained]) -> dict[str, Trained]:
+    named: dict[str, Trained] = {}
+    for each in found:
+        if (other := named.setdefault(each.folder_name, each)) != each:
+            known = ", ".join(f"{name} {value}" for name, value in each.origin.items())
+            raise InputError(
+                f"{other.path} and {each.path} cannot be told apart, as both have {known}; write "
+                "{method}, {env}, {run} or {step} where they differ, or match only one of them"
+            )
+    return named
+
+
 def agent_text(agent: Any) -> str:
     """Return an agent as it was written, or the name of one that is a Python object."""
     if isinstance(agent, (list, tuple)):  # replicas
@@ -84,7 +206,7 @@ def _is_pattern(agent: str) -> bool:
     return bool(_glob(path)) if scheme else is_checkpoint(path) or ":" not in path
 
 
-def _matches(pattern: str) -> list[str]:
+def _matches(pattern: str, as_written: str | None = None) -> list[str]:
     scheme, path = split_scheme(pattern)
     found = []
     for each in [path] if is_folder(pattern) else sorted(_glob(path), key=numbers_in_order):
@@ -93,7 +215,7 @@ def _matches(pattern: str) -> list[str]:
         elif scheme or (holds_checkpoint(each) if is_folder(each) else is_checkpoint(each)):
             found.append(scheme + each)
     if not found:
-        raise InputError(f"no checkpoint matches {pattern}; check the pattern")
+        raise InputError(f"no checkpoint matches {as_written or pattern}; check the pattern")
     return _without_links_within(found)
 
 

@@ -5,9 +5,8 @@ from __future__ import annotations
 import csv
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import fields
-from itertools import chain
 from pathlib import Path
 from typing import Any, TextIO
 from xml.etree import ElementTree
@@ -15,7 +14,7 @@ from xml.etree import ElementTree
 from lanewise.reports import wording
 from lanewise.statistics.compared import ALL_TASKS, Compared
 from lanewise.store.own_files import check_output
-from lanewise.store.record import Record, as_row
+from lanewise.store.record import Record
 from lanewise.store.summary import Summary
 from lanewise.text import printable
 from lanewise_lanes.errors import InputError
@@ -24,18 +23,11 @@ from lanewise_lanes.errors import InputError
 Case = tuple[str, str, tuple[str, str] | None]
 
 
-def write_csv(records: Sequence[Record], file: TextIO, summary: Summary) -> None:
-    """Write a row for each record, with the values of its task's condition if it has one."""
-    conditions = {
-        name: {f"condition.{key}": value for key, value in task.condition.items()}
-        for name, task in summary.tasks.items()
-    }
-    names = {
-        each.name: None for each in fields(Record) if each.name not in ("metrics", "fault", "game")
-    }
-    for row in chain(map(as_row, records), conditions.values()):
-        names.update(dict.fromkeys(row))
-    write_rows(list(names), (as_row(each) | conditions[each.task] for each in records), file)
+def write_csv(rows: Callable[[], Iterable[dict[str, Any]]], file: TextIO) -> None:
+    """Write a row for each record. `rows` is called twice, so that none need be kept."""
+    names = {name: None for row in rows() for name in row}
+    usual = [each.name for each in fields(Record) if each.name not in ("metrics", "fault", "game")]
+    write_rows(list(names) or usual, rows(), file)
 
 
 def write_rows(names: Sequence[str], rows: Iterable[dict[str, Any]], file: TextIO) -> None:
@@ -121,10 +113,12 @@ def write_junit(cases: Sequence[Case], path: Path) -> None:
     write_file(path, ElementTree.tostring(root, "unicode", xml_declaration=True), "--junit")
 
 
-def write_file(path: Path, text: str, flag: str) -> None:
+def write_file(path: Path, content: str | bytes, flag: str) -> None:
     check_output(path, flag)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text, "utf-8", "backslashreplace")
+        path.write_bytes(
+            content.encode(errors="backslashreplace") if isinstance(content, str) else content
+        )
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}; give another path") from None

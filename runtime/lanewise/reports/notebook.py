@@ -25,7 +25,7 @@ def summary_html(summary: Summary) -> str:
 
 def comparison_html(compared: Compared) -> str:
     lines = [compared.sentence, f"A is {compared.a}, and B is {compared.b}."]
-    return tables_html([wording.comparison_rows(compared)], [*lines, *compared.notes])
+    return tables_html(wording.comparison_tables(compared), [*lines, *compared.notes])
 
 
 def tables_html(tables: Iterable[wording.Rows], lines: list[str], most_rows: int = _MOST) -> str:

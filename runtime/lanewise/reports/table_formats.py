@@ -1,4 +1,4 @@
-"""Write a table of runs by tasks as Markdown, LaTeX, CSV or HTML."""
+"""Write a table of runs or methods by tasks as Markdown, LaTeX, CSV or HTML."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from lanewise.reports import formats, wording
 from lanewise.reports.notebook import Bold, tables_html
 from lanewise.statistics.metrics import SUCCESS, label_of
 from lanewise.statistics.table import ScoreCell, ScoreColumn, ScoreTable
-from lanewise.text import printable, span
+from lanewise.text import count, printable, span
 
 _IN_LATEX = {
     **{each: f"\\{each}" for each in "#$%&_{}"},
@@ -46,8 +46,8 @@ _MARKS = "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u03
 _ACCENTS = dict(zip(_MARKS, "`'^~=u.\"rHvc", strict=True))  # each combining mark's command
 
 
-def markdown(table: ScoreTable, transpose: bool) -> str:
-    """Return a table for each group, or with `transpose` one whose groups have a heading row."""
+def markdown(table: ScoreTable, tasks_down: bool) -> str:
+    """Return a table for each group, or with `tasks_down` one whose groups have a heading row."""
 
     def text(name: str) -> str:
         return formats.in_markdown(printable(name))
@@ -71,12 +71,14 @@ def markdown(table: ScoreTable, transpose: bool) -> str:
             for n, run in enumerate(table.runs)
             if any(each.cells[n] for each in columns)
         ]
-        parts.append(formats.markdown_table([["Run", *(text(c.title) for c in columns)], *rows]))
-    parts = [formats.markdown_table(down)] if transpose else parts
+        parts.append(
+            formats.markdown_table([[table.unit, *(text(c.title) for c in columns)], *rows])
+        )
+    parts = [formats.markdown_table(down)] if tasks_down else parts
     return "\n\n".join([*parts, formats.in_markdown(caption(table))])
 
 
-def latex(table: ScoreTable, transpose: bool) -> str:
+def latex(table: ScoreTable, tasks_down: bool) -> str:
     """Return a `tabular` that needs only booktabs, below its caption as a comment."""
 
     def cell(column: ScoreColumn, run: int) -> str:
@@ -92,13 +94,16 @@ def latex(table: ScoreTable, transpose: bool) -> str:
         return " & ".join(cells) + r" \\"
 
     runs = range(len(table.runs))
-    groups, width = _grouped(table), len(table.runs if transpose else table.columns)
-    if transpose:
+    groups, width = _grouped(table), len(table.runs if tasks_down else table.columns)
+    if tasks_down:
         lines = [row("Task", *map(in_latex, table.runs))]
         for group, columns in groups:
             heading = rf"\multicolumn{{{width + 1}}}{{l}}{{\textit{{{in_latex(group)}}}}}"
             lines += [r"\midrule", row(heading)] if group else [r"\midrule"]
-            lines += [row(in_latex(each.title), *(cell(each, n) for n in runs)) for each in columns]
+            for before, each in zip([None, *columns], columns, strict=False):
+                if table.is_of_methods and before and before.task and not each.task:
+                    lines.append(r"\midrule")  # above the aggregates
+                lines.append(row(in_latex(each.title), *(cell(each, n) for n in runs)))
     else:
         spans, rules, start = [], [], 2
         for group, columns in groups:
@@ -107,7 +112,7 @@ def latex(table: ScoreTable, transpose: bool) -> str:
                 rules.append(rf"\cmidrule(lr){{{start}-{start + len(columns) - 1}}}")
             start += len(columns)
         lines = [row("", *spans), " ".join(rules)] if rules else []
-        lines += [row("Run", *(in_latex(each.title) for each in table.columns)), r"\midrule"]
+        lines += [row(table.unit, *(in_latex(each.title) for each in table.columns)), r"\midrule"]
         for n, run in enumerate(table.runs):
             lines.append(row(in_latex(run), *(cell(each, n) for each in table.columns)))
     opening = [r"% Needs \usepackage{booktabs}.", f"% {in_latex(caption(table))}"]
@@ -122,9 +127,10 @@ def csv(table: ScoreTable) -> str:
         for column in table.columns:
             if cell := column.cells[n]:
                 low, high = cell.ci95 or (None, None)
-                row = {"run": run, "group": column.group, "task": column.task or column.title}
-                row |= {"metric": table.measure}
+                row = {table.unit.lower(): run, "group": column.group}
+                row |= {"task": column.task or column.title, "metric": table.measure}
                 figures = {"mean": cell.mean, "low": low, "high": high, "episodes": cell.episodes}
+                figures |= {"trainings": cell.trainings} if cell.trainings else {}
                 figures |= {"whole": cell.is_whole, "best": cell.is_best}
                 figures |= {f"condition.{name}": each for name, each in column.condition.items()}
                 if gap := cell.from_first:
@@ -137,8 +143,14 @@ def csv(table: ScoreTable) -> str:
     return text.getvalue().removesuffix("\n")
 
 
-def html(table: ScoreTable, transpose: bool, notes: list[str]) -> str:
+def html(table: ScoreTable, tasks_down: bool, notes: list[str]) -> str:
     """Return the whole table for a notebook, above its caption and the notes."""
+    own = rows(table, tasks_down)
+    return tables_html([own], [caption(table), *notes], most_rows=len(own))
+
+
+def rows(table: ScoreTable, tasks_down: bool) -> wording.Rows:
+    """Return the table as text, with its headings first."""
 
     def cell(column: ScoreColumn, own: ScoreCell | None) -> str:
         if own is None:
@@ -147,24 +159,28 @@ def html(table: ScoreTable, transpose: bool, notes: list[str]) -> str:
         text = f"{mean} ({interval})" if own.is_whole else f"{mean} ({interval}) \N{DAGGER}"
         return Bold(text) if own.is_best else text
 
-    rows = [["Task" if transpose else "Run", *table.runs]]
+    found = [["Task" if tasks_down else table.unit, *map(printable, table.runs)]]
     for column in table.columns:
         title = f"{column.group}: {column.title}" if column.group else column.title
-        rows.append([title, *(cell(column, own) for own in column.cells)])
-    if not transpose:
-        rows = list(map(list, zip(*rows, strict=True)))
-    return tables_html([rows], [caption(table), *notes], most_rows=len(rows))
+        found.append([printable(title), *(cell(column, own) for own in column.cells)])
+    return found if tasks_down else list(map(list, zip(*found, strict=True)))
 
 
-def caption(table: ScoreTable) -> str:
+def caption(table: ScoreTable, has_bold: bool = True) -> str:
     cells = [cell for column in table.columns for cell in column.cells if cell]
     what = "Success in %" if table.measure == SUCCESS else f"Mean {label_of(table.measure)}"
     if table.lower_is_better:
         what += " (lower is better)"
-    text = f"{what}, with 95% intervals."
+    if counts := sorted({cell.trainings for cell in cells if cell.trainings}):
+        fewest = f"{counts[0]:,} to " if counts[1:] else ""
+        what += f" of the last checkpoints of {fewest}{count(counts[-1], 'training seed')}"
+    text = f"{what}, with 95% {'stratified bootstrap ' if table.bootstrap else ''}intervals."
+    if table.is_of_methods and not all(column.task for column in table.columns):
+        text += " IQM is the interquartile mean over all seeds and tasks."
     if not all(cell.ci95 for cell in cells):
-        text += " None can be trusted where the episodes are too few, or all equal."
-    if any(cell.is_best for cell in cells):
+        samples = "seeds" if table.is_of_methods else "episodes"
+        text += f" None can be trusted where the {samples} are too few, or all equal."
+    if has_bold and any(cell.is_best for cell in cells):
         text += " Bold marks the best, and all that are not shown to be worse."
     if not all(cell.is_whole for cell in cells):
         text += " \N{DAGGER} Not every planned episode counts."

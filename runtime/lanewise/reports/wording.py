@@ -266,9 +266,13 @@ def picking_rows(summaries: Mapping[str, Summary]) -> Rows:
     return [[*row[:2], own, *row[2:-1]] for row, own in rows]  # gates are the confirmation's
 
 
-def comparison_rows(compared: Compared) -> Rows:
+def comparison_tables(compared: Compared) -> list[Rows]:
     if methods := compared.methods:
-        return _method_rows(compared, methods)
+        return [_method_rows_by_task(methods), _method_rows(compared, methods)]
+    return [_run_rows(compared)]
+
+
+def _run_rows(compared: Compared) -> Rows:
     is_lower = any(task.lower_is_better for task in compared.tasks.values())
     chance = "P(B better)" if is_lower else "P(B > A)"
     rows = [["Task", "Measure", "A", "B", "B - A", "95% interval", chance, "p, Holm", "B is"]]
@@ -280,6 +284,30 @@ def comparison_rows(compared: Compared) -> Rows:
             decision = [f"{task.p_holm:.2g}", task.verdict] if metric == task.metric else ["", ""]
             rows.append([printable(name), label_of(metric), *figures, chance, *decision])
     return rows
+
+
+def _method_rows_by_task(methods: MethodsCompared) -> Rows:
+    show = percent if methods.metric == SUCCESS else number
+    chance = "P(B better)" if methods.lower_is_better else "P(B > A)"
+    rows = [["Task", "Runs", "A", "B", "B - A", "95% interval", chance, "95% interval"]]
+    for name, own in methods.by_task.items():
+        runs = " and ".join(dict.fromkeys(map(str, own.runs)))
+        means = [show(each.mean) for each in (own.a, own.b, own.difference)]
+        chances = _chance(own.probability_of_improvement), span(own.improvement_ci95, _chance)
+        rows.append([printable(name), runs, *means, interval_of(own.difference, show), *chances])
+    return rows
+
+
+def _chance(value: float) -> str:
+    return f"{value:.2f}"
+
+
+def on_improvement(methods: MethodsCompared) -> str:
+    chance, ends = _chance(methods.probability_of_improvement), methods.improvement_ci95
+    interval = f", 95% interval {span(ends, _chance)}" if ends else ""
+    return (
+        f"On a task taken at random, a run of B beats one of A with probability {chance}{interval}."
+    )
 
 
 def _method_rows(compared: Compared, methods: MethodsCompared) -> Rows:
@@ -299,8 +327,11 @@ def _method_rows(compared: Compared, methods: MethodsCompared) -> Rows:
 
 def comparison_remarks(compared: Compared) -> Iterator[str]:
     if methods := compared.methods:
-        chance = methods.probability_of_improvement
-        yield f"On a task taken at random, a run of B beats one of A with probability {chance:.2f}."
+        yield on_improvement(methods)
+        if len(methods.tasks) > 1:
+            yield "Each task's intervals stand alone; the verdict rests on the mean over tasks."
+        if methods.bootstrap:
+            yield "Intervals are from a stratified bootstrap, except those of differences."
     for name, task in compared.tasks.items():
         changes = [f"{c.seed} ({number(c.a)} to {number(c.b)})" for c in task.changed_most]
         if changes:

@@ -79,6 +79,17 @@ class MethodMeans(Figures, frozen=True, kw_only=True):
     difference: Mean
 
 
+class MethodsOnTask(Figures, frozen=True, kw_only=True):
+    """Two methods' means over their trainings."""
+
+    runs: list[int]
+    a: Mean
+    b: Mean
+    difference: Mean
+    probability_of_improvement: float
+    improvement_ci95: Interval | None
+
+
 class MethodsCompared(Figures, frozen=True, kw_only=True):
     """Two methods, each by several training seeds."""
 
@@ -94,6 +105,9 @@ class MethodsCompared(Figures, frozen=True, kw_only=True):
     difference: InterquartileMean
     errors_could_explain: bool
     probability_of_improvement: float
+    improvement_ci95: Interval | None
+    by_task: dict[str, MethodsOnTask]
+    bootstrap: bool
 
 
 class Compared(Figures, frozen=True, kw_only=True):

@@ -16,7 +16,7 @@ from lanewise.statistics.compared import ALL_TASKS, Compared, TaskCompared
 from lanewise.statistics.methods import FEWEST_RUNS, by_run
 from lanewise.statistics.metrics import SUCCESS, label_of
 from lanewise.statistics.summary import Side
-from lanewise.statistics.trainings import one_of_each_training
+from lanewise.statistics.trainings import Method, method_of, unequal_steps
 from lanewise.text import besides_the_agent
 from lanewise_lanes.errors import InputError
 
@@ -26,29 +26,32 @@ _MOST_LACKING = 0.1  # of a run's episodes, where that is not B's own doing
 
 def compare_sides(
     names: Sequence[str],
-    methods: Sequence[Sequence[Side]],
+    sides: Sequence[Sequence[Side]],
     metric: str | None = None,
     lower_is_better: bool = False,
     notes: Sequence[str] = (),
+    bootstrap: bool = False,
 ) -> Compared:
-    """Compare runs that are already read. `methods` holds A's runs and B's, which `names` name."""
-    is_pair, notes = len(methods[0]) == len(methods[1]) == 1, list(notes)
+    """Compare runs that are already read. `sides` holds A's runs and B's, which `names` name."""
+    is_pair = len(sides[0]) == len(sides[1]) == 1
     methods = [
-        [replace(own[0], name=name)] if is_pair else one_of_each_training(name, own, notes)
-        for name, own in zip(names, methods, strict=True)
+        method_of(name, [replace(own[0], name=name)] if is_pair else own)
+        for name, own in zip(names, sides, strict=True)
     ]
-    everyone = [*methods[0], *methods[1]]
-    common, gaps = _common_tasks(everyone), list[str]()
-    measured = _with_metric(everyone, common, metric, gaps) if METRIC in str(metric) else common
-    differences = {task: differences_in(everyone, task) for task in measured}
-    tasks = {task: has_success(everyone, task, differences[task]) for task in differences}
+    notes = [*notes, *methods[0].notes, *methods[1].notes]
+    everyone = [*methods[0].counted, *methods[1].counted]
+    common, gaps = _common_tasks(methods), list[str]()
+    measured = _with_metric(common, metric, gaps) if METRIC in str(metric) else list(common)
+    differences = {task: differences_in(common[task], task) for task in measured}
+    tasks = {task: has_success(common[task], task, differences[task]) for task in differences}
     counted = {task: tasks.get(task, False) for task in common}
-    are_tasks = is_pair and common == [names[1]]  # as `compare` names two tasks
+    are_tasks = is_pair and list(common) == [names[1]]  # as `compare` names two tasks
     notes += [*(note for side in everyone for note in _notes(side, counted, not are_tasks)), *gaps]
     if is_pair:
         found = by_episode(everyone[0], everyone[1], tasks, metric, lower_is_better, notes)
     else:
-        found = by_run(names, methods, tasks, metric, lower_is_better, notes)
+        notes += unequal_steps(methods)
+        found = by_run(methods, tasks, metric, lower_is_better, notes, bootstrap)
     sentence, lacking = found.sentence, _unmeasured(methods, found)
     if listed := listed_once(differences):
         sentence += f" {besides_the_agent(listed, are_tasks)}"
@@ -60,21 +63,29 @@ def compare_sides(
     )
 
 
-def _common_tasks(sides: list[Side]) -> list[str]:
-    scored = [[name for name, task in s.summary.tasks.items() if task.scored] for s in sides]
-    if not (tasks := [name for name in scored[0] if all(name in each for each in scored)]):
+def _common_tasks(methods: Sequence[Method]) -> dict[str, list[Side]]:
+    """Return the tasks that both have, and that each of their runs has a score on, with those."""
+    scored = [
+        [
+            task
+            for task in own.tasks
+            if all(s.summary.tasks[task].scored for s in own.sides_of(task))
+        ]
+        for own in methods
+    ]
+    if not (tasks := [name for name in scored[0] if name in scored[1]]):
         listed = "; ".join(
-            f"{side.name} has {', '.join(own) or 'none'}"
-            for side, own in zip(sides, scored, strict=True)
+            f"{method.name} has {', '.join(own) or 'none'}"
+            for method, own in zip(methods, scored, strict=True)
         )
         raise InputError(f"the runs have no task with done episodes in common: {listed:.500}")
-    return tasks
+    return {task: [side for own in methods for side in own.sides_of(task)] for task in tasks}
 
 
-def _with_metric(sides: list[Side], tasks: list[str], metric: Any, notes: list[str]) -> list[str]:
+def _with_metric(tasks: dict[str, list[Side]], metric: Any, notes: list[str]) -> list[str]:
     """Return the tasks that have the metric. Raise `InputError` if a run lacks it on one."""
     key, found = metric.removeprefix(METRIC), []
-    for task in tasks:
+    for task, sides in tasks.items():
         columns = [side.totals_by_task[task].metrics.get(key) for side in sides]
         if not any(column and (column.measured or column.no_number) for column in columns):
             notes.append(f"{task} is left out, as no run has {key} for it.")
@@ -88,7 +99,8 @@ def _with_metric(sides: list[Side], tasks: list[str], metric: Any, notes: list[s
                 )
         found.append(task)
     if not found:
-        raise InputError(f"in {sides[0].name}, {why_no_metric(sides[0], tasks[0], key)}")
+        task, (side, *_) = next(iter(tasks.items()))
+        raise InputError(f"in {side.name}, {why_no_metric(side, task, key)}")
     return found
 
 
@@ -161,10 +173,9 @@ def _notes(side: Side, tasks: dict[str, bool], is_run: bool) -> list[str]:
     return notes
 
 
-def _unmeasured(methods: Sequence[Sequence[Side]], found: Compared) -> dict[str, str]:
+def _unmeasured(methods: Sequence[Method], found: Compared) -> dict[str, str]:
     """Say on which of A's tasks B could not have been shown to be worse. A gate fails there."""
-    tasks = dict.fromkeys(task for side in methods[0] for task in side.totals_by_task)
-    reasons = {task: _why_unmeasured(methods, task, found) for task in tasks}
+    reasons = {task: _why_unmeasured(methods, task, found) for task in methods[0].tasks}
     if own := found.methods:
         if min(own.runs) < FEWEST_RUNS:
             reasons[ALL_TASKS] = f"each side needs runs of at least {FEWEST_RUNS} trainings"
@@ -173,11 +184,15 @@ def _unmeasured(methods: Sequence[Sequence[Side]], found: Compared) -> dict[str,
     return {task: reason for task, reason in reasons.items() if reason}
 
 
-def _why_unmeasured(methods: Sequence[Sequence[Side]], task: str, found: Compared) -> str | None:
-    everyone = [*methods[0], *methods[1]]
+def _why_unmeasured(methods: Sequence[Method], task: str, found: Compared) -> str | None:
+    for method in methods:
+        if task not in method.tasks:
+            return f"{method.name} has not played it"
+        if not all(task in row for row in method.last):
+            return f"not every training of {method.name} has played it"
+    runs_of_a = methods[0].sides_of(task)
+    everyone = [*runs_of_a, *methods[1].sides_of(task)]
     for side in everyone:
-        if task not in side.totals_by_task:
-            return f"{side.name} has not played it"
         if not side.totals_by_task[task].done:
             return f"no episode of {side.name} is done"
     if tests := found.tasks.get(task):
@@ -187,9 +202,9 @@ def _why_unmeasured(methods: Sequence[Sequence[Side]], task: str, found: Compare
     else:
         return None  # no run of it has the metric
     gaps = [side.totals_by_task[task].seeds_without(measure) for side in everyone]
-    of_a = np.concatenate(gaps[: len(methods[0])])
+    of_a = np.concatenate(gaps[: len(runs_of_a)])
     for place, (side, seeds) in enumerate(zip(everyone, gaps, strict=True)):
-        totals, is_of_a = side.totals_by_task[task], place < len(methods[0])
+        totals, is_of_a = side.totals_by_task[task], place < len(runs_of_a)
         unplayed = totals.wanted - totals.done - totals.errors
         lacking = len(seeds) + unplayed
         if is_of_a and verdict == "better":

@@ -13,72 +13,74 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.statistics.compared import Compared, InterquartileMean, MethodMeans, MethodsCompared
-from lanewise.statistics.differences import (
-    Samples,
-    p_despite_errors,
-    probability_of_improvement,
-    samples_of,
+from lanewise.statistics.aggregates import (
+    by_training,
+    improvement_of,
+    mean_of,
+    middle_mean,
+    resampled,
+    runs_in,
 )
-from lanewise.statistics.distributions import t_quantile
-from lanewise.statistics.intervals import ALPHA, mean_across_tasks
+from lanewise.statistics.compared import (
+    Compared,
+    InterquartileMean,
+    MethodMeans,
+    MethodsCompared,
+    MethodsOnTask,
+)
+from lanewise.statistics.distributions import t_quantile, t_test_p
+from lanewise.statistics.intervals import ALPHA
 from lanewise.statistics.metrics import REWARD, SUCCESS, direction_of, normalised
-from lanewise.statistics.summary import Side, has_references
+from lanewise.statistics.summary import has_references
+from lanewise.statistics.totals import TaskTotals
+from lanewise.statistics.trainings import Method, Row
+from lanewise.store.record import json_safe
 from lanewise.store.summary import Mean
 from lanewise_lanes.errors import InputError
 
 FEWEST_RUNS = 3
+UNWEIGHED = "Tasks with large rewards weigh more; to weigh them alike, give each a --reference."
 _MOST_SPLITS = 4_000  # of the runs into two methods; beyond that, as many are drawn
 _ROUNDING = 1e-9  # of the largest score
 _TIE = 1e-6  # two splits whose statistics are this near each other count as equal
 
 
 def by_run(
-    names: Sequence[str],
-    methods: Sequence[Sequence[Side]],
+    methods: Sequence[Method],
     tasks: dict[str, bool],
     metric: str | None,
     lower_is_better: bool,
     notes: list[str],
+    bootstrap: bool = False,
 ) -> Compared:
     """Test the runs' means over tasks. `tasks` says whether each one's success can be compared."""
     metric = metric or (SUCCESS if all(tasks.values()) else REWARD)
     if metric == SUCCESS and not all(tasks.values()):
         raise InputError("not every task reports success; use --metric total_reward")
-    sides = [[[side.totals_by_task[task] for task in tasks] for side in own] for own in methods]
     is_normalised = metric == REWARD and has_references(
-        totals for runs in sides for run in runs for totals in run
+        side.totals_by_task[task]
+        for own in methods
+        for task in tasks
+        for side in own.sides_of(task)
     )
     if metric == REWARD and not is_normalised and len(tasks) > 1:
-        notes.append(
-            "Tasks with large rewards weigh more; to weigh them alike, give each a --reference."
-        )
-
-    def scores_of(place: int, samples: Samples) -> Any:
-        """Return a method's scores, with a row for each run and a column for each task."""
-        scores = np.array([[sample.values.mean() for sample in run] for run in samples])
-        if is_normalised:
-            references = [[totals.entry.reference for totals in run] for run in sides[place]]
-            scores = normalised(scores, np.array(references).transpose(2, 0, 1))
-        return scores
-
-    def test_again(*samples: Samples) -> tuple[float, float]:
-        means = (scores_of(place, own).mean(axis=1) for place, own in enumerate(samples))
-        gap, is_shown = difference_of_means(*means)
-        return gap.mean or 0.0, 0.0 if is_shown else 1.0
-
-    scores = [scores_of(place, samples_of(runs, metric)) for place, runs in enumerate(sides)]
-    gap, is_shown = difference_of_means(*(own.mean(axis=1) for own in scores))
+        notes.append(UNWEIGHED)
+    names, scoring = [own.name for own in methods], (list(tasks), metric, is_normalised)
+    scores = [scores_of(own.last, *scoring) for own in methods]
+    runs = [int(runs_in(own).min()) for own in scores]
+    gap, is_shown = _difference(*scores)
     (a, b), leader = names, int(((gap.mean or 0.0) < 0) == lower_is_better)
     verdict, errors_could_explain = "not shown", False
     not_shown = f"A difference between {a} and {b} is not shown"
-    if min(map(len, methods)) < FEWEST_RUNS:
+    if min(runs) < FEWEST_RUNS:
         sentence = (
             f"{not_shown}; more training seeds would tell, and each needs at least {FEWEST_RUNS}."
         )
     elif not is_shown:
         sentence = f"{not_shown}; more training seeds would tell."
-    elif p_despite_errors(sides, leader, metric, lower_is_better, test_again) != 0:
+    elif not is_shown_despite_errors(
+        methods[leader], methods[1 - leader], *scoring, lower_is_better
+    ):
         errors_could_explain = True
         sentence = (
             f"{not_shown}: {names[leader]} scores {'lower' if lower_is_better else 'higher'}, "
@@ -88,23 +90,40 @@ def by_run(
         verdict = "better" if leader else "worse"
         of = direction_of(metric, lower_is_better, after=" of ")
         sentence = f"{b} is {verdict} than {a}, by the mean{of} over runs and tasks."
-    mean_a, mean_b = (mean_across_tasks([(None, own.mean(axis=1))]) for own in scores)
-    iqm_a, iqm_b, iqm_gap = interquartile_means(*scores)
-    low, high = scores[::-1] if lower_is_better else scores
-    chances = list(map(probability_of_improvement, low.T, high.T))
+    iqm_a, iqm_b, iqm_gap = interquartile_means(*scores, bootstrap=bootstrap)
+
+    def side_by_side(of_a: Any, of_b: Any, apart: float = 1) -> MethodsOnTask:
+        low, high = (of_b, of_a) if lower_is_better else (of_a, of_b)
+        chance = improvement_of(low, high, apart, bootstrap)
+        return MethodsOnTask(
+            runs=[int(runs_in(own).min()) for own in (of_a, of_b)],
+            a=mean_of(of_a, bootstrap),
+            b=mean_of(of_b, bootstrap),
+            difference=_difference(of_a, of_b)[0],
+            probability_of_improvement=chance.mean or 0.0,
+            improvement_ci95=chance.ci95,
+        )
+
+    whole = side_by_side(scores[0], scores[1], min(m.trained_apart(list(tasks)) for m in methods))
     figures = MethodsCompared(
         metric=metric,
         lower_is_better=lower_is_better,
         normalised=is_normalised,
         tasks=list(tasks),
-        runs=list(map(len, methods)),
-        counted=[[side.name for side in method] for method in methods],
-        means=MethodMeans(a=mean_a, b=mean_b, difference=gap),
+        runs=runs,
+        counted=[[side.name for side in method.counted] for method in methods],
+        means=MethodMeans(a=whole.a, b=whole.b, difference=gap),
         a=iqm_a,
         b=iqm_b,
         difference=iqm_gap,
         errors_could_explain=errors_could_explain,
-        probability_of_improvement=float(np.mean(chances)),
+        probability_of_improvement=whole.probability_of_improvement,
+        improvement_ci95=whole.improvement_ci95,
+        by_task={
+            task: side_by_side(*(scores_of(own.last, [task], metric) for own in methods))
+            for task in tasks
+        },
+        bootstrap=bootstrap,
     )
     return Compared(
         a=a,
@@ -118,12 +137,70 @@ def by_run(
     )
 
 
-def difference_of_means(a: Any, b: Any) -> tuple[Mean, bool]:
+def score_of(totals: TaskTotals, values: Any, is_normalised: bool) -> float:
+    """Return the mean of a task's values, or NaN if it has none."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        mean = float(values.mean()) if len(values) else math.nan
+    return float(normalised(mean, totals.entry.reference if is_normalised else None))
+
+
+def scores_of(
+    rows: Sequence[Row],
+    tasks: Sequence[str],
+    measure: str,
+    is_normalised: bool = False,
+    rivals: Sequence[Row] = (),
+    lower_is_better: bool = False,
+) -> Any:
+    """Return the runs' scores. With `rivals`, an error has the worst value that anyone has."""
+    scores = np.full((len(rows), len(tasks)), math.nan)
+    for column, task in enumerate(tasks):
+        everyone = [row[task].totals_by_task[task] for row in (*rows, *rivals) if task in row]
+        for place, row in enumerate(rows):
+            if task in row:
+                own = row[task].totals_by_task[task]
+                if rivals:
+                    sample = own.cautious_sample(measure, everyone, lower_is_better)
+                else:
+                    sample = own.sample(measure)
+                scores[place, column] = score_of(own, sample.values, is_normalised)
+    return scores
+
+
+def is_shown_despite_errors(
+    leader: Method,
+    other: Method,
+    tasks: Sequence[str],
+    measure: str,
+    is_normalised: bool,
+    lower_is_better: bool,
+    rivals: int = 1,
+) -> bool:
+    """Return whether the leader is shown to be better, even if its errors count against it."""
+    behind = scores_of(other.last, tasks, measure, is_normalised)
+    for against in ((), other.last):
+        ahead = scores_of(leader.last, tasks, measure, is_normalised, against, lower_is_better)
+        gap, is_shown = _difference(behind, ahead, rivals)
+        if not is_shown or ((gap.mean or 0.0) < 0) != lower_is_better:
+            return False
+    return True
+
+
+def _difference(a: Any, b: Any, rivals: int = 1) -> tuple[Mean, bool]:
+    """Return `difference_of_means` for two methods' scores, which needs runs of every task."""
+    gap, is_shown = difference_of_means(by_training(a), by_training(b), rivals)
+    if min(runs_in(a).min(), runs_in(b).min()) < FEWEST_RUNS:
+        return Mean(mean=gap.mean, ci95=None), False
+    return gap, is_shown
+
+
+def difference_of_means(a: Any, b: Any, rivals: int = 1) -> tuple[Mean, bool]:
     """Return B's mean less A's, and whether that is shown, from a score for each run.
 
     Two tests must agree. Welch's allows for one method varying more than the other. A permutation
     test of his statistic holds for scores of any shape, as when some trainings fail outright.
     The interval is the wider of theirs, so it leaves out 0 only if the difference is shown.
+    If B is tested against several `rivals`, Welch's test shares its 5% among them.
     """
     gap = float(b.mean() - a.mean())
     pooled = np.concatenate([a, b])
@@ -137,7 +214,8 @@ def difference_of_means(a: Any, b: Any) -> tuple[Mean, bool]:
     student = t_quantile(math.floor(freedom * 100) / 100)  # rounded, since it is cached
     half = max(student, _reached_by_chance(pooled / unit, len(a))) * error * unit
     interval = [gap - half, gap + half] if math.isfinite(half) else None
-    return Mean(mean=gap, ci95=interval), abs(gap) > half
+    is_shown = abs(gap) > half and t_test_p(gap / unit / error, freedom) * rivals <= ALPHA
+    return Mean(mean=gap, ci95=interval), is_shown
 
 
 def _reached_by_chance(pooled: Any, count: int) -> float:
@@ -165,42 +243,50 @@ def _splits(runs: int, count: int) -> Any:
     return np.eye(runs)[np.array(list(combinations(range(runs), count)))].sum(axis=1)
 
 
-def interquartile_means(a: Any, b: Any) -> list[InterquartileMean]:
+def interquartile_means(a: Any, b: Any, bootstrap: bool = False) -> list[InterquartileMean]:
     """Return A's, B's and their difference. Scores have a row for each run and a column a task."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        (of_a, error_a), (of_b, error_b) = _interquartile_mean(a), _interquartile_mean(b)
+    (of_a, error_a), (of_b, error_b) = _interquartile_mean(a), _interquartile_mean(b)
+    found = [interquartile_mean_of(own, bootstrap) for own in (a, b)]
+    found.append(_with_interval(of_b - of_a, [error_a, error_b]))
     return [
-        _with_interval(of_a, [error_a]),
-        _with_interval(of_b, [error_b]),
-        _with_interval(of_b - of_a, [error_a, error_b]),
+        InterquartileMean(iqm=iqm, ci95=own.ci95, all_equal=own.all_equal)
+        for iqm, own in zip((of_a, of_b, of_b - of_a), found, strict=True)
     ]
 
 
+def interquartile_mean_of(scores: Any, bootstrap: bool = False) -> Mean:
+    if bootstrap:
+        return resampled(middle_mean, scores)[0]
+    iqm, error = _interquartile_mean(scores)
+    return _with_interval(iqm, [error])
+
+
+@np.errstate(over="ignore", invalid="ignore")
 def _interquartile_mean(scores: Any) -> tuple[float, tuple[float, int] | None]:
     """Return the mean, with its variance and degrees of freedom unless the runs are too few.
 
     On one task these are Yuen's. On several, each run adds the mean of its winsorised scores.
     """
-    cut = scores.size // 4
-    middle = np.sort(scores, axis=None)[cut : scores.size - cut]
-    if len(scores) < FEWEST_RUNS:
+    known = np.sort(scores[~np.isnan(scores)])
+    middle = known[len(known) // 4 : len(known) - len(known) // 4]
+    if runs_in(scores).min() < FEWEST_RUNS:
         return float(middle.mean()), None
-    winsorised = np.clip(scores, middle[0], middle[-1]).mean(axis=1)
-    kept = len(middle) / scores.shape[1]  # in runs
-    runs = len(scores) - 2 * (len(scores) // 4)  # the fewest that are left, if they rank alike
+    winsorised = by_training(np.clip(scores, middle[0], middle[-1]))
+    kept = len(middle) / len(known) * len(winsorised)  # in runs
+    runs = len(winsorised) - 2 * (len(winsorised) // 4)  # the fewest left, if they rank alike
     squares = float(np.square(winsorised - winsorised.mean()).sum()) if np.ptp(winsorised) else 0.0
     return float(middle.mean()), (squares / kept**2 * runs / (runs - 1), runs - 1)
 
 
-def _with_interval(iqm: float, errors: list[tuple[float, int] | None]) -> InterquartileMean:
+def _with_interval(iqm: float, errors: list[tuple[float, int] | None]) -> Mean:
     known = [each for each in errors if each and math.isfinite(each[0])]
     if len(known) < len(errors):
-        return InterquartileMean(iqm=iqm, ci95=None)
+        return Mean(mean=json_safe(iqm), ci95=None)
     if not any(variance for variance, _ in known):
-        return InterquartileMean(iqm=iqm, ci95=None, all_equal=True)
+        return Mean(mean=json_safe(iqm), ci95=None, all_equal=True)
     error, freedom = _welch(known)
     half = t_quantile(freedom) * error
-    return InterquartileMean(iqm=iqm, ci95=[iqm - half, iqm + half])
+    return Mean(mean=json_safe(iqm), ci95=[iqm - half, iqm + half])
 
 
 def _welch(parts: list[tuple[float, int]]) -> tuple[float, float]:

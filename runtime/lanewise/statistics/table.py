@@ -34,11 +34,10 @@ from lanewise.statistics.intervals import ALPHA, mean_of_sample
 from lanewise.statistics.metrics import REWARD, SUCCESS, normalised
 from lanewise.statistics.summary import Side, across_tasks, base_of, has_references
 from lanewise.statistics.totals import TaskTotals
+from lanewise.statistics.trainings import Row
 from lanewise.store.summary import Gap, Mean, MeanWithSpread
 from lanewise.text import as_settings, besides_the_agent
 from lanewise_lanes.errors import InputError
-
-Row = dict[str, Side]  # for each task, the run that has it
 
 
 @dataclass
@@ -52,6 +51,7 @@ class ScoreCell:
     all_equal: bool = False  # whether that is why `ci95` is None
     from_first: Gap | None = None  # a condition's difference
     is_best: bool = False
+    trainings: int | None = None  # of a method; across tasks, the fewest
 
     @classmethod
     def of(
@@ -83,13 +83,19 @@ class ScoreTable:
     columns: list[ScoreColumn]
     doubts: list[str]
     picked: Sequence[str] = ()  # the runs that are confirmations of `--pick-best`
+    unit: str = "Run"  # what `runs` names, which may be "Method"
+    bootstrap: bool = False
+
+    @property
+    def is_of_methods(self) -> bool:
+        return self.unit == "Method"
 
     def only_means(self) -> ScoreTable:
         """Return the table with each suite as one column, which holds its mean."""
         suites = {each.group for each in self.columns if each.task is None}
         columns = [
             each
-            if each.task
+            if each.task or self.is_of_methods
             else replace(each, group="", title=each.title.replace("Mean", each.group))
             for each in self.columns
             if each.task is None or each.group not in suites
@@ -113,19 +119,15 @@ def make_table(
         task: [row[task] for row in rows.values() if task in row]
         for task in dict.fromkeys(task for row in rows.values() for task in row)
     }
-    differences = {task: differences_in(sides, task) for task, sides in tasks.items()}
-    succeeds = {task: has_success(own, task, differences[task]) for task, own in tasks.items()}
-    played = [task for task, own in tasks.items() if any(s.totals_by_task[task].done for s in own)]
-    if not played:
-        raise InputError("these runs have no done episodes; give runs that have")
-    measure = measure or (SUCCESS if all(succeeds[task] for task in played) else REWARD)
+    measure, succeeds, differences = surveyed(tasks, measure)
     doubts: list[str] = []
     columns = []
     for (group, has_mean), titles in _groups(tasks).items():
         own = []
         for task, title in titles.items():
             cells = [
-                _cell(row.get(task), task, measure, succeeds[task], doubts) for row in rows.values()
+                cell_of(row.get(task), task, measure, succeeds[task], doubts)
+                for row in rows.values()
             ]
             condition = tasks[task][0].totals_by_task[task].entry.condition
             own.append(ScoreColumn(group, title, cells, task, condition))
@@ -140,6 +142,19 @@ def make_table(
     return ScoreTable(measure, lower_is_better, list(rows), columns, list(dict.fromkeys(doubts)))
 
 
+def surveyed(
+    tasks: dict[str, list[Side]], measure: str | None
+) -> tuple[str, dict[str, bool], dict[str, list[str]]]:
+    """Return the measure to show, whether each task has a success, and how its runs differ."""
+    differences = {task: differences_in(sides, task) for task, sides in tasks.items()}
+    succeeds = {task: has_success(own, task, differences[task]) for task, own in tasks.items()}
+    played = [task for task, own in tasks.items() if any(s.totals_by_task[task].done for s in own)]
+    if not played:
+        raise InputError("these runs have no done episodes; give runs that have")
+    measure = measure or (SUCCESS if all(succeeds[task] for task in played) else REWARD)
+    return measure, succeeds, differences
+
+
 def _rows(runs: Sequence[tuple[str, Side]]) -> dict[str, Row]:
     rows: dict[str, Row] = defaultdict(dict)
     for label, side in runs:
@@ -147,7 +162,8 @@ def _rows(runs: Sequence[tuple[str, Side]]) -> dict[str, Row]:
             if other := rows[label].get(task):
                 raise InputError(
                     f"{other.name} and {side.name} would share the row {label!r}, but both have "
-                    f"{task}; give each run once, with a --label of its own"
+                    f"{task}; give each run once, with a --label of its own, or for training seeds "
+                    "give --by method"
                 )
             rows[label][task] = side
     return rows
@@ -190,7 +206,7 @@ def _stem(names: set[str]) -> str:
     return stem if all(name.startswith(stem) and name != stem for name in names) else ""
 
 
-def _cell(
+def cell_of(
     side: Side | None, task: str, measure: str, succeeds: bool, doubts: list[str]
 ) -> ScoreCell | None:
     if side is None:

@@ -54,6 +54,20 @@ class Training(Stored):
     steps: Any = None
 
 
+class Origin(Stored):
+    """What the fields of the user's pattern, such as `{method}`, say of a checkpoint."""
+
+    method: str | None = None
+    env: str | None = None
+    run: int | str | None = None
+    step: Annotated[int, Meta(ge=0, le=10**18)] | None = None
+
+    @property
+    def is_of_a_method(self) -> bool:
+        """Whether it says more than a step, so that its sweep is about methods."""
+        return any(each is not None for each in (self.method, self.env, self.run))
+
+
 class TrainingReward(Stored):
     """The last rewards of a checkpoint's training."""
 
@@ -119,6 +133,7 @@ class Entry(Stored):
     base_task: str | None = None
     recipe: FollowedRecipe | None = None
     implied: dict[str, Any] = {}  # settings that it is played with even if they are not given
+    origin: Origin | None = None
     training: Training | None = None
     training_reward: TrainingReward | None = None
 
@@ -145,6 +160,7 @@ class Entry(Stored):
 
     ONLY_IF_SET = (
         "lane_python", "placement", "place", "suite", "condition", "base_task", "implied",
+        "origin",
         "training", "training_reward", "versions", "stop", "commits", "imported", "registered",
         "packages", "values", "made", "unidentified", "lacks", "wave", "device",
     )  # fmt: skip

@@ -99,11 +99,14 @@ class Best(Stored, kw_only=True):
         )
         if self.left_out:
             yield printable(f"Left out, as they could not be played: {', '.join(self.left_out)}.")
+
+    def lead(self) -> Iterator[str]:
+        """Yield the lines that go above the confirmation's summary."""
         yield printable(f"The best is {self.best} ({self.agent}).")
         if self.same_episodes:
             yield f"{SAME_EPISODES} Its score is:"
         else:
-            yield "Its score above is partly luck. Report this one, which is on fresh seeds:"
+            yield "The score that it was picked on is partly luck. Report this one, on fresh seeds:"
 
 
 def read_sweep(folder: Path) -> Sweep:

@@ -12,7 +12,7 @@ import numpy as np
 
 from lanewise.experiment.names import task_subfolder
 from lanewise.integrations.minari.env_spec import spec_of
-from lanewise.results import load
+from lanewise.results import load_run
 from lanewise.settings.secrets import masked
 from lanewise.store.reading import read_run, task_named
 from lanewise.store.record import Record
@@ -31,7 +31,7 @@ from lanewise_lanes.wrappers.recording import FORMAT
 def export(folder: Path, task: str | None, name: str | None) -> tuple[str, Path, int]:
     """Write the dataset an episode at a time, and return its id, folder and episode count."""
     entry = task_named(read_run(folder), task)
-    own = [record for record in load(folder).episodes if record.task == entry.name]
+    own = [record for record in load_run(folder).episodes if record.task == entry.name]
     records = [record for record in own if record.steps and not record.fault]
     subfolder = task_subfolder(entry.name, entry.place)
     paths = [folder / kept_path(TRAJECTORIES, subfolder, record.episode) for record in records]

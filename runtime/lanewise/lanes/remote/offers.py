@@ -60,7 +60,7 @@ def own_offers(
     snapshot: Snapshot,
 ) -> list[OwnOffer]:
     """Return an offer for each task of an environment or suite, with each agent of a sweep."""
-    players: list[Any] = [*sweep_of(agents).values()] or [*agents[:1]] or [None]
+    players: list[Any] = [*sweep_of(agents, source).values()] or [*agents[:1]] or [None]
     # Nothing is copied for lanes until a driver has said where the agent runs.
     given = {"in_process": False, **given, "placement": "driver"}
     versions = cache(lambda python: lane_versions(Launch.of(Settings(lane_python=python))))
