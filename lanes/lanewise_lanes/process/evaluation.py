@@ -50,6 +50,7 @@ from lanewise_lanes.wire.messages import FromLane, Grants, Reply, Space, ToLane
 from lanewise_lanes.wire.rules import seat_tickets
 from lanewise_lanes.wire.spaces import describe
 from lanewise_lanes.wrappers.assembly import AsyncRunner, assemble, load_simulator
+from lanewise_lanes.wrappers.probe import WithProbe
 from lanewise_lanes.wrappers.video import VideoWriter
 
 # The time between polls for a message, with a slot free and with none. Each is a system call.
@@ -219,7 +220,7 @@ class EvaluationLoop:
         if kept := self._shelf.take(self._key):
             kept.loaded.simulator.watch(self._progress)
         self._loaded = kept.loaded if kept else load_simulator(job, recipe, most, self._progress)
-        self._assembly = assemble(
+        assembly = assemble(
             job,
             recipe,
             self._loaded,
@@ -228,6 +229,8 @@ class EvaluationLoop:
             self._ask_opponent,
             self._tell_keys,
         )
+        self._probe = WithProbe(assembly.outermost)
+        self._assembly = replace(assembly, outermost=self._probe)
         if isinstance(job.opponent, OpponentInDriver):
             traits = self._assembly.outermost.traits
             spaces = describe(traits.observation_space), describe(traits.action_space)
@@ -302,6 +305,7 @@ class EvaluationLoop:
         self._stopwatch.switch(TRANSPORT)
         report = self._reporter.take()
         report["sync"] |= waits
+        self._probe.add_to(report)
         self._sizer.episodes_ended += len(report["outcomes"])
         report["first_slot_bytes"], self._owes_size = self._sizer.costs.first_bytes, False
         tickets = [ending["ticket"] for ending in (*report["outcomes"], *report["failures"])]
@@ -340,6 +344,7 @@ class EvaluationLoop:
 
     def _take_grants(self, message: Grants) -> None:
         self._stepper.queue += message["grants"]
+        self._probe.orders = message.get("probe", ())
         self._review.obey(message)
         self._driver_sizes_lanes = "lanes" in message
         self._sizer.lanes = message.get("lanes") or 1

@@ -88,6 +88,9 @@ class Recorder:
                     f"{masked(name)}; list the task in a suite, under another name"
                 )
 
+    def has_folder(self, settings: Settings) -> bool:
+        return bool(settings.out or self._new_name)
+
     def open(self, settings: Settings) -> Iterator[Record]:
         """Open the run folder, if there is one, and yield the records already done there.
 
@@ -97,7 +100,7 @@ class Recorder:
         if settings.trace:
             check_output(Path(settings.trace), "--trace", settings.out)
             self.trace = Trace(Path(settings.trace), partial(self.warn, lasts=False))
-        if settings.out or self._new_name:
+        if self.has_folder(settings):
             self.folder = RunFolder(Path(settings.out or new_folder(self._new_name or "")))
             yield from self.folder.resume(self.run, settings, self._settings)
             self.path, self.lanes_folder = self.folder.path, str(self.folder.path.absolute())
@@ -119,6 +122,10 @@ class Recorder:
             self.folder.append(records)
             self._is_unsynced = True
         self.last_record_time = time.monotonic()
+
+    def keep_trace(self, task: str, episode: int, frames: list[bytes]) -> None:
+        assert self.folder is not None
+        self.folder.keep_trace(task, episode, frames)
 
     def write_run(self) -> None:
         """Write run.json again, after a change to a task's entry."""

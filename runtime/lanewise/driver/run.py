@@ -14,6 +14,7 @@ import anyio
 from lanewise.concurrency import in_background, task_group
 from lanewise.driver.listeners import Stopping, usual_listeners
 from lanewise.driver.loading import environment_keys, with_lanes_and_agents
+from lanewise.driver.probing import keep_probe
 from lanewise.driver.recorder import Recorder
 from lanewise.driver.self_check import SelfChecking
 from lanewise.driver.task_run import TaskRun
@@ -214,6 +215,8 @@ class Run:
         for task, entry in zip(tasks, entries, strict=True):
             if rule := await anyio.to_thread.run_sync(self._stop_rule, task.task, entry):
                 task.listen(Stopping(rule))
+            if recorder.has_folder(self.settings):
+                keep_probe(task)
             task.open(entry, self._only)
         for kept, record in enumerate(recorder.open(self.settings), 1):
             self.tasks[record.task].keep(record)

@@ -15,7 +15,7 @@ All else, such as stopping, checking, warning and timing, is done by a `Listener
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
 
@@ -45,6 +45,7 @@ from lanewise_lanes.wire.messages import (
     Report,
 )
 from lanewise_lanes.wire.rules import seat_tickets
+from lanewise_lanes.wire.traces import ProbeOrder
 
 
 class Listener:
@@ -99,6 +100,7 @@ class Terms:
     film: bool = True
     check: bool = True
     fresh: bool = False  # each episode gets a new environment
+    probe: list[ProbeOrder] = field(default_factory=list)
 
 
 class TaskRun:
@@ -351,6 +353,7 @@ class TaskRun:
                 "film": self.terms.film,
                 "fresh": self.terms.fresh,
                 "check": self.terms.check,
+                "probe": self.terms.probe,
                 "lanes": gate.room,
                 "left": (scheduler.unfinished - len(scheduler.aside)) // len(self.lanes),
                 "most_slots": gate.most_slots.get(number, 0),

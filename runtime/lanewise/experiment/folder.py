@@ -20,6 +20,7 @@ from lanewise.experiment.resuming import continue_run, refuse_if_cut_short
 from lanewise.settings import MOST_EPISODES, Settings, secrets
 from lanewise.store import own_files
 from lanewise.store.live import LIVE, LOCK, WATCHED, take_lock
+from lanewise.store.probe import MOST_BYTES, PROBE, Traces, probe_bytes, read_probe
 from lanewise.store.reading import EPISODES, REPORT, RUN, SUMMARY, read_records, read_run
 from lanewise.store.record import Record, to_line
 from lanewise.store.schema import Entry, Note, RunFile, as_json
@@ -56,7 +57,8 @@ class RunFolder:
         self._size = 0
         self._seals: dict[str, str] = {}
         self._refuses_versions = False
-        own_files.refuse_others(path, [RUN, EPISODES, SUMMARY, LIVE, WATCHED])
+        self._traces: Traces | None = None  # read when the first is added
+        own_files.refuse_others(path, [RUN, EPISODES, SUMMARY, PROBE, LIVE, WATCHED])
         with _as_input_error(path):
             path.mkdir(parents=True, exist_ok=True)
             if not take_lock(self._files.enter_context((path / LOCK).open("ab"))):
@@ -112,6 +114,7 @@ class RunFolder:
                 lines = read_records(self.path, old) if old else ()
                 self._replace(EPISODES, (text.rstrip() + b"\n" for r, text in lines if not r.fault))
             if not kept:
+                own_files.remove_own(self._root / PROBE)
                 self._discard_earlier_run()
             self._run, run.config_hash = run, config_hash(run.tasks)
             self._tidy()
@@ -162,6 +165,16 @@ class RunFolder:
                 os.ftruncate(self._episodes, self._size)
                 raise
         self._size += len(lines)
+
+    def keep_trace(self, task: str, episode: int, frames: list[bytes]) -> None:
+        """Add a trace to the probe. Its failure ends no run, and one that is unreadable stays."""
+        with suppress(InputError, OSError):
+            if self._traces is None:
+                self._traces = read_probe(self._root)
+            self._traces[task, episode] = frames
+            if len(data := probe_bytes(self._traces)) <= MOST_BYTES:
+                with replacing(self._root / PROBE, durable=False) as file:
+                    file.write(data)
 
     def withdraw(self, task: str, episodes: Container[int]) -> None:
         """Take out the records of these episodes, which are to be played again."""

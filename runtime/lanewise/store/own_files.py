@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from lanewise.store.live import LIVE, LOCK, WATCHED, read_live
+from lanewise.store.probe import HEAD, PROBE
 from lanewise.store.reading import EPISODES, REPORT, RUN, SUMMARY
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.system.episode_files import SUFFIXES, is_kept_file
@@ -34,6 +35,7 @@ _REPORT_HEAD = re.compile(
 )
 _OUTPUT_HEADS = {
     "--out": _REPORT_HEAD,
+    "--picture": re.compile(rb"\x89PNG.{25,40}tEXtSoftware\x00Lanewise", re.S),
     "--junit": re.compile(rb'<\?xml [^>]*>\s*<testsuites><testsuite [^>]*name="lanewise"'),
     "--trace": re.compile(rb'\[(\]\n$|\{"ph":"M","pid":1,"tid":1000,"name":"process_name")'),
 }
@@ -144,9 +146,10 @@ def _holds_records(path: Path) -> bool:
     return isinstance(first, dict) and {"record_id", "env_index"} <= first.keys()
 
 
-_OTHER_FILES = (EPISODES, LOCK, LIVE, WATCHED)
+_OTHER_FILES = (EPISODES, PROBE, LOCK, LIVE, WATCHED)
 _TESTS: Mapping[str, Callable[[Path], bool]] = {
     EPISODES: _holds_records,
+    PROBE: lambda path: _head(path).startswith(HEAD, 1) or not _head(path),
     REPORT: lambda path: bool(_REPORT_HEAD.match(_head(path))),
     LIVE: lambda path: not _head(path) or read_live(path.parent) is not None,
     WATCHED: lambda path: not _head(path),

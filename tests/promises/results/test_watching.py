@@ -195,7 +195,8 @@ async def test_a_picture_changes_no_record_whatever_render_does(
     assert answers(watched) == answers(await play(None))
     assert watched.episodes[0].attempts == 1
     assert (tmp_path / "gate-log").read_text() == ""  # a picture reaches none of the lane's files
-    assert sorted(os.listdir(folder)) == [".lock", "episodes.jsonl", "run.json", "summary.json"]
+    lasting = [".lock", "episodes.jsonl", "probe.msgpack", "run.json", "summary.json"]
+    assert sorted(os.listdir(folder)) == lasting
 
 
 def test_the_first_format_of_the_live_file_is_read(tmp_path):

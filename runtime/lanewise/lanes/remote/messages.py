@@ -20,6 +20,7 @@ from lanewise.net.messages import Count, Message, fields_of, type_of
 from lanewise.settings import MOST_ROWS
 from lanewise_lanes.wire import messages
 from lanewise_lanes.wire.codec import WireError, decode
+from lanewise_lanes.wire.traces import ProbeOrder
 
 VERSION = 1
 HEARTBEAT_SECONDS = 1.0
@@ -79,6 +80,7 @@ class _RelayedGrantsOptions(TypedDict, total=False):
     film: bool
     fresh: bool
     check: bool
+    probe: list[ProbeOrder]
     give_back: Count
 
 
