@@ -42,6 +42,7 @@ class EnvRecipe:
     batch_size: int | None = None  # the lane sets it
     max_steps: int | None = None  # the lane sets it
     wave: int | None = None  # the lane sets it
+    alterations: dict[str, Any] = field(default_factory=dict)  # the lane sets it
     is_seeded: bool = False  # the lane sets it: each episode has its own global generators
 
     def build(self, make: Callable[..., T], /, **more: Any) -> T:

@@ -33,6 +33,7 @@ class Traits:
     own_limit: int | None = None  # in steps, if it is known
     is_batched: bool = True  # one simulator holds all the slots, so one more costs nothing to build
     can_rebuild: bool = False  # one slot can be given a new environment
+    alters_builds: bool = False  # it builds each episode's environment as its `condition` says
     is_known_sound: bool = False  # environments share nothing, and used ones play as new ones do
     steps_all: bool = False  # each step must be given every slot that has an episode
     resets_in_waves: bool = False  # episodes that start together step faster

@@ -49,10 +49,20 @@ def _load(recipe: EnvRecipe, slots: int, most_slots: int) -> Simulator:
     if not is_slice and plugin is None and makes_vectors(make, recipe):
         make, bases = partial(VectorSimulator, make), VectorSimulator.__mro__
     elif not is_slice:
-        envs = GymnasiumSlice(make, most_slots, recipe)
+        kind = GymnasiumSlice
+        if recipe.alterations:
+            from lanewise_lanes.simulators.altered import AlteredSlice
+
+            kind = AlteredSlice
+        envs = kind(make, most_slots, recipe)
         # A plug-in follows its simulator's own protocol, which builds once.
         envs.may_rebuild = envs.traits.can_rebuild and recipe.fresh is not False and plugin is None
         return envs
+    for name in (each for each in recipe.alterations if not each.startswith("env_arg.")):
+        raise InputError(
+            f"{name} needs a Gymnasium environment in each slot, and this simulator holds all its "
+            "slots together; give it an argument, with --env-arg or --vary env_arg.KEY"
+        )
     if recipe.reset is not None:
         raise InputError("--reset needs a Gymnasium environment")
     if recipe.wrappers and OneByOne not in bases:

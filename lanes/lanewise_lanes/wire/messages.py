@@ -57,6 +57,7 @@ class Cause(TypedDict):
 
 class _GrantOptions(TypedDict, total=False):
     stands_in: bool  # it only fills its slot of a wave, and gets no record and no file
+    condition: dict[str, Any]  # the values drawn for this episode: see `conditions.py`
 
 
 class Grant(_GrantOptions):
@@ -200,6 +201,7 @@ class _ReadyOptions(TypedDict, total=False):
     team: int  # the number of seats, if the agent plays them all
     wave: int  # its size, if the simulator can only play whole waves
     metrics: list[str]  # the simulator's own
+    alters_builds: bool  # as in `Traits`
 
 
 class Ready(_ReadyOptions):

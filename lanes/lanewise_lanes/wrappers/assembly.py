@@ -15,9 +15,10 @@ from lanewise_lanes.simulators.loading import load_slice
 from lanewise_lanes.simulators.waves import WaveSimulator
 from lanewise_lanes.system import garbage
 from lanewise_lanes.system.progress import Progress
+from lanewise_lanes.wire.conditions import alterations_in
 from lanewise_lanes.wire.messages import Reply
 from lanewise_lanes.wire.rules import HEURISTIC, SELF, SuccessRule
-from lanewise_lanes.wrappers.disturbances import Disturbances, WithDisturbances
+from lanewise_lanes.wrappers.disturbances import WithDisturbances, disturbances_on
 from lanewise_lanes.wrappers.game_score import AsTeam, WithScore
 from lanewise_lanes.wrappers.opponent import Heuristic, InDriver, InLane, Opponent, WithOpponent
 from lanewise_lanes.wrappers.recording import EpisodeFileWriter, TrajectoryWriter
@@ -69,6 +70,7 @@ def load_simulator(job: Job, recipe: EnvRecipe, most_slots: int, progress: Progr
         batch_size=job.batch_size,
         max_steps=job.settings["max_steps"],
         wave=job.settings.get("wave"),
+        alterations=alterations_in(job.settings),
         is_seeded=not job.pool,
     )
     simulator = load_slice(recipe, job.slots, most_slots, progress)
@@ -126,8 +128,8 @@ def assemble(
         remarks = (rule.remark, *remarks)
     if job.settings["record_trajectories"]:
         writers.append(slice_ := TrajectoryWriter(slice_, job.subfolder))
-    if disturbances := Disturbances.of(job.settings):  # last, so that files hold what was played
-        slice_ = WithDisturbances(slice_, disturbances, is_game)
+    if disturbances_on(job.settings):  # last, so that files hold what was played
+        slice_ = WithDisturbances(slice_, job.settings, is_game)
     parts = scores, team, tuple(writers), remarks
     return Assembly(slice_, simulator, loaded.self_check, *parts, loaded.wave_check)
 

@@ -34,6 +34,7 @@ from lanewise.plan.task import Task, task_entry
 from lanewise.store.schema import Entry
 from lanewise.store.timings import Timings
 from lanewise_lanes.errors import InputError
+from lanewise_lanes.wire.conditions import alterations_in
 
 
 @asynccontextmanager
@@ -125,4 +126,4 @@ def _how_it_is_built(task: Task) -> Any:
     # An option may stay in force after its episode, so each task has to set the same ones.
     option_names = frozenset(frozenset(options) for options in task.settings.options)
     values = [task.env, *(getattr(task.settings, name) for name in _BUILT_FROM)]
-    return sameness(values), option_names
+    return sameness([*values, alterations_in(vars(task.settings))]), option_names

@@ -29,9 +29,9 @@ from lanewise_lanes.agents.recipe import Recipe
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.loading import entry_points as plugins
 from lanewise_lanes.system.faults import as_input_error
+from lanewise_lanes.wire.conditions import DISTURBANCES, NEUTRAL
 
 _FEWEST_TRAINING_EPISODES = 10
-_DISTURBANCES = ("observation_noise", "action_noise", "sticky_actions", "action_delay")
 
 
 class RecipeError(InputError):
@@ -171,8 +171,8 @@ def _training_figures(recipe: Recipe, checked: Mapping[str, Any]) -> dict[str, A
     is_cut = (
         checked.get("stop_on_success") or checked.get("max_steps", np.inf) < recipe.training_steps
     )
-    if any(map(checked.get, _DISTURBANCES)):  # a disturbed score is expected to be lower
-        return None
+    if any(checked.get(name) not in (None, NEUTRAL.get(name)) for name in DISTURBANCES):
+        return None  # a disturbed score is expected to be lower
     if len(rewards) < _FEWEST_TRAINING_EPISODES or is_cut or not np.isfinite(rewards).all():
         return None
     return {

@@ -10,6 +10,7 @@ from typing import Any
 from lanewise.settings import gates
 from lanewise.settings.kinds import (
     ADDRESS,
+    ATTRIBUTES,
     CODE,
     DEVICE,
     DEVICES,
@@ -24,6 +25,7 @@ from lanewise.settings.kinds import (
     TEXT,
     VARIABLES,
     VIDEO,
+    WORDINGS,
     WRAPPERS,
     Kind,
     Use,
@@ -40,6 +42,7 @@ from lanewise.settings.seeds import SeedList
 from lanewise_lanes.batch.seeds import SEED_LIMIT, derived_seed
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.value_classes import value_class
+from lanewise_lanes.wire.conditions import NEUTRAL
 from lanewise_lanes.wire.rules import SuccessRule
 
 MOST_EPISODES = 10**9
@@ -228,6 +231,39 @@ class Settings(ServerSettings):
     action_delay: int | None = option(
         None, whole(0, 10_000), "Play each action this many steps late.", Use.SENT, "task"
     )
+    observation_delay: int | None = option(
+        None, whole(0, 1000), "Show each observation this many steps late.", Use.SENT, "task"
+    )
+    image_shift: int | None = option(
+        None, whole(0, 10_000), "Move images by this many pixels.", Use.SENT, "task"
+    )
+    image_blur: float | None = option(
+        None, amount("SD", 100), "Blur images by a Gaussian of SD pixels.", Use.SENT, "task"
+    )
+    image_brightness: float | None = option(
+        None, number(-1, 1), "Add this share of white to images, from -1 to 1.", Use.SENT, "task"
+    )
+    image_patch: float | None = option(
+        None, amount("SHARE", 1), "Cover this share of each image in black.", Use.SENT, "task"
+    )
+    image_drop: float | None = option(
+        None, amount("P", 1), "The chance that a step shows the last images.", Use.SENT, "task"
+    )
+    instruction: tuple[str, ...] = option(
+        (), WORDINGS, "Another wording of the instruction. Episodes draw one.", Use.SENT, "task"
+    )
+    env_attr: dict[str, Any] | None = option(
+        None, ATTRIBUTES, "An attribute of the environment, as it is built.", Use.SENT, "task"
+    )
+    mass_scale: float | None = option(
+        None, number(0.001, 1000), "Multiply the masses of a physics model.", Use.SENT, "task"
+    )
+    friction_scale: float | None = option(
+        None, amount("X", 1000), "Multiply the friction of its contacts.", Use.SENT, "task"
+    )
+    gain_scale: float | None = option(
+        None, amount("X", 1000), "Multiply the gains of its actuators.", Use.SENT, "task"
+    )
     opponent: Any = option(
         None,
         CODE,
@@ -363,8 +399,9 @@ class Settings(ServerSettings):
     seats: int = 1  # not a setting: the simulator reports it
 
     def __post_init__(self) -> None:
-        for name in ("observation_noise", "action_noise", "sticky_actions", "action_delay"):
-            object.__setattr__(self, name, getattr(self, name) or None)  # 0 is the same as off
+        for name, neutral in NEUTRAL.items():
+            if getattr(self, name) == neutral:  # which is the same experiment as leaving it out
+                object.__setattr__(self, name, None)
         if self.placement == "auto":
             object.__setattr__(self, "placement", None)
         object.__setattr__(self, "metrics", gates.metrics_to_record(self.metrics, self.require))

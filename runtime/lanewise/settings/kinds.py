@@ -247,6 +247,16 @@ def _are_pairs(value: Any) -> bool:
     return isinstance(value, Mapping) and all(isinstance(key, str) for key in value)
 
 
+def _as_attributes(given: Any) -> dict[str, Any]:
+    """Return plain values, which lanes are sent and `run.json` holds. None leaves one as usual."""
+    if _are_pairs(given) and all(key.isidentifier() for key in given):
+        with suppress(TypeError, ValueError, AttributeError, RecursionError):
+            values = {key: each for key, each in given.items() if each is not None}
+            text = json.dumps(values, allow_nan=False, default=lambda each: each.tolist())
+            return dict(json.loads(text))
+    raise ValueError("a dict of attributes' names, each with a finite number, text or a list")
+
+
 def _are_variables(value: Any) -> bool:
     return isinstance(value, Mapping) and all(
         isinstance(text, (str, int, float, os.PathLike))
@@ -327,6 +337,7 @@ VARIABLES = Kind(
     dict,
     "NAME=TEXT",
 )
+ATTRIBUTES = Kind(_as_attributes, "Mapping[str, Any]", dict, "NAME=V")
 GRID = Kind(_as_grid, "Mapping[str, Iterable[Any]]", dict, "NAME=V1,V2")
 DEVICE = Kind(_check(_is_device, "cpu, or a device such as cuda or cuda:1"), "str", str, "cpu|cuda")
 DEVICES = Kind(
@@ -357,6 +368,7 @@ VIDEO = Kind(
 )
 CODE = Kind(lambda value: value, "Any", str, "NAME", "code")
 KEYS = several("str", "KEY", lambda value: isinstance(value, str), "info keys")
+WORDINGS = several("str", "TEXT", lambda value: isinstance(value, str), "texts")
 PATHS = dataclasses.replace(several("Path", "PATH", is_path, "paths"), names="path")
 WRAPPERS = dataclasses.replace(
     several("Wrapper", "NAME", lambda each: isinstance(each, str) or callable(each), "wrappers"),

@@ -115,6 +115,17 @@ class Entry(Stored):
     action_noise: float | None = None
     sticky_actions: float | None = None
     action_delay: int | None = None
+    observation_delay: int | None = None
+    image_shift: int | None = None
+    image_blur: float | None = None
+    image_brightness: float | None = None
+    image_patch: float | None = None
+    image_drop: float | None = None
+    instruction: list[str] = []
+    env_attr: dict[str, Any] | None = None
+    mass_scale: float | None = None
+    friction_scale: float | None = None
+    gain_scale: float | None = None
     opponent: Any = None
     opponent_arg: dict[str, Any] | None = None
 
@@ -159,6 +170,8 @@ class Entry(Stored):
     lacks: list[str] = []  # only `upgrade` sets and reads this
 
     ONLY_IF_SET = (
+        "observation_delay", "image_shift", "image_blur", "image_brightness", "image_patch",
+        "image_drop", "instruction", "env_attr", "mass_scale", "friction_scale", "gain_scale",
         "lane_python", "placement", "place", "suite", "condition", "base_task", "implied",
         "origin",
         "training", "training_reward", "versions", "stop", "commits", "imported", "registered",
@@ -225,6 +238,10 @@ def _keep_unknown(value: Any, content: Any) -> None:
 
 def _fields_of(value: Stored) -> dict[str, Any]:
     own = zip(value.__struct_encode_fields__, asdict(value).values(), strict=True)
-    fields = {name: each for name, each in own if each or name not in value.ONLY_IF_SET}
+    fields = {  # a scale of 0.0 is set
+        name: each
+        for name, each in own
+        if each or type(each) is float or name not in value.ONLY_IF_SET
+    }
     del fields["unknown fields"]
     return {**fields, **value.unknown}

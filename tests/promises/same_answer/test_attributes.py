@@ -1,0 +1,89 @@
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium.envs.classic_control import CartPoleEnv
+
+import lanewise
+from tests.kit import envs
+from tests.kit.altered import Spring
+from tests.kit.needs import ROOT
+from tests.kit.oracle import answers, outcome, plain_loop
+
+
+def lean(observation):
+    return int(observation[2] + 0.05 * observation[3] > 0)
+
+
+def push(observation):
+    return np.float32([0.5, -0.25])
+
+
+def cart_pole(length=0.5, masspole=0.1, derive=True):
+    env = gymnasium.make("CartPole-v1")
+    bare = env.unwrapped
+    bare.length, bare.masspole = length, masspole
+    if derive:
+        bare.total_mass, bare.polemass_length = masspole + bare.masscart, masspole * length
+    return env
+
+
+async def test_what_the_constructor_derives_from_an_attribute_follows_it(runtime):
+    given = {"length": 1.5, "masspole": 2}
+    one = await runtime.evaluate("CartPole-v1", lean, seeds="0-7", env_attr=given, lanes=1, slots=1)
+    many = await runtime.evaluate("CartPole-v1", lean, seeds="0-7", env_attr=given)
+    assert answers(one) == answers(many)
+    found = list(map(outcome, one.episodes))
+    assert found == [plain_loop(cart_pole(**given), lean, seed) for seed in range(8)]
+    assert found != [plain_loop(cart_pole(**given, derive=False), lean, seed) for seed in range(8)]
+
+
+async def test_each_condition_has_its_own_value_and_the_usual_one_returns(runtime):
+    vary = {"env_attr.length": [2, None, 0.25]}
+    result = await runtime.evaluate("CartPole-v1", lean, episodes=3, lanes=1, vary=vary)
+    lengths = dict(zip(result.summary["tasks"], (2, 0.5, 0.25), strict=True))
+    for record in result.episodes:
+        assert outcome(record) == plain_loop(cart_pole(lengths[record.task]), lean, record.seed)
+
+
+def test_a_run_in_the_callers_process_leaves_the_class_as_it_was():
+    before = dict(vars(CartPoleEnv))
+    result = lanewise.run("CartPole-v1", lean, episodes=1, env_attr={"length": 2}, in_process=True)
+    assert outcome(result.episodes[0]) == plain_loop(cart_pole(2), lean, 0)
+    assert dict(vars(CartPoleEnv)) == before
+
+
+async def test_arrays_and_attributes_of_the_class_reach_the_parts_built_from_them(runtime):
+    given = {"stiffness": 3, "pull": [1, -2], "DRAG": 0.25}
+    result = await runtime.evaluate(Spring, push, seeds="0-2", env_attr=given)
+    env = Spring()
+    env.parts["force"] = np.array([0.75, -1.5])
+    assert list(map(outcome, result.episodes)) == [plain_loop(env, push, seed) for seed in range(3)]
+
+
+@pytest.mark.parametrize(
+    ("env", "given", "message"),
+    [
+        ("CartPole-v1", {"lenght": 1}, "no attribute 'lenght'. Did you mean length"),
+        ("CartPole-v1", {"length": "1,5"}, "same kind as its usual value, 0.5"),
+        ("CartPole-v1", {"length": float("nan")}, "a finite number"),
+        ("CartPole-v1", {"spec.id": "x"}, "attributes' names"),
+        (Spring, {"size": 1}, "give --env-arg size=VALUE"),
+        (Spring, {"FLOOR": 3}, "other than as self.FLOOR"),
+        (Spring, {"period": 1}, "that is a property"),
+        (Spring, {"count": 4}, "another shape"),
+        (f"{ROOT}/examples/array_slice.py:CartPoles", {"length": 1}, "holds all its slots"),
+    ],
+)
+async def test_an_attribute_that_would_not_fully_apply_is_refused(runtime, env, given, message):
+    with pytest.raises(lanewise.InputError, match=message):
+        await runtime.evaluate(env, "random", episodes=2, env_attr=given)
+
+
+async def test_an_attribute_that_reset_overwrites_gives_no_score(runtime):
+    with pytest.raises(lanewise.LanewiseError, match="the environment itself changes it"):
+        await runtime.evaluate(Spring, push, episodes=2, env_attr={"place": 4})
+
+
+async def test_a_scale_needs_a_physics_model(runtime):
+    with pytest.raises(lanewise.InputError, match="--mass-scale changes a physics engine's model"):
+        await runtime.evaluate(envs.Walk, "random", episodes=2, mass_scale=2)
