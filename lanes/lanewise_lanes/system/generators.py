@@ -20,6 +20,7 @@ import threading
 import time
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any, Callable, TypeVar
 
 import numpy as np
@@ -148,7 +149,8 @@ class _Process:
                 self._add(torch := _Torch(own))
                 self.torch_at_first = b"".join(torch.telling)
                 for turn in self.turns[-1:]:
-                    turn.include(torch)
+                    # torch cannot yet make a tensor of its state, which is only its seed.
+                    turn.include(torch, partial(torch.seed, own.initial_seed()))
 
     def _add(self, generator: Any) -> None:
         self.generators.append(generator)
@@ -205,7 +207,7 @@ class Turn:
         self.has_drawn = False
         self._seed = seed
         self._marks: list[tuple[Any, bytes]] = []
-        self._programs: list[tuple[Any, bytes]] = []
+        self._undoings: list[Callable[[], object]] = []  # put the program's own states back
 
     def __enter__(self) -> Turn:
         while not (lock := _process.lock).acquire(timeout=_PATIENCE_SECONDS):
@@ -221,9 +223,9 @@ class Turn:
             raise
         return self
 
-    def include(self, generator: Any) -> None:
+    def include(self, generator: Any, undo: Callable[[], object] | None = None) -> None:
         if not _process.is_ours:
-            self._programs.append((generator, generator.save()))
+            self._undoings.append(undo or partial(generator.restore, generator.save()))
         if (saved := self.state.get(generator.name)) is None:
             generator.seed(self._seed)
         else:
@@ -237,8 +239,8 @@ class Turn:
                 may_differ = name in self.state or b"".join(generator.telling) != before
                 if may_differ and (saved := generator.save()) != self.state.get(name):
                     self.state, self.has_drawn = {**self.state, name: saved}, True
-            for generator, saved in self._programs:
-                generator.restore(saved)
+            for undo in self._undoings:
+                undo()
         finally:
             self._turns.remove(self)
             _process.changes += 1
