@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from lanewise.experiment.agents import Agent
 from lanewise.store.schema import Entry
 from lanewise_lanes.errors import InputError
+from lanewise_lanes.loading.entry_points import simulator_for
 from lanewise_lanes.loading.job import AgentRecipe
 from lanewise_lanes.system.devices import CPU
 from lanewise_lanes.system.faults import as_input_error
@@ -37,6 +39,15 @@ def chosen_device(
     with as_input_error("looking for a GPU"), agent.plugin.explaining_imports():
         device: str = asked or default()
     return None if device == CPU else device
+
+
+def takes_gpu(env: Any, arguments: Mapping[str, Any]) -> bool:
+    """Return whether each lane's simulator will be on the GPU, so that an agent can share it."""
+    plugin = simulator_for(env)[0]
+    with suppress(InputError):  # only the lanes' Python may have the simulator
+        if plugin and getattr(plugin.load(), "takes_gpu", False):
+            return bool(arguments.get("device") != CPU)
+    return False
 
 
 def on_device(recipe: AgentRecipe, device: str | None) -> AgentRecipe:

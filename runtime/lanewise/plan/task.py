@@ -8,7 +8,7 @@ from dataclasses import field, replace
 from typing import Any
 
 from lanewise.experiment.agents import Agent, AgentKind, resolve_agent
-from lanewise.experiment.devices import chosen_device, on_device
+from lanewise.experiment.devices import chosen_device, on_device, takes_gpu
 from lanewise.experiment.identity import EXPERIMENT_SETTINGS
 from lanewise.experiment.names import short_name, stored
 from lanewise.experiment.needs import Needs
@@ -75,7 +75,7 @@ def make_task(env: Any, agent: Any, options: Mapping[str, Any], masks: bool = Tr
     if device and not settings.device:
         needs.notes.append(f"the agent runs on {device}; for the CPU, give --device cpu")
     settings = replace(settings, device=device)
-    player = _player(agent, arguments, settings, needs, device=device)
+    player = _player(agent, arguments, settings, needs, device=device, env=env)
     if player.resolved.is_served and settings.placement == "lane":
         raise InputError("a served agent cannot be placed in lanes; leave --placement out")
     opponent = None
@@ -168,6 +168,7 @@ def _player(
     needs: Needs,
     prefix: str = "",
     device: str | None = None,
+    env: Any = None,
 ) -> Player:
     if agent.is_served:
         if arguments:
@@ -175,7 +176,8 @@ def _player(
         return Player(agent, {}, agent.recipe({}))
     recipe = on_device(needs.add_player(agent, arguments, prefix), device)
     wish = getattr(agent.local, "placement", None)
-    if agent.plugin and recipe.arguments.get("device", CPU) != CPU:
+    is_on_gpu = agent.plugin and recipe.arguments.get("device", CPU) != CPU
+    if is_on_gpu and not takes_gpu(env, settings.env_arg or {}):
         wish = "driver"  # each copy would take its own share of the GPU's memory
     elif agent.plugin and not settings.lane_python:
         wish = agent.hook("placement", "lane")

@@ -105,6 +105,12 @@ def test_a_gpu_is_the_default_and_its_agent_stays_single(files, with_a_gpu):
     assert task(device="cpu").player.lane_copy
 
 
+@pytest.mark.parametrize(("env_arg", "is_shared"), [({}, True), ({"device": "cpu"}, False)])
+def test_an_agent_joins_a_simulator_that_is_on_the_gpu(files, with_a_gpu, env_arg, is_shared):
+    task = make_task("mjlab:Mjlab-Cartpole-Balance", files / "policy.pt", {"env_arg": env_arg})
+    assert bool(task.player.lane_copy) is is_shared
+
+
 async def test_a_run_keeps_its_device(runtime, files, tmp_path, with_a_gpu):
     async def play(**settings):
         settings = {**SHORT, "placement": "driver", "out": tmp_path, **settings}

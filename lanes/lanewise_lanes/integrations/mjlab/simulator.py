@@ -49,6 +49,9 @@ def find(name: str) -> Any:
     return partial(MjlabSimulator, name)
 
 
+find.takes_gpu = True  # type: ignore[attr-defined]
+
+
 class MjlabSimulator(WaveSimulator, Renders):
     def __init__(self, name: str, slots: int, recipe: EnvRecipe) -> None:
         from mjlab.tasks.registry import load_rl_cfg
