@@ -312,7 +312,7 @@ class EvaluationLoop:
         self._agent.forget(seat_tickets(tickets, self._team))
         if imported := self._late_imports.news():
             report["imported"] = imported
-        if loaded := self._packages.news():
+        if tickets and (loaded := self._packages.news()):  # it is slow, and only records need it
             report["loaded"] = loaded
         self._link.send(report)
         if report["sync"]:  # closing an environment may crash, so the driver must have it first
