@@ -145,14 +145,15 @@ def _is_colour_image(value: Any) -> bool:
     return bool(min(first, last) == 3 and min(middle, max(first, last)) >= _SMALLEST_SIDE)
 
 
-def png(image: Any) -> bytes:
+def png(image: Any, most: int = _LARGEST_SIDE) -> bytes:
     """Return RGB bytes as a PNG file, thinned out if they are large. A lane has no Pillow."""
-    stride = -(-max(image.shape) // _LARGEST_SIDE)
+    stride = -(-max(image.shape) // most)
     image = image[::stride, ::stride]
     height, width, _ = image.shape
     rows = np.pad(image.reshape(height, -1), ((0, 0), (1, 0)))  # each starts with its filter, none
     chunks = [
         b"IHDR" + struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0),
+        b"tEXtSoftware\x00Lanewise",  # by which we know our own files
         b"IDAT" + zlib.compress(rows.tobytes(), 1),
         b"IEND",
     ]

@@ -28,6 +28,8 @@ from __future__ import annotations
 
 from typing import Any, Literal, TypedDict, Union, final
 
+from lanewise_lanes.wire.traces import ProbeOrder, SentTrace
+
 Space = dict[str, Any]
 
 OPPONENTS_GROUP = -1  # of an `Ask`
@@ -149,6 +151,7 @@ class Start(TypedDict):
 
 
 class _GrantsOptions(TypedDict, total=False):
+    probe: list[ProbeOrder]
     film: bool  # false once filming has killed one of the task's lanes
     fresh: bool  # true once a lane has found that used environments play differently
     check: bool  # false once the self-check may have ended one of the task's lanes
@@ -243,6 +246,7 @@ class _ReportOptions(TypedDict, total=False):
     returned: list[int]  # the tickets of the episodes that it gives back
     imported: dict[str, str]  # the SHA-256 of modules that the job did not foresee, by path
     loaded: dict[str, str]  # the versions of the packages that it has newly imported
+    traces: list[SentTrace]  # of the attempts that a `ProbeOrder` named
     spans: Any  # for a trace: an array with rows of activity, start and end
 
 

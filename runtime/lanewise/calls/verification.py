@@ -16,6 +16,7 @@ from msgspec import structs
 
 from lanewise.driver.recorder import Recorder
 from lanewise.driver.run import Play, Run
+from lanewise.driver.task_run import TaskRun
 from lanewise.experiment.devices import device_played_on
 from lanewise.experiment.identity import EXPERIMENT_SETTINGS, identities, is_replayable
 from lanewise.experiment.loaded import package_versions
@@ -156,7 +157,7 @@ class StoredRun:
     ) -> None:
         for name in given.keys() - {*_OVERRIDES, *_OF_SECRETS}:
             hint = suggest(name, [*_OVERRIDES, *_OF_SECRETS, "task", "sample"])
-            raise InputError(f"verify has no setting {name!r}.{hint or ' The run holds its own.'}")
+            raise InputError(f"there is no setting {name!r}.{hint or ' The run holds its own.'}")
         keys, addresses = (_texts(given, name) for name in ("secret", "agent"))
         if not all(map(secrets.secrets_in, addresses)):
             raise InputError("--agent holds no key or password; the run's own agent is played")
@@ -266,6 +267,12 @@ class StoredTask:
         finding = await self._diagnose(play, alone, mismatched) if mismatched else None
         return TaskVerification(len(stored), mismatched, finding)
 
+    async def play_alone(
+        self, play: Play, episodes: Sequence[int], prepare: Callable[[TaskRun], None]
+    ) -> None:
+        """Play each of these episodes alone. `prepare` may add listeners to the task."""
+        await self._play(play, episodes, _ALONE_FRESH, prepare=prepare)
+
     def _records(self) -> Iterator[Record]:
         records = read_records(self._folder, self._run)
         return (record for record, _ in records if record.task == self._entry.name)
@@ -313,13 +320,20 @@ class StoredTask:
         return MIXES_ROWS if await differs(alone, _TOGETHER_FRESH) else UNEXPLAINED
 
     async def _play(
-        self, play: Play, episodes: Sequence[int], changes: dict[str, Any], quiet: bool = True
+        self,
+        play: Play,
+        episodes: Sequence[int],
+        changes: dict[str, Any],
+        quiet: bool = True,
+        prepare: Callable[[TaskRun], None] = lambda _: None,
     ) -> list[Record]:
         task = self._task(changes)
         records: list[Record] = []
         recorder = Recorder(records.append, quiet=quiet)
         recorder.lanes_folder = str(self._folder)
-        await play(Run([task], recorder, only=episodes))
+        run = Run([task], recorder, only=episodes)
+        prepare(run.tasks[task.name])
+        await play(run)
         return sorted(records, key=lambda record: record.episode)
 
     def _task(self, changes: dict[str, Any]) -> Task:

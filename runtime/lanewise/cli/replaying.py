@@ -31,7 +31,7 @@ from lanewise.text import printable
 from lanewise_lanes.errors import InputError
 
 
-def _secret_flags(command: F) -> F:
+def secret_flags(command: F) -> F:
     """Add the flags that give again what a run stores only a digest of."""
     command = click.option(
         "--secret",
@@ -72,7 +72,7 @@ def _variables(_: click.Context, __: click.Parameter, given: tuple[str, ...]) ->
 @task_flag
 @click.option("--episode", required=True, type=int, metavar="K", help="Its number, from 0.")
 @click.option("--video", is_flag=True, help="Save a video of it in the run folder.")
-@_secret_flags
+@secret_flags
 @flags_of(Settings, Use.REPLAY)
 def replay(folder: Path, task: str | None, episode: int, video: bool, **options: Any) -> None:
     """Play one episode again in this process, where a debugger works.
@@ -127,7 +127,7 @@ def replay(folder: Path, task: str | None, episode: int, video: bool, **options:
     metavar="N",
     help="Episodes to play again.",
 )
-@_secret_flags
+@secret_flags
 @flags_of(Settings, Use.REPLAY)
 def verify(folder: Path, **options: Any) -> None:
     """Play some episodes again, alone and in new environments, and explain any difference."""

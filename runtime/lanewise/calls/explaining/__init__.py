@@ -1,0 +1,1 @@
+"""`explain`, which finds why two runs differ. `explanation.py` has the steps."""
