@@ -14,6 +14,7 @@ from lanewise.statistics.intervals import (
     wilson_interval,
 )
 from lanewise.statistics.sequential import Baseline, StopRule, sequence_interval
+from lanewise.store.schema import Entry
 
 
 def _pairs(rng, count, a, b):
@@ -135,7 +136,8 @@ def stops(a, b, planned, trials):
     found = []
     for draws in np.random.default_rng(0).random((trials, 2, planned)):
         baseline = {(seed, None): each for seed, each in enumerate((draws[0] < a).tolist())}
-        found.append(stop_of(StopRule(1, None, Baseline(baseline)), (draws[1] < b).tolist()))
+        rule = StopRule(Entry("task", planned), Baseline(baseline))
+        found.append(stop_of(rule, (draws[1] < b).tolist()))
     return found
 
 

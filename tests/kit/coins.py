@@ -30,6 +30,17 @@ class Coin(envs.Counted):
         return 0, reward, success or self.steps == 5, False, {"success": success}
 
 
+class Paid(Coin):
+    """One step with no success. The mean reward is 50 + 100 skill, and the mean cost 2 skill."""
+
+    def step(self, action):
+        if self.bad is not None and self.seed % 7 == self.bad:
+            raise ValueError(self.message)
+        own, skill = luck(self.seed), float(action[0])
+        info = {"cost": 4 * skill * luck(self.seed + 1), "slipped": bool(own < 0.5)}
+        return 0, 100 * (own + skill), True, False, info
+
+
 class Skilled:
     placement = "lane"
 

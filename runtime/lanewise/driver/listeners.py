@@ -5,7 +5,6 @@ from __future__ import annotations
 import resource
 import time
 from collections.abc import Collection
-from typing import TYPE_CHECKING
 
 from lanewise.driver.recorder import Recorder
 from lanewise.driver.task_run import Listener, TaskRun
@@ -13,13 +12,9 @@ from lanewise.experiment.loaded import lanes_of
 from lanewise.lanes.interface import FILMING, Death
 from lanewise.statistics.totals import ABANDONED
 from lanewise.store.record import Record, describe_fault
-from lanewise.store.schema import Stop
 from lanewise_lanes.errors import InputError, RunError, suggest
 from lanewise_lanes.system import memory
 from lanewise_lanes.wire.messages import Failure, FromLane, Report
-
-if TYPE_CHECKING:
-    from lanewise.statistics.sequential import StopRule
 
 
 def usual_listeners(recorder: Recorder) -> list[Listener]:
@@ -58,20 +53,6 @@ class Noting(Listener):
 
     def on_counted(self, record: Record, is_kept: bool) -> None:
         self._recorder.tell_listeners(record, is_kept)
-
-
-class Stopping(Listener):
-    """Ends the task once `--until-width` or `--against` is decided."""
-
-    def __init__(self, rule: StopRule) -> None:
-        self._rule = rule
-
-    def stops_at(self, record: Record) -> Stop | None:
-        return self._rule.add(record)
-
-    def on_close(self, run: TaskRun) -> None:
-        if why := self._rule.obstacle:
-            run.recorder.warn(f"{run.task.name} could not stop early, since {why}", lasts=False)
 
 
 class MemoryWatch(Listener):

@@ -7,12 +7,11 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import ExitStack, closing, nullcontext, suppress
 from functools import partial
-from typing import TYPE_CHECKING
 
 import anyio
 
 from lanewise.concurrency import in_background, task_group
-from lanewise.driver.listeners import Stopping, usual_listeners
+from lanewise.driver.listeners import usual_listeners
 from lanewise.driver.loading import environment_keys, with_lanes_and_agents
 from lanewise.driver.probing import keep_probe
 from lanewise.driver.recorder import Recorder
@@ -33,13 +32,9 @@ from lanewise.statistics.totals import TaskTotals
 from lanewise.store.schema import Entry, RunFile
 from lanewise.store.summary import HowItRan, Seconds, Summary
 from lanewise.store.timings import batch_summary, time_summary
-from lanewise.text import besides_the_agent
 from lanewise_lanes.errors import InputError, RunError
 from lanewise_lanes.loading import modules
 from lanewise_lanes.loading.journal import watching
-
-if TYPE_CHECKING:
-    from lanewise.statistics.sequential import StopRule
 
 log = logging.getLogger("lanewise")
 
@@ -213,8 +208,10 @@ class Run:
         assert recorder.opened is not None
         await anyio.to_thread.run_sync(recorder.opened.update, entries)
         for task, entry in zip(tasks, entries, strict=True):
-            if rule := await anyio.to_thread.run_sync(self._stop_rule, task.task, entry):
-                task.listen(Stopping(rule))
+            if entry.until_width or entry.against:
+                from lanewise.driver.stopping import Stopping
+
+                task.listen(await anyio.to_thread.run_sync(Stopping, task, entry))
             if recorder.has_folder(self.settings):
                 keep_probe(task)
             task.open(entry, self._only)
@@ -234,22 +231,6 @@ class Run:
         if recorder.trace is not None:
             recorder.trace.begin()
         self._is_open = True
-
-    def _stop_rule(self, task: Task, entry: Entry) -> StopRule | None:
-        width, against, baseline = task.settings.until_width, task.settings.against, None
-        if width is None and against is None:
-            return None
-        from lanewise.scoring import read_baseline
-        from lanewise.statistics.sequential import ALPHA, StopRule
-
-        if against is not None:
-            assert self.recorder.run is not None
-            baseline = read_baseline(against, task, self.recorder.run, ALPHA / len(self.tasks))
-            if baseline.differences:
-                self.recorder.warn(
-                    f"--against {against}: {besides_the_agent(baseline.differences)}", lasts=False
-                )
-        return StopRule(entry.seats, width, baseline, self.settings.on_error == "score")
 
     def _note(self, text: str) -> None:
         if not self.recorder.quiet:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from lanewise.driver.recorder import Recorder
 from lanewise.plan.task import Task
 from lanewise.statistics.totals import TaskTotals
 from lanewise.store.record import Record, without_secrets
 from lanewise.store.schema import Entry, Stop
+from lanewise_lanes.errors import InputError
 
 
 class Tally:
@@ -36,7 +38,7 @@ class Tally:
 
     def keep(self, record: Record) -> None:
         self.kept += 1
-        self._count(record, is_kept=True)
+        self._count([record], is_kept=True)
 
     def add(self, records: list[Record]) -> list[Record]:
         """Store and count final records, and return the errors among them."""
@@ -52,9 +54,7 @@ class Tally:
         else:
             self._recorder.write(records)
         self.played += len(records) - len(errors)
-        count = self._count if self._rules else self._add_to_totals
-        for record in records:
-            count(record, False)
+        self._count(records, is_kept=False)
         if self.totals.is_stopped:
             self._recorder.write_run()
         return errors
@@ -74,18 +74,21 @@ class Tally:
     def close(self, held_back: Callable[[], list[Record]]) -> None:
         """Count every stored record that is still held back or out of order."""
         if self._stored_early:
-            for record in held_back():
-                if record.episode in self._stored_early:
-                    self._count(record, is_kept=False)
+            stored = [record for record in held_back() if record.episode in self._stored_early]
+            with suppress(InputError):  # a rule's refusal waits until the run is resumed
+                self._count(stored, is_kept=False)
         if not self.totals.is_stopped:
             for episode in sorted(self._out_of_order):
                 self._add_to_totals(*self._out_of_order.pop(episode))
 
-    def _count(self, record: Record, is_kept: bool) -> None:
+    def _count(self, records: list[Record], is_kept: bool) -> None:
         if not self._rules:
-            return self._add_to_totals(record, is_kept)
+            for record in records:
+                self._add_to_totals(record, is_kept)
+            return
         totals, waiting = self.totals, self._out_of_order
-        waiting[record.episode] = record, is_kept
+        # All wait first, so that `close` counts the rest if a rule refuses one.
+        waiting.update((record.episode, (record, is_kept)) for record in records)
         while totals.done + totals.errors in waiting and not totals.is_stopped:
             record, is_kept = waiting.pop(totals.done + totals.errors)
             self._add_to_totals(record, is_kept)

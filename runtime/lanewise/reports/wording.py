@@ -18,10 +18,12 @@ Rows = list[list[str]]  # headings first
 DOES_NOT_REPEAT = "These episodes cannot be repeated: the same run may give another score."
 _FROM_FIRST = ("Difference", "95% interval")
 _STOPPED = {
-    "width": "its success interval is narrow enough",
-    "better": "its success is better than the other run's",
-    "worse": "its success is worse than the other run's",
+    "width": "interval is narrow enough",
+    "better": "is better than the other run's",
+    "worse": "is worse than the other run's",
+    "no_worse": "is no worse than the other run's by more than is allowed",
 }
+_GATE_VERDICTS = {"worse": "it is shown to be worse by more", "not shown": "that is not shown"}
 
 
 class Estimate(Protocol):
@@ -187,7 +189,8 @@ def gate_line(gate: Gate) -> str:
     found = unknown if gate.value is None else f"is {gate.value:,.6g}"
     if lacking := gate.unmeasured:
         found += f", but was not measured in {count(lacking, 'episode')}"
-    return f"{'Passed' if gate.passed else 'Failed'} {printable(gate.rule.strip())}: it {found}."
+    why = _GATE_VERDICTS.get(gate.verdict, "that is shown") if gate.verdict else f"it {found}"
+    return f"{'Passed' if gate.passed else 'Failed'} {printable(gate.rule.strip())}: {why}."
 
 
 def fault_line(fault: FaultGroup) -> str:
@@ -227,8 +230,12 @@ def _task_remarks(task: TaskSummary) -> Iterator[str]:
 
 
 def stop_line(task: TaskSummary) -> str:
-    why = _STOPPED.get(task.stopped_by or "", "its answer is known")
+    measure = task.decided_on or SUCCESS
+    why = f"its {label_of(measure)} {_STOPPED.get(task.stopped_by or '', 'is known')}"
     line = f"Stopped after {task.wanted:,} of {task.planned:,} episodes, as {why}."
+    if task.gap_ci95:
+        gap = span(task.gap_ci95, percent if measure == SUCCESS else number)
+        line += f" The difference lies from {gap}."
     if task.differences:
         line += f" {besides_the_agent(list(map(printable, task.differences)))}"
     return line

@@ -9,13 +9,16 @@ from typing import Any
 
 from lanewise.settings import gates
 from lanewise.settings.kinds import (
+    ABOVE_ZERO,
     ADDRESS,
     ATTRIBUTES,
+    BOUNDS,
     CODE,
     DEVICE,
     DEVICES,
     GRID,
     KEYS,
+    MEASURE,
     PAIRS,
     PATHS,
     SCORES,
@@ -30,6 +33,7 @@ from lanewise.settings.kinds import (
     Kind,
     Use,
     amount,
+    flag,
     number,
     one_of,
     option,
@@ -290,10 +294,33 @@ class Settings(ServerSettings):
         Use.NOTED,
     )
     until_width: float | None = option(
-        None, number(0.001, 1), "Stop when the success interval is this narrow.", Use.NOTED
+        None, ABOVE_ZERO, "Stop when the mean's interval is this narrow.", Use.NOTED
     )
     against: str | None = option(
-        None, path("DIR"), "Stop when success is better or worse than in that run.", Use.NOTED
+        None, path("DIR"), "Stop when the mean is better or worse than in that run.", Use.NOTED
+    )
+    no_worse_by: float | None = option(
+        None,
+        ABOVE_ZERO,
+        "With --against, exit with 3 unless it is shown to be no worse by more than this.",
+        Use.NOTED,
+    )
+    decide_on: str | None = option(
+        None,
+        MEASURE,
+        "What to stop by: success, total_reward or metrics.KEY.",
+        Use.NOTED,
+        otherwise="success",
+    )
+    lower_is_better: bool = option(
+        False, SWITCH, "Take less of --decide-on as better, as for a cost.", Use.NOTED
+    )
+    bounds: list[float] | str | None = option(
+        None,
+        BOUNDS,
+        "The values of --decide-on that an episode can have.",
+        Use.NOTED,
+        otherwise="--reference for the reward, else none",
     )
 
     lanes: int | None = option(
@@ -404,7 +431,8 @@ class Settings(ServerSettings):
                 object.__setattr__(self, name, None)
         if self.placement == "auto":
             object.__setattr__(self, "placement", None)
-        object.__setattr__(self, "metrics", gates.metrics_to_record(self.metrics, self.require))
+        needed = gates.metrics_in(self.require, self.decide_on)
+        object.__setattr__(self, "metrics", gates.metrics_to_record(self.metrics, needed))
         if self.seeds is not None:
             if self.seed is not None:
                 raise InputError("--seed and --seeds exclude each other; give one")
@@ -426,6 +454,7 @@ class Settings(ServerSettings):
                 "an episode starts above a negative --success-reward, so it could succeed at its "
                 "first step; leave --success-at any and --stop-on-success out"
             )
+        self._check_stopping()
         self._check_lanes()
         if self.opponent_arg and self.opponent is None:
             raise InputError("--opponent-arg needs --opponent")
@@ -433,6 +462,25 @@ class Settings(ServerSettings):
             raise InputError("--overwrite and --resume exclude each other; give one")
         if self.resume and self.out is None:
             raise InputError("--resume needs --out, the folder of the run to resume")
+
+    def _check_stopping(self) -> None:
+        stops, by_success = self.until_width or self.against, self.decide_on in (None, "success")
+        if self.decide_on and not stops:
+            raise InputError("--decide-on needs --against or --until-width, to say when to stop")
+        if (self.no_worse_by or self.lower_is_better) and not self.against:
+            raise InputError("--no-worse-by and --lower-is-better need --against, the run to beat")
+        if self.no_worse_by and self.until_width:
+            raise InputError("--no-worse-by and --until-width exclude each other; give one")
+        if not (stops and by_success):
+            return
+        other = "for another measure, add --decide-on total_reward or metrics.KEY"
+        if self.bounds or self.lower_is_better:
+            raise InputError(f"--bounds and --lower-is-better are not for success; {other}")
+        for name in ("until_width", "no_worse_by"):
+            if not 0.001 <= (value := getattr(self, name) or 1) <= 1:
+                raise InputError(
+                    f"{flag(name)} is {value}; it must be from 0.001 to 1 for success; {other}"
+                )
 
     def _check_lanes(self) -> None:
         if self.in_process and (self.lane_python or self.env_var or self.gpus):

@@ -51,6 +51,10 @@ class RunKeywords(TypedDict, total=False):
     require: str | Sequence[str] | None
     until_width: float | None
     against: Path | None
+    no_worse_by: float | None
+    decide_on: str | None
+    lower_is_better: bool | None
+    bounds: Sequence[float] | Literal["none"] | None
     lanes: int | None
     slots: int | None
     placement: Literal["auto", "driver", "lane"] | None

@@ -17,6 +17,7 @@ from typing import Any, Literal, TypeVar
 
 import numpy as np
 
+from lanewise.settings.gates import NO_BOUNDS, is_measure
 from lanewise_lanes.errors import InputError, suggest
 from lanewise_lanes.value_classes import value_class
 
@@ -285,6 +286,12 @@ def _are_scores(value: Any) -> bool:
     return is_pair and all(map(is_number, value)) and value[0] != value[1]
 
 
+def _are_bounds(value: Any) -> bool:
+    if isinstance(value, str):
+        return value == NO_BOUNDS
+    return _are_scores(value) and 0 < float(value[1]) - float(value[0]) < math.inf
+
+
 def _is_time(value: Any) -> bool:
     return isinstance(value, numbers.Real) and not isinstance(value, bool) and float(value) > 0
 
@@ -355,6 +362,23 @@ SCORES = Kind(
     "Sequence[float]",
     object,
     "LOW,HIGH",
+)
+BOUNDS = Kind(
+    _check(
+        _are_bounds,
+        f"the lowest and the highest value, as in 0,500, or {NO_BOUNDS}",
+        lambda value: value if isinstance(value, str) else list(map(float, value)),
+    ),
+    f'Sequence[float] | Literal["{NO_BOUNDS}"]',
+    object,
+    f"LOW,HIGH|{NO_BOUNDS}",
+)
+MEASURE = Kind(_check(is_measure, "success, total_reward or metrics.KEY"), "str", str, "METRIC")
+ABOVE_ZERO = Kind(
+    _check(lambda value: is_number(value) and value > 0, "a number above 0", float),
+    "float",
+    float,
+    "X",
 )
 VIDEO = Kind(
     _check(

@@ -13,18 +13,21 @@ from typing import Any
 
 import numpy as np
 
-FEWEST_UNBOUNDED = 20  # values, before their spread stands in for bounds
-DEVIATIONS = 3  # the least room without bounds, in standard deviations of an episode
+FEWEST_UNBOUNDED = 50  # values, before their spread stands in for bounds
+DEVIATIONS = 2.5  # the least room without bounds, in standard deviations of an episode
 
 # Each bettor loses this fraction on the worst value. Bold ones win soonest on a wide gap, and
 # careful ones on a narrow one, so the starting wealth is shared among them.
 _FRACTIONS = 0.9 * 0.5 ** np.concatenate([np.arange(6) / 2, np.arange(3, 13)])
 _SHARES = 0.75 ** np.arange(len(_FRACTIONS))
 _SHARES /= _SHARES.sum()
-# From y = -f on, log(1 + y) is at least y - y²/2 + y³/3 - c y⁴, with the c that is exact at -f.
-# So four sums of powers bound every bettor's wealth, against any mean, and no value is kept.
-_TERMS = np.array([_FRACTIONS, -(_FRACTIONS**2) / 2, _FRACTIONS**3 / 3])
-_TERMS = np.vstack([_TERMS, np.log1p(-_FRACTIONS) + np.abs(_TERMS).sum(axis=0)])
+# From x = -1 on, log(1 + f x) is at least the quartic that meets it at -1 and touches it at 0 and
+# 1, since its fifth derivative is positive. So four sums of powers bound every bettor's wealth,
+# against any mean, and no value is kept.
+_TERMS = np.linalg.solve(
+    [[-1, 1, -1, 1], [1, 0, 0, 0], [1, 1, 1, 1], [1, 2, 3, 4]],
+    [np.log1p(-_FRACTIONS), _FRACTIONS, np.log1p(_FRACTIONS), _FRACTIONS / (1 + _FRACTIONS)],
+)
 _STEPS, _ROUNDS = np.linspace(0, 1, 33), 5  # of the search for an interval's end
 _FARTHEST = 10  # rooms from the mean, beyond which an end is not looked for
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.settings.gates import COUNTS, METRIC
+from lanewise.settings.gates import COUNTS, METRIC, is_measure
 from lanewise.store.record import Record
 from lanewise.text import printable
 from lanewise_lanes.errors import InputError
@@ -20,8 +20,7 @@ SUCCESS, REWARD = "success", "total_reward"
 
 def check_measure(name: Any, lower_is_better: bool = False) -> None:
     """Raise `InputError` unless `name` is None, `success`, `total_reward` or `metrics.KEY`."""
-    is_metric = isinstance(name, str) and name.startswith(METRIC) and name != METRIC
-    if not (is_metric or name in (None, SUCCESS, REWARD)):
+    if not (name is None or is_measure(name)):
         is_key = isinstance(name, str) and name not in ("", METRIC)
         example = f", as in {METRIC}{name:.60}" if is_key else ""
         raise InputError(
@@ -91,16 +90,13 @@ class MetricColumn:
         return 0 < self._flags == self.measured
 
     def add(self, record: Record) -> None:
-        number = math.nan
+        number = metric_in(record, self.key)
         if record.fault is None and self.key in record.metrics:
-            number = _as_number(value := record.metrics[self.key])
-            self._flags += type(value) is bool
+            self._flags += type(record.metrics[self.key]) is bool
             if math.isnan(number):
                 if not self.no_number or record.episode < self.first_no_number:
                     self.first_no_number = record.episode
                 self.no_number += 1
-        elif record.fault is None and self.key in COUNTS:
-            number = _as_number(getattr(record, self.key))
         self.measured += not math.isnan(number)
         self.values.append(number)
 
@@ -128,6 +124,13 @@ class MetricColumn:
             f"no episode of {task} reported the metric {self.key}; check that it is a key of the "
             f"environment's info, alone or with :sum, :mean, :max or :min{hint}"
         )
+
+
+def metric_in(record: Record, key: str) -> float:
+    """Return the metric's value in a record, or NaN if it is no number there."""
+    if record.fault is not None:
+        return math.nan
+    return _as_number(record.metrics.get(key, getattr(record, key) if key in COUNTS else None))
 
 
 def _as_number(value: Any) -> float:

@@ -6,11 +6,23 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from lanewise.experiment.identity import may_change_success
-from lanewise.statistics.intervals import ALPHA as ALPHA
+from lanewise.settings.gates import METRIC, NO_BOUNDS
+from lanewise.statistics.betting import FEWEST_UNBOUNDED, MeanSequence
+from lanewise.statistics.intervals import ALPHA
+from lanewise.statistics.metrics import REWARD, SUCCESS, label_of, metric_in
 from lanewise.statistics.totals import ABANDONED, DrawnGames
 from lanewise.store.record import Record
-from lanewise.store.schema import Stop
+from lanewise.store.schema import Entry, Stop
+from lanewise.text import span
+from lanewise_lanes.errors import InputError
+
+
+def next_look(count: int) -> int:
+    """Return after how many seeds a mean is looked at again. A look costs half a millisecond."""
+    return count + 1 + count // 50
 
 
 def _evidence(rate: float, successes: float, count: int) -> float:
@@ -43,7 +55,7 @@ def sequence_interval(successes: float, count: int) -> list[float]:
 class Baseline:
     """The run that `--against` names."""
 
-    successes: Mapping[tuple[int, int | None], bool]  # by seed and seat
+    values: Mapping[tuple[int, int | None], float]  # by seed and seat
     differences: Sequence[str] = ()  # between its task and ours
     alpha: float = ALPHA
 
@@ -52,70 +64,184 @@ class StopRule:
     """Decides when a task may stop, from its records in plan order.
 
     The games of one seed are one sample. An episode that never reported success is a failure once
-    the task is known to report it. A team's games have no success, so they decide nothing.
+    the task is known to report it. A team's games have no success, so they decide nothing by it.
     """
 
-    def __init__(
-        self, seats: int, width: float | None, baseline: Baseline | None, score_errors: bool = False
-    ) -> None:
+    def __init__(self, entry: Entry, baseline: Baseline | None, score_errors: bool = False) -> None:
+        self._entry = entry
+        self._measure = entry.decide_on or SUCCESS
+        self._baseline = baseline
+        self._score_errors = score_errors and self._measure == SUCCESS
         self._obstacle: str | None = None  # why it can no longer decide
         self._reports_success = baseline is not None and not any(
             map(may_change_success, baseline.differences)
         )
-        self._seats = seats
-        self._width = width
-        self._baseline = baseline
-        self._score_errors = score_errors
-        self._own = self._other = self._count = self._better = self._worse = 0
-        self._successes = 0.0
         self._draws = DrawnGames()
-
-    @property
-    def obstacle(self) -> str | None:
-        """The reason why the rule cannot decide, or None if it only lacks episodes."""
-        if self._draws.are_of_a_team:
-            return "its seats share their reward, and so it has no win rate"
-        is_silent = self._count and not self._reports_success
-        return self._obstacle or ("it reported no success or failure" if is_silent else None)
+        self._own = self._other = 0.0  # of the seed that is under way
+        self._count = self._better = self._worse = self._next_look = 0
+        self._total = 0.0
+        self._values, self._gaps = MeanSequence(), MeanSequence()
+        self._bounds, self._bounds_name = _bounds_of(entry)
+        self._other_deviation = 0.0
+        if baseline is not None:
+            self._other_deviation = float(np.std(list(baseline.values.values())))
+            for (seed, _), value in baseline.values.items():
+                self._check_bounds(value, f"seed {seed} in {entry.against}")
 
     def add(self, record: Record) -> Stop | None:
-        """Count a record. Return the entry's `stop` if the task may stop now, or else None."""
-        self._obstacle = self._obstacle or self._obstacle_in(record)
+        """Count a record. Return the entry's `stop` if the task may stop now, or else None.
+
+        Raise `InputError` for a value outside the bounds, and decide nothing from then on.
+        """
+        value = self._value_of(record)
+        self._obstacle = self._obstacle or self._obstacle_in(record, value)
         if self._obstacle:
             return None
+        self._check_bounds(value, f"episode {record.episode} of {self._entry.name}")
         self._reports_success |= record.success is not None
         if not record.fault:
             self._draws.add(record)
-        self._own += bool(record.success)
+        self._own += value
         if self._baseline is not None:
-            self._other += self._baseline.successes[record.seed, record.seat]
-        if (record.episode + 1) % self._seats:
+            self._other += self._baseline.values[record.seed, record.seat]
+        if (record.episode + 1) % self._entry.seats:
             return None
-        self._count += 1
-        self._successes += self._own / self._seats
-        self._better += self._own > self._other
-        self._worse += self._own < self._other
-        self._own = self._other = 0
-        if self.obstacle or not (reason := self._reason()):
+        self._end_seed()
+        if self._lacks_success():
             return None
-        interval = sequence_interval(self._successes, self._count)
-        stop = Stop(record.episode + 1, reason, list(interval))
-        if self._baseline is not None and self._baseline.differences and reason != "width":
+        is_look = self._count >= self._next_look
+        if is_look:
+            self._next_look = next_look(self._count)
+        is_look |= record.episode + 1 == self._entry.episodes
+        if not (reason := self._verdict(is_look) or self._by_width(is_look)):
+            return None
+        stop = Stop(record.episode + 1, reason, self._interval() or [])
+        if self._baseline is not None and reason != "width":
             stop.differences = list(self._baseline.differences)
+            stop.gap = [] if self._counts_wins else self._gap() or []
         return stop
 
-    def _reason(self) -> str | None:
-        evidence = _evidence(0.5, self._better, self._better + self._worse)
-        if self._baseline is not None and evidence >= -math.log(self._baseline.alpha):
-            return "better" if self._better > self._worse else "worse"
-        if self._width is None:
+    def why_undecided(self) -> str | None:
+        """Say why the task has not stopped. For success, a mere lack of episodes needs no word."""
+        if why := self._obstacle or self._lacks_success():
+            return why
+        if self._counts_wins or not self._count:
             return None
-        low, high = sequence_interval(self._successes, self._count)
-        return "width" if high - low <= self._width else None
+        label = label_of(self._measure)
+        if not (self._bounds or self._deviation):
+            return (
+                f"its {label} was the same in every episode, so nothing shows how far one can "
+                "stray; give --bounds LOW,HIGH"
+            )
+        if interval := self._gap() if self._baseline else self._interval():
+            what = f"the difference in its {label}" if self._baseline else f"its {label}"
+            return f"{what} could still lie anywhere from {span(interval)}; play more episodes"
+        return f"it needs {FEWEST_UNBOUNDED} seeds or more without --bounds; play more episodes"
 
-    def _obstacle_in(self, record: Record) -> str | None:
+    @property
+    def _counts_wins(self) -> bool:
+        """Whether it is enough to count the seeds on which each run did better."""
+        return self._measure == SUCCESS and self._entry.no_worse_by is None
+
+    @property
+    def _deviation(self) -> float:
+        return max(self._values.deviation, self._other_deviation)
+
+    def _value_of(self, record: Record) -> float:
+        if self._measure == SUCCESS:
+            return float(bool(record.success))
+        if self._measure == REWARD:
+            return record.total_reward or 0.0
+        key = self._measure.removeprefix(METRIC)
+        if not (record.episode or self._bounds) and type(record.metrics.get(key)) is bool:
+            self._bounds, self._bounds_name = (0.0, 1.0), "the range of true and false"
+        return metric_in(record, key)
+
+    def _obstacle_in(self, record: Record, value: float) -> str | None:
         if record.fault and not (self._score_errors and record.fault.code != ABANDONED):
             return f"episode {record.episode} is an error"
-        if self._baseline and (record.seed, record.seat) not in self._baseline.successes:
-            return f"the other run has no success or failure for seed {record.seed}"
+        if not math.isfinite(value):
+            return f"episode {record.episode} has no number for {label_of(self._measure)}"
+        if self._baseline and (record.seed, record.seat) not in self._baseline.values:
+            return f"the other run has no {label_of(self._measure)} for seed {record.seed}"
         return None
+
+    def _lacks_success(self) -> str | None:
+        if self._measure != SUCCESS:
+            return None
+        fix = "; --decide-on total_reward stops by the reward"
+        if self._draws.are_of_a_team:
+            return f"its seats share their reward, and so it has no win rate{fix}"
+        is_silent = self._count and not self._reports_success
+        return f"it reported no success or failure{fix}" if is_silent else None
+
+    def _check_bounds(self, value: float, where: str) -> None:
+        if self._bounds and not self._bounds[0] <= value <= self._bounds[1]:
+            self._obstacle = "a value was outside its bounds"
+            raise InputError(
+                f"the {label_of(self._measure)} of {where} is {value:.12g}, which is outside "
+                "{}, {:.12g} to {:.12g}. ".format(self._bounds_name, *self._bounds)
+                + "Give --bounds LOW,HIGH that hold for every episode, or --bounds none"
+            )
+
+    def _end_seed(self) -> None:
+        own, other = self._own / self._entry.seats, self._other / self._entry.seats
+        self._own = self._other = 0.0
+        self._count += 1
+        self._total += own
+        self._better += own > other
+        self._worse += own < other
+        if not self._counts_wins:
+            self._values.add(own)
+            self._gaps.add(own - other)
+
+    def _verdict(self, is_look: bool) -> str | None:
+        """Return `better`, `worse` or `no_worse`, once that is shown."""
+        if self._baseline is None:
+            return None
+        if self._counts_wins:
+            evidence = _evidence(0.5, self._better, self._better + self._worse)
+            if evidence < -math.log(self._baseline.alpha):
+                return None
+            return "better" if self._better > self._worse else "worse"
+        if not (is_look and (gap := self._gap())):
+            return None
+        least, most = (-gap[1], -gap[0]) if self._entry.lower_is_better else gap
+        allowed = -(self._entry.no_worse_by or 0.0)
+        if least > allowed:
+            return "better" if least > 0 else "no_worse"
+        return "worse" if most < allowed else None
+
+    def _by_width(self, is_look: bool) -> str | None:
+        width = self._entry.until_width
+        if width is None or not (is_look or self._measure == SUCCESS):
+            return None
+        interval = self._interval()
+        return "width" if interval and interval[1] - interval[0] <= width else None
+
+    def _interval(self) -> list[float] | None:
+        """Return the interval of this run's own mean."""
+        if self._measure == SUCCESS:
+            return sequence_interval(self._total, self._count)
+        if self._bounds:
+            return self._values.within(self._bounds, ALPHA)
+        return self._values.unbounded(self._deviation, ALPHA)
+
+    def _gap(self) -> list[float] | None:
+        """Return the interval of this run's mean less the other's."""
+        assert self._baseline is not None
+        if self._bounds:
+            widest = self._bounds[1] - self._bounds[0]
+            return self._gaps.within((-widest, widest), self._baseline.alpha)
+        return self._gaps.unbounded(self._deviation, self._baseline.alpha)
+
+
+def _bounds_of(entry: Entry) -> tuple[tuple[float, float] | None, str]:
+    """Return the bounds of what the task decides on, if it has any, and where they are from."""
+    if entry.decide_on in (None, SUCCESS):
+        return (0.0, 1.0), ""
+    if isinstance(entry.bounds, list):
+        return (entry.bounds[0], entry.bounds[1]), "--bounds"
+    if entry.reference and entry.decide_on == REWARD and entry.bounds != NO_BOUNDS:
+        return (min(entry.reference), max(entry.reference)), "the bounds that --reference gives"
+    return None, ""

@@ -7,12 +7,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from msgspec import structs
 
-from lanewise.settings.gates import COUNTS, METRIC, Requirement, requirements
+from lanewise.settings.gates import COUNTS, ENDS, METRIC, Requirement, requirements
 from lanewise.statistics.differences import difference
 from lanewise.statistics.doubts import doubts_of
 from lanewise.statistics.intervals import (
@@ -22,10 +22,10 @@ from lanewise.statistics.intervals import (
     mean_with_interval,
     wilson_interval,
 )
-from lanewise.statistics.metrics import REWARD, SUCCESS, Sample, normalised
+from lanewise.statistics.metrics import REWARD, SUCCESS, Sample, label_of, normalised
 from lanewise.statistics.totals import TaskTotals
 from lanewise.store.record import json_safe
-from lanewise.store.schema import RunFile
+from lanewise.store.schema import Entry, RunFile
 from lanewise.store.summary import (
     FORMAT,
     FromFirst,
@@ -40,6 +40,8 @@ from lanewise.store.summary import (
     Summary,
     TaskSummary,
 )
+
+Figure = TypeVar("Figure", SuccessRate, RewardSummary, MetricSummary)
 
 
 @dataclass(frozen=True)
@@ -80,30 +82,46 @@ def _task(totals: TaskTotals, from_first: FromFirst | None) -> TaskSummary:
         scored = totals.scored
         samples = scored if seeds is None else len(np.unique(seeds))
         interval = wilson_interval(totals.successes * samples / scored, samples)
-        success = SuccessRate(
-            rate=totals.successes / scored, ci95=stop.ci95 if stop else interval, measured=scored
-        )
+        success = SuccessRate(rate=totals.successes / scored, ci95=interval, measured=scored)
     task = TaskSummary(
         planned=entry.episodes,
         done=totals.done,
         errors=totals.errors,
         scored=totals.scored,
         repeats=entry.repeats,
-        total_reward=_rewards(rewards, seeds),
-        success=success,
-        metrics={key: _metric(totals, key) for key in totals.metric_keys},
+        total_reward=_at_stop(_rewards(rewards, seeds), REWARD, entry),
+        success=success and _at_stop(success, SUCCESS, entry),
+        metrics={k: _at_stop(_metric(totals, k), METRIC + k, entry) for k in totals.metric_keys},
         games=totals.games if totals.seats > 1 else {},
         faults=totals.faults,
         condition=entry.condition,
         base_task=entry.base_task,
         stopped_at=stop.at if stop else None,
         stopped_by=stop.reason if stop else None,
+        decided_on=entry.decide_on if stop and entry.decide_on != SUCCESS else None,
+        gap_ci95=(stop and stop.gap) or None,
         differences=stop.differences if stop else [],
         reference=entry.reference,
         from_first=from_first,
     )
-    rules = requirements(entry.require)
-    return structs.replace(task, gates=[_gate(rule, task) for rule in rules])
+    gates = [_gate(rule, task, totals) for rule in requirements(entry.require)]
+    return structs.replace(task, gates=[*gates, _no_worse(entry)] if entry.no_worse_by else gates)
+
+
+def _at_stop(figure: Figure, measure: str, entry: Entry) -> Figure:
+    """Give the measure that stopped the task the interval which holds whenever it is stopped."""
+    if not (entry.stop and entry.stop.ci95 and measure == (entry.decide_on or SUCCESS)):
+        return figure
+    if isinstance(figure, SuccessRate):
+        return structs.replace(figure, ci95=entry.stop.ci95)
+    return structs.replace(figure, ci95=entry.stop.ci95, all_equal=False)
+
+
+def _no_worse(entry: Entry) -> Gate:
+    """Return the gate of `--no-worse-by`, which fails unless the task was stopped in its favour."""
+    verdict = entry.stop.reason if entry.stop else "not shown"
+    rule = f"{label_of(entry.decide_on or SUCCESS)} no worse by more than {entry.no_worse_by:g}"
+    return Gate(rule=rule, value=None, passed=verdict in ("better", "no_worse"), verdict=verdict)
 
 
 def _rewards(rewards: Sample, seeds: Any) -> RewardSummary:
@@ -124,12 +142,16 @@ def _metric(totals: TaskTotals, key: str) -> MetricSummary:
     return MetricSummary(**structs.asdict(mean), measured=len(sample), no_number=no_number)
 
 
-def _gate(rule: Requirement, task: TaskSummary) -> Gate:
+def _gate(rule: Requirement, task: TaskSummary, totals: TaskTotals) -> Gate:
     """Check a rule, which fails on what it could not measure.
 
     If episodes lack a value, the rule must hold whatever they would have scored.
     """
     value, lacking, extremes = _measured(rule.measure, task)
+    if value is not None and rule.percentile is not None:
+        value, extremes = _percentile(totals.sample(rule.measure).values, rule.percentile, lacking)
+    elif value is not None and rule.figure:
+        value, extremes = _end(rule.measure, ENDS.index(rule.figure), task, totals.seats, extremes)
     passed = value is not None and rule.holds(value)
     if passed and lacking and not all(map(rule.holds, extremes)):
         return Gate(rule=rule.text, value=value, passed=False, unmeasured=lacking)
@@ -152,6 +174,30 @@ def _measured(name: str, task: TaskSummary) -> tuple[float | None, int, tuple[fl
         return None, wanted, unbounded
     # Only a success has `steps_to_success`, so a failure does not lack it.
     return metric.mean, wanted - (task.done if key in COUNTS else metric.measured), unbounded
+
+
+def _percentile(values: Any, percent: float, lacking: int) -> tuple[float, tuple[float, float]]:
+    """Return a percentile, and what it is if the lacking values are all lowest, or highest."""
+    ordered, extremes = np.sort(values), []
+    place = percent / 100 * (len(values) + lacking - 1)
+    for own in (place - lacking, place):  # among the values that there are
+        below, above = -math.inf, math.inf
+        extremes.append(float(np.interp(own, np.arange(len(values)), ordered, below, above)))
+    return float(np.percentile(ordered, percent)), (extremes[0], extremes[1])
+
+
+def _end(
+    measure: str, end: int, task: TaskSummary, seats: int, of_mean: tuple[float, float]
+) -> tuple[float | None, tuple[float, float]]:
+    """Return an end of the measure's interval, and its extremes, given those of the mean."""
+    if measure == SUCCESS and task.success:
+        seeds = task.wanted / seats
+        low, high = (wilson_interval(rate * seeds, seeds)[end] for rate in of_mean)
+        return task.success.ci95[end], (low, high)
+    own = task.total_reward if measure == REWARD else task.metrics[measure.removeprefix(METRIC)]
+    if own.all_equal:  # a perfect agent must not fail where one with a single slip would pass
+        return own.mean, of_mean
+    return own.ci95[end] if own.ci95 else None, of_mean
 
 
 def base_of(name: str, totals: TaskTotals) -> str:

@@ -128,8 +128,9 @@ class TaskTotals:
 
     @property
     def metric_keys(self) -> list[str]:
-        """The metrics that the task records, or that its rules test."""
-        return list(dict.fromkeys([*self.entry.metrics, *metrics_in(self.entry.require)]))
+        """The metrics that the task records, that its rules test, or that it decides on."""
+        entry = self.entry
+        return list(dict.fromkeys([*entry.metrics, *metrics_in(entry.require, entry.decide_on)]))
 
     @cached_property
     def metrics(self) -> dict[str, MetricColumn]:

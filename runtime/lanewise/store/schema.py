@@ -33,8 +33,9 @@ class Stop(Stored):
     reason: str
     ci95: list[float]
     differences: list[str] = []
+    gap: list[float] = []  # the interval of its mean less that of the run of --against
 
-    ONLY_IF_SET = ("differences",)
+    ONLY_IF_SET = ("differences", "gap")
 
 
 class FollowedRecipe(Stored):
@@ -134,6 +135,10 @@ class Entry(Stored):
     require: list[str] = []
     until_width: float | None = None
     against: str | None = None
+    no_worse_by: float | None = None
+    decide_on: str | None = None
+    lower_is_better: bool = False
+    bounds: list[float] | str | None = None
     lane_python: str | None = None
     placement: str | None = None
 
@@ -176,6 +181,7 @@ class Entry(Stored):
         "origin",
         "training", "training_reward", "versions", "stop", "commits", "imported", "registered",
         "packages", "values", "made", "unidentified", "lacks", "wave", "device",
+        "no_worse_by", "decide_on", "lower_is_better", "bounds",
     )  # fmt: skip
 
 

@@ -87,6 +87,7 @@ class Gate(Figures, frozen=True, kw_only=True):
     value: int | float | None
     passed: bool
     unmeasured: int = 0  # episodes without a value, if it failed only for those
+    verdict: str | None = None  # for --no-worse-by: as `stopped_by`, or `not shown`
 
 
 class Gap(Figures, frozen=True, kw_only=True):
@@ -121,6 +122,8 @@ class TaskSummary(Figures, frozen=True, kw_only=True):
     base_task: str | None = None
     stopped_at: int | None = None
     stopped_by: str | None = None
+    decided_on: str | None = None  # unless it is success
+    gap_ci95: Interval | None = None  # of its mean less that of the run of --against
     differences: list[str] = []
     reference: list[float] | None = None
     gates: list[Gate] = []
