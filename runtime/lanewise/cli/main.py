@@ -32,6 +32,10 @@ def main(argv: Sequence[str] | None = None) -> int:
                     # Or NumPy's threads would spin on the lane's core. `--threads` comes later.
                     os.environ.update(thread_variables(1))
                     stack.enter_context(head_start())
+            if any(each.startswith("--junit") for each in arguments):
+                from lanewise.cli.junit import void_earlier
+
+                void_earlier(arguments)
             from lanewise.cli.commands import commands
             from lanewise.cli.terminal import Invocation
 
