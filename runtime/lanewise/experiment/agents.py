@@ -99,6 +99,7 @@ def resolve_agent(given: Any) -> Agent:
             raise InputError("several agents must all be addresses, of replicas of one agent")
         return Agent(AgentKind.SERVED, addresses, None)
     if not isinstance(given, str):
+        given = plugins.first_answer("live_agent", given) or given  # as a trainer's model needs
         return Agent(AgentKind.OBJECT, given, given)
     plugin, path = plugins.loader_for(given)
     name, local, commit = _locate(given, *_split(given, plugin, path))

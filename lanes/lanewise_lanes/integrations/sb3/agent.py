@@ -59,15 +59,20 @@ class Checkpoint:
             )
         self._name = os.path.basename(path)
         self._deterministic = deterministic
-        self._policy, saved = read_policy(path, str(torch_device(device)))
+        self._policy, saved, statistics = self._read(path, vecnormalize, str(torch_device(device)))
         self._exploration_rate = saved.get("exploration_rate", 0.0)
         self._takes_masks = "action_masks" in inspect.signature(self._policy.predict).parameters
         self._state_shape = getattr(self._policy, "lstm_hidden_state_shape", None)
-        statistics = find_statistics(path, vecnormalize)
-        self._normalise = Normaliser(statistics and read_statistics(statistics))
+        self._normalise = Normaliser(statistics)
         self._frames = frame_stack
         self._stack: StackedFrames | None = None
         self._rescale = rescale
+
+    def _read(self, path: str, vecnormalize: Any, device: str) -> tuple[Any, dict[str, Any], Any]:
+        """Return the policy, the plain values that were saved beside it, and any statistics."""
+        policy, saved = read_policy(path, device)
+        statistics = find_statistics(path, vecnormalize)
+        return policy, saved, statistics and read_statistics(statistics)
 
     files_beside = staticmethod(possible_statistics)
 

@@ -28,7 +28,7 @@ _LIBRARIES = ("stable_baselines3.", "sb3_contrib.")
 _MOST_BYTES = 1 << 30  # of the JSON, which the driver reads too
 
 
-def _read(path: str, member: str) -> bytes:
+def _read(path: str | io.BytesIO, member: str) -> bytes:
     try:
         with zipfile.ZipFile(path) as archive:
             if member == "data" and archive.getinfo(member).file_size > _MOST_BYTES:
@@ -38,7 +38,7 @@ def _read(path: str, member: str) -> bytes:
         raise _not_whole(path, error) from None
 
 
-def _read_data(path: str) -> Any:
+def _read_data(path: str | io.BytesIO) -> Any:
     content = _read(path, "data")
     try:
         return json.loads(content)
@@ -46,7 +46,7 @@ def _read_data(path: str) -> Any:
         raise _not_whole(path, error) from None
 
 
-def _not_whole(path: str, error: Exception) -> InputError:
+def _not_whole(path: str | io.BytesIO, error: Exception) -> InputError:
     return InputError(
         f"{path} is not a whole Stable-Baselines3 checkpoint ({error}); "
         "give the .zip that model.save() wrote"
@@ -96,7 +96,7 @@ class SavedTraining:
     seed: int | None
 
 
-def read_training(path: str) -> SavedTraining | None:
+def read_training(path: str | io.BytesIO) -> SavedTraining | None:
     """Return None for a model that has not been trained, or whose file does not tell."""
     with suppress(Exception):  # loading reports a damaged file
         saved = _read_data(path)
@@ -125,7 +125,7 @@ def _by_key(value: Any) -> dict[str | None, Any]:
     return dict(value) if isinstance(value, dict) else {None: value}
 
 
-def read_policy(path: str, device: str) -> tuple[Any, dict[str, Any]]:
+def read_policy(path: str | io.BytesIO, device: str) -> tuple[Any, dict[str, Any]]:
     """Return the policy with its weights, and the plain values that were saved beside it."""
     import torch
 

@@ -104,7 +104,7 @@ def _applies(path: Path, found: Path | None) -> bool:
     is_export = path.suffix.lower() != ".zip"
     trained = path.with_suffix(".zip") if is_export else path
     training = read_training(str(trained))
-    needs_them = training and _was_normalised(training)
+    needs_them = training and was_normalised(training)
     if found is None:
         if needs_them:
             raise InputError(
@@ -141,7 +141,7 @@ def _say(text: str) -> None:
     logging.getLogger("lanewise").warning("%s", text)
 
 
-def _was_normalised(training: SavedTraining) -> bool | None:
+def was_normalised(training: SavedTraining) -> bool | None:
     """Return whether the policy was trained under VecNormalize, or None if nothing shows it."""
     if not training.is_off_policy:
         return bool(training.original)
@@ -168,8 +168,8 @@ def _doubt(training: SavedTraining, statistics: Any, found: Path) -> str | None:
         with_them = _distance(training, training.original, statistics)
         without = _distance(training, training.original, None)
         if with_them is None or without is None:
-            return None if _was_normalised(training) else "nothing shows that it was trained so"
-        is_close = with_them < without / 2 and (with_them < _DRIFT or _was_normalised(training))
+            return None if was_normalised(training) else "nothing shows that it was trained so"
+        is_close = with_them < without / 2 and (with_them < _DRIFT or was_normalised(training))
         return None if is_close else "it does not give the observations that the policy last saw"
     if owner := _saved_with(found, found.stat().st_mtime_ns, found.parent.stat().st_mtime_ns):
         name, other = owner
@@ -242,7 +242,7 @@ def _read_numbers(path: Path) -> Any:
     return None
 
 
-class _StatisticsUnpickler(Unpickler):
+class StatisticsUnpickler(Unpickler):
     """Loads the user's own subclass of VecNormalize as it is, whatever its module is called."""
 
     def find_class(self, module: str, name: str) -> Any:
@@ -255,7 +255,7 @@ class _StatisticsUnpickler(Unpickler):
 def read_statistics(path: str) -> Any:
     with open(path, "rb") as file:
         try:
-            statistics = _StatisticsUnpickler(file).load()
+            statistics = StatisticsUnpickler(file).load()
         except (pickle.UnpicklingError, EOFError):
             statistics = None
     if not hasattr(statistics, "clip_obs"):

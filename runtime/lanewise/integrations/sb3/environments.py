@@ -77,7 +77,7 @@ def _followed(env: vec_env.VecEnv) -> tuple[Any, int]:
         normalise = left.pop(0)
     if left:
         raise InputError(
-            f"lanes cannot follow this {type(left[0]).__name__}; EvalCallback takes VecNormalize, "
+            f"lanes cannot follow this {type(left[0]).__name__}; they take VecNormalize, "
             "and VecFrameStack around that. Use Gymnasium wrappers for anything else."
         )
     return normalise, frames
