@@ -44,6 +44,17 @@ class RunKeywords(TypedDict, total=False):
     action_noise: float | None
     sticky_actions: float | None
     action_delay: int | None
+    observation_delay: int | None
+    image_shift: int | None
+    image_blur: float | None
+    image_brightness: float | None
+    image_patch: float | None
+    image_drop: float | None
+    instruction: str | Sequence[str] | None
+    env_attr: Mapping[str, Any] | None
+    mass_scale: float | None
+    friction_scale: float | None
+    gain_scale: float | None
     opponent: Any
     opponent_arg: Mapping[str, Any] | None
     vary: Mapping[str, Iterable[Any]] | None
