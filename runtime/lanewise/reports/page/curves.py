@@ -20,28 +20,35 @@ _MOST_CELLS = 2_500
 _Grid = dict[RunReader, dict[tuple[str, ...], str]]
 
 
-def over_training(subject: Subject, measure: Measure, best: RunReader) -> Curve | None:
-    """Return a sweep's scores by the one number in which its agents' names differ."""
-    parts = {run: re.split(r"(\d{1,18})", run.name) for run in subject.runs}
+def steps_in(names: Sequence[str]) -> tuple[dict[str, int], str] | None:
+    """Return the one number in which most of the names differ, and what to call its axis."""
+    parts = {name: re.split(r"(\d{1,18})", name) for name in names}
     ((words, _),) = Counter(tuple(own[::2]) for own in parts.values()).most_common(1)
-    alike = {run: own[1::2] for run, own in parts.items() if tuple(own[::2]) == words}
+    alike = {name: own[1::2] for name, own in parts.items() if tuple(own[::2]) == words}
     varied = [n for n, own in enumerate(zip(*alike.values(), strict=True)) if len(set(own)) > 1]
     if len(varied) != 1 or len(alike) < 3:
         return None
     (place,) = varied
     if re.search(r"(seed|run|trial)[\W_]*$", words[place], re.IGNORECASE):
         return None
+    counts_steps = re.search("step|pretrained_model", "".join(words))
+    label = "Training steps" if counts_steps else "The number in the checkpoint's name"
+    return {name: int(numbers[place]) for name, numbers in alike.items()}, label
+
+
+def over_training(subject: Subject, measure: Measure, best: RunReader) -> Curve | None:
+    """Return a sweep's scores by the one number in which its agents' names differ."""
+    steps, x_label = steps_in([run.name for run in subject.runs]) or ({}, "")
     points = [
-        _point(int(numbers[place]), run.name, measure, figure, link(run=run.name), run is best)
-        for run, numbers in alike.items()
-        if (figure := measure.of(run))
+        _point(steps[run.name], run.name, measure, figure, link(run=run.name), run is best)
+        for run in subject.runs
+        if run.name in steps and (figure := measure.of(run))
     ]
     if len(points) < 2:
         return None
-    counts_steps = re.search("step|pretrained_model", "".join(words))
     return charts.curve(
         f"{measure.label} over training",
-        "Training steps" if counts_steps else "The number in the checkpoint's name",
+        x_label,
         charts.round_axis(point.x for point in points),
         measure,
         [Series("", charts.colour(0), points)],
