@@ -10,6 +10,7 @@ from pathlib import Path
 from lanewise.pool.settings import PoolSettings
 from lanewise.settings import ServerSettings, Settings
 from lanewise.settings.kinds import Use, flag, options_of
+from lanewise.settings.tournament import tournament_options
 
 ROOT = Path(__file__).parents[1]
 KEYWORDS, MANUAL = ROOT / "runtime/lanewise/settings/keywords.py", ROOT / "docs/running.md"
@@ -43,6 +44,7 @@ def keywords():
         [
             HEADER,
             typed_dict("RunKeywords", options_of(Settings).values(), task="str | Sequence[str]"),
+            typed_dict("TournamentKeywords", tournament_options().values()),
             typed_dict("RuntimeKeywords", of_runtime),
             typed_dict("ServerKeywords", options_of(ServerSettings).values()),
             typed_dict("PoolKeywords", of_pool),

@@ -8,10 +8,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from lanewise.api import Runtime, evaluate, run, sweep, verify
+    from lanewise.api import Runtime, evaluate, run, sweep, tournament, verify
     from lanewise.calls.comparing import Comparison, compare
     from lanewise.calls.loading import SweepResult, load
     from lanewise.calls.reporting import ReportFile, RunTable, TableRow, report, table
+    from lanewise.calls.tournaments import TournamentResult
     from lanewise.calls.verification import TaskVerification, Verification
     from lanewise.data.buffer import ReplayBuffer
     from lanewise.data.trajectories import TrajectoryBatch, Transition
@@ -52,6 +53,7 @@ __all__ = [
     "SweepResult",
     "TableRow",
     "TaskVerification",
+    "TournamentResult",
     "TrajectoryBatch",
     "Transition",
     "VectorEnv",
@@ -64,6 +66,7 @@ __all__ = [
     "serve",
     "sweep",
     "table",
+    "tournament",
     "verify",
 ]
 
@@ -80,9 +83,10 @@ _MODULES = {
     "lanewise.calls.comparing": ("Comparison", "compare"),
     "lanewise.results": ("Result",),
     "lanewise.store.record": ("Record",),
-    "lanewise.api": ("Runtime", "evaluate", "run", "sweep", "verify"),
+    "lanewise.api": ("Runtime", "evaluate", "run", "sweep", "tournament", "verify"),
     "lanewise.calls.reporting": ("ReportFile", "RunTable", "TableRow", "report", "table"),
     "lanewise.calls.loading": ("SweepResult", "load"),
+    "lanewise.calls.tournaments": ("TournamentResult",),
     "lanewise.calls.verification": ("TaskVerification", "Verification"),
     "lanewise_lanes.batch.batch": ("Batch",),
     "lanewise_lanes.batch.choices": ("Choice",),

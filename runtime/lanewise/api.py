@@ -1,4 +1,4 @@
-"""The Python entry points: `evaluate`, `run`, `sweep`, `verify` and `Runtime`."""
+"""The Python entry points: `evaluate`, `run`, `sweep`, `tournament`, `verify` and `Runtime`."""
 
 from __future__ import annotations
 
@@ -41,7 +41,13 @@ from lanewise.plan.suite import make_tasks
 from lanewise.plan.task import Task
 from lanewise.results import Result, in_plan_order
 from lanewise.settings import Settings
-from lanewise.settings.keywords import PoolKeywords, RunKeywords, RuntimeKeywords, VerifyKeywords
+from lanewise.settings.keywords import (
+    PoolKeywords,
+    RunKeywords,
+    RuntimeKeywords,
+    TournamentKeywords,
+    VerifyKeywords,
+)
 from lanewise.settings.kinds import Use, checked, options_of
 from lanewise.store.record import Record
 from lanewise_lanes.errors import InputError, LanewiseError, RunError, suggest
@@ -49,6 +55,7 @@ from lanewise_lanes.errors import InputError, LanewiseError, RunError, suggest
 if TYPE_CHECKING:
     from lanewise.calls.loading import SweepResult
     from lanewise.calls.sweeps import SweepRun
+    from lanewise.calls.tournaments import TournamentResult, TournamentRun
     from lanewise.calls.verification import Verification
     from lanewise.pool.asynchronous import AsyncPool
 
@@ -132,6 +139,20 @@ class Runtime:
         planned = _planned_sweep(env, agents, {**self._defaults, **settings}, pick_best)
         return _sweep_result_of(planned, self._sweep)
 
+    def tournament(
+        self,
+        env: Any,
+        agents: Agents,
+        *,
+        pick_best: bool = False,
+        **settings: Unpack[TournamentKeywords],
+    ) -> Coroutine[Any, Any, TournamentResult]:
+        """Play a tournament as `lanewise.tournament` does, on this runtime's lanes."""
+        from lanewise.calls.tournaments import TournamentRun
+
+        planned = TournamentRun(env, agents, {**self._defaults, **settings}, pick_best)
+        return planned.result_after(self._sweep)
+
     async def verify(
         self, run: Result | str | os.PathLike[str], **settings: Unpack[VerifyKeywords]
     ) -> Verification:
@@ -171,8 +192,8 @@ class Runtime:
         with self._in_use(run.settings) as lanes:
             await run.play(lanes, self._agents)
 
-    async def _sweep(self, sweep: SweepRun, outputs: Sequence[str] = ()) -> None:
-        """Play all of a sweep's runs on the files as they are now."""
+    async def _sweep(self, sweep: SweepRun | TournamentRun, outputs: Sequence[str] = ()) -> None:
+        """Play all of a sweep's or a tournament's runs on the files as they are now."""
         written = [*(task.settings.trace for task in sweep.tasks), *outputs]
         with (
             self._in_use(sweep.settings) as lanes,
@@ -310,6 +331,22 @@ def sweep(
     return block_on(partial(_sweep_result_of, planned, sweep_on_new_lanes))
 
 
+def tournament(
+    env: Any, agents: Agents, *, pick_best: bool = False, **settings: Unpack[TournamentKeywords]
+) -> TournamentResult:
+    """Play each pair of agents on the same seeds from each seat, and rate them. It blocks.
+
+    `env` is a game for two. `agents` are as `sweep` takes them, or a training folder. Each pair
+    gets a run folder inside `out`, which by default is a new folder under `runs`.
+
+    With `pick_best`, a quarter of the games are played, most of them among the leaders.
+    """
+    from lanewise.calls.tournaments import TournamentRun
+
+    planned = TournamentRun(env, agents, settings, pick_best)
+    return block_on(partial(planned.result_after, sweep_on_new_lanes))
+
+
 def verify(
     run: Result | str | os.PathLike[str], **settings: Unpack[VerifyKeywords]
 ) -> Verification:
@@ -343,7 +380,9 @@ async def _sweep_result_of(
     return await anyio.to_thread.run_sync(planned.result)
 
 
-async def sweep_on_new_lanes(planned: SweepRun, outputs: Sequence[str] = ()) -> None:
+async def sweep_on_new_lanes(
+    planned: SweepRun | TournamentRun, outputs: Sequence[str] = ()
+) -> None:
     async with Runtime(**planned.settings.values_for(Use.RUNTIME)) as runtime:
         await runtime._sweep(planned, outputs)
 

@@ -18,7 +18,7 @@ from lanewise.statistics.metrics import SUCCESS
 from lanewise.statistics.sequential import Baseline
 from lanewise.statistics.summary import Side, summarise
 from lanewise.statistics.totals import TaskTotals
-from lanewise.store.own_files import BEST
+from lanewise.store.own_files import BEST, TOURNAMENT, is_own
 from lanewise.store.reading import RUN, SUMMARY, read_records, read_run, secrets_of
 from lanewise.store.record import Record
 from lanewise.store.schema import RunFile
@@ -41,6 +41,11 @@ def run_folders(given: str | os.PathLike[str]) -> list[Path]:
     those that lie one or two folders further down, as in `METHOD/ENV/seed1`.
     """
     path = Path(given)
+    if is_own(path / TOURNAMENT) and not (path / RUN).exists():  # each run has its own opponent
+        raise InputError(
+            f"{path} holds a tournament, which `lanewise show` and `lanewise report` take by "
+            "itself; here, give one of the run folders in its pairs/"
+        )
     inside = sorted(path.glob("*")) if path.exists() else sorted(map(Path, glob.glob(str(path))))
     inside += [run for each in inside if (each / BEST).is_file() for run in sorted(each.glob("*"))]
     found = [each for each in inside if (each / RUN).is_file()]

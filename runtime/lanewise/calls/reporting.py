@@ -23,6 +23,7 @@ from lanewise.statistics.trainings import are_of_methods, methods_in
 from lanewise.store.own_files import check_output
 from lanewise.store.reading import REPORT
 from lanewise.store.sweeps import read_sweep
+from lanewise.store.tournaments import read_tournament
 from lanewise_lanes.errors import InputError
 
 log = logging.getLogger("lanewise")
@@ -266,6 +267,7 @@ def report(
     or a list of these. The keywords are the flags of `lanewise report`.
     """
     from lanewise.reports.page.page import render_report  # `table` needs none of it
+    from lanewise.reports.page.tournaments import render_tournament
 
     folders = []
     for each in _listed(runs):
@@ -284,6 +286,11 @@ def report(
     path = Path(out) if out else Path(folders[0] if is_inside else "", REPORT)
     check_output(path, "--out")
     megabytes = embed_limit or (VIDEO_MEGABYTES if embed_videos else 0)
+    if is_inside and (standings := read_tournament(Path(folders[0]))):
+        if megabytes:
+            raise InputError("a tournament's page has no videos; give the run folder of a pair")
+        formats.write_file(path, render_tournament(standings), "--out")
+        return ReportFile(path, 0, 0)
     page = render_report(folders, path, megabytes * 1e6)
     formats.write_file(path, page.html, "--out")
     written = ReportFile(path, page.videos, page.embedded)

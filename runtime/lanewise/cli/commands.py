@@ -10,6 +10,7 @@ import click
 
 _MODULES = {
     "run": "running",
+    "tournament": "tournaments",
     "lane": "joining",
     **dict.fromkeys(["show", "compare", "table", "report", "watch"], "reading"),
     **dict.fromkeys(["replay", "verify"], "replaying"),

@@ -14,10 +14,12 @@ import click
 from lanewise.calls import comparing, loading, reporting
 from lanewise.cli import terminal
 from lanewise.cli.flags import folder_argument, json_flag, junit_flag
-from lanewise.cli.tables import print_comparison, print_standings, print_summary
-from lanewise.reports import formats
+from lanewise.cli.tables import print_comparison, print_standings, print_summary, print_tournament
+from lanewise.reports import formats, tournaments
 from lanewise.scoring import read_summary
+from lanewise.store import schema
 from lanewise.store.sweeps import read_sweep
+from lanewise.store.tournaments import Pair, Tournament, read_tournament
 from lanewise.text import printable
 from lanewise_lanes.errors import InputError
 
@@ -48,8 +50,10 @@ bootstrap_flag = click.option(
 )
 @json_flag
 def show(folder: Path, form: str | None, as_json: bool) -> None:
-    """Print the summary of a run's or a sweep's folder, finished or not."""
+    """Print the summary of a run's, a sweep's or a tournament's folder, finished or not."""
     with terminal.command() as results:
+        if standings := read_tournament(folder):
+            return _show_tournament(standings, form or ("json" if as_json else None), results)
         if form == "csv":
             return formats.write_csv(loading.load(folder)._rows, results)
         if loading.is_sweep(folder):
@@ -63,6 +67,17 @@ def show(folder: Path, form: str | None, as_json: bool) -> None:
             print(json.dumps(summary.as_dict(), indent=2), file=results)
         else:
             print_summary(summary, results)
+
+
+def _show_tournament(standings: Tournament, form: str | None, results: TextIO) -> None:
+    if form == "csv":
+        formats.write_csv(lambda: map(Pair.as_row, standings.pairs), results)
+    elif form == "markdown":
+        print(tournaments.markdown(standings), file=results)
+    elif form:
+        print(schema.as_json(standings), file=results)
+    else:
+        print_tournament(standings, results)
 
 
 def _show_sweep(folder: Path, form: str | None, results: TextIO) -> None:

@@ -110,13 +110,10 @@ class _Printing:
 
     def files(self, out: str | None) -> list[str]:
         """Return the files that are written to, once it is sure that none is the run's own."""
-        files = []
-        if self.junit is not None:
-            check_output(self.junit, "--junit", out)
-            files.append(str(self.junit))
-        with suppress(OSError):  # a caller's stream may be no file
-            files.append(os.path.realpath(f"/dev/fd/{self.results.fileno()}"))
-        return files
+        if self.junit is None:
+            return files_of(self.results)
+        check_output(self.junit, "--junit", out)
+        return [str(self.junit), *files_of(self.results)]
 
     def write_junit(self, summaries: dict[str, Summary], unscored: dict[str, object]) -> None:
         """Write the summaries' cases, and an error for each that is unscored, with its cause."""
@@ -134,11 +131,17 @@ class _Printing:
         formats.write_junit(cases, self.junit)
 
 
+def files_of(stream: TextIO) -> list[str]:
+    with suppress(OSError):  # a caller's stream may be no file
+        return [os.path.realpath(f"/dev/fd/{stream.fileno()}")]
+    return []
+
+
 def _play_one(tasks: list[Task], name: str, output: _Printing) -> int:
     settings = tasks[0].settings
     terminal.use_threads(settings.threads)
     played = Run(tasks, Recorder(new_name=name), outputs=output.files(settings.out))
-    status = _with_progress(partial(run_on_new_lanes, played), lambda: (name, played))
+    status = with_progress(partial(run_on_new_lanes, played), lambda: (name, played))
     if (summary := played.summary) is None:
         output.write_junit({}, {name: None})
         return status
@@ -149,7 +152,7 @@ def _play_one(tasks: list[Task], name: str, output: _Printing) -> int:
     output.results.flush()
     terminal.say(f"the run folder is {played.recorder.path}")
     if summary.partial:
-        _say_how_to_resume(None if settings.out else played.recorder.path)
+        say_how_to_resume(None if settings.out else played.recorder.path)
     output.write_junit({"": summary}, {})
     return max(status, _status_of([summary]))
 
@@ -158,7 +161,7 @@ def _play_sweep(sweep: SweepRun, output: _Printing) -> int:
     terminal.use_threads(sweep.settings.threads)
     files = output.files(sweep.out)
     sweep.choose_folder()
-    status = _with_progress(partial(sweep_on_new_lanes, sweep, files), lambda: sweep.current)
+    status = with_progress(partial(sweep_on_new_lanes, sweep, files), lambda: sweep.current)
     earned = _print_pick(sweep, output) if sweep.pick_best else _print_ranking(sweep, output)
     return max(status, earned, terminal.BAD_INPUT if sweep.failed else 0)
 
@@ -173,7 +176,7 @@ def _print_ranking(sweep: SweepRun, output: _Printing) -> int:
         output.results.flush()
         terminal.say(f"the run folders are in {sweep.folder}")
         if len(summaries) < len(sweep.plans) or any(own.partial for own in summaries.values()):
-            _say_how_to_resume(None if sweep.out else sweep.folder)
+            say_how_to_resume(None if sweep.out else sweep.folder)
     unscored = [name for name in [*sweep.plans, *sweep.failed] if name not in summaries]
     output.write_junit(summaries, {name: sweep.failed.get(name) for name in unscored})
     return _status_of(summaries.values())
@@ -182,7 +185,7 @@ def _print_ranking(sweep: SweepRun, output: _Printing) -> int:
 def _print_pick(sweep: SweepRun, output: _Printing) -> int:
     """Print the choice, and return its status. Gates are judged on the confirmation alone."""
     if (best := sweep.best) is None:
-        _say_how_to_resume(None if sweep.out else sweep.folder)
+        say_how_to_resume(None if sweep.out else sweep.folder)
         output.write_junit({}, {"the best agent": None, **sweep.failed})
         return 0
     if output.as_json:
@@ -195,7 +198,7 @@ def _print_pick(sweep: SweepRun, output: _Printing) -> int:
     return max(_status_of([best.confirmation]), terminal.SOME_ERRORS if sweep.has_errors() else 0)
 
 
-def _with_progress(
+def with_progress(
     work: Callable[[], Awaitable[None]], current: Callable[[], tuple[str, Run] | None]
 ) -> int:
     """Do the work. Return 0, or the exit status of what ended it early."""
@@ -215,7 +218,7 @@ def _status_of(summaries: Collection[Summary]) -> int:
     return terminal.SOME_ERRORS if any(summary.errors for summary in summaries) else 0
 
 
-def _say_how_to_resume(new_folder: Path | None) -> None:
+def say_how_to_resume(new_folder: Path | None) -> None:
     arguments = [each for each in terminal.arguments() if each != "--overwrite"]
     arguments += ["--out", str(new_folder)] if new_folder else []
     command = shlex.join(["lanewise", *arguments])

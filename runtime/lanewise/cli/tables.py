@@ -15,6 +15,7 @@ from lanewise.text import printable
 if TYPE_CHECKING:
     from lanewise.calls.loading import Standings
     from lanewise.statistics.compared import Compared
+    from lanewise.store.tournaments import Tournament
 
 
 def print_summary(summary: Summary, file: TextIO) -> None:
@@ -34,6 +35,14 @@ def print_standings(standings: Standings, file: TextIO) -> None:
         print_summary(best.confirmation, file)
         print_table([], ["", "It was picked on these scores:"], file)
     print_table(standings.rows, standings.lines, file)
+
+
+def print_tournament(standings: Tournament, file: TextIO) -> None:
+    from lanewise.reports import tournaments
+
+    for rows in tournaments.tables(standings):
+        print_table(rows, [""], file)
+    print_table([], tournaments.sentences(standings), file)
 
 
 def print_comparison(compared: Compared, file: TextIO) -> None:

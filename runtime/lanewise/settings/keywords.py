@@ -94,6 +94,50 @@ class RunKeywords(TypedDict, total=False):
     task: str | Sequence[str] | None
 
 
+class TournamentKeywords(TypedDict, total=False):
+    agent_arg: Mapping[str, Any] | None
+    batch_size: int | None
+    threads: int | None
+    key: Path | None
+    allow: Path | Sequence[Path] | None
+    insecure: bool | None
+    episodes: int | None
+    seed: int | None
+    seeds: int | str | Iterable[int] | None
+    env_arg: Mapping[str, Any] | None
+    env_var: Mapping[str, Path | float] | None
+    wrapper: Wrapper | Sequence[Wrapper] | None
+    recipe: bool | None
+    info: str | Sequence[str] | None
+    metrics: str | Sequence[str] | None
+    fresh_env: bool | None
+    max_steps: int | None
+    options: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
+    lanes: int | None
+    slots: int | None
+    placement: Literal["auto", "driver", "lane"] | None
+    in_process: bool | None
+    lane_python: Path | None
+    gpus: int | str | Sequence[int | str] | None
+    server_key: Path | None
+    listen: str | None
+    lease: float | None
+    mixed_versions: bool | None
+    ray: str | None
+    ray_cpus: float | None
+    ray_gpus: float | None
+    step_timeout: float | None
+    agent_timeout: float | None
+    retries: int | None
+    self_check: bool | None
+    recycle_after: int | None
+    out: Path | None
+    overwrite: bool | None
+    resume: bool | None
+    record_trajectories: bool | None
+    video: int | Literal["failures", "all"] | None
+
+
 class RuntimeKeywords(TypedDict, total=False):
     key: Path | None
     allow: Path | Sequence[Path] | None

@@ -20,7 +20,7 @@ from lanewise.store.reading import EPISODES, REPORT, RUN, SUMMARY
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.system.episode_files import SUFFIXES, is_kept_file
 
-SWEEP, BEST = "sweep.json", "best.json"
+SWEEP, BEST, TOURNAMENT = "sweep.json", "best.json", "tournament.json"
 
 # Each file's first two fields, by which a damaged one is known, and another field that it has.
 _JSON_FIELDS = {
@@ -28,6 +28,7 @@ _JSON_FIELDS = {
     SUMMARY: ("tasks", "partial"),
     SWEEP: ("agents", "failed"),
     BEST: ("best", "episodes_of_full_sweep"),
+    TOURNAMENT: ("game", "games_of_full_round"),
 }
 _HEAD_BYTES = 1024
 _REPORT_HEAD = re.compile(
@@ -61,10 +62,18 @@ def refuse_others(folder: Path, names: Iterable[str]) -> None:
     _refuse([path for path in paths if os.path.lexists(path) and not is_own(path)], "--out")
 
 
+def refuse_other_kinds(folder: Path, kind: str, names: Iterable[str]) -> None:
+    """Raise `InputError` if readers would take the folder for another kind, by such a file."""
+    for name in names:
+        if os.path.lexists(folder / name):
+            raise InputError(
+                f"{folder} has a {name}, so it cannot hold a {kind}; give another --out"
+            )
+
+
 def claim_for_sweep(folder: Path, is_anew: bool) -> None:
     """Raise `InputError` unless a sweep may write here. To start anew, drop what was derived."""
-    if os.path.lexists(folder / RUN):  # readers would take the folder for that one run
-        raise InputError(f"{folder} has a {RUN}, so it cannot hold a sweep; give another --out")
+    refuse_other_kinds(folder, "sweep", [RUN, TOURNAMENT])
     refuse_others(folder, [SWEEP, BEST])
     for name in (REPORT, BEST, SWEEP) if is_anew else ():
         remove_own(folder / name)
