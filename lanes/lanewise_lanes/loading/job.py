@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import pickle
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, Callable, TypeVar
 
 from lanewise_lanes.loading import modules
@@ -11,6 +11,7 @@ from lanewise_lanes.loading.entry_points import Plugin, installed
 from lanewise_lanes.loading.inputs import Input, build_from
 from lanewise_lanes.loading.isolation import own_copy
 from lanewise_lanes.system.faults import as_input_error
+from lanewise_lanes.value_classes import value_class
 from lanewise_lanes.wire.codec import decode
 from lanewise_lanes.wire.rules import SuccessRule
 
@@ -21,7 +22,7 @@ PICKLE_PROTOCOL = 5  # the newest that Python 3.9 reads
 ANY_HORIZON = -1  # of a server that sends chunks without saying how long they are
 
 
-@dataclass(frozen=True)
+@value_class
 class EnvRecipe:
     """How to build an environment.
 
@@ -51,7 +52,7 @@ class EnvRecipe:
         return build_from(self.inputs, given, lambda arguments: make(**own_copy(arguments)))
 
 
-@dataclass(frozen=True)
+@value_class
 class AgentRecipe:
     """How to build an agent.
 
@@ -65,14 +66,14 @@ class AgentRecipe:
     path: str = ""  # what the plug-in is given
 
 
-@dataclass(frozen=True)
+@value_class
 class OpponentInDriver:
     """Marks an opponent whose actions the lane gets from the driver."""
 
     per_observation: bool
 
 
-@dataclass(frozen=True)
+@value_class
 class PoolRules:
     """The settings of a pool that stay fixed while it is open."""
 
@@ -85,7 +86,7 @@ class PoolRules:
     replay_folder: str | None
 
 
-@dataclass(frozen=True)
+@value_class
 class Job:
     """One task as a lane gets it. Recipes stay pickled until the lane has set its import path."""
 

@@ -418,6 +418,7 @@ def programs_among(modules: Mapping[str, ModuleType]) -> dict[str, ModuleType]:
         for name, module in list(modules.items())
         if isinstance(file := getattr(module, "__dict__", {}).get("__file__"), str)
         and not file.startswith(sources.INSTALLED)  # thousands are, so this is asked first
+        and top_of(name) not in sources.OURS  # which lie elsewhere in an editable install
         and (file.endswith(".py") and name not in _THE_SCRIPT)
         and (is_own(file, name) and not _is_ours(module))
     }

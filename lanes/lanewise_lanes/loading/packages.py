@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 
@@ -50,14 +50,17 @@ def descriptions() -> Iterator[str]:
         yield from (path for _, path in _packages_in(*_stamped(folder)))
 
 
-def installed_version(package: str) -> str | None:
-    """Return the version of the first package on the path that has this name, if any has."""
-    wanted = _normal(package)
-    for folder in list(sys.path):
-        for name, path in _packages_in(*_stamped(folder)):
-            if name == wanted:
-                return next(iter(declared(path, "Version")), None)
-    return None
+def installed_versions(packages: Iterable[str]) -> dict[str, str]:
+    """Return the version of each of these that is installed. The first on the path counts."""
+    paths: dict[str, str] = {}
+    for folder in reversed(sys.path):
+        paths.update(_packages_in(*_stamped(folder)))
+    return {
+        package: version
+        for package in packages
+        if (path := paths.get(_normal(package)))
+        for version in declared(path, "Version")[:1]
+    }
 
 
 def declared(description: str, field: str) -> list[str]:

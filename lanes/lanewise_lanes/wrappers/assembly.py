@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Callable, Optional
 
 from lanewise_lanes.batch.steps import Steps
@@ -15,6 +15,7 @@ from lanewise_lanes.simulators.loading import load_slice
 from lanewise_lanes.simulators.waves import WaveSimulator
 from lanewise_lanes.system import garbage
 from lanewise_lanes.system.progress import Progress
+from lanewise_lanes.value_classes import value_class
 from lanewise_lanes.wire.conditions import alterations_in
 from lanewise_lanes.wire.messages import Reply
 from lanewise_lanes.wire.rules import HEURISTIC, SELF, SuccessRule
@@ -31,7 +32,7 @@ Remark = Callable[[Steps, int, float, int], Optional[str]]
 """Is given an episode's last steps, its row there, its total and its length. Returns a warning."""
 
 
-@dataclass(frozen=True)
+@value_class
 class Assembly:
     """A simulator in its wrappers, with those of them that have more to offer than steps."""
 

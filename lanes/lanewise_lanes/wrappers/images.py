@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from lanewise_lanes.value_classes import value_class
 from lanewise_lanes.wire.messages import Space
 
 _SMALLEST_SIDE = 4
 
 
-@dataclass(frozen=True)
+@value_class
 class Format:
     """How an array holds an image, or a stack of them."""
 

@@ -19,8 +19,8 @@ from lanewise.settings.kinds import GRID, VARIABLES, Option, flag, is_whole, opt
 F = TypeVar("F", bound=Callable[..., Any])
 
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
-_NOT_A_COMMA = re.compile(r"[\s;|\N{FULLWIDTH COMMA}\N{IDEOGRAPHIC COMMA}]+")
-_RANGE = re.compile(rf"{_NUMBER}(?:(?:-|:|\.\.+|/){_NUMBER})+|(?:range|[\w.]*(?:arange|space))\(.*")
+_NOT_A_COMMA = r"[\s;|\N{FULLWIDTH COMMA}\N{IDEOGRAPHIC COMMA}]+"
+_RANGE = rf"{_NUMBER}(?:(?:-|:|\.\.+|/){_NUMBER})+|(?:range|[\w.]*(?:arange|space))\(.*"
 
 folder_argument = click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
 task_flag = click.option("--task", metavar="NAME", help="The task to use, if the run has several.")
@@ -128,9 +128,9 @@ def _holds_several(text: str, is_alone: bool) -> bool:
     """Return whether one value of `--vary` looks like several, written in some other way."""
     if (value := _value(text)) != text:
         return is_alone and isinstance(value, (list, tuple, set))
-    words = _NOT_A_COMMA.split(re.sub(r"\(.*\)", "", text))  # a wrapper's arguments are its own
+    words = re.split(_NOT_A_COMMA, re.sub(r"\(.*\)", "", text))  # a wrapper's arguments are its own
     if is_alone:
-        return len(words) > 1 or bool(_RANGE.fullmatch(text))
+        return len(words) > 1 or bool(re.fullmatch(_RANGE, text))
     return len(words) > 1 and all(re.fullmatch(_NUMBER, word) for word in words if word)
 
 

@@ -29,8 +29,9 @@ def main(argv: Sequence[str] | None = None) -> int:
                 _prepare_descriptors()
                 if arguments[:1] == ["run"]:
                     gc.disable()  # until the imports are over, which make no garbage
-                    # Or NumPy's threads would spin on the lane's core. `--threads` comes later.
-                    os.environ.update(thread_variables(1))
+                    if "numpy" not in sys.modules:
+                        # Or its threads would spin on the lane's core. `--threads` comes later.
+                        os.environ.update(thread_variables(1))
                     stack.enter_context(head_start())
             if any(each.startswith("--junit") for each in arguments):
                 from lanewise.cli.junit import void_earlier

@@ -112,8 +112,10 @@ def arguments() -> list[str]:
 
 def use_threads(count: int) -> None:
     """Set the thread count of the libraries that are loaded, and of those that will be."""
-    os.environ.update(threads.thread_variables(count))
-    click.get_current_context().with_resource(threadpool_limits(count))
+    variables = threads.thread_variables(count)
+    if not (threads.is_command and variables.items() <= os.environ.items()):  # as they loaded
+        os.environ.update(variables)
+        click.get_current_context().with_resource(threadpool_limits(count))
 
 
 @contextmanager

@@ -11,13 +11,12 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lanewise.concurrency import in_background, task_group
 from lanewise.driver.lane_actor import keep_lane_at_work
 from lanewise.driver.task_run import TaskRun
 from lanewise.experiment.needs import AGENT_ROLES, OPPONENT_ROLES
-from lanewise.inference.feed import Feed
 from lanewise.inference.interface import TaskInfo
 from lanewise.inference.placement import (
     AgentsInDriver,
@@ -35,6 +34,9 @@ from lanewise.store.schema import Entry
 from lanewise.store.timings import Timings
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.wire.conditions import alterations_in
+
+if TYPE_CHECKING:
+    from lanewise.inference.feed import Feed
 
 
 @asynccontextmanager

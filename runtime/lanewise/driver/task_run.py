@@ -17,7 +17,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lanewise.driver.memory_gate import MemoryGate
 from lanewise.driver.recorder import Recorder
@@ -25,7 +25,6 @@ from lanewise.driver.scheduler import Scheduler
 from lanewise.driver.tally import Tally
 from lanewise.driver.waves import WaveScheduler
 from lanewise.experiment.snapshot import Contents
-from lanewise.inference.feed import Feed
 from lanewise.lanes.interface import Death, Lane, LaneRequest
 from lanewise.plan.task import Task
 from lanewise.store.record import Record
@@ -46,6 +45,9 @@ from lanewise_lanes.wire.messages import (
 )
 from lanewise_lanes.wire.rules import seat_tickets
 from lanewise_lanes.wire.traces import ProbeOrder
+
+if TYPE_CHECKING:
+    from lanewise.inference.feed import Feed
 
 
 class Listener:

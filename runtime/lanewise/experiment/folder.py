@@ -28,7 +28,7 @@ from lanewise.store.summary import Summary
 from lanewise.store.upgrade import remarks_on_resuming
 from lanewise_lanes.errors import InputError, RunError
 from lanewise_lanes.system.episode_files import SUFFIXES, TRAJECTORIES, VIDEOS, kept_path, settle
-from lanewise_lanes.system.files import DRAFTS, replacing
+from lanewise_lanes.system.files import DRAFT_SUFFIX, DRAFTS, replacing
 
 
 def new_folder(task: str) -> Path:
@@ -220,9 +220,11 @@ class RunFolder:
         """Delete passing files: those for watchers, and drafts."""
         own_files.remove_own(self._root / LIVE)
         own_files.remove_own(self._root / WATCHED)
-        kept = [draft for kind in SUFFIXES for draft in (self._root / kind).rglob(DRAFTS)]
-        for draft in [*self._root.glob(DRAFTS), *kept]:
-            draft.unlink(missing_ok=True)
+        any_draft = f"*{DRAFT_SUFFIX}"  # there is seldom one, and `DRAFTS` is slow to compile
+        kept = [draft for kind in SUFFIXES for draft in (self._root / kind).rglob(any_draft)]
+        for draft in [*self._root.glob(any_draft), *kept]:
+            if draft.match(DRAFTS):
+                draft.unlink(missing_ok=True)
 
     def _discard_earlier_run(self) -> None:
         """Delete the report, videos and trajectories of the run that was here, if there was one."""

@@ -11,7 +11,7 @@ from itertools import chain
 
 from lanewise.store.schema import Entry, Note, RunFile
 from lanewise_lanes.loading.entry_points import hooks
-from lanewise_lanes.loading.packages import installed_version, providers_in
+from lanewise_lanes.loading.packages import installed_versions, providers_in
 
 DRIVER, LANES = "driver", "lanes"
 
@@ -25,11 +25,7 @@ def noted_packages() -> list[str]:
 
 @cache
 def package_versions() -> dict[str, str]:
-    versions = {"python": platform.python_version()}
-    for package in noted_packages():
-        if version := installed_version(package):
-            versions[package] = version
-    return versions
+    return {"python": platform.python_version(), **installed_versions(noted_packages())}
 
 
 def lanes_of(entry: Entry) -> str:

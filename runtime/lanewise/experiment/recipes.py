@@ -11,7 +11,7 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +29,7 @@ from lanewise_lanes.agents.recipe import Recipe
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.loading import entry_points as plugins
 from lanewise_lanes.system.faults import as_input_error
+from lanewise_lanes.value_classes import value_class
 from lanewise_lanes.wire.conditions import DISTURBANCES, NEUTRAL
 
 _FEWEST_TRAINING_EPISODES = 10
@@ -38,7 +39,7 @@ class RecipeError(InputError):
     """One checkpoint's files do not say how to run it. A sweep goes on without it."""
 
 
-@dataclass(frozen=True)
+@value_class
 class Followed:
     """A task's environment and settings, with its recipe applied."""
 

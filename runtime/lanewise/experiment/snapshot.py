@@ -20,7 +20,7 @@ from lanewise.experiment.names import sha256_of
 from lanewise.experiment.needs import Code, Data, Needs
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.loading.inputs import Input, listing
-from lanewise_lanes.loading.packages import installed_version
+from lanewise_lanes.loading.packages import installed_versions
 from lanewise_lanes.loading.sources import follow_imports, imports_in, is_own
 from lanewise_lanes.system.files import file_sha256
 
@@ -185,9 +185,8 @@ def _may_be_path(text: str) -> bool:
 @cache
 def _versions_of(module: str) -> dict[str, str]:
     """Return the versions of the installed packages that provide a top-level module."""
-    names = [module] if installed_version(module) else _providers().get(module, ())
-    versions = {name.lower().replace("_", "-"): installed_version(name) for name in names}
-    return {name: version for name, version in versions.items() if version}
+    versions = installed_versions([module]) or installed_versions(_providers().get(module, ()))
+    return {name.lower().replace("_", "-"): version for name, version in versions.items()}
 
 
 @cache

@@ -19,7 +19,6 @@ from lanewise.experiment.names import short_name
 from lanewise.inference.agent_thread import AgentThread
 from lanewise.inference.interface import AgentTraits, TaskInfo
 from lanewise_lanes.agents import loading
-from lanewise_lanes.agents.guards import runner_for
 from lanewise_lanes.agents.inspection import has_row_state
 from lanewise_lanes.batch.batch import AttemptState
 from lanewise_lanes.batch.columns import UNSTACKED
@@ -155,6 +154,8 @@ class Session:
     """One task's calls to an agent in this process, and the state of its attempts."""
 
     def __init__(self, local: LocalAgent, task_info: TaskInfo, warn: Callable[[str], None]) -> None:
+        from lanewise_lanes.agents.guards import runner_for  # most agents go to the lanes
+
         self._local = local
         self._task_info = task_info
         self._runner = runner_for(

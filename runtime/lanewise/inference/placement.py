@@ -10,17 +10,15 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import anyio
 
 from lanewise.concurrency import task_group
 from lanewise.experiment.agents import AgentKind
 from lanewise.experiment.objects import copy_for_lanes
-from lanewise.inference.feed import Feed
 from lanewise.inference.interface import AgentTraits, Connector, ForeignTraits
 from lanewise.inference.local import LocalAgent, shared_agent
-from lanewise.inference.local_feed import LocalFeed
 from lanewise.plan.task import Player, Task, placement_of
 from lanewise.settings import Settings
 from lanewise.store.timings import Timings
@@ -32,6 +30,9 @@ from lanewise_lanes.loading.modules import source_of
 from lanewise_lanes.loading.sources import follow_imports, imports_in
 from lanewise_lanes.system import memory
 from lanewise_lanes.value_classes import value_class
+
+if TYPE_CHECKING:
+    from lanewise.inference.feed import Feed
 
 _MOST_BYTES, _MOST_SECONDS = 1 << 29, 5.0  # with the libraries that it imports
 _SHARE_OF_MEMORY = 0.25  # for all the copies
@@ -50,6 +51,8 @@ class ReachedAgent:
         self, timings: Timings, warn: Callable[[str], None], has_own_core: bool = True
     ) -> Feed:
         if isinstance(self.where, LocalAgent):
+            from lanewise.inference.local_feed import LocalFeed
+
             return LocalFeed(self.where, timings, warn, has_own_core)
         from lanewise.inference.replicas import ServerFeed
 

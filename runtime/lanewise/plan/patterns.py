@@ -8,12 +8,12 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
 from lanewise.experiment.names import file_name, sha256_of
 from lanewise_lanes.errors import InputError
+from lanewise_lanes.value_classes import value_class
 
 _TEXT = r"[^/]+"
 _FIELDS = {
@@ -29,7 +29,7 @@ _UNITS = {"k": 10**3, "m": 10**6}
 _MOST_WILDCARDS = 4  # in one name; matching takes a power of its length
 
 
-@dataclass(frozen=True)
+@value_class
 class Trained:
     """A checkpoint that a pattern has matched. It stands for its path."""
 

@@ -37,11 +37,6 @@ from lanewise_lanes.loading.entry_points import (
 from lanewise_lanes.loading.isolation import copy_containers
 from lanewise_lanes.wire.codec import NESTING
 
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
-
 MOST_BYTES = 16 << 20
 _SETTINGS = options_of(Settings)
 _OF_THE_WHOLE_RUN = options_of(Settings, Use.WHOLE_RUN).keys()
@@ -267,6 +262,11 @@ def is_picked(pattern: str, *names: str) -> bool:
 
 
 def _load(path: Path) -> dict[str, Any]:
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
+
     try:
         with path.open("rb") as file:
             content = file.read(MOST_BYTES + 1)
