@@ -40,6 +40,8 @@ def keywords():
         each for each in options_of(Settings, Use.RUNTIME).values() if each.name != "lanes"
     ]
     of_pool = [*options_of(PoolSettings).values(), *options_of(Settings, Use.POOL).values()]
+    of_secrets = dict.fromkeys(["secret", "agent"], "str | Sequence[str]")
+    of_secrets["env_var"] = options_of(Settings)["env_var"].kind.annotation
     return "".join(
         [
             HEADER,
@@ -49,13 +51,19 @@ def keywords():
             typed_dict("ServerKeywords", options_of(ServerSettings).values()),
             typed_dict("PoolKeywords", of_pool),
             typed_dict(
+                "ExplainKeywords",
+                options_of(Settings, Use.REPLAY).values(),
+                task="str | Sequence[str]",
+                run_code='Literal["A", "B", "both"]',
+                picture="Path",
+                **of_secrets,
+            ),
+            typed_dict(
                 "VerifyKeywords",
                 options_of(Settings, Use.REPLAY).values(),
                 task="str",
                 sample="int",
-                secret="str | Sequence[str]",
-                agent="str | Sequence[str]",
-                env_var=options_of(Settings)["env_var"].kind.annotation,
+                **of_secrets,
             ),
         ]
     )

@@ -8,8 +8,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from lanewise.api import Runtime, evaluate, run, sweep, tournament, verify
+    from lanewise.api import Runtime, evaluate, explain, run, sweep, tournament, verify
     from lanewise.calls.comparing import Comparison, compare
+    from lanewise.calls.explaining.explanation import Explanation
+    from lanewise.calls.explaining.findings import Finding
     from lanewise.calls.loading import SweepResult, load
     from lanewise.calls.reporting import ReportFile, RunTable, TableRow, report, table
     from lanewise.calls.tournaments import TournamentResult
@@ -36,7 +38,9 @@ __all__ = [
     "Choice",
     "Comparison",
     "EpisodeRegistry",
+    "Explanation",
     "FaultError",
+    "Finding",
     "InputError",
     "LanewiseError",
     "Layout",
@@ -60,6 +64,7 @@ __all__ = [
     "Verification",
     "compare",
     "evaluate",
+    "explain",
     "load",
     "report",
     "run",
@@ -81,9 +86,11 @@ _MODULES = {
     "lanewise.pool.step": ("FaultError", "Step"),
     "lanewise.pool.vector": ("VectorEnv",),
     "lanewise.calls.comparing": ("Comparison", "compare"),
+    "lanewise.calls.explaining.explanation": ("Explanation",),
+    "lanewise.calls.explaining.findings": ("Finding",),
     "lanewise.results": ("Result",),
     "lanewise.store.record": ("Record",),
-    "lanewise.api": ("Runtime", "evaluate", "run", "sweep", "tournament", "verify"),
+    "lanewise.api": ("Runtime", "evaluate", "explain", "run", "sweep", "tournament", "verify"),
     "lanewise.calls.reporting": ("ReportFile", "RunTable", "TableRow", "report", "table"),
     "lanewise.calls.loading": ("SweepResult", "load"),
     "lanewise.calls.tournaments": ("TournamentResult",),

@@ -42,6 +42,7 @@ from lanewise.plan.task import Task
 from lanewise.results import Result, in_plan_order
 from lanewise.settings import Settings
 from lanewise.settings.keywords import (
+    ExplainKeywords,
     PoolKeywords,
     RunKeywords,
     RuntimeKeywords,
@@ -53,6 +54,7 @@ from lanewise.store.record import Record
 from lanewise_lanes.errors import InputError, LanewiseError, RunError, suggest
 
 if TYPE_CHECKING:
+    from lanewise.calls.explaining.explanation import Explanation
     from lanewise.calls.loading import SweepResult
     from lanewise.calls.sweeps import SweepRun
     from lanewise.calls.tournaments import TournamentResult, TournamentRun
@@ -60,6 +62,7 @@ if TYPE_CHECKING:
     from lanewise.pool.asynchronous import AsyncPool
 
 T = TypeVar("T")
+StoredResult = Result | str | os.PathLike[str]
 OnRecord = Callable[[Record], object]
 Agents = str | os.PathLike[str] | Iterable[Any] | Mapping[str, Any] | None
 
@@ -169,6 +172,17 @@ class Runtime:
                 "there; change to that directory, or call lanewise.verify, which does"
             )
         return await verifying.play(self._run)
+
+    async def explain(
+        self, a: StoredResult, b: StoredResult, **settings: Unpack[ExplainKeywords]
+    ) -> Explanation:
+        """Explain as `lanewise.explain` does, with any experiments on one of this runtime's lanes.
+
+        For those, the current directory must be the one that the run started in, as for `verify`.
+        """
+        from lanewise.calls.explaining.explanation import Explaining
+
+        return await Explaining(a, b, settings, self._defaults).play(self._run)
 
     def pool(
         self, env: Any, **settings: Unpack[PoolKeywords]
@@ -360,6 +374,20 @@ def verify(
     verifying = Verifying(run, settings)
     with verifying.stored.in_its_directory():
         return block_on(partial(on_one_new_lane, verifying.play))
+
+
+def explain(a: StoredResult, b: StoredResult, **settings: Unpack[ExplainKeywords]) -> Explanation:
+    """Say why two runs differ. Each is a run folder, or a `Result` that has one.
+
+    `settings` have the names of the flags of `lanewise explain`. No code that a folder names is run
+    unless `run_code` is `"A"`, `"B"` or `"both"`; the explanation's `code` lists it.
+    """
+    from lanewise.calls.explaining.explanation import Explaining
+
+    explaining = Explaining(a, b, settings)
+    if not explaining.threads:
+        return explaining.result()
+    return block_on(partial(on_one_new_lane, explaining.play))
 
 
 def _planned_sweep(

@@ -12,6 +12,7 @@ _MODULES = {
     "run": "running",
     "tournament": "tournaments",
     "lane": "joining",
+    "explain": "explaining",
     **dict.fromkeys(["show", "compare", "table", "report", "watch"], "reading"),
     **dict.fromkeys(["replay", "verify"], "replaying"),
     **dict.fromkeys(["serve", "keygen", "doctor"], "tools"),

@@ -187,6 +187,20 @@ class PoolKeywords(TypedDict, total=False):
     step_timeout: float | None
 
 
+class ExplainKeywords(TypedDict, total=False):
+    key: Path | None
+    lane_python: Path | None
+    server_key: Path | None
+    step_timeout: float | None
+    agent_timeout: float | None
+    task: str | Sequence[str] | None
+    run_code: Literal["A", "B", "both"] | None
+    picture: Path | None
+    secret: str | Sequence[str] | None
+    agent: str | Sequence[str] | None
+    env_var: Mapping[str, Path | float] | None
+
+
 class VerifyKeywords(TypedDict, total=False):
     key: Path | None
     lane_python: Path | None

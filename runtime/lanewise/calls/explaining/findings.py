@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ import numpy as np
 from lanewise.calls.explaining import likeness
 from lanewise.calls.explaining.likeness import Likeness
 from lanewise.calls.explaining.traces import Column, Trace, common_side
+from lanewise.text import count
 
 # A difference is real if it comes at once: above what rounding gives, and far above any before it.
 _LEAST_REAL, _JUMP = 1e-8, 1000
@@ -181,7 +183,10 @@ def findings_in(pairs: Sequence[Pair]) -> list[Finding]:
         found = [*_of_environment(pairs), *_of_agent(pairs)]
     order = list(_OPENINGS)
     found.sort(key=lambda f: (f.is_rounding, f.step, order.index(f.cause), f.episode))
-    return list({each.cause: each for each in reversed(found)}.values().__reversed__())
+    earliest: dict[str, Finding] = {}
+    for each in found:
+        earliest.setdefault(each.cause, each)
+    return list(earliest.values())
 
 
 def growth(pairs: Sequence[Pair]) -> tuple[int, int, float] | None:
@@ -314,13 +319,15 @@ def _likeness(series: list[_Series], rows: int) -> Likeness | None:
 
 
 def _delay(series: list[_Series]) -> Likeness | None:
-    for lag in range(1, _MOST_DELAY + 1):
-        for late, words in ((1, "late"), (0, "early")):
-            sums = [[c.checksums[: len(own.differs)] for c in own.columns] for own in series]
-            equal = np.concatenate([own[late][lag:] == own[1 - late][:-lag] for own in sums])
-            is_telling = len(np.unique(np.concatenate([own[late] for own in sums]))) > 2 * len(sums)
-            if equal.all() and len(equal) and is_telling:
-                return Likeness(f"comes {lag} {'step' if lag == 1 else 'steps'} {words}")
+    """Look for each observation of a shared state some steps later in the other run."""
+    for lag, (early, words) in product(range(1, _MOST_DELAY + 1), enumerate(["late", "early"])):
+        first, again = [], []
+        for own in series:
+            again.append(own.columns[1 - early].checksums[lag:][: len(own.differs)])
+            first.append(own.columns[early].checksums[: len(again[-1])])
+        x, y = np.concatenate(first), np.concatenate(again)
+        if (x == y).all() and len(np.unique(x)) >= _FEWEST_TELLING:
+            return Likeness(f"comes {count(lag, 'step')} {words}")
     return None
 
 
@@ -347,9 +354,8 @@ def _is_only_the_view(
             stays_equal(vectors) or len(starts) > len({e.key for e in vectors})
         ):
             return True
-    return all(
-        _is_white_noise(own) for _, own in differing if len(own.a) > 2 * _FEWEST_TELLING
-    ) and any(len(own.a) > 2 * _FEWEST_TELLING for _, own in differing)
+    long = [own for _, own in differing if len(own.a) > 2 * _FEWEST_TELLING]
+    return bool(long) and all(map(_is_white_noise, long))
 
 
 def _is_white_noise(series: _Series) -> bool:

@@ -81,6 +81,8 @@ def of_vectors(a: Any, b: Any) -> Likeness | None:
     if (count := a[0].size) != b[0].size or count > _MOST_MATCHED:
         return None
     a, b = a.reshape(len(a), -1), b.reshape(len(b), -1)
+    if (a.clip(b.min(), b.max()) == b).all() and len(np.unique(a[a == b])) > 2 and (a != b).any():
+        return Likeness(f"is clipped, to between {b.min():.4g} and {b.max():.4g}")
     sources, lines = [], {}
     for entry, y in enumerate(b.T):
         tolerance = _tolerance(y, 0.0)
@@ -172,7 +174,7 @@ def _of_pixels(line: tuple[float, float], tolerance: float) -> str:
 def _in_words(line: tuple[float, float]) -> str:
     gain, offset = line
     shift = f"{'plus' if offset > 0 else 'minus'} {abs(offset):.4g}" if offset else ""
-    factor = f"divided by {1 / gain:.4g}" if abs(gain) < 0.1 else f"times {gain:.5g}"
+    factor = f"divided by {1 / gain:.4g}" if abs(gain) < 0.05 else f"times {gain:.5g}"
     return " ".join(filter(None, ["A's", factor if gain != 1 else "", shift]))
 
 

@@ -147,10 +147,8 @@ def differences(shared: Shared) -> list[Difference]:
     one, other = identities([a.entry, b.entry], [a.run.versions, b.run.versions])
     found = {each.field: each for each in one.differences(other)}
     for name in ("episodes", "seeds"):  # by which one run may only extend the other
-        if (
-            own := Difference(name, getattr(a.entry, name), getattr(b.entry, name))
-        ).before != own.after:
-            found[name] = own
+        if getattr(a.entry, name) != getattr(b.entry, name):
+            found[name] = Difference(name, getattr(a.entry, name), getattr(b.entry, name))
     loaded = [
         {**side.run.loaded.get(DRIVER, {}), **side.run.loaded.get(lanes_of(side.entry), {})}
         for side in (a, b)
@@ -166,7 +164,7 @@ def differences(shared: Shared) -> list[Difference]:
         is_idle = not any(was_used(side.run, side.entry, name) for side in (a, b))
         return is_of_platform(each), each.is_version and is_idle, name in _COMMON_PACKAGES
 
-    return sorted(found.values(), key=rank)
+    return sorted(map(_narrowed, found.values()), key=rank)
 
 
 def is_of_plan(difference: Difference) -> bool:
@@ -191,6 +189,16 @@ def may_change(difference: Difference, of_agent: bool) -> bool:
     if is_of_platform(difference) or name in (*_OF_BOTH, "module"):
         return True
     return of_agent == (difference.part == "agent" or name in (*_OF_THE_AGENT, "execute"))
+
+
+def _narrowed(difference: Difference) -> Difference:
+    """Leave out the arguments that both runs share."""
+    a, b = difference.before, difference.after
+    if not (isinstance(a, dict) and isinstance(b, dict)):
+        return difference
+    same = {key for key in a.keys() & b.keys() if a[key] == b[key]}
+    own = ({key: each for key, each in side.items() if key not in same} for side in (a, b))
+    return Difference(difference.field, *own)
 
 
 def _is_same(one: Record, other: Record) -> bool:
