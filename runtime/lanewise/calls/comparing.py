@@ -14,6 +14,7 @@ from msgspec import structs
 from lanewise.reports.notebook import comparison_html
 from lanewise.results import Result, side_of
 from lanewise.scoring import confirmed, read_side, run_folders
+from lanewise.settings.kinds import is_whole
 from lanewise.statistics.compared import Compared
 from lanewise.statistics.comparison import compare_sides
 from lanewise.statistics.metrics import check_measure
@@ -49,6 +50,7 @@ def compare(
     task: str | Sequence[str] | None = None,
     method: str | Sequence[str] | None = None,
     bootstrap: bool = False,
+    among: int = 1,
 ) -> Comparison:
     """Compare B with A. Each is a `Result` or a run folder, or a method's training seeds.
 
@@ -61,8 +63,12 @@ def compare(
     `task` names the one task to compare, or a pair: A's task and B's. Without `b`, both tasks are
     of the run `a`, and need no naming if it has only those two. `method` does the same for the
     methods that a sweep's pattern has named. `bootstrap` gives methods rliable's intervals.
+
+    If several Bs are compared with A, give their count as `among`, so that they share the 5%.
     """
     check_measure(metric, lower_is_better)
+    if not (is_whole(among) and among >= 1):
+        raise InputError(f"among is {among!r:.60}; give the number of Bs, from 1")
     chosen, wanted = _one_or_two(task, "task"), _one_or_two(method, "method")
     read, notes = cache(read_side), list[str]()
     name_a, sides_a = _sides(a, "A", read)
@@ -99,7 +105,7 @@ def compare(
             _with_the_task(sides, own, names[1] if pair[0] != pair[1] else own)
             for sides, own in zip(methods, pair, strict=True)
         ]
-    found = compare_sides(names, methods, metric, lower_is_better, notes, bootstrap)
+    found = compare_sides(names, methods, metric, lower_is_better, notes, bootstrap, int(among))
     if bootstrap and not found.methods:
         raise InputError("--bootstrap draws from training seeds, and each side is one run")
     return Comparison(found.verdict, found.sentence, found)

@@ -147,6 +147,7 @@ def compare(
                     task=tasks,
                     method=methods,
                     bootstrap=bootstrap,
+                    among=len(others) or 1,
                 )._figures
                 for other in others or [None]
             ]

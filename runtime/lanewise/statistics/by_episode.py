@@ -36,6 +36,7 @@ def by_episode(
     metric: str | None,
     lower_is_better: bool,
     notes: list[str],
+    among: int,
 ) -> Compared:
     """Test each task, and give a verdict. `tasks` says whether each one's success is compared."""
     found, cautious, overturned = {}, {}, set()
@@ -52,7 +53,7 @@ def by_episode(
             overturned.add(task)
     plain = holm([own.deciding.p for own in found.values()])
     for task, p, plain_p in zip(found, holm(list(cautious.values())), plain, strict=True):
-        own = found[task]
+        own, p, plain_p = found[task], min(p * among, 1.0), plain_p * among
         shown = "better" if own.lead > 0 else "worse"
         is_weakened = plain_p <= ALPHA < p and cautious[task] > own.deciding.p
         found[task] = structs.replace(
@@ -61,7 +62,7 @@ def by_episode(
             verdict=shown if p <= ALPHA else "not shown",
             errors_could_explain=task in overturned or is_weakened,
         )
-    return _verdict(a, b, found, notes)
+    return _verdict(a, b, found, notes, among)
 
 
 def _test_again(is_paired: bool, a: Samples, b: Samples) -> tuple[float, float]:
@@ -69,7 +70,9 @@ def _test_again(is_paired: bool, a: Samples, b: Samples) -> tuple[float, float]:
     return (test.difference, test.p) if test else (0.0, 1.0)
 
 
-def _verdict(a: Side, b: Side, found: dict[str, TaskCompared], notes: list[str]) -> Compared:
+def _verdict(
+    a: Side, b: Side, found: dict[str, TaskCompared], notes: list[str], among: int
+) -> Compared:
     better, worse = (
         ", ".join(t for t in found if found[t].verdict == v) for v in ("better", "worse")
     )
@@ -89,7 +92,7 @@ def _verdict(a: Side, b: Side, found: dict[str, TaskCompared], notes: list[str])
         verdict = "not shown"
         sentence = f"A difference between {a.name} and {b.name} is not shown{by}"
         counts = [
-            _samples_to_tell(own.deciding, len(found)) * own.seats
+            _samples_to_tell(own.deciding, len(found) * among) * own.seats
             for own in found.values()
             if own.lead and not own.errors_could_explain
         ]

@@ -31,8 +31,12 @@ def compare_sides(
     lower_is_better: bool = False,
     notes: Sequence[str] = (),
     bootstrap: bool = False,
+    among: int = 1,
 ) -> Compared:
-    """Compare runs that are already read. `sides` holds A's runs and B's, which `names` name."""
+    """Compare runs that are already read. `sides` holds A's runs and B's, which `names` name.
+
+    The 5% is shared `among` so many Bs.
+    """
     is_pair = len(sides[0]) == len(sides[1]) == 1
     methods = [
         method_of(name, [replace(own[0], name=name)] if is_pair else own)
@@ -47,12 +51,14 @@ def compare_sides(
     counted = {task: tasks.get(task, False) for task in common}
     are_tasks = is_pair and list(common) == [names[1]]  # as `compare` names two tasks
     notes += [*(note for side in everyone for note in _notes(side, counted, not are_tasks)), *gaps]
+    if among > 1:
+        notes.append(f"The 5% is shared among the {among:,} that are compared with {names[0]}.")
     if is_pair:
-        found = by_episode(everyone[0], everyone[1], tasks, metric, lower_is_better, notes)
+        found = by_episode(everyone[0], everyone[1], tasks, metric, lower_is_better, notes, among)
     else:
         notes += unequal_steps(methods)
-        found = by_run(methods, tasks, metric, lower_is_better, notes, bootstrap)
-    sentence, lacking = found.sentence, _unmeasured(methods, found)
+        found = by_run(methods, tasks, metric, lower_is_better, notes, bootstrap, among)
+    sentence, lacking = found.sentence, _unmeasured(methods, found, among)
     if listed := listed_once(differences):
         sentence += f" {besides_the_agent(listed, are_tasks)}"
     if left_out := [task for task in lacking if task not in (*common, ALL_TASKS)]:
@@ -173,9 +179,9 @@ def _notes(side: Side, tasks: dict[str, bool], is_run: bool) -> list[str]:
     return notes
 
 
-def _unmeasured(methods: Sequence[Method], found: Compared) -> dict[str, str]:
+def _unmeasured(methods: Sequence[Method], found: Compared, among: int) -> dict[str, str]:
     """Say on which of A's tasks B could not have been shown to be worse. A gate fails there."""
-    reasons = {task: _why_unmeasured(methods, task, found) for task in methods[0].tasks}
+    reasons = {task: _why_unmeasured(methods, task, found, among) for task in methods[0].tasks}
     if own := found.methods:
         if min(own.runs) < FEWEST_RUNS:
             reasons[ALL_TASKS] = f"each side needs runs of at least {FEWEST_RUNS} trainings"
@@ -184,7 +190,9 @@ def _unmeasured(methods: Sequence[Method], found: Compared) -> dict[str, str]:
     return {task: reason for task, reason in reasons.items() if reason}
 
 
-def _why_unmeasured(methods: Sequence[Method], task: str, found: Compared) -> str | None:
+def _why_unmeasured(
+    methods: Sequence[Method], task: str, found: Compared, among: int
+) -> str | None:
     for method in methods:
         if task not in method.tasks:
             return f"{method.name} has not played it"
@@ -215,10 +223,10 @@ def _why_unmeasured(methods: Sequence[Method], task: str, found: Compared) -> st
                 f"{label_of(measure)} was not measured in {lacking:,} of the {totals.wanted:,} "
                 f"episodes of {side.name}"
             )
-    return _why_untold(tests, len(found.tasks)) if tests else None
+    return _why_untold(tests, len(found.tasks) * among) if tests else None
 
 
-def _why_untold(tests: TaskCompared, tasks: int) -> str | None:
+def _why_untold(tests: TaskCompared, sharing: int) -> str | None:
     """Say so if B is behind, and no gap of any size could have been shown."""
     if tests.verdict != "not shown" or tests.lead >= 0:
         return None
@@ -226,6 +234,6 @@ def _why_untold(tests: TaskCompared, tasks: int) -> str | None:
         return "B is behind, but errors could account for the gap"
     test = tests.deciding
     is_counted = tests.metric == SUCCESS or not test.ci95  # these get a sign test
-    if is_counted and test.samples < fewest_pairs(tasks):
+    if is_counted and test.samples < fewest_pairs(sharing):
         return f"B is behind, and {test.samples:,} seeds are too few to show any gap"
     return None

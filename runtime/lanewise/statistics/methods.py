@@ -51,7 +51,8 @@ def by_run(
     metric: str | None,
     lower_is_better: bool,
     notes: list[str],
-    bootstrap: bool = False,
+    bootstrap: bool,
+    among: int,
 ) -> Compared:
     """Test the runs' means over tasks. `tasks` says whether each one's success can be compared."""
     metric = metric or (SUCCESS if all(tasks.values()) else REWARD)
@@ -68,7 +69,7 @@ def by_run(
     names, scoring = [own.name for own in methods], (list(tasks), metric, is_normalised)
     scores = [scores_of(own.last, *scoring) for own in methods]
     runs = [int(runs_in(own).min()) for own in scores]
-    gap, is_shown = _difference(*scores)
+    gap, is_shown = _difference(scores[0], scores[1], among)
     (a, b), leader = names, int(((gap.mean or 0.0) < 0) == lower_is_better)
     verdict, errors_could_explain = "not shown", False
     not_shown = f"A difference between {a} and {b} is not shown"
@@ -79,7 +80,7 @@ def by_run(
     elif not is_shown:
         sentence = f"{not_shown}; more training seeds would tell."
     elif not is_shown_despite_errors(
-        methods[leader], methods[1 - leader], *scoring, lower_is_better
+        methods[leader], methods[1 - leader], *scoring, lower_is_better, among
     ):
         errors_could_explain = True
         sentence = (

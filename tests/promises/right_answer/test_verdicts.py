@@ -10,6 +10,7 @@ from scipy import stats
 
 import lanewise
 from benchmarks import statistics as simulated
+from lanewise.cli.main import main
 from lanewise.plan.sweep import sweep_of
 from lanewise.statistics import methods
 from tests.kit import games
@@ -168,6 +169,28 @@ def test_unplayed_episodes_and_a_refusal_leave_no_green_file(cli):
     cli("compare a a --fail-if-worse --junit j.xml")
     cli("compare a crashed --fail-if-worse --junit j.xml", 2)
     assert ElementTree.parse(cli.folder / "j.xml").find("testsuite").get("errors") == "1"
+
+
+@pytest.mark.parametrize("mistake", ["--env Absent-v0", "--env CartPole-v1 --episods 2"])
+def test_a_run_that_is_refused_leaves_no_green_file(cli, mistake):
+    stored_run(cli.folder / "a", {"task": WHOLE})
+    path = cli.folder / "j.xml"
+    assert main(["compare", *[str(cli.folder / "a")] * 2, "--junit", str(path)]) == 0
+    cli(f"run {mistake} --agent random --in-process --junit=j.xml", 2)
+    assert ElementTree.parse(path).find("testsuite").get("errors") == "1"
+
+
+def test_several_bs_share_the_five_percent(tmp_path, capsys):
+    a, gaps = np.arange(20.0), 0.53 + np.array([1, -1] * 10)
+    p = stats.ttest_1samp(gaps, 0).pvalue
+    assert 0.025 < p < 0.05
+    for name, rewards in {"a": a, "b": a + gaps, "c": a + gaps}.items():
+        stored_run(tmp_path / name, {"task": rewards.tolist()})
+    for names, verdict in [("ab", "better"), ("abc", "not shown")]:
+        folders = [str(tmp_path / name) for name in names]
+        main(["compare", *folders, "--metric", "total_reward", "--json"])
+        task = json.loads(capsys.readouterr().out)["comparisons"][0]["tasks"]["task"]
+        assert (task["verdict"], task["p_holm"]) == (verdict, pytest.approx(p * len(names[1:])))
 
 
 def test_a_sweeps_agent_that_could_not_be_played_is_an_error_in_junit(cli):
