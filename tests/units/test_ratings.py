@@ -42,6 +42,8 @@ def test_an_unbeaten_agent_is_above_one_that_lost_once_and_has_a_wide_interval()
     assert (high.is_bounded, low.is_bounded) == (False, True)
     assert high.values[0] > low.values[0] == pytest.approx(200 * np.log10(99))
     assert high.margins[0] > 200
+    few, enough = (ratings_of(2, {(0, 1): unbeaten[:seeds]}) for seeds in (2, 6))
+    assert (few.near_the_top.tolist(), enough.near_the_top.tolist()) == ([1, 1], [1, 0])
 
 
 def test_a_cycle_needs_more_than_a_few_games_and_may_be_long():

@@ -120,6 +120,7 @@ class TournamentRun:
             pick_best=pick_best,
             games_of_full_round=len(self._names) * (len(self._names) - 1) * self._seeds,
         )
+        self._agents |= {n: _pinned(task, self._agents[n]) for n, task in self._alone.items()}
         self.standings: Tournament | None = None  # set once it has ended, in whatever way
         self.current: tuple[str, Run] | None = None  # the run in play, and what to call it
         self._pairings: dict[tuple[int, int], Pairing] = {}
@@ -262,6 +263,14 @@ class _PairRecorder(Recorder):
 
 def _is(agent: Any, word: str) -> bool:
     return isinstance(agent, str) and agent == word
+
+
+def _pinned(task: Task, given: Any) -> Any:
+    """Return a name that stays the same agent when a branch or a link such as `last` moves on."""
+    resolved = task.player.resolved
+    if not resolved.is_named:
+        return given
+    return resolved.name if resolved.commit else resolved.local
 
 
 def _earlier_in(folder: Path) -> Tournament | None:

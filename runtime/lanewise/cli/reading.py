@@ -247,6 +247,8 @@ def watch(folder: Path, port: int) -> None:
     with terminal.command() as results, closing(Follower(folder)) as follower:
         if folder.exists() and not folder.is_dir():
             raise InputError(f"{folder} is not a folder; give the --out of a run")
+        if read_tournament(folder):
+            raise InputError(f"{folder} holds a tournament; watch a run folder in its pairs/")
         try:
             server = Server(follower, port)
         except OSError as error:

@@ -13,13 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.statistics.distributions import t_quantile
+from lanewise.statistics.distributions import sign_test_p, t_quantile
 
 ELO = 400 / math.log(10)  # points in one unit of log odds
 
 _RESAMPLES, _CELLS_AT_ONCE = 1000, 1 << 21
 _SEEDS_OF_DOUBT = 4  # makes the least width that of the rule of three
-_FALSE_CYCLES = 0.05
+_ALPHA = 0.05
 _MOST_STEPS = 500
 _COLDEST = 1e-6
 
@@ -54,7 +54,7 @@ def ratings_of(agents: int, scores: Scores) -> Ratings:
     )
     seeds = np.zeros(agents)
     for pair, own in scores.items():
-        seeds[list(pair)] = np.maximum(seeds[list(pair)], np.isfinite(own).any(1).sum())
+        seeds[list(pair)] = np.maximum(seeds[list(pair)], _seeds_in(own))
     # Seeds that all agree show no spread, so the model's own variance sets a floor.
     model = np.linalg.inv(_curvature(padded, strengths)) - 1 / agents
     floor = _SEEDS_OF_DOUBT / np.maximum(seeds, _SEEDS_OF_DOUBT) if is_bounded else 1.0
@@ -63,6 +63,10 @@ def ratings_of(agents: int, scores: Scores) -> Ratings:
     of_gaps = model.diagonal() + model[top, top] - 2 * model[top]
     gaps = _margins((again - again[:, [top]]).var(0), floor * of_gaps, seeds)
     is_below = strengths[top] - strengths > gaps
+    for other in np.flatnonzero(points[:, top] == 0).tolist():
+        # After a clean sweep the gap's size is unknown, but its sign may be plain.
+        if (own := scores.get((min(top, other), max(top, other)))) is not None:
+            is_below[other] |= sign_test_p(_seeds_in(own), 0) < _ALPHA
     return Ratings(ELO * strengths, ELO * margins, ~is_below, is_bounded)
 
 
@@ -93,7 +97,7 @@ def cycles_in(agents: int, scores: Scores) -> list[list[int]]:
     Every win in it is significant with all pairs allowed for, so luck seldom makes a cycle.
     """
     beats = np.zeros((agents, agents), bool)
-    needed = NormalDist().inv_cdf(1 - _FALSE_CYCLES / max(len(scores), 1))
+    needed = NormalDist().inv_cdf(1 - _ALPHA / max(len(scores), 1))
     for (a, b), own in scores.items():
         leads = np.nansum(own - 0.5, 1)
         if abs(lead := leads.sum()) > needed * math.sqrt(leads @ leads):
@@ -140,6 +144,10 @@ def equilibrium(expected: Any) -> Any:
 def _softmax(logits: Any) -> Any:
     weights = np.exp(logits - logits.max())
     return weights / weights.sum()
+
+
+def _seeds_in(scores: Any) -> int:
+    return int(np.isfinite(scores).any(1).sum())
 
 
 def _points(agents: int, scores: Scores) -> Any:

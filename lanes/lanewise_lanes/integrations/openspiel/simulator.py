@@ -56,13 +56,16 @@ class OpenSpielSlice(OneByOne, Renders):
             raise InputError(f"openspiel:{name} takes no seed, so its games could not be repeated")
         if kind.dynamics == pyspiel.GameType.Dynamics.MEAN_FIELD:
             raise InputError(f"openspiel:{name} is a mean-field game, which has no seats to play")
-        if not (self._has_memory or kind.provides_observation_tensor):
+        try:
+            size = (
+                game.information_state_tensor_size()
+                if self._has_memory
+                else game.observation_tensor_size()
+            )
+        except pyspiel.SpielError:
+            size = 0
+        if not (size and (self._has_memory or kind.provides_observation_tensor)):
             raise InputError(f"openspiel:{name} has no tensor that an agent could observe")
-        size = (
-            game.information_state_tensor_size()
-            if self._has_memory
-            else game.observation_tensor_size()
-        )
         seen = spaces.Box(-np.inf, np.inf, (size,), np.float32)
         self._text = str(game)
         setattr(seen, GAME_KEY, self._text)  # so that a bot can refuse the game before it starts
