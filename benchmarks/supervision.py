@@ -11,6 +11,7 @@ import time
 import timeit
 
 import anyio
+import numpy as np
 
 from benchmarks import ours
 from benchmarks.workloads import WORKLOADS
@@ -24,16 +25,18 @@ def seconds_noting_a_step():
     """All that the lane does with its progress for a batch of 16 steps, per step."""
 
     def batch():
-        header, steps, totals = progress.header, progress.steps, progress.totals
+        header = progress.header
         progress.note(Phase.ACTING, 0)
-        progress.note(Phase.STEPPING, 0)
+        progress.note_call(Phase.STEPPING_TOGETHER, slots)
+        was = progress.narrow(0)
         for slot in range(16):
             header[INDEX] = slot
-            steps[slot] = 100
-            totals[slot] = totals[slot]
+        progress.note(*was)
+        progress.steps[:16], progress.totals[:16] = slots, totals
 
+    slots, totals = np.arange(16), np.zeros(16)
     with tempfile.TemporaryDirectory() as folder:
-        progress = Progress(f"{folder}/progress", 16)
+        progress = Progress(f"{folder}/progress", 16, 16)
         return timeit.timeit(batch, number=100_000) / 100_000 / 16
 
 

@@ -134,7 +134,7 @@ class GuardedRunner(AgentRunner):
 
     def _each_alone(self, table: Table, before_call: BeforeCall) -> Reply:
         acted: dict[int, Any] = {}
-        refused = Reply()
+        refused: Reply = []
         for row in table.rows:
             before_call(row // table.size)
             (part,) = self._watched(with_one_row(table, row, self._observation_space), int)

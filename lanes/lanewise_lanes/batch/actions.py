@@ -22,7 +22,7 @@ _FEW = 64  # Python compares this many numbers in less time than NumPy takes to 
 
 
 def check_all(space: Space, actions: Any) -> tuple[Any, dict[int, BadValue]]:
-    """Return a copy of the good actions, as an array or a list, and the others' errors by index."""
+    """Return the good actions, as an array or a list, and the others' errors by index."""
     if (whole := _check_quickly(space, actions)) is not None:
         return whole, {}
     good, errors = [], {}
@@ -43,16 +43,16 @@ def _check_quickly(space: Space, actions: Any) -> Any:
         return None
     if kind == "Box" and space["shape"]:
         is_float = actions.dtype.kind == "f" == space["dtype"][0]
-        return actions.copy() if is_float and not np.count_nonzero(np.isnan(actions)) else None
+        return actions if is_float and 1 not in np.isnan(actions).tobytes() else None
     if actions.dtype.kind != "i" or not (kind == "Discrete" or space["shape"]):
         return None
-    whole = actions.astype(np.int64)
+    whole = actions.astype(np.int64, copy=False)
     if kind == "Discrete" and 0 < len(whole) <= _FEW:
         values, start = whole.tolist(), space["start"]
         return whole if start <= min(values) and max(values) < start + space["n"] else None
     offsets = whole if kind == "Discrete" and not space["start"] else whole - space.get("start", 0)
     offsets = offsets.view(np.uint64)  # so a negative one is too large
-    if np.count_nonzero(offsets >= space.get("n", space.get("nvec", 2))):
+    if 1 in (offsets >= space.get("n", space.get("nvec", 2))).tobytes():
         return None
     return whole if kind == "Discrete" else whole.astype(space["dtype"])
 

@@ -146,8 +146,10 @@ def _can_hold(dtype: Any, given: Any) -> bool:
 
 
 def as_span(indices: Any) -> Any:
-    """Return a slice for indices that count up from 0, as it is many times faster; else them."""
-    return slice(len(indices)) if _COUNTING.startswith(np.ascontiguousarray(indices)) else indices
+    """Return a slice for indices that count up, as it is many times faster; else the indices."""
+    first = indices.item(0) if len(indices) else 0
+    counts_up = _COUNTING.startswith(indices.tobytes(), first * indices.itemsize)
+    return slice(first, first + len(indices)) if counts_up else indices
 
 
 def take(column: Any, rows: Any) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,81 +11,92 @@ import numpy as np
 
 from lanewise_lanes.wire.values import NUMERIC_KINDS, to_numpy
 
-_HELD_STEPS, _HELD_BYTES = 100, 1 << 22  # for each slot, and for all of them
+_HELD_STEPS, _HELD_BYTES = 100, 1 << 22  # for each row, and for all of them
 _HASHED_AS_THEY_ARE = {np.dtype(f"<{code}") for code in "?bhiqBHIQefd"}
 
 
 class Digests:
-    """The digest of each slot's attempt. Steps wait in columns, to be hashed many at a time.
+    """The digest of the attempt in each row of a table. Steps wait, to be hashed many at a time.
 
-    A step is its action and then its reward. Both are noted by slot, so their orders may differ.
-    The slots are an array, or a slice.
+    A step is its action and then its reward. Both are noted by row, so their orders may differ.
+    The rows are an array, or a slice.
     """
 
-    def __init__(self, slots: int) -> None:
-        self._hashes: list[Any] = [None] * slots
-        self._every_slot = np.arange(slots)
-        self._first = np.zeros(slots, np.int64)  # each slot's first row in `_words`
-        self._next = np.zeros(slots, np.int64)
-        self._words: Any = None  # a row for each step that is held
+    def __init__(self, rows: int) -> None:
+        self._hashes: dict[int, Any] = {}
+        self._starts: dict[int, int] = {}  # of the attempts under way, the first step that is held
+        self._rows = np.arange(rows)
+        self._words: Any = None  # by row and step
+        self._now = self._room = 0
         self._is_holding = False
-        self._room = self._steps = 0
 
-    def begin(self, slot: int, first_observation: Any) -> None:
-        self._hashes[slot] = hashlib.blake2b(value_bytes(first_observation), digest_size=16)
-        self._next[slot] = self._first[slot]
+    def grow(self, rows: int) -> None:
+        self._hash_all()
+        self._rows, self._words, self._room = np.arange(rows), None, 0
 
-    def add_actions(self, slots: Any, actions: Any) -> None:
+    def begin(self, row: int, first_observation: Any) -> None:
+        self._hashes[row] = hashlib.blake2b(value_bytes(first_observation), digest_size=16)
+        self._starts[row] = self._now
+
+    def drop(self, row: int) -> None:
+        """Forget the row's attempt, unless it has ended."""
+        if self._starts.pop(row, None) is not None:
+            del self._hashes[row]
+
+    def add_actions(self, rows: Any, actions: Any) -> None:
         self._is_holding = type(actions) is np.ndarray
         if not self._is_holding:
-            for slot, action in zip(self._every_slot[slots].tolist(), actions):
-                self._hash(slot).update(value_bytes(action, widen=True))
+            for row, action in zip(self._rows[rows].tolist(), actions):
+                self._hash(row).update(value_bytes(action, widen=True))
             return
-        if not self._room:
-            self._make_room(actions[0].size)
-        self._room -= 1
+        if self._now == self._room:
+            self._make_room(actions.shape[1:])
+        if len(actions) < len(self._starts):
+            for row in self._starts.keys() - self._rows[rows].tolist():  # which sit this step out
+                self._hash(row)
+                self._starts[row] += 1
         words = self._actions if actions.dtype.kind == "f" else self._whole_actions
-        words[self._next[slots]] = actions.reshape(len(actions), *words.shape[1:])
+        words[rows, self._now] = actions
 
-    def add_rewards(self, slots: Any, rewards: Any) -> None:
+    def add_rewards(self, rows: Any, rewards: Any) -> None:
         if self._is_holding:
-            rows = self._next[slots]
-            self._rewards[rows] = rewards
-            self._next[slots] = rows + 1
+            self._rewards[rows, self._now] = rewards
+            self._now += 1
         else:
-            for slot, reward in zip(self._every_slot[slots].tolist(), rewards.astype("<f8")):
-                self._hashes[slot].update(reward.tobytes())
+            for row, reward in zip(self._rows[rows].tolist(), rewards.astype("<f8")):
+                self._hashes[row].update(reward.tobytes())
 
-    def so_far(self, slot: int) -> bytes:
-        return self._hash(slot).digest() if self._hashes[slot] else b""
+    def so_far(self, row: int) -> bytes:
+        own = self._hash(row) if row in self._starts else self._hashes.get(row)
+        return own.digest() if own else b""
 
-    def end(self, slot: int, last_observation: Any) -> str:
-        (own := self._hash(slot)).update(value_bytes(last_observation))
+    def end(self, row: int, last_observation: Any) -> str:
+        (own := self._hash(row)).update(value_bytes(last_observation))
+        del self._starts[row]
         return own.hexdigest()  # type: ignore[no-any-return]
 
-    def _hash(self, slot: int) -> Any:
-        """Return the slot's hash, with the steps that were held added to it."""
-        first, end = self._first.item(slot), self._next.item(slot)
-        if end > first and self._hashes[slot]:
-            self._hashes[slot].update(self._words[first:end])
-        self._next[slot] = first
-        return self._hashes[slot]
+    def _hash(self, row: int) -> Any:
+        """Return the row's hash, with the steps that were held added to it."""
+        if (start := self._starts[row]) < self._now:
+            self._hashes[row].update(self._words[row, start : self._now])
+            self._starts[row] = self._now
+        return self._hashes[row]
 
-    def _make_room(self, numbers: int) -> None:
+    def _hash_all(self) -> None:
+        for row, start in self._starts.items():
+            if start < self._now:
+                self._hashes[row].update(self._words[row, start : self._now])
+        self._starts, self._now = dict.fromkeys(self._starts, 0), 0
+
+    def _make_room(self, shape: tuple[int, ...]) -> None:
+        self._hash_all()
         if self._words is None:
-            slots = len(self._hashes)
-            self._steps = min(_HELD_STEPS, 1 + _HELD_BYTES // (8 * (numbers + 1) * slots))
-            self._words = np.empty((slots * self._steps, numbers + 1), "<f8")
-            part = 0 if numbers == 1 else slice(-1)  # one axis is written several times as fast
-            self._actions, self._rewards = self._words[:, part], self._words[:, -1]
-            self._whole_actions = self._words.view("<i8")[:, part]
-            self._first = self._every_slot * self._steps
-            self._next = self._first.copy()
-        for own, first, end in zip(self._hashes, self._first.tolist(), self._next.tolist()):
-            if end > first and own:
-                own.update(self._words[first:end])
-        self._next[:] = self._first
-        self._room = self._steps
+            rows, numbers = len(self._rows), math.prod(shape)
+            self._room = min(_HELD_STEPS, 1 + _HELD_BYTES // (8 * (numbers + 1) * rows))
+            self._words = np.empty((rows, self._room, numbers + 1), "<f8")
+            self._rewards = self._words[..., -1]
+            self._actions = self._words[..., :-1].reshape(rows, self._room, *shape)  # still a view
+            self._whole_actions = self._actions.view("<i8")
 
 
 def value_bytes(value: Any, widen: bool = False) -> bytes:

@@ -84,8 +84,8 @@ class AgentRunner:
 
     def act(self, table: Table, before_call: BeforeCall = int) -> Reply:
         """Call the agent for each batch that has a live row. `before_call` gets each's number."""
-        batches, reply = table.live_batches(), Reply()
-        self.calls = len(batches)
+        self.calls = len(batches := table.live_batches())
+        reply: Reply = []
         if self.per_observation:
             for number in batches:
                 before_call(number)
@@ -112,7 +112,8 @@ class AgentRunner:
         lent.append(weakref.ref(shown := Shown(self._task, table, self.state)))
         seen = tracked_view(table.observations, lent)
         is_plain, spans = type(seen) is np.ndarray and table.is_aligned, table.spans
-        act, others = self._batch_function(), Reply()
+        act = self._batch_function()
+        others: Reply = []
         # Results that are arrays of one shape and dtype, as they nearly always are, go into one.
         alike: Any = None
         shape = dtype = None
@@ -144,7 +145,9 @@ class AgentRunner:
             answered = {row for part in others for row in part["rows"]}
             if not (rows := [row for row in rows if row not in answered]):
                 return others
-        return [{"rows": rows, "actions": table.take_rows(alike, rows)}, *others]
+        elif rows is not table.every_row:
+            return [{"rows": rows, "actions": alike[table.index_of_rows()]}]
+        return [{"rows": rows, "actions": alike.take(rows, 0) if others else alike}, *others]
 
     def _settled(self, result: Any, table: Table, span: slice) -> Any:
         """Return a batch's result once it is awaited, chosen, or turned into a NumPy array."""
@@ -172,7 +175,7 @@ class AgentRunner:
     def _act_on_each(self, table: Table, rows: list[int]) -> Reply:
         actions: dict[int, Any] = {}
         pending: dict[int, Awaitable[Any]] = {}
-        refused = Reply()
+        refused: Reply = []
         for row in rows:
             try:
                 action = self._call_row(table, row)

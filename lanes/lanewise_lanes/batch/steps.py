@@ -41,7 +41,6 @@ class Steps:
         "success",
         "terminated",
         "truncated",
-        "where",
     )
 
     def __init__(
@@ -55,7 +54,6 @@ class Steps:
     ) -> None:
         """`infos` is a dict of columns, or each row's dict. A reset leaves the last three out."""
         self.slots = slots
-        self.where = slots  # or a slice of the same, to index the columns that are kept by slot
         self.observations = observations
         self.infos = infos
         self.rewards = np.zeros(len(slots)) if rewards is None else rewards  # float64
@@ -93,13 +91,17 @@ class Steps:
     def observation(self, index: int) -> Any:
         return columns.row_of(self.observations, index)
 
+    def info_keys(self) -> Any:
+        """Return the keys that any row's `info` has."""
+        if self._keys is None:
+            self._keys = set().union(*self.infos)
+        return self._keys
+
     def column(self, key: str) -> Any:
         """Return a key of `info` as a column, or None if no row has it."""
         if self.success is not None and key in SUCCESS_KEYS:
             return [ABSENT if flag == NO_FLAG else bool(flag) for flag in self.success.tolist()]
-        if self._keys is None:
-            self._keys = set().union(*self.infos)
-        if key not in self._keys:
+        if key not in self.info_keys():
             return None
         if isinstance(self.infos, dict):
             return self.infos[key]
@@ -109,9 +111,9 @@ class Steps:
         """Return whether any of these keys is true in each row, or None if no row has one."""
         if self.success is not None:
             return self.success
-        flags = None
+        flags, present = None, self.info_keys()
         for key in keys:
-            if (column := self.column(key)) is not None:
+            if key in present and (column := self.column(key)) is not None:
                 own = _as_flags(column, len(self))
                 flags = own if flags is None else np.maximum(flags, own)
         return flags

@@ -114,11 +114,9 @@ class Table:
             self._rows = self.every_row if len(live) == len(self.every_row) else live.tolist()
         return self._rows
 
-    def take_rows(self, column: Any, rows: list[int]) -> Any:
-        """Return these rows of an array. The table's own `rows` need not be converted for that."""
-        if rows is self.every_row:
-            return column
-        return column.take(self._live if rows is self._rows else rows, 0)
+    def index_of_rows(self) -> Any:
+        """Return the live rows as an array or, if they follow one another, as a slice."""
+        return slice(len(self)) if self.rows is self.every_row else columns.as_span(self._live)
 
     def rows_in(self, batch: int) -> list[int]:
         span = self.spans[batch]
@@ -156,6 +154,13 @@ class Table:
     def _clear(self) -> None:
         self.numbers.T[:], self.infos, self._rows = _EMPTY_ROW, {}, None
 
+    def show_whole(self, rows: Any, observations: Any, masks: Any, actions: Space) -> bool:
+        """Write a column of observations, and one of masks or None, if both fit as they are."""
+        fits = columns.fits(self.observations, observations)
+        if fits := fits and (masks is self.masks is None or self._put_masks(rows, masks, actions)):
+            columns.put(self.observations, rows, observations)
+        return fits
+
     def show(self, rows: Any, observations: Any, masks: Any, actions: Space) -> dict[int, Any]:
         """Write a column of observations, and one of masks or None, into these rows.
 
@@ -163,17 +168,13 @@ class Table:
         """
         errors: dict[int, BaseException] = {}
         where = columns.as_span(rows)
-        if type(masks) is np.ndarray and masks.shape[1:] == self._whole_masks(masks, actions):
-            self.masks[where] = masks
-        elif masks is not None:
+        if not self._put_masks(where, masks, actions):
             for index, row in enumerate(rows.tolist()):
                 try:
                     mask = columns.row_of(masks, index)
                     self.write_mask(row, None if mask is ABSENT else flat_mask(actions, mask))
                 except USER_ERRORS as error:
                     errors[index] = error
-        elif self.masks is not None:
-            self.masks[where] = True
         if columns.fits(self.observations, observations):
             columns.put(self.observations, where, observations)
         elif observations is not None:
@@ -184,13 +185,18 @@ class Table:
                     errors.setdefault(index, error)
         return errors
 
-    def _whole_masks(self, masks: Any, actions: Space) -> tuple[int, ...] | None:
-        """Return the shape that a row of `masks` must have to be written as it is, if any."""
-        if actions["kind"] != "Discrete":
-            return None
-        if self.masks is None:
-            self._lay_out_masks(masks.shape[1:])
-        return self.masks.shape[1:]  # type: ignore[no-any-return]
+    def _put_masks(self, rows: Any, masks: Any, actions: Space) -> bool:
+        """Write the masks, or None, if they need not be looked at one by one."""
+        if masks is not None:
+            if type(masks) is not np.ndarray or actions["kind"] != "Discrete":
+                return False
+            if self.masks is None:
+                self._lay_out_masks(masks.shape[1:])
+            if masks.shape[1:] != self.masks.shape[1:]:
+                return False
+        if self.masks is not None:
+            self.masks[rows] = True if masks is None else masks
+        return True
 
     def _lay_out_masks(self, shape: tuple[int, ...]) -> None:
         self.masks = self._new_array((len(self), *shape), np.dtype(bool))

@@ -68,7 +68,7 @@ class PoolLoop:
 
     def _open(self, job: Job, opening: Opening) -> News:
         slots = range(*opening["slots"])
-        self._progress = progress = Progress(self._progress_path, len(slots))
+        self._progress = progress = Progress(self._progress_path, len(slots), len(slots))
         job = dataclasses.replace(job, slots=len(slots))
         recipe = job.unpack(job.env, "environment")
         loaded = load_simulator(job, recipe, len(slots), progress)

@@ -124,7 +124,7 @@ class Packer:
         if self._inspected and (own := self._inspected.inspect(row).get("fingerprints")):
             return own  # type: ignore[no-any-return]
         seen = value_bytes(columns.take(stepper.table.observations, [row]))
-        hashes = hashlib.blake2b(seen, digest_size=8).digest(), stepper.digests.so_far(row)[:8]
+        hashes = hashlib.blake2b(seen, digest_size=8).digest(), stepper.digest_so_far(row)[:8]
         return [int.from_bytes(each, "little") for each in hashes]
 
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from lanewise_lanes.batch import columns
 from lanewise_lanes.batch.digest import Digests
-from lanewise_lanes.batch.steps import MASK_KEY, Info, Steps, plain_info
+from lanewise_lanes.batch.steps import Info, Steps, plain_info
 from lanewise_lanes.loading.job import Job
 from lanewise_lanes.pool.messages import Controls, Flags, News, Opening, pool_grant
 from lanewise_lanes.pool.replays import Drafts
@@ -67,7 +67,8 @@ class PoolStepper(Stepper):
         self._rules, self._group = job.pool, self.groups.all[0]
         self.table = self._group.table
         self.is_playing = np.zeros(capacity, bool)
-        self._every_slot = np.arange(capacity)
+        self._every_slot, self._every_row = np.arange(capacity), slice(capacity)
+        self._rows_of = self._own_rows
         self._is_game = self._seats > 1
         self._dealt_seats = 1 if job.opponent is None else self._seats
         plays_all = self._is_game and job.opponent is None
@@ -77,7 +78,7 @@ class PoolStepper(Stepper):
         self._is_acting = False
         self._is_vector = not self._rules.keeps_records and isinstance(self._slice, GymnasiumSlice)
         if not self._rules.keeps_records:
-            self.digests = _NoDigests(0)
+            self._group.digests = _NoDigests(0)
 
     def open(self, opening: Opening) -> None:
         """Build the environments, and go on from where the rows stand."""
@@ -121,6 +122,12 @@ class PoolStepper(Stepper):
         numbers = self.table.numbers[:, attempt.row].copy()  # the caller still sees the row
         super().release(attempt, spoiled)
         self.table.numbers[:, attempt.row] = numbers
+
+    def digest_so_far(self, row: int) -> bytes:
+        return self._group.digests.so_far(row)
+
+    def _own_rows(self, group: Group, slots: Any) -> Any:
+        return self._every_row if slots is self._every_slot else slots
 
     def _begin(self) -> None:
         self.flags: dict[int, Flags] = {}
@@ -174,11 +181,11 @@ class PoolStepper(Stepper):
 
     def _deal(self, row: int, seed: int | None) -> Grant:
         """Give the row its next episode."""
-        table, progress = self.table, self._progress
+        table = self.table
         episode = table.episodes.item(row) + self._rules.size
         grant = pool_grant(self._rules, episode, self._dealt_seats, seed)
         self.occupy(self._group, row, row, grant)
-        progress.tickets[row], progress.steps[row], progress.totals[row] = grant["ticket"], 0, 0.0
+        self._progress.tickets[row] = grant["ticket"]
         if grant["seed"] is None:
             table.seeds[row] = -1
         return grant
@@ -194,41 +201,36 @@ class PoolStepper(Stepper):
             raise known(error, "reset_error") from None
         finally:
             self._progress.note(Phase.STEPPING, row)
-        self._progress.steps[row] = -1  # since this counts as a step
+        self._group.steps[row] = -1  # since this counts as a step
         return observation, 0.0, False, False, info
 
-    def _take_in(self, group: Group, steps: Steps, counts: Any, totals: Any, is_step: bool) -> None:
+    def _take_in(
+        self, group: Group, steps: Steps, rows: Any, counts: Any, totals: Any, is_step: bool
+    ) -> None:
         """Show the caller every row, also those that have ended, and note which those are."""
         for slot, fault in steps.faults.items():
             self._fail(slot, fault)
-        rows, paid = steps.slots, None
-        if not len(rows):
+        if not len(slots := steps.slots):
             return
-        where = slice(None) if rows is self._every_slot else rows
-        has_infos, table = self._is_game or any(steps.infos), self.table
         if self._rules.keeps_records:
             self._measures.read(steps, counts, is_step)
-        is_over = steps.terminated | steps.truncated
-        if self._max_steps:
-            is_over |= counts >= self._step_limit
-        has_masks = table.masks is not None or (has_infos and steps.column(MASK_KEY) is not None)
-        if self._is_game or has_masks or not columns.fits(table.observations, steps.observations):
+        ended, paid = self._ended_in(steps, counts), None
+        if self._is_game or not self._show_whole(group, steps, rows, counts):
             for index, error in self._show(group, steps, counts).items():
-                if not is_over[index]:  # some environments end on None
-                    self._fail(rows.item(index), known(error, "bad_observation"))
-        else:
-            columns.put(table.observations, where, steps.observations)
-            table.steps[where], table.rewards[where] = counts, steps.rewards
-        self._progress.steps[where], self._progress.totals[where] = counts, totals
-        if has_infos and (self.controls["infos"] or self.controls["debug"]):
-            self.infos.update((row, self._info(steps, i)) for i, row in enumerate(rows.tolist()))
+                if index not in ended:  # some environments end on None
+                    self._fail(slots.item(index), known(error, "bad_observation"))
+        group.steps[rows], group.totals[rows] = counts, totals
+        if (self._is_game or steps.info_keys()) and (
+            self.controls["infos"] or self.controls["debug"]
+        ):
+            self.infos.update((row, self._info(steps, i)) for i, row in enumerate(slots.tolist()))
         if self._is_game and not is_step:
             self.table.rewards[rows] = 0.0
         if self.seat_rewards is not None:
             self.table.seats[rows] = np.where(self.is_playing[rows], steps.seats, -1)
             paid = steps.seat_rewards if is_step else steps.dealt_rewards(self._seats)
             self.seat_rewards[rows] = paid if is_step else 0.0
-        for index in is_over.nonzero()[0].tolist():
+        for index in ended:
             self._end_at(steps, index, counts.item(index), totals.item(index), paid)
 
     def _end_at(self, last: Steps, index: int, steps: int, total: float, paid: Any) -> None:

@@ -27,7 +27,7 @@ from lanewise_lanes.process.asking import AgentInLane, AgentOutside
 from lanewise_lanes.process.pictures import PictureTaker
 from lanewise_lanes.process.reporter import Reporter
 from lanewise_lanes.process.review import Review
-from lanewise_lanes.stepping.groups import Group
+from lanewise_lanes.stepping.groups import Group, places_for
 from lanewise_lanes.stepping.sizing import BuildCosts, Sizer, most_slots
 from lanewise_lanes.stepping.slots import Kept, Shelf
 from lanewise_lanes.stepping.stepper import Stepper
@@ -108,7 +108,8 @@ class EvaluationLoop:
             if free and stepper.queue:
                 self._start_episodes()
             # A failed reset frees a slot, so there may be more to start without waiting.
-            has_endings = bool((free or spent) and (stepper.outcomes or stepper.failures))
+            is_hungry = spent or (free and not self._reporter.is_in_vain)
+            has_endings = bool(is_hungry and (stepper.outcomes or stepper.failures))
             if has_endings or self._owes_size:
                 self._report()
             for group in stepper.groups.all:
@@ -153,11 +154,13 @@ class EvaluationLoop:
         assert job.batch_size
         assert job.slots
         most = most_slots(job.slots) if chooses_slots and not job.row_state else job.slots
-        self._progress = progress = Progress(self._progress_path, max(most, job.batch_size))
+        places = places_for(most, job.batch_size)
+        self._progress = progress = Progress(self._progress_path, max(most, job.batch_size), places)
         self._agent = AgentInLane(runner, progress, self._stopwatch) if runner else self._outside
         kept = self._load_slice(job, recipe, most)
         assembly, self._options, self._adapted = self._assembly, recipe.options, adapter is not None
         traits, self._file_writers = assembly.outermost.traits, assembly.file_writers
+        self._keeps_rows = job.row_state
         self._seats, self._team = traits.seats, assembly.team.seats if assembly.team else 0
         slots = traits.wave or job.slots
         self._stepper: Stepper = stepper_for(traits)(
@@ -315,6 +318,9 @@ class EvaluationLoop:
         if tickets and (loaded := self._packages.news()):  # it is slow, and only records need it
             report["loaded"] = loaded
         self._link.send(report)
+        # An agent that merges lanes' rows would wait for those of episodes that have ended.
+        if self._agent is not self._outside or self._outside.shares_core:
+            self._reporter.is_unanswered = bool(tickets) and not self._keeps_rows
         if report["sync"]:  # closing an environment may crash, so the driver must have it first
             while self._receive() != "synced":
                 pass
@@ -344,6 +350,7 @@ class EvaluationLoop:
 
     def _take_grants(self, message: Grants) -> None:
         self._stepper.queue += message["grants"]
+        self._reporter.is_unanswered = False
         self._probe.orders = message.get("probe", ())
         self._review.obey(message)
         self._driver_sizes_lanes = "lanes" in message

@@ -57,7 +57,7 @@ class PictureTaker:
         self._due = time.monotonic() + _LEAST_GAP_SECONDS
         filmed = self._video.last_frames if self._video else {}
         slot = min(filmed.keys() & playing.keys() or playing)
-        grant, step = playing[slot].grant, self._simulator.progress.steps.item(slot)
+        grant, step = playing[slot].grant, self._stepper.standing(playing[slot])[0]
         about = {"episode": grant["episode"], "seed": grant["seed"], "step": step}
         try:
             if (image := filmed[slot] if slot in filmed else self._observed(slot)) is not None:

@@ -14,14 +14,15 @@ from lanewise_lanes.wire.messages import Failure, Outcome, Report
 from lanewise_lanes.wrappers.recording import EpisodeFileWriter
 
 _SHORT_EPISODE_SECONDS, _HOLD_SECONDS = 1.0, 0.1
+_TRUST = 4
 _seconds_of = itemgetter("seconds")
 
 
 class Reporter:
     """Builds a lane's reports. One costs as much as many cheap steps, so short episodes share it.
 
-    A crash loses the outcomes that are held back, and they are played again. They are no more
-    than those already reported, so even a lane that always crashes early makes progress.
+    A crash loses the outcomes that are held back, and they are played again. They are at most
+    a few times those already reported, so even a lane that always crashes early makes progress.
     """
 
     def __init__(
@@ -31,24 +32,33 @@ class Reporter:
         progress: Progress,
         stopwatch: Stopwatch,
     ) -> None:
+        self.is_unanswered = False
         self._stepper = stepper
         self._file_writers = file_writers
         self._progress = progress
         self._stopwatch = stopwatch
-        self._reported = 0
+        self._reported = self._seen = 0
         self._deadline = math.inf
 
     def may_hold(self) -> bool:
-        """Return whether the outcomes can wait for others without the queue running out."""
+        """Return whether the outcomes can wait for others, and no slot will be idle for that."""
         stepper, now = self._stepper, time.monotonic()
-        self._deadline = min(self._deadline, now + _HOLD_SECONDS)
-        most = min(stepper.slots.count / 2, len(stepper.queue), self._reported)
+        count = len(outcomes := stepper.outcomes)
+        if count > self._seen:
+            is_long = max(map(_seconds_of, outcomes[self._seen :])) >= _SHORT_EPISODE_SECONDS
+            self._deadline = min(self._deadline, now + (0 if is_long else _HOLD_SECONDS))
+            self._seen = count
         return (
             now < self._deadline
-            and len(stepper.outcomes) < most
+            and count < _TRUST * self._reported
+            and (count < len(stepper.queue) or self.is_in_vain)
             and not (self._file_writers or stepper.slots.spent)
-            and max(map(_seconds_of, stepper.outcomes)) < _SHORT_EPISODE_SECONDS
         )
+
+    @property
+    def is_in_vain(self) -> bool:
+        """Whether a report is unlikely to bring episodes, as the last has brought none."""
+        return self.is_unanswered and bool(self._stepper.playing)
 
     def give_back(self, count: int) -> Report:
         """Take the last `count` episodes out of the queue, and return a report of just that."""
@@ -86,5 +96,5 @@ class Reporter:
         self._stopwatch.add_to(report)
         self._reported += len(stepper.outcomes)
         stepper.outcomes, stepper.failures, stepper.slots.building_seconds = [], [], 0.0
-        self._deadline = math.inf
+        self._deadline, self._seen = math.inf, 0
         return report

@@ -13,7 +13,7 @@ from lanewise_lanes.batch.steps import Info, Steps
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.loading.job import EnvRecipe
 from lanewise_lanes.simulators.interface import Simulator, Traits
-from lanewise_lanes.simulators.one_by_one import Call, OneByOne, StepResult
+from lanewise_lanes.simulators.one_by_one import Call, OneByOne, StepResult, unless_failed
 from lanewise_lanes.system.faults import BadValue, as_input_error
 from lanewise_lanes.system.generators import BUILD_SEED, Turn
 from lanewise_lanes.wire.messages import Grant
@@ -104,16 +104,10 @@ class SliceAdapter(UsersSimulator, OneByOne):
 
     def step(self, slots: Any, actions: Any) -> Steps:
         calls, results = self.step_calls(slots.tolist(), columns.as_list(actions))
-        return self._collect(slots, calls, results, True)  # the steps are over, so none can draw
+        return self._collect(slots, calls, results)  # the steps are over, so none can draw
 
     def step_calls(self, slots: list[int], actions: list[Any]) -> tuple[Iterable[Call], list[Any]]:
         results = list(self.step_together(slots, actions))
         if len(results) != len(slots):
             raise BadValue("step_error", "the slice's step must give one result for each slot")
-        return repeat(_unless_failed), results
-
-
-def _unless_failed(result: StepResult | BaseException) -> StepResult:
-    if isinstance(result, BaseException):
-        raise result
-    return result
+        return repeat(unless_failed), results

@@ -67,6 +67,7 @@ class GymnasiumSlice(OneByOne, Renders):
         self._envs: dict[int, Any] = {}
         self._action_spaces: dict[int, Any] = {}  # as each was built
         self._steps: dict[int, Callable[[Any], StepResult]] = {}
+        self._is_plain = False
         self._monitor: str | None = None
         self._doubt: str | None = None
 
@@ -93,6 +94,7 @@ class GymnasiumSlice(OneByOne, Renders):
             own_limit=min((each for each in limits if type(each) is int), default=None),
             is_known_sound=self._is_as_registered and _is_known_sound(env),
         )
+        self._is_plain = self.traits.is_known_sound and not env.render_mode
         leaks = bool(classes & LEAKS_STATE) and self.traits.can_rebuild
         self.fresh = leaks if self._recipe.fresh is None else self._recipe.fresh
         if "RawScore" not in classes:  # which scores the bare environment
@@ -103,6 +105,9 @@ class GymnasiumSlice(OneByOne, Renders):
         env, seed = self._envs[slot], grant["seed"]
         if self.generators is None:
             seed_globals(seed)
+        if self._is_plain:  # all the rest is for what it is known not to do
+            self._steps[slot] = env.step
+            return env.reset(seed=seed, options=options)  # type: ignore[no-any-return]
         focus(env)
         if hasattr(bare := getattr(env, "unwrapped", env), EPISODE):
             setattr(bare, EPISODE, grant["episode"])

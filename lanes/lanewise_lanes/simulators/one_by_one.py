@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from itertools import repeat
 from types import MappingProxyType
 from typing import Any, Callable
@@ -35,6 +35,7 @@ Call = Callable[[Any], StepResult]
 _NO_INFO: Info = {}
 _CHANGEABLE = frozenset({np.ndarray, list, dict})
 _FLOATS = frozenset({float, np.float64})
+_SMALL_BYTES = 4096  # a larger observation is copied at once, while it is in the cache
 _FINAL_INFO, _FINAL_OBSERVATIONS = "final_info", ("final_obs", "final_observation")
 
 _FIVE = "it must give five: observation, reward, terminated, truncated and info"
@@ -54,8 +55,12 @@ class OneByOne(Simulator):
     """
 
     may_rebuild = False
-    _stack: _Stack | None = None
+    _may_wait = False  # results need not be copied, or checked, until all slots have stepped
     _after_building: State = MappingProxyType({})  # from `BUILD_SEED`
+
+    @cached_property
+    def _stack(self) -> _Stack:
+        return _Stack(self.traits.capacity)
 
     def build_one(self, slot: int) -> None:
         raise NotImplementedError
@@ -77,20 +82,22 @@ class OneByOne(Simulator):
             self._after_building, self.rebuilds = turn.state, True
 
     def reset(self, slots: Any, grants: Sequence[Grant], options: Sequence[Any]) -> Steps:
-        return self._collect(
-            slots, repeat(self._start), zip(slots.tolist(), grants, options), False
-        )
+        arguments = zip(slots.tolist(), grants, options)
+        steps = self._collect(slots, repeat(self._start), arguments, is_step=False)
+        self._may_wait = self.traits.is_known_sound and self._stack.holds_small_arrays
+        return steps
 
     def step(self, slots: Any, actions: Any) -> Steps:
         generators, own = self.generators, slots.tolist()
         calls, arguments = self.step_calls(own, columns.as_list(actions))
+        collect = self._collect_at_end if self._may_wait else self._collect
         if generators is None:
-            return self._collect(slots, calls, arguments, True)
+            return collect(slots, calls, arguments)
         if generators.splits_steps(len(own)):
             calls = [partial(generators.step, slot, call) for slot, call in zip(own, calls)]
-            return self._collect(slots, calls, arguments, True)
+            return collect(slots, calls, arguments)
         before = mark()
-        steps = self._collect(slots, calls, arguments, True)
+        steps = collect(slots, calls, arguments)
         if has_drawn_since(before):
             generators.steps_draw = True
             return all_failed(slots, start_again("env"))
@@ -104,7 +111,8 @@ class OneByOne(Simulator):
             self.generators.begin(slot, seed)
             if self.rebuilds:
                 self._rebuild(slot, seed)
-            result = self.generators.call(slot, self.reset_one, *arguments)
+            call = self.generators.call_or_repeat if self._may_wait else self.generators.call
+            result = call(slot, self.reset_one, *arguments)
         return result if len(result) == 5 else (result[0], 0.0, False, False, result[1])
 
     def _rebuild(self, slot: int, seed: int) -> None:
@@ -123,9 +131,36 @@ class OneByOne(Simulator):
         else:
             self.rebuilds = self.may_rebuild = False
 
-    def _collect(self, slots: Any, calls: Iterable[Call], arguments: Any, is_step: bool) -> Steps:
-        stack = self._stack = self._stack or _Stack(self.traits.capacity)
-        rows, shape, dtype = stack.start()
+    def _collect_at_end(self, slots: Any, calls: Iterable[Call], arguments: Any) -> Steps:
+        """Step environments that share nothing, and then copy each column in one call."""
+        own, header = slots.tolist(), self.progress.header
+        results: list[Any] = []
+        was = self.progress.narrow(own[0])
+        for header[INDEX], call, argument in zip(own, calls, arguments):
+            try:
+                results.append(call(argument))
+            except USER_ERRORS as error:
+                results.append(error)
+        self.progress.note(*was)
+        try:
+            seen, rewards, terminated, truncated, infos = zip(*results)
+            if self.generators is None and any(infos):  # as in `_collect`
+                infos = tuple(self._own_info(info, True, False) for info in infos)
+            return Steps(
+                slots,
+                self._stack.filled_with(seen),
+                list(infos),
+                np.fromiter(rewards, np.float64, len(own)),
+                np.array(terminated, bool) if any(terminated) else None,
+                np.array(truncated, bool) if any(truncated) else None,
+            )
+        except (TypeError, ValueError):  # one has failed
+            return self._collect(slots, repeat(unless_failed), results)
+
+    def _collect(
+        self, slots: Any, calls: Iterable[Call], arguments: Any, is_step: bool = True
+    ) -> Steps:
+        rows, shape, dtype = (stack := self._stack).start()
         header, is_game, ndarray = self.progress.header, self.traits.seats > 1, np.ndarray
         # A pool keeps an episode's last `info` across the reset, so it always needs a copy.
         is_sound = self.traits.is_known_sound and self.generators is not None
@@ -190,7 +225,7 @@ class _Stack:
         self._size = size
         self._column: Any = None
         self._direct: tuple[Any, Any, Any] = None, None, None
-        self._is_laid_out = False
+        self._is_laid_out = self.holds_small_arrays = False
         self._unlike: dict[int, Any] = {}
 
     def start(self) -> tuple[Any, Any, Any]:
@@ -213,6 +248,11 @@ class _Stack:
                 return
             own[index] = part
 
+    def filled_with(self, arrays: Sequence[Any]) -> Any:
+        """Return the column's first rows, with these arrays in them, which are of its dtype."""
+        self._bytes[: len(arrays) * self._row_bytes] = b"".join(map(np.ndarray.tobytes, arrays))
+        return self._column[: len(arrays)]
+
     def forget(self, index: int) -> None:
         self._unlike.pop(index, None)
 
@@ -232,6 +272,17 @@ class _Stack:
             self._column = map_leaves(first, lambda p: np.empty((self._size, *p.shape), p.dtype))
         if type(self._column) is np.ndarray:  # a view of each is quicker to write than `column[i]`
             self._direct = list(self._column), first.shape, self._column.dtype
+            self._bytes, self._row_bytes = (
+                self._column.reshape(-1).view(np.uint8).data,
+                first.nbytes,
+            )
+            self.holds_small_arrays = first.nbytes <= _SMALL_BYTES
+
+
+def unless_failed(result: StepResult | BaseException) -> StepResult:
+    if isinstance(result, BaseException):
+        raise result
+    return result
 
 
 def as_reward(value: Any) -> float:

@@ -121,7 +121,7 @@ class WaveSimulator(Simulator):
                 self._draws = True
                 return all_failed(slots, start_again("env"))
         steps = steps if is_whole else steps.take(slots)
-        steps.slots = steps.where = slots  # the very array, which spares the stepper a look at it
+        steps.slots = slots  # the very array, which spares the stepper a look at it
         return _without_nan(steps)
 
     def _among_idle(self, slots: Any, column: Any, idle: Any) -> Any:

@@ -3,33 +3,58 @@
 from __future__ import annotations
 
 import time
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
 from lanewise_lanes.adapters.chain import AdapterContext
-from lanewise_lanes.batch.columns import UNSTACKED
+from lanewise_lanes.batch.columns import UNSTACKED, as_span
+from lanewise_lanes.batch.digest import Digests
 from lanewise_lanes.batch.table import Table
 from lanewise_lanes.loading.job import Job
+from lanewise_lanes.system.progress import Progress
 from lanewise_lanes.wire.messages import Blame, Cause, Ending, Failure, Grant
 from lanewise_lanes.wire.rules import groups_for
 
 GAME_KEY = "game"  # in the `info` of a game, its score so far
 
 
+def places_for(slots: int, batch_size: int) -> int:
+    """Return how many rows a lane's tables can have in all: two groups, and one batch alone."""
+    return (2 * groups_for(slots, batch_size) + 1) * batch_size
+
+
 class Group:
     """The attempts that share one table, of one or more batches, and so one message."""
 
-    def __init__(self, number: int, batch_size: int, halves: int, alone: bool = False) -> None:
+    def __init__(
+        self, number: int, batch_size: int, halves: int, progress: Progress, alone: bool = False
+    ) -> None:
         self.number = number
         self.alone = alone
         self.table = Table(batch_size, UNSTACKED)
         self.laid_out = False
         self.capacity = int(alone)  # in attempts
-        self.attempts: dict[int, Attempt] = {}  # by row
-        self.slots = np.zeros(batch_size, np.int64)  # by row
         self.asked = False  # its rows are with the agent, and must not change
+        self.first_place = number * ((len(progress.steps) - batch_size) // 2)
+        # These five are by row.
+        self.attempts: dict[int, Attempt] = {}
+        self.slots = np.zeros(batch_size, np.int64)
+        self.steps = progress.steps[self.first_place :]
+        self.totals = progress.totals[self.first_place :]
+        self.digests = Digests(batch_size)
+        self.live: Any = None  # all its attempts' slots, until one starts or ends
+        self.live_rows: Any = None  # and their rows, as an index
         self._halves = halves
+
+    def slots_in(self, rows: list[int]) -> Any:
+        if rows is not self.table.rows:
+            return self.slots.take(rows)
+        if self.live is None:
+            self.live_rows = self.table.index_of_rows()
+            self.live = self.slots[self.live_rows].copy()
+        return self.live
 
     def call_number(self, batch: int) -> int:
         """Return a number for one of its batches, which no other in the lane has."""
@@ -40,6 +65,7 @@ class Group:
         if (batches := groups_for(self.capacity, self.table.size)) > self.table.batches:
             self.table.grow(batches)
             self.slots = np.resize(self.slots, len(self.table))
+            self.digests.grow(len(self.table))
         free: dict[int, list[int]] = {}
         for row in reversed((self.table.tickets == 0).nonzero()[0].tolist()):
             free.setdefault(row % self.table.size, []).append(row)
@@ -52,14 +78,23 @@ class Groups:
     One more is added for episodes that have to be alone in their calls.
     """
 
-    def __init__(self, slots: int, batch_size: int, job: Job, in_lockstep: bool) -> None:
+    def __init__(
+        self, slots: int, batch_size: int, job: Job, in_lockstep: bool, progress: Progress
+    ) -> None:
         """With `in_lockstep`, every episode that is being played must be in every step."""
         self._halves = 2 if job.agent is None and not (job.pool or in_lockstep) else 1
-        self.all = [Group(number, batch_size, self._halves) for number in range(self._halves)]
+        self._new_group = partial(
+            Group, batch_size=batch_size, halves=self._halves, progress=progress
+        )
+        self.all = list(map(self._new_group, range(self._halves)))
         self.rows = np.zeros(slots, np.int64)  # by slot
         self._batch_size = batch_size
         self._any_row = bool(job.any_row)
         self._in_lockstep = in_lockstep
+
+    def rows_of(self, group: Group, slots: Any) -> Any:
+        """Return the rows of these slots of the group, as an array or a slice."""
+        return group.live_rows if slots is group.live else as_span(self.rows[slots])
 
     def share_out(self, slots: int, takes_turns: bool = True) -> None:
         """Give the groups room for this many slots, in whole batches where there are enough.
@@ -75,7 +110,7 @@ class Groups:
     def place(self, queue: list[Grant], most: int) -> list[tuple[Group, int, Grant]]:
         """Return a group and a row for the first `most` grants that can have one now."""
         if len(self.all) == self._halves and any(grant["alone"] for grant in queue):
-            self.all.append(Group(self._halves, self._batch_size, self._halves, alone=True))
+            self.all.append(self._new_group(self._halves, alone=True))
         placed: list[tuple[Group, int, Grant]] = []
         taken: set[int] = set()
         for group in reversed(self.all) if queue and queue[0]["alone"] else self.all:
@@ -101,11 +136,14 @@ class Groups:
         group.attempts[attempt.row], group.slots[attempt.row] = attempt, attempt.slot
         attempt.group, self.rows[attempt.slot] = group.number, attempt.row
         group.table.occupy(attempt.row, attempt.grant)
+        group.live = None
 
     def remove(self, attempt: Attempt) -> None:
         group = self.all[attempt.group]
         del group.attempts[attempt.row]
         group.table.vacate(attempt.row)
+        group.digests.drop(attempt.row)
+        group.live = None
 
 
 class Attempt:

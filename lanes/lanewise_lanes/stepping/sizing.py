@@ -29,7 +29,7 @@ _FIXED_SHARE = 0.025  # of the simulator's time, which a round's fixed costs sho
 _ROUND_SECONDS, _BATCHED_ROUND_SECONDS = 120e-6, 300e-6  # the fixed cost inside the stepper
 _WINDOW_SECONDS, _WINDOWS = 0.003, 3  # one window alone may hold a warm-up or a hiccup
 # Building may take this long, and beyond that as long as the fixed costs have taken so far.
-_FREE_SECONDS = 3.0
+_FREE_SECONDS, _NEARLY = 3.0, 1.5
 # Slots beyond the usual only spread the costs of Lanewise itself, so they get tighter limits. They
 # are built only if that takes less time than those costs would, over the rest of the task.
 _EXTRA_BYTES, _LONGEST_ROUND_SECONDS = 1 << 28, 0.03
@@ -128,6 +128,8 @@ class Sizer:
             return False
         wanted = self._whole(min(*self._wishes, self._most))
         count = self._whole(min(wanted, self._in_time()))
+        if count < self.episodes_left <= min(wanted, _NEARLY * count):
+            count = self.episodes_left  # the last few would take as many rounds again
         if count > self.slots:  # last, as finding the free memory costs as much as many steps
             count = self._whole(min(count, self._in_memory()))
         # One build says little of the next, so a start that it cut short goes on after the others.

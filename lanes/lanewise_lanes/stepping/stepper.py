@@ -5,8 +5,11 @@ a call for several fails as a whole.
 
 The slice holds the lane's environments, one in each slot. A group is the attempts that go to the
 agent and step together. Each is in one batch of the group's table, in row `episode % batch_size`
-unless `any_row`. What changes at every step is kept in columns, by slot, so
-Python touches a single attempt only when it starts or ends.
+unless `any_row`. What changes at every step is kept in columns, by row, so Python touches a
+single attempt only when it starts or ends.
+
+The simulator has pushed all this code out of the processor's caches by the time that it runs again,
+so each call of NumPy costs several microseconds, and one with an array as its index most of all.
 """
 
 from __future__ import annotations
@@ -20,7 +23,6 @@ import numpy as np
 from lanewise_lanes.adapters.chain import AdapterChain, infer_space
 from lanewise_lanes.batch import columns
 from lanewise_lanes.batch.actions import check_all, chunk_length, from_chunk, illegal
-from lanewise_lanes.batch.digest import Digests
 from lanewise_lanes.batch.steps import MASK_KEY, Info, Steps, all_failed, not_finite, pick
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.loading.job import Job
@@ -34,6 +36,7 @@ from lanewise_lanes.wire.spaces import describe
 from lanewise_lanes.wrappers.assembly import Assembly
 
 DEFAULT_STEP_LIMIT = 100_000
+_STEPPING, _ONE = Phase.STEPPING_TOGETHER, np.array(1)  # which take time to look up or convert
 
 
 class Stepper:
@@ -55,8 +58,8 @@ class Stepper:
         traits = self._slice.traits
         capacity, rows = traits.capacity, traits.capacity if job.pool else job.batch_size
         self.slots = Slots(assembly, warn)
-        self.groups = Groups(capacity, rows, job, job.row_state or traits.steps_all)
-        self.digests = Digests(capacity)
+        self._progress = progress = self._simulator.progress
+        self.groups = Groups(capacity, rows, job, job.row_state or traits.steps_all, progress)
         self.playing: dict[int, Attempt] = {}  # by slot
         self.queue: list[Grant] = []
         self.outcomes: list[Outcome] = []
@@ -72,13 +75,14 @@ class Stepper:
         self._scores, self._team, self._remarks = assembly.scores, assembly.team, assembly.remarks
         self._steps_all = traits.steps_all
         self._adapter = adapter
-        self._progress = self._simulator.progress
         self._warn = warn
         self._new_array = new_array
         metrics = (*job.settings["metrics"], *traits.metrics)
         self._measures = Measures(capacity, metrics, job.success.at_last)
         self._step_limit = sys.maxsize
         self._max_steps, self._info_keys = job.settings["max_steps"], job.settings["info"]
+        self._shows_each = self.keeps_infos or bool(self._team or self._info_keys)
+        self._rows_of = self.groups.rows_of
         self._checks_masks = job.pool.check_masks if job.pool else traits.masks_are_rules
 
     def resize(self, slots: int, takes_turns: bool = True) -> None:
@@ -104,6 +108,8 @@ class Stepper:
         attempt = Attempt(grant, self._job.task, row, slot, slot in self.slots.used)
         self.playing[slot] = attempt
         self._progress.groups[slot] = group.call_number(row // group.table.size)
+        self._progress.places[slot] = group.first_place + row
+        group.steps[row] = group.totals[row] = 0
         self.groups.add(group, attempt)
         return attempt
 
@@ -122,7 +128,7 @@ class Stepper:
         actions: list[Any] = []
         for part in reply:
             rows = part["rows"]
-            own = group.table.take_rows(group.slots, rows).copy()
+            own = group.slots_in(rows)
             if "cause" in part:
                 for slot in own.tolist():
                     self._fail(slot, KnownFault(part["cause"], part["blame"]))
@@ -146,6 +152,11 @@ class Stepper:
         self.groups.remove(attempt)
         self.slots.release(attempt.slot, spoiled)
 
+    def standing(self, attempt: Attempt) -> tuple[int, float]:
+        """Return the attempt's steps and total reward so far."""
+        group = self.groups.all[attempt.group]
+        return group.steps.item(attempt.row), group.totals.item(attempt.row)
+
     def lay_out(self, group: Group, adapted_observation: Any = None) -> None:
         if not self.observation_space:
             self._learn_task(adapted_observation)
@@ -158,7 +169,6 @@ class Stepper:
     def _reset(self, group: Group, grants: dict[int, Grant], options: Mapping[int, Any]) -> None:
         slots, progress = np.array(list(grants)), self._progress
         # The driver reads this file after a crash or a hang, to blame the attempt that was running.
-        progress.steps[slots], progress.totals[slots] = 0, 0.0
         progress.tickets[slots] = [grant["ticket"] for grant in grants.values()]
         progress.note_call(Phase.RESETTING_TOGETHER, slots)
         self._measures.begin(slots)
@@ -173,11 +183,12 @@ class Stepper:
         for index, slot in enumerate(steps.slots.tolist()):
             try:
                 self.action_space = self.action_space or describe(self._slice.traits.action_space)
-                self.digests.begin(slot, steps.observation(index))
+                group.digests.begin(self.playing[slot].row, steps.observation(index))
             except USER_ERRORS as error:
                 errors[index] = error
         steps = steps.failing(errors, "bad_observation")
-        self._take_in(group, steps, np.zeros(len(steps), np.int64), steps.rewards, False)
+        rows = self._rows_of(group, steps.slots)
+        self._take_in(group, steps, rows, np.zeros(len(steps), np.int64), steps.rewards, False)
 
     def _play(self, group: Group, slots: Any, actions: Any) -> None:
         if self._job.horizon is None:
@@ -205,21 +216,23 @@ class Stepper:
             return
         if self._steps_all and len(slots) < len(self.playing):
             raise InputError("this simulator sets steps_all, so every episode must step each time")
-        progress, where = self._progress, columns.as_span(slots)
-        self.digests.add_actions(where, actions)
-        progress.note_call(Phase.STEPPING_TOGETHER, where)
+        rows = self._rows_of(group, slots)
+        group.digests.add_actions(rows, actions)
+        self._progress.note_call(_STEPPING, slots)
         try:
             steps = self._slice.step(slots, actions)
         except USER_ERRORS as error:
             steps = _call_failed(slots, error, "step_error")
-        where = steps.where = where if steps.slots is slots else steps.slots
-        counts, totals = progress.steps[where] + 1, progress.totals[where] + steps.rewards
+        if steps.slots is not slots:
+            rows = self._rows_of(group, steps.slots)
+        totals = group.totals[rows] + steps.rewards
         if 0 in (is_finite := np.isfinite(totals)).tobytes():  # sooner than any reduction
             bad = np.flatnonzero(~is_finite).tolist()
             errors = {index: not_finite(steps.rewards.item(index)) for index in bad}
-            steps, counts, totals = steps.failing(errors, ""), counts[is_finite], totals[is_finite]
-        self.digests.add_rewards(steps.where, steps.rewards)
-        self._take_in(group, steps, counts, totals, True)
+            steps, totals = steps.failing(errors, ""), totals[is_finite]
+            rows = self._rows_of(group, steps.slots)
+        group.digests.add_rewards(rows, steps.rewards)
+        self._take_in(group, steps, rows, group.steps[rows] + _ONE, totals, True)
 
     def _checked(self, group: Group, slots: Any, actions: Any) -> tuple[Any, Any]:
         """Fail the attempts whose actions are bad. Return the others' slots and actions."""
@@ -251,23 +264,37 @@ class Stepper:
 
     # From the slice's results to the tables, the outcomes and the failures.
 
-    def _take_in(self, group: Group, steps: Steps, counts: Any, totals: Any, is_step: bool) -> None:
+    def _take_in(
+        self, group: Group, steps: Steps, rows: Any, counts: Any, totals: Any, is_step: bool
+    ) -> None:
         """End the attempts that are over, and show the agent the others' observations."""
         for slot, fault in steps.faults.items():
             self._fail(slot, fault)
         self._measures.read(steps, counts, is_step)
-        is_over = steps.terminated | steps.truncated | (counts >= self._step_limit)
-        if np.count_nonzero(is_over):
-            for index in np.flatnonzero(is_over).tolist():
-                self._finish(steps, index, counts.item(index), totals.item(index))
-            going = np.flatnonzero(~is_over)
-            steps, counts, totals = steps.take(going), counts[going], totals[going]
-        slots, where = steps.slots, steps.where
-        if len(slots) and (errors := self._show(group, steps, counts)):
-            for index, error in errors.items():
-                self._fail(slots.item(index), known(error, "bad_observation"))
-            where, counts, totals = (np.delete(c, list(errors)) for c in (slots, counts, totals))
-        self._progress.steps[where], self._progress.totals[where] = counts, totals
+        is_shown = not self._shows_each and self._show_whole(group, steps, rows, counts)
+        for index in (ended := self._ended_in(steps, counts)):
+            self._finish(steps, index, counts.item(index), totals.item(index))
+        if not is_shown and len(ended) < len(steps):
+            going, own = steps, counts
+            if ended:
+                kept = np.delete(np.arange(len(steps)), ended)
+                going, own = steps.take(kept), counts[kept]
+            for index, error in self._show(group, going, own).items():
+                self._fail(going.slots.item(index), known(error, "bad_observation"))
+        group.steps[rows], group.totals[rows] = counts, totals
+
+    def _ended_in(self, steps: Steps, counts: Any) -> list[int]:
+        is_over = steps.terminated | steps.truncated
+        if self._step_limit < sys.maxsize:
+            is_over |= counts >= self._step_limit
+        return is_over.nonzero()[0].tolist()  # type: ignore[no-any-return]
+
+    def _show_whole(self, group: Group, steps: Steps, rows: Any, counts: Any) -> bool:
+        """Write all the rows into the group's table at once, if their columns fit it."""
+        table, masks = group.table, steps.column(MASK_KEY)
+        if is_shown := table.show_whole(rows, steps.observations, masks, self.action_space):
+            table.steps[rows], table.rewards[rows] = counts, steps.rewards
+        return is_shown
 
     def _show(self, group: Group, steps: Steps, counts: Any) -> dict[int, BaseException]:
         """Write the rows into the group's table. Return the errors of those that do not fit."""
@@ -282,14 +309,13 @@ class Stepper:
             observations = self._adapted(self._adapter, steps, errors)
             if len(errors) == len(steps):
                 return errors
-        table, rows = group.table, self.groups.rows[steps.where]
+        table, rows = group.table, self.groups.rows[steps.slots]
         if not group.laid_out:
             sound = next(index for index in range(len(steps)) if index not in errors)
             self.lay_out(group, columns.row_of(observations, sound))
         if unfit := table.show(rows, observations, masks, self.action_space):
             errors = {**unfit, **errors}
-        where = columns.as_span(rows)
-        table.steps[where], table.rewards[where] = counts, steps.rewards
+        table.steps[rows], table.rewards[rows] = counts, steps.rewards
         if self._team:
             for row, slot in zip(rows.tolist(), steps.slots.tolist()):
                 self._team.show_seat(table, row, slot, self.playing[slot].grant["ticket"])
@@ -341,6 +367,7 @@ class Stepper:
 
     def _finish(self, last: Steps, index: int, steps: int, total: float) -> None:
         slot, observation = last.slots.item(index), last.observation(index)
+        attempt = self.playing[slot]
         terminated, truncated = last.terminated.item(index), last.truncated.item(index)
         if not (terminated or truncated or self._max_steps):
             self._warn(
@@ -348,13 +375,12 @@ class Stepper:
                 "environment with no limit of its own; set --max-steps to choose another"
             )
         try:
-            digest = self.digests.end(slot, observation)
+            digest = self.groups.all[attempt.group].digests.end(attempt.row, observation)
             for remark in self._remarks:
                 if text := remark(last, index, total, steps):
                     self._warn(text)
         except USER_ERRORS as error:
             return self._fail(slot, known(error, "bad_observation"))
-        attempt = self.playing[slot]
         success, steps_to_success = self._measures.success(slot)
         if success and self._job.success.needs_the_end:
             steps_to_success = steps
@@ -380,9 +406,8 @@ class Stepper:
         self.after_episodes(ended)
 
     def _fail(self, slot: int, fault: KnownFault) -> None:
-        attempt, progress = self.playing[slot], self._progress
-        steps, total = progress.steps.item(slot), progress.totals.item(slot)
-        self.failures.append(attempt.failure(steps, total, fault.cause, fault.blame))
+        attempt = self.playing[slot]
+        self.failures.append(attempt.failure(*self.standing(attempt), fault.cause, fault.blame))
         self.release(attempt, spoiled=fault.cause["source"] == "env")
 
 

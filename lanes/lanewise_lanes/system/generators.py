@@ -260,7 +260,7 @@ class SlotGenerators:
         self.states: dict[int, State] = {}  # of the episodes that have drawn
         self.steps_draw = False
         self.are_mixed = False  # a call for several slots has drawn
-        self._adapter_draws = False
+        self._adapter_draws = self._repeats = False
         self._shared: State = {}
         self._seeds: dict[int, int] = {}
         self._careful_steps = _CAREFUL_STEPS
@@ -276,6 +276,15 @@ class SlotGenerators:
         if turn.has_drawn:
             self.states[slot] = turn.state
         return result
+
+    def call_or_repeat(self, slot: int, function: Callable[..., T], *arguments: Any) -> T:
+        """Do as `call`, for a function that is unlikely to draw, and does no harm if repeated."""
+        if not self._repeats:
+            before, result = mark(), function(*arguments)
+            if not has_drawn_since(before):
+                return result
+            self._repeats = True
+        return self.call(slot, function, *arguments)
 
     def splits_steps(self, count: int) -> bool:
         """Return whether this call of a slice must `step` each slot, and not only be watched.

@@ -39,32 +39,41 @@ class Phase(IntEnum):
 
 
 _ALONE = {Phase.STEPPING_TOGETHER: Phase.STEPPING, Phase.RESETTING_TOGETHER: Phase.RESETTING}
-_COLUMNS = 5
+_BY_SLOT, _BY_PLACE = 4, 2
 
 
 def _columns(memory: Any, slots: int) -> tuple[Any, ...]:
-    """Return each slot's ticket, group, latest call, steps and total reward."""
-    *whole, totals = np.frombuffer(memory, np.int64)[4:].reshape(_COLUMNS, slots)
-    return *whole, totals.view(np.float64)
+    """Return each slot's ticket, group, latest call and place; and each place's steps and total."""
+    numbers, end = np.frombuffer(memory, np.int64)[4:], _BY_SLOT * slots
+    steps, totals = numbers[end:].reshape(_BY_PLACE, (len(numbers) - end) // _BY_PLACE)
+    return *numbers[:end].reshape(_BY_SLOT, slots), steps, totals.view(np.float64)
 
 
 class Progress:
-    """Writes the file. `header[INDEX]` is a slot, the group that is acting, or a call's number."""
+    """Writes the file. `header[INDEX]` is a slot, the group that is acting, or a call's number.
 
-    def __init__(self, path: str, slots: int = 0) -> None:
+    What changes at every step is kept by place, which is a row of one of the lane's tables.
+    """
+
+    def __init__(self, path: str, slots: int = 0, places: int = 0) -> None:
         # Written out in full, since a store to a sparse page of a full disk is a SIGBUS.
         with replacing(path, durable=False) as file:
-            file.write(array("q", [0, 0, 0, slots]).tobytes() + bytes(_COLUMNS * 8 * slots))
+            file.write(array("q", [0, 0, 0, slots]).tobytes())
+            file.write(bytes(8 * (_BY_SLOT * slots + _BY_PLACE * places)))
             file.flush()
             memory = mmap.mmap(file.fileno(), 0)
         self.path = path  # in the lane's private folder
         self.header = memoryview(memory)[:_HEADER_BYTES].cast("q")
-        self.tickets, self.groups, self._calls, self.steps, self.totals = _columns(memory, slots)
+        own = _columns(memory, slots)
+        self.tickets, self.groups, self._calls, self.places, self.steps, self.totals = own
+        self._called, self._call = None, 0
 
     def note_call(self, phase: Phase, slots: Any) -> None:
         """Note a step, a reset or an opponent's move of these slots together."""
-        self._calls[slots] = number = self.header[TICK] + 1
-        self.note(phase, number)
+        if slots is not self._called:
+            self._called = slots
+            self._calls[slots] = self._call = self.header[TICK] + 1
+        self.note(phase, self._call)
 
     def narrow(self, slot: int) -> tuple[Any, int]:
         """Note that the call is now at this slot. Return what to `note` to widen it again."""
@@ -140,6 +149,6 @@ class ProgressReading:
         return _columns(self.raw, memoryview(self.raw).cast("q")[_SLOTS])
 
     def _attempts_where(self, is_chosen: Any) -> list[Suspect]:
-        tickets, _, _, steps, totals = (column.tolist() for column in self._columns)
+        tickets, _, _, places, steps, totals = (column.tolist() for column in self._columns)
         slots = np.flatnonzero(is_chosen).tolist()
-        return [Suspect(tickets[slot], slot, steps[slot], totals[slot]) for slot in slots]
+        return [Suspect(tickets[s], s, steps[places[s]], totals[places[s]]) for s in slots]

@@ -13,6 +13,7 @@ import numpy as np
 from lanewise_lanes.wire.messages import Report
 
 _MAX_SPANS = 10_000  # between two reports
+_MOST_UNCOUNTED = 256
 _BINS = 50  # for each factor of e
 
 
@@ -49,6 +50,7 @@ class Stopwatch:
 
     def __init__(self) -> None:
         self._calls, self._live_rows = CallTimes(), 0  # of the lane's own agent, not yet reported
+        self._uncounted: list[tuple[int, float]] = []  # counting many at once is quicker
         self.restart()
 
     def restart(self) -> None:
@@ -63,8 +65,14 @@ class Stopwatch:
         self._since = now
 
     def add_calls(self, calls: int, seconds: float, live_rows: int) -> None:
-        self._calls.add(calls, seconds)
+        self._uncounted.append((calls, seconds))
         self._live_rows += live_rows
+        if len(self._uncounted) == _MOST_UNCOUNTED:
+            self._count_calls()
+
+    def _count_calls(self) -> None:
+        while self._uncounted:
+            self._calls.add(*self._uncounted.pop())
 
     def totals(self) -> list[float]:
         self.switch(self._doing)
@@ -72,6 +80,7 @@ class Stopwatch:
 
     def add_to(self, report: Report) -> None:
         """Put the times since the last report into `report`."""
+        self._count_calls()
         before, self._reported = self._reported, self.totals()
         report["time"] = [now - then for now, then in zip(self._reported, before)]
         report["calls"], report["live_rows"] = sum(self._calls.values()), self._live_rows

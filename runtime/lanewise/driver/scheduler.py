@@ -19,6 +19,7 @@ Only an episode's current ticket counts, so a late or repeated message changes n
 from __future__ import annotations
 
 import heapq
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -38,6 +39,8 @@ _KILLS_BEFORE_ALONE = 3
 # The probes are the plan's first episodes, and a few spread over the rest. A task is hopeless if
 # they all fail, whatever other episodes did. After a few errors, nothing else is dealt until then.
 _FIRST_PROBES, _SPREAD_PROBES, _ERRORS_BEFORE_PROBING = 32, 8, 3
+# A lane's queue should last this long, so that many short episodes can share one report.
+_QUEUE_SECONDS, _MOST_QUEUED = 0.25, 256
 
 
 @dataclass
@@ -57,7 +60,13 @@ class _Lane:
     quota: float  # how many more episodes it may be granted
     tickets: set[int] = field(default_factory=set)
     rows: dict[int, int] = field(default_factory=lambda: defaultdict(int))  # attempts in each
+    pace: float = math.inf  # about how many seconds one of its episodes takes
     is_asked: bool = False  # it was asked to give episodes back, and has not reported since
+
+    @property
+    def depth(self) -> int:
+        """How many episodes it may have for each slot."""
+        return 2 + int(min(_QUEUE_SECONDS / self.pace, _MOST_QUEUED / self.slots))
 
     @property
     def queued(self) -> int:
@@ -147,6 +156,10 @@ class Scheduler:
                 self._backlog.add(self._release(ticket)[0])
                 own.quota += 1
 
+    def note_pace(self, lane: int, outcomes: Sequence[Outcome]) -> None:
+        if outcomes and lane in self._lanes:
+            self._lanes[lane].pace = max(outcomes[-1]["seconds"], 1e-6)
+
     def episode_of(self, ticket: int) -> int | None:
         return self._grants[ticket][0] if ticket in self._grants else None
 
@@ -169,11 +182,14 @@ class Scheduler:
             return grants
         share, odd = divmod(left, max(len(self._lanes), self.expected_lanes))
         with_room = [
-            (n, lane) for n, lane in self._lanes.items() if len(lane.tickets) < 2 * lane.slots
+            (n, lane)
+            for n, lane in self._lanes.items()
+            if len(lane.tickets) < lane.depth * lane.slots
         ]
-        rounds = [(1, max(share, 1)), (1, share + bool(odd)), (2, share + bool(odd))]
-        for depth, fair in rounds[: 2 if self.shares_rows else 3]:
+        rounds = [(False, max(share, 1)), (False, share + bool(odd)), (True, share + bool(odd))]
+        for queues, fair in rounds[: 2 if self.shares_rows else 3]:
             for number, lane in with_room:
+                depth = lane.depth if queues else 1
                 wanted = min(min(depth * lane.slots, fair) - len(lane.tickets), lane.quota)
                 if wanted > 0 and (new := self._choose(backlog, number, int(wanted), depth)):
                     grants.setdefault(number, []).extend(new)

@@ -270,6 +270,7 @@ class TaskRun:
                 hook(self, number, message)
             if self.is_playing:
                 self.scheduler.take_back(number, message.get("returned", ()), message.get("slots"))
+                self.scheduler.note_pace(number, message["outcomes"])
                 self._settle(message["outcomes"], message["failures"])
                 self._deal()
             if message["sync"]:

@@ -38,7 +38,7 @@ class ActionRequest:
         self.part = part
         self.send = send
         self._batch_size = batch_size
-        self._reply = Reply()
+        self._reply: Reply = []
         self._unanswered = len(part.rows)
 
     def parts(self) -> list[RequestPart]:
@@ -88,7 +88,8 @@ class RequestPart:
 
     def answer(self, reply: Reply) -> None:
         """Give the request this part's rows of the reply to a call."""
-        asked, own = dict(zip(self.part.rows, self.asked, strict=True)), Reply()
+        asked = dict(zip(self.part.rows, self.asked, strict=True))
+        own: Reply = []
         for each in reply:
             indices = [index for index, row in enumerate(each["rows"]) if row in asked]
             if not (rows := [asked[each["rows"][index]] for index in indices]):
