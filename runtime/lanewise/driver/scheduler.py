@@ -19,7 +19,6 @@ Only an episode's current ticket counts, so a late or repeated message changes n
 from __future__ import annotations
 
 import heapq
-import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -60,7 +59,7 @@ class _Lane:
     quota: float  # how many more episodes it may be granted
     tickets: set[int] = field(default_factory=set)
     rows: dict[int, int] = field(default_factory=lambda: defaultdict(int))  # attempts in each
-    pace: float = math.inf  # about how many seconds one of its episodes takes
+    pace: float = 4 * _QUEUE_SECONDS  # about how long its longer episodes take
     is_asked: bool = False  # it was asked to give episodes back, and has not reported since
 
     @property
@@ -157,8 +156,8 @@ class Scheduler:
                 own.quota += 1
 
     def note_pace(self, lane: int, outcomes: Sequence[Outcome]) -> None:
-        if outcomes and lane in self._lanes:
-            self._lanes[lane].pace = max(outcomes[-1]["seconds"], 1e-6)
+        if outcomes and (own := self._lanes.get(lane)):
+            own.pace = max(own.pace / 4, 1e-6, *[outcome["seconds"] for outcome in outcomes])
 
     def episode_of(self, ticket: int) -> int | None:
         return self._grants[ticket][0] if ticket in self._grants else None
