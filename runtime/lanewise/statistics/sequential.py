@@ -130,7 +130,7 @@ class StopRule:
         label = label_of(self._measure)
         if not (self._bounds or self._deviation):
             return (
-                f"its {label} was the same in every episode, so nothing shows how far one can "
+                f"every episode had the same {label}, so nothing shows how far one can "
                 "stray; give --bounds LOW,HIGH"
             )
         if interval := self._gap() if self._baseline else self._interval():
