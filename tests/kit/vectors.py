@@ -18,12 +18,10 @@ class Drift(VectorEnv):
     metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}  # noqa: RUF012
     single_observation_space = gym.spaces.Box(-9, 9, (1,))
     single_action_space = gym.spaces.Box(-1, 1, (1,))
-    builds = 0
 
-    def __init__(self, num_envs, fault=None, once=None):
-        self.num_envs, self.fault, self.once = num_envs, fault, once
-        Drift.builds += 1
-        self.wear = Drift.builds / 1000 if fault == "differs" else 0.0
+    def __init__(self, num_envs, fault=None, once=None, key="far"):
+        self.num_envs, self.fault, self.once, self.key = num_envs, fault, once, key
+        self.wear = np.random.default_rng().random() / 10 if fault == "differs" else 0.0
 
     def reset(self, *, seed=None, options=None):
         np.random.seed(seed)  # noqa: NPY002
@@ -39,7 +37,8 @@ class Drift(VectorEnv):
         rewards = np.nan_to_num(self.places)
         self.places[ended] = self._draw(ended.sum())
         seen = self.places[:, None].astype(np.float32)
-        return seen, rewards, ended, np.zeros_like(ended), {"final_obs": last, "far": abs(rewards)}
+        infos = {"final_obs": last, self.key: abs(rewards)}
+        return seen, rewards, ended, np.zeros_like(ended), infos
 
     def _draw(self, count):
         return np.random.uniform(-0.1, 0.1, count)  # noqa: NPY002

@@ -46,7 +46,7 @@ from lanewise_lanes.system.stopwatch import (
 from lanewise_lanes.system.threads import set_torch_grad
 from lanewise_lanes.wire.channel import Channel, channel_path
 from lanewise_lanes.wire.link import JobEnded, Link
-from lanewise_lanes.wire.messages import FromLane, Grants, Reply, Space, ToLane
+from lanewise_lanes.wire.messages import FromLane, Grants, Reply, Space, ToLane, in_parts
 from lanewise_lanes.wire.rules import seat_tickets
 from lanewise_lanes.wire.spaces import describe
 from lanewise_lanes.wrappers.assembly import AsyncRunner, assemble, load_simulator
@@ -317,7 +317,8 @@ class EvaluationLoop:
             report["imported"] = imported
         if tickets and (loaded := self._packages.news()):  # it is slow, and only records need it
             report["loaded"] = loaded
-        self._link.send(report)
+        for part in in_parts(report):
+            self._link.send(part)
         # An agent that merges lanes' rows would wait for those of episodes that have ended.
         if self._agent is not self._outside or self._outside.shares_core:
             self._reporter.is_unanswered = bool(tickets) and not self._keeps_rows

@@ -26,6 +26,7 @@ A ticket is a number that the scheduler gives to one attempt and never gives aga
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any, Literal, TypedDict, Union, final
 
 from lanewise_lanes.wire.traces import ProbeOrder, SentTrace
@@ -33,6 +34,7 @@ from lanewise_lanes.wire.traces import ProbeOrder, SentTrace
 Space = dict[str, Any]
 
 OPPONENTS_GROUP = -1  # of an `Ask`
+_MOST_ENDINGS = 1024  # in one message
 
 # Who pays for a failed attempt: its episode; one of the episodes in a call, not known which;
 # something outside, such as `kill`; nobody.
@@ -239,6 +241,7 @@ class Ask(TypedDict):
 
 class _ReportOptions(TypedDict, total=False):
     slots: int  # how many the lane now uses, if it chooses that itself
+    is_part: bool  # it only holds some endings of the next report, which has very many
     first_slot_bytes: int
     call_times: list[list[int]]  # the bins of `CallTimes` and their counts
     building: float  # the part of the seconds in resets that went to building environments
@@ -298,6 +301,24 @@ ToLane = Union[Start, Grants, Answer, Synced, TakePicture, Check, StopJob, Clear
 FromLane = Union[
     Ready, Built, Spaces, Ask, Report, Notice, InfoKeys, Broken, Halted, Checked, Stopped
 ]
+
+
+def in_parts(report: Report) -> Iterator[Report]:
+    """Yield the report, after as many parts as keep each within the size of a message."""
+    while len(report["outcomes"]) + len(report["failures"]) > _MOST_ENDINGS:
+        outcomes = report["outcomes"][:_MOST_ENDINGS]
+        failures = report["failures"][: _MOST_ENDINGS - len(outcomes)]
+        del report["outcomes"][: len(outcomes)], report["failures"][: len(failures)]
+        yield {
+            "type": "report",
+            "outcomes": outcomes,
+            "failures": failures,
+            "sync": False,
+            "calls": 0,
+            "live_rows": 0,
+            "is_part": True,
+        }
+    yield report
 
 
 def cannot_repeat(why: str) -> str:

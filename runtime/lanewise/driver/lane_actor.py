@@ -6,9 +6,9 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from lanewise.driver.task_run import TaskRun
-from lanewise.lanes.interface import BorrowLane, LaneLost, NoMoreLanes
+from lanewise.lanes.interface import BorrowLane, Lane, LaneLost, NoMoreLanes
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.wire.messages import Cause
+from lanewise_lanes.wire.messages import Cause, FromLane, Report
 
 _FRUITLESS_KILLS = 20
 
@@ -29,9 +29,10 @@ async def keep_lane_at_work(
             async with borrow() as lane:
                 lane.start(await task.request.wait_for_job())
                 task.join(number, lane)
+                parts: list[Report] = []
                 try:
                     while not (why or task.is_spent(number)):
-                        task.handle(number, message := await lane.receive())
+                        task.handle(number, message := await _receive_whole(lane, parts))
                         if message["type"] == "report" and (
                             message["outcomes"] or message["failures"]
                         ):
@@ -53,3 +54,15 @@ async def keep_lane_at_work(
                 task.give_up_lane(number, why)
                 return why
     return None
+
+
+async def _receive_whole(lane: Lane, parts: list[Report]) -> FromLane:
+    """Return the lane's next message. A report gets back the `parts` that came ahead of it."""
+    message = await lane.receive()
+    while message["type"] == "report" and message.get("is_part"):
+        parts.append(message)
+        message = await lane.receive()
+    while parts and message["type"] == "report":
+        part = parts.pop()
+        message["outcomes"][:0], message["failures"][:0] = part["outcomes"], part["failures"]
+    return message

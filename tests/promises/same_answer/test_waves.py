@@ -6,6 +6,7 @@ import gymnasium as gym
 import pytest
 
 import lanewise
+from tests.kit.joining import beside, join, listening
 from tests.kit.needs import needs
 from tests.kit.oracle import answers
 from tests.kit.vectors import Drift, Lean, Outwards, lean, outwards, plain_waves
@@ -79,12 +80,42 @@ async def test_a_passing_fault_has_the_whole_wave_played_again(runtime, clean, t
     assert answers(result) == answers(clean)
 
 
+@pytest.mark.parametrize("placement", ["lane", "driver"])
+async def test_remote_lanes_play_the_same_waves_through_a_kill(clean, tmp_path, placement):
+    arguments = {"fault": "kill", "once": str(tmp_path / "happened")}
+    settings = {"env_arg": arguments, "out": tmp_path / "run", "record_trajectories": True}
+    async with (
+        listening() as driver,
+        beside(join(driver.address, DRIFT, AGENT, lanes=2, env_arg=arguments)),
+    ):
+        result = await driver.evaluate(DRIFT, AGENT, placement=placement, **settings, **PLAN)
+    assert (tmp_path / "happened").exists()
+    assert (answers(result), repeats(result)) == (answers(clean), "wave")
+    assert len(list((tmp_path / "run" / "trajectories").iterdir())) == 20
+
+
+async def test_a_remote_lane_plays_a_large_wave_in_small_batches(runtime):
+    plan = {"wave": 4096, "episodes": 4096, "batch_size": 2, "max_steps": 1, "placement": "driver"}
+    async with listening() as driver, beside(join(driver.address, DRIFT)):
+        remote = await driver.evaluate(DRIFT, AGENT, **plan)
+    assert answers(remote) == answers(await runtime.evaluate(DRIFT, AGENT, lanes=1, **plan))
+
+
 async def test_a_nan_fails_its_own_episode_alone(runtime):
     result = await runtime.evaluate(DRIFT, AGENT, env_arg={"fault": "nan"}, **PLAN)
     failed = [record for record in result.episodes if record.fault]
     assert [(record.episode, record.attempts) for record in failed] == [(2, 3), (8, 3), (14, 3)]
     assert failed[0].fault.message == "the observation holds a NaN"
     assert len(result.episodes) == 20
+
+
+async def test_a_wave_may_report_more_than_one_message_holds(runtime):
+    size, key = 4096, "far" * 1500  # 18 MB in all, as a larger wave with mjlab's terms has
+    settings = {"env_arg": {"key": key}, "metrics": [key], "max_steps": 1, "lanes": 1}
+    result = await runtime.evaluate(DRIFT, AGENT, wave=size, episodes=size, **settings)
+    assert [record.metrics[key] for record in result.episodes] == [
+        abs(record.total_reward) for record in result.episodes
+    ]
 
 
 async def test_a_simulator_that_always_fails_is_abandoned(runtime):
