@@ -1,6 +1,5 @@
 """`maniskill:ID`, against a loop over ManiSkill's own wrapper for evaluation."""
 
-import importlib.util
 import os
 
 import gymnasium
@@ -8,11 +7,12 @@ import numpy as np
 import pytest
 
 import lanewise
+from tests.kit.needs import needs
 
 pytestmark = [
+    needs("mani_skill"),
     pytest.mark.skipif(
-        not (importlib.util.find_spec("mani_skill") and os.environ.get("VK_ICD_FILENAMES")),
-        reason="needs mani_skill, and a Vulkan driver named in VK_ICD_FILENAMES",
+        "VK_ICD_FILENAMES" not in os.environ, reason="needs a Vulkan driver, in VK_ICD_FILENAMES"
     ),
     pytest.mark.filterwarnings("ignore"),
 ]
