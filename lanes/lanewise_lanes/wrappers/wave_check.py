@@ -94,5 +94,6 @@ class WithWaveCheck(SliceWrapper):
 
 
 def _checksum(steps: Steps) -> int:
-    parts = steps.slots, steps.observations, steps.rewards, steps.terminated, steps.truncated
+    ends = steps.terminated, steps.truncated, steps.flags()
+    parts = steps.slots, steps.observations, steps.rewards, ends
     return zlib.crc32(value_bytes(parts))
