@@ -239,6 +239,8 @@ class Runtime:
 
     @asynccontextmanager
     async def _stream(self, planned: list[Task]) -> AsyncIterator[AsyncIterator[Record]]:
+        if planned[0].settings.search:
+            raise InputError("stream cannot confirm a search; call evaluate, with on_record")
         records = _RecordStream()
         run = Run(planned, Recorder(records.put), records.wait_for_room)
         async with task_group() as tasks:
@@ -443,6 +445,12 @@ def _checked(on_record: OnRecord | None) -> OnRecord | None:
 
 
 async def _result_of(tasks: list[Task], on_record: OnRecord | None, play: Play) -> Result:
+    if tasks[0].settings.search:
+        from lanewise.calls.searching import SearchRun
+
+        await (search := SearchRun(tasks, tasks[0].name, on_record)).play(play)
+        assert search.result is not None
+        return search.result
     records: list[Record] = []
     recorder = Recorder(records.append, on_record=on_record)
     await play(played := Run(tasks, recorder))

@@ -19,6 +19,7 @@ from lanewise_lanes.errors import InputError
 
 if TYPE_CHECKING:
     from lanewise.statistics.summary import Side
+    from lanewise.store.search import Searched
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,6 +32,12 @@ class Result:
     folder: Path | None
     """The run folder, if there is one."""
     _run: RunFile = field(compare=False)
+    _searched: Searched | None = None
+
+    @property
+    def found(self) -> dict[str, Any] | None:
+        """What `search=True` found for each task. The rest of the result is its confirmation."""
+        return None if self._searched is None else self._searched.as_dict()["found"]
 
     @cached_property
     def summary(self) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from msgspec import structs
 from lanewise.experiment.names import numbers_in_order
 from lanewise.statistics.summary import Side, summarise
 from lanewise.statistics.totals import TaskTotals
-from lanewise.store.own_files import BEST, TOURNAMENT, is_own
+from lanewise.store.own_files import BEST, SEARCH, TOURNAMENT, is_own
 from lanewise.store.reading import RUN, SUMMARY, read_records, read_run, secrets_of
 from lanewise.store.record import Record
 from lanewise.store.schema import RunFile
@@ -78,6 +78,11 @@ def read_side(
 
 def totals_for(run: RunFile, counts: bool = True) -> dict[str, TaskTotals]:
     """Return empty totals for each of the run's tasks."""
+    if any(entry.search for entry in run.tasks):
+        raise InputError(
+            "this folder holds a --search, whose episodes were chosen to fail and have no score. "
+            f"Its {SEARCH} has what was found, and {CONFIRMATION}/ the run on fresh seeds."
+        )
     scores_errors = run.on_error == "score"
     return {entry.name: TaskTotals(entry, scores_errors, counts) for entry in run.tasks}
 

@@ -27,7 +27,7 @@ Signature = list[int]  # of a file: its size, its times of change, and its inode
 
 _RUN_FILES = {
     ".lock", ".watched", ".live", "run.json", "episodes.jsonl", "summary.json", "report.html",
-    "videos", "trajectories", "sweep.json", "best.json", "probe.msgpack",
+    "videos", "trajectories", "sweep.json", "best.json", "search.json", "probe.msgpack",
 }  # fmt: skip
 
 

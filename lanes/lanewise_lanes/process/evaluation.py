@@ -185,6 +185,7 @@ class EvaluationLoop:
                 "any_row": bool(job.any_row),
                 "row_state": job.row_state,
                 "wave": traits.wave,
+                "alters_builds": traits.alters_builds,
                 "metrics": list(traits.metrics),
             }
         )

@@ -58,6 +58,8 @@ class SweepRun:
         self._plan(self._given.get("out"), self._given.get("trace"))
         first = next(iter(self.plans.values()))
         self.name, self.settings = run_name(env, first), first[0].settings
+        if self.settings.search:
+            raise InputError("--search gives no score to rank agents by; search with each alone")
         self.out = self._given.get("out") or self.settings.out  # as the user or the suite gave it
         self.folder = Path(self.out or "")
         self.best: Best | None = None

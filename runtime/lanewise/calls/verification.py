@@ -23,7 +23,7 @@ from lanewise.experiment.loaded import package_versions
 from lanewise.experiment.names import task_subfolder
 from lanewise.experiment.opened import look_again
 from lanewise.experiment.snapshot import Snapshot
-from lanewise.plan.task import Task, make_task
+from lanewise.plan.task import Task, make_task, under
 from lanewise.reports.notebook import tables_html
 from lanewise.results import Result
 from lanewise.scoring import read_summary
@@ -301,8 +301,10 @@ class StoredTask:
             return bool(_differing(both, [again[record.episode] for record in both]))
 
         longest = max(record.steps for record in [*alone, *wrong]) or 1
-        blind = {"agent": "random", "device": None, "max_steps": longest}
+        blind: dict[str, Any] = {"agent": "random", "device": None, "max_steps": longest}
         blind.update(dict.fromkeys(["agent_arg", "adapter", "execute", "opponent", "opponent_arg"]))
+        sampled = self._entry.sample.items()
+        blind["sample"] = {k: v for k, v in sampled if k.partition(".")[0] not in blind}
         blind_alone = await self._play(play, episodes, {**blind, **_ALONE_FRESH})
         if await differs(blind_alone, {**blind, **_ALONE_FRESH}):
             return IGNORES_SEED
@@ -328,6 +330,10 @@ class StoredTask:
         prepare: Callable[[TaskRun], None] = lambda _: None,
     ) -> list[Record]:
         task = self._task(changes)
+        if self._entry.search:  # which chose the condition, so that only the record knows it
+            if (record := self.record(*episodes)) is None:
+                raise InputError(f"the search has not played episode {episodes[0]}")
+            task = under(task, record.condition or {})
         records: list[Record] = []
         recorder = Recorder(records.append, quiet=quiet)
         recorder.lanes_folder = str(self._folder)

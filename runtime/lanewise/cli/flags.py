@@ -14,13 +14,14 @@ from typing import Any, TypeVar
 import click
 
 from lanewise.settings import Settings
-from lanewise.settings.kinds import GRID, VARIABLES, Option, flag, is_whole, options_of
+from lanewise.settings.kinds import GRID, SAMPLE, VARIABLES, Option, flag, is_whole, options_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _NOT_A_COMMA = r"[\s;|\N{FULLWIDTH COMMA}\N{IDEOGRAPHIC COMMA}]+"
 _RANGE = rf"{_NUMBER}(?:(?:-|:|\.\.+|/){_NUMBER})+|(?:range|[\w.]*(?:arange|space))\(.*"
+_RANGE_WITH_COMMAS = re.compile(r"[-+\d.\s,]*:[-+\d.\s,:]*")  # as in 0,5:1,5
 
 folder_argument = click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
 task_flag = click.option("--task", metavar="NAME", help="The task to use, if the run has several.")
@@ -58,6 +59,8 @@ def _flag_for(option: Option) -> Callable[[F], F]:
         return click.option(name, is_flag=True, **keywords)
     if kind is GRID:
         keywords.update(multiple=True, callback=_grid)
+    elif kind is SAMPLE:
+        keywords.update(multiple=True, callback=_sample)
     elif kind.typed_as in (list, dict):
         pairs = partial(_pairs, str if kind is VARIABLES else _value)
         keywords.update(multiple=True, callback=pairs if kind.typed_as is dict else None)
@@ -122,6 +125,20 @@ def _grid(
         else:
             grid[name] = list(map(_value, texts))
     return grid or None
+
+
+def _sample(
+    context: click.Context, parameter: click.Parameter, given: tuple[str, ...]
+) -> dict[str, Any] | None:
+    """Parse each `NAME=LOW:HIGH`, whose range stays text, or `NAME=V1,V2`, as `--vary` does."""
+    sample: dict[str, Any] = {}
+    for written, text in (_pairs(str, context, parameter, given) or {}).items():
+        setting, dot, key = written.partition(".")
+        if (name := setting.replace("-", "_") + dot + key) in sample:
+            raise click.BadParameter(f"{name} is given twice")
+        is_list = "," in text and not _RANGE_WITH_COMMAS.fullmatch(text)
+        sample |= (is_list and _grid(context, parameter, (f"{name}={text}",))) or {name: text}
+    return sample or None
 
 
 def _holds_several(text: str, is_alone: bool) -> bool:

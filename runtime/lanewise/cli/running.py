@@ -27,7 +27,7 @@ from lanewise.plan.sweep import sweep_of
 from lanewise.plan.task import Task
 from lanewise.settings import Settings
 from lanewise.settings.secrets import MASK, masked
-from lanewise.store.own_files import BEST, check_output
+from lanewise.store.own_files import BEST, SEARCH, check_output
 from lanewise.store.summary import Summary
 from lanewise.text import printable
 from lanewise_lanes.errors import InputError, LanewiseError
@@ -97,7 +97,8 @@ def run(
             )
         if dry_run:
             return _print_plan(tasks, results)
-        sys.exit(_play_one(tasks, run_name(source, tasks), output))
+        play = _play_search if tasks[0].settings.search else _play_one
+        sys.exit(play(tasks, run_name(source, tasks), output))
 
 
 @dataclass(frozen=True)
@@ -155,6 +156,31 @@ def _play_one(tasks: list[Task], name: str, output: _Printing) -> int:
         say_how_to_resume(None if settings.out else played.recorder.path)
     output.write_junit({"": summary}, {})
     return max(status, _status_of([summary]))
+
+
+def _play_search(tasks: list[Task], name: str, output: _Printing) -> int:
+    from lanewise.calls.searching import SearchRun
+    from lanewise.reports.sampled import search_lines
+
+    settings = tasks[0].settings
+    if output.junit:
+        raise InputError("--search gives no score to pass or fail; leave --junit out")
+    terminal.use_threads(settings.threads)
+    run = SearchRun(tasks, name, outputs=output.files(settings.out))
+    status = with_progress(partial(run.play, run_on_new_lanes), lambda: run.current)
+    if (folder := run.search.recorder.path) is None:
+        return status
+    if run.result is None or (searched := run.result._searched) is None:
+        say_how_to_resume(None if settings.out else folder)
+        return status
+    if output.as_json:
+        print(json.dumps(searched.as_dict(), indent=2), file=output.results)
+    else:
+        print_table([], search_lines(searched, folder), output.results)
+    output.results.flush()
+    terminal.say(f"{SEARCH} and the run on fresh seeds are in {folder}")
+    has_errors = run.result._summary.errors or any(t.errors for t in run.search.totals.values())
+    return terminal.SOME_ERRORS if has_errors else 0
 
 
 def _play_sweep(sweep: SweepRun, output: _Printing) -> int:

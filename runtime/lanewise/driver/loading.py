@@ -119,12 +119,12 @@ _BUILT_FROM = (
 
 def environment_keys(tasks: Sequence[Task]) -> list[str | None]:
     """Return a key for each task that shares its environments with another, and else None."""
-    builds = [_how_it_is_built(task) for task in tasks]
+    builds = [how_it_is_built(task) for task in tasks]
     keys = {build: uuid.uuid4().hex for build, count in Counter(builds).items() if count > 1}
     return list(map(keys.get, builds))
 
 
-def _how_it_is_built(task: Task) -> Any:
+def how_it_is_built(task: Task) -> Any:
     # An option may stay in force after its episode, so each task has to set the same ones.
     option_names = frozenset(frozenset(options) for options in task.settings.options)
     values = [task.env, *(getattr(task.settings, name) for name in _BUILT_FROM)]

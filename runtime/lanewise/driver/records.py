@@ -45,6 +45,7 @@ def done_record(key: EpisodeKey, outcome: Outcome, attempts: int, lane: int) -> 
         "started_from_auto_reset": outcome["started_from_auto_reset"],
         "seconds": int(outcome["seconds"] * 1e6 + 0.5) / 1e6,  # `round` takes five times as long
         "game": game,
+        "condition": None,
     }
     object.__setattr__(record, "__dict__", fields)
     return record

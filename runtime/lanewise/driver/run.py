@@ -6,7 +6,9 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import ExitStack, closing, nullcontext, suppress
+from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 import anyio
 
@@ -21,7 +23,7 @@ from lanewise.driver.watchers import tell_watchers
 from lanewise.experiment.loaded import package_versions
 from lanewise.experiment.objects import copy_for_lanes
 from lanewise.experiment.opened import OpenedFiles
-from lanewise.experiment.snapshot import Snapshot
+from lanewise.experiment.snapshot import Contents, Snapshot
 from lanewise.inference.local import LocalAgent
 from lanewise.inference.placement import AgentsInDriver
 from lanewise.lanes.cores import default_lanes
@@ -35,6 +37,9 @@ from lanewise.store.timings import batch_summary, time_summary
 from lanewise_lanes.errors import InputError, RunError
 from lanewise_lanes.loading import modules
 from lanewise_lanes.loading.journal import watching
+
+if TYPE_CHECKING:
+    from lanewise.driver.parts import Part, Searching
 
 log = logging.getLogger("lanewise")
 
@@ -64,16 +69,22 @@ class Run:
         keyed = zip(tasks, environment_keys(tasks), strict=True)
         self.tasks = {task.name: TaskRun(task, recorder, key) for task, key in keyed}
         self._checks = {name: SelfChecking() for name in self.tasks}
+        self.searches: dict[str, Searching] = {}  # by task
         for name, task in self.tasks.items():
             task.listen(self._checks[name], *usual_listeners(recorder))
+            if task.task.settings.search:
+                from lanewise.driver.parts import Searching
+
+                task.listen(self.searches.setdefault(name, Searching()))
         self.recorder = recorder
         recorder.expect(tasks)
         self.settings = tasks[0].settings
-        self.summary: Summary | None = None  # set at the end, if the run was opened
+        self.summary: Summary | None = None  # set at the end, if the run was opened for a score
         self._wait_for_room = wait_for_room
         self._only = only
         self._outputs = outputs
         self._is_open = False
+        self._snapshot: Snapshot  # from the start of `play`
         self._advice: dict[str, str | None] = {}  # by task
         self._remarks: set[str] = set()
         self._created = time.monotonic()
@@ -105,6 +116,7 @@ class Run:
                 if snapshot is None:
                     snapshot = Snapshot(lanes.local.folder, [self.settings.trace, *self._outputs])
                     agents.callback(snapshot.close)
+                self._snapshot = snapshot
                 await self._take_snapshot(snapshot, agents)
                 async with (
                     lanes.expecting([(each.task, each.contents) for each in self.tasks.values()]),
@@ -143,7 +155,7 @@ class Run:
             await self._open(entries)
         async with task_group() as playing:
             for task in self.tasks.values():
-                if not (self._is_open and task.is_over):
+                if self.searches or not (self._is_open and task.is_over):
                     playing.start_soon(self._play_task, task, lanes, agents, spare := anyio.Event())
                     await spare.wait()
 
@@ -158,18 +170,51 @@ class Run:
         ) as entry:
             if not self._is_open:
                 await self._open([entry])
-            if not task.totals.is_stopped:
-                check, timings = self._checks[task.task.name], task.timings
-                timings.batch_size = task.totals.entry.batch_size
-                timings.trace = self.recorder.trace
-                task.begin(task.request.own_lanes if lanes.cluster else 0)
-                await check.hold_until_over(task)
-                timings.add_last_waits(task.lanes)
-                await check.check_at_end(task, len(self.tasks), may_start=self._only is None)
-                for _ in task.abandon_rest():
-                    await anyio.lowlevel.checkpoint()
+            task.timings.batch_size = task.totals.entry.batch_size
+            task.timings.trace = self.recorder.trace
+            if not (has_parts := task.settle_parts()) and not task.totals.is_stopped:
+                await self._play_loaded(
+                    task, self._checks[task.task.name], lanes, self._only is None
+                )
                 self._advice[task.task.name] = _advice(task, lanes)
+        if has_parts:
+            from lanewise.driver.parts import play_in_parts
+
+            count = max(lanes.count_for(task.task.settings), 1)
+            play = partial(self._play_part, lanes, agents)
+            if searching := self.searches.get(task.task.name):
+                await searching.play(task, count, play)
+            else:
+                episodes = self._only or range(task.totals.entry.episodes)
+                await play_in_parts(task, episodes, count, play)
         spare.set()
+
+    async def _play_loaded(
+        self, task: TaskRun, check: SelfChecking, lanes: LaneSource, checks_at_end: bool
+    ) -> None:
+        task.begin(task.request.own_lanes if lanes.cluster else 0)
+        await check.hold_until_over(task)
+        task.timings.add_last_waits(task.lanes)
+        await check.check_at_end(task, len(self.tasks), may_start=checks_at_end)
+        for _ in task.abandon_rest():
+            await anyio.lowlevel.checkpoint()
+
+    async def _play_part(
+        self, lanes: LaneSource, agents: AgentsInDriver, part: Part, most_lanes: int
+    ) -> None:
+        most, journal = (
+            min(most_lanes, len(part.episodes)),
+            self.tasks[part.task.name].contents.journal,
+        )
+        part.contents = replace(self._snapshot.take(part.task.needs), journal=journal)
+        is_first = self._only is None and not part.tally.played
+        # Agents that only this part has are let go with it, as there may be one for each episode.
+        with closing(agents.apart()) if part.has_own_players else nullcontext(agents) as own:
+            async with with_lanes_and_agents(
+                part, lanes, own, self._wait_for_room, most, lambda: None, lambda _: None
+            ) as entry:
+                part.open(entry, part.episodes)
+                await self._play_loaded(part, part.check, lanes, is_first)
 
     async def _take_snapshot(self, snapshot: Snapshot, stack: ExitStack) -> None:
         """Fix the run's code, files and variables, until `stack` closes."""
@@ -177,6 +222,10 @@ class Run:
         for task in tasks:
             take = partial(snapshot.take, task.task.needs)
             task.contents = await anyio.to_thread.run_sync(take, abandon_on_cancel=True)
+            for label, needs in task.task.sampling.needs.items() if task.task.sampling else ():
+                take = partial(snapshot.take, needs)
+                own = await anyio.to_thread.run_sync(take, abandon_on_cancel=True)
+                _include(task.contents, label, own)
         inputs = [each for task in tasks for each in task.contents.paths_of("")]
         sources = {k: v for task in tasks for k, v in task.contents.sources.items()}
         values = {k: v for task in tasks for k, v in task.task.needs.values.pickles.items()}
@@ -247,6 +296,8 @@ class Run:
 
         recorder, first_reset = self.recorder, self.first_reset or time.monotonic()
         recorder.warn_of_listeners()
+        if self.searches:
+            return  # its episodes were chosen to fail, and enter no score
         timings = [task.timings for task in self.tasks.values()]
         longest = max(self.tasks.values(), key=lambda task: task.timings.lane_seconds)
         hint = self._advice.get(longest.task.name)
@@ -274,6 +325,20 @@ class Run:
             if task.task.settings.video == "failures" and is_whole and not totals.reported:
                 recorder.folder.keep_videos_of_errors(totals.entry)
         recorder.folder.write_summary(self.summary)
+
+
+def _include(contents: Contents, label: str, other: Contents) -> None:
+    """Count the code and files that one listed value of `--sample` names among the task's."""
+    known = {**contents.sha256, **contents.inputs}
+    for role, digest in {**other.sha256, **other.inputs}.items():
+        if known.get(role) != digest:
+            contents.inputs[f"{label} {role}"] = digest
+    contents.sources.update(other.sources)
+    contents.packages.update(other.packages)
+    contents.paths[label] = list(other.paths_of(""))
+    contents.unidentified += [
+        each for each in other.unidentified if each not in contents.unidentified
+    ]
 
 
 def _advice(task: TaskRun, lanes: LaneSource) -> str | None:

@@ -111,6 +111,13 @@ class Scheduler:
         self.unfinished -= 1
         self._probes.clear()
 
+    def lacks(self, episode: int) -> bool:
+        """Return whether the episode has no record yet."""
+        return not self._registry.has_ended(episode)
+
+    def seed_of(self, episode: int) -> int:
+        return self._settings.seed_of(episode)
+
     def join(self, lane: int, slots: int) -> None:
         self._lanes[lane] = _Lane(slots, self._settings.recycle_after or float("inf"))
 

@@ -36,6 +36,10 @@ class Tally:
         self._out_of_order: dict[int, tuple[Record, bool]] = {}  # not yet given to the rules
         self._stored_early: set[int] = set()  # held back, and already in the run folder
 
+    @property
+    def has_rules(self) -> bool:
+        return bool(self._rules)
+
     def keep(self, record: Record) -> None:
         self.kept += 1
         self._count([record], is_kept=True)

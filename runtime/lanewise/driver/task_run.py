@@ -16,7 +16,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from functools import lru_cache
+from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
 
 from lanewise.driver.memory_gate import MemoryGate
@@ -24,6 +25,7 @@ from lanewise.driver.recorder import Recorder
 from lanewise.driver.scheduler import Scheduler
 from lanewise.driver.tally import Tally
 from lanewise.driver.waves import WaveScheduler
+from lanewise.experiment.names import stored
 from lanewise.experiment.snapshot import Contents
 from lanewise.lanes.interface import Death, Lane, LaneRequest
 from lanewise.plan.task import Task
@@ -105,6 +107,16 @@ class Terms:
     probe: list[ProbeOrder] = field(default_factory=list)
 
 
+ConditionOf = Callable[[int, int], dict[str, Any]]  # of an episode, given with its seed
+
+
+def _drawn_by(task: Task) -> ConditionOf:
+    if task.sampling is None:
+        return lambda episode, seed: {}
+    drawn = lru_cache(4096)(task.sampling.ranges.drawn)  # a grant needs it, and then a record
+    return lambda episode, seed: drawn(seed)
+
+
 class TaskRun:
     """One task's state during a run: its scheduler, lanes, agents and totals."""
 
@@ -125,6 +137,9 @@ class TaskRun:
         self.opponent: Feed | None = None
         self.is_playing = False
         self.first_reset: float | None = None
+        self.condition_of: ConditionOf = _drawn_by(task)
+        self.in_grants = task.sampling.in_grants if task.sampling else frozenset()
+        self.listeners: list[Listener] = []
         self._hooks: dict[str, list[Callable[..., Any]]] = {name: [] for name in _HOOKS}
         self.tally = Tally(task, recorder, self._hooks["on_counted"], self._hooks["stops_at"])
         self.totals = self.tally.totals
@@ -134,6 +149,7 @@ class TaskRun:
 
     def listen(self, *listeners: Listener) -> None:
         """Add listeners. One that may stop the task has to come before any record does."""
+        self.listeners += listeners
         for listener in listeners:
             for name, hooks in self._hooks.items():
                 if getattr(type(listener), name) is not getattr(Listener, name):
@@ -183,6 +199,17 @@ class TaskRun:
         rows = 1 if entry.any_row else entry.batch_size  # any_row needs only one queue
         kind = WaveScheduler if entry.wave else Scheduler
         self.scheduler = kind(self.task.name, settings, entry.wave or rows, only, self.task.place)
+
+    def settle_parts(self) -> bool:
+        """Return whether the task is played in parts, now that a lane has said what it can do."""
+        if (sampling := self.task.sampling) is None:
+            return False
+        assert self.request.ready is not None
+        if not self.request.ready.get("alters_builds"):
+            self.in_grants = frozenset(n for n in self.in_grants if not n.startswith("env_arg."))
+        if self.task.settings.listen:
+            sampling.refuse_parts(self.in_grants)
+        return self.task.settings.search or len(self.in_grants) < len(sampling.ranges.axes)
 
     def keep(self, record: Record) -> None:
         """Count a record that an earlier run in the same folder has made."""
@@ -347,6 +374,9 @@ class TaskRun:
             gate.waiting.remove(number)
             scheduler.join(number, request.ready["slots"])
         dealt, recalls = scheduler.deal(), scheduler.recalls()
+        for grant in chain(*dealt.values()) if self.in_grants else ():
+            condition = self.condition_of(grant["episode"], grant["seed"])
+            grant["condition"] = {k: v for k, v in condition.items() if k in self.in_grants}
         for number in (dealt.keys() | recalls.keys()) & self.lanes.keys():
             message: Grants = {
                 "type": "grants",
@@ -379,7 +409,7 @@ class TaskRun:
         if self.terms.fresh:
             scheduler.doubt()
         elif early:
-            self.tally.store_early(list(filter(None, early)))
+            self.tally.store_early(self._with_conditions(list(filter(None, early))))
             self.request.changed.wake()
         for failure in failures:
             self._tell("on_failure", episode := scheduler.episode_of(failure["ticket"]), failure)
@@ -398,8 +428,13 @@ class TaskRun:
             self.opponent.end(seat_tickets(tickets, ready["seats"]), of_lane)
 
     def _record(self, records: list[Record]) -> None:
-        for error in self.tally.add(records):
+        for error in self.tally.add(self._with_conditions(records)):
             self._tell("on_error", error)
+
+    def _with_conditions(self, records: list[Record]) -> list[Record]:
+        if not self.totals.entry.sample:
+            return records
+        return [replace(r, condition=stored(self.condition_of(r.episode, r.seed))) for r in records]
 
     def _warn(self, text: str) -> None:
         for reword in self._hooks["rewords"]:

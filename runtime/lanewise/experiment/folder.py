@@ -110,6 +110,7 @@ class RunFolder:
         self._refuses_versions = (is_even or bool(kept)) and not is_allowed
         with self._writing():
             own_files.remove_own(self._root / SUMMARY)
+            own_files.remove_own(self._root / own_files.SEARCH)
             if kept != size or not ends_whole:
                 lines = read_records(self.path, old) if old else ()
                 self._replace(EPISODES, (text.rstrip() + b"\n" for r, text in lines if not r.fault))

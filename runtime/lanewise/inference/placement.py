@@ -67,6 +67,10 @@ class AgentsInDriver(ExitStack):
         self._in_use = in_use
         self._by_key: dict[Any, LocalAgent] = {}
 
+    def apart(self) -> AgentsInDriver:
+        """Return a new, empty set, which can be closed before this one."""
+        return AgentsInDriver(self._in_use)
+
     def local(self, player: Player, torch_grad: bool) -> LocalAgent:
         key = sameness(player.agent), sameness(player.arguments), player.device
         if key not in self._by_key:

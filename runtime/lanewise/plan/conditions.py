@@ -15,7 +15,7 @@ from lanewise.plan.task import Task
 from lanewise.plan.task_lists import NamedTask
 from lanewise.settings import Settings
 from lanewise.settings.kinds import MOST_CONDITIONS, Use, checked_values, flag, options_of
-from lanewise.settings.merging import TABLE_SETTINGS, merged
+from lanewise.settings.merging import TABLE_SETTINGS, merged, names_set_by
 from lanewise.settings.secrets import refuse_as_name
 from lanewise_lanes.errors import InputError, suggest
 from lanewise_lanes.loading.isolation import copy_containers
@@ -30,9 +30,14 @@ _FIXED = {
     **dict.fromkeys(options_of(Settings, Use.WHOLE_RUN), "it holds for the whole run"),
     **dict.fromkeys(("seed", "seeds", "episodes"), "every condition plays the same seeds"),
     "vary": "give each setting a --vary of its own",
+    "sample": "give each setting a --sample of its own",
     "agent": "give --agent once for each, which makes a sweep",
     "env": "list the environments in a suite",
 }
+_OF_ALL_EPISODES = {
+    *options_of(Settings, Use.NOTED), "metrics", "recipe", "agent_id", "video",
+    "record_trajectories",
+}  # fmt: skip
 
 
 @value_class
@@ -61,7 +66,9 @@ class Grid:
         vary = checked_values(Settings, given, in_toml=resolve is not None).get("vary", {})
         refuse_too_many(math.prod(map(len, vary.values())))
         grid = cls({name: _choices(name, own, resolve) for name, own in vary.items()})
-        taken = _keys_of(values)
+        if values.get("sample"):
+            _check_sample(values, resolve)
+        taken = names_set_by(values)
         for name in grid.axes:
             if both := taken & grid._keys(name):
                 raise InputError(f"{min(both)} is set twice, and once by --vary; leave one out")
@@ -70,7 +77,7 @@ class Grid:
 
     def under(self, values: Mapping[str, Any], later: Grid) -> Grid:
         """Add a later level's grid. What that level fixes or varies no longer varies as here."""
-        taken = _keys_of(values).union(*map(later._keys, later.axes))
+        taken = names_set_by(values).union(*map(later._keys, later.axes))
         kept = {
             name: choices
             for name, choices in self.axes.items()
@@ -83,7 +90,7 @@ class Grid:
         return math.prod(map(len, self.axes.values()))
 
     def _keys(self, name: str) -> set[str]:
-        return set().union(*(_keys_of(choice.settings) for choice in self.axes[name]))
+        return set().union(*(names_set_by(choice.settings) for choice in self.axes[name]))
 
 
 def refuse_too_many(tasks: int) -> None:
@@ -142,6 +149,25 @@ def _build(
     return replace(task, noted={**noted, "condition": values, "base_task": draft.name})
 
 
+def _check_sample(values: Mapping[str, Any], resolve: Resolve | None) -> None:
+    """Check each sampled name, and its listed values or its two ends, as those of `--vary` are."""
+    from lanewise.settings.ranges import Ranges
+
+    given = checked_values(Settings, {"sample": values["sample"]}, in_toml=resolve is not None)
+    taken = names_set_by({**values, "sample": None})
+    for name, axis in Ranges(given["sample"]).axes.items():
+        if name in _OF_ALL_EPISODES:
+            raise InputError(f"--sample: {name} holds for all of a task's episodes; use --vary")
+        try:
+            choices = _choices(name, axis.values, resolve)
+        except InputError as error:
+            raise InputError(str(error).replace("--vary", "--sample", 1)) from None
+        keys = Grid({name: choices})._keys(name)
+        if both := taken & keys:
+            raise InputError(f"{min(both)} is set twice, and once by --sample; leave one out")
+        taken |= keys
+
+
 def _choices(name: str, values: Sequence[Any], resolve: Resolve | None) -> list[Variation]:
     setting, dot, key = name.partition(".")
     if setting in _FIXED:
@@ -168,13 +194,6 @@ def _choices(name: str, values: Sequence[Any], resolve: Resolve | None) -> list[
         if choices.setdefault(choice.label, choice) is not choice:
             raise InputError(f"--vary has {choice.label} twice; each value needs a name of its own")
     return list(choices.values())
-
-
-def _keys_of(values: Mapping[str, Any]) -> set[str]:
-    """Return the names of what the values set, with each key of a table by itself."""
-    tables = {name for name in TABLE_SETTINGS if isinstance(values.get(name), Mapping)}
-    keys = {f"{name}.{key}" for name in tables for key in values[name]}
-    return keys | (values.keys() - tables - {"vary"})
 
 
 def _applied(condition: Sequence[Variation], options: Values) -> Values:

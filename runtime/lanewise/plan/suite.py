@@ -125,6 +125,8 @@ def given_settings(given: Mapping[str, Any]) -> dict[str, Any]:
     given = {name: value for name, value in given.items() if not _is_unset(value)}
     if "vary" in given:  # its values, or the seeds, may come as iterators
         given.update(checked_values(Settings, {"vary": given["vary"]}))
+    if "sample" in given:
+        given.update(checked_values(Settings, {"sample": given["sample"]}))
     if isinstance(given.get("seeds"), Iterator):
         given["seeds"] = list(given["seeds"])
     return given
@@ -339,6 +341,11 @@ def _with_paths_resolved(path: Path, table: dict[str, Any]) -> dict[str, Any]:
         names_a_file = isinstance(value, str) and "." in value and os.path.isfile(file(value))
         return file(value) if names_a_file else value
 
+    def sampled(name: str, value: Any) -> Any:
+        setting, dot, key = name.partition(".")
+        own = _with_paths_resolved(path, {setting: {key: value} if dot else value})[setting]
+        return own[key] if dot else own
+
     moved = dict(table)
     if {"python", "lane_python"} <= table.keys():
         raise InputError("python and lane_python are one setting; give one")
@@ -354,6 +361,11 @@ def _with_paths_resolved(path: Path, table: dict[str, Any]) -> dict[str, Any]:
             moved[key] = code(value)
         elif names == "path" and key != "lane_python":
             moved[key] = file(value)
+        elif key == "sample":
+            moved[key] = {
+                name: own if isinstance(own, str) else [sampled(name, each) for each in own]
+                for name, own in checked_values(Settings, {key: value}, in_toml=True)[key].items()
+            }
         elif key.endswith("_arg") and isinstance(value, dict):
             moved[key] = {name: argument(each) for name, each in value.items()}
     return moved

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lanewise.experiment.agents import Agent, AgentKind, resolve_agent
 from lanewise.experiment.devices import chosen_device, on_device, takes_gpu
@@ -15,7 +15,7 @@ from lanewise.experiment.needs import Needs
 from lanewise.experiment.objects import copy_for_lanes, registered, specs_for_lanes
 from lanewise.experiment.snapshot import Contents
 from lanewise.settings import Settings
-from lanewise.settings.kinds import Use, checked
+from lanewise.settings.kinds import Use, checked, options_of
 from lanewise.settings.secrets import masked
 from lanewise.store.schema import Entry, parse
 from lanewise_lanes.errors import InputError
@@ -27,6 +27,9 @@ from lanewise_lanes.system.threads import torch_grad
 from lanewise_lanes.value_classes import value_class
 from lanewise_lanes.wire.messages import Ready
 from lanewise_lanes.wire.rules import HEURISTIC, SELF
+
+if TYPE_CHECKING:
+    from lanewise.plan.sampling import Sampling
 
 
 @value_class
@@ -62,11 +65,18 @@ class Task:
     suite: str | None = None  # the name of its suite, for a server that asks
     warnings: tuple[str, ...] = ()  # of the plug-in that listed it
     for_server: Callable[[Mapping[str, Any]], Task] | None = None  # builds it as a server asks
+    sampling: Sampling | None = None
     environ: dict[str, str] = field(default_factory=environ, repr=False)  # for lanes; never stored
 
 
 def make_task(env: Any, agent: Any, options: Mapping[str, Any], masks: bool = True) -> Task:
     """Check the input and build a task. Without `masks`, legal actions are not asked for."""
+    sampling = None
+    if options.get("sample"):
+        from lanewise.plan.sampling import Sampling
+
+        agent = resolve_agent(agent)
+        sampling, options = Sampling.of(options, lambda own: make_task(env, agent, own).needs)
     settings, needs = checked(Settings, options), Needs()
     agent, arguments = resolve_agent(agent), settings.agent_arg or {}
     are_apart = settings.lane_python or settings.listen or settings.ray
@@ -114,9 +124,29 @@ def make_task(env: Any, agent: Any, options: Mapping[str, Any], masks: bool = Tr
         specs_for_lanes(needs.registered) if may_name_ids and not settings.in_process else (),
     )
     copied = recipe if settings.in_process else copy_for_lanes(recipe, settings)
+    name = short_name(masked(env))
     return Task(
-        short_name(masked(env)), env, player, opponent, settings, copied, needs, torch_grad()
+        name, env, player, opponent, settings, copied, needs, torch_grad(), sampling=sampling
     )
+
+
+def under(task: Task, condition: dict[str, Any], **changes: Any) -> Task:
+    """Return the task with these of its sampled settings fixed, and with no search."""
+    from lanewise.plan.sampling import with_condition
+
+    options = {name: getattr(task.settings, name) for name in options_of(Settings)}
+    options.update(agent_arg=task.player.arguments or None, search=None, **changes)
+    for name, value in task.sampling.unsampled.items() if task.sampling else ():
+        if not isinstance(options[name], dict):  # a server may have added to a table
+            options[name] = value
+    options = {name: value for name, value in options.items() if not _is_empty_tuple(value)}
+    own = make_task(task.env, task.player.resolved, with_condition(options, condition))
+    kept = ("name", "place", "noted", "suite", "environ", "torch_grad")
+    return replace(own, **{name: getattr(task, name) for name in kept})
+
+
+def _is_empty_tuple(value: Any) -> bool:
+    return isinstance(value, tuple) and not value
 
 
 def with_own_arguments(task: Task) -> Task:
@@ -144,6 +174,10 @@ def task_entry(task: Task, contents: Contents, ready: Ready | None = None) -> En
         **settings.values_for(Use.NOTED),
         batch_size=settings.batch_size or 0,
     )
+    values.update(sample=settings.sample or {}, search=settings.search or None)
+    if task.sampling:  # its stand-ins are no part of the experiment
+        for name in task.sampling.unsampled.keys() & EXPERIMENT_SETTINGS.keys() - {"batch_size"}:
+            values[name] = task.sampling.unsampled[name]
     if ready:
         values.update(batch_size=ready["batch_size"], any_row=ready.get("any_row", False))
         values.update(seats=ready["seats"], simulator=ready["facts"])

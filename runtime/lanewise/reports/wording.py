@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from typing import Protocol
 
+from lanewise.reports import sampled
 from lanewise.settings.gates import METRIC
 from lanewise.statistics.compared import Compared, MethodsCompared
 from lanewise.statistics.intervals import ALPHA
@@ -48,7 +49,9 @@ def why_no_interval(figure: Estimate) -> str:
 def summary_tables(summary: Summary) -> list[Rows]:
     """Return the summary's tables that have rows: rewards, success by condition, tails, metrics."""
     tables = [score_rows(summary), _success_rows(summary), _tail_rows(summary)]
-    return [rows for rows in [*tables, metric_rows(summary)] if rows[1:]]
+    return [
+        rows for rows in [*tables, metric_rows(summary), sampled.effect_rows(summary)] if rows[1:]
+    ]
 
 
 def score_rows(summary: Summary) -> Rows:
@@ -124,6 +127,8 @@ def remarks(summary: Summary) -> Iterator[str]:
     yield from _on_equal_rewards(tasks)
     if _is_varied(summary):
         yield "Each difference is from the task's first condition, paired by seed."
+    if any(task.sensitivity for task in tasks.values()):
+        yield sampled.HOW_TO_READ
     for name, task in tasks.items():
         for line in _task_remarks(task):
             is_named = len(tasks) > 1 or line.startswith("No episodes")
@@ -216,6 +221,8 @@ def _task_remarks(task: TaskSummary) -> Iterator[str]:
         yield f"Success rate {success.rate:.1%}, 95% interval {low:.1%} to {high:.1%}."
     elif errors:
         yield f"{task.done:,} done, {counted}."
+    if region := sampled.region_line(task):
+        yield region
     if task.repeats == "no":
         yield DOES_NOT_REPEAT
     if success:  # a team has no wins

@@ -5,6 +5,7 @@ After changing one, run `python -m tools.generate`, which writes its keyword and
 
 from __future__ import annotations
 
+from importlib.util import find_spec
 from typing import Any
 
 from lanewise.settings import gates
@@ -21,6 +22,7 @@ from lanewise.settings.kinds import (
     MEASURE,
     PAIRS,
     PATHS,
+    SAMPLE,
     SCORES,
     SECONDS,
     SWITCH,
@@ -284,6 +286,20 @@ class Settings(ServerSettings):
     vary: dict[str, list[Any]] | None = option(
         None, GRID, "Play a task for each value of a setting, on the same seeds.", Use.LANES_OWN
     )
+    sample: dict[str, Any] | None = option(
+        None,
+        SAMPLE,
+        "Draw a setting for each episode, from a range (add :log or :int) or from a list V1,V2.",
+        Use.LANES_OWN,
+        "task",
+    )
+    search: bool = option(
+        False,
+        SWITCH,
+        "Spend the episodes on finding the mildest sampled conditions that fail.",
+        Use.WHOLE_RUN,
+        "task",
+    )
     reference: list[float] | None = option(
         None, SCORES, "The scores that normalise to 0 and 1.", Use.NOTED
     )
@@ -456,6 +472,8 @@ class Settings(ServerSettings):
             )
         self._check_stopping()
         self._check_lanes()
+        if self.search:
+            self._check_search()
         if self.opponent_arg and self.opponent is None:
             raise InputError("--opponent-arg needs --opponent")
         if self.overwrite and self.resume:
@@ -481,6 +499,20 @@ class Settings(ServerSettings):
                 raise InputError(
                     f"{flag(name)} is {value}; it must be from 0.001 to 1 for success; {other}"
                 )
+
+    def _check_search(self) -> None:
+        if not self.sample:
+            raise InputError("--search needs the ranges to search in; give --sample NAME=LOW:HIGH")
+        if self.require or self.until_width or self.against:
+            raise InputError(
+                "--search gives no score; leave --require, --until-width and --against out"
+            )
+        if self.listen:
+            raise InputError(
+                "lanes that join by --listen cannot confirm what --search finds; use --ray"
+            )
+        if find_spec("optuna") is None:
+            raise InputError("--search needs an optimiser: pip install 'lanewise[search]'")
 
     def _check_lanes(self) -> None:
         if self.in_process and (self.lane_python or self.env_var or self.gpus):

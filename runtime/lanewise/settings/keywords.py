@@ -58,6 +58,8 @@ class RunKeywords(TypedDict, total=False):
     opponent: Any
     opponent_arg: Mapping[str, Any] | None
     vary: Mapping[str, Iterable[Any]] | None
+    sample: Mapping[str, str | Iterable[Any]] | None
+    search: bool | None
     reference: Sequence[float] | None
     require: str | Sequence[str] | None
     until_width: float | None

@@ -325,6 +325,12 @@ def _as_grid(given: Any, prefix: str = "") -> dict[str, list[Any]]:
     return grid
 
 
+def _as_sample(given: Any) -> dict[str, Any]:
+    from lanewise.settings.ranges import checked_sample  # most runs sample nothing
+
+    return checked_sample(given)
+
+
 def _as_python(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
@@ -346,6 +352,7 @@ VARIABLES = Kind(
 )
 ATTRIBUTES = Kind(_as_attributes, "Mapping[str, Any]", dict, "NAME=V")
 GRID = Kind(_as_grid, "Mapping[str, Iterable[Any]]", dict, "NAME=V1,V2")
+SAMPLE = Kind(_as_sample, "Mapping[str, str | Iterable[Any]]", dict, "NAME=LOW:HIGH")
 DEVICE = Kind(_check(_is_device, "cpu, or a device such as cuda or cuda:1"), "str", str, "cpu|cuda")
 DEVICES = Kind(
     _check(_are_devices, "devices with commas between, as in 0,1", _listed),

@@ -8,6 +8,7 @@
 6. the `condition`, which is one combination of the values of `--vary`.
 
 Tables such as `env_arg` merge key by key, and `seeds` drops a lower level's `seed` and `episodes`.
+What a level sets is no longer sampled as a lower one asks.
 
 The first two levels are not the user's, and say what the task needs in order to work. So the user's
 wrappers, info keys and metrics are added to theirs, and their `seeds` yield only to other `seeds`.
@@ -26,9 +27,9 @@ Values = Mapping[str, Any]
 TABLE_SETTINGS = {
     name
     for name, each in options_of(Settings).items()
-    if each.kind.typed_as is dict and name != "vary"
+    if each.kind.typed_as is dict and name not in ("vary", "sample")
 }
-_ADDED_TO = {"wrapper", "info", "metrics"}
+ADDED_TO = {"wrapper", "info", "metrics"}
 _NO_SETTINGS = ("env", "agent")  # a suite names these among its settings
 
 
@@ -69,6 +70,8 @@ def merged(
 def _override(lower: Values, upper: Values) -> dict[str, Any]:
     dropped = () if upper.get("seeds") is None else ("seed", "episodes")
     values = {name: value for name, value in lower.items() if name not in dropped}
+    if values.get("sample"):
+        upper = {**upper, "sample": _still_sampled(values["sample"], upper) or None}
     for name, value in upper.items():
         is_table = name in TABLE_SETTINGS and isinstance(values.get(name), Mapping)
         if is_table and (value is None or isinstance(value, Mapping)):
@@ -77,8 +80,24 @@ def _override(lower: Values, upper: Values) -> dict[str, Any]:
     return values
 
 
+def _still_sampled(lower: Values, upper: Values) -> dict[str, Any]:
+    """Return both levels' sampled settings, less those that the upper one fixes."""
+    lower, own = (checked_values(Settings, {"sample": e}) for e in (lower, upper.get("sample")))
+    fixed = names_set_by({name: value for name, value in upper.items() if value is not None})
+    kept = {name: each for name, each in lower["sample"].items() if name not in fixed}
+    return {**kept, **own.get("sample", {})}
+
+
+def names_set_by(values: Values) -> set[str]:
+    """Return the names of what the values set or sample, with each key of a table by itself."""
+    tables = {name for name in TABLE_SETTINGS if isinstance(values.get(name), Mapping)}
+    keys = {f"{name}.{key}" for name in tables for key in values[name]}
+    sampled = checked_values(Settings, {"sample": values.get("sample")}).get("sample", {})
+    return keys | sampled.keys() | (values.keys() - tables - {"vary", "sample"})
+
+
 def _add_to(lower: Values, upper: Values) -> dict[str, Any]:
     values = _override(lower, upper)
-    for name in lower.keys() & upper.keys() & _ADDED_TO:
+    for name in lower.keys() & upper.keys() & ADDED_TO:
         values[name] = (*lower[name], *(each for each in upper[name] if each not in lower[name]))
     return values

@@ -145,7 +145,7 @@ def refuse_as_name(setting: str, value: Any) -> None:
     for name in secrets_in({table: {key: value} if key else value}).values():
         if not name or is_key(name):
             raise InputError(
-                f"--vary writes its values into the tasks' names, and {setting} holds a key or "
+                f"--vary writes its values into the records, and {setting} holds a key or "
                 "password; make a run for each value, and compare the runs"
             )
 

@@ -14,12 +14,12 @@ def t_test_p(t: float, freedom: float) -> float:
 
 
 @cache
-def t_quantile(freedom: float) -> float:
-    """Return the 97.5% point of Student's t."""
-    low, high = 0.0, 13.0  # the point is 12.7 at one degree of freedom, and less with more
+def t_quantile(freedom: float, p: float = 0.05) -> float:
+    """Return the point of Student's t that has this two-sided p-value."""
+    low, high = 0.0, 0.65 / p  # the point is below this at one degree of freedom, and with more
     for _ in range(60):
         middle = (low + high) / 2
-        low, high = (middle, high) if t_test_p(middle, freedom) > 0.05 else (low, middle)
+        low, high = (middle, high) if t_test_p(middle, freedom) > p else (low, middle)
     return low
 
 

@@ -104,6 +104,12 @@ def _task(totals: TaskTotals, from_first: FromFirst | None) -> TaskSummary:
         reference=entry.reference,
         from_first=from_first,
     )
+    if entry.sample:
+        from lanewise.statistics.sensitivity import sensitivity
+
+        measure = SUCCESS if totals.has_success else REWARD
+        effects, region = sensitivity(entry.sample, totals.sample(measure), measure)
+        task = structs.replace(task, sensitivity=effects, worst_region=region)
     gates = [_gate(rule, task, totals) for rule in requirements(entry.require)]
     return structs.replace(task, gates=[*gates, _no_worse(entry)] if entry.no_worse_by else gates)
 

@@ -21,12 +21,14 @@ from lanewise_lanes.errors import InputError
 from lanewise_lanes.system.episode_files import SUFFIXES, is_kept_file
 
 SWEEP, BEST, TOURNAMENT = "sweep.json", "best.json", "tournament.json"
+SEARCH = "search.json"
 
 # Each file's first two fields, by which a damaged one is known, and another field that it has.
 _JSON_FIELDS = {
     RUN: ("config_hash", "on_error"),
     SUMMARY: ("tasks", "partial"),
     SWEEP: ("agents", "failed"),
+    SEARCH: ("found", "confirmation"),
     BEST: ("best", "episodes_of_full_sweep"),
     TOURNAMENT: ("game", "games_of_full_round"),
 }

@@ -43,7 +43,7 @@ def read_run(folder: Path) -> RunFile:
             if missing := [name for name in needed if name not in fields]:
                 raise ValueError(f"the field `{missing[0]}` is missing")
         for entry in run.tasks:
-            scored_by = ("batch_size", "reference", "require", "metrics")
+            scored_by = ("batch_size", "reference", "require", "metrics", "sample")
             checked(Settings, {name: getattr(entry, name) for name in scored_by})
         upgrade_run(run, content, folder)
         datetime.fromisoformat(run.started)

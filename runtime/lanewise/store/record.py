@@ -50,13 +50,15 @@ class Record:
     started_from_auto_reset: bool
     seconds: float
     game: dict[str, Any] | None = None
+    condition: dict[str, Any] | None = None
 
 
 def _refuse_constant(name: str) -> NoReturn:
     raise ValueError(f"{name} is not JSON")
 
 
-_RECORD_FIELDS = [field.name for field in fields(Record) if field.name != "game"]
+_IF_SET = ("game", "condition")
+_RECORD_FIELDS = [field.name for field in fields(Record) if field.name not in _IF_SET]
 _FAULT_FIELDS = [field.name for field in fields(Fault)]
 _GAMES = [{"result": r, "moved_first": m} for r in ("win", "draw", "loss") for m in (True, False)]
 _NO_RECORD = "its fields do not make a record"
@@ -70,7 +72,9 @@ def to_line(record: Record) -> str:
     values = vars(record).copy()
     if not record.game:
         del values["game"]
-    if record.fault or record.metrics or not record.task.isascii():
+    if not record.condition:
+        values.pop("condition", None)
+    if record.fault or record.metrics or record.condition or not record.task.isascii():
         return _encode(values) + "\n"  # which escapes the user's text
     return msgspec.json.format(_encode_quickly(values), indent=0).decode() + "\n"
 
@@ -94,6 +98,7 @@ def as_row(record: Record) -> dict[str, Any]:
     """Return the record as a flat dict, with nested fields under keys such as `fault.code`."""
     row = dict(vars(record))
     nested = {name: row.pop(name) for name in ("metrics", "fault", "game")}
+    nested["condition"] = row.pop("condition", None)
     nested["fault"] = record.fault and vars(record.fault)
     return {
         **row,
@@ -106,6 +111,7 @@ def from_line(line: bytes) -> Record:
     try:
         record = _decode_exactly(line)
         vars(record).setdefault("game", None)
+        vars(record).setdefault("condition", None)
     except (ValueError, RecursionError):
         record = _decode_loosely(line.decode("utf-8-sig"))
     is_sound = (
@@ -124,7 +130,7 @@ def _decode_loosely(line: str) -> Record:
         values = _decode(line)
         if values["fault"] is not None:
             values["fault"] = Fault(*[values["fault"][name] for name in _FAULT_FIELDS])
-        record = Record(*[*map(values.__getitem__, _RECORD_FIELDS), values.get("game")])
+        record = Record(*[*map(values.__getitem__, _RECORD_FIELDS), *map(values.get, _IF_SET)])
     except KeyError as missing:
         raise ValueError(f"it has no field {missing}") from None
     except (TypeError, ValueError, RecursionError):
@@ -135,6 +141,7 @@ def _decode_loosely(line: str) -> Record:
         or not (type(record.episode) is type(record.steps) is int and type(record.task) is str)
         or not (type(record.record_id) is str and type(record.seed) in (int, type(None)))
         or record.success not in (None, True, False)
+        or not isinstance(record.condition, (dict, type(None)))
     ):
         raise ValueError(_NO_RECORD)
     return record

@@ -129,6 +129,8 @@ class Entry(Stored):
     gain_scale: float | None = None
     opponent: Any = None
     opponent_arg: dict[str, Any] | None = None
+    sample: dict[str, str | list[Any]] = {}
+    search: bool | None = None
 
     # Settings that are no part of the experiment.
     reference: list[float] | None = None
@@ -147,6 +149,7 @@ class Entry(Stored):
     suite: str | None = None
     condition: dict[str, Any] = {}
     base_task: str | None = None
+    found: dict[str, Any] = {}  # the condition of a search that this run confirms
     recipe: FollowedRecipe | None = None
     implied: dict[str, Any] = {}  # settings that it is played with even if they are not given
     origin: Origin | None = None
@@ -182,6 +185,7 @@ class Entry(Stored):
         "training", "training_reward", "versions", "stop", "commits", "imported", "registered",
         "packages", "values", "made", "unidentified", "lacks", "wave", "device",
         "no_worse_by", "decide_on", "lower_is_better", "bounds",
+        "sample", "search", "found",
     )  # fmt: skip
 
 

@@ -107,6 +107,37 @@ class FromFirst(Figures, frozen=True, kw_only=True):
     metrics: dict[str, Gap | None]
 
 
+class Bend(Figures, frozen=True, kw_only=True):
+    """The score in the middle of a range, less the mean of those at its ends."""
+
+    effect: float
+    ci95: Interval
+
+
+class Effect(Figures, frozen=True, kw_only=True):
+    """How the score changes `between` two values of a sampled setting."""
+
+    effect: float | None
+    ci95: Interval | None
+    all_equal: bool = False
+    measure: str
+    matters: bool | None  # None if nothing can be said
+    between: list[Any] = []
+    bend: Bend | None = None
+
+
+class Region(Figures, frozen=True, kw_only=True):
+    """Where a sampled task scores lowest. Its score is of episodes that it was not chosen on."""
+
+    where: dict[str, dict[str, Any]]  # each setting's `low` and `high`, or its `values`
+    share: float
+    episodes: int
+    mean: float | None
+    ci95: Interval | None
+    all_equal: bool = False
+    elsewhere: float | None
+
+
 class TaskSummary(Figures, frozen=True, kw_only=True):
     planned: int
     done: int
@@ -128,6 +159,8 @@ class TaskSummary(Figures, frozen=True, kw_only=True):
     reference: list[float] | None = None
     gates: list[Gate] = []
     from_first: FromFirst | None = None
+    sensitivity: dict[str, Effect] = {}
+    worst_region: Region | None = None
 
     @property
     def wanted(self) -> int:

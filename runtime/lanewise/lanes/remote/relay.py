@@ -22,6 +22,7 @@ from lanewise.lanes.remote.files import chunks_of
 from lanewise.lanes.remote.offers import Offer
 from lanewise.net.messages import Message, require
 from lanewise.settings import Settings
+from lanewise.settings.ranges import Ranges
 from lanewise_lanes.errors import InputError, RunError
 from lanewise_lanes.loading.job import Job
 from lanewise_lanes.system.episode_files import kept_path
@@ -104,12 +105,20 @@ async def _relay_one(
             while (message := await driver.receive())["type"] != "stop":
                 if message["type"] == "grants":
                     episodes.update((each["ticket"], each["episode"]) for each in message["grants"])
+                    _check_conditions(message["grants"], settings)
                     message["folder"] = folder
                 if message["type"] in ("grants", "synced"):
                     lane.send(message)
                 elif message["type"] == "answer" and message["group"] in asked:
                     asked.pop(message["group"]).answer(message["reply"])
     lane.stays_warm = message["keep"]
+
+
+def _check_conditions(grants: Sequence[Message], settings: Settings) -> None:
+    """A driver's values reach this machine's code only if the lane's own `--sample` allows them."""
+    if conditions := [each["condition"] for each in grants if "condition" in each]:
+        holds = Ranges(settings.sample or {}).holds
+        require(all(map(holds, conditions)), "a condition lies outside this lane's --sample")
 
 
 def _group_of(part: RequestPart, for_opponent: bool) -> int:

@@ -6,16 +6,17 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from lanewise.reports import wording
+from lanewise.reports import sampled, wording
 from lanewise.reports.page import curves, episodes, facts, tables, verdict
 from lanewise.reports.page.comparisons import Contest, contests_of, ranked
 from lanewise.reports.page.measures import Measure, measures_of
 from lanewise.reports.page.runs import RunReader, Subject, link, read_subject
+from lanewise.reports.page.sampled import of_sampled
 from lanewise.store.summary import FaultGroup
 from lanewise.text import printable
 from lanewise_lanes.system.episode_files import VIDEOS
@@ -64,6 +65,7 @@ def render(
     described["faults"] = {each.first.fingerprint: each.name for each in faults}
     html = template("page.html").render(
         wording=wording,
+        sampled=sampled,
         subject=subject,
         title=", ".join(name for name, _ in subject.sides),
         brief=facts.in_brief(subject),
@@ -109,7 +111,8 @@ def _panel(
     others = [each for each in measures if each != measure and not each.is_metric]
     is_alone, is_sweep = subject.kind == "run", subject.kind == "sweep"
     has_tasks = is_alone or len(subject.tasks) > 1
-    charts = list(islice(curves.of_conditions(subject, measure), curves.MOST_CHARTS + 1))
+    drawn = chain(curves.of_conditions(subject, measure), of_sampled(subject, measure))
+    charts = list(islice(drawn, curves.MOST_CHARTS + 1))
     return {
         "measure": measure,
         "training": curves.over_training(subject, measure, order[0]) if is_sweep else None,
