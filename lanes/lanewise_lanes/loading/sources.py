@@ -25,6 +25,7 @@ INSTALLED = tuple(
     for resolve in (os.path.abspath, os.path.realpath)
 )
 _SITE_FOLDERS = (f"{os.sep}site-packages", f"{os.sep}dist-packages")
+_FUNCTIONS = ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda
 _ENTRY_POINT = re.compile(r"([A-Za-z_][\w.]*):[A-Za-z_][\w./-]*")
 
 added_paths: list[str] = []  # the entries of `sys.path` that are there for a named file's sake
@@ -149,18 +150,26 @@ def package_of(module: str, path: str) -> str:
     return module if Path(path).stem == "__init__" else module.rpartition(".")[0]
 
 
-@lru_cache(4096)
 def imports_in(source: bytes, package: str = "", only_late: bool = False) -> tuple[str, ...]:
     """Return every name that the source may import; with `only_late`, only within functions."""
+    found = _imports_in(source, package)
+    return tuple(name for name, is_late in found.items() if is_late or not only_late)
+
+
+@lru_cache(4096)
+def _imports_in(source: bytes, package: str) -> dict[str, bool]:
+    """Return each name, and whether some function imports it."""
     try:
-        roots: list[ast.AST] = [ast.parse(source)]
+        nodes: list[tuple[ast.AST, bool]] = [(ast.parse(source), False)]
     except (SyntaxError, ValueError, RecursionError):
-        return ()  # importing it will say what is wrong, unless it is a compiled module
-    if only_late:
-        kinds = ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda
-        roots = [node for node in ast.walk(roots[0]) if isinstance(node, kinds)]
-    nodes = (node for root in roots for node in ast.walk(root))
-    return tuple({name: None for node in nodes for name in _names_in(node, package)})
+        return {}  # importing it will say what is wrong, unless it is a compiled module
+    found: dict[str, bool] = {}
+    for node, is_late in nodes:  # which grows
+        for name in _names_in(node, package):
+            found[name] = is_late or found.get(name, False)
+        is_inside = is_late or isinstance(node, _FUNCTIONS)
+        nodes += [(child, is_inside) for child in ast.iter_child_nodes(node)]
+    return found
 
 
 def entry_point_module(text: object) -> str | None:

@@ -1,8 +1,8 @@
 """End a runtime's lanes, and all that they started, when the driver dies without doing so.
 
-This is a process of its own, because a lane that is hung or stopped cannot watch anything. Lanes
-carry a mark in their environment. Their children inherit it, even those that leave the process
-group or outlive their parent.
+This file runs as a process of its own, because a lane that is hung or stopped cannot watch
+anything. Lanes carry a mark in their environment. Their children inherit it, even those that leave
+the process group or outlive their parent.
 """
 
 from __future__ import annotations
@@ -42,3 +42,7 @@ def main(folder: str, driver: int) -> None:
     import shutil  # only now, as this process starts beside the first lane
 
     shutil.rmtree(folder, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], int(sys.argv[2]))

@@ -10,8 +10,6 @@ import sys
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 
-import threadpoolctl  # noqa: F401  # it sets a variable, which the first lane has to inherit
-
 from lanewise.lanes.spawning import head_start
 from lanewise_lanes.system.threads import thread_variables
 

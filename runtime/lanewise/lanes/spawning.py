@@ -1,4 +1,8 @@
-"""Start lanes' processes. It imports little, as the command line uses it before anything else."""
+"""Start lanes' processes.
+
+The command line uses this before anything else. It imports what a lane needs only once the watchdog
+is under way, so that the two start up one after the other and leave a core to the driver.
+"""
 
 from __future__ import annotations
 
@@ -6,16 +10,20 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from lanewise.plan.launch import Launch, start_python
+from lanewise_lanes.system import watchdog
 from lanewise_lanes.system.lane_files import LaneFiles
 from lanewise_lanes.system.threads import thread_variables
 from lanewise_lanes.system.watchdog import MARK
+
+if TYPE_CHECKING:
+    from lanewise.plan.launch import Launch
 
 _LONGEST_FOLDER = 60  # an ipc address holds about 100 bytes
 
@@ -39,10 +47,9 @@ class Spawner:
         self.folder = tempfile.mkdtemp(prefix="lanewise-", dir=None if short else "/tmp")
         self._numbers = count()
         self._early: list[Spawned] = []
-        self._watchdog = start_python(
-            "system.watchdog",
-            self.folder,
-            os.getpid(),
+        self._watchdog = subprocess.Popen(
+            [sys.executable, watchdog.__file__, self.folder, str(os.getpid())],
+            start_new_session=True,
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -64,6 +71,10 @@ class Spawner:
 
     def start_early(self) -> None:
         """Start one lane as the default settings would, to import what most tasks need."""
+        import threadpoolctl  # noqa: F401  # it sets a variable, which the lane has to inherit
+
+        from lanewise.plan.launch import Launch
+
         self._early.append(
             self._start(Launch(None, thread_variables(1), None), True, ("gymnasium",))
         )
@@ -75,6 +86,8 @@ class Spawner:
             self._watchdog.kill()
 
     def _start(self, launch: Launch, shares_memory: bool, modules: tuple[str, ...]) -> Spawned:
+        from lanewise.plan.launch import start_python
+
         files, can_share = self.new_files(), hasattr(os, "memfd_create")  # not on macOS
         memory = os.memfd_create("lanewise") if shares_memory and can_share else None
         process = start_python(
