@@ -238,7 +238,8 @@ def _task_remarks(task: TaskSummary) -> Iterator[str]:
 
 def stop_line(task: TaskSummary) -> str:
     measure = task.decided_on or SUCCESS
-    why = f"its {label_of(measure)} {_STOPPED.get(task.stopped_by or '', 'is known')}"
+    what = measure if measure == SUCCESS else f"mean {label_of(measure)}"
+    why = f"its {what} {_STOPPED.get(task.stopped_by or '', 'is known')}"
     line = f"Stopped after {task.wanted:,} of {task.planned:,} episodes, as {why}."
     if task.gap_ci95:
         gap = span(task.gap_ci95, percent if measure == SUCCESS else number)
