@@ -246,6 +246,8 @@ class ReportFile:
     """How many videos its runs have."""
     embedded: int
     """How many of those are in the file. The others are linked."""
+    figures: Sequence[Path] = ()
+    """The files that were saved in the folder `figures`."""
 
     def __fspath__(self) -> str:
         return os.fspath(self.path)
@@ -260,6 +262,8 @@ def report(
     out: str | os.PathLike[str] | None = None,
     embed_videos: bool = False,
     embed_limit: int | None = None,
+    figures: str | os.PathLike[str] | None = None,
+    bootstrap: bool = False,
 ) -> ReportFile:
     """Write an HTML report on some runs. The others are compared with the first.
 
@@ -282,6 +286,8 @@ def report(
         )
     if not isinstance(out, (str, os.PathLike, type(None))):
         raise InputError(f"--out is {out!r:.80}; give the path of a file")
+    if not isinstance(figures, (str, os.PathLike, type(None))):
+        raise InputError(f"--figures is {figures!r:.80}; give the path of a folder")
     is_inside = len(folders) == 1 and Path(folders[0]).is_dir()
     path = Path(out) if out else Path(folders[0] if is_inside else "", REPORT)
     check_output(path, "--out")
@@ -289,11 +295,22 @@ def report(
     if is_inside and (standings := read_tournament(Path(folders[0]))):
         if megabytes:
             raise InputError("a tournament's page has no videos; give the run folder of a pair")
-        formats.write_file(path, render_tournament(standings), "--out")
-        return ReportFile(path, 0, 0)
-    page = render_report(folders, path, megabytes * 1e6)
+        if bootstrap:
+            raise InputError("a tournament has no training seeds; leave --bootstrap out")
+        page = render_tournament(standings, figures is not None)
+    else:
+        page = render_report(folders, path, megabytes * 1e6, figures is not None, bootstrap)
+    files = {} if figures is None else {Path(figures, k): v for k, v in page.figures.items()}
+    for file in files:  # before anything is written
+        check_output(file, "--figures")
     formats.write_file(path, page.html, "--out")
-    written = ReportFile(path, page.videos, page.embedded)
+    for file, content in files.items():
+        formats.write_file(file, content, "--figures")
+    if files:
+        log.info("the figures are in %s", figures)
+    elif figures is not None:
+        log.warning("there is no figure to save: these runs have no training steps or conditions")
+    written = ReportFile(path, page.videos, page.embedded, tuple(files))
     if megabytes:
         is_whole_file = 0 < written.embedded == written.videos
         log.log(logging.INFO if is_whole_file else logging.WARNING, _on_videos(written, megabytes))

@@ -228,6 +228,13 @@ def table(given: tuple[str, ...], **flags: Any) -> None:
     type=click.IntRange(1, reporting.MOST_VIDEO_MEGABYTES),
     help="Embed videos, up to this size instead.",
 )
+@click.option(
+    "--figures",
+    metavar="DIR",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Save each figure there as SVG and PDF, with its data as CSV.",
+)
+@bootstrap_flag
 def report(folders: tuple[str, ...], **flags: Any) -> None:
     """Write an HTML report on some runs. The others are compared with the first."""
     with terminal.command() as results:

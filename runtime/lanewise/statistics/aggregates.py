@@ -19,6 +19,7 @@ from lanewise.store.record import json_safe
 from lanewise.store.summary import Mean
 
 RESAMPLES = 2_000
+_FEWEST_FOR_SKEW = 10  # trainings; the skew of fewer is mostly chance
 _ROUNDING = 1e-12  # of an interval's ends
 
 
@@ -45,7 +46,8 @@ def by_training(scores: Any) -> Any:
 def mean_of(scores: Any, bootstrap: bool = False) -> Mean:
     """Return the mean of the tasks' means."""
     with np.errstate(over="ignore", invalid="ignore"):
-        found = mean_across_tasks([(None, by_training(scores))])
+        values = by_training(scores)
+        found = mean_across_tasks([(None, values)], allows_skew=len(values) >= _FEWEST_FOR_SKEW)
     if bootstrap and found.mean is not None:
         return resampled(lambda own: np.nanmean(own, axis=-2).mean(axis=-1), scores)[0]
     return found if runs_in(scores).min() > 1 else Mean(mean=found.mean, ci95=None)

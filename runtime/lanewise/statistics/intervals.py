@@ -41,8 +41,8 @@ def mean_with_interval(
     return MeanWithSpread(mean=found.mean, std=std, ci95=found.ci95, all_equal=found.all_equal)
 
 
-def mean_across_tasks(tasks: Sequence[tuple[Any, Any]]) -> Mean:
-    """Return the `mean` of the tasks' means, and its `ci95`, which allows for skew.
+def mean_across_tasks(tasks: Sequence[tuple[Any, Any]], allows_skew: bool = True) -> Mean:
+    """Return the `mean` of the tasks' means, and its `ci95`, which may allow for skew.
 
     Each task is a pair of arrays: seeds, or None if all differ, and at least one value. Values
     with one seed count as one sample. There is no interval if a task has only one sample, or if no
@@ -63,7 +63,7 @@ def mean_across_tasks(tasks: Sequence[tuple[Any, Any]]) -> Mean:
         own = float(squares.sum()) * count / (count - 1)
         variance += own
         of_freedom += own**2 / (count - 1)
-        if count > 2:
+        if allows_skew and count > 2:
             third_moment += float((squares * part).sum()) * count**2 / (count - 1) / (count - 2)
     # Welch and Satterthwaite's degrees of freedom, rounded since their quantiles are cached.
     below, above = _reach(round(variance**2 / of_freedom, 1), third_moment / variance**1.5)

@@ -91,7 +91,7 @@ def by_run(
         verdict = "better" if leader else "worse"
         of = direction_of(metric, lower_is_better, after=" of ")
         sentence = f"{b} is {verdict} than {a}, by the mean{of} over runs and tasks."
-    iqm_a, iqm_b, iqm_gap = interquartile_means(*scores, bootstrap=bootstrap)
+    iqm_a, iqm_b, iqm_gap = interquartile_means(scores[0], scores[1], bootstrap)
 
     def side_by_side(of_a: Any, of_b: Any, apart: float = 1) -> MethodsOnTask:
         low, high = (of_b, of_a) if lower_is_better else (of_a, of_b)

@@ -128,7 +128,11 @@ def by_method(name: str, sides: Sequence[Side]) -> dict[str, list[Side]]:
 
 
 def methods_in(given: Sequence[tuple[str, Sequence[Side]]]) -> list[Method]:
-    """Return the methods of the runs in each folder or pattern that the user has named.
+    return [method_of(name, sides) for name, sides in runs_of_methods(given)]
+
+
+def runs_of_methods(given: Sequence[tuple[str, Sequence[Side]]]) -> list[tuple[str, list[Side]]]:
+    """Return each method's name and runs, from those in each folder or pattern that was named.
 
     One method may lie in several. But if they have the same task of the same training run, they
     are two studies, whose methods are kept apart.
@@ -144,9 +148,9 @@ def methods_in(given: Sequence[tuple[str, Sequence[Side]]]) -> list[Method]:
             for _, own in sources
         ]
         if any(one & other for one, other in combinations(held, 2)):
-            methods += [method_of(f"{name} in {source}", own) for source, own in sources]
+            methods += [(f"{name} in {source}", own) for source, own in sources]
         else:
-            methods.append(method_of(name, [side for _, own in sources for side in own]))
+            methods.append((name, [side for _, own in sources for side in own]))
     return methods
 
 

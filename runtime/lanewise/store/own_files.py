@@ -32,13 +32,17 @@ _JSON_FIELDS = {
     BEST: ("best", "episodes_of_full_sweep"),
     TOURNAMENT: ("game", "games_of_full_round"),
 }
-_HEAD_BYTES = 1024
+FIGURE_MARK = "A figure of lanewise report"  # the creator of an SVG or PDF file
+_HEAD_BYTES, _FIGURE_BYTES = 1024, 1 << 24  # a PDF names its creator near its end
 _REPORT_HEAD = re.compile(
     rb'<!doctype html>.*<link rel="icon" href="data:,">\s*<title>Lanewise: ', re.S
 )
 _OUTPUT_HEADS = {
     "--out": _REPORT_HEAD,
     "--picture": re.compile(rb"\x89PNG.{25,40}tEXtSoftware\x00Lanewise", re.S),
+    "--figures": re.compile(
+        rb"figure,series,x,y,|(?s:<\?xml|%%PDF)(?s:.*)%s" % FIGURE_MARK.encode()
+    ),
     "--junit": re.compile(rb'<\?xml [^>]*>\s*<testsuites><testsuite [^>]*name="lanewise"'),
     "--trace": re.compile(rb'\[(\]\n$|\{"ph":"M","pid":1,"tid":1000,"name":"process_name")'),
 }
@@ -115,7 +119,7 @@ def check_output(path: Path, flag: str, folder: str | None = None) -> None:
             raise InputError(f"{flag} {path} would overwrite a file of the run; give another name")
     if target.is_file() and not os.path.abspath(path).startswith(("/dev/std", "/dev/fd/")):
         try:
-            head = _head(target)
+            head = _head(target, _FIGURE_BYTES if flag == "--figures" else _HEAD_BYTES)
         except OSError as error:
             raise InputError(f"cannot use {path}: {error.strerror}; give another {flag}") from None
         _refuse([path] if head and not _OUTPUT_HEADS[flag].match(head) else [], flag)
@@ -130,9 +134,9 @@ def _refuse(others: list[Path], flag: str) -> None:
         )
 
 
-def _head(path: Path) -> bytes:
+def _head(path: Path, size: int = _HEAD_BYTES) -> bytes:
     with path.open("rb") as file:
-        return file.read(_HEAD_BYTES)
+        return file.read(size)
 
 
 def _is_own_json(path: Path) -> bool:

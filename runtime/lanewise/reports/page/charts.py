@@ -5,6 +5,7 @@ Charts are plain HTML and SVG, so that they show where scripts are blocked, as i
 
 from __future__ import annotations
 
+import colorsys
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -19,7 +20,10 @@ _MOST_DOTS = 40
 
 def colour(place: int) -> str:
     """Return a colour that no other place has."""
-    return _COLOURS[place] if place < len(_COLOURS) else f"hsl({place * 137.508 % 360:.1f} 55% 50%)"
+    if place < len(_COLOURS):
+        return _COLOURS[place]
+    parts = colorsys.hls_to_rgb(place * 137.508 / 360 % 1, 0.5, 0.55)
+    return "#" + bytes(round(255 * each) for each in parts).hex()
 
 
 @dataclass(frozen=True)
@@ -72,6 +76,13 @@ class Point:
     title: str
     link: str = ""
     is_marked: bool = False
+    at: object = None  # the value that `x` stands for, if it is only a position
+    trainings: int | None = None  # that a method's figure is over
+
+    @property
+    def ends(self) -> Sequence[float]:
+        """Those of its interval. Where there is none, a band narrows to the line."""
+        return self.figure.interval or (self.figure.value, self.figure.value)
 
 
 @dataclass(frozen=True)
@@ -94,12 +105,13 @@ class Curve:
     x: Axis
     y: Axis
     series: Sequence[Series]
+    y_label: str = ""
 
     def line(self, series: Series) -> str:
         return self._corners((p.x, p.figure.value) for p in series.points)
 
     def band(self, series: Series) -> str:
-        ends = [(p.x, p.figure.interval) for p in series.points if p.figure.interval]
+        ends = [(p.x, p.ends) for p in series.points]
         return self._corners([*((x, e[0]) for x, e in ends), *((x, e[1]) for x, e in ends[::-1])])
 
     def _corners(self, corners: Iterable[tuple[float, float]]) -> str:
@@ -108,7 +120,7 @@ class Curve:
 
 def curve(title: str, x_label: str, x: Axis, measure: Measure, series: Sequence[Series]) -> Curve:
     figures = (point.figure for each in series for point in each.points)
-    return Curve(title, x_label, x, axis_of(measure, figures), series)
+    return Curve(title, x_label, x, axis_of(measure, figures), series, measure.label)
 
 
 def axis_of_settings(values: Sequence[object], labels: Sequence[str]) -> tuple[Axis, list[float]]:

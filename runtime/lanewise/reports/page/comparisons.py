@@ -92,12 +92,12 @@ def contests_of(subject: Subject, order: list[RunReader]) -> list[Contest]:
         sides = subject.sides
     else:
         sides = [(run.name, [run]) for run in (order[1::-1] if subject.kind == "sweep" else order)]
-    return [_contest(sides[0], other, len(sides) - 1) for other in sides[1:]]
+    return [_contest(sides[0], other, len(sides) - 1, subject.bootstrap) for other in sides[1:]]
 
 
-def _contest(a: Named, b: Named, among: int) -> Contest:
+def _contest(a: Named, b: Named, among: int, bootstrap: bool) -> Contest:
     try:
         methods = [[run.side for run in runs] for _, runs in (a, b)]
-        return Contest(a, b, compare_sides([a[0], b[0]], methods, among=among))
+        return Contest(a, b, compare_sides([a[0], b[0]], methods, bootstrap=bootstrap, among=among))
     except InputError as error:
         return Contest(a, b, refusal=str(error))

@@ -42,7 +42,7 @@ class EpisodeGroup:
 
 
 def groups_of(subject: Subject) -> list[EpisodeGroup]:
-    return [_group(run, entry) for run in subject.runs for entry in run.run.tasks]
+    return [_group(run, entry) for run in subject.played for entry in run.run.tasks]
 
 
 def _group(run: RunReader, entry: Entry) -> EpisodeGroup:
@@ -90,7 +90,7 @@ def pack(
         if not np.isnan(column).all() or not name.startswith((METRIC, "cause")):
             layout.append([name, column.dtype.name])
             parts.append(column.tobytes() + bytes(-column.nbytes % 8))
-    runs = subject.runs
+    runs = subject.played
     described = {
         "outcomes": OUTCOMES,
         "columns": layout,

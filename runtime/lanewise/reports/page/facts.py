@@ -35,11 +35,13 @@ def in_brief(subject: Subject) -> dict[str, str]:
     episodes, seeds = (_distinct(each) for each in ((r.ended for r in runs), map(_seeds, entries)))
     total = sum(run.ended for run in runs)
     each = f"{runs[0].ended:,} each" if len(episodes) == 1 else f"{total:,} in all"
+    if fresh := subject.confirmation:
+        each = f"{total + fresh.ended:,} in all, {fresh.ended:,} of them on fresh seeds"
     first, last = min(map(started, runs)), max(map(started, runs))
     return {
         "Agents" if len(agents) > 1 else "Agent": _some(agents, "agent"),
         "Environments" if len(envs) > 1 else "Environment": _some(envs, "environment"),
-        "Episodes": each if len(runs) > 1 else f"{total:,}",
+        "Episodes": each if len(subject.played) > 1 else f"{total:,}",
         "Seeds": seeds[0] if len(seeds) == 1 else "differ",
         "Date": " to ".join(dict.fromkeys(f"{t.day} {t:%b %Y}" for t in (first, last))),
     }

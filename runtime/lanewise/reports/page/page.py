@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import chain, islice
 from pathlib import Path
@@ -12,15 +12,18 @@ from typing import Any
 from urllib.parse import quote
 
 from lanewise.reports import sampled, wording
-from lanewise.reports.page import curves, episodes, facts, tables, verdict
+from lanewise.reports.page import curves, episodes, facts, methods, tables, verdict
 from lanewise.reports.page.comparisons import Contest, contests_of, ranked
+from lanewise.reports.page.figures import Figures
 from lanewise.reports.page.measures import Measure, measures_of
 from lanewise.reports.page.runs import RunReader, Subject, link, read_subject
 from lanewise.reports.page.sampled import of_sampled
 from lanewise.store.summary import FaultGroup
 from lanewise.text import printable
+from lanewise_lanes.errors import InputError
 from lanewise_lanes.system.episode_files import VIDEOS
 
+_MOST_OF_METHODS = 128  # charts: two for each of Atari's 57 games, and those across them
 _RANKED = (
     "Ranked by success where every task reports it, then by reward. An error counts as a failure "
     "with the lowest reward."
@@ -35,16 +38,29 @@ class Page:
     html: str
     videos: int
     embedded: int
+    figures: Mapping[str, bytes] = field(default_factory=dict)  # each chart's files, by name
 
 
-def render_report(given: Sequence[str], out: Path, video_bytes: float = 0) -> Page:
-    """Return the page on these runs. Videos beyond `video_bytes` are linked from `out`."""
+def render_report(
+    given: Sequence[str],
+    out: Path,
+    video_bytes: float = 0,
+    draws: bool = False,
+    bootstrap: bool = False,
+) -> Page:
+    """Return the page on these runs. Videos beyond `video_bytes` are linked from `out`.
+
+    With `draws`, each chart is also drawn as SVG and PDF.
+    """
 
     def address_of(run: Path, subfolder: str) -> str:
         videos = (run / VIDEOS / subfolder).resolve()
         return "./" + quote(os.fsencode(os.path.relpath(videos, out.parent.resolve())))
 
-    return render(read_subject(given, RunReader), address_of, video_bytes)
+    subject = replace(read_subject(given, RunReader), bootstrap=bootstrap)
+    if bootstrap and subject.kind != "methods":
+        raise InputError("--bootstrap draws from methods' training seeds, and these runs have none")
+    return render(subject, address_of, video_bytes, figures=Figures(draws))
 
 
 def render(
@@ -52,10 +68,11 @@ def render(
     address_of: Callable[[Path, str], str],
     video_bytes: float = 0,
     live: Mapping[str, Any] | None = None,
+    figures: Figures | None = None,
 ) -> Page:
     """Return the page. With `live`, which has the parts that change most, it follows a run."""
     measures, groups = measures_of(subject.runs), episodes.groups_of(subject)
-    order = ranked(subject) if subject.kind == "sweep" else subject.runs
+    order = ranked(subject) if subject.kind == "sweep" else subject.counted
     contests = contests_of(subject, order)
     described, columns = episodes.pack(subject, groups, address_of)
     embedded = episodes.embed(groups, contests, video_bytes) if video_bytes else {}
@@ -76,13 +93,15 @@ def render(
         games=tables.of_games(subject),
         contests=[(each, tables.of_changed_seeds(each)) for each in contests],
         faults=faults,
-        setups=[(run, *facts.in_full(run), _time(run)) for run in subject.runs],
+        setups=[(run, *facts.in_full(run), _time(run)) for run in subject.played],
         described=described,
         columns=columns,
         embedded=embedded,
         live=live,
+        figures=figures,
     )
-    return Page(html, sum(len(group.videos) for group in groups), len(embedded))
+    videos = sum(len(group.videos) for group in groups)
+    return Page(html, videos, len(embedded), figures.files if figures else {})
 
 
 @cache
@@ -110,16 +129,21 @@ def _panel(
     """Return all that changes with the measure that the reader has chosen."""
     others = [each for each in measures if each != measure and not each.is_metric]
     is_alone, is_sweep = subject.kind == "run", subject.kind == "sweep"
-    has_tasks = is_alone or len(subject.tasks) > 1
-    drawn = chain(curves.of_conditions(subject, measure), of_sampled(subject, measure))
-    charts = list(islice(drawn, curves.MOST_CHARTS + 1))
+    if subject.kind == "methods":
+        drawn: Iterator[Any] = methods.of_methods(subject, measure)
+        most, tasks = _MOST_OF_METHODS, tables.of_methods(subject, measure)
+    else:
+        drawn, most, tasks = curves.of_conditions(subject, measure), curves.MOST_CHARTS, []
+        if is_alone or len(subject.tasks) > 1:
+            tasks = tables.of_tasks(subject, contests, measure, others)
+    charts = list(islice(chain(drawn, of_sampled(subject, measure)), most + 1))
     return {
         "measure": measure,
         "training": curves.over_training(subject, measure, order[0]) if is_sweep else None,
         "runs": [] if is_alone else tables.of_runs(subject, order, contests, measure, others),
-        "conditions": charts[: curves.MOST_CHARTS],
-        "has_more_charts": len(charts) > curves.MOST_CHARTS,
-        "tasks": tables.of_tasks(subject, contests, measure, others) if has_tasks else [],
+        "conditions": charts[:most],
+        "has_more_charts": len(charts) > most,
+        "tasks": tasks,
     }
 
 
@@ -148,7 +172,7 @@ class _FaultKind:
 def _faults(subject: Subject) -> list[_FaultKind]:
     """Return each kind of fault once, the most frequent first."""
     found: dict[str, _FaultKind] = {}
-    for run in subject.runs:
+    for run in subject.played:
         for task, own in run.summary.tasks.items():
             for fault in own.faults:
                 detail = run.episodes[task].details[fault.fingerprint][1]

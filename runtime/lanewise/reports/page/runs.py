@@ -7,7 +7,7 @@ from array import array
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
@@ -22,6 +22,7 @@ from lanewise.scoring import (
 )
 from lanewise.statistics.summary import Side, summarise
 from lanewise.statistics.totals import TaskTotals
+from lanewise.statistics.trainings import Method, are_of_methods, method_of, runs_of_methods
 from lanewise.store.own_files import BEST
 from lanewise.store.reading import EPISODES, read_records, read_run
 from lanewise.store.record import Record
@@ -142,10 +143,28 @@ class Subject:
     best: Best | None = None  # only while it is of these runs
     confirmation: RunReader | None = None  # the best agent's run on fresh seeds
     notes: Sequence[str] = ()  # on which runs count
+    bootstrap: bool = False  # whether methods get rliable's intervals
 
     @property
     def runs(self) -> list[RunReader]:
         return [run for _, runs in self.sides for run in runs]
+
+    @property
+    def played(self) -> list[RunReader]:
+        """All runs whose episodes the page lists, which a pick's confirmation leads."""
+        return [self.confirmation, *self.runs] if self.confirmation else self.runs
+
+    @cached_property
+    def methods(self) -> list[Method]:
+        return [method_of(name, [run.side for run in runs]) for name, runs in self.sides]
+
+    @cached_property
+    def counted(self) -> list[RunReader]:
+        """The runs that the verdict rests on. Of a method, those are its last checkpoints."""
+        if self.kind != "methods":
+            return self.runs
+        names = {side.name for method in self.methods for side in method.counted}
+        return [run for run in self.runs if run.name in names]
 
     @property
     def tasks(self) -> list[str]:
@@ -153,7 +172,7 @@ class Subject:
 
 
 def read_subject(given: Sequence[str], reader: Callable[[Path], RunReader]) -> Subject:
-    """Find the runs. One folder of runs is a sweep, and several are methods."""
+    """Find the runs. One folder of runs is a sweep, unless they know their methods."""
     sweep = read_sweep(Path(given[0])) if len(given) == 1 else Sweep()
     if sweep.failed and run_folders(given[0]) == [Path(given[0])]:
         name, why = next(iter(sweep.failed.items()))
@@ -174,17 +193,23 @@ def read_subject(given: Sequence[str], reader: Callable[[Path], RunReader]) -> S
         # A run that is named twice is shown twice.
         sides.append((_name(each), list(map(read if len(given) == 1 else reader, folders))))
     runs = [run for _, own in sides for run in own]
-    if len(runs) != len(sides) > 1:
+    if is_study := are_of_methods(run.side for run in runs):
+        kind, readers = "methods", {id(run.totals): run for run in runs}
+        found = runs_of_methods([(name, [run.side for run in own]) for name, own in sides])
+        sides = [(name, [readers[id(s.totals_by_task)] for s in own]) for name, own in found]
+    elif len(runs) != len(sides) > 1:
         kind = "methods"
     elif len(sides) > 1:
         kind = "runs"
     else:
         kind = "sweep" if len(runs) > 1 or sweep.agents else "run"
-    names = [run.folder.name if kind == "sweep" else _name(run.folder) for run in runs]
+    names = [run.folder.name if kind == "sweep" or is_study else _name(run.folder) for run in runs]
     names = names if len(set(names)) == len(names) else [_name(run.folder) for run in runs]
     for place, (run, name) in enumerate(zip(runs, names, strict=True), 1):
         run.name = name if names.count(name) == 1 else f"{name} ({place})"
     confirmation = read(Path(given[0], best.best, CONFIRMATION)) if best else None
+    if best and confirmation:
+        confirmation.name = f"{best.best}/{CONFIRMATION}"
     return Subject(kind, sides, sweep, best, confirmation, notes)
 
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from statistics import fmean
 
 from lanewise.reports.page import charts
 from lanewise.reports.page.comparisons import Contest, gap_from_first
 from lanewise.reports.page.curves import colour_of
 from lanewise.reports.page.measures import Figure, Measure
+from lanewise.reports.page.methods import scores_of_methods
 from lanewise.reports.page.runs import RunReader, Subject, link, link_to_episode
 from lanewise.reports.page.verdict import tone_of
 from lanewise.statistics.metrics import REWARD, SUCCESS, label_of
@@ -92,14 +92,25 @@ def of_tasks(
         rows = [[task] for task in run.summary.tasks.values()]
         return table + _counts(rows, [{"task": task} for task in tasks])
     is_pair = subject.kind == "runs" and len(contests) == 1
-    is_methods = subject.kind == "methods"
-    compared = [own for each in contests if (own := each.found and each.found.methods)]
-    counted = {name for each in compared for method in each.counted for name in method}
-    for name, runs in subject.sides if is_methods else [(r.name, [r]) for r in subject.runs]:
-        runs = [run for run in runs if run.name in counted] or runs
-        cells = [_mean_of(runs, task, measure) for task in tasks]
-        table.append(Column(name, cells, essential=not is_pair))
+    for run in subject.runs:
+        cells = [_on_task(run, task, measure) for task in tasks]
+        table.append(Column(run.name, cells, essential=not is_pair))
     return table + (_differences(contests[0], tasks, measure) if is_pair else [])
+
+
+def of_methods(subject: Subject, measure: Measure) -> PageTable:
+    """Return a row for each task and each aggregate, with a column for each method."""
+    if not (rows := list(scores_of_methods(subject, measure))):
+        return []
+    names = [Cell(c.title, c.group, link=link(task=c.task) if c.task else "") for c, _ in rows]
+    table = [Column("Task", names, is_text=True)]
+    for place, method in enumerate(subject.methods):
+        figures = [own[place] for _, own in rows]
+        cells = [
+            replace(_cell(measure, f), note=f.span(measure.text) if f else "") for f in figures
+        ]
+        table.append(Column(method.name, cells))
+    return table
 
 
 def of_changed_seeds(contest: Contest) -> PageTable:
@@ -219,11 +230,10 @@ def _others(
     ]
 
 
-def _mean_of(runs: list[RunReader], task: str, measure: Measure) -> Cell:
-    found = [figure for run in runs if (figure := measure.of(run, task))]
-    if len(runs) == 1 and found:
-        return replace(_cell(measure, found[0]), link=link(run=runs[0].name, task=task))
-    return _cell(measure, Figure(fmean(each.value for each in found)) if found else None)
+def _on_task(run: RunReader, task: str, measure: Measure) -> Cell:
+    if not (figure := measure.of(run, task)):
+        return Cell()
+    return replace(_cell(measure, figure), link=link(run=run.name, task=task))
 
 
 def _cell(measure: Measure, figure: Figure | None) -> Cell:

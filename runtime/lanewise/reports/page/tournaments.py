@@ -8,8 +8,9 @@ from lanewise.reports import tournaments as wording
 from lanewise.reports.page import charts
 from lanewise.reports.page.charts import Axis, Curve, HeatMap, Point, Series
 from lanewise.reports.page.curves import steps_in
+from lanewise.reports.page.figures import Figures
 from lanewise.reports.page.measures import Figure
-from lanewise.reports.page.page import template
+from lanewise.reports.page.page import Page, template
 from lanewise.reports.page.tables import Cell, Column, PageTable
 from lanewise.store.tournaments import Tournament
 from lanewise.text import count, percent, span
@@ -18,8 +19,9 @@ _SHARES = Axis(0, 1, [(n / 4, f"{n * 25}%") for n in range(5)])
 _MOST_IN_GRID, _MOST_PAIRS = 50, 2000
 
 
-def render_tournament(standings: Tournament) -> str:
-    html: str = template("tournament.html").render(
+def render_tournament(standings: Tournament, draws: bool = False) -> Page:
+    figures = Figures(draws)
+    html = template("tournament.html").render(
         title=f"a tournament of {standings.game}",
         standings=standings,
         headline=wording.headline(standings).removesuffix("."),
@@ -31,8 +33,9 @@ def render_tournament(standings: Tournament) -> str:
         grid=_grid(standings),
         measure={"text": "{:.0%}".format},
         pairs=_of_pairs(standings),
+        figures=figures,
     )
-    return html
+    return Page(html, 0, 0, figures.files)
 
 
 def _tiles(standings: Tournament) -> Iterator[tuple[str, str, str]]:

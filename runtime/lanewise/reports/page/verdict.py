@@ -4,19 +4,22 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from lanewise.reports import wording
 from lanewise.reports.page.comparisons import Contest
 from lanewise.reports.page.measures import NORMALISED, STEPS, Figure, Measure, figure_of
+from lanewise.reports.page.methods import scores_of_methods
 from lanewise.reports.page.runs import RunReader, Subject, link
 from lanewise.statistics.compared import MethodsCompared
 from lanewise.statistics.metrics import REWARD, SUCCESS
+from lanewise.statistics.trainings import unequal_steps
 from lanewise.store.sweeps import SAME_EPISODES
 from lanewise.text import count, number, printable
 
 _MOST_TILES = 8
 _TONES = {"better": "good", "worse": "bad", "mixed": "warn"}
+_CHANCE = Measure(SUCCESS, "Chance")
 _UNBROKEN = "\N{NO-BREAK SPACE}"
 
 
@@ -59,6 +62,8 @@ def verdict_of(
         return _of_run(order[0], measures)
     if subject.kind == "sweep":
         return _of_sweep(subject, measures[0], order, contests)
+    if not contests:
+        return _of_one_method(subject, measures[0])
     return _of_two(contests[0], measures) if len(contests) == 1 else _of_several(contests, measures)
 
 
@@ -96,9 +101,12 @@ def _of_sweep(
     if figure := measure.of(best):
         tiles.append(_score(f"Its {measure.noun}", measure, figure))
     lead = "The top score is partly luck; confirm it with another --seed."
+    on_fresh_seeds = ""
     if subject.confirmation and (fresh := measure.of(subject.confirmation)):
-        tiles.append(_score("On fresh seeds", measure, fresh))
-        lead = "The top score is partly luck, so quote the one on fresh seeds."
+        tiles = [replace(each, label="When it was picked") for each in tiles]
+        tiles.insert(0, _score("On fresh seeds", measure, fresh))
+        on_fresh_seeds = f", and its {measure.noun} on fresh seeds is {measure.text(fresh.value)}"
+        lead = "The score that it was picked on is partly luck, so quote the one on fresh seeds."
     if subject.best and subject.best.same_episodes:
         lead = SAME_EPISODES
     for contest in contests:
@@ -112,7 +120,19 @@ def _of_sweep(
     so_far = " so far" if is_open and not subject.best else ""
     if len(order) == 1:
         return Headline(f"{best.name} is the only agent played{so_far}", tiles=tiles)
-    return Headline(f"{best.name} is the best of {len(order):,}{so_far}", lead, tiles)
+    return Headline(
+        f"{best.name} is the best of {len(order):,}{so_far}{on_fresh_seeds}", lead, tiles
+    )
+
+
+def _of_one_method(subject: Subject, measure: Measure) -> Headline:
+    (method,) = subject.methods
+    tiles = [
+        _score(", ".join(filter(None, [measure.label, column.title, column.group])), measure, own)
+        for column, (own,) in scores_of_methods(subject, measure)
+        if own
+    ][-_MOST_TILES:]
+    return Headline(f"{method.name} over {count(len(method.rows), 'training seed')}", tiles=tiles)
 
 
 def _of_two(contest: Contest, measures: list[Measure]) -> Headline:
@@ -129,6 +149,8 @@ def _of_two(contest: Contest, measures: list[Measure]) -> Headline:
         for name, own in ((a, methods.means.a), (b, methods.means.b)):
             if figure := figure_of(own):
                 tiles.append(_score(f"{name}, mean of its runs", measure, figure))
+        chance = Figure(methods.probability_of_improvement, methods.improvement_ci95, "too few")
+        tiles.append(_score(f"Chance that a run of {b} beats one of {a}", _CHANCE, chance))
     elif len(contest.tasks) == 1:
         ((task, tests),) = contest.tasks.items()
         headline += f" on {task}"
@@ -229,11 +251,15 @@ def notices_of(subject: Subject, is_live: bool) -> list[Caveat]:
     known = {run.folder.name for run in subject.runs} | subject.sweep.failed.keys()
     if (missing := [name for name in subject.sweep.agents if name not in known]) and not is_live:
         notices.append(Caveat(f"Not played yet: {printable(', '.join(missing))}."))
-    for run in subject.runs:
+    if subject.kind == "methods" and not is_live:
+        notices += [Caveat(printable(note)) for note in unequal_steps(subject.methods)]
+    counted = {*subject.counted, subject.confirmation}
+    for run in subject.played:
         prefix = "" if subject.kind == "run" else f"{run.name}: "
-        notices += [
-            Caveat(prefix + each.text, each.tone, each.link) for each in _notices(run, is_live)
-        ]
+        own = [*_notices(run, is_live)]
+        if run in counted:  # an early checkpoint is expected to score oddly
+            own += [Caveat(f"Warning: {text}") for text in run.summary.warnings]
+        notices += [Caveat(prefix + each.text, each.tone, each.link) for each in own]
     return sorted(notices, key=lambda notice: ("bad", "warn", "good", "").index(notice.tone))
 
 
@@ -267,4 +293,3 @@ def _notices(run: RunReader, is_live: bool) -> Iterator[Caveat]:
         if task.stopped_at:
             tone = "warn" if task.differences else ""
             yield Caveat(prefixes[name] + wording.stop_line(task), tone)
-    yield from (Caveat(f"Warning: {text}") for text in run.summary.warnings)
