@@ -133,7 +133,7 @@ class ExportedAgent:
         self._rescale = self._should_rescale()
 
     def act(self, batch: Batch) -> Any:
-        observations = self._normalise(batch) if self._normalise else batch.observations
+        observations = self._normalise(batch) if self._normalise else self._observations(batch)
         feed = self._feed(observations, batch.masks, len(batch))
         if self._draws:
             for memory, rng in zip(batch.memory, batch.rngs):
@@ -146,6 +146,9 @@ class ExportedAgent:
         else:
             output = self._run_batch(feed, len(batch))
         return self._to_actions(output, batch.masks)
+
+    def _observations(self, batch: Batch) -> Any:
+        return batch.observations
 
     def _choose_output(self) -> str | None:
         """Return the name of the output with actions, or None for the first."""
@@ -259,7 +262,6 @@ class ExportedAgent:
             if port in self._sources:
                 key = self._sources[port]
                 value = observations if key is None else observations[key]
-                value = np.moveaxis(value, -1, 1) if port in self._transposed else value
             elif port.name in _MASKS:
                 count = sum(choices_in(self._action_space))
                 value = np.ones((rows, count), np.float32) if masks is None else masks
@@ -267,9 +269,13 @@ class ExportedAgent:
                 value = np.zeros((rows, *_least(port.shape)[1:]), np.float32)
             else:
                 continue
-            own = "int64" if value.dtype.kind == "i" else "float32"
-            feed[port.name] = value.astype(port.dtype or own, copy=False)
+            feed[port.name] = self._as_input(value, port)
         return feed
+
+    def _as_input(self, value: Any, port: Port) -> Any:
+        value = np.moveaxis(value, -1, 1) if port in self._transposed else value
+        own = "int64" if value.dtype.kind == "i" else "float32"
+        return value.astype(port.dtype or own, copy=False)
 
     def _run_batch(self, feed: dict[str, Any], size: int) -> Any:
         # A fixed axis takes the batch in pieces, and a row's position in its piece never varies.

@@ -15,7 +15,7 @@ from typing import Any, Callable
 
 import numpy as np
 
-from lanewise_lanes.batch.batch import Batch
+from lanewise_lanes.batch.batch import Batch, nearest_observations
 from lanewise_lanes.batch.masks import choices_in
 from lanewise_lanes.errors import InputError, suggest
 from lanewise_lanes.system.devices import default_for_torch
@@ -191,7 +191,7 @@ class NetworkAgent:
             named = f" in {' and '.join(self._parts)}" if self._parts else ""
             raise self._mismatch(f"takes observations of shape ({self._takes},)", given + named)
         try:
-            gives = self._forward(np.zeros((1, self._takes), np.float32), lambda: [{}]).shape[1]
+            gives = self._forward([np.zeros((1, self._takes))], lambda: [{}]).shape[1]
         except RuntimeError as error:
             raise cannot_rebuild(self._name, f"layers that do not follow on ({error})") from None
         self._check_actions(gives)
@@ -234,10 +234,9 @@ class NetworkAgent:
         )
 
     def act(self, batch: Batch) -> Any:
-        seen = batch.observations
+        seen = nearest_observations(batch, self._device)
         parts = [seen[name] for name in self._parts] if self._parts else [seen]
-        rows = np.concatenate([part.reshape(len(batch), -1) for part in parts], 1, dtype=np.float32)
-        output, space = self._forward(rows, lambda: batch.memory), self._actions
+        output, space = self._forward(parts, lambda: batch.memory), self._actions
         if self._choices:
             scores = output if batch.masks is None else np.where(batch.masks, output, -np.inf)
             each = np.split(scores, np.cumsum(self._choices)[:-1], axis=1)
@@ -252,11 +251,12 @@ class NetworkAgent:
             output = output * ((high - low) / 2) + (high + low) / 2
         return np.clip(output, low, high) if self._clip else output
 
-    def _forward(self, rows: Any, memories: Callable[[], Sequence[dict[Any, Any]]]) -> Any:
+    def _forward(self, parts: list[Any], memories: Callable[[], Sequence[dict[Any, Any]]]) -> Any:
         import torch
 
         with torch.no_grad():
-            values = torch.from_numpy(rows).to(self._device)
+            flat = [torch.as_tensor(part).reshape(len(part), -1).float() for part in parts]
+            values = torch.cat([part.to(self._device) for part in flat], 1)
             for layer in self._layers:
                 is_recurrent = isinstance(layer, Recurrent)
                 values = layer(values, memories()) if is_recurrent else layer(values)

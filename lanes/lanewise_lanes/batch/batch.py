@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lanewise_lanes.batch.table import EPISODE, REWARD, SEAT, SEED, STEP, TICKET, Table
+from lanewise_lanes.batch.tensors import as_tensors
 
 
 class AttemptState:
@@ -31,14 +32,14 @@ class Shown:
 
     def __init__(self, task: str, table: Table, state: AttemptState) -> None:
         self.task = task
-        self.numbers = table.numbers
+        self.numbers, self.on_device = table.numbers, table.on_device
         self.masks = None if table.masks is None else table.masks.copy()
         self.infos = table.infos.copy()
         self.state = state
 
     def outlive_round(self) -> None:
         """Let go of the table, so that a batch which the agent has kept never changes."""
-        self.numbers = self.numbers.copy()
+        self.numbers, self.on_device = self.numbers.copy(), None
 
 
 class Batch:
@@ -66,6 +67,13 @@ class Batch:
 
     def __len__(self) -> int:
         return self._span.stop - self._span.start  # type: ignore[no-any-return]
+
+    def tensors(self, device: Any = "cpu") -> Any:
+        """Return `observations` as new torch tensors on this device. Call it before changing those.
+
+        If the agent is in the lane of a simulator that has them there, they are gathered there.
+        """
+        return as_tensors(nearest_observations(self, device), device)
 
     def _column(self, which: int) -> Any:
         return self._shown.numbers[which, self._span].copy()
@@ -126,6 +134,14 @@ class Batch:
             if ticket not in generators:
                 generators[ticket] = np.random.default_rng([seed, 1 + seat])
         return [generators[ticket] for ticket in tickets]
+
+
+def nearest_observations(batch: Batch, device: Any) -> Any:
+    """Return the observations, with a tensor for each part that the simulator has on the device."""
+    shown = batch._shown
+    if shown.on_device is None:
+        return batch.observations
+    return shown.on_device.gathered(shown.numbers[TICKET], batch._span, batch.observations, device)
 
 
 def warn_user(batch: Batch, text: str) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 from lanewise_lanes.batch import columns
 from lanewise_lanes.batch.masks import flat_mask
 from lanewise_lanes.batch.steps import ABSENT
+from lanewise_lanes.batch.tensors import OnDevice
 from lanewise_lanes.system.faults import USER_ERRORS, BadValue
 from lanewise_lanes.wire.messages import Grant, Rows, Space
 from lanewise_lanes.wire.tree import leaves
@@ -71,6 +72,7 @@ class Table:
     def __init__(self, size: int, space: Space, batches: int = 1) -> None:
         self.size = size
         self.masks: Any = None
+        self.on_device: OnDevice | None = None
         self.infos: dict[int, dict[str, Any]] = {}
         self._allocate_numbers(batches)
         self.lay_out(space)

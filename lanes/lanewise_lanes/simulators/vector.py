@@ -175,8 +175,9 @@ class VectorSimulator(WaveSimulator, Renders):
 
     def _observations(self, seen: Any) -> Any:
         if type(seen) is np.ndarray and seen.shape[:1] == self.every_slot.shape:
+            self.tensors = None
             return seen
-        seen = _arrays(seen)
+        self.tensors, seen = None if self._device is None else seen, _arrays(seen)
         if any(column.shape[:1] != self.every_slot.shape for column in leaves(seen)):
             raise BadValue("bad_observation", "the observations do not have a row for each slot")
         return seen

@@ -52,6 +52,8 @@ class WaveSimulator(Simulator):
         self.traits = Traits(size, steps_all=True, wave=size, masks_are_rules=False)
         self.is_reused = recipe.fresh is False
         self.every_slot = np.arange(size)
+        self.tensors: Any = None  # the latest observations, if the simulator gave them in torch
+        self._shown: Any = None  # their copy on the host, as it was last returned
         self._is_open = self._has_fitted = False
         self._seed = BUILD_SEED
         self._state: State = {}  # of the global generators, which belong to the wave
@@ -91,9 +93,13 @@ class WaveSimulator(Simulator):
         self._is_open = self._has_fitted = True
         self._idle = _idle_action(self.traits.action_space)
 
+    def tensors_of(self, steps: Steps) -> Any:
+        """Return `tensors`, unless a wrapper has given these steps other observations."""
+        return self.tensors if steps.observations is self._shown else None
+
     def close(self, slot: int) -> None:
         if self._is_open:
-            self._is_open = False
+            self._is_open, self.tensors = False, None
             self.shut()
 
     def reset(self, slots: Any, grants: Sequence[Grant], options: Sequence[Any]) -> Steps:
@@ -102,7 +108,7 @@ class WaveSimulator(Simulator):
         with Turn(self._seed) as turn:
             steps = self.reset_all(seeds, options[0])
         self._state, self._draws = turn.state, self._draws or turn.has_drawn
-        return _without_nan(steps)
+        return self._show(steps)
 
     def step(self, slots: Any, actions: Any) -> Steps:
         is_whole = len(slots) == len(self.every_slot) and type(as_span(slots)) is slice
@@ -122,7 +128,12 @@ class WaveSimulator(Simulator):
                 return all_failed(slots, start_again("env"))
         steps = steps if is_whole else steps.take(slots)
         steps.slots = slots  # the very array, which spares the stepper a look at it
-        return _without_nan(steps)
+        return self._show(steps)
+
+    def _show(self, steps: Steps) -> Steps:
+        steps = _without_nan(steps)
+        self._shown = steps.observations
+        return steps
 
     def _among_idle(self, slots: Any, column: Any, idle: Any) -> Any:
         whole = np.empty((len(self.every_slot), *column.shape[1:]), column.dtype)

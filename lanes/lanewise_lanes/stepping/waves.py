@@ -6,6 +6,8 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
+from lanewise_lanes.batch.steps import Steps
+from lanewise_lanes.batch.tensors import OnDevice
 from lanewise_lanes.loading.job import Job
 from lanewise_lanes.simulators.interface import Traits
 from lanewise_lanes.simulators.waves import WaveSimulator
@@ -63,6 +65,11 @@ class WholeWaveStepper(WaveStepper):
 
     def release(self, attempt: Attempt, spoiled: bool) -> None:
         super().release(attempt, spoiled=False)  # one slot cannot be built again alone
+
+    def _take_in(self, group: Group, steps: Steps, *others: Any) -> None:
+        tensors = self._simulator.tensors_of(steps) if self._adapter is None else None
+        group.table.on_device = None if tensors is None else OnDevice(tensors, group.slots)
+        super()._take_in(group, steps, *others)
 
     def _is_wave_due(self) -> bool:
         return not (self.playing or self.outcomes or self.failures)  # the last one is reported

@@ -121,7 +121,7 @@ class MjlabSimulator(WaveSimulator, Renders):
         with redirect_stdout(io.StringIO()):
             seen, _ = self._env.reset(seed=seeds[0])
         self._ended = np.zeros(0, np.int64)
-        return Steps(self.every_slot, map_leaves(self._observed(seen), to_numpy), {})
+        return Steps(self.every_slot, self._on_host(seen), {})
 
     def step_all(self, actions: Any) -> Steps:
         import torch
@@ -138,7 +138,7 @@ class MjlabSimulator(WaveSimulator, Renders):
         together = torch.stack([each.float() for each in (*results, *terms.values())])
         rewards, terminated, truncated, *values = to_numpy(together).astype(np.float64)
         self._ended = np.flatnonzero(terminated + truncated)
-        seen, infos = map_leaves(self._observed(seen), to_numpy), dict(zip(terms, values))
+        seen, infos = self._on_host(seen), dict(zip(terms, values))
         return Steps(self.every_slot, seen, infos, rewards, terminated != 0, truncated != 0)
 
     def frame(self, slot: int) -> Any:
@@ -176,6 +176,10 @@ class MjlabSimulator(WaveSimulator, Renders):
         """Return what the task's actor sees, and nothing that only its critic may."""
         own = {name: groups[name] for name in self._groups}
         return own if len(own) > 1 else own[self._groups[0]]
+
+    def _on_host(self, groups: Mapping[str, Any]) -> Any:
+        self.tensors = self._observed(groups)
+        return map_leaves(self.tensors, to_numpy)
 
     def _terms(self) -> Iterator[tuple[str, Any]]:
         """Yield what mjlab would log, by the same names, if each slot ended alone at this step."""

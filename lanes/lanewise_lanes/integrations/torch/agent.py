@@ -19,6 +19,7 @@ from typing import Any
 
 from lanewise_lanes.agents.exported import ExportedAgent, Port
 from lanewise_lanes.agents.graph import Graph, Operation, kind_of
+from lanewise_lanes.batch.batch import Batch, nearest_observations
 from lanewise_lanes.plugins import InputError
 from lanewise_lanes.system.devices import CPU, GPU, default_for_torch, torch_device, unusable
 from lanewise_lanes.wire.messages import Space
@@ -119,12 +120,24 @@ class TorchAgent(ExportedAgent):
     def _draws_numbers(self) -> bool:
         return self._has_drawn
 
+    def _observations(self, batch: Batch) -> Any:
+        return nearest_observations(batch, self._where)
+
+    def _as_input(self, value: Any, port: Port) -> Any:
+        import torch
+
+        if not torch.is_tensor(value):
+            return super()._as_input(value, port)
+        value = value.movedim(-1, 1) if port in self._transposed else value
+        own = "int64" if value.is_signed() and not value.is_floating_point() else "float32"
+        return value.to(getattr(torch, port.dtype or own))
+
     def _call(self, feed: dict[str, Any], memory: dict[Any, Any]) -> dict[str, Any]:
         import torch
 
         if self._hides_state and "module" not in memory:
             memory["module"] = self._network.new_module()
-        tensors = {name: torch.from_numpy(value).to(self._where) for name, value in feed.items()}
+        tensors = {name: torch.as_tensor(value).to(self._where) for name, value in feed.items()}
         seed = int(memory["rng"].integers(1 << 62)) if "rng" in memory else None
         drawing = nullcontext() if seed is None else _seeded(seed, self._where)
         # The optimiser rewrites a graph after its first calls, which would change last bits.
