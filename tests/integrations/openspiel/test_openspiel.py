@@ -92,6 +92,21 @@ async def test_slots_change_no_game(runtime, game):
     assert len(set(digests)) > 6
 
 
+async def test_random_openings_give_fixed_agents_other_games_on_each_seed(runtime, tmp_path):
+    agents = {"one": "first-legal", "other": "first-legal"}
+    settings = {"episodes": 20, "out": tmp_path, "overwrite": True}
+    for moves, repeats in [(0, True), (3, False)]:
+        game = f"openspiel:tic_tac_toe(opening_moves={moves})"
+        (pair,) = (await runtime.tournament(game, agents, **settings)).pairs
+        assert (pair["repeats"], pair["wins"]) == (repeats, pair["losses"])
+
+
+async def test_search_bots_come_out_in_the_order_of_their_budgets(runtime, tmp_path):
+    agents = {str(n): f"openspiel:mcts(max_simulations={n})" for n in (4, 20, 100)}
+    result = await runtime.tournament("openspiel:connect_four", agents, episodes=16, out=tmp_path)
+    assert list(result.ratings) == ["100", "20", "4"]
+
+
 @pytest.mark.parametrize(
     ("env", "agent", "message"),
     [

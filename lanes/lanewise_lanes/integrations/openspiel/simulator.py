@@ -41,11 +41,14 @@ class OpenSpielSlice(OneByOne, Renders):
         try:
             self._parameters = {**pyspiel.game_parameters_from_string(name), **recipe.arguments}
             self._short = self._parameters.pop("name")
+            self._opening = self._parameters.pop("opening_moves", 0)
             self._game = game = self._load()
         except (pyspiel.SpielError, TypeError, ValueError, IndexError) as error:
             raise InputError(
                 f"OpenSpiel cannot load {name}: {error!s:.500}. Check its parameters and --env-arg."
             ) from None
+        if type(self._opening) is not int or self._opening < 0:
+            raise InputError(f"opening_moves is {self._opening!r:.80}; give a whole number from 0")
         kind = game.get_type()
         # Such a game draws from a generator of its own, so each episode needs a game of its own.
         draws_itself = kind.chance_mode == pyspiel.GameType.ChanceMode.SAMPLED_STOCHASTIC
@@ -89,8 +92,13 @@ class OpenSpielSlice(OneByOne, Renders):
         (seed,), game = seeds_of([grant]), self._game
         if self._seed_parameters:
             game = self._load(**dict.fromkeys(self._seed_parameters, seed))
-        self._states[slot] = game.new_initial_state()
-        self._chance[slot] = np.random.default_rng(seed)
+        self._states[slot] = state = game.new_initial_state()
+        self._chance[slot] = rng = np.random.default_rng(seed)
+        for _ in range(self._opening):
+            _let_chance_move(state, rng)
+            if state.is_terminal():
+                break
+            state.apply_action(rng.choice(state.legal_actions()))
         self._paid[slot] = [0.0] * self.traits.seats
         return self._outcome(slot, 0)
 
@@ -106,9 +114,7 @@ class OpenSpielSlice(OneByOne, Renders):
     def _outcome(self, slot: int, acted: int) -> StepResult:
         """Let chance move, and return where the game then stands."""
         state = self._states[slot]
-        while state.is_chance_node():
-            outcomes, chances = zip(*state.chance_outcomes())
-            state.apply_action(self._chance[slot].choice(outcomes, p=chances))
+        _let_chance_move(state, self._chance[slot])
         paid, self._paid[slot] = self._paid[slot], state.returns()
         rewards = [now - before for now, before in zip(self._paid[slot], paid)]
         is_over = state.is_terminal()
@@ -133,3 +139,9 @@ class OpenSpielSlice(OneByOne, Renders):
         for number, line in enumerate(text.splitlines(), 1):
             ImageDraw.Draw(page).text((_LETTER_WIDTH, number * _LINE_HEIGHT), line, "black", font)
         return np.asarray(page).repeat(2, 0).repeat(2, 1)
+
+
+def _let_chance_move(state: Any, rng: np.random.Generator) -> None:
+    while state.is_chance_node():
+        outcomes, chances = zip(*state.chance_outcomes())
+        state.apply_action(rng.choice(outcomes, p=chances))
