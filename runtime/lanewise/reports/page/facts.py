@@ -9,6 +9,8 @@ from typing import Any
 
 from lanewise.experiment.identity import EXPERIMENT_SETTINGS
 from lanewise.reports.page.runs import RunReader, Subject
+from lanewise.settings import Settings
+from lanewise.settings.kinds import Use, options_of
 from lanewise.settings.secrets import masked
 from lanewise.store.schema import Entry
 from lanewise.text import count
@@ -20,7 +22,7 @@ _FIELDS = {
     "episodes": "Episodes",
     **{
         name: f"--{name.replace('_', '-')}"
-        for name in (*EXPERIMENT_SETTINGS, "reference", "require", "until_width", "against")
+        for name in (*EXPERIMENT_SETTINGS, *options_of(Settings, Use.NOTED))
     },
     "simulator": "Simulator",
     "commits": "Commits",
