@@ -46,9 +46,9 @@ def _with_cylinders(path: str) -> Any:
 
     spec = mujoco.MjSpec.from_file(path)
     model = _compiled(spec)
-    for geom in spec.geoms:
+    for geom, size in zip(spec.geoms, model.geom_size):  # MuJoCo 3.3.0 gives a geom no `id`
         if geom.type == mujoco.mjtGeom.mjGEOM_CAPSULE:
-            radius, half_length, _ = model.geom_size[geom.id]
+            radius, half_length, _ = size
             geom.type, geom.size = (
                 mujoco.mjtGeom.mjGEOM_CYLINDER,
                 [radius, half_length + radius / 2, 0],
