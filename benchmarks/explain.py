@@ -9,6 +9,7 @@ With `--other-python` and `--checkpoint`, it explains a trained agent under two 
 import argparse
 import asyncio
 import logging
+import os
 import tempfile
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
@@ -177,6 +178,7 @@ async def planted(words, verbose):
 
 
 def real(python, checkpoint, episodes):
+    os.environ["OMP_NUM_THREADS"] = "1"  # for the agent here, as the command would set it
     with tempfile.TemporaryDirectory() as folder:
         play = partial(lanewise.run, None, checkpoint, episodes=episodes, placement="driver")
         runs = play(out=f"{folder}/a", lane_python=python), play(out=f"{folder}/b")

@@ -29,14 +29,16 @@ def read_probe(folder: Path) -> Traces:
     try:
         with path.open("rb") as file:
             data = file.read(MOST_BYTES + 1)
-        if len(data) > MOST_BYTES:
-            raise InputError(f"{path} is over {MOST_BYTES >> 20} MiB, which no probe is")
-        content: Any = decode([data])
-        if (version := content["format"]) != FORMAT:
-            raise InputError(f"{path} has format {version!r:.20}; upgrade Lanewise to read it")
-        listed = msgspec.convert(content["traces"], list[tuple[str, int, list[bytes]]])
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
+    if len(data) > MOST_BYTES:
+        raise InputError(f"{path} is over {MOST_BYTES >> 20} MiB, which no probe is")
+    try:
+        content: Any = decode([data])
+        if (version := content["format"]) == FORMAT:
+            listed = msgspec.convert(content["traces"], list[tuple[str, int, list[bytes]]])
     except (WireError, LookupError, TypeError, ValueError):
         raise InputError(f"{path} is damaged") from None
+    if version != FORMAT:
+        raise InputError(f"{path} has format {version!r:.20}; upgrade Lanewise to read it")
     return {(task, episode): frames for task, episode, frames in listed}

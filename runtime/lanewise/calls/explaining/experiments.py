@@ -15,7 +15,7 @@ from lanewise.experiment.identity import EXPERIMENT_SETTINGS
 from lanewise.settings.secrets import masked
 from lanewise.store.schema import Entry, RunFile, as_json
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.wire.messages import ProbeOrder
+from lanewise_lanes.wire.traces import ProbeOrder
 
 MOST_EPISODES = 4
 _BYTES, _STEPS = 3 << 20, 20_000  # for each, so that all the scripts fit in one message

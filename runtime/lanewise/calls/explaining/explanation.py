@@ -316,8 +316,7 @@ def _verdict(
     """Return the cause, and the sentence that names it."""
     if findings:
         first = findings[0]
-        is_of_agent = first.cause == "agent"
-        suspects = [each for each in differences if recorded.may_change(each, is_of_agent)]
+        suspects = [each for each in differences if recorded.may_change(each, first)]
         if settings := [each for each in suspects if recorded.is_own_setting(each)]:
             start = first.sentence[0].lower() + first.sentence[1:]
             return "settings", f"The settings are the cause: {_listed(settings)}, so {start}."

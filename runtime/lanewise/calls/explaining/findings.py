@@ -54,6 +54,10 @@ class Finding:
     images: tuple[Any, Any] | None = field(default=None, repr=False, compare=False)
     """A's and B's, by height, width and channel, if the key holds an image."""
 
+    @property
+    def is_of_ending(self) -> bool:
+        return self.cause == "reward" and self.key != "reward"
+
 
 @dataclass(frozen=True)
 class Pair:
@@ -182,7 +186,7 @@ def findings_in(pairs: Sequence[Pair]) -> list[Finding]:
     with np.errstate(all="ignore"):  # the values may be anything
         found = [*_of_environment(pairs), *_of_agent(pairs)]
     order = list(_OPENINGS)
-    found.sort(key=lambda f: (f.is_rounding, f.step, order.index(f.cause), f.episode))
+    found.sort(key=lambda f: (f.is_rounding, f.episode, f.step, order.index(f.cause)))
     earliest: dict[str, Finding] = {}
     for each in found:
         earliest.setdefault(each.cause, each)
@@ -270,10 +274,9 @@ def _lone_keys(pair: Pair) -> Iterator[Finding]:
 
 def _recognised(series: list[_Series]) -> Iterator[Finding]:
     """Yield how B shows this key, if that is recognised, and then any step at which that fails."""
-    differing = [(first, own) for own in series if (first := own.first) is not None]
-    if not differing:
+    if (first := next((own for own in series if own.first is not None), None)) is None:
         return
-    step, first = min(differing, key=lambda each: each[0])
+    step = first.first or 0
     a, b = first.columns
     series = [
         own

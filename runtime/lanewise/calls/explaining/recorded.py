@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from lanewise.calls.explaining.findings import Finding
 from lanewise.calls.explaining.traces import Trace, open_trace
 from lanewise.calls.verification import same_outcome
 from lanewise.experiment.identity import EXPERIMENT_SETTINGS, Difference, identities
@@ -149,11 +150,12 @@ def differences(shared: Shared) -> list[Difference]:
     for name in ("episodes", "seeds"):  # by which one run may only extend the other
         if getattr(a.entry, name) != getattr(b.entry, name):
             found[name] = Difference(name, getattr(a.entry, name), getattr(b.entry, name))
+    machines = [a.machine, b.machine]
     loaded = [
         {**side.run.loaded.get(DRIVER, {}), **side.run.loaded.get(lanes_of(side.entry), {})}
         for side in (a, b)
     ]
-    for form, first, second in (("{} version", *loaded), (_HARDWARE + "{}", a.machine, b.machine)):
+    for form, (first, second) in {"{} version": loaded, _HARDWARE + "{}": machines}.items():
         for name in sorted(first.keys() & second.keys()):
             if first[name] != second[name]:
                 own = Difference(form.format(name), first[name], second[name])
@@ -181,14 +183,19 @@ def is_own_setting(difference: Difference) -> bool:
     return difference.field in EXPERIMENT_SETTINGS and difference.field not in others
 
 
-def may_change(difference: Difference, of_agent: bool) -> bool:
-    """Return whether the difference could change the agent's actions, or else the environment."""
+def may_change(difference: Difference, finding: Finding) -> bool:
+    """Return whether the difference could have caused the finding."""
     name = difference.field.partition(" ")[0]
     if is_of_plan(difference) or difference.part == "record":
         return False
     if is_of_platform(difference) or name in (*_OF_BOTH, "module"):
         return True
-    return of_agent == (difference.part == "agent" or name in (*_OF_THE_AGENT, "execute"))
+    if name.startswith(("max_steps", "success_", "stop_on_")):
+        return finding.is_of_ending
+    if name.startswith(("action_", "sticky_")):
+        return finding.cause != "agent" and finding.step > 0
+    is_of_agent = difference.part == "agent" or name in (*_OF_THE_AGENT, "execute")
+    return is_of_agent == (finding.cause == "agent")
 
 
 def _narrowed(difference: Difference) -> Difference:
