@@ -27,7 +27,7 @@ from lanewise.settings import Settings
 from lanewise.settings.kinds import Use
 from lanewise.settings.secrets import secrets_in
 from lanewise.store.record import Record, describe_fault
-from lanewise.text import printable
+from lanewise.text import as_settings, printable
 from lanewise_lanes.errors import InputError
 
 
@@ -107,6 +107,8 @@ def replay(folder: Path, task: str | None, episode: int, video: bool, **options:
         if played.fault:
             terminal.say(describe_fault(played, played.fault))
         print(f"Episode {episode} (seed {played.seed}): {_outcome(played)}", file=results)
+        if condition := (stored or played).condition:
+            print(f"Its condition is {printable(as_settings(condition), None)}.", file=results)
         if stored is None:
             print("The run has no record of it to compare with.", file=results)
         elif same_outcome(stored, played):

@@ -104,7 +104,5 @@ def _verdict(own: Effect) -> str:
     if own.matters is None:
         return "all scores equal" if own.all_equal else "too few episodes"
     if own.bend and own.bend.ci95[0] * own.bend.ci95[1] > 0:
-        is_turning = 2 * abs(own.bend.effect) > abs(own.effect or 0)
-        shape = "best" if own.bend.effect > 0 else "worst"
-        return f"yes, {shape} midway" if is_turning else "yes, curved"
+        return "yes, curved"
     return "yes" if own.matters else "no sign"

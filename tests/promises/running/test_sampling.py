@@ -39,8 +39,9 @@ def as_keywords(condition):
         (CLIFF, LEANS, {"wrapper": [DOUBLED, HALVED, None], "max_steps": "1:3"}),
         (CLIFF, LEANS, {"env_arg.size": "1:3:int", "env_arg.wind": "0:1"}),
         ("vector:CartPole-v1", "random", {"max_steps": [3, 5], "sticky_actions": "0:1"}),
+        ("vector:CartPole-v1", "random", {"env_arg.max_episode_steps": "1:300:log:int"}),
     ],
-    ids=["in the lane", "the agent's", "code and limits", "other spaces", "waves"],
+    ids=["in the lane", "the agent's", "code and limits", "other spaces", "waves", "batched"],
 )
 async def test_an_episode_plays_as_a_plain_run_with_its_condition(runtime, env, agent, sample):
     usual = {"episodes": 5, "batch_size": 2}
