@@ -24,6 +24,7 @@ from lanewise_lanes.wire.tree import has_parts, map_leaves, parts_of
 from lanewise_lanes.wire.values import plain
 
 UNSTACKED: Space = {"kind": "Other"}
+LARGE_ROW_BYTES = 4096  # from here on, it pays to spare an observation a copy
 _ALIGNMENT = 64
 _LARGE_BYTES = 1 << 16
 _COUNTING = np.arange(1 << 16).tobytes()
@@ -49,6 +50,9 @@ class Picked:
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    def __getitem__(self, index: int) -> Any:
+        return self.array[self.rows[index]]
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Any:
@@ -205,6 +209,8 @@ def concatenate(parts: Sequence[Any], counts: Sequence[int]) -> Any:
 def fits(column: Any, values: Any) -> bool:
     """Return whether `put` would write all these rows as `writer` would write each of them."""
     if type(column) is np.ndarray:
+        if type(values) is Picked:
+            return values.array is column
         return (
             type(values) is np.ndarray
             and values.shape[1:] == column.shape[1:]
@@ -237,6 +243,8 @@ def tracked_view(column: Any, refs: list[weakref.ref[Any]]) -> Any:
 def put(column: Any, rows: Any, values: Any) -> None:
     """Write `values` into `rows` of the column. This is the reverse of `take`."""
     if type(values) is Picked:
+        if values.array is column:  # they were written in place
+            return
         if type(rows) is range:  # in this mode, `take` needs no buffer
             values.array.take(values.rows, 0, column[rows.start : rows.stop], "clip")
             return

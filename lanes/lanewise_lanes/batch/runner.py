@@ -73,6 +73,7 @@ class AgentRunner:
         self._task = task
         self._wait_for = wait_for
         self._action_space: Space = {"kind": "Other"}
+        self._forms: dict[int, Any] = {}  # the shape and dtype of its last result, by batch size
 
     def setup(self, observation_space: Any, action_space: Any) -> None:
         self._action_space = describe(action_space)
@@ -116,7 +117,7 @@ class AgentRunner:
         others: Reply = []
         # Results that are arrays of one shape and dtype, as they nearly always are, go into one.
         alike: Any = None
-        shape = dtype = None
+        form = self._forms.get(table.size)
         for number in batches:
             span = spans[number]
             before_call(number)
@@ -124,13 +125,19 @@ class AgentRunner:
                 result = act(
                     Batch(shown, span, seen[span] if is_plain else _cut(seen, span, table))
                 )
-                if not (type(result) is np.ndarray and result.dtype is dtype):
+                is_alike = type(result) is np.ndarray and (result.shape, result.dtype) == form
+                if not is_alike:
                     result = self._settled(result, table, span)
-                    if alike is None and _is_numeric_column(result, table.size):
-                        shape, dtype = result.shape, result.dtype
-                        alike = np.empty((len(table), *shape[1:]), dtype)
-                if type(result) is np.ndarray and result.dtype is dtype and result.shape == shape:
-                    alike[span] = result
+                    if _is_numeric_column(result, table.size):
+                        if alike is None:
+                            form = self._forms[table.size] = result.shape, result.dtype
+                        is_alike = (result.shape, result.dtype) == form
+                if is_alike:
+                    if table.batches == 1:
+                        alike = result.copy()
+                    else:
+                        alike = _rows_like(result, len(table)) if alike is None else alike
+                        alike[span] = result
                     continue
                 rows = table.rows_in(number)
                 own = [row - span.start for row in rows]
@@ -232,6 +239,10 @@ class AgentRunner:
 def _cut(observations: Any, span: slice, table: Table) -> Any:
     own = take(observations, span)
     return own if table.is_aligned else map_leaves(own, aligned_copy)
+
+
+def _rows_like(column: Any, count: int) -> Any:
+    return np.empty((count, *column.shape[1:]), column.dtype)
 
 
 def _is_numeric_column(result: Any, size: int) -> bool:

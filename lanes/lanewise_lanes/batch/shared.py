@@ -20,8 +20,6 @@ from lanewise_lanes.batch import columns
 from lanewise_lanes.wire.codec import array_over
 from lanewise_lanes.wire.tree import map_leaves
 
-_LEAST_ROW_BYTES = 4096  # smaller rows cross the socket as quickly
-
 
 class SharedWriter:
     """Allocates one job's arrays in the memory of `descriptor`, or privately if that is None."""
@@ -37,7 +35,7 @@ class SharedWriter:
     def allocate(self, shape: tuple[int, ...], dtype: Any) -> Any:
         length = math.prod(shape) * dtype.itemsize
         rows = 1 if self._in_pool else shape[0]  # a pool reads all its rows in one copy
-        if self._descriptor is None or length < rows * _LEAST_ROW_BYTES:
+        if self._descriptor is None or length < rows * columns.LARGE_ROW_BYTES:
             return columns.aligned_zeros(shape, dtype)
         try:
             # It never shrinks, as the driver may still be reading for a job that was cancelled.

@@ -86,6 +86,7 @@ class Table:
         self.observations = self._buffer = columns.allocate(space, len(self), new_array)
         self.write = columns.writer(self.observations)
         arrays = [leaf for leaf in leaves(self.observations) if type(leaf) is np.ndarray]
+        self.has_large_rows = sum(each[:1].nbytes for each in arrays) >= columns.LARGE_ROW_BYTES
         self.is_aligned = all(columns.is_aligned(array[self.size :]) for array in arrays)
 
     def grow(self, batches: int) -> None:

@@ -78,6 +78,8 @@ class BaseSlice(ABC):
 class SliceWrapper(BaseSlice):
     """Stands in for a slice, and changes its resets and steps."""
 
+    reads_by_row = False  # it leaves observations alone, but for `Steps.observation`
+
     def __init__(self, inner: BaseSlice) -> None:
         self.inner = inner
 
@@ -103,6 +105,9 @@ class Simulator(BaseSlice):
     def watch(self, progress: Progress) -> None:
         """Take the file in which to note what the simulator is doing."""
         self.progress = progress
+
+    def lend(self, slots: Any, column: Any, rows: Any) -> None:
+        """Take a column into whose rows the step of these slots may write its observations."""
 
     def build(self, slot: int) -> None:
         pass

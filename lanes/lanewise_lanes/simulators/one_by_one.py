@@ -35,7 +35,7 @@ Call = Callable[[Any], StepResult]
 _NO_INFO: Info = {}
 _CHANGEABLE = frozenset({np.ndarray, list, dict})
 _FLOATS = frozenset({float, np.float64})
-_SMALL_BYTES = 4096  # a larger observation is copied at once, while it is in the cache
+_NOT_DIRECT = None, None, None
 _FINAL_INFO, _FINAL_OBSERVATIONS = "final_info", ("final_obs", "final_observation")
 
 _FIVE = "it must give five: observation, reward, terminated, truncated and info"
@@ -80,6 +80,9 @@ class OneByOne(Simulator):
             self.build_one(slot)
         if turn.has_drawn and self.may_rebuild:
             self._after_building, self.rebuilds = turn.state, True
+
+    def lend(self, slots: Any, column: Any, rows: Any) -> None:
+        self._stack.borrow(slots, column, rows)
 
     def reset(self, slots: Any, grants: Sequence[Grant], options: Sequence[Any]) -> Steps:
         arguments = zip(slots.tolist(), grants, options)
@@ -160,7 +163,7 @@ class OneByOne(Simulator):
     def _collect(
         self, slots: Any, calls: Iterable[Call], arguments: Any, is_step: bool = True
     ) -> Steps:
-        rows, shape, dtype = (stack := self._stack).start()
+        rows, shape, dtype = (stack := self._stack).start(slots)
         header, is_game, ndarray = self.progress.header, self.traits.seats > 1, np.ndarray
         # A pool keeps an episode's last `info` across the reset, so it always needs a copy.
         is_sound = self.traits.is_known_sound and self.generators is not None
@@ -223,20 +226,29 @@ class _Stack:
 
     def __init__(self, size: int) -> None:
         self._size = size
-        self._column: Any = None
-        self._direct: tuple[Any, Any, Any] = None, None, None
+        self._own: Any = None
+        self._column: Any = None  # that this call fills
+        self._direct: tuple[Any, Any, Any] = _NOT_DIRECT
         self._is_laid_out = self.holds_small_arrays = False
         self._unlike: dict[int, Any] = {}
+        self._lent: tuple[Any, Any, Any] = None, None, None
+        self._rows: list[int] | None = None  # of a column that is borrowed
 
-    def start(self) -> tuple[Any, Any, Any]:
+    def borrow(self, slots: Any, column: Any, rows: Any) -> None:
+        if self._own is not None and columns.is_like(column, self._own, self._size):
+            self._lent = slots, map_leaves(self._own, lambda _, lent: lent, column), rows.tolist()
+
+    def start(self, slots: Any) -> tuple[Any, Any, Any]:
         """Return the rows that observations of this shape and dtype can go straight into."""
         self._unlike.clear()
-        return self._direct
+        (lent_for, column, rows), self._lent = self._lent, (None, None, None)
+        self._column, self._rows = (column, rows) if slots is lent_for else (self._own, None)
+        return self._direct if self._rows is None else _NOT_DIRECT
 
     def keep(self, index: int, value: Any) -> None:
         if not self._is_laid_out:
             self._lay_out(value)
-        column = self._column
+        column, row = self._column, index if self._rows is None else self._rows[index]
         if type(value) is dict is type(column) and list(value) == list(column):
             pairs = list(zip(column.values(), value.values()))
         else:
@@ -246,37 +258,39 @@ class _Stack:
             if not (is_like and part.shape == own.shape[1:]):
                 self._unlike[index] = value if type(value) is int else _own(value)
                 return
-            own[index] = part
+            own[row] = part
 
     def filled_with(self, arrays: Sequence[Any]) -> Any:
         """Return the column's first rows, with these arrays in them, which are of its dtype."""
         self._bytes[: len(arrays) * self._row_bytes] = b"".join(map(np.ndarray.tobytes, arrays))
-        return self._column[: len(arrays)]
+        return self._own[: len(arrays)]
 
     def forget(self, index: int) -> None:
         self._unlike.pop(index, None)
+        if self._rows is not None:
+            del self._rows[index]
 
     def end(self, count: int) -> Any:
-        column, unlike = self._column, self._unlike
+        column, unlike, rows = self._column, self._unlike, self._rows
+        if rows is not None:
+            column = map_leaves(column, lambda leaf: columns.Picked(leaf, rows))
         if unlike or column is None:
             return [
                 unlike[i] if i in unlike else _own(columns.row_of(column, i)) for i in range(count)
             ]
-        return columns.take(column, slice(count))
+        return columns.take(column, slice(count)) if rows is None else column
 
     def _lay_out(self, first: Any) -> None:
         """Lay the column out like the first observation, if that is an array or a dict of them."""
         self._is_laid_out = True
         parts = list(first.values()) if type(first) is dict else [first]
         if parts and all(map(_is_stackable, parts)):
-            self._column = map_leaves(first, lambda p: np.empty((self._size, *p.shape), p.dtype))
-        if type(self._column) is np.ndarray:  # a view of each is quicker to write than `column[i]`
-            self._direct = list(self._column), first.shape, self._column.dtype
-            self._bytes, self._row_bytes = (
-                self._column.reshape(-1).view(np.uint8).data,
-                first.nbytes,
-            )
-            self.holds_small_arrays = first.nbytes <= _SMALL_BYTES
+            self._own = map_leaves(first, lambda p: np.empty((self._size, *p.shape), p.dtype))
+        self._column = own = self._own
+        if type(own) is np.ndarray:  # a view of each row is quicker to write than `own[i]`
+            self._direct = list(own), first.shape, own.dtype
+            self._bytes, self._row_bytes = own.reshape(-1).view(np.uint8).data, first.nbytes
+            self.holds_small_arrays = first.nbytes < columns.LARGE_ROW_BYTES
 
 
 def unless_failed(result: StepResult | BaseException) -> StepResult:

@@ -26,6 +26,7 @@ from lanewise_lanes.batch.actions import check_all, chunk_length, from_chunk, il
 from lanewise_lanes.batch.steps import MASK_KEY, Info, Steps, all_failed, not_finite, pick
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.loading.job import Job
+from lanewise_lanes.simulators.interface import BaseSlice, SliceWrapper
 from lanewise_lanes.stepping.groups import GAME_KEY, Attempt, Group, Groups
 from lanewise_lanes.stepping.measures import Measures
 from lanewise_lanes.stepping.slots import Slots
@@ -82,6 +83,7 @@ class Stepper:
         self._step_limit = sys.maxsize
         self._max_steps, self._info_keys = job.settings["max_steps"], job.settings["info"]
         self._shows_each = self.keeps_infos or bool(self._team or self._info_keys)
+        self._lends_rows = adapter is None and not job.pool and _reads_by_row(self._slice)
         self._rows_of = self.groups.rows_of
         self._checks_masks = job.pool.check_masks if job.pool else traits.masks_are_rules
 
@@ -218,6 +220,8 @@ class Stepper:
             raise InputError("this simulator sets steps_all, so every episode must step each time")
         rows = self._rows_of(group, slots)
         group.digests.add_actions(rows, actions)
+        if group.table.has_large_rows and self._lends_rows:
+            self._simulator.lend(slots, group.table.observations, self.groups.rows[slots])
         self._progress.note_call(_STEPPING, slots)
         try:
             steps = self._slice.step(slots, actions)
@@ -409,6 +413,13 @@ class Stepper:
         attempt = self.playing[slot]
         self.failures.append(attempt.failure(*self.standing(attempt), fault.cause, fault.blame))
         self.release(attempt, spoiled=fault.cause["source"] == "env")
+
+
+def _reads_by_row(slice_: BaseSlice) -> bool:
+    """Return whether none of the wrappers needs the observations as whole columns."""
+    if not isinstance(slice_, SliceWrapper):
+        return True
+    return slice_.reads_by_row and _reads_by_row(slice_.inner)
 
 
 def _call_failed(slots: Any, error: BaseException, code: str) -> Steps:

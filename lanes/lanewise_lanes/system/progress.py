@@ -77,9 +77,10 @@ class Progress:
 
     def narrow(self, slot: int) -> tuple[Any, int]:
         """Note that the call is now at this slot. Return what to `note` to widen it again."""
-        phase, index = self.header[PHASE], self.header[INDEX]
-        self.note(_ALONE.get(phase, phase), slot)  # type: ignore[call-overload]
-        return phase, index
+        header = self.header
+        was = phase, _ = header[PHASE], header[INDEX]
+        header[INDEX], header[PHASE] = slot, _ALONE.get(phase, phase)  # type: ignore[call-overload]
+        return was
 
     def note(self, phase: Phase, index: int = 0) -> None:
         header = self.header

@@ -35,6 +35,8 @@ _MOST_CHANNELS = 4
 class WithProbe(SliceWrapper):
     """The outermost slice. While it keeps no episode, `step` is the inner slice's own."""
 
+    reads_by_row = True
+
     def __init__(self, inner: BaseSlice) -> None:
         super().__init__(inner)
         self.orders: Sequence[ProbeOrder] = ()

@@ -111,6 +111,7 @@ class WithSelfCheck(SliceWrapper):
     """Keeps the first episode that the simulator plays, so that it can be played again."""
 
     inner: Simulator
+    reads_by_row = True
 
     def __init__(self, inner: Simulator, is_asked: bool, may_be_fresh: bool) -> None:
         """With `is_asked`, time is no object."""

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import math
-import selectors
+import select
 import socket
 import sys
 import threading
@@ -17,7 +17,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from time import monotonic
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from lanewise_lanes.system.faults import user_stack
 from lanewise_lanes.system.threads import running_users_code
@@ -25,7 +25,7 @@ from lanewise_lanes.system.threads import running_users_code
 T = TypeVar("T")
 Work = Callable[[], float]  # does what it can, and returns the time at which it has more to do
 
-_READ, _WRITE = selectors.EVENT_READ, selectors.EVENT_WRITE
+_READ, _WRITE = select.POLLIN, select.POLLOUT
 
 
 class Abandoned(BaseException):
@@ -41,7 +41,9 @@ class AgentThread:
     def __init__(self) -> None:
         self.works: list[Work] = []  # each is run whenever anything has happened
         self._calls: deque[Callable[[], object]] = deque()
-        self._selector = selectors.DefaultSelector()
+        self._poll = select.poll()
+        self._readers: dict[int, Callable[[], object]] = {}
+        self._writers: dict[int, Callable[[], object]] = {}
         self._bell, self._button = socket.socketpair()
         self._button.setblocking(False)
         self._is_closed = False
@@ -74,19 +76,20 @@ class AgentThread:
         return await asyncio.wrap_future(result)
 
     def add_reader(self, descriptor: int, callback: Callable[[], object]) -> None:
-        self._selector.register(descriptor, _READ, [callback, None])
+        self._readers[descriptor] = callback
+        self._poll.register(descriptor, _READ)
 
     def remove_reader(self, descriptor: int) -> None:
-        with suppress(KeyError):
-            self._selector.unregister(descriptor)
+        if self._readers.pop(descriptor, None):
+            self._poll.unregister(descriptor)
 
     def add_writer(self, descriptor: int, callback: Callable[[], object]) -> None:
-        on_readable = self._selector.get_key(descriptor).data[0]
-        self._selector.modify(descriptor, _READ | _WRITE, [on_readable, callback])
+        self._writers[descriptor] = callback
+        self._poll.modify(descriptor, _READ | _WRITE)
 
     def remove_writer(self, descriptor: int) -> None:
-        with suppress(KeyError):
-            self._selector.modify(descriptor, _READ, self._selector.get_key(descriptor).data)
+        if self._writers.pop(descriptor, None):
+            self._poll.modify(descriptor, _READ)
 
     def check_current(self) -> None:
         """Raise `Abandoned` in a thread that has been replaced."""
@@ -112,19 +115,21 @@ class AgentThread:
         with suppress(Abandoned):
             while self._turn():
                 pass
-            for each in (self._selector, self._bell, self._button):
-                each.close()
+            self._bell.close()
+            self._button.close()
 
     def _turn(self) -> bool:
         while self._calls:
             self._calls.popleft()()
         if self._is_closed:
             return False
-        due = min([work() for work in self.works], default=math.inf)
-        ready: Any = self._selector.select(None if due == math.inf else due - monotonic())
-        for key, events in ready:
-            if events & _WRITE:
-                key.data[1]()
-            if events & _READ:
-                key.data[0]()
+        due = math.inf
+        for work in self.works:
+            due = min(due, work())
+        wait = None if due == math.inf else max(due - monotonic(), 0) * 1000
+        for descriptor, events in self._poll.poll(wait):
+            if events & _WRITE and descriptor in self._writers:
+                self._writers[descriptor]()
+            if events != _WRITE and descriptor in self._readers:
+                self._readers[descriptor]()
         return True
