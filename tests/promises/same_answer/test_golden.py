@@ -63,7 +63,10 @@ lanewise.run(sims.configured(-1), sims.Player(), agent_id="one", episodes=6, out
 
 
 def saved(name):
-    return json.loads((GOLDEN / f"{name}.json").read_text())
+    def with_newer_fields(each):
+        return {"condition": None, **each} if "record_id" in each else each
+
+    return json.loads((GOLDEN / f"{name}.json").read_text(), object_hook=with_newer_fields)
 
 
 async def evaluated(runtime, name, **more):
