@@ -98,6 +98,7 @@ def with_results(blank: Tournament, pairings: Sequence[Pairing]) -> Tournament:
     if found.cycles:
         found.equilibrium = _mix(names, ratings.expected_scores(len(names), scores, fit.values))
         found.near_the_top = [name for name, own in found.equilibrium.items() if own.share]
+        found.cycles.sort(key=lambda cycle: -sum(found.equilibrium[n].share for n in cycle))
     else:
         found.near_the_top = [names[n] for n in order if fit.near_the_top[n]]
     if not (found.partial or (found.cycles and found.near_the_top[1:])):

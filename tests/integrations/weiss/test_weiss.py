@@ -138,3 +138,8 @@ def test_run_json_has_the_engines_versions_and_bad_settings_are_refused(cli):
     unfair = "--env-arg 'reward={\"terminal_timeout\": -1}'"
     assert "zero-sum" in cli(f"run --env weiss: --agent random {unfair}", 2).stderr
     assert "nosuch" in cli("run --env weiss:nosuch --agent random", 2).stderr
+
+
+async def test_the_heuristic_player_enters_a_tournament(runtime, tmp_path):
+    result = await runtime.tournament("weiss:", ["heuristic", "random"], episodes=4, out=tmp_path)
+    assert (result.best, result.pairs[0]["b"]) == ("heuristic", "heuristic")

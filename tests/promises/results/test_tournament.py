@@ -80,13 +80,20 @@ async def test_a_cycle_is_named_and_the_mix_replaces_the_ranking(runtime, tmp_pa
 @pytest.mark.parametrize("kind", ["illegal", "exception", "segfault"])
 @pytest.mark.parametrize(("name", "side"), [("a_cheat", "a"), ("z_cheat", "b")])
 async def test_a_fault_counts_against_the_agent_that_made_it(runtime, tmp_path, kind, name, side):
-    # From 8 stones, the cheat would win as the second to move. It fails only on that seed.
+    # Between perfect players, each would win from one seat.
     agents = {name: Cheat(kind, seed=3), "honest": Skilled(1.0)}
     result = await runtime.tournament(Nim, agents, seeds="3-4", retries=0, out=tmp_path)
     (pair,) = result.pairs
     assert pair[side] == name
     assert (pair[f"forfeits_{side}"], pair["forfeits_a"] + pair["forfeits_b"]) == (2, 2)
     assert tally(pair) == ((1, 0, 3) if side == "a" else (3, 0, 1))
+
+
+@pytest.mark.parametrize("name", ["a_cheat", "z_cheat"])
+async def test_a_fault_counts_the_same_for_an_agent_in_the_driver(runtime, tmp_path, name):
+    agents = {name: Cheat("exception", seed=3), "honest": Skilled(1.0)}
+    result = await runtime.tournament(Nim, agents, seeds="3-4", placement="driver", out=tmp_path)
+    assert (result.best, sorted(tally(result.pairs[0]))) == ("honest", [0, 1, 3])
 
 
 async def test_an_opponent_that_hangs_loses(runtime, tmp_path):
@@ -172,6 +179,21 @@ def test_the_saved_sample_opens_whole(capsys, form):
     if form == "json":
         saved = json.loads((SAMPLE / "tournament.json").read_text())
         assert saved.items() <= json.loads(shown).items()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"format": 99}, "upgrade Lanewise"),
+        ({"agents": {}}, "is damaged"),
+        ({"pairs": 3}, "damaged"),
+    ],
+)
+def test_a_damaged_or_later_file_is_refused(tmp_path, change, message):
+    saved = json.loads((SAMPLE / "tournament.json").read_text())
+    (tmp_path / "tournament.json").write_text(json.dumps(saved | change))
+    with pytest.raises(lanewise.InputError, match=message):
+        lanewise.report(tmp_path)
 
 
 @needs_browser[0]

@@ -54,8 +54,7 @@ def _ends(interval: str) -> str:
 
 
 def _names(standings: Tournament) -> Column:
-    numbered = enumerate(wording.in_order(standings), 1)
-    return Column("Agent", [Cell(f"({n}) {name}") for n, name in numbered], is_text=True)
+    return Column("Agent", list(map(Cell, wording.in_order(standings))), is_text=True)
 
 
 def _tallies(standings: Tournament) -> Column:
@@ -78,9 +77,9 @@ def _of_mix(standings: Tournament) -> PageTable:
     marks = [Cell(figure=Figure(each.share), colour=charts.colour(0)) for each in shares]
     return [
         _names(standings),
-        Column("Share of the mix", [Cell(percent(each.share)) for each in shares]),
+        Column("Share", [Cell(percent(each.share)) for each in shares]),
         Column("", marks, essential=False, axis=_SHARES),
-        Column("Score against the mix", [Cell(percent(each.score)) for each in shares]),
+        Column("Score against it", [Cell(percent(each.score)) for each in shares]),
     ]
 
 
@@ -95,7 +94,8 @@ def _over_training(standings: Tournament) -> Curve | None:
         points.append(Point(steps[name], figure, title, "#agents", name == standings.best))
     x = charts.round_axis(steps.values())
     y = charts.round_axis(value for each in points for value in each.figure.extent)
-    return Curve("Rating over training", x_label, x, y, [Series("", charts.colour(0), points)])
+    series = Series("", charts.colour(0), points)
+    return Curve("Rating over training", x_label, x, y, [series], "Rating (Elo)")
 
 
 def _grid(standings: Tournament) -> HeatMap:
@@ -111,7 +111,7 @@ def _grid(standings: Tournament) -> HeatMap:
         return Point(0, Figure((own[0] + own[1] / 2) / sum(own)), title, "#runs")
 
     rows = [
-        (f"({number}) {name}", [point(name, other) for other in order])
+        (f"({number})\N{NO-BREAK SPACE}{name}", [point(name, other) for other in order])
         for number, name in enumerate(order, 1)
     ]
     columns = [f"({number})" for number, _ in enumerate(order, 1)]
@@ -123,10 +123,11 @@ def _of_pairs(standings: Tournament) -> PageTable:
     pairs = sorted(standings.pairs, key=lambda pair: -pair.games)[:_MOST_PAIRS]
     tallies = []
     for pair in pairs:
-        counts = {"forfeited by the first": pair.forfeits_a, "by the second": pair.forfeits_b}
-        if not pair.forfeits_a:
-            counts = {"forfeited by the second": pair.forfeits_b}
-        counts["left out"] = pair.unscored
+        counts = {
+            "lost by forfeit": pair.forfeits_a,
+            "won by forfeit": pair.forfeits_b,
+            "left out": pair.unscored,
+        }
         note = ", ".join(f"{number:,} {what}" for what, number in counts.items() if number)
         tallies.append(Cell(wording.as_tally((pair.wins, pair.draws, pair.losses)), note))
     names = [Cell(f"{pair.a} against {pair.b}") for pair in pairs]
