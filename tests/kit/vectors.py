@@ -35,6 +35,8 @@ class Drift(VectorEnv):
             self._misbehave()
         last, ended = self.places[:, None].astype(np.float32), np.abs(self.places) >= 1
         rewards = np.nan_to_num(self.places)
+        if self.fault == "nan reward" and self.steps == 3:
+            rewards[2] = np.nan
         self.places[ended] = self._draw(ended.sum())
         seen = self.places[:, None].astype(np.float32)
         infos = {"final_obs": last, self.key: abs(rewards)}

@@ -29,6 +29,7 @@ from lanewise_lanes.wire.values import to_numpy
 
 _SIZE = "num_envs"
 _LAST_OBSERVATION, _LAST_INFO = "final_obs", "final_info"  # where a step also resets
+_FLOAT, _BOOL = np.dtype(np.float64), np.dtype(bool)
 _TRIAL_SIZES, _NOISE_BYTES = (2, 32, 512), 1 << 24
 
 
@@ -54,7 +55,7 @@ class VectorSimulator(WaveSimulator, Renders):
         if _SIZE in recipe.arguments:
             raise InputError(f"give the number of environments as --wave, and not as {_SIZE}")
         self._more: dict[str, Any] = {}
-        self._limit = None
+        self._limit, self._shape = None, self.every_slot.shape
         if recipe.video:
             prefer_headless_gl()
             self._more["render_mode"] = "rgb_array"
@@ -130,9 +131,9 @@ class VectorSimulator(WaveSimulator, Renders):
             self.every_slot,
             self._observations(seen),
             self._infos(infos) if infos else {},
-            self._numbers("rewards", rewards, np.float64),
-            self._numbers("terminated", terminated, bool),
-            self._numbers("truncated", truncated, bool),
+            self._numbers("rewards", rewards, _FLOAT),
+            self._numbers("terminated", terminated, _BOOL),
+            self._numbers("truncated", truncated, _BOOL),
         )
         self._frames = None
         if self._resets_by_hand:
@@ -174,16 +175,18 @@ class VectorSimulator(WaveSimulator, Renders):
         return tensor.float() if tensor.is_floating_point() else tensor
 
     def _observations(self, seen: Any) -> Any:
-        if type(seen) is np.ndarray and seen.shape[:1] == self.every_slot.shape:
+        if type(seen) is np.ndarray and seen.shape[:1] == self._shape:
             self.tensors = None
             return seen
         self.tensors, seen = None if self._device is None else seen, _arrays(seen)
-        if any(column.shape[:1] != self.every_slot.shape for column in leaves(seen)):
+        if any(column.shape[:1] != self._shape for column in leaves(seen)):
             raise BadValue("bad_observation", "the observations do not have a row for each slot")
         return seen
 
     def _numbers(self, name: str, column: Any, dtype: Any) -> Any:
-        array = column if type(column) is np.ndarray else to_numpy(column)
+        if type(column) is np.ndarray and column.shape == self._shape:
+            return column if column.dtype is dtype else column.astype(dtype)
+        array = to_numpy(column)
         if array.size != len(self.every_slot):
             raise BadValue("step_error", f"step's {name} do not have one value for each slot")
         return array.astype(dtype, copy=False).ravel()

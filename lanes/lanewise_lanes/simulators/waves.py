@@ -14,7 +14,6 @@ from typing import Any
 
 import numpy as np
 
-from lanewise_lanes.batch.columns import as_span
 from lanewise_lanes.batch.steps import Steps, all_failed
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.loading.job import EnvRecipe
@@ -54,6 +53,7 @@ class WaveSimulator(Simulator):
         self.every_slot = np.arange(size)
         self.tensors: Any = None  # the latest observations, if the simulator gave them in torch
         self._shown: Any = None  # their copy on the host, as it was last returned
+        self._whole: Any = None  # the stepper's own array of every slot, which it gives each time
         self._is_open = self._has_fitted = False
         self._seed = BUILD_SEED
         self._state: State = {}  # of the global generators, which belong to the wave
@@ -93,9 +93,9 @@ class WaveSimulator(Simulator):
         self._is_open = self._has_fitted = True
         self._idle = _idle_action(self.traits.action_space)
 
-    def tensors_of(self, steps: Steps) -> Any:
-        """Return `tensors`, unless a wrapper has given these steps other observations."""
-        return self.tensors if steps.observations is self._shown else None
+    def has_shown(self, steps: Steps) -> bool:
+        """Return whether these are its latest observations, which no wrapper has replaced."""
+        return steps.observations is self._shown
 
     def close(self, slot: int) -> None:
         if self._is_open:
@@ -111,7 +111,9 @@ class WaveSimulator(Simulator):
         return self._show(steps)
 
     def step(self, slots: Any, actions: Any) -> Steps:
-        is_whole = len(slots) == len(self.every_slot) and type(as_span(slots)) is slice
+        is_whole = slots is self._whole
+        if not is_whole and np.array_equal(slots, self.every_slot):
+            is_whole, self._whole = True, slots
         if type(actions) is np.ndarray:
             actions = actions if is_whole else self._among_idle(slots, actions, self._idle)
         else:
@@ -131,7 +133,14 @@ class WaveSimulator(Simulator):
         return self._show(steps)
 
     def _show(self, steps: Steps) -> Steps:
-        steps = _without_nan(steps)
+        """Fail each slot that observes a NaN, before the agent trips over it with a whole batch."""
+        errors, seen = {}, steps.observations
+        for column in (seen,) if type(seen) is np.ndarray else leaves(seen):
+            is_float = type(column) is np.ndarray and column.dtype.kind == "f"
+            if is_float and 1 in (is_nan := np.isnan(column)).tobytes("A"):
+                for index in np.flatnonzero(is_nan.reshape(len(column), -1).any(1)).tolist():
+                    errors[index] = BadValue("bad_observation", "the observation holds a NaN")
+        steps = steps.failing(errors, "") if errors else steps
         self._shown = steps.observations
         return steps
 
@@ -156,14 +165,3 @@ def _idle_action(space: Any) -> Any:
     space.seed(0)
     zero = map_leaves(sample := space.sample(), np.zeros_like)
     return zero if space.contains(zero) else sample
-
-
-def _without_nan(steps: Steps) -> Steps:
-    """Fail each slot that observes a NaN, before the agent can trip over it with a whole batch."""
-    errors, seen = {}, steps.observations
-    for column in (seen,) if type(seen) is np.ndarray else leaves(seen):
-        is_float = type(column) is np.ndarray and column.dtype.kind == "f"
-        if is_float and 1 in (is_nan := np.isnan(column)).tobytes("A"):
-            for index in np.flatnonzero(is_nan.reshape(len(column), -1).any(1)).tolist():
-                errors[index] = BadValue("bad_observation", "the observation holds a NaN")
-    return steps.failing(errors, "")

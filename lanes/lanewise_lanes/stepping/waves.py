@@ -58,7 +58,8 @@ class WholeWaveStepper(WaveStepper):
 
     def advance(self, group: Group, reply: Reply) -> None:
         super().advance(group, reply)
-        self._hold_endings()
+        if self.outcomes or self.failures:
+            self._hold_endings()
 
     def resize(self, slots: int, takes_turns: bool = True) -> None:
         super().resize(self._simulator.traits.wave)  # even if memory is short
@@ -67,8 +68,9 @@ class WholeWaveStepper(WaveStepper):
         super().release(attempt, spoiled=False)  # one slot cannot be built again alone
 
     def _take_in(self, group: Group, steps: Steps, *others: Any) -> None:
-        tensors = self._simulator.tensors_of(steps) if self._adapter is None else None
-        group.table.on_device = None if tensors is None else OnDevice(tensors, group.slots)
+        simulator = self._simulator
+        is_own = simulator.tensors is not None and simulator.has_shown(steps) and not self._adapter
+        group.table.on_device = OnDevice(simulator.tensors, group.slots) if is_own else None
         super()._take_in(group, steps, *others)
 
     def _is_wave_due(self) -> bool:

@@ -101,11 +101,15 @@ async def test_a_remote_lane_plays_a_large_wave_in_small_batches(runtime):
     assert answers(remote) == answers(await runtime.evaluate(DRIFT, AGENT, lanes=1, **plan))
 
 
-async def test_a_nan_fails_its_own_episode_alone(runtime):
-    result = await runtime.evaluate(DRIFT, AGENT, env_arg={"fault": "nan"}, **PLAN)
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [("nan", "the observation holds a NaN"), ("nan reward", "the reward is nan")],
+)
+async def test_a_nan_fails_its_own_episode_alone(runtime, fault, message):
+    result = await runtime.evaluate(DRIFT, AGENT, env_arg={"fault": fault}, **PLAN)
     failed = [record for record in result.episodes if record.fault]
     assert [(record.episode, record.attempts) for record in failed] == [(2, 3), (8, 3), (14, 3)]
-    assert failed[0].fault.message == "the observation holds a NaN"
+    assert failed[0].fault.message == message
     assert len(result.episodes) == 20
 
 
