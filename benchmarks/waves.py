@@ -8,7 +8,9 @@ import os
 import statistics
 import time
 from contextlib import redirect_stdout
+from dataclasses import asdict
 from functools import partial
+from tempfile import TemporaryDirectory
 
 import click
 import gymnasium
@@ -173,35 +175,48 @@ class Shaky:
         return np.stack([rng.normal(0, self.scale, 12) for rng in batch.rngs])
 
 
-@main.command(help="The mean of the first episodes to end, beside that of each slot's first.")
-@click.option("--size", default=32, show_default=True)
+def mean_cells(rewards, lengths):
+    rows = np.array([rewards, lengths])
+    errors = 1.96 * rows.std(1, ddof=1) / len(rewards) ** 0.5
+    cells = (f"{m:.2f} ± {e:.2f}" for m, e in zip(rows.mean(1), errors, strict=True))
+    return f"{len(rewards)} | {' | '.join(cells)}"
+
+
+@main.command(help="The means that mjlab's training logs for a fixed agent, and the true ones.")
+@click.option("--size", default=256, show_default=True)
 @click.option("--seconds", default=2.0, show_default=True, help="An episode's time limit.")
 @click.option("--scale", default=2.0, show_default=True, help="Of the random actions.")
-def averaging(size, seconds, scale):
+@click.option("--iterations", default=5, show_default=True)
+def averaging(size, seconds, scale, iterations):
     import torch
+    from mjlab.tasks.registry import load_rl_cfg
+    from rsl_rl.utils.logger import Logger
 
     task, rng = "Mjlab-Velocity-Flat-Unitree-Go1", np.random.default_rng(0)
-    env, _ = mjlab_env(task, size, 0, seconds)
-    running, ended, firsts = np.zeros((size, 2)), [], {}
-    while len(firsts) < size:
-        _, rewards, *ends, _ = env.step(torch.from_numpy(rng.normal(0, scale, (size, 12))).float())
-        running += np.stack([rewards.numpy(), np.ones(size)], 1)
-        for slot in np.flatnonzero((ends[0] | ends[1]).numpy()).tolist():
-            ended.append(running[slot].copy())
-            firsts.setdefault(slot, ended[-1])
-            running[slot] = 0
-    settings = {"wave": size, "episodes": size, "env_arg": {"episode_length_s": seconds}}
-    records = lanewise.run(f"mjlab:{task}", Shaky(scale), in_process=True, **settings).episodes
+    env, _ = mjlab_env(task, size, 1, seconds)
+    # As `train` has its runner do, so that the slots do not all reach the time limit together.
+    env.episode_length_buf = torch.randint_like(env.episode_length_buf, env.max_episode_length)
+    config = asdict(load_rl_cfg(task)) | {"logger": "tensorboard"}
+    config["algorithm"]["rnd_cfg"] = None
     print("| Mean over | Episodes | Reward | Length |\n|---|---|---|---|")
-    for name, rows in {
-        "The first episodes to end, with auto-reset": ended[:size],
-        "All that end within one time limit": ended,
-        "Each slot's first, in that same loop": list(firsts.values()),
-        "Lanewise's wave": [(record.total_reward, record.steps) for record in records],
-    }.items():
-        means, errors = np.mean(rows, 0), 1.96 * np.std(rows, 0, ddof=1) / len(rows) ** 0.5
-        cells = " | ".join(f"{m:.1f} ± {e:.1f}" for m, e in zip(means, errors, strict=True))
-        print(f"| {name} | {len(rows)} | {cells} |")
+    with TemporaryDirectory() as folder:
+        logger = Logger(folder, config, {}, size, False, 1, 0, "cpu")
+        with redirect_stdout(io.StringIO()):
+            logger.init_logging_writer()
+        for iteration in range(iterations):
+            for _ in range(config["num_steps_per_env"]):
+                actions = torch.from_numpy(rng.normal(0, scale, (size, 12))).float()
+                with redirect_stdout(io.StringIO()):
+                    _, rewards, terminated, truncated, extras = env.step(actions)
+                logger.process_env_step(rewards, terminated | truncated, extras)
+            cells = mean_cells(logger.rewbuffer, logger.lenbuffer)
+            print(f"| rsl_rl's log, iteration {iteration} | {cells} |", flush=True)
+        logger.writer.close()
+    settings = {"wave": size, "episodes": size, "env_arg": {"episode_length_s": seconds}}
+    settings |= {"in_process": True, "self_check": False}
+    records = lanewise.run(f"mjlab:{task}", Shaky(scale), **settings).episodes
+    cells = mean_cells([each.total_reward for each in records], [each.steps for each in records])
+    print(f"| Each slot's first episode, in Lanewise | {cells} |")
 
 
 if __name__ == "__main__":
