@@ -134,7 +134,7 @@ class EvaluationLoop:
                         not outside.shares_core or self._loaded.simulator.traits.is_batched
                     )
                     stepper.resize(self._sizer.slots, takes_turns)
-                # A short episode's outcome may wait about 0.1 s, to share a report with others.
+                # A short episode's outcome may wait a little, to share a report with others.
                 is_due = stepper.outcomes and not self._reporter.may_hold()
                 if has_grown or is_due or stepper.failures or stopwatch.is_full:
                     # A batched simulator is faster if its new slots' episodes start together.

@@ -13,7 +13,7 @@ from lanewise_lanes.system.stopwatch import Stopwatch
 from lanewise_lanes.wire.messages import Failure, Outcome, Report
 from lanewise_lanes.wrappers.recording import EpisodeFileWriter
 
-_SHORT_EPISODE_SECONDS, _HOLD_SECONDS = 1.0, 0.1
+_SHORT_EPISODE_SECONDS, _HOLD_SECONDS = 1.0, 0.2
 _TRUST = 4
 _seconds_of = itemgetter("seconds")
 
@@ -22,7 +22,8 @@ class Reporter:
     """Builds a lane's reports. One costs as much as many cheap steps, so short episodes share it.
 
     A crash loses the outcomes that are held back, and they are played again. They are at most
-    a few times those already reported, so even a lane that always crashes early makes progress.
+    a few times those already reported, so even a lane that always crashes early makes progress. A
+    lane with one slot, which may be a robot, holds none.
     """
 
     def __init__(
@@ -50,7 +51,7 @@ class Reporter:
             self._seen = count
         return (
             now < self._deadline
-            and count < _TRUST * self._reported
+            and count < _TRUST * min(self._reported, stepper.slots.count - 1)
             and (count < len(stepper.queue) or self.is_in_vain)
             and not (self._file_writers or stepper.slots.spent)
         )

@@ -39,7 +39,7 @@ _KILLS_BEFORE_ALONE = 3
 # they all fail, whatever other episodes did. After a few errors, nothing else is dealt until then.
 _FIRST_PROBES, _SPREAD_PROBES, _ERRORS_BEFORE_PROBING = 32, 8, 3
 # A lane's queue should last this long, so that many short episodes can share one report.
-_QUEUE_SECONDS, _MOST_QUEUED = 0.25, 256
+_QUEUE_SECONDS, _MOST_QUEUED = 0.4, 256
 
 
 @dataclass
