@@ -37,7 +37,7 @@ class Explanation:
     """Why two runs differ. `str` gives what `lanewise explain` prints."""
 
     cause: str | None
-    """`none`, `settings`, `start`, `physics`, `observation`, `reward` or `agent`; else unknown."""
+    """`none`, `settings`, `start`, `physics`, `observation`, `reward`, `agent`, or None."""
     sentence: str
     task: str
     episode: int | None
@@ -322,6 +322,8 @@ def _verdict(
             return "settings", f"The settings are the cause: {_listed(settings)}, so {start}."
         also = "".join(f", and so {_ALSO[e.cause]}" for e in findings[1:] if not e.is_rounding)
         opening, _, rest = first.sentence.partition(": ")
+        if not (first.is_certain or first.step):
+            opening = f"Probably {opening.lower()}"
         on_record = f"; on record, {_listed(suspects)}" if suspects else ""
         return first.cause, f"{opening}{also}: {rest}{on_record}."
     if failed := shared.lone_error():
