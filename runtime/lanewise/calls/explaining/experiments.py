@@ -22,12 +22,13 @@ _BYTES, _STEPS = 3 << 20, 20_000  # for each, so that all the scripts fit in one
 _SERVER_SECONDS = 30.0  # a server of a run that is over may well be gone
 
 
-def code_of(run: RunFile, entry: Entry) -> dict[str, Any]:
+def code_of(run: RunFile, entry: Entry) -> dict[str, str]:
     """Return all that could choose what code an experiment runs: anything but a number."""
     names = ("lane_python", "env", "agent", *EXPERIMENT_SETTINGS)
     values = {"directory": run.folder, **{name: getattr(entry, name) for name in names}}
     named = {k: v for k, v in values.items() if v and not isinstance(v, (int, float))}
-    return {name: as_json(value, None) for name, value in masked(named).items() if name != "seeds"}
+    named.pop("seeds", None)
+    return {k: v if isinstance(v, str) else as_json(v, None) for k, v in masked(named).items()}
 
 
 class Player:

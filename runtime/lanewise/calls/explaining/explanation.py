@@ -297,7 +297,7 @@ class Explaining:
         return {name: self._shared.as_text(text) for name, text in code.items()}
 
     def _code_in_words(self, letter: str) -> str:
-        return ", ".join(f"{name} {text}" for name, text in self._code(letter).items())
+        return "; ".join(f"{name}: {text}" for name, text in self._code(letter).items())
 
     def _save(self, png: bytes) -> str:
         assert self._picture

@@ -191,7 +191,9 @@ def findings_in(pairs: Sequence[Pair]) -> list[Finding]:
     for each in found:
         earliest.setdefault(each.cause, each)
     if "start" in earliest:  # which is enough to rescale a vector's first values
-        return [each for each in earliest.values() if each.is_certain or each.cause != "observation"]
+        return [
+            each for each in earliest.values() if each.is_certain or each.cause != "observation"
+        ]
     return list(earliest.values())
 
 
