@@ -9,10 +9,12 @@ import site
 import sys
 import sysconfig
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import lru_cache
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
+
+from lanewise_lanes.value_classes import value_class
 
 OURS = ("lanewise", "lanewise_lanes")
 INSTALLED = tuple(
@@ -31,7 +33,7 @@ _ENTRY_POINT = re.compile(r"([A-Za-z_][\w.]*):[A-Za-z_][\w./-]*")
 added_paths: list[str] = []  # the entries of `sys.path` that are there for a named file's sake
 
 
-@dataclass
+@value_class
 class Imported:
     """What some code imports, directly or through the user's other modules."""
 

@@ -8,7 +8,6 @@ import shlex
 import sys
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
@@ -32,6 +31,7 @@ from lanewise.store.summary import Summary
 from lanewise.text import printable
 from lanewise_lanes.errors import InputError, LanewiseError
 from lanewise_lanes.loading.isolation import copy_containers
+from lanewise_lanes.value_classes import value_class
 
 if TYPE_CHECKING:
     from lanewise.calls.sweeps import SweepRun
@@ -101,7 +101,7 @@ def run(
         sys.exit(play(tasks, run_name(source, tasks), output))
 
 
-@dataclass(frozen=True)
+@value_class
 class _Printing:
     """Where the results go, and in which form."""
 

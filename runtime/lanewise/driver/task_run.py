@@ -24,7 +24,6 @@ from lanewise.driver.memory_gate import MemoryGate
 from lanewise.driver.recorder import Recorder
 from lanewise.driver.scheduler import Scheduler
 from lanewise.driver.tally import Tally
-from lanewise.driver.waves import WaveScheduler
 from lanewise.experiment.names import stored
 from lanewise.experiment.snapshot import Contents
 from lanewise.lanes.interface import Death, Lane, LaneRequest
@@ -197,7 +196,11 @@ class TaskRun:
         self.totals.entry = entry
         settings = replace(self.task.settings, seats=entry.seats)
         rows = 1 if entry.any_row else entry.batch_size  # any_row needs only one queue
-        kind = WaveScheduler if entry.wave else Scheduler
+        kind = Scheduler
+        if entry.wave:
+            from lanewise.driver.waves import WaveScheduler
+
+            kind = WaveScheduler
         self.scheduler = kind(self.task.name, settings, entry.wave or rows, only, self.task.place)
 
     def settle_parts(self) -> bool:

@@ -10,10 +10,9 @@ import ast
 import os
 import pickle
 import sys
-from argparse import Namespace
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, is_dataclass
+from dataclasses import field, is_dataclass
 from enum import Enum
 from functools import lru_cache
 from types import FunctionType, ModuleType, SimpleNamespace
@@ -34,6 +33,7 @@ from lanewise_lanes.loading.modules import (
 )
 from lanewise_lanes.loading.sources import is_own
 from lanewise_lanes.system.threads import thread_variables
+from lanewise_lanes.value_classes import value_class
 
 _MOST_BYTES = 64 << 20  # of a computed value
 _OF_ONE_PROCESS = frozenset(
@@ -46,7 +46,7 @@ _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _imported_from: WeakKeyDictionary[ModuleType, tuple[Any, bytes | None]] = WeakKeyDictionary()
 
 
-@dataclass
+@value_class
 class ScriptValues:
     """What lanes must set in the modules that they import. Only digests are ever stored."""
 
@@ -56,7 +56,7 @@ class ScriptValues:
     remarks: list[str] = field(default_factory=list)
 
 
-@dataclass
+@value_class
 class _Source:
     """What a module's source says of its names. Those of a class are dotted."""
 
@@ -189,6 +189,8 @@ def _size_as_data(value: Any) -> float:
             if (total := total + _size_as_data(each)) > _MOST_BYTES:
                 break
         return total
+    from argparse import Namespace  # only a script's own values come here
+
     is_users = is_own(getattr(sys.modules.get(kind.__module__), "__file__", None))
     has_fields = is_users or is_dataclass(kind) or isinstance(value, (SimpleNamespace, Namespace))
     is_known = kind.__module__.startswith(("torch.nn.", "gymnasium.spaces."))
@@ -206,7 +208,7 @@ def _pickled(value: Any, settings: Settings) -> bytes | None:
     return None
 
 
-@dataclass
+@value_class
 class _Refusal:
     """Stands for a value that cannot be copied. Only a lane that imports its module is stopped."""
 

@@ -5,16 +5,18 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from lanewise.concurrency import Wakeup
 from lanewise.experiment.snapshot import Contents
-from lanewise.inference.lane_channel import LaneChannel
 from lanewise.plan.task import Task
 from lanewise_lanes.loading.job import Job
 from lanewise_lanes.system.progress import Suspect
 from lanewise_lanes.value_classes import value_class
 from lanewise_lanes.wire.messages import Blame, Cause, Failure, FromLane, Ready, Spaces, ToLane
+
+if TYPE_CHECKING:
+    from lanewise.inference.lane_channel import LaneChannel
 
 # No record has these codes, since no episode is to blame for such a death.
 CUT_OFF, FILMING = "cut_off", "filming"

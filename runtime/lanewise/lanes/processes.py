@@ -14,13 +14,12 @@ import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import anyio
 import zmq
 
 from lanewise.concurrency import Wakeup
-from lanewise.inference.lane_channel import LaneChannel
 from lanewise.lanes.interface import Death, LaneLost
 from lanewise.lanes.spawning import Spawned
 from lanewise_lanes.batch.shared import SharedReader
@@ -32,6 +31,9 @@ from lanewise_lanes.wire.channel import channel_path
 from lanewise_lanes.wire.codec import encode
 from lanewise_lanes.wire.link import Link, is_readable, open_socket, receive_on, send_on
 from lanewise_lanes.wire.messages import FromLane, ToLane
+
+if TYPE_CHECKING:
+    from lanewise.inference.lane_channel import LaneChannel
 
 _TAIL_CHARACTERS, _TAIL_LINES = 4_000, 20
 _CHUNK_BYTES = 1 << 16
@@ -74,6 +76,8 @@ class LocalLane:
             self._job = posting.pop_all()
 
     def take_channel(self) -> LaneChannel:
+        from lanewise.inference.lane_channel import LaneChannel  # most agents are in the lanes
+
         return LaneChannel(self.listener.accept()[0], self.shared.copy())
 
     def stop(self) -> bool:

@@ -3,8 +3,7 @@
 Every layer may import this module, which imports nothing of ours.
 """
 
-from __future__ import annotations
-
+# Annotations are not postponed here: msgspec would compile each of them as a run starts.
 import json
 from datetime import datetime, timezone
 from typing import Annotated, Any, ClassVar, TypeVar
@@ -198,7 +197,7 @@ class Note(Stored):
     after: Any = field(default=None, name="to")
 
     @classmethod
-    def now(cls, changed: str, before: Any, after: Any) -> Note:
+    def now(cls, changed: str, before: Any, after: Any) -> "Note":
         return cls(datetime.now(timezone.utc).isoformat(timespec="seconds"), changed, before, after)
 
 
