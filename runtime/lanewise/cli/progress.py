@@ -5,8 +5,9 @@ from __future__ import annotations
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from datetime import timedelta
+from functools import cache, partial
 
 from lanewise.cli.terminal import say
 from lanewise.driver.run import Run
@@ -30,6 +31,20 @@ def progress(current: Callable[[], tuple[str, Run] | None]) -> Iterator[Callable
         yield print_line
         return
 
+    with ExitStack() as stack:
+        open_bar = cache(lambda: stack.enter_context(_bar()))  # rich would hold up the first step
+
+        def redraw() -> None:
+            if run := current():
+                (ended, wanted), name, status = _counts(run[1]), printable(run[0]), _status(run[1])
+                open_bar()(description=name, total=wanted, completed=ended, status=status)
+
+        yield redraw
+
+
+@contextmanager
+def _bar() -> Iterator[Callable[..., None]]:
+    """Show a bar, and yield the function that updates it."""
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TextColumn
 
@@ -41,21 +56,7 @@ def progress(current: Callable[[], tuple[str, Run] | None]) -> Iterator[Callable
     with Progress(
         *columns, console=Console(stderr=True), transient=True, auto_refresh=False
     ) as bar:
-        bar_id = bar.add_task("", total=None, status="")
-
-        def redraw() -> None:
-            if run := current():
-                (ended, wanted), name, status = _counts(run[1]), printable(run[0]), _status(run[1])
-                bar.update(
-                    bar_id,
-                    description=name,
-                    total=wanted,
-                    completed=ended,
-                    status=status,
-                    refresh=True,
-                )
-
-        yield redraw
+        yield partial(bar.update, bar.add_task("", total=None, status=""), refresh=True)
 
 
 def _counts(run: Run) -> tuple[int, int]:
