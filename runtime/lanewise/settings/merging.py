@@ -93,7 +93,7 @@ def names_set_by(values: Values) -> set[str]:
     tables = {name for name in TABLE_SETTINGS if isinstance(values.get(name), Mapping)}
     keys = {f"{name}.{key}" for name in tables for key in values[name]}
     sampled = checked_values(Settings, {"sample": values.get("sample")}).get("sample", {})
-    return keys | sampled.keys() | (values.keys() - tables - {"vary", "sample"})
+    return keys | set(sampled) | (values.keys() - tables - {"vary", "sample"})
 
 
 def _add_to(lower: Values, upper: Values) -> dict[str, Any]:
