@@ -196,7 +196,7 @@ class TaskRun:
         self.totals.entry = entry
         settings = replace(self.task.settings, seats=entry.seats)
         rows = 1 if entry.any_row else entry.batch_size  # any_row needs only one queue
-        kind = Scheduler
+        kind: type[Scheduler] = Scheduler
         if entry.wave:
             from lanewise.driver.waves import WaveScheduler
 
