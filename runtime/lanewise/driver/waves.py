@@ -43,12 +43,12 @@ class WaveScheduler(Scheduler):
         self,
         task: str,
         settings: Settings,
-        size: int,
+        rows: int,
         only: Sequence[int] | None = None,
         place: tuple[int, int] | None = None,
     ) -> None:
         super().__init__(task, settings, 1, only, place)
-        self._size = size
+        self._size = rows  # of a wave
         self._wanted = range(settings.episode_count) if only is None else frozenset(only)
         self._attempts: dict[int, _Attempt] = {}  # by wave
         self._by_ticket: dict[int, _Attempt] = {}

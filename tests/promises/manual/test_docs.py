@@ -42,7 +42,7 @@ def test_the_flags_described_are_those_that_exist():
     ]
     flags = {name for each in options for name in each.opts + each.secondary_opts if "--" in name}
     manual = "".join(text for path, text in PAGES.items() if path.name != "benchmarks.md")
-    others = r"\$ git .*|#SBATCH .*|(srun|docker run) --\S+|--(policy|eval)\."
+    others = r"\$ git .*|#SBATCH .*|(srun|docker run) --\S+|--gpu-ids|--(policy|eval)\."
     assert set(re.findall(r"--[a-z][a-z-]+", re.sub(others, "", manual))) == flags
 
 
