@@ -11,6 +11,7 @@ from typing import Any
 
 from msgspec import structs
 
+from lanewise.calls.loading import on_failures
 from lanewise.reports.notebook import comparison_html
 from lanewise.results import Result, side_of
 from lanewise.scoring import confirmed, read_side, run_folders
@@ -20,6 +21,7 @@ from lanewise.statistics.comparison import compare_sides
 from lanewise.statistics.metrics import check_measure
 from lanewise.statistics.summary import Side
 from lanewise.statistics.trainings import by_method
+from lanewise.store.sweeps import read_sweep
 from lanewise_lanes.errors import InputError, suggest
 
 
@@ -73,6 +75,8 @@ def compare(
     read, notes = cache(read_side), list[str]()
     name_a, sides_a = _sides(a, "A", read)
     name_b, sides_b = (name_a, sides_a) if b is None else _sides(b, "B", read)
+    for given in dict.fromkeys(own for own in (name_a, name_b) if os.path.isdir(own)):
+        notes += on_failures(read_sweep(Path(given)).failed)
     sides_a, sides_b = (confirmed(own, read, notes) for own in (sides_a, sides_b))
     if b is None and not wanted and len(known := by_method(name_a, sides_a)) == 2:
         wanted = list(known)

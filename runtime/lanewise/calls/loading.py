@@ -151,7 +151,7 @@ def read_standings(folder: Path, names: Sequence[str] | None = None) -> Standing
         why = "".join(f"; {each}" for each in on_failures(sweep.failed)[:1])
         raise InputError(f"no agent of the sweep in {folder} has been played{why}")
     summaries = {name: side.summary for name, side in sides.items()}
-    is_of_methods = are_of_methods(sides.values())
+    is_of_methods = are_of_methods(side.run for side in sides.values())
     if not is_of_methods and len({frozenset(each.tasks) for each in summaries.values()}) == 1:
         order = ranking({name: side.totals_by_task for name, side in sides.items()})
         return ranked({name: summaries[name] for name in order}, None)
@@ -162,5 +162,18 @@ def read_standings(folder: Path, names: Sequence[str] | None = None) -> Standing
     else:
         made = make_table(list(sides.items()))
     rows = table_formats.rows(made, tasks_down=is_of_methods)
-    lines = [table_formats.caption(made, has_bold=False), *made.doubts]
+    lines = [table_formats.caption(made, has_bold=False), *made.doubts, *_troubles(summaries)]
     return Standings(summaries, rows, [printable(each, None) for each in lines])
+
+
+def _troubles(summaries: Mapping[str, Summary]) -> Iterator[str]:
+    """Name the runs that need a look, since a table of methods has no row for each."""
+    for what, names in {
+        "Unfinished": [name for name, own in summaries.items() if own.partial],
+        "With errors": [name for name, own in summaries.items() if own.errors],
+        "Failed a gate": [
+            k for k, own in summaries.items() if not all(g.passed for g in own.gates)
+        ],
+    }.items():
+        if names:
+            yield f"{what}, {len(names):,} of {len(summaries):,}: {', '.join(names):.500}."

@@ -99,12 +99,13 @@ def table(
         raise InputError(f"--format is {format!r:.80}; give one of {', '.join(FORMATS)}")
     if by not in (None, *UNITS):
         raise InputError(f"--by is {by!r:.80}; give one of {', '.join(UNITS)}")
-    _listed(runs)
     read, notes = cache(read_side), list[str]()
-    sources = [_found(each, notes) for each in runs]
+    sources = [_found(each, notes) for each in runs or [[]]]
     found = [run for own in sources for run in own]
-    stored = (read(run) for run in found if isinstance(run, Path))
-    if by == "method" or (by is None and are_of_methods(stored)):
+    # A run that is named by itself is meant as a run, even if it knows its method.
+    grouped = (run for own in sources if own[1:] for run in own)
+    files = (run._run if isinstance(run, Result) else read(run).run for run in grouped)
+    if by == "method" or (by is None and are_of_methods(files)):
         doubts: list[str] = []
         named = _named_sides(runs, sources, read, doubts)
         made = make_method_table(methods_in(named), metric, lower_is_better, bootstrap)

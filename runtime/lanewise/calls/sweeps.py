@@ -98,6 +98,7 @@ class SweepRun:
         if self.failed and not self.plans:
             raise next(iter(self.failed.values()))
         self._refuse_unmatched_tasks()
+        self._refuse_merged_tasks()
         # Those that `--task` leaves nothing to play are no part of the sweep.
         self._agents = {
             k: v for k, v in self._agents.items() if k in self.plans or k in self.failed
@@ -109,6 +110,18 @@ class SweepRun:
                 "they cannot be ranked; sweep each environment by itself, list them in a suite, "
                 "or write {method} and {env} in the pattern"
             )
+
+    def _refuse_merged_tasks(self) -> None:
+        """Two values of `{env}` whose recipes name one environment would count as more seeds."""
+        envs: dict[tuple[str, str], str] = {}
+        for task in self.tasks:
+            origin = task.noted.get("origin", {})
+            env = origin.get("env")
+            if (other := envs.setdefault((origin.get("method"), task.name), env)) != env:
+                raise InputError(
+                    f"{{env}} is {other} and {env}, but both would be the task {task.name}; list "
+                    "them in a suite, each with that as its name"
+                )
 
     def _refuse_unmatched_tasks(self) -> None:
         """A checkpoint that plays only some of a suite's tasks cannot tell a mistaken `--task`."""

@@ -18,7 +18,7 @@ from itertools import combinations
 from typing import Any
 
 from lanewise.statistics.summary import Side, base_of
-from lanewise.store.schema import Entry, Origin, Training
+from lanewise.store.schema import Entry, Origin, RunFile, Training
 
 _STEP_WORDS = r"(?:time)?steps?|epochs?|iter(?:ation)?s?|updates?|episodes?|frames?"
 _BEFORE_STEP = re.compile(rf"(?:{_STEP_WORDS}|ckpt|checkpoints?|snapshots?)[-_=. ]*$")
@@ -114,9 +114,9 @@ class _Saved:
         return " ".join([given, *words]).lower() if isinstance(given, str) else ""
 
 
-def are_of_methods(sides: Iterable[Side]) -> bool:
+def are_of_methods(runs: Iterable[RunFile]) -> bool:
     """Return whether a pattern has named the method, environment or training of any of these."""
-    return any((own := side.run.tasks[0].origin) and own.is_of_a_method for side in sides)
+    return any((own := run.tasks[0].origin) and own.is_of_a_method for run in runs)
 
 
 def by_method(name: str, sides: Sequence[Side]) -> dict[str, list[Side]]:

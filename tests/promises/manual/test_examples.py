@@ -24,6 +24,7 @@ def test_every_example_is_run_here():
         "ppo.py",
         "swing_up.py",
         "tiny_server.py",
+        "train_seeds.py",  # by the test of the tutorial's paper
     }
 
 

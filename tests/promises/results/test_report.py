@@ -159,7 +159,11 @@ async def test_a_sweep_is_a_curve_over_training_with_the_best_named(cli, browser
     page = await browser.open(report(cli, "picked"))
     assert await column(page, RUNS, "Agent") == best["ranking"]
     fresh = best["confirmation"]["tasks"][DARTS]["success"]["rate"]
-    assert f"On fresh seeds\n{fresh:.1%}" in await page.inner_text("header")
+    assert (await page.inner_text(".tiles")).startswith(f"On fresh seeds\n{fresh:.1%}")
+    assert f"{best['episodes_played']} in all, 40 of them on fresh" in await page.inner_text(
+        ".brief"
+    )
+    assert (await page.inner_text("#shown")).endswith(f" of {best['episodes_played']}")
 
 
 async def test_a_suite_sorts_by_success_and_normalised_score(cli, play, browser):
@@ -330,7 +334,7 @@ async def test_games_early_stops_and_methods_have_their_own_answers(cli, play, r
 @needs("stable_baselines3", "imageio_ffmpeg", "pygame")
 async def test_the_tutorial_ends_in_a_report_whose_videos_play(cli, browser):
     (cli.folder / "rl-trained-agents").symlink_to(ZOO)
-    of_the_zoo, _ = (ROOT / "docs/tutorial.md").read_text().split("## From an mjlab")
+    of_the_zoo, _ = (ROOT / "docs/tutorial.md").read_text().split("## From a folder of logs")
     commands = re.findall(r"(?m)^\$ (lanewise .*)", of_the_zoo.replace("\\\n", ""))
     printed = [cli(command.removeprefix("lanewise ")).stdout for command in commands]
     assert any("runs/dqn is better than runs/ppo" in each for each in printed)

@@ -70,7 +70,7 @@ def scores_of_methods(
     lacking = {each.group for each in made.columns if each.task and each.task not in measured}
     for column in made.columns:
         if column.task in measured or (column.task is None and column.group not in lacking):
-            yield column, [own and Figure.of(own.mean, own) for own in column.cells]
+            yield column, [Figure.of(own.mean, own) if own else None for own in column.cells]
 
 
 def _scoring(measure: Measure) -> tuple[str, bool]:
@@ -89,6 +89,8 @@ class _Drawing:
     def learning(self, bases: list[str], tasks: list[str]) -> Iterator[Curve]:
         def points_of(method: Method) -> list[Point | None]:
             known = [[self._course(row.get(t, []), t) for t in tasks] for row in method.rows]
+            if not any(len(course) > 1 for row in known for course in row):
+                return []  # trainings that merely end at different steps make no curve
             steps = sorted({step for row in known for course in row for step in course})
             steps = steps[:: -max(1, math.ceil(len(steps) / _MOST_STEPS))][::-1]
             scores = np.array([[_between(course, steps) for course in row] for row in known])

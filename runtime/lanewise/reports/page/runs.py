@@ -193,7 +193,7 @@ def read_subject(given: Sequence[str], reader: Callable[[Path], RunReader]) -> S
         # A run that is named twice is shown twice.
         sides.append((_name(each), list(map(read if len(given) == 1 else reader, folders))))
     runs = [run for _, own in sides for run in own]
-    if is_study := are_of_methods(run.side for run in runs):
+    if is_study := are_of_methods(run.run for _, own in sides if own[1:] for run in own):
         kind, readers = "methods", {id(run.totals): run for run in runs}
         found = runs_of_methods([(name, [run.side for run in own]) for name, own in sides])
         sides = [(name, [readers[id(s.totals_by_task)] for s in own]) for name, own in found]

@@ -18,7 +18,7 @@ from lanewise.statistics.sensitivity import Stretch, curves_of
 def of_sampled(subject: Subject, measure: Measure) -> Iterator[Curve]:
     """Yield a chart for each task's settings, with a line for each run that sampled it alike."""
     for task in subject.tasks:
-        runs = [run for run in subject.runs if task in run.totals and measure.of(run, task)]
+        runs = [run for run in subject.counted if task in run.totals and measure.of(run, task)]
         if not (runs and (sample := runs[0].totals[task].entry.sample)):
             continue
         curves = {
@@ -40,7 +40,12 @@ def of_sampled(subject: Subject, measure: Measure) -> Iterator[Curve]:
             title = f"{measure.label} by {name}" + (f" on {task}" if subject.tasks[1:] else "")
             is_log = isinstance(axis, Range) and axis.is_log
             yield Curve(
-                title, f"{name} (log scale)" if is_log else name, _axis(axis), scores, series
+                title,
+                f"{name} (log scale)" if is_log else name,
+                _axis(axis),
+                scores,
+                series,
+                measure.label,
             )
 
 
@@ -60,7 +65,8 @@ def _points(
                 f"{stretch_text(*ends)}: {measure.text(figure.value)} in {stretch.episodes:,} "
                 f"episodes ({figure.span(measure.text)})"
             )
-            points.append(Point(x, figure, title, link(run=run.name, task=task)))
+            at = stretch_text(*ends) if isinstance(axis, Choices) else 10**x if axis.is_log else x
+            points.append(Point(x, figure, title, link(run=run.name, task=task), at=at))
     return points
 
 
