@@ -110,6 +110,7 @@ class Job:
     row_state: bool = False  # of the lane's own agent
     plugins: tuple[Plugin, ...] = field(default_factory=installed)  # so that no lane has to look
     env_key: str | None = None  # equal for the tasks of a run that can share environments
+    is_trial: bool = False  # build one environment in loading, to refuse what cannot apply to it
     trace: bool = False
     pool: PoolRules | None = None
     journal: str | None = None  # where to note the files that the user's code opens

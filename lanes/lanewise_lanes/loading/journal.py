@@ -17,6 +17,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from importlib.util import source_from_cache
+from itertools import takewhile
 from types import FrameType
 from typing import Any, Literal, NamedTuple
 
@@ -39,6 +40,7 @@ _SPELLED_OUT = re.compile(
     rb"""["']([\w./~-]+\.(?:pt[h2]?|onnx|safetensors|h5|keras|xml|urdf))["']"""
 )
 _MOST_USES = 10_000  # of one job, so that a file for each episode costs no memory
+_FEW_HELD = 16
 
 
 class FileUse(NamedTuple):
@@ -68,6 +70,7 @@ class _Watch:
 _watches: list[_Watch] = []
 # What each of the user's modules has opened, and so may still hold in a warm process.
 _held: defaultdict[str, dict[str, FileUse]] = defaultdict(dict)
+_noted_in: dict[str, list[str | None]] = {}  # the journals that know of those, by module
 _seen: dict[tuple[str, bool], Signature] = {}
 
 
@@ -103,13 +106,26 @@ def after_import(module: str, source: bytes) -> None:
 
 def is_outdated(module: str) -> bool:
     """Return whether a file that the module's code has read is no longer the same."""
-    return any(use.signature != _signature(use.path) for use in list(_held[module].values()))
+    return any(use.signature != _signature(use.path) for use in _to_look_at(module))
 
 
 def note_again(module: str) -> None:
     """Note what a module read for an earlier evaluation, since it will not be imported again."""
-    for use in list(_held[module].values()):
+    for use in _to_look_at(module):
         _tell(use)
+    _noted_in[module] = [watch.journal for watch in _watches]
+
+
+def _to_look_at(module: str) -> list[FileUse]:
+    """Return the files that a module holds or, if many, those that this run has to hear of again.
+
+    A module may read a file for each of thousands of tasks. The run has noted each for its own task
+    or for its first, and checks it there.
+    """
+    uses, journals = _held[module].values(), [watch.journal for watch in _watches]
+    if len(uses) > _FEW_HELD and any(journals) and _noted_in.get(module) == journals:
+        return list(takewhile(lambda use: use.kind != "held", uses))  # those of its import
+    return list(uses)
 
 
 def forget(module: str) -> None:

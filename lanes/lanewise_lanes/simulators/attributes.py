@@ -56,7 +56,7 @@ class Attribute:
 
 def _place_of(env: Any, name: str) -> tuple[int, type]:
     """Return the depth and the class of the innermost layer that has the attribute."""
-    known = set()
+    known: set[str] = set()
     for depth, layer in reversed(list(enumerate(layers(env)))):
         found = inspect.getattr_static(layer, name, _ABSENT)
         if isinstance(layer, OldEnv) or found is _ABSENT:

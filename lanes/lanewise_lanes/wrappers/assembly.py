@@ -14,7 +14,7 @@ from lanewise_lanes.simulators.interface import BaseSlice, Simulator
 from lanewise_lanes.simulators.loading import load_slice
 from lanewise_lanes.simulators.waves import WaveSimulator
 from lanewise_lanes.system import garbage
-from lanewise_lanes.system.progress import Progress
+from lanewise_lanes.system.progress import Phase, Progress
 from lanewise_lanes.value_classes import value_class
 from lanewise_lanes.wire.conditions import alterations_in
 from lanewise_lanes.wire.messages import Reply
@@ -131,6 +131,10 @@ def assemble(
         writers.append(slice_ := TrajectoryWriter(slice_, job.subfolder))
     if disturbances_on(job.settings):  # last, so that files hold what was played
         slice_ = WithDisturbances(slice_, job.settings, is_game)
+    if job.is_trial and simulator.traits.action_space is None:  # so none has been built yet
+        with simulator.progress.aside(Phase.BUILDING):
+            slice_.build(0)
+            slice_.close(0)
     parts = scores, team, tuple(writers), remarks
     return Assembly(slice_, simulator, loaded.self_check, *parts, loaded.wave_check)
 

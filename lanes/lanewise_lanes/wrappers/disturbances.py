@@ -116,7 +116,7 @@ class _Disturbed:
             if not self._cameras:
                 raise Halt(_no_image(names[0]))
         if wordings := _as_texts(self._given.get("instruction")):
-            chosen = wordings[self._draws["instruction"].integers(len(wordings))]
+            chosen = wordings[int(self._draws["instruction"].integers(len(wordings)))]
             self._instruction = _instruction_in(observation), chosen
 
     def _camera(self, form: images.Format, dtype: str) -> Callable[[Any], Any]:

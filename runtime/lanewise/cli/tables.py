@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from lanewise.statistics.compared import Compared
     from lanewise.store.tournaments import Tournament
 
+_FEW_ROWS = 500
+
 
 def print_summary(summary: Summary, file: TextIO) -> None:
     from lanewise.reports import wording
@@ -64,15 +66,27 @@ def print_table(rows: list[list[str]], lines: Iterable[str], file: TextIO) -> No
     # Markup in users' text is not interpreted, and lines in a log file are not wrapped.
     width = None if file.isatty() else 10_000
     console = Console(file=file, markup=False, emoji=False, highlight=False, width=width)
-    if rows[1:]:
+    if len(rows) > _FEW_ROWS:  # rich takes a millisecond for each
+        file.writelines(f"{line}\n" for line in _aligned(rows))
+    elif rows[1:]:
         table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
         for index, heading in enumerate(rows[0]):
             table.add_column(heading, justify="right" if index else "left", overflow="fold")
         for row in rows[1:]:
             table.add_row(*row)
         console.print(table)
-    for line in lines:
-        console.print(line, soft_wrap=True)
+    if lines := list(lines):
+        console.print("\n".join(lines), soft_wrap=True)
+
+
+def _aligned(rows: list[list[str]]) -> list[str]:
+    """Return the lines of a table, with a rule under its headings."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    heading, *body = (
+        "   ".join([name.ljust(widths[0]), *map(str.rjust, figures, widths[1:])])
+        for name, *figures in rows
+    )
+    return [heading, "-" * len(heading), *body]
 
 
 def print_findings(findings: Sequence[Any], file: TextIO) -> None:

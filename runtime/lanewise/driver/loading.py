@@ -33,7 +33,7 @@ from lanewise.plan.task import Task, task_entry
 from lanewise.store.schema import Entry
 from lanewise.store.timings import Timings
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.wire.conditions import alterations_in
+from lanewise_lanes.wire.conditions import DISTURBANCES, alterations_in
 
 if TYPE_CHECKING:
     from lanewise.inference.feed import Feed
@@ -48,10 +48,11 @@ async def with_lanes_and_agents(
     most_lanes: int,
     on_spare_lane: Callable[[], None],
     say: Callable[[str], None],
+    is_trial: bool = False,
 ) -> AsyncIterator[Entry]:
     """Start the task's lanes and agents, and yield its `run.json` entry once a lane is ready.
 
-    The lanes and agents are given back when the block ends.
+    The lanes and agents are given back when the block ends. For `is_trial`, see `tasks_to_try`.
     """
     run.task = await fitted_to_server(run.task, lanes.joined is not None)
     task, contents = run.task, run.contents
@@ -78,7 +79,8 @@ async def with_lanes_and_agents(
             if isinstance(other, ReachedAgent):
                 run.opponent = other.feed(Timings(""), request.warn)
                 serving.start_soon(_serve, run.opponent, request, True)
-            request.job = replace(make_job(task, agent, other, contents), env_key=run.env_key)
+            job = make_job(task, agent, other, contents)
+            request.job = replace(job, env_key=run.env_key, is_trial=is_trial)
             request.changed.wake()
             entry = task_entry(task, contents, await request.wait_until_ready())
             if run.agent and not entry.agent_id:  # the user's comes before a server's
@@ -112,6 +114,22 @@ async def _serve(feed: Feed, request: LaneRequest, is_opponent: bool) -> None:
     await feed.run(task_info, any_row=ready.get("any_row", False) and not is_opponent)
 
 
+def tasks_to_try(tasks: Sequence[Task]) -> set[str]:
+    """Return the names of a few tasks whose environment is built before any task is played.
+
+    Only a built one shows whether a disturbance can apply. Building may be slow, so this is done
+    for the first task with each environment and set of disturbances, and only for the first few.
+    """
+    firsts: dict[Any, str] = {}
+    for task in tasks:
+        settings = vars(task.settings)
+        names = [name for name in DISTURBANCES if settings[name] not in (None, (), {})]
+        if names and len(firsts) < _MOST_TRIALS:
+            firsts.setdefault((sameness(task.env), *names, *alterations_in(settings)), task.name)
+    return set(firsts.values())
+
+
+_MOST_TRIALS = 16
 _BUILT_FROM = (
     "env_arg", "wrapper", "reset", "fresh_env", "video", "self_check", "max_steps", "wave",
 )  # fmt: skip

@@ -62,6 +62,7 @@ class Recorder:
         self.trace: Trace | None = None
         self.opened: OpenedFiles | None = None  # set once the run has its snapshot
         self.warnings: list[str] = []
+        self._warned: set[str] = set()
         self.secrets = Secrets()
         self.last_record_time = 0.0
         self._lasting: list[str] = []  # of the warnings
@@ -164,8 +165,9 @@ class Recorder:
 
         It `lasts` as long as the folder's records, unless each command works it out anew.
         """
-        if (text := self.secrets.hide(text)) in self.warnings:
+        if (text := self.secrets.hide(text)) in self._warned:
             return
+        self._warned.add(text)
         self.warnings.append(text)
         self.say(text)
         if lasts:
@@ -185,6 +187,8 @@ class Recorder:
     async def sync_often(self) -> None:
         while True:
             await anyio.sleep(_SYNC_SECONDS)
+            if self.folder is not None and self.folder.write_if_due():
+                self._is_unsynced = True
             if self._is_unsynced and self.folder is not None:
                 self._is_unsynced = False
                 await anyio.to_thread.run_sync(self.folder.sync)

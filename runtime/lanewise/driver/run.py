@@ -8,13 +8,13 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import ExitStack, closing, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import anyio
 
 from lanewise.concurrency import in_background, task_group
 from lanewise.driver.listeners import usual_listeners
-from lanewise.driver.loading import environment_keys, with_lanes_and_agents
+from lanewise.driver.loading import environment_keys, tasks_to_try, with_lanes_and_agents
 from lanewise.driver.probing import keep_probe
 from lanewise.driver.recorder import Recorder
 from lanewise.driver.self_check import SelfChecking
@@ -146,10 +146,17 @@ class Run:
 
     async def _play_tasks(self, lanes: LaneSource, agents: AgentsInDriver) -> None:
         if len(self.tasks) > 1:  # run.json needs every entry, and a bad task should fail early
-            entries = []
-            for task in self.tasks.values():
+            entries, tried = [], tasks_to_try([each.task for each in self.tasks.values()])
+            for name, task in self.tasks.items():
                 async with with_lanes_and_agents(
-                    task, lanes, agents, self._wait_for_room, 1, lambda: None, self._note
+                    task,
+                    lanes,
+                    agents,
+                    self._wait_for_room,
+                    1,
+                    lambda: None,
+                    self._note,
+                    name in tried,
                 ) as entry:
                     entries.append(entry)
             await self._open(entries)
@@ -256,11 +263,12 @@ class Run:
         recorder.run = RunFile(tasks=entries, on_error=self.settings.on_error, versions=versions)
         assert recorder.opened is not None
         await anyio.to_thread.run_sync(recorder.opened.update, entries)
+        others: dict[Any, Any] = {}
         for task, entry in zip(tasks, entries, strict=True):
             if entry.until_width or entry.against:
                 from lanewise.driver.stopping import Stopping
 
-                task.listen(await anyio.to_thread.run_sync(Stopping, task, entry))
+                task.listen(await anyio.to_thread.run_sync(Stopping, task, entry, others))
             if recorder.has_folder(self.settings):
                 keep_probe(task)
             task.open(entry, self._only)
@@ -319,11 +327,14 @@ class Run:
             recorder.warn(text, lasts=False)
         if recorder.folder is None:
             return
-        for task in self.tasks.values():
-            totals = task.totals
-            is_whole = totals.done + totals.errors == totals.wanted
-            if task.task.settings.video == "failures" and is_whole and not totals.reported:
-                recorder.folder.keep_videos_of_errors(totals.entry)
+        without_success = [
+            totals.entry
+            for name, totals in self.totals.items()
+            if self.tasks[name].task.settings.video == "failures" and not totals.reported
+            if totals.done + totals.errors == totals.wanted
+        ]
+        if without_success:
+            recorder.folder.keep_videos_of_errors(without_success)
         recorder.folder.write_summary(self.summary)
 
 

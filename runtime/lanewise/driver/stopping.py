@@ -14,21 +14,24 @@ from lanewise.statistics.comparison import why_no_metric
 from lanewise.statistics.intervals import ALPHA
 from lanewise.statistics.metrics import SUCCESS, label_of
 from lanewise.statistics.sequential import Baseline, StopRule
+from lanewise.statistics.summary import Side
 from lanewise.store.record import Record
 from lanewise.store.schema import Entry, RunFile, Stop
 from lanewise.text import besides_the_agent
 from lanewise_lanes.errors import InputError
 
+Others = dict[tuple[str, bool], Side]  # by folder and `counts`, read once for all of a run's tasks
+
 
 class Stopping(Listener):
     """Gives a task's records to its `StopRule`, and says why if that could not decide."""
 
-    def __init__(self, run: TaskRun, entry: Entry) -> None:
-        """Read the run of `--against`, if there is one. The recorder must have its `run`."""
+    def __init__(self, run: TaskRun, entry: Entry, others: Others) -> None:
+        """Read the run of `--against`, unless `others` has it. The recorder must have its `run`."""
         settings, own_run, baseline = run.task.settings, run.recorder.run, None
         assert own_run is not None
         if settings.against is not None:
-            baseline = _read_baseline(settings.against, entry, settings.seed_of(0), own_run)
+            baseline = _read_baseline(settings.against, entry, settings.seed_of(0), own_run, others)
             if baseline.differences:
                 besides = besides_the_agent(baseline.differences)
                 run.recorder.warn(f"--against {settings.against}: {besides}", lasts=False)
@@ -42,10 +45,14 @@ class Stopping(Listener):
             run.recorder.warn(f"{run.task.name} could not stop early, since {why}", lasts=False)
 
 
-def _read_baseline(folder: str, entry: Entry, first_seed: int, own_run: RunFile) -> Baseline:
+def _read_baseline(
+    folder: str, entry: Entry, first_seed: int, own_run: RunFile, others: Others
+) -> Baseline:
     """Read the task's values from `folder`. `own_run` is the starting run's `run.json`."""
     task, measure, values = entry.name, entry.decide_on or SUCCESS, {}
-    other = read_side(Path(folder), counts=measure.startswith(METRIC))
+    if (key := (folder, measure.startswith(METRIC))) not in others:
+        others[key] = read_side(Path(folder), counts=key[1])
+    other = others[key]
     totals = other.totals_by_task.get(task)
     if totals and (totals.has_success or measure != SUCCESS):
         own = totals.sample(measure)
@@ -72,5 +79,7 @@ def _read_baseline(folder: str, entry: Entry, first_seed: int, own_run: RunFile)
             f"--against: {folder} has no {label_of(measure)} for {task} with seed {first_seed}; "
             "give a run of the same task and seeds"
         )
-    differences = differences_besides_agent([other.run, own_run], task, [folder, "this run"])
+    assert totals is not None
+    names = [folder, "this run"]
+    differences = differences_besides_agent([other.run, own_run], [totals.entry, entry], names)
     return Baseline(values, differences, ALPHA / len(own_run.tasks))

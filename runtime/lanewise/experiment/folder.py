@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
 from itertools import count, product
@@ -29,6 +29,8 @@ from lanewise.store.upgrade import remarks_on_resuming
 from lanewise_lanes.errors import InputError, RunError
 from lanewise_lanes.system.episode_files import SUFFIXES, TRAJECTORIES, VIDEOS, kept_path, settle
 from lanewise_lanes.system.files import DRAFT_SUFFIX, DRAFTS, replacing
+
+_FEW_TASKS, _SHARE_FOR_WRITING = 100, 0.1  # of the time, for `run.json` in a run with more tasks
 
 
 def new_folder(task: str) -> Path:
@@ -55,6 +57,8 @@ class RunFolder:
         self._files = ExitStack()
         self._episodes: int | None = None
         self._size = 0
+        self._waiting: list[Record] | None = None  # None unless a write of `run.json` is owed
+        self._next_write = 0.0
         self._seals: dict[str, str] = {}
         self._refuses_versions = False
         self._traces: Traces | None = None  # read when the first is added
@@ -125,10 +129,35 @@ class RunFolder:
             self._size = os.fstat(self._episodes).st_size
 
     def write_run(self) -> None:
-        """Write `run.json`. Call it again when a task's entry has gained its `stop`."""
+        """Write `run.json`. Call it again whenever an entry has changed.
+
+        Each of thousands of tasks may change its entry, and each write takes all of them. So in a
+        large run a write may wait its turn. Later records wait with it, so that none is ever in
+        the folder without what `run.json` has to say of it.
+        """
+        if self._waiting is None:
+            self._waiting = []
+        self.write_if_due()
+
+    def write_if_due(self) -> bool:
+        """Write what has been waiting, if its turn has come, and return whether it had."""
+        if is_due := self._waiting is not None and time.monotonic() >= self._next_write:
+            self._catch_up()
+        return is_due
+
+    def _catch_up(self) -> None:
+        """Write `run.json` if that is owed, and then the records that have waited for it."""
+        if (records := self._waiting) is None:
+            return
+        started = time.monotonic()
         tasks = secrets.sealed(self._run.tasks, self._seals)
         with self._writing():
             self._replace(RUN, [_pretty(replace(self._run, tasks=tasks))])
+        if len(tasks) > _FEW_TASKS:
+            self._next_write = started + (time.monotonic() - started) / _SHARE_FOR_WRITING
+        self._waiting = None
+        if records:
+            self.append(records)
 
     @property
     def warnings(self) -> list[str]:
@@ -156,6 +185,10 @@ class RunFolder:
     def append(self, records: list[Record]) -> None:
         """Append the records. Either all of them reach the operating system, or none."""
         assert self._episodes is not None
+        if self._waiting is not None:
+            self._waiting += records
+            self.write_if_due()
+            return
         lines = "".join(map(to_line, records)).encode()
         with self._writing():
             try:
@@ -177,9 +210,16 @@ class RunFolder:
                 with replacing(self._root / PROBE, durable=False) as file:
                     file.write(data)
 
-    def withdraw(self, task: str, episodes: Container[int]) -> None:
+    def withdraw(self, task: str, episodes: Collection[int]) -> None:
         """Take out the records of these episodes, which are to be played again."""
         assert self._episodes is not None
+        if self._waiting is not None:
+            count = len(self._waiting)
+            self._waiting = [
+                r for r in self._waiting if r.task != task or r.episode not in episodes
+            ]
+            if count - len(self._waiting) == len(episodes):
+                return
         stored = read_records(self._root, self._run)
         lines = (line for r, line in stored if r.task != task or r.episode not in episodes)
         with self._writing():
@@ -195,6 +235,7 @@ class RunFolder:
                 os.fsync(self._episodes)
 
     def write_summary(self, summary: Summary) -> None:
+        self._catch_up()
         self.sync()
         try:
             own_files.refuse_others(self._root, [SUMMARY])
@@ -203,16 +244,20 @@ class RunFolder:
         with self._writing():
             self._replace(SUMMARY, [_pretty(summary.as_dict())])
 
-    def keep_videos_of_errors(self, entry: Entry) -> None:
-        """Delete the videos of done episodes, for a task that never reported success."""
-        subfolder = task_subfolder(entry.name, entry.place)
+    def keep_videos_of_errors(self, entries: Iterable[Entry]) -> None:
+        """Delete the videos of done episodes, for tasks that never reported success."""
+        self._catch_up()
+        subfolders = {entry.name: task_subfolder(entry.name, entry.place) for entry in entries}
         for record, _ in read_records(self._root, self._run):
-            if record.task == entry.name and not record.fault:
+            if record.task in subfolders and not record.fault:
+                video = kept_path(VIDEOS, subfolders[record.task], record.episode)
                 with suppress(OSError):
-                    settle(VIDEOS, self._root / kept_path(VIDEOS, subfolder, record.episode), None)
+                    settle(VIDEOS, self._root / video, None)
 
     def close(self) -> None:
         if self._episodes is not None:
+            with suppress(RunError):
+                self._catch_up()
             with suppress(OSError):
                 self._tidy()  # a lost lane leaves drafts
         self._files.close()

@@ -166,10 +166,9 @@ def identities(
 
 
 def differences_besides_agent(
-    runs: Sequence[RunFile], task: str, names: Sequence[str]
+    runs: Sequence[RunFile], entries: Sequence[Entry], names: Sequence[str]
 ) -> list[str]:
-    """Describe how a task differs between two runs, apart from its agent and its seeds."""
-    entries = [next(entry for entry in run.tasks if entry.name == task) for run in runs]
+    """Describe how a task's entries in two runs differ, apart from its agent and its seeds."""
     one, other = identities(entries, [run.versions for run in runs])
     found = {
         each.field: each.between(*names)

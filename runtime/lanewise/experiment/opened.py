@@ -14,7 +14,7 @@ from contextlib import suppress
 from lanewise.experiment.digests import Unreadable, digest_of, read_input
 from lanewise.experiment.names import sha256_of
 from lanewise.experiment.snapshot import Snapshot
-from lanewise.store.schema import Entry, as_json
+from lanewise.store.schema import Entry
 from lanewise_lanes.errors import RunError
 from lanewise_lanes.loading.inputs import Signature, signature_of
 from lanewise_lanes.loading.journal import FileUse
@@ -45,6 +45,8 @@ class OpenedFiles:
         self._warn = warn
         self._accepts_changes = accepts_changes
         self._position = 0
+        self._entries: Sequence[Entry] = ()  # the last that `update` was given
+        self._by_name: dict[str, list[Entry]] = {}
         self._waiting: list[tuple[str | None, FileUse]] = []
         self._digests: dict[str, tuple[Signature, str]] = {}
         self._first_kinds: dict[str, str] = {}  # of each file's uses
@@ -73,18 +75,27 @@ class OpenedFiles:
         uses = [each for each in uses if entry or each[1].kind != "held"]
         if not (uses or own or imported):
             return False
-        before = as_json(entries, None)
+        # Only the entries concerned are looked at, since a run may have thousands.
+        if entries is not self._entries:
+            self._entries, self._by_name = entries, {each.name: [each] for each in entries}
+        to_add = [
+            (entries if task is None or len(entries) == 1 else self._by_name.get(task, ()), use)
+            for task, use in uses
+        ]
+        importing = entries if own else [entry] if entry else []
+        groups = {id(group): group for group in (importing, *(group for group, _ in to_add))}
+        concerned = [each for group in groups.values() for each in group]
+        before = _noted_in(concerned)
         # All writes come first, since another lane may have read the file half written.
         for _, use in uses:
             if use.kind in ("make", "write"):
                 self._snapshot.written.add(use.path)
-        for task, use in uses:
-            for each in entries:
-                if task in (None, each.name) or len(entries) == 1:
-                    self._add(each, use)
-        for each in entries:
+        for group, use in to_add:
+            for each in group:
+                self._add(each, use)
+        for each in importing:
             self._add_modules(each, {**own, **(imported or {})} if each is entry else own)
-        return as_json(entries, None) != before
+        return _noted_in(concerned) != before
 
     def digests(self) -> list[str]:
         """Return the digest of every file so far, for an agent that has no task."""
@@ -180,6 +191,10 @@ def look_again(before: Entry, after: Entry) -> None:
             opened.setdefault(role, {})[name] = now
     if still_made := {k: v for k, v in made.items() if all(k not in e for e in opened.values())}:
         after.made = {**still_made, **after.made}
+
+
+def _noted_in(entries: Iterable[Entry]) -> str:
+    return json.dumps([(e.opened, e.made, e.imported, e.unidentified) for e in entries])
 
 
 def _listed(entry: Entry) -> Iterator[tuple[str, str, str]]:

@@ -12,6 +12,7 @@ import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import field, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -23,11 +24,12 @@ from lanewise.experiment.names import stored
 from lanewise.settings import Settings
 from lanewise.settings.kinds import checked_values, flag
 from lanewise.settings.merging import merged
-from lanewise.store.reading import EPISODES, read_run
+from lanewise.store.reading import EPISODES, RUN, read_run
 from lanewise.store.schema import Entry
 from lanewise_lanes.agents.recipe import Recipe
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.loading import entry_points as plugins
+from lanewise_lanes.loading.inputs import signature_of
 from lanewise_lanes.system.faults import as_input_error
 from lanewise_lanes.value_classes import value_class
 from lanewise_lanes.wire.conditions import DISTURBANCES, NEUTRAL
@@ -162,8 +164,16 @@ def _earlier_entry(checked: Mapping[str, Any], name: str | None) -> Entry | None
     # A damaged folder is refused later, when it is opened.
     with suppress(OSError, ValueError, InputError):
         if os.path.getsize(folder / EPISODES):
-            return next((e for e in read_run(folder).tasks if name in (None, e.name)), None)
+            status = os.stat(folder / RUN)
+            return _entries_in(folder.absolute(), *signature_of(status)).get(name)
     return None
+
+
+@lru_cache(maxsize=1)
+def _entries_in(folder: Path, *signature: Any) -> dict[str | None, Entry]:
+    """Return the entries by name, and the first under None. Each of thousands of tasks asks."""
+    entries = read_run(folder).tasks
+    return {None: entries[0], **{entry.name: entry for entry in entries}}
 
 
 def _training_figures(recipe: Recipe, checked: Mapping[str, Any]) -> dict[str, Any] | None:

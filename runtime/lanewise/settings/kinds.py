@@ -24,7 +24,7 @@ from lanewise_lanes.value_classes import value_class
 T = TypeVar("T")
 Part = Literal["task", "agent", "opponent", "plan", "record"]
 
-MOST_CONDITIONS = 10_000
+MOST_CONDITIONS = 50_000
 
 
 class Use(enum.Flag):

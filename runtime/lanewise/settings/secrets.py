@@ -220,7 +220,9 @@ def _changed(value: Any, change: Change, key: Any = "") -> Any:
             name: text if _HARMLESS_VARIABLES.fullmatch(name) else change(str(text), name)
             for name, text in value.items()
         }
-    return {name: _changed(each, change, name) for name, each in value.items()}
+    return {
+        name: each if each is None else _changed(each, change, name) for name, each in value.items()
+    }
 
 
 def _in_text(text: str, change: Change) -> str:

@@ -128,7 +128,11 @@ def differences_in(sides: Sequence[Side], task: str) -> list[str]:
     return [
         text
         for side in others
-        for text in differences_besides_agent([first.run, side.run], task, [first.name, side.name])
+        for text in differences_besides_agent(
+            [first.run, side.run],
+            [each.totals_by_task[task].entry for each in (first, side)],
+            [first.name, side.name],
+        )
     ]
 
 

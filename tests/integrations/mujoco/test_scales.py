@@ -93,6 +93,13 @@ async def test_hopper_has_the_bits_of_a_plain_loop_in_any_slot(runtime):
     assert list(map(outcome, one.episodes)) == [plain_loop(env, kick, seed) for seed in range(6)]
 
 
+async def test_drawn_scales_do_not_add_up_in_a_slot(runtime):
+    sample = dict.fromkeys(("mass_scale", "friction_scale", "gain_scale"), "0.5:2")
+    result = await runtime.evaluate("Hopper-v5", kick, episodes=4, lanes=1, slots=1, sample=sample)
+    for record in result.episodes:
+        assert outcome(record) == plain_loop(hopper(**record.condition), kick, record.seed)
+
+
 async def test_no_friction_is_an_experiment_of_its_own_and_one_is_off(runtime, tmp_path):
     given = {"episodes": 1, "agent_id": "drag", "out": tmp_path}
     first = await runtime.evaluate(Sled, drag, friction_scale=0, **given)

@@ -160,7 +160,7 @@ THIRTY = ",".join(map(str, range(1, 31)))
         ("--vary env_arg.a=[1,2", "brackets"),
         ("--vary env_arg.a=1,2 --env-arg a=3", "env_arg.a is set twice"),
         ("--vary success_key=a --success-reward 1", "condition [success_key=a]"),
-        (" ".join(f"--vary env_arg.{key}={THIRTY}" for key in "abc"), "27,000 tasks"),
+        (" ".join(f"--vary env_arg.{key}={THIRTY}" for key in "abcd"), "810,000 tasks"),
     ],
 )
 def test_bad_input_is_refused_before_anything_starts(cli, flags, message):
@@ -179,5 +179,5 @@ def test_a_keyword_of_the_wrong_form_is_refused(vary):
 
 
 def test_the_limit_is_on_all_of_a_suites_tasks():
-    with pytest.raises(lanewise.InputError, match="a run may have 10,000"):
-        make_tasks(ROOT / "suites/mujoco.toml", "random", {"vary": {"max_steps": range(1, 5001)}})
+    with pytest.raises(lanewise.InputError, match="a run may have 50,000"):
+        make_tasks(ROOT / "suites/mujoco.toml", "random", {"vary": {"max_steps": range(1, 25_001)}})

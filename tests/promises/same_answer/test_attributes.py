@@ -4,7 +4,7 @@ import pytest
 from gymnasium.envs.classic_control import CartPoleEnv
 
 import lanewise
-from tests.kit import envs
+from tests.kit import agents, envs
 from tests.kit.altered import Spring
 from tests.kit.needs import ROOT
 from tests.kit.oracle import answers, outcome, plain_loop
@@ -43,6 +43,34 @@ async def test_each_condition_has_its_own_value_and_the_usual_one_returns(runtim
     lengths = dict(zip(result.summary["tasks"], (2, 0.5, 0.25), strict=True))
     for record in result.episodes:
         assert outcome(record) == plain_loop(cart_pole(lengths[record.task]), lean, record.seed)
+
+
+async def test_a_drawn_attribute_holds_for_its_own_episode_alone(runtime):
+    given = {"episodes": 12, "sample": {"env_attr.length": "0.2:3"}, "env_attr": {"masspole": 2}}
+    one = await runtime.evaluate("CartPole-v1", lean, lanes=1, slots=1, **given)
+    assert answers(one) == answers(await runtime.evaluate("CartPole-v1", lean, **given))
+    for record in one.episodes:
+        env = cart_pole(record.condition["env_attr.length"], masspole=2)
+        assert outcome(record) == plain_loop(env, lean, record.seed)
+
+
+class Brittle(envs.Faulty):
+    def __init__(self, **arguments):
+        super().__init__("os._exit", **arguments)
+        self.weight = 1.0
+        self.double = 2 * self.weight
+
+    def step(self, action):
+        return super().step(action * self.double)
+
+
+async def test_an_episode_that_crashes_its_lane_meets_the_same_values_again(runtime, tmp_path):
+    given = {"seeds": "2-5", "sample": {"env_attr.weight": "1:9", "observation_delay": "0:3"}}
+    arguments = {"folder": str(tmp_path)}
+    crashed = await runtime.evaluate(Brittle, agents.steer, env_arg=arguments, **given)
+    calm = await runtime.evaluate(Brittle, agents.steer, env_arg=arguments, **given)
+    assert [each.episodes[1].attempts for each in (crashed, calm)] == [2, 1]
+    assert answers(crashed) == answers(calm)
 
 
 def test_a_run_in_the_callers_process_leaves_the_class_as_it_was():

@@ -73,6 +73,17 @@ async def test_the_agent_sees_what_a_plain_loop_shows_it(runtime, given):
     assert totals != [by_hand(record.seed) for record in one.episodes]
 
 
+async def test_each_episode_meets_the_values_that_were_drawn_for_it(runtime):
+    sample = dict.fromkeys(("image_blur", "image_patch", "image_drop"), "0:0.6")
+    sample |= {"image_shift": "0:3", "observation_delay": "0:2", "image_brightness": "-0.5:0.5"}
+    sample["instruction"] = ["go", "{instruction} now"]
+    one = await runtime.evaluate(Scene, look, episodes=12, lanes=1, slots=1, sample=sample)
+    assert answers(one) == answers(await runtime.evaluate(Scene, look, episodes=12, sample=sample))
+    for record in one.episodes:
+        drawn = {**record.condition, "instruction": [record.condition["instruction"]]}
+        assert record.total_reward == by_hand(record.seed, **drawn)
+
+
 async def test_images_and_text_are_found_where_no_space_declares_them(runtime):
     result = await runtime.evaluate(Undeclared, look, episodes=3, **ALL)
     for record in result.episodes:  # floats with no bounds could be anything, so they are left
@@ -102,6 +113,10 @@ async def test_a_delayed_observation_has_the_mask_that_holds_now(runtime):
     ("env", "given", "message"),
     [
         (envs.Glide, {"image_blur": 1}, "--image-blur changes images, and .* have none"),
+        (envs.Glide, {"vary": {"image_drop": [0, 0.1]}}, "--image-drop changes images"),
+        (envs.Glide, {"vary": {"env_attr.drag": [None, 1]}}, "has no attribute 'drag'"),
+        (envs.Glide, {"sample": {"image_shift": "0:4"}}, "--image-shift changes images"),
+        (envs.Glide, {"sample": {"env_attr.drag": "0:4"}}, "has no attribute 'drag'"),
         (envs.Glide, {"instruction": "go"}, "--instruction replaces the text"),
         (games.Nim, {"observation_delay": 1}, "another seat's"),
         (Scene, {"image_brightness": 1.5}, "from -1 to 1"),

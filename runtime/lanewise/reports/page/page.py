@@ -81,6 +81,7 @@ def render(
     described["compared"] = [side[0] for each in contests[:1] for side in (each.a, each.b)]
     described["faults"] = {each.first.fingerprint: each.name for each in faults}
     html = template("page.html").render(
+        most_tasks=tables.MOST_TASKS,
         wording=wording,
         sampled=sampled,
         subject=subject,
@@ -129,13 +130,14 @@ def _panel(
     """Return all that changes with the measure that the reader has chosen."""
     others = [each for each in measures if each != measure and not each.is_metric]
     is_alone, is_sweep = subject.kind == "run", subject.kind == "sweep"
+    note = ""
     if subject.kind == "methods":
         drawn: Iterator[Any] = methods.of_methods(subject, measure)
         most, tasks = _MOST_OF_METHODS, tables.of_methods(subject, measure)
     else:
         drawn, most, tasks = curves.of_conditions(subject, measure), curves.MOST_CHARTS, []
         if is_alone or len(subject.tasks) > 1:
-            tasks = tables.of_tasks(subject, contests, measure, others)
+            tasks, note = tables.at_the_ends(tables.of_tasks(subject, contests, measure, others))
     charts = list(islice(chain(drawn, of_sampled(subject, measure)), most + 1))
     return {
         "measure": measure,
@@ -144,6 +146,7 @@ def _panel(
         "conditions": charts[:most],
         "has_more_charts": len(charts) > most,
         "tasks": tasks,
+        "on_tasks": note,
     }
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -16,7 +17,9 @@ from lanewise.statistics.metrics import REWARD, SUCCESS, label_of
 from lanewise.store.summary import TaskSummary
 from lanewise.text import count
 
+_DIFFERENCE = "Difference"
 _MOST_PAIRS = 10
+MOST_TASKS = 500  # in one table or list, since a browser takes seconds to lay out thousands
 
 
 @dataclass(frozen=True)
@@ -113,6 +116,24 @@ def of_methods(subject: Subject, measure: Measure) -> PageTable:
     return table
 
 
+def at_the_ends(table: PageTable) -> tuple[PageTable, str]:
+    """Return a table of tasks, cut to its lowest and highest if it is long, and a note on that.
+
+    It goes by the difference between two runs, or else by the first score. A blank is lowest.
+    """
+    if (rows := len(table[0].cells)) <= MOST_TASKS:
+        return table, ""
+    scores = [each for each in table if any(cell.order is not None for cell in each.cells)]
+    by = next((each for each in scores if each.label == _DIFFERENCE), (scores or table)[0])
+    values = [-math.inf if cell.order is None else cell.order for cell in by.cells]
+    order, half = sorted(range(rows), key=values.__getitem__), MOST_TASKS // 2
+    kept = sorted([*order[:half], *order[-half:]])
+    return [replace(each, cells=[each.cells[row] for row in kept]) for each in table], (
+        f"Of {rows:,} tasks, these are the {half} lowest and the {half} highest in the column "
+        f"{by.label}. The episodes below are those of all, and lanewise table lists every task."
+    )
+
+
 def of_changed_seeds(contest: Contest) -> PageTable:
     """Return the pairs of episodes that differ most, taking each task's first before any second."""
     changes = sorted(
@@ -203,7 +224,7 @@ def _differences(contest: Contest, tasks: list[str], measure: Measure) -> PageTa
     cells = [_gap(measure, gap, tone) for gap, tone in zip(gaps, tones, strict=True)]
     marks = [Cell(figure=gap, tone=tone) for gap, tone in zip(gaps, tones, strict=True)]
     figures = [
-        Column("Difference", cells),
+        Column(_DIFFERENCE, cells),
         Column("", marks, essential=False, axis=charts.axis_of(measure, gaps, of_gaps=True)),
     ]
     notes = ["" if by == measure.key else f"by {label_of(by).lower()}" for by in deciding]
