@@ -22,8 +22,8 @@ class EpisodeRecord:
     started_from_auto_reset: bool
 
 
-def _record_id(number: int) -> str:
-    return f"ep-{number:06d}"
+def _record_id(number: int, prefix: str = "ep") -> str:
+    return f"{prefix}-{number:06d}"
 
 
 class EpisodeRegistry:
@@ -92,9 +92,12 @@ class EpisodeRegistry:
 class PlanRegistry(EpisodeRegistry):
     """A task's registry. Numbers follow from the plan, so only those that have ended are kept."""
 
-    def __init__(self, batch_size: int, place: tuple[int, int] | None = None) -> None:
-        """Number one task's episodes. `place` is its place in the suite and the suite's size."""
+    def __init__(
+        self, batch_size: int, place: tuple[int, int] | None = None, gained: int = 0
+    ) -> None:
+        """Number one task's episodes. `place` and `gained` are as its entry has them."""
         super().__init__()
+        self._prefix = f"ep{gained + 1}" if gained else "ep"
         self._first, self._tasks = (place[0] + 1, place[1]) if place else (1, 1)
         self._taken = NumberSet(batch_size * self._tasks)
 
@@ -106,10 +109,10 @@ class PlanRegistry(EpisodeRegistry):
         """End an episode and return its record id. Raise `InputError` if it has already ended."""
         if not self._taken.add(number := self._number(episode)):
             self._reserve([number])  # which says why not
-        return _record_id(number)
+        return _record_id(number, self._prefix)
 
     def id_of(self, episode: int) -> str:
-        return _record_id(self._number(episode))
+        return _record_id(self._number(episode), self._prefix)
 
     def has_ended(self, episode: int) -> bool:
         return self._number(episode) in self._taken

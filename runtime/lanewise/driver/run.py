@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import ExitStack, closing, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import anyio
@@ -66,6 +67,10 @@ class Run:
         Lanes wait on `wait_for_room` while records pile up. `outputs` are other files that the
         caller writes, so that they are not taken for the run's inputs.
         """
+        if tasks[0].place and (out := tasks[0].settings.out) and not tasks[0].settings.overwrite:
+            from lanewise.plan.gaining import fitted_to_folder
+
+            tasks = fitted_to_folder(tasks, Path(out))
         keyed = zip(tasks, environment_keys(tasks), strict=True)
         self.tasks = {task.name: TaskRun(task, recorder, key) for task, key in keyed}
         self._checks = {name: SelfChecking() for name in self.tasks}

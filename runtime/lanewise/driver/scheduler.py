@@ -83,6 +83,7 @@ class Scheduler:
         rows: int,
         only: Sequence[int] | None = None,
         place: tuple[int, int] | None = None,
+        gained: int = 0,
     ) -> None:
         """Schedule the whole plan, or `only` those episodes, which are never found hopeless."""
         self.unfinished = settings.episode_count if only is None else len(only)
@@ -91,7 +92,7 @@ class Scheduler:
         self._task = task
         self._settings = settings
         self._batch_size = rows  # episode k waits for row k % rows
-        self._registry = PlanRegistry(rows, place)
+        self._registry = PlanRegistry(rows, place, gained)
         self._planned = settings.episode_count if only is None else 0
         self._backlog = Backlog(rows, self._is_waiting, self._planned, only or ())
         self._probes = _probes_of(self._planned)  # empty once one of them is done

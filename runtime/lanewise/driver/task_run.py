@@ -201,7 +201,9 @@ class TaskRun:
             from lanewise.driver.waves import WaveScheduler
 
             kind = WaveScheduler
-        self.scheduler = kind(self.task.name, settings, entry.wave or rows, only, self.task.place)
+        self.scheduler = kind(
+            self.task.name, settings, entry.wave or rows, only, self.task.place, entry.gained
+        )
 
     def settle_parts(self) -> bool:
         """Return whether the task is played in parts, now that a lane has said what it can do."""

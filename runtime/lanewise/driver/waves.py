@@ -46,8 +46,9 @@ class WaveScheduler(Scheduler):
         rows: int,
         only: Sequence[int] | None = None,
         place: tuple[int, int] | None = None,
+        gained: int = 0,
     ) -> None:
-        super().__init__(task, settings, 1, only, place)
+        super().__init__(task, settings, 1, only, place, gained)
         self._size = rows  # of a wave
         self._wanted = range(settings.episode_count) if only is None else frozenset(only)
         self._attempts: dict[int, _Attempt] = {}  # by wave

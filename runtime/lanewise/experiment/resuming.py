@@ -27,12 +27,16 @@ def continue_run(folder: Path, old: RunFile, new: RunFile, settings: Settings) -
     tasks = {task.name: task for task in new.tasks}
     if len(tasks) == len(old.tasks) == 1:
         tasks = {old.tasks[0].name: new.tasks[0]}
+    for before in old.tasks:
+        if before.name not in tasks:
+            varied = {name for task in new.tasks for name in task.condition} - {*before.condition}
+            how = f" by its value of {', '.join(sorted(varied))}" if varied else ""
+            raise InputError(
+                f"{folder} also holds the task {before.name!r}. Include it{how}, {_ALTERNATIVES}."
+            )
     accepted: dict[str, Difference] = {}
     for before in old.tasks:
-        if (after := tasks.get(before.name)) is None:
-            raise InputError(
-                f"{folder} also holds the task {before.name!r}. Include it, {_ALTERNATIVES}."
-            )
+        after = tasks[before.name]
         for each in _accepted(folder, old, new, before, after, settings.resume):
             is_own = (
                 len(tasks) > 1
@@ -81,17 +85,12 @@ def _accepted(
             f"{folder} holds a run, and {task}{'; '.join(unidentified)}. "
             f"If nothing has changed, add --resume; otherwise {_ALTERNATIVES}."
         )
-    if before.place and after.place and before.place != after.place:
-        raise InputError(
-            f"{folder} holds a run with other tasks or conditions, or in another order, and its "
-            f"records' ids depend on them. Restore them, {_ALTERNATIVES}."
-        )
     changed = was.differences(now)
     for each in list(filter(_is_library, changed)):
         if not was_used(old, before, _package(each)):
             changed.remove(each)
             upgrade.leave_unchecked(old, _package(each), each.before, each.after)
-    for field in ("name", "place"):  # records hold the name, and their ids depend on the place
+    for field in ("name", "place", "gained"):  # records hold the name, and ids follow the others
         if getattr(before, field) != getattr(after, field):
             changed.append(Difference(field, getattr(before, field), getattr(after, field)))
     keys = list(filter(_is_new_key, changed))

@@ -145,6 +145,7 @@ class Entry(Stored):
 
     # Where the task comes from.
     place: tuple[int, int] | None = None
+    gained: Annotated[int, Meta(ge=0)] = 0  # 1 if it came when the folder first gained tasks, ...
     suite: str | None = None
     condition: dict[str, Any] = {}
     base_task: str | None = None
@@ -179,6 +180,7 @@ class Entry(Stored):
     ONLY_IF_SET = (
         "observation_delay", "image_shift", "image_blur", "image_brightness", "image_patch",
         "image_drop", "instruction", "env_attr", "mass_scale", "friction_scale", "gain_scale",
+        "gained",
         "lane_python", "placement", "place", "suite", "condition", "base_task", "implied",
         "origin",
         "training", "training_reward", "versions", "stop", "commits", "imported", "registered",
