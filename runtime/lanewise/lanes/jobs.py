@@ -38,6 +38,7 @@ def make_job(task: Task, agent: Placed, opponent: Placed, contents: Contents) ->
     refuse_moving_rows(bool(traits and traits.row_state), any_row)
     sent = settings.values_for(Use.SENT)
     del sent["options"]  # they may hold the user's objects, so they go in the recipe
+    sent["env_attr"] = settings.env_attr  # which a remote lane takes from its own flags
     sent["sample"] = dict.fromkeys(sorted(task.sampling.in_grants)) if task.sampling else None
     return Job(
         task=task.name,

@@ -259,7 +259,7 @@ class Settings(ServerSettings):
         (), WORDINGS, "Another wording of the instruction. Episodes draw one.", Use.SENT, "task"
     )
     env_attr: dict[str, Any] | None = option(
-        None, ATTRIBUTES, "An attribute of the environment, as it is built.", Use.SENT, "task"
+        None, ATTRIBUTES, "An attribute of the environment, as it is built.", Use.LANES_OWN, "task"
     )
     mass_scale: float | None = option(
         None, number(0.001, 1000), "Multiply the masses of a physics model.", Use.SENT, "task"

@@ -4,8 +4,12 @@ import pytest
 from gymnasium.envs.classic_control import CartPoleEnv
 
 import lanewise
+from lanewise.experiment.snapshot import Contents
+from lanewise.lanes.remote.matching import description_of, differences
+from lanewise.plan.suite import make_tasks
 from tests.kit import agents, envs
 from tests.kit.altered import Spring
+from tests.kit.joining import beside, join, listening
 from tests.kit.needs import ROOT
 from tests.kit.oracle import answers, outcome, plain_loop
 
@@ -71,6 +75,18 @@ async def test_an_episode_that_crashes_its_lane_meets_the_same_values_again(runt
     calm = await runtime.evaluate(Brittle, agents.steer, env_arg=arguments, **given)
     assert [each.episodes[1].attempts for each in (crashed, calm)] == [2, 1]
     assert answers(crashed) == answers(calm)
+
+
+async def test_a_lane_that_joins_sets_only_the_attributes_that_its_own_flags_name(runtime):
+    env = f"{ROOT}/tests/kit/altered.py:Spring"
+    own = {"env_attr": {"DRAG": 0.25}, "sample": {"env_attr.stiffness": "1:3"}}
+    given = {"episodes": 3, "observation_delay": 1, **own}
+    local = await runtime.evaluate(env, push, **given)
+    async with listening() as driver, beside(join(driver.address, env, **own)):
+        assert answers(await driver.evaluate(env, push, **given)) == answers(local)
+    tasks = [make_tasks(env, "random", {"env_attr": {"DRAG": drag}})[0] for drag in (1, 2)]
+    (found,) = differences(*(description_of(task, Contents(), {}) for task in tasks))
+    assert found.startswith("env_attr differs")
 
 
 def test_a_run_in_the_callers_process_leaves_the_class_as_it_was():
