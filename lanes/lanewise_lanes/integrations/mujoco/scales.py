@@ -65,7 +65,8 @@ def _refuse_if_unfit(mujoco: Any, model: Any, scales: Mapping[str, float]) -> No
     if "friction_scale" in scales:
         is_off = model.opt.disableflags & int(mujoco.mjtDisableBit.mjDSBL_CONTACT)
         rubs = np.any(model.geom_condim > 1) and np.any(model.geom_contype)
-        if is_off or not (rubs or np.any(model.pair_dim > 1) or getattr(model, "nflex", 0)):
+        flexes = getattr(model, "nflex", 0)
+        if is_off or not (rubs or np.any(model.pair_dim > 1) or flexes):
             raise InputError(
                 "--friction-scale changes the friction of contacts, and this model has no "
                 "contact with friction; leave it out"
