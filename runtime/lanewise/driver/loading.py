@@ -13,9 +13,12 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import anyio
+
 from lanewise.concurrency import in_background, task_group
 from lanewise.driver.lane_actor import keep_lane_at_work
 from lanewise.driver.task_run import TaskRun
+from lanewise.experiment.loaded import package_versions
 from lanewise.experiment.needs import AGENT_ROLES, OPPONENT_ROLES
 from lanewise.inference.interface import TaskInfo
 from lanewise.inference.placement import (
@@ -82,6 +85,7 @@ async def with_lanes_and_agents(
             job = make_job(task, agent, other, contents)
             request.job = replace(job, env_key=run.env_key, is_trial=is_trial)
             request.changed.wake()
+            await anyio.to_thread.run_sync(package_versions)  # for run.json, while a lane loads
             entry = task_entry(task, contents, await request.wait_until_ready())
             if run.agent and not entry.agent_id:  # the user's comes before a server's
                 entry.agent_id = run.agent.traits.identity

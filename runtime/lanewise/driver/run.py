@@ -264,7 +264,7 @@ class Run:
     async def _open(self, entries: list[Entry]) -> None:
         """Give each task its entry, and the records that are already done in the run folder."""
         recorder, tasks, kept = self.recorder, self.tasks.values(), 0
-        versions = await anyio.to_thread.run_sync(package_versions)
+        versions = package_versions()
         recorder.run = RunFile(tasks=entries, on_error=self.settings.on_error, versions=versions)
         assert recorder.opened is not None
         await anyio.to_thread.run_sync(recorder.opened.update, entries)
