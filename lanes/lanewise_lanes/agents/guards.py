@@ -148,7 +148,10 @@ class GuardedRunner(AgentRunner):
     def _watched(self, table: Table, before_call: BeforeCall) -> Reply:
         """Call the agent. If it turns out to need what it did not get, its episodes start again."""
         before, state = mark(), self.state
-        with self._networks:
+        if self._networks.layers:
+            with self._networks:
+                reply = super().act(table, before_call)
+        else:
             reply = super().act(table, before_call)
         if (
             state.has_read_first
@@ -178,7 +181,7 @@ class GuardedRunner(AgentRunner):
             super().act(table, before_call)
 
     def _note_draws(self, table: Table) -> None:
-        self._draws = True
+        self._draws, self._act_on_batch = True, self._act_with_draws
         if table.size > 1 and not self.per_observation:
             self._warn(_DRAWS_FOR_ALL)
 
@@ -190,9 +193,6 @@ class GuardedRunner(AgentRunner):
 
     def _await_setup(self, pending: Awaitable[Any]) -> None:
         self._wait_for(self._surrounded(pending, CallDraws(BUILD_SEED)))
-
-    def _batch_function(self) -> Callable[[Batch], Any]:
-        return self._act_with_draws if self._draws else super()._batch_function()
 
     def _act_with_draws(self, batch: Batch) -> Any:
         return CallDraws.of_batch(batch.seeds, batch.seats, batch.steps).call(

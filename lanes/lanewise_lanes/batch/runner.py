@@ -70,6 +70,7 @@ class AgentRunner:
         self.per_observation = is_per_observation(agent)
         self.calls = 0  # that the last table took
         self._agent = agent
+        self._act_on_batch: Callable[[Batch], Any] | None = None  # in place of its own `act`
         self._task = task
         self._wait_for = wait_for
         self._action_space: Space = {"kind": "Other"}
@@ -85,14 +86,16 @@ class AgentRunner:
 
     def act(self, table: Table, before_call: BeforeCall = int) -> Reply:
         """Call the agent for each batch that has a live row. `before_call` gets each's number."""
-        self.calls = len(batches := table.live_batches())
+        is_full = table.rows is table.every_row
+        self.calls = len(batches := table.every_batch if is_full else table.live_batches())
         reply: Reply = []
         if self.per_observation:
             for number in batches:
                 before_call(number)
                 reply += self._act_on_each(table, table.rows_in(number))
             return reply
-        table.pad()
+        if not is_full:
+            table.pad()
         lent: list[weakref.ref[Any]] = []
         reply = self._act_on_batches(table, batches, before_call, lent)
         for each in lent:
@@ -113,7 +116,7 @@ class AgentRunner:
         lent.append(weakref.ref(shown := Shown(self._task, table, self.state)))
         seen = tracked_view(table.observations, lent)
         is_plain, spans = type(seen) is np.ndarray and table.is_aligned, table.spans
-        act = self._batch_function()
+        act = self._act_on_batch or self._agent.act
         others: Reply = []
         # Results that are arrays of one shape and dtype, as they nearly always are, go into one.
         alike: Any = None
@@ -219,9 +222,6 @@ class AgentRunner:
 
     def _await_setup(self, pending: Awaitable[Any]) -> None:
         self._wait_for(pending)
-
-    def _batch_function(self) -> Callable[[Batch], Any]:
-        return self._agent.act  # type: ignore[no-any-return]
 
     def _await_batch(self, pending: Awaitable[Any], table: Table, span: slice) -> Any:
         return self._wait(pending)

@@ -101,7 +101,7 @@ class Table:
             self.masks[:rows] = masks
 
     def _allocate_numbers(self, batches: int) -> None:
-        self.batches = batches
+        self.batches, self.every_batch = batches, range(batches)
         self.every_row = list(range(batches * self.size))
         self.spans = [slice(start, start + self.size) for start in self.every_row[:: self.size]]
         self.numbers = np.repeat(_EMPTY_ROW[:, np.newaxis], len(self), axis=1)
@@ -128,7 +128,7 @@ class Table:
     def live_batches(self) -> Sequence[int]:
         """Return the numbers of the batches that have a live row."""
         if self.rows is self.every_row or self.batches == 1:
-            return range(self.batches)
+            return self.every_batch
         return self.tickets.reshape(-1, self.size).any(1).nonzero()[0].tolist()  # type: ignore[no-any-return]
 
     def give_up_observations(self) -> None:
@@ -221,15 +221,14 @@ class Table:
 
     def pad(self) -> None:
         """Give rows with no episode a valid observation and mask, whatever an agent wrote there."""
-        if (rows := self.rows) is not self.every_row:
-            is_empty = self.tickets == 0
-            if self.batches > 1:  # the agent is not called for an empty batch
-                by_batch = is_empty.reshape(-1, self.size)
-                by_batch[by_batch.all(1)] = False
-            empty = is_empty.nonzero()[0]
-            columns.repeat(self.observations, rows[0], empty)
-            if self.masks is not None:
-                columns.repeat(self.masks, rows[0], empty)
+        source, is_empty = self.rows[0], self.tickets == 0
+        if self.batches > 1:  # the agent is not called for an empty batch
+            by_batch = is_empty.reshape(-1, self.size)
+            by_batch[by_batch.all(1)] = False
+        empty = is_empty.nonzero()[0]
+        columns.repeat(self.observations, source, empty)
+        if self.masks is not None:
+            columns.repeat(self.masks, source, empty)
 
     def load(self, parts: Sequence[Part], copy: bool = False) -> None:
         """Replace the contents with `parts`, which share no row. It may keep their arrays."""

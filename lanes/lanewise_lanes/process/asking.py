@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 from collections import deque
-from functools import partial
-from time import perf_counter
 from typing import Any, Callable
 
 from lanewise_lanes.batch.asks import layout_of, pack_ask, read_answer
@@ -37,17 +35,13 @@ class AgentInLane:
 
     def ask(self, group: Group) -> None:
         self._stopwatch.switch(AGENT)
-        started = perf_counter()
-        reply = self._runner.act(group.table, partial(self._note_call, group))
+        reply = self._runner.act(group.table, group.note_call)
+        self._stopwatch.end_calls(self._runner.calls, len(group.attempts))
         self.answers.append((group.number, reply))
-        self._stopwatch.add_calls(self._runner.calls, perf_counter() - started, len(group.attempts))
 
     def forget(self, tickets: list[int]) -> None:
         for ticket in tickets:
             self._runner.state.forget(ticket)
-
-    def _note_call(self, group: Group, batch: int) -> None:
-        self._progress.note(Phase.ACTING, group.call_number(batch))
 
 
 class AgentOutside:
@@ -96,10 +90,8 @@ class AgentOutside:
         """Take the answers that have come. If there is none, wait for anything to happen."""
         channel = self._channel
         assert channel is not None
-        if not (answers := channel.receive()):
-            self._wait(channel)
-            answers = channel.receive()
-        for *answer, self.shares_core in answers:
+        self._wait(channel)
+        for *answer, self.shares_core in channel.receive():
             self.answers.append((answer[0], read_answer(answer, self._asked.pop(answer[0]))))
 
     def forget(self, tickets: list[int]) -> None:

@@ -55,6 +55,7 @@ from lanewise_lanes.wrappers.video import VideoWriter
 
 # The time between polls for a message, with a slot free and with none. Each is a system call.
 _POLL_SECONDS = 0.001, 0.02
+_ANSWER_MS = 1
 
 
 class EvaluationLoop:
@@ -169,6 +170,7 @@ class EvaluationLoop:
         self._review = Review(assembly, self._stepper, self._warn)
         costs = kept.costs if kept else BuildCosts()
         self._sizer = Sizer(traits, slots, chooses_slots, costs, self._stopwatch)
+        self._sizer.agent_is_outside = runner is None
         if kept:
             self._stepper.slots.take_over(kept.slots)
         self._stepper.resize(self._sizer.slots)
@@ -331,7 +333,10 @@ class EvaluationLoop:
 
     def _wait(self, channel: Channel) -> None:
         self._stopwatch.switch(WAITING)
-        if self._link.wait(self._tick, channel):
+        self._tick()
+        # Most answers come at once, and waiting for the driver as well costs several times as much.
+        is_ready = not channel.unsent and channel.wait(_ANSWER_MS)
+        if not is_ready and self._link.wait(self._tick, channel):
             self._receive()
         self._stopwatch.switch(TRANSPORT)
 

@@ -35,6 +35,8 @@ class Review:
         """Act on what other lanes have found."""
         if (check := self._check or self._wave_check) and not message.get("check", True):
             check.give_up()
+        if self._check is not None:
+            self._check.lanes = message.get("lanes") or 1
         if self._check is not None and message.get("fresh") and not self._simulator.fresh:
             self._check.change_to_fresh()
             self._stepper.slots.close_used()

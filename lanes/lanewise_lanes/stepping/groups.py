@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from functools import cached_property, partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,13 @@ from lanewise_lanes.batch.columns import UNSTACKED, as_span
 from lanewise_lanes.batch.digest import Digests
 from lanewise_lanes.batch.table import Table
 from lanewise_lanes.loading.job import Job
-from lanewise_lanes.system.progress import Progress
+from lanewise_lanes.system.progress import Phase, Progress
 from lanewise_lanes.wire.messages import Blame, Cause, Ending, Failure, Grant
 from lanewise_lanes.wire.rules import groups_for
 
 GAME_KEY = "game"  # in the `info` of a game, its score so far
+_is_alone = itemgetter("alone")
+_ACTING = int(Phase.ACTING)  # looking it up would cost as much as noting it
 
 
 def places_for(slots: int, batch_size: int) -> int:
@@ -46,6 +49,7 @@ class Group:
         self.digests = Digests(batch_size)
         self.live: Any = None  # all its attempts' slots, until one starts or ends
         self.live_rows: Any = None  # and their rows, as an index
+        self._progress = progress
         self._halves = halves
 
     def slots_in(self, rows: list[int]) -> Any:
@@ -59,6 +63,9 @@ class Group:
     def call_number(self, batch: int) -> int:
         """Return a number for one of its batches, which no other in the lane has."""
         return -1 if self.alone else batch * self._halves + self.number
+
+    def note_call(self, batch: int) -> None:
+        self._progress.note(_ACTING, self.call_number(batch))
 
     def free_rows(self) -> dict[int, list[int]]:
         """Return the table's empty rows by their row in a batch, with the first batch's last."""
@@ -109,7 +116,7 @@ class Groups:
 
     def place(self, queue: list[Grant], most: int) -> list[tuple[Group, int, Grant]]:
         """Return a group and a row for the first `most` grants that can have one now."""
-        if len(self.all) == self._halves and any(grant["alone"] for grant in queue):
+        if len(self.all) == self._halves and any(map(_is_alone, queue)):
             self.all.append(self._new_group(self._halves, alone=True))
         placed: list[tuple[Group, int, Grant]] = []
         taken: set[int] = set()

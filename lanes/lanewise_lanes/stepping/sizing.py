@@ -84,6 +84,7 @@ class Sizer:
         """`usual` slots fill the agent's batches. Without `chooses`, the number is fixed."""
         self.slots = max(usual if traits.is_batched or not chooses else 1, costs.builds)
         self.costs = costs
+        self.agent_is_outside = False
         self.lanes = 1  # that share the machine's memory
         self.episodes_left = self.episodes_ended = 0  # its share of the task's, and its own
         self._most = traits.capacity
@@ -126,7 +127,11 @@ class Sizer:
             self._is_starting or len(self._wishes) == _WINDOWS
         ):
             return False
-        wanted = self._whole(min(*self._wishes, self._most))
+        wish = min(self._wishes)
+        if self.agent_is_outside and self._usual <= self.slots >= self.episodes_left / 2:
+            # A nearly empty batch takes it as long as a full one, so the last ones start together.
+            wish = max(wish, self.episodes_left + self._usual - 1)
+        wanted = self._whole(min(wish, self._most))
         count = self._whole(min(wanted, self._in_time()))
         if count < self.episodes_left <= min(wanted, _NEARLY * count):
             count = self.episodes_left  # the last few would take as many rounds again
@@ -144,7 +149,7 @@ class Sizer:
     def start_window(self) -> None:
         self._rounds, self._window_start = 0, self._stopwatch.totals()
         # Longer as the task goes on, so that measuring costs little once the number has settled.
-        self._window_end = perf_counter() + max(_WINDOW_SECONDS, sum(self._window_start) / 100)
+        self._window_end = perf_counter() + max(_WINDOW_SECONDS, sum(self._window_start) / 25)
 
     def _whole(self, slots: float) -> int:
         """Round down, and to whole batches above the usual number."""

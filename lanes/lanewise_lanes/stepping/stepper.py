@@ -102,7 +102,9 @@ class Stepper:
             if slot is None:
                 break
             assigned.append(self.occupy(group, row, slot, grant))
-        if started := {attempt.grant["ticket"] for attempt in assigned}:
+        if len(assigned) == 1:  # as is usual; this need not look at all of a long queue
+            self.queue.remove(assigned[0].grant)
+        elif started := {attempt.grant["ticket"] for attempt in assigned}:
             self.queue = [grant for grant in self.queue if grant["ticket"] not in started]
         return assigned
 
@@ -138,11 +140,12 @@ class Stepper:
                 slots.append(own)
                 chosen, generators = part["actions"], self._generators
                 actions.append(chosen if generators is None else generators.hear(own, chosen))
+        play = self._step if self._job.horizon is None else self._play_chunks
         if len(slots) > 1:
             counts = list(map(len, slots))
-            self._play(group, np.concatenate(slots), columns.concatenate(actions, counts))
+            play(group, np.concatenate(slots), columns.concatenate(actions, counts))
         elif slots:
-            self._play(group, slots[0], actions[0])
+            play(group, slots[0], actions[0])
         if self._ended:
             self._pass_on_endings()
 
@@ -192,9 +195,8 @@ class Stepper:
         rows = self._rows_of(group, steps.slots)
         self._take_in(group, steps, rows, np.zeros(len(steps), np.int64), steps.rewards, False)
 
-    def _play(self, group: Group, slots: Any, actions: Any) -> None:
-        if self._job.horizon is None:
-            return self._step(group, slots, actions)
+    def _play_chunks(self, group: Group, slots: Any, actions: Any) -> None:
+        assert self._job.horizon is not None
         lengths = np.zeros(len(slots), np.int64)
         for index, chunk in enumerate(actions):
             try:

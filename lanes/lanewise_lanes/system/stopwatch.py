@@ -64,8 +64,11 @@ class Stopwatch:
         self._doing = activity
         self._since = now
 
-    def add_calls(self, calls: int, seconds: float, live_rows: int) -> None:
-        self._uncounted.append((calls, seconds))
+    def end_calls(self, calls: int, live_rows: int) -> None:
+        """Count the agent's calls since the last switch, and go on to the simulator."""
+        started = self._since
+        self.switch(SIMULATOR)
+        self._uncounted.append((calls, self._since - started))
         self._live_rows += live_rows
         if len(self._uncounted) == _MOST_UNCOUNTED:
             self._count_calls()

@@ -6,6 +6,7 @@ message. A message is a list. If msgpack cannot hold it as it is, the codec's fr
 
 from __future__ import annotations
 
+import select
 import socket
 from contextlib import suppress
 from typing import Any, Callable
@@ -42,6 +43,8 @@ class Channel:
         self.unsent = bytearray()  # `flush` sends more, once the socket can be written to
         self._socket = connected
         self._pack = packer()
+        self._poll = select.poll()
+        self._poll.register(self.descriptor, select.POLLIN)
         self._unpacker = msgpack.Unpacker(
             max_buffer_size=2 * MESSAGE_BYTES - 1, strict_map_key=False
         )
@@ -65,6 +68,10 @@ class Channel:
             pass
         except OSError:
             self._lose()
+
+    def wait(self, milliseconds: int) -> bool:
+        """Return whether there is something to `receive`, or comes to be in this time."""
+        return self.is_open and bool(self._poll.poll(milliseconds))
 
     def receive(self) -> list[Any]:
         """Return the messages that have come, which may be none."""

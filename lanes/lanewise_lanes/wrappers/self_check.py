@@ -40,8 +40,8 @@ from lanewise_lanes.wire.messages import FRESH, Grant, Outcome, cannot_repeat
 _MOST_STEPS, _FEW_STEPS = 1000, 32
 # Anything slower is not checked unasked. It may well be a real robot.
 _SLOWEST_STEP_SECONDS, _SLOWEST_RESET_SECONDS = 0.01, 1.0
-_WHOLE_SECONDS, _SHORT_SECONDS = 0.5, 0.1  # for each kind of replay
-_SHARE = 0.01  # of the lane's time, which each kind may take beyond that
+_WHOLE_SECONDS, _SHORT_SECONDS = 0.5, 0.1  # for each kind of replay, in all lanes together
+_SHARE = 0.01  # of the lane's time, which each kind may take if that is more
 _OWN_SECONDS = 30e-6  # that a replay adds to each step
 _EVERY_ENDING_UNTIL, _GROWTH = 64, 1.25
 _OTHER_SEEDS, _MOST_RESETS = 8, 200
@@ -75,9 +75,8 @@ class _Replays:
         self._steps, self._seconds = steps, seconds
         self._started, self._spent = time.thread_time(), 0.0
 
-    @property
-    def has_time(self) -> bool:
-        return self._spent < self._seconds + self._share
+    def has_time(self, lanes: int) -> bool:
+        return self._spent < max(self._seconds / lanes, self._share)
 
     def fits_share(self, episode: _Episode) -> bool:
         """Return whether this replay would stay within the share, without the time that is free."""
@@ -121,6 +120,7 @@ class WithSelfCheck(SliceWrapper):
         self._is_asked = is_asked
         self._may_be_fresh = may_be_fresh and inner.traits.can_rebuild
         self._is_batched = inner.traits.is_batched
+        self.lanes = 1  # that check the same simulator
         self.finding: str | None = None
         self._is_settled = False
         self._first: _Episode | None = None
@@ -192,10 +192,10 @@ class WithSelfCheck(SliceWrapper):
         elif self.inner.fresh or self.inner.rebuilds or self._is_trusted:
             return
         # Some leaks show late in an episode, and only after a different one.
-        elif self._endings >= self._next_whole and (self._is_asked or self._whole.has_time):
+        elif self._endings >= self._next_whole and self._has_time_for(self._whole):
             self._next_whole = 2 * self._endings
             self._whole.run(self._check, slot)
-        elif self._endings >= self._next_short and (self._is_asked or self._short.has_time):
+        elif self._endings >= self._next_short and self._has_time_for(self._short):
             if self._endings >= _EVERY_ENDING_UNTIL:
                 self._next_short = int(self._endings * _GROWTH)
             self._short.run(self._check, slot)
@@ -218,6 +218,9 @@ class WithSelfCheck(SliceWrapper):
     @property
     def _is_trusted(self) -> bool:
         return self.traits.is_known_sound and not self._is_asked
+
+    def _has_time_for(self, replays: _Replays) -> bool:
+        return self._is_asked or replays.has_time(self.lanes)
 
     def _may_run(self, replays: _Replays) -> bool:
         return not self._is_trusted or (self._first is not None and replays.fits_share(self._first))

@@ -83,8 +83,6 @@ class _Loan:
         if self.channel is None:
             self.channel = Channel(self.lane.listener.accept()[0])
             self.channel.unsent, self.descriptor = self.unsent, self.channel.descriptor
-            (poll := select.poll()).register(self.descriptor, select.POLLIN)
-            self.poll = poll.poll
         if self.unsent:
             self.channel.flush()
         replies = self.channel.receive()
@@ -187,7 +185,7 @@ class PoolLanes:
             loan.channel.send(command.message)
         for command in commands:
             loan = loans[command.lane]
-            if loan.unsent or not loan.poll(_WAIT_MS) or loan.lane.is_hung:
+            if loan.unsent or not loan.channel.wait(_WAIT_MS) or loan.lane.is_hung:
                 return False
             for ask, flags, news in loan.channel.receive():
                 if news or loan.pending[0] is not command:
