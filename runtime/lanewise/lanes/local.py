@@ -131,8 +131,6 @@ class LocalLanes:
                 return lane
         if self._idle:
             await _dismiss(self._idle.pop(0))
-        if seconds := self._spawner.lead_left():
-            await anyio.sleep(seconds)
         with _starting_lanes():
             return ProcessLane(
                 self._context, self._spawner.spawn(launch, self._shares_memory), post

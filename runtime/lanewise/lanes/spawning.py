@@ -12,7 +12,6 @@ import signal
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
@@ -27,7 +26,6 @@ if TYPE_CHECKING:
     from lanewise.plan.launch import Launch
 
 _LONGEST_FOLDER = 60  # an ipc address holds about 100 bytes
-_LEAD_SECONDS = 0.04  # about what a lane that has its imports needs to reach its first step
 
 _made_early: list[Spawner] = []
 
@@ -49,7 +47,6 @@ class Spawner:
         self.folder = tempfile.mkdtemp(prefix="lanewise-", dir=None if short else "/tmp")
         self._numbers = count()
         self._early: list[Spawned] = []
-        self._lead_ends = 0.0
         self._watchdog = subprocess.Popen(
             [sys.executable, watchdog.__file__, self.folder, str(os.getpid())],
             start_new_session=True,
@@ -68,14 +65,9 @@ class Spawner:
 
     def spawn(self, launch: Launch, shares_memory: bool) -> Spawned:
         if self._early and self._early[0].launch == launch and shares_memory:
-            self._lead_ends = time.monotonic() + _LEAD_SECONDS
             return self._early.pop()
         self._end_early()
         return self._start(launch, shares_memory, ())
-
-    def lead_left(self) -> float:
-        """Return how long other lanes should yet leave the cores to the one that started early."""
-        return max(self._lead_ends - time.monotonic(), 0.0)
 
     def start_early(self) -> None:
         """Start one lane as the default settings would, to import what most tasks need."""
