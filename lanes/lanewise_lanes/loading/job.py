@@ -106,6 +106,7 @@ class Job:
     opponent: bytes | OpponentInDriver | None
     subfolder: str  # for this task's trajectories and videos
     success: SuccessRule
+    opponent_info: tuple[str, ...] = ()  # the keys of `info` that the opponent is shown
     any_row: bool | None = None  # None: as the lane's agent says
     row_state: bool = False  # of the lane's own agent
     plugins: tuple[Plugin, ...] = field(default_factory=installed)  # so that no lane has to look

@@ -118,7 +118,7 @@ def assemble(
             slice_ = team = _as_team(job, slice_)
         else:
             assert job.batch_size
-            scores, info = WithScore(slice_), job.settings["info"]
+            scores, info = WithScore(slice_), job.opponent_info
             slice_ = WithOpponent(scores, opponent, simulator.generators, job.batch_size, info)
     elif job.opponent is not None:
         raise InputError(f"{job.task} has one player; leave --opponent out")

@@ -40,6 +40,7 @@ def make_job(task: Task, agent: Placed, opponent: Placed, contents: Contents) ->
     del sent["options"]  # they may hold the user's objects, so they go in the recipe
     sent["env_attr"] = settings.env_attr  # which a remote lane takes from its own flags
     sent["sample"] = dict.fromkeys(sorted(task.sampling.in_grants)) if task.sampling else None
+    sent["info"] = (*settings.info, *task.player.info)
     return Job(
         task=task.name,
         settings=sent,
@@ -57,6 +58,7 @@ def make_job(task: Task, agent: Placed, opponent: Placed, contents: Contents) ->
         opponent=OpponentInDriver(opponent.traits.per_observation)
         if isinstance(opponent, ReachedAgent)
         else opponent,
+        opponent_info=(*settings.info, *(task.opponent.info if task.opponent else ())),
         subfolder=task_subfolder(task.name, task.place),
         success=settings.success_rule,
         any_row=any_row,

@@ -41,6 +41,7 @@ class Player:
     recipe: AgentRecipe  # with the caller's own objects
     lane_copy: bytes | None = None  # if it is already known that the lanes run it
     device: str | None = None  # unless it is the CPU
+    info: tuple[str, ...] = ()  # keys that it alone is shown, besides those of --info
 
     @property
     def agent(self) -> Any:
@@ -97,10 +98,7 @@ def make_task(env: Any, agent: Any, options: Mapping[str, Any], masks: bool = Tr
         opponent = _player(
             resolve_agent(settings.opponent), arguments, settings, needs, "opponent "
         )
-    for each in filter(None, (player, opponent)):
-        if (own := each.resolved).kind is AgentKind.SCHEME and (info_keys := own.hook("info_keys")):
-            keys = dict.fromkeys([*settings.info, *info_keys(own.path, env)])
-            settings = replace(settings, info=tuple(keys))
+    player, opponent = _with_info(player, env), opponent and _with_info(opponent, env)
     if not isinstance(env, type) and hasattr(env, "step") and hasattr(env, "reset"):
         settings = _for_instance(settings)
     elif not (isinstance(env, str) and env.strip()) and not callable(env):
@@ -222,6 +220,12 @@ def _player(
         in_lanes = _placement(wish, settings) == "lane"
     lane_copy = copy_for_lanes(recipe, settings) if in_lanes else None
     return Player(agent, copy_containers(arguments), recipe, lane_copy, device)
+
+
+def _with_info(player: Player, env: Any) -> Player:
+    own = player.resolved
+    info_keys = own.hook("info_keys") if own.kind is AgentKind.SCHEME else None
+    return replace(player, info=tuple(info_keys(own.path, env))) if info_keys else player
 
 
 def placement_of(agent: Any, settings: Settings) -> str:

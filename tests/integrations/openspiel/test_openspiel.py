@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import lanewise
+from tests.kit.joining import beside, join, listening
 from tests.kit.needs import needs
 
 pytestmark = needs("pyspiel")
@@ -81,6 +82,35 @@ async def test_an_agent_sees_what_openspiels_own_environment_shows(runtime):
     assert seen == expected
 
 
+class Peeks:
+    """Plays the first legal action, and fails if it is shown any key but these."""
+
+    def __init__(self, *keys):
+        self.keys = set(keys)
+
+    def act(self, batch):
+        assert all(batch.infos[row].keys() == self.keys for row in np.flatnonzero(batch.live))
+        return batch.masks.argmax(1)
+
+
+@pytest.mark.parametrize("info", [[], ["openspiel_game"]])
+async def test_a_bot_does_not_show_the_other_player_the_hidden_cards(runtime, info):
+    players = ["openspiel:uniform_random", Peeks(*info)]
+    for agent, opponent in (players, players[::-1]):
+        settings = {"opponent": opponent, "info": info, "episodes": 4}
+        result = await runtime.evaluate("openspiel:kuhn_poker", agent, **settings)
+        assert [record.fault for record in result.episodes] == [None] * 4
+
+
+async def test_a_remote_lane_shows_the_history_to_a_bot_in_the_driver():
+    game, bot = "openspiel:kuhn_poker", "openspiel:uniform_random"
+    async with listening() as runtime, beside(join(runtime.address, game)):
+        for agent, opponent in [(bot, Peeks()), (Peeks(), bot)]:
+            settings = {"opponent": opponent, "placement": "driver", "episodes": 2}
+            result = await runtime.evaluate(game, agent, **settings)
+            assert [record.fault for record in result.episodes] == [None] * 2
+
+
 @pytest.mark.parametrize("game", ["negotiation", "catch"])
 async def test_slots_change_no_game(runtime, game):
     one, many = [
@@ -115,6 +145,7 @@ async def test_search_bots_come_out_in_the_order_of_their_budgets(runtime, tmp_p
         ("openspiel:kuhn_poker", "openspiel:mcts", "would see what kuhn_poker.. hides"),
         ("openspiel:go", "openspiel:mtcs", "Did you mean mcts"),
         ("openspiel:go", "openspiel:mcts(max_simulations=0.5)", "a whole number from 2"),
+        ("openspiel:crossword", "random", "openspiel:crossword"),
         ("CartPole-v1", "openspiel:mcts", "plays only OpenSpiel's games"),
     ],
 )

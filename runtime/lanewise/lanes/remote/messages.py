@@ -57,7 +57,11 @@ class Farewell(TypedDict):
     reason: str
 
 
-class PlayerInDriver(TypedDict):
+class _PlayerOptions(TypedDict, total=False):
+    info: list[str]  # the keys that it is shown
+
+
+class PlayerInDriver(_PlayerOptions):
     """What a lane must know of a player that runs in the driver."""
 
     per_observation: bool

@@ -39,13 +39,17 @@ def terms_of(task: Task, job: Job) -> Message:
     settings = task.settings.values_for(Use.SENT)
     settled = {"batch_size": job.batch_size, "any_row": job.any_row, "trace": job.trace}
     opponent = job.opponent
+
+    def in_driver(per_observation: bool, horizon: int | None, info: Sequence[str]) -> Message:
+        return {"per_observation": per_observation, "horizon": horizon, "info": list(info)}
+
     return {
         "task": task.name,
         "settings": as_data({**settings, **settled}, "remote lanes"),
         "agent": None
         if job.agent is not None
-        else {"per_observation": job.per_observation, "horizon": job.horizon},
-        "opponent": {"per_observation": opponent.per_observation, "horizon": None}
+        else in_driver(job.per_observation, job.horizon, job.settings["info"]),
+        "opponent": in_driver(opponent.per_observation, None, job.opponent_info)
         if isinstance(opponent, OpponentInDriver)
         else None,
         "torch_grad": job.torch_grad,
@@ -102,6 +106,10 @@ class OwnOffer:
         )
         players = _placed(task.player, start["agent"]), _placed(task.opponent, start["opponent"])
         job = make_job(task, *players, self._contents)
+        if start["agent"] and "info" in start["agent"]:
+            job.settings["info"] = tuple(start["agent"]["info"])
+        if start["opponent"] and "info" in start["opponent"]:
+            job = replace(job, opponent_info=tuple(start["opponent"]["info"]))
         return replace(job, trace=start["settings"].get("trace") is True), task.settings
 
 
