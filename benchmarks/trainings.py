@@ -8,7 +8,7 @@ import sys
 import numpy as np
 
 from benchmarks.statistics import POOLS
-from lanewise.statistics.aggregates import improvement_of, mean_of, profile_of
+from lanewise.statistics.aggregates import improvement_of, mean_of, middle_mean, profile_of
 from lanewise.statistics.methods import interquartile_mean_of
 
 TASKS, LEAD, THRESHOLD = 5, 0.5, 0.5
@@ -39,7 +39,9 @@ def coverage(pool, runs, trials, bootstrap=False, lost=0):
     def drawn(count):
         return POOLS[pool](rng, count, TASKS), POOLS[pool](rng, count, TASKS) + LEAD
 
-    truths = [each.mean for each in figures(*drawn(100_000), apart, False)]
+    a, b = drawn(100_000)
+    (profile,), chance = profile_of(a, [THRESHOLD]), improvement_of(a, b)
+    truths = [a[:, 0].mean(), a.mean(), middle_mean(a), profile.mean, chance.mean]
     held = []
     for _ in range(trials):
         a, b = drawn(runs)

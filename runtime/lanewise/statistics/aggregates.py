@@ -19,6 +19,7 @@ from lanewise.store.record import json_safe
 from lanewise.store.summary import Mean
 
 RESAMPLES = 2_000
+_CELLS_AT_ONCE = 1 << 20
 _FEWEST_FOR_SKEW = 10  # trainings; the skew of fewer is mostly chance
 _ROUNDING = 1e-12  # of an interval's ends
 
@@ -56,8 +57,16 @@ def mean_of(scores: Any, bootstrap: bool = False) -> Mean:
 def middle_mean(scores: Any) -> Any:
     """Return the mean of the middle half of all scores, for each matrix of a stack."""
     ordered = np.sort(scores.reshape(*scores.shape[:-2], -1))  # with NaN last
-    size = int(runs_in(scores).sum(axis=-1).max())
-    return ordered[..., size // 4 : size - size // 4].mean(axis=-1)
+    size, places = runs_in(scores).sum(axis=-1, keepdims=True), np.arange(ordered.shape[-1])
+    return ordered.mean(axis=-1, where=(size // 4 <= places) & (places < size - size // 4))
+
+
+def redrawn_middle_means(scores: Any, seed: int) -> Any:
+    """Return `middle_mean` for each of many draws of whole trainings, with replacement."""
+    scores = scores[~np.isnan(scores).all(axis=1)]
+    rows = np.random.default_rng(seed).integers(len(scores), size=(RESAMPLES, len(scores)))
+    parts = np.array_split(rows, min(1 + RESAMPLES * scores.size // _CELLS_AT_ONCE, RESAMPLES))
+    return np.concatenate([middle_mean(scores[each]) for each in parts])
 
 
 def profile_of(

@@ -18,6 +18,7 @@ from lanewise.statistics.aggregates import (
     improvement_of,
     mean_of,
     middle_mean,
+    redrawn_middle_means,
     resampled,
     runs_in,
 )
@@ -248,7 +249,7 @@ def interquartile_means(a: Any, b: Any, bootstrap: bool = False) -> list[Interqu
     """Return A's, B's and their difference. Scores have a row for each run and a column a task."""
     (of_a, error_a), (of_b, error_b) = _interquartile_mean(a), _interquartile_mean(b)
     found = [interquartile_mean_of(own, bootstrap) for own in (a, b)]
-    found.append(_with_interval(of_b - of_a, [error_a, error_b]))
+    found.append(_with_interval(of_b - of_a, [error_a, error_b], b, a))
     return [
         InterquartileMean(iqm=iqm, ci95=own.ci95, all_equal=own.all_equal)
         for iqm, own in zip((of_a, of_b, of_b - of_a), found, strict=True)
@@ -259,7 +260,7 @@ def interquartile_mean_of(scores: Any, bootstrap: bool = False) -> Mean:
     if bootstrap:
         return resampled(middle_mean, scores)[0]
     iqm, error = _interquartile_mean(scores)
-    return _with_interval(iqm, [error])
+    return _with_interval(iqm, [error], scores)
 
 
 @np.errstate(over="ignore", invalid="ignore")
@@ -279,15 +280,27 @@ def _interquartile_mean(scores: Any) -> tuple[float, tuple[float, int] | None]:
     return float(middle.mean()), (squares / kept**2 * runs / (runs - 1), runs - 1)
 
 
-def _with_interval(iqm: float, errors: list[tuple[float, int] | None]) -> Mean:
+@np.errstate(over="ignore", invalid="ignore")
+def _with_interval(
+    iqm: float, errors: list[tuple[float, int] | None], scores: Any, less: Any = None
+) -> Mean:
+    """Return Yuen's interval, widened to the percentiles of a bootstrap over whole runs.
+
+    Yuen's knows nothing of failed trainings that were trimmed away, though a few more would not be.
+    """
     known = [each for each in errors if each and math.isfinite(each[0])]
     if len(known) < len(errors):
         return Mean(mean=json_safe(iqm), ci95=None)
-    if not any(variance for variance, _ in known):
+    again = redrawn_middle_means(scores, 0) - (0 if less is None else redrawn_middle_means(less, 1))
+    low, high = np.percentile(again, [2.5, 97.5]).tolist()
+    half = 0.0
+    if any(variance for variance, _ in known):
+        error, freedom = _welch(known)
+        half = t_quantile(freedom) * error
+    elif high - low <= _ROUNDING * np.nanmax(np.abs(scores)):
         return Mean(mean=json_safe(iqm), ci95=None, all_equal=True)
-    error, freedom = _welch(known)
-    half = t_quantile(freedom) * error
-    return Mean(mean=json_safe(iqm), ci95=[iqm - half, iqm + half])
+    interval = [min(iqm - half, low), max(iqm + half, high)]
+    return Mean(mean=json_safe(iqm), ci95=interval if math.isfinite(high - low) else None)
 
 
 def _welch(parts: list[tuple[float, int]]) -> tuple[float, float]:

@@ -35,11 +35,15 @@ def test_the_mean_across_tasks_without_skew_has_welchs_interval():
     assert mean_across_tasks([(None, a), (None, b)]).ci95 == pytest.approx(theirs, abs=2e-3)
 
 
-def test_the_interquartile_mean_of_one_task_has_yuens_interval():
-    a, b = REWARDS[0, :9], REWARDS[1, :14]
-    theirs = stats.ttest_ind(b, a, equal_var=False, trim=0.25).confidence_interval()
+@pytest.mark.parametrize(("of_a", "of_b", "is_yuens"), [(6, 5, True), (9, 14, False)])
+def test_one_tasks_interquartile_mean_has_yuens_interval_or_the_bootstraps(of_a, of_b, is_yuens):
+    a, b = REWARDS[0, :of_a], REWARDS[1, :of_b]
+    yuens = list(stats.ttest_ind(b, a, equal_var=False, trim=0.25).confidence_interval())
+    drawn = [np.random.default_rng(len(own)).choice(own, (20_000, len(own))) for own in (a, b)]
+    ends = np.percentile(np.diff([stats.trim_mean(e, 0.25, 1) for e in drawn], axis=0), [2.5, 97.5])
     ours = methods.interquartile_means(a[:, None], b[:, None])[2]
-    assert ours.ci95 == pytest.approx(theirs)
+    assert ours.ci95 == (pytest.approx(yuens) if is_yuens else pytest.approx(ends, abs=0.05))
+    assert ours.ci95[0] - 1e-6 <= yuens[0] < yuens[1] <= ours.ci95[1] + 1e-6
 
 
 @needs("statsmodels")

@@ -14,6 +14,7 @@ from scipy import stats
 
 import lanewise
 from benchmarks import trainings as simulated
+from lanewise.statistics.methods import interquartile_mean_of
 from tests.kit.browser import browser, chromium, column, needs_browser  # noqa: F401
 from tests.kit.needs import ROOT, needs
 from tests.kit.stored import stored_run
@@ -136,6 +137,14 @@ def test_methods_are_chosen_by_name_and_two_studies_are_kept_apart(cli):
 @pytest.mark.parametrize("pool", ["Normal", "A run is good or bad on all tasks"])
 def test_intervals_over_few_seeds_cover_as_they_claim(pool):
     assert simulated.coverage(pool, 5, trials=200, lost=1).min() >= 0.9
+
+
+def test_the_iqms_interval_knows_of_failed_trainings_that_it_trims_away():
+    scores = np.array([[500.0]] * 9 + [[9.0]])
+    # Of ten draws, three or more are the failure 7% of the time, and four or more 1.3%.
+    assert interquartile_mean_of(scores).ci95 == pytest.approx([(5 * 500 + 9) / 6, 500])
+    assert interquartile_mean_of(scores[:9] / 7).all_equal
+    assert simulated.coverage("3 trainings in 10 fail", 10, trials=100)[2] >= 0.9
 
 
 def test_a_curve_runs_between_each_trainings_own_checkpoints(cli):
