@@ -19,6 +19,7 @@ from lanewise.store.record import Record
 from lanewise.store.schema import Entry, RunFile, Stop
 from lanewise.text import besides_the_agent
 from lanewise_lanes.errors import InputError
+from lanewise_lanes.wire.messages import Report
 
 Others = dict[tuple[str, bool], Side]  # by folder and `counts`, read once for all of a run's tasks
 
@@ -36,11 +37,21 @@ class Stopping(Listener):
                 besides = besides_the_agent(baseline.differences)
                 run.recorder.warn(f"--against {settings.against}: {besides}", lasts=False)
         self._rule = StopRule(entry, baseline, settings.on_error == "score")
+        self._has_advised = False
 
     def stops_at(self, record: Record) -> Stop | None:
         return self._rule.add(record)
 
+    def on_report(self, run: TaskRun, lane: int, report: Report) -> None:
+        self._advise(run)
+
+    def _advise(self, run: TaskRun) -> None:
+        if not self._has_advised and (why := self._rule.why_slow()):
+            self._has_advised = True
+            run.recorder.warn(f"{run.task.name} is slow to stop, since {why}", lasts=False)
+
     def on_close(self, run: TaskRun) -> None:
+        self._advise(run)
         if not run.totals.is_stopped and (why := self._rule.why_undecided()):
             run.recorder.warn(f"{run.task.name} could not stop early, since {why}", lasts=False)
 

@@ -19,6 +19,9 @@ from lanewise.store.schema import Entry, Stop
 from lanewise.text import span
 from lanewise_lanes.errors import InputError
 
+_TRUE_AND_FALSE = "the range of true and false"
+_WIDE = 15  # standard deviations of an episode, from one bound to the other
+
 
 def next_look(count: int) -> int:
     """Return after how many seeds a mean is looked at again. A look costs half a millisecond."""
@@ -138,6 +141,19 @@ class StopRule:
             return f"{what} could still lie anywhere from {span(interval)}; play more episodes"
         return f"it needs {FEWEST_UNBOUNDED} seeds or more without --bounds; play more episodes"
 
+    def why_slow(self) -> str | None:
+        """Say so, if the user's bounds are so wide that they will set the count of episodes."""
+        is_stated = self._bounds_name not in ("", _TRUE_AND_FALSE)
+        if not (is_stated and self._bounds and self._deviation) or self._count < FEWEST_UNBOUNDED:
+            return None
+        if (width := self._bounds[1] - self._bounds[0]) < _WIDE * self._deviation:
+            return None
+        return (
+            f"{self._bounds_name} span {width / self._deviation:,.0f} standard deviations of its "
+            f"{label_of(self._measure)}, and it takes many episodes to rule out a rare one that "
+            "far off. If none is to be feared, --bounds none stops far sooner"
+        )
+
     @property
     def _counts_wins(self) -> bool:
         """Whether it is enough to count the seeds on which each run did better."""
@@ -154,7 +170,7 @@ class StopRule:
             return record.total_reward or 0.0
         key = self._measure.removeprefix(METRIC)
         if not (record.episode or self._bounds) and type(record.metrics.get(key)) is bool:
-            self._bounds, self._bounds_name = (0.0, 1.0), "the range of true and false"
+            self._bounds, self._bounds_name = (0.0, 1.0), _TRUE_AND_FALSE
         return metric_in(record, key)
 
     def _obstacle_in(self, record: Record, value: float) -> str | None:

@@ -182,6 +182,13 @@ async def test_equal_rewards_decide_nothing_without_bounds(runtime):
     assert len((await runtime.evaluate(Paid, Skilled(), bounds=[1, 10], **settings)).episodes) < 40
 
 
+@pytest.mark.parametrize(("high", "is_slow"), [(1e5, True), (300, False)])
+async def test_a_reference_that_holds_a_run_up_is_named(runtime, high, is_slow):
+    settings = {"decide_on": "total_reward", "until_width": 1, "reference": [-100, high]}
+    result = await runtime.evaluate(Paid, Skilled(), episodes=400, slots=1, **settings)
+    assert any("--bounds none stops" in text for text in result.summary["warnings"]) == is_slow
+
+
 async def test_a_value_outside_its_bounds_is_named_and_nothing_is_lost(runtime, tmp_path):
     def play(**settings):
         own = {"decide_on": "total_reward", "until_width": 40, "agent_id": "x", "out": tmp_path}
