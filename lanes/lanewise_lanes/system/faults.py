@@ -16,10 +16,6 @@ from lanewise_lanes.wire.messages import Blame, Broken, Cause
 MESSAGE_CHARACTERS = 2_000
 DETAIL_CHARACTERS = 16_000
 
-# A record's message says by these which player failed, and a tournament scores the game by that.
-OF_THE_OPPONENT = "the opponent: "  # starts it
-IN_THE_AGENT, IN_THE_OPPONENT = "in the agent", "in the opponent"  # end that of a crash
-
 advisers: list[Callable[[str], str]] = []  # each returns what to add to a traceback, or ""
 
 # A call to sys.exit() in a simulator or an agent is a fault like any other.
@@ -88,8 +84,9 @@ def known(error: BaseException, code: str, source: str = "env") -> KnownFault:
 
 def of_the_opponent(why: Cause) -> Cause:
     """Return an agent's cause as that of the opponent."""
-    message = OF_THE_OPPONENT + why["message"]
-    return cause(why["code"], "agent", message, origin=why["fingerprint"], detail=why["detail"])
+    message = f"the opponent: {why['message']}"
+    own = cause(why["code"], "agent", message, origin=why["fingerprint"], detail=why["detail"])
+    return {**own, "player": "opponent"}
 
 
 def in_full(why: Cause) -> str:

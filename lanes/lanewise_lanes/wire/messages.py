@@ -49,7 +49,11 @@ FRESH = (
 _CANNOT_REPEAT = "episodes cannot be repeated: "
 
 
-class Cause(TypedDict):
+class _CauseOptions(TypedDict, total=False):
+    player: Literal["agent", "opponent"]  # in whose call it arose, where `source` does not say
+
+
+class Cause(_CauseOptions):
     """Why an attempt failed. Equal fingerprints mean the same fault."""
 
     code: str

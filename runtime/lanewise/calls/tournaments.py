@@ -236,6 +236,8 @@ class _NoGameForTwo(InputError):
 class _PairRecorder(Recorder):
     """Refuses a game that is not for two before it has a folder, and says nothing twice."""
 
+    keeps_forfeits = True
+
     def __init__(
         self, pairing: Pairing, said: set[str], before_writing: Callable[[], None]
     ) -> None:

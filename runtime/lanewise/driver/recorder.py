@@ -43,6 +43,8 @@ log.addFilter(_without_keys)
 class Recorder:
     """Writes a run's records to its folder, calls its listeners, and collects its warnings."""
 
+    keeps_forfeits = False  # on resuming, since they are results
+
     def __init__(
         self,
         on_counted: Callable[[Record], None] | None = None,
@@ -103,7 +105,7 @@ class Recorder:
             self.trace = Trace(Path(settings.trace), partial(self.warn, lasts=False))
         if self.has_folder(settings):
             self.folder = RunFolder(Path(settings.out or new_folder(self._new_name or "")))
-            yield from self.folder.resume(self.run, settings, self._settings)
+            yield from self.folder.resume(self.run, settings, self._settings, self.keeps_forfeits)
             self.path, self.lanes_folder = self.folder.path, str(self.folder.path.absolute())
             self.folder.keep_warnings(self._lasting)
             for text in self.folder.warnings:

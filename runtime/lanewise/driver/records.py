@@ -84,10 +84,26 @@ def _error(
         steps_to_success=None,
         metrics={},
         digest=None,
-        fault=Fault(step=steps, reward_so_far=reward, **why),
+        fault=Fault(
+            why["code"],
+            why["source"],
+            why["message"],
+            steps,
+            reward,
+            why["fingerprint"],
+            why["detail"],
+        ),
         attempts=attempts,
         lane=lane,
         env_index=ending["env_index"] if ending else None,
         started_from_auto_reset=bool(ending and ending["started_from_auto_reset"]),
         seconds=round(ending["seconds"], 6) if ending else 0.0,
+        forfeit=_player_at_fault(why) if ending and seat is not None else None,
     )
+
+
+def _player_at_fault(why: Cause) -> str | None:
+    """Return which player's own doing this was. No text that an agent can write has a say."""
+    if why["code"] == "agent_lost":  # it may be the network's fault
+        return None
+    return why.get("player", "agent" if why["source"] == "agent" else None)

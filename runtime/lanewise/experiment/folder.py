@@ -72,12 +72,17 @@ class RunFolder:
                 )
 
     def resume(
-        self, run: RunFile, settings: Settings, of_tasks: Mapping[str, Settings]
+        self,
+        run: RunFile,
+        settings: Settings,
+        of_tasks: Mapping[str, Settings],
+        keeps_forfeits: bool = False,
     ) -> Iterator[Record]:
         """Yield the stored records to keep. Nothing is written until all are read and valid.
 
         `run` is completed, and is from then on what `run.json` holds. `settings` are the whole
-        run's, and `of_tasks` has each task's by its name.
+        run's, and `of_tasks` has each task's by its name. Errors are not kept, but for forfeits
+        with `keeps_forfeits`. If nothing was done, those go too, so that an agent can be mended.
         """
         for entry in run.tasks:
             for kind in kinds_kept(of_tasks.get(entry.name, settings)):
@@ -90,8 +95,14 @@ class RunFolder:
         stored = {entry.name: entry for entry in old.tasks} if old else {}
         planned = {entry.name: entry.episodes for entry in run.tasks}
         kept, ends_whole = 0, True
+        if old and keeps_forfeits:
+            keeps_forfeits = any(not r.fault for r, _ in read_records(self.path, old))
+
+        def stays(record: Record) -> bool:
+            return not record.fault or (keeps_forfeits and bool(record.forfeit))
+
         for record, line in read_records(self.path, old) if old else ():
-            if record.fault is not None:
+            if not stays(record):
                 continue
             if old and not kept:
                 self.notes = continue_run(self.path, old, run, settings)
@@ -117,7 +128,7 @@ class RunFolder:
             own_files.remove_own(self._root / own_files.SEARCH)
             if kept != size or not ends_whole:
                 lines = read_records(self.path, old) if old else ()
-                self._replace(EPISODES, (text.rstrip() + b"\n" for r, text in lines if not r.fault))
+                self._replace(EPISODES, (text.rstrip() + b"\n" for r, text in lines if stays(r)))
             if not kept:
                 own_files.remove_own(self._root / PROBE)
                 self._discard_earlier_run()

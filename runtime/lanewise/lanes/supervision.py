@@ -14,7 +14,7 @@ from lanewise.lanes.processes import LocalLane, ProcessLane
 from lanewise.settings import Settings
 from lanewise_lanes.batch.runner import timeout_cause
 from lanewise_lanes.errors import RunError
-from lanewise_lanes.system.faults import IN_THE_AGENT, IN_THE_OPPONENT, cause, of_the_opponent
+from lanewise_lanes.system.faults import cause, of_the_opponent
 from lanewise_lanes.system.lane_files import INTERRUPTED
 from lanewise_lanes.system.progress import Phase, ProgressReading
 
@@ -30,8 +30,8 @@ _DOING = {
     Phase.RESETTING_TOGETHER: "in reset",
     Phase.STEPPING: "in step",
     Phase.STEPPING_TOGETHER: "in step",
-    Phase.ACTING: IN_THE_AGENT,
-    Phase.OPPONENT_ACTING: IN_THE_OPPONENT,
+    Phase.ACTING: "in the agent",
+    Phase.OPPONENT_ACTING: "in the opponent",
     Phase.FILMING: "filming",
     Phase.CLOSING: "closing an environment",
 }
@@ -101,5 +101,7 @@ def _death(lane: ProcessLane, reading: ProgressReading, code: str, how: str) -> 
     why = cause(
         code, "lane", f"the lane {how} while {doing}", origin=origin, detail=lane.stack_and_output()
     )
+    if code == "crash" and reading.phase in _OF_A_PLAYER:
+        why["player"] = "agent" if reading.phase == Phase.ACTING else "opponent"
     in_step = reading.phase in (Phase.STEPPING, Phase.STEPPING_TOGETHER)
     return Death(why, reading.suspects(), reading.attempts(), in_step)

@@ -11,25 +11,12 @@ from msgspec.structs import replace
 
 from lanewise.statistics import ratings
 from lanewise.statistics.totals import ABANDONED
-from lanewise.store.record import Fault, Record
+from lanewise.store.record import Record
 from lanewise.store.tournaments import FirstSeat, Pair, Rating, Share, Tournament
-from lanewise_lanes.system.faults import IN_THE_AGENT, IN_THE_OPPONENT, OF_THE_OPPONENT
 
 _POINTS = {"win": 1.0, "draw": 0.5, "loss": 0.0}
-# A lost server is not among these, since it may be the network's fault.
-_FORFEITS = {
-    "illegal_action", "action_value", "action_shape", "agent_error", "agent_timeout", "agent_reply",
-}  # fmt: skip
+_AFTER_FORFEIT: dict[str | None, float] = {"agent": 0.0, "opponent": 1.0}
 _LEAST_SHARE = 0.0005
-
-
-def score_after(fault: Fault) -> float:
-    """Return the score of a run's agent in a game that ended so, or NaN if neither is to blame."""
-    if fault.source == "agent" and fault.code in _FORFEITS:
-        return float(fault.message.startswith(OF_THE_OPPONENT))
-    if fault.code == "crash" and fault.message.endswith((IN_THE_AGENT, IN_THE_OPPONENT)):
-        return float(fault.message.endswith(IN_THE_OPPONENT))
-    return math.nan
 
 
 class Pairing:
@@ -46,7 +33,8 @@ class Pairing:
         if (game := divmod(record.episode, 2))[0] >= len(self._scores):
             return
         if record.fault:
-            self._scores[game], self._is_error[game] = score_after(record.fault), True
+            self._scores[game] = _AFTER_FORFEIT.get(record.forfeit, math.nan)
+            self._is_error[game] = True
             self._is_abandoned[game] = record.fault.code == ABANDONED
         elif record.game:
             self._scores[game] = score = _POINTS[record.game["result"]]

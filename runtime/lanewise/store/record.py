@@ -51,13 +51,14 @@ class Record:
     seconds: float
     game: dict[str, Any] | None = None
     condition: dict[str, Any] | None = None
+    forfeit: str | None = None
 
 
 def _refuse_constant(name: str) -> NoReturn:
     raise ValueError(f"{name} is not JSON")
 
 
-_IF_SET = ("game", "condition")
+_IF_SET = ("game", "condition", "forfeit")
 _RECORD_FIELDS = [field.name for field in fields(Record) if field.name not in _IF_SET]
 _FAULT_FIELDS = [field.name for field in fields(Fault)]
 _GAMES = [{"result": r, "moved_first": m} for r in ("win", "draw", "loss") for m in (True, False)]
@@ -74,6 +75,8 @@ def to_line(record: Record) -> str:
         del values["game"]
     if not record.condition:
         values.pop("condition", None)
+    if not record.forfeit:
+        values.pop("forfeit", None)
     if record.fault or record.metrics or record.condition or not record.task.isascii():
         return _encode(values) + "\n"  # which escapes the user's text
     return msgspec.json.format(_encode_quickly(values), indent=0).decode() + "\n"
@@ -99,6 +102,8 @@ def as_row(record: Record) -> dict[str, Any]:
     row = dict(vars(record))
     nested = {name: row.pop(name) for name in ("metrics", "fault", "game")}
     nested["condition"] = row.pop("condition", None)
+    if not record.forfeit:
+        row.pop("forfeit", None)
     nested["fault"] = record.fault and vars(record.fault)
     return {
         **row,
@@ -142,6 +147,7 @@ def _decode_loosely(line: str) -> Record:
         or not (type(record.record_id) is str and type(record.seed) in (int, type(None)))
         or record.success not in (None, True, False)
         or not isinstance(record.condition, (dict, type(None)))
+        or not isinstance(record.forfeit, (str, type(None)))
     ):
         raise ValueError(_NO_RECORD)
     return record

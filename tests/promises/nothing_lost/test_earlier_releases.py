@@ -50,7 +50,7 @@ def test_every_folder_opens_whole_and_reading_changes_none(release):
         result = lanewise.load(folder)
         lines = map(json.loads, lines_of(folder))
         assert [dataclasses.asdict(record) for record in result.episodes] == [
-            {**line, "game": None, "condition": None}
+            {**line, "game": None, "condition": None, "forfeit": None}
             for line in sorted(lines, key=lambda line: line["record_id"])
         ]
         summary = stored(folder, "summary.json")

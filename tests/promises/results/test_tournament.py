@@ -96,6 +96,38 @@ async def test_a_fault_counts_the_same_for_an_agent_in_the_driver(runtime, tmp_p
     assert (result.best, sorted(tally(result.pairs[0]))) == ("honest", [0, 1, 3])
 
 
+class Framing(Cheat):
+    """Its exception reads like one of its opponent's."""
+
+    def act(self, batch):
+        if (batch.live & (batch.seeds == 3)).any():
+            raise type("the opponent", (Exception,), {"__module__": "builtins"})("in the opponent")
+        return super().act(batch)
+
+
+async def test_no_message_shifts_the_blame(runtime, tmp_path):
+    agents = {"framing": Framing("illegal", seed=-1), "honest": Skilled(1.0)}
+    result = await runtime.tournament(Nim, agents, seeds="3-4", placement="driver", out=tmp_path)
+    (pair,) = result.pairs
+    record = lanewise.load(tmp_path / pair["folder"]).episodes[0]
+    assert (record.fault.message, record.forfeit) == ("the opponent: in the opponent", "agent")
+    assert (pair["forfeits_a"], pair["forfeits_b"]) == (2, 0)
+
+
+@pytest.mark.parametrize(("seed", "stands"), [(3, True), (None, False)])
+async def test_a_forfeit_stands_on_resuming_unless_no_game_was_done(
+    runtime, tmp_path, seed, stands
+):
+    settings = {"seeds": "3-4", "retries": 0, "resume": True, "out": tmp_path}
+    agents = {"cheat": Cheat("illegal", seed), "honest": Skilled(1.0)}
+    first = await runtime.tournament(Nim, agents, **settings)
+    agents["cheat"].seed = -1
+    second = await runtime.tournament(Nim, agents, **settings)
+    assert first.pairs[0]["forfeits_a"] >= 2
+    assert tally(second.pairs[0]) == ((1, 0, 3) if stands else (2, 0, 2))
+    assert len(lanewise.load(tmp_path / first.pairs[0]["folder"]).episodes) == 4
+
+
 async def test_an_opponent_that_hangs_loses(runtime, tmp_path):
     agents = {"honest": Skilled(1.0), "slow": Cheat("sleep", seed=3)}
     settings = {"seeds": "3", "retries": 0, "agent_timeout": 0.5, "slots": 1}

@@ -64,7 +64,7 @@ lanewise.run(sims.configured(-1), sims.Player(), agent_id="one", episodes=6, out
 
 def saved(name):
     def with_newer_fields(each):
-        return {"condition": None, **each} if "record_id" in each else each
+        return {"condition": None, "forfeit": None, **each} if "record_id" in each else each
 
     return json.loads((GOLDEN / f"{name}.json").read_text(), object_hook=with_newer_fields)
 
