@@ -35,7 +35,7 @@ def test_the_mean_across_tasks_without_skew_has_welchs_interval():
     assert mean_across_tasks([(None, a), (None, b)]).ci95 == pytest.approx(theirs, abs=2e-3)
 
 
-@pytest.mark.parametrize(("of_a", "of_b", "is_yuens"), [(6, 5, True), (9, 14, False)])
+@pytest.mark.parametrize(("of_a", "of_b", "is_yuens"), [(4, 5, True), (9, 14, False)])
 def test_one_tasks_interquartile_mean_has_yuens_interval_or_the_bootstraps(of_a, of_b, is_yuens):
     a, b = REWARDS[0, :of_a], REWARDS[1, :of_b]
     yuens = list(stats.ttest_ind(b, a, equal_var=False, trim=0.25).confidence_interval())
