@@ -28,7 +28,18 @@ def _across_tasks(rng, count):
 
 
 def _rates(rng, rates, count):
-    return mean_of_rates([(rng.binomial(count, rate) / count, count) for rate in rates]).ci95
+    wins = [rng.binomial(count, rate) for rate in rates]
+    return mean_of_rates([(None, 1.0 * (np.arange(count) < own)) for own in wins]).ci95
+
+
+def _on_shared_seeds(rng, tasks, seeds, alike, rate=None):
+    """Each task uses its seed's own draw with the chance `alike`. A `rate` makes it a success."""
+    draws = np.where(
+        rng.random((tasks, seeds)) < alike, rng.random(seeds), rng.random((tasks, seeds))
+    )
+    if rate is None:
+        return mean_across_tasks([(np.arange(seeds), own) for own in draws]).ci95
+    return mean_of_rates([(np.arange(seeds), 1.0 * (own < rate)) for own in draws]).ci95
 
 
 def _iqm(rng, runs, tasks, pool="Normal"):
@@ -84,6 +95,14 @@ SOUND = {
     "Success across tasks at 10%, 50% and 90%, 50 each": (
         0.5,
         lambda rng: _rates(rng, [0.1, 0.5, 0.9], 50),
+    ),
+    "Mean across 5 tasks that are alike on 10 shared seeds": (
+        0.5,
+        lambda rng: _on_shared_seeds(rng, 5, 10, 0.8),
+    ),
+    "Success of 70% across 5 tasks that are alike on 10 shared seeds": (
+        0.7,
+        lambda rng: _on_shared_seeds(rng, 5, 10, 0.8, 0.7),
     ),
     "Paired rewards, 20 seeds": (
         0,

@@ -251,13 +251,9 @@ def across_tasks(
         if not len(sample):
             return None
         values = normalised(sample.values, totals.entry.reference if is_normalised else None)
-        bases[base_of(name, totals)].append((sample.episodes // totals.seats, values))
+        bases[base_of(name, totals)].append((sample.seeds, values))
     tasks = list(map(_as_one_task, bases.values()))
-    if measure == SUCCESS:
-        rates = [float(np.mean([own.mean() for _, own in each])) for each in bases.values()]
-        counts = [len(np.unique(seeds)) for seeds, _ in tasks]
-        return mean_of_rates(list(zip(rates, counts, strict=True)))
-    found = mean_across_tasks(tasks)
+    found = mean_of_rates(tasks) if measure == SUCCESS else mean_across_tasks(tasks)
     return None if found.mean is None else found
 
 

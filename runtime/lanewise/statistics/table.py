@@ -30,7 +30,7 @@ from lanewise.statistics.differences import (
     samples_of,
     unpaired,
 )
-from lanewise.statistics.intervals import ALPHA, mean_of_sample
+from lanewise.statistics.intervals import ALPHA, mean_of_sample, values_by_seed
 from lanewise.statistics.metrics import REWARD, SUCCESS, normalised
 from lanewise.statistics.summary import Side, across_tasks, base_of, has_references
 from lanewise.statistics.totals import TaskTotals
@@ -298,17 +298,29 @@ def _mark_best(
 
 
 def _test(references: list[list[Any]], of_a: Samples, of_b: Samples) -> tuple[float, float]:
-    """Return one run's mean over tasks less another's, and its p-value, with their seeds pooled."""
+    """Return one run's mean over tasks less another's, and its p-value.
+
+    Tasks may be alike on a seed, so the gap must also show with each seed as one sample.
+    """
     sides = [*of_a, *of_b]
     tasks = list(zip(*sides, strict=True))
     if is_paired := all(can_pair(a, b) for a, b in tasks):
         tasks = [partners(a, b) for a, b in tasks]
-    pooled, is_rate = [], all(sample.is_rate for side in sides for sample in side)
+    pooled, by_seed, is_rate = [], [], all(sample.is_rate for side in sides for sample in side)
     for side, own in enumerate(references):
         parts = [normalised(task[side].by_seed(), r) for task, r in zip(tasks, own, strict=True)]
         usual = np.mean(list(map(len, parts)))
         is_rate &= all(len(part) == usual for part in parts)  # exact tests take no weights
         pooled.append(np.concatenate([part * (usual / len(part)) for part in parts]))
+        scaled = [
+            (task[side].seeds, normalised(task[side].values, reference))
+            for task, reference in zip(tasks, own, strict=True)
+        ]
+        with np.errstate(over="ignore", invalid="ignore"):
+            by_seed.append(values_by_seed(scaled))
+    test = paired if is_paired else unpaired
     with np.errstate(over="ignore", invalid="ignore"):
-        test = (paired if is_paired else unpaired)(pooled[0], pooled[1], is_rate)
-    return test.difference, test.p
+        found = test(pooled[0], pooled[1], is_rate)
+        if list(map(len, by_seed)) == list(map(len, pooled)):
+            return found.difference, found.p
+        return found.difference, max(found.p, test(by_seed[0], by_seed[1], False).p)

@@ -15,6 +15,7 @@ from lanewise.store.sweeps import write_sweep
 from tests.kit.needs import ROOT
 from tests.kit.processes import Commands
 from tests.kit.scores import costs, skewed_interval
+from tests.kit.stored import stored_run
 
 AWKWARD = [
     r"\input{x} 50% & $a_b^c$ #1 ~",
@@ -85,6 +86,18 @@ def test_success_is_the_default_and_a_small_gap_is_not_shown(cli, folder):
     assert "differ in more than the agent" in printed.stderr
     overall = lanewise.load(folder / "low").summary["overall"]["success"]
     assert float(cells(cli, "low")["low", "Mean"]["low"]) == pytest.approx(overall["ci95"][0])
+
+
+def test_a_seed_that_is_lucky_on_every_task_counts_once_in_a_suites_mean(tmp_path):
+    def best_of(rewards):
+        runs = [
+            stored_run(tmp_path / f"{name}{rewards}", dict.fromkeys("abcdefgh", own), suite="s")
+            for name, own in (("plain", [0.0] * 4), ("lucky", rewards))
+        ]
+        return [row.best for row in lanewise.table(runs, only_means=True).rows]
+
+    assert best_of([9.0, 8.0, -1.0, -2.0]) == [True, True]
+    assert best_of([9.0, 8.0, 9.0, 7.0]) == [False, True]
 
 
 def test_a_run_does_not_win_by_its_errors(cli):

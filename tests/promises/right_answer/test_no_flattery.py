@@ -3,6 +3,7 @@
 import html
 import json
 
+import numpy as np
 import pytest
 from scipy import stats
 
@@ -120,9 +121,18 @@ async def test_the_overall_success_interval_has_width_at_its_ends(runtime, tmp_p
     (tmp_path / "suite.toml").write_text(f"episodes = 2\nsuccess_reward = {needed}\n{tasks}")
     result = await runtime.evaluate(tmp_path / "suite.toml", "random")
     low, high = result.summary["overall"]["success"]["ci95"]
-    pooled = stats.binomtest(4 * rate, 4).proportion_ci(method="wilson")
-    assert low <= pooled.low < pooled.high <= high
-    assert high - low < 0.75
+    of_seeds = stats.binomtest(2 * rate, 2).proportion_ci(method="wilson")
+    assert low <= of_seeds.low < of_seeds.high <= high
+    assert high - low < 0.85
+
+
+async def test_tasks_that_repeat_each_other_on_their_seeds_narrow_no_interval(runtime, tmp_path):
+    tasks = "".join(f'[[task]]\nname = "{name}"\nenv = "CartPole-v1"\n' for name in "abcd")
+    (tmp_path / "suite.toml").write_text(f"episodes = 10\nsuccess_reward = 20\n{tasks}")
+    summary = (await runtime.evaluate(tmp_path / "suite.toml", "random")).summary
+    for measure in ("success", "total_reward"):
+        (low, high), alone = summary["overall"][measure]["ci95"], summary["tasks"]["a"][measure]
+        assert high - low >= 0.99 * np.ptp(alone["ci95"])
 
 
 async def test_a_negative_success_reward_is_met_at_the_end(runtime):
