@@ -121,13 +121,15 @@ async def _serve(feed: Feed, request: LaneRequest, is_opponent: bool) -> None:
 def tasks_to_try(tasks: Sequence[Task]) -> set[str]:
     """Return the names of a few tasks whose environment is built before any task is played.
 
-    Only a built one shows whether a disturbance can apply. Building may be slow, so this is done
-    for the first task with each environment and set of disturbances, and only for the first few.
+    Only a built one shows whether a disturbance or a sampled argument can apply. Building may be
+    slow, so this is done for the first task with each environment and set of those, and only for
+    the first few.
     """
     firsts: dict[Any, str] = {}
     for task in tasks:
         settings = vars(task.settings)
         names = [name for name in DISTURBANCES if settings[name] not in (None, (), {})]
+        names += [name for name in settings["sample"] or () if name.startswith("env_arg.")]
         if names and len(firsts) < _MOST_TRIALS:
             firsts.setdefault((sameness(task.env), *names, *alterations_in(settings)), task.name)
     return set(firsts.values())

@@ -177,8 +177,9 @@ class Run:
         """Play one task to its end. `spare` is set as soon as it has a lane to spare."""
         self._remark_on(task.task)
         most = len(self._only or ()) or task.task.settings.episode_count
+        is_trial = not (self._is_open or self._only) and bool(tasks_to_try([task.task]))
         async with with_lanes_and_agents(
-            task, lanes, agents, self._wait_for_room, most, spare.set, self._note
+            task, lanes, agents, self._wait_for_room, most, spare.set, self._note, is_trial
         ) as entry:
             if not self._is_open:
                 await self._open([entry])

@@ -178,3 +178,21 @@ def test_a_later_level_of_a_suite_adds_to_what_is_sampled_or_fixes_it(tmp_path):
 def test_bad_input_is_refused_before_anything_is_built(given, message):
     with pytest.raises(lanewise.InputError, match=re.escape(message)):
         make_tasks("Pendulum-v1", "random", given)
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"sample": {"env_arg.nope": "0:1"}}, "nope"),
+        ({"sample": {"env_arg.nope": [1, 2]}}, "nope"),
+        ({"sample": {"env_attr.nope": "0:1"}}, "no attribute"),
+        ({"sample": {"image_blur": "0:2"}}, "have none"),
+        ({"image_blur": 1}, "have none"),
+    ],
+)
+async def test_what_only_an_environment_can_refuse_leaves_no_folder(
+    runtime, tmp_path, given, message
+):
+    with pytest.raises(lanewise.InputError, match=message):
+        await runtime.evaluate("Pendulum-v1", "random", out=tmp_path / "run", **given)
+    assert not (tmp_path / "run").exists()
