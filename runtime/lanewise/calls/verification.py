@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import logging
 import os
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
@@ -135,10 +136,10 @@ class Verifying:
     async def play(
         self, play: Play, on_task: Callable[[str, TaskVerification], None] = lambda *_: None
     ) -> Verification:
-        found = {}
+        found, samples = {}, self.stored.samples(int(self._sample))
         for task in self.tasks:
             await anyio.to_thread.run_sync(task.warn_of_changes)
-            found[task.name] = await task.verify(play, int(self._sample))
+            found[task.name] = await task.verify(play, samples[task.name])
             on_task(task.name, found[task.name])
         return Verification(found)
 
@@ -173,6 +174,24 @@ class StoredRun:
         self.name, self.folder = str(folder), folder.absolute()
         self.run = read_run(folder)
         self.started_in = self.run.folder
+        self.entries = {entry.name: entry for entry in self.run.tasks}
+        self.variable_names = {name for each in self.run.tasks for name in each.env_var or ()}
+
+    def samples(self, size: int) -> dict[str, list[Record]]:
+        """Return each task's done records spread over the plan, with the last: leaks show late."""
+        done, found = defaultdict(list), defaultdict(list)
+        for record, _ in read_records(self.folder, self.run):
+            if not record.fault:
+                done[record.task].append(record.episode)
+        chosen = set[tuple[str, int]]()
+        for task, own in done.items():
+            count = min(size, len(own))
+            own.sort()
+            chosen.update((task, own[-1 - index * len(own) // count]) for index in range(count))
+        for record, _ in read_records(self.folder, self.run):
+            if (record.task, record.episode) in chosen:
+                found[record.task].append(record)
+        return found
 
     def is_here(self) -> bool:
         """Return whether no change of directory is needed, or none is possible."""
@@ -194,7 +213,7 @@ class StoredTask:
 
     def __init__(self, stored: StoredRun, task: str | None) -> None:
         self._folder, self._run, self._overrides = stored.folder, stored.run, stored.overrides
-        self._entry = task_named(self._run, task)
+        self._entry = stored.entries.get(task or "") or task_named(self._run, task)
         self.name = self._entry.name
         self.threads = self._entry.threads
         variables, keys = stored.variables, stored.keys
@@ -208,9 +227,9 @@ class StoredTask:
         played["device"] = device_played_on(entry)
         varied = secrets.varied_values(structs.asdict(entry))
         self._played = secrets.opened(played, variables, keys, varied)
-        names = {name for each in self._run.tasks for name in each.env_var or ()}
+        own = self._played["env_var"] or {}
         for name, text in variables.items():
-            if name not in names or (self._played["env_var"] or {}).get(name, text) != text:
+            if name not in stored.variable_names or own.get(name, text) != text:
                 raise InputError(f"the run had no such --env-var {name}; leave it out")
 
     def warn_of_changes(self) -> None:
@@ -256,9 +275,10 @@ class StoredTask:
         (record,) = await self._play(play, [episode], changes, quiet=not video)
         return record
 
-    async def verify(self, play: Play, sample_size: int) -> TaskVerification:
+    async def verify(self, play: Play, sample: list[Record]) -> TaskVerification:
         """Play a sample of episodes again, each alone, and explain any mismatch."""
-        stored = self._sample(sample_size)
+        if not (stored := sorted(sample, key=lambda record: record.episode)):
+            raise InputError(f"No episodes are done in {self._folder}, so there is none to verify")
         episodes = [record.episode for record in stored]
         alone = await self._play(play, episodes, _ALONE_FRESH)
         mismatched = _differing(stored, alone)
@@ -276,15 +296,6 @@ class StoredTask:
     def _records(self) -> Iterator[Record]:
         records = read_records(self._folder, self._run)
         return (record for record, _ in records if record.task == self._entry.name)
-
-    def _sample(self, size: int) -> list[Record]:
-        """Return done records spread over the plan, with the last, since leaks show late."""
-        done = sorted(r.episode for r in self._records() if not r.fault)
-        if not done:
-            raise InputError(f"No episodes are done in {self._folder}, so there is none to verify")
-        chosen = {done[-1 - index * len(done) // size] for index in range(size)}
-        records = (r for r in self._records() if r.episode in chosen)
-        return sorted(records, key=lambda record: record.episode)
 
     async def _diagnose(self, play: Play, alone: list[Record], wrong: list[Record]) -> str:
         """Find the cause by changing one thing at a time, first with the random agent."""

@@ -152,7 +152,9 @@ class JoinedLanes:
 def _matching_offer(task: Description, job: Job, connection: LaneConnection) -> int | None:
     """Return the index of the offer that is this task, or None. Refuse one lacking a player."""
     player = None
-    for number, offer in enumerate(connection.offers):
+    offers = list(enumerate(connection.offers))
+    namesakes = [each for each in offers if each[1]["name"] == task["name"]]
+    for number, offer in [*namesakes, *offers]:  # comparing thousands for each task would be slow
         if not differences(task, offer) and not (player := lack(job, offer, task)):
             return number
     if player:

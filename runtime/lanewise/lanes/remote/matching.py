@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+from collections import defaultdict
 from collections.abc import Sequence
+from itertools import chain, product
 from typing import Any
 
 from lanewise.experiment.identity import EXPERIMENT_SETTINGS, Identity, part_of
@@ -94,12 +96,19 @@ def refusal(tasks: Sequence[Description], offers: Sequence[Description]) -> str 
 
     It must offer at least one of the tasks, and no different task under the name of one.
     """
-    unmatched = [task for task in tasks if all(differences(task, offer) for offer in offers)]
-    pairs = [(task, offer) for task in unmatched for offer in offers]
-    namesakes = [(task, offer) for task, offer in pairs if task["name"] == offer["name"]]
-    if not namesakes and len(unmatched) < len(tasks):
+    by_name = defaultdict(list)
+    for offer in offers:
+        by_name[offer["name"]].append(offer)
+
+    def is_offered(task: Description) -> bool:
+        likeliest_first = chain(by_name[task["name"]], offers)  # of what may be thousands
+        return not all(differences(task, offer) for offer in likeliest_first)
+
+    wrong = next((task for task in tasks if by_name[task["name"]] and not is_offered(task)), None)
+    if not wrong and any(map(is_offered, sorted(tasks, key=lambda t: not by_name[t["name"]]))):
         return None
-    found = min((differences(*pair) for pair in namesakes or pairs), key=len, default=["no task"])
+    pairs = product([wrong], by_name[wrong["name"]]) if wrong else product(tasks, offers)
+    found = min((differences(*pair) for pair in pairs), key=len, default=["no task"])
     return f"{'; '.join(found)}. Give both the same task and agent."
 
 
