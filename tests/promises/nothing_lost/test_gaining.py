@@ -1,11 +1,13 @@
 """A run folder gains conditions or tasks, and what it holds is neither played again nor changed."""
 
 import json
+import shutil
 
 import pytest
 
 import lanewise
 from tests.kit import agents, envs
+from tests.kit.needs import ROOT
 from tests.kit.oracle import answers
 
 USUAL = {"agent_id": "steer", "lanes": 1}
@@ -71,3 +73,14 @@ async def test_gaining_hides_no_other_change(runtime, tmp_path, given, message):
     with pytest.raises(lanewise.InputError, match=message):
         await play(runtime, tmp_path, **given)
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+async def test_a_saved_folder_that_gained_a_condition_opens_and_gains_another(runtime, tmp_path):
+    shutil.copytree(ROOT / "tests/samples/gained-format-1", tmp_path, dirs_exist_ok=True)
+    saved, new = lanewise.load(tmp_path).episodes, []
+    assert sorted(record.steps for record in saved) == [1, 2]
+    given = {"episodes": 1, "out": tmp_path, "resume": True, "on_record": new.append}
+    grown = await runtime.evaluate("CartPole-v1", "random", vary={"max_steps": [3, 1, 2]}, **given)
+    assert [record.steps for record in new] == [3]
+    assert all(record in grown.episodes for record in saved)
+    assert len({record.record_id for record in grown.episodes}) == 3
