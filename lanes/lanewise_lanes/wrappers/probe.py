@@ -205,7 +205,7 @@ class _Column:
 
     def as_stored(self) -> dict[str, Any]:
         (dtype, shape), values = self._layout, self._values
-        kept = [len(positions(length, self._side)) for length in shape] if self._side else shape
+        kept = [kept_of(length, self._side) for length in shape]
         return {
             "dtype": dtype,
             "shape": list(shape),
@@ -217,12 +217,17 @@ class _Column:
         }
 
 
+def kept_of(length: int, side: int) -> int:
+    """Return how many `positions` there are."""
+    return side if side and length > max(side, _MOST_CHANNELS) else length
+
+
 def positions(length: int, side: int) -> Any:
     """Return the indices that are kept of an axis, for a `side` that is a power of two, or 0.
 
     They are symmetric, so a flip or a turn still shows, and they include those of a smaller side.
     """
-    if not side or length <= max(side, _MOST_CHANNELS):
+    if kept_of(length, side) == length:
         return np.arange(length)
     half = np.arange(side // 2) * length // side
     return np.concatenate([half, length - 1 - half[::-1]])

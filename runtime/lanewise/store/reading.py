@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from lanewise_lanes.errors import InputError
 RUN, EPISODES, SUMMARY = "run.json", "episodes.jsonl", "summary.json"
 REPORT = "report.html"
 
+_LONGEST_LINE = 64 << 20  # far above any record, so that a stranger's file cannot fill the memory
 _RESTORE = "restore it from a copy"
 # These have defaults only for the time before a run is stored.
 _OF_A_RUN, _OF_A_TASK = ("format", "folder"), ("env", "agent", "batch_size", "wrapper", "sha256")
@@ -93,7 +95,9 @@ def read_records(folder: Path, run: RunFile, start: int = 0) -> Iterator[tuple[R
         return
     with _open(path) as file:
         file.seek(start)
-        for number, line in enumerate(file, 1):
+        for number, line in enumerate(iter(partial(file.readline, _LONGEST_LINE), b""), 1):
+            if len(line) == _LONGEST_LINE:
+                raise _damaged(path, number, f"it is over {_LONGEST_LINE >> 20} MiB long")
             if line.isspace():
                 continue
             try:

@@ -164,6 +164,15 @@ async def test_a_run_whose_code_has_changed_is_known_by_its_probe_alone(runtime,
     assert "A does not play 4 episodes here as recorded" in str(found)
 
 
+async def test_a_sampled_setting_is_blamed_only_for_what_it_could_cause(play):
+    a = await play("a", settings={"sample": {"max_steps": [5, 6]}})
+    limits = {"sample": {"max_steps": [7, 8]}}
+    found = lanewise.explain(a, await play("b", settings=limits, rate=3.2))
+    assert (found.cause, "max_steps" in found.sentence) == ("physics", False)
+    found = lanewise.explain(a, await play("c", settings=limits))
+    assert (found.cause, "sampled max_steps" in found.sentence) == ("settings", True)
+
+
 async def test_a_folder_without_a_probe_says_what_it_lacks(runtime, play):
     a, b = await play("a"), await play("b", rate=3.2)
     (a / PROBE).unlink()
@@ -203,10 +212,29 @@ async def test_a_damaged_or_foreign_probe_is_left_out_and_text_stays_text(play, 
         (a / PROBE).write_bytes(data)
         assert words in str(lanewise.explain(a, b))
     shutil.copytree(a, tmp_path / "endless")
+    os.truncate(tmp_path / "endless/episodes.jsonl", 1 << 31)
+    with pytest.raises(lanewise.InputError, match="over 64 MiB long"):
+        lanewise.explain(tmp_path / "endless", b)
     (tmp_path / "endless/episodes.jsonl").unlink()
     os.mkfifo(tmp_path / "endless/episodes.jsonl")
     with pytest.raises(lanewise.InputError, match="not a plain file"):
         lanewise.explain(tmp_path / "endless", b)
+
+
+async def test_a_made_up_probe_ends_in_no_traceback(play):
+    a, b = (
+        await play("a", "Camera", settings={"max_steps": 1}),
+        await play("b", "Camera", n=1, settings={"max_steps": 1}),
+    )
+    text = {"dtype": "text", "shape": [8, 8], "side": 2, "values": ["a"]}
+    text["checksums"] = np.ones(1, np.uint32)
+    good = (a / PROBE).read_bytes()
+    for change in ({"rewards": np.ones(1)}, {"observations": {"front": text, "wrist": text}}):
+        probe = decode([good])
+        for each in probe["traces"]:
+            each[2] = list(map(bytes, encode({**decode(each[2]), **change})))
+        (a / PROBE).write_bytes(encode(probe)[0])
+        assert lanewise.explain(a, b).score["difference"] == 0
 
 
 async def test_bad_input_is_named(play, tmp_path):

@@ -43,6 +43,8 @@ async def test_lanes_and_interruptions_change_nothing_and_no_episode_is_scored(r
     for read in (lanewise.load, lanewise.report, lanewise.table):
         with pytest.raises(lanewise.InputError, match="have no score"):
             read(tmp_path / "whole")
+    with pytest.raises(lanewise.InputError, match="whole/confirmation"):
+        lanewise.explain(tmp_path / "whole", tmp_path / "resumed")
 
 
 @needs("imageio_ffmpeg")

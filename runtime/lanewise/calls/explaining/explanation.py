@@ -341,7 +341,7 @@ def _verdict(
     if not others:
         return None, f"{where}, and nothing that they recorded shows why."
     named = [each for each in others if not recorded.is_of_platform(each)] or others
-    is_agent = all(each.part == "agent" for each in named)
+    is_agent = all(map(recorded.is_of_agent, named))
     return "agent" if is_agent else "settings", f"{where}, probably since {_listed(named)}."
 
 

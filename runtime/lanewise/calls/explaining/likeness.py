@@ -112,8 +112,9 @@ def of_vectors(a: Any, b: Any) -> Likeness | None:
 
 
 def of_rewards(a: Any, b: Any) -> Likeness | None:
-    line = next((own for own in _lines(a, b) if _fits(a, b, own, _tolerance(b, 0.0))), None)
-    return Likeness(f"is {_in_words(line)}") if line and len(a) > 2 else None
+    lines = _lines(a, b) if len(a) > 2 else []  # any two points are on a line
+    line = next((own for own in lines if _fits(a, b, own, _tolerance(b, 0.0))), None)
+    return Likeness(f"is {_in_words(line)}") if line else None
 
 
 def _sides(shape: tuple[int, ...]) -> tuple[int, int]:

@@ -27,12 +27,13 @@ from lanewise.store.reading import (
 )
 from lanewise.store.record import Fault, Record
 from lanewise.store.schema import Entry, RunFile
+from lanewise.store.sweeps import CONFIRMATION
 from lanewise.text import count, printable
 from lanewise_lanes.errors import InputError
 
 _MOST_BYTES = {RUN: 1 << 28, SUMMARY: 1 << 28, EPISODES: 1 << 32}
 _MOST_TRACES = 8
-_HARDWARE = "machine's "
+_HARDWARE, _SAMPLED = "machine's ", "sampled "
 _COMMON_PACKAGES = ("numpy", "gymnasium", "python", "lanewise")  # seldom the cause, so listed last
 
 # What these do is up to the user's code or the machine, so the steps say more than their names.
@@ -121,6 +122,12 @@ def read_both(a: Any, b: Any, task: str | Sequence[str] | None) -> Shared:
     """Return the task that is named, or else the first that differs."""
     folders = [_folder(given, letter) for given, letter in ((a, "A"), (b, "B"))]
     runs = list(map(read_run, folders))
+    for folder, run in zip(folders, runs, strict=True):
+        if any(entry.search for entry in run.tasks):
+            raise InputError(
+                f"{folder} holds a --search, which chose each episode's condition as it went; "
+                f"give its run on fresh seeds, {folder / CONFIRMATION}"
+            )
     names = _task_names(folders, runs, task)
     theirs = {(r.task, r.seed, r.seat): r for r, _ in read_records(folders[1], runs[1])}
     by_task: dict[str, list[tuple[Record, Record]]] = {name: [] for name in names}
@@ -150,6 +157,10 @@ def differences(shared: Shared) -> list[Difference]:
     for name in ("episodes", "seeds"):  # by which one run may only extend the other
         if getattr(a.entry, name) != getattr(b.entry, name):
             found[name] = Difference(name, getattr(a.entry, name), getattr(b.entry, name))
+    if found.pop("sample", None):  # each sampled setting can cause only what it could if fixed
+        for name in {**a.entry.sample, **b.entry.sample}:
+            if (ranges := [side.entry.sample.get(name) for side in (a, b)])[0] != ranges[1]:
+                found[_SAMPLED + name] = Difference(_SAMPLED + name, *ranges)
     machines = [a.machine, b.machine]
     loaded = [
         {**side.run.loaded.get(DRIVER, {}), **side.run.loaded.get(lanes_of(side.entry), {})}
@@ -180,11 +191,17 @@ def is_of_platform(difference: Difference) -> bool:
 def is_own_setting(difference: Difference) -> bool:
     """Return whether Lanewise itself gives the setting its effect, as with a limit or noise."""
     others = (*_OF_THE_ENVIRONMENT, *_OF_THE_AGENT, *_OF_BOTH)
-    return difference.field in EXPERIMENT_SETTINGS and difference.field not in others
+    name = _as_if_fixed(difference).field
+    return name in EXPERIMENT_SETTINGS and name not in others
+
+
+def is_of_agent(difference: Difference) -> bool:
+    return _as_if_fixed(difference).part == "agent"
 
 
 def may_change(difference: Difference, finding: Finding) -> bool:
     """Return whether the difference could have caused the finding."""
+    difference = _as_if_fixed(difference)
     name = difference.field.partition(" ")[0]
     if is_of_plan(difference) or difference.part == "record":
         return False
@@ -194,8 +211,16 @@ def may_change(difference: Difference, finding: Finding) -> bool:
         return finding.is_of_ending
     if name.startswith(("action_", "sticky_")):
         return finding.cause != "agent" and finding.step > 0
-    is_of_agent = difference.part == "agent" or name in (*_OF_THE_AGENT, "execute")
-    return is_of_agent == (finding.cause == "agent")
+    changes_agent = is_of_agent(difference) or name in (*_OF_THE_AGENT, "execute")
+    return changes_agent == (finding.cause == "agent")
+
+
+def _as_if_fixed(difference: Difference) -> Difference:
+    """Return a difference in what is sampled as one of that setting itself."""
+    if not difference.field.startswith(_SAMPLED):
+        return difference
+    name = difference.field.removeprefix(_SAMPLED).partition(".")[0]
+    return Difference(name, difference.before, difference.after)
 
 
 def _narrowed(difference: Difference) -> Difference:

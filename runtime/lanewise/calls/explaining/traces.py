@@ -10,7 +10,7 @@ import numpy as np
 from msgspec import Meta
 
 from lanewise_lanes.wire.codec import WireError, decode
-from lanewise_lanes.wrappers.probe import MOST_KEYS, positions
+from lanewise_lanes.wrappers.probe import MOST_KEYS, kept_of, positions
 
 _Length = Annotated[int, Meta(ge=0, le=1 << 24)]
 
@@ -28,12 +28,13 @@ class Column(msgspec.Struct):
         values, side = self.values, self.side
         if self.is_text:
             is_sound = isinstance(values, list) and all(type(each) is str for each in values)
+            is_sound &= not (self.shape or side)
         else:
             is_sound = (
                 _is_array(values, "biuf", 1 + len(self.shape))
                 and values.dtype.str == self.dtype
                 and (side != 1 and not side & (side - 1))
-                and values.shape[1:] == tuple(len(positions(each, side)) for each in self.shape)
+                and values.shape[1:] == tuple(kept_of(each, side) for each in self.shape)
             )
         if not (is_sound and _is_array(self.checksums, "u") and len(values) <= len(self.checksums)):
             raise ValueError("a column's parts do not fit together")
