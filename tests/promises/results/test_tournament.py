@@ -228,6 +228,18 @@ def test_a_damaged_or_later_file_is_refused(tmp_path, change, message):
         lanewise.report(tmp_path)
 
 
+def test_a_saved_table_of_pairs_tells_long_names_apart(tmp_path):
+    pytest.importorskip("matplotlib")
+    text = (SAMPLE / "tournament.json").read_text()
+    names = {old: f"selfplay_league_model_{old}" for old in json.loads(text)["agents"]}
+    for old, new in names.items():
+        text = text.replace(f'"{old}"', f'"{new}"')
+    (tmp_path / "tournament.json").write_text(text)
+    lanewise.report(tmp_path, figures=tmp_path / "figures")
+    (drawn,) = tmp_path.glob("figures/the-points*.svg")
+    assert all(name in drawn.read_text() for name in names.values())
+
+
 @needs_browser[0]
 @needs_browser[1]
 async def test_the_page_draws_the_pairs_and_the_ratings_over_training(browser, tmp_path):  # noqa: F811

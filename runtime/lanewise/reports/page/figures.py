@@ -23,9 +23,10 @@ _TYPES = {"svg": "image/svg+xml", "pdf": "application/pdf", "csv": "text/csv"}
 _INCHES = (3.4, 2.6)  # one column of a paper
 _DASHES = ("-", "--", "-.", ":")  # so that lines still differ when printed in grey
 _MOST_LABELLED = 150  # cells of a heat map
+_MOST_ROWS_NAMED = 50
 _STYLE: dict[Any, Any] = {
     "font.size": 8,
-    "axes.titlesize": 8,
+    "figure.titlesize": 8,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "text.parse_math": False,  # a dollar sign in a name is no formula
@@ -86,7 +87,8 @@ def _drawn(chart: Curve | HeatMap, show: Show) -> dict[str, bytes]:
         raise InputError("--figures needs Matplotlib: pip install matplotlib") from None
     with style.context(["default", _STYLE]):
         figure = Figure(_INCHES, layout="constrained")
-        axes = figure.add_subplot(title=_wrapped(chart.title))
+        figure.suptitle(_wrapped(chart.title))  # the axes may be too narrow for it
+        axes = figure.add_subplot()
         if isinstance(chart, Curve):
             _draw_curve(axes, chart)
         else:
@@ -112,12 +114,12 @@ def _draw_curve(axes: Any, chart: Curve) -> None:
         (axes.xaxis, chart.x, chart.x_label),
         (axes.yaxis, chart.y, chart.y_label),
     ):
-        own.set_ticks([at for at, _ in axis.ticks], [printable(text, 20) for _, text in axis.ticks])
+        own.set_ticks([at for at, _ in axis.ticks], [_short(text, 20) for _, text in axis.ticks])
         own.set_label_text(_wrapped(label))
     axes.set(xlim=(chart.x.low, chart.x.high), ylim=(chart.y.low, chart.y.high))
     axes.grid(axis="y", color="#e2e5ea", linewidth=0.6)
     axes.set_axisbelow(True)
-    if any(names := [printable(series.name, 60) for series in chart.series]):
+    if any(names := [_short(series.name, 40) for series in chart.series]):
         columns = max(1, 44 // (max(map(len, names)) + 8))
         axes.figure.legend(lines, names, loc="outside lower center", ncols=columns, frameon=False)
         axes.figure.set_figheight(_INCHES[1] + 0.17 * math.ceil(len(names) / columns))
@@ -129,13 +131,17 @@ def _draw_heat_map(axes: Any, chart: HeatMap, show: Show) -> None:
     mesh = axes.pcolormesh(values, cmap="Blues", vmin=scale.low, vmax=scale.high)
     bar = axes.figure.colorbar(mesh)
     bar.set_ticks([at for at, _ in scale.ticks], labels=[text for _, text in scale.ticks])
-    for own, labels, name in (
-        (axes.xaxis, chart.columns, chart.column_label),
-        (axes.yaxis, [label for label, _ in chart.rows], chart.row_label),
+    rows = [_short(label, 60) for label, _ in chart.rows]
+    for own, labels, most, name in (
+        (axes.xaxis, [_short(each, 20) for each in chart.columns], 8, chart.column_label),
+        (axes.yaxis, rows, _MOST_ROWS_NAMED, chart.row_label),
     ):
-        shown = range(0, len(labels), math.ceil(len(labels) / 8))
-        own.set_ticks([n + 0.5 for n in shown], [printable(labels[n], 20) for n in shown])
+        shown = range(0, len(labels), math.ceil(len(labels) / most))
+        own.set_ticks([n + 0.5 for n in shown], [labels[n] for n in shown])
         own.set_label_text(_wrapped(name))
+    # Many or long names get room of their own, so that the cells keep theirs.
+    more = 0.07 * max(max(map(len, rows)) - 8, 0), 0.14 * max(len(shown) - 12, 0)
+    axes.figure.set_size_inches(_INCHES[0] + more[0], _INCHES[1] + more[1])
     axes.invert_yaxis()
     if len(values) * len(chart.columns) <= _MOST_LABELLED:
         size = min(7, 30 / len(chart.columns))
@@ -145,6 +151,12 @@ def _draw_heat_map(axes: Any, chart: HeatMap, show: Show) -> None:
                     colour = "white" if scale.at(value) > 62 else "black"
                     look = {"ha": "center", "va": "center", "size": size, "color": colour}
                     axes.text(column + 0.5, row + 0.5, show(value), **look)
+
+
+def _short(text: str, most: int) -> str:
+    """Leave out the middle of a long text, since names often differ only at their ends."""
+    text, half = printable(text, None), most // 2
+    return text if len(text) <= most else f"{text[: half - 1]}\N{HORIZONTAL ELLIPSIS}{text[-half:]}"
 
 
 def _wrapped(text: str) -> str:
