@@ -1,5 +1,6 @@
 """Methods over their training seeds. Expected figures come from SciPy, and from rliable itself."""
 
+import base64
 import csv
 import io
 import re
@@ -159,6 +160,20 @@ def test_a_curve_runs_between_each_trainings_own_checkpoints(cli):
         ("50", "7.00"),
         ("100", "10.00"),
     ]
+
+
+def test_a_sampled_setting_has_one_band_for_a_method(tmp_path):
+    entry = {"sample": {"action_noise": "0:1"}, "reference": [0, 10]}
+    for seed, score in enumerate(scores := [1, 2, 6]):
+        origin = {"method": "a", "run": seed}
+        stored_run(tmp_path / f"runs/{seed}", {"hop": [score] * 30}, origin=origin, **entry)
+    page = lanewise.report(tmp_path / "runs").path.read_text()
+    for name, unit in [("reward", 1), ("normalised-score", 10)]:
+        link = re.search(rf'<a [^>]*download="{name}-by-action-noise.csv"[^>]*>', page)[0]
+        rows = rows_of(base64.b64decode(re.search(r'base64,([^"]+)', link)[1]).decode())
+        assert [(row["series"], row["trainings"]) for row in rows] == [("a", "3")] * 5
+        found = [float(rows[0][key]) * unit for key in ("y", "low", "high")]
+        assert found == pytest.approx([3, *student(scores)])
 
 
 def test_trainings_that_only_end_at_different_steps_make_no_curve(tmp_path):
