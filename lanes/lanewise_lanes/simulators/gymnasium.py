@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 import random
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from itertools import chain, repeat
 from typing import Any, Callable
 
 import numpy as np
@@ -66,7 +67,7 @@ class GymnasiumSlice(OneByOne, Renders):
         )
         self._envs: dict[int, Any] = {}
         self._action_spaces: dict[int, Any] = {}  # as each was built
-        self._steps: dict[int, Callable[[Any], StepResult]] = {}
+        self._steps: dict[int, Iterator[Call]] = {}  # the function for each step to come
         self._is_plain = False
         self._monitor: str | None = None
         self._doubt: str | None = None
@@ -106,7 +107,7 @@ class GymnasiumSlice(OneByOne, Renders):
         if self.generators is None:
             seed_globals(seed)
         if self._is_plain:  # all the rest is for what it is known not to do
-            self._steps[slot] = env.step
+            self._steps[slot] = _bare_steps(env) if self.generators else repeat(env.step)
             return env.reset(seed=seed, options=options)  # type: ignore[no-any-return]
         focus(env)
         if hasattr(bare := getattr(env, "unwrapped", env), EPISODE):
@@ -121,20 +122,20 @@ class GymnasiumSlice(OneByOne, Renders):
         if self.generators and (space := env.action_space) is not self._action_spaces[slot]:
             _check_is_unchanged(self._action_spaces[slot], space)
             self._action_spaces[slot] = space
-        self._steps[slot] = focused(env, env.step)
+        step = focused(env, env.step)
         looks = self._recipe.masks and MASK_KEY not in info
         read_mask = _mask_reader(env, observation) if looks else None
         if read_mask is not None:
-            self._steps[slot] = _with_mask(self._steps[slot], read_mask)
-            info = {**info, MASK_KEY: read_mask(observation)}
+            step, info = _with_mask(step, read_mask), {**info, MASK_KEY: read_mask(observation)}
+        self._steps[slot] = repeat(step)
         return observation, info
 
     def step_calls(self, slots: list[int], actions: list[Any]) -> tuple[Iterable[Call], list[Any]]:
-        return map(self._steps.__getitem__, slots), actions
+        return map(next, map(self._steps.__getitem__, slots)), actions
 
     def replace_step(self, slot: int, call: Call) -> None:
         """Have the slot's steps make this call instead, until it is reset."""
-        self._steps[slot] = call
+        self._steps[slot] = repeat(call)
 
     def remark(self, last: Steps, index: int, total_reward: float, steps: int) -> str | None:
         """Return a warning about the episode that ended in this row, or None."""
@@ -206,6 +207,22 @@ def _skip_checkers(env: Any) -> None:
         if type(layer).__name__ in _CHECKERS:
             layer.step = inner
         inner = layer.step
+
+
+def _bare_steps(env: Any) -> Iterator[Call]:
+    """Return an episode's steps, of which only the last that it may take goes through `TimeLimit`.
+
+    That wrapper only counts the others. A pool cannot do this, as its caller may look at the count.
+    """
+    if type(env).__name__ != "TimeLimit":
+        return repeat(env.step)
+
+    def last(action: Any) -> StepResult:
+        env._elapsed_steps = others
+        return env.step(action)  # type: ignore[no-any-return]
+
+    others = env._max_episode_steps - 1
+    return chain(repeat(env.env.step, others), repeat(last))
 
 
 def _check_is_unchanged(built: Any, now: Any) -> None:
