@@ -20,7 +20,7 @@ from lanewise_lanes.wire.rules import groups_for
 
 GAME_KEY = "game"  # in the `info` of a game, its score so far
 _is_alone = itemgetter("alone")
-_ACTING = int(Phase.ACTING)  # looking it up would cost as much as noting it
+_ACTING = Phase.ACTING  # looking it up would cost as much as noting it
 
 
 def places_for(slots: int, batch_size: int) -> int:

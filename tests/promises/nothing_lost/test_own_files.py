@@ -135,6 +135,7 @@ def test_a_released_folder_is_known_as_our_own(cli):
         ".lock",
         "run.json",
         "episodes.jsonl",
+        "probe.msgpack",
         "summary.json",
     }
 

@@ -276,7 +276,7 @@ async def test_each_evaluation_sees_the_variables_of_its_call(tmp_path, monkeypa
             later = own.evaluate(f"{module}:Env", "random", episodes=1, out=tmp_path / str(pay))
             monkeypatch.setenv("PAY", "9")
             assert rewards(in_driver) == rewards(await later) == [pay]
-    assert "hidden-" not in json.dumps([each.read_text() for each in tmp_path.glob("?/*")])
+    assert b"hidden-" not in b"".join(each.read_bytes() for each in tmp_path.glob("?/*"))
 
 
 NAMES_ITSELF = """

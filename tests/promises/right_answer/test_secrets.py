@@ -150,7 +150,7 @@ def test_errors_plans_and_the_command_to_resume_hold_none(cli, closed_port):
     server = f"openpi://me:{PASSWORD}@127.0.0.1:{closed_port}/?token={TOKEN}"
     address = f"run --env {ENV} --agent '{server}'"
     varied = cli(f"run --env {ENV} --agent random --vary env_var.SIM_API_TOKEN={TOKEN},b", 2)
-    assert "tasks' names" in varied.stderr
+    assert "holds a key or password" in varied.stderr
     printed = [
         stopped,
         swept,

@@ -118,7 +118,8 @@ async def test_a_lane_understands_a_version_1_driver_and_takes_no_code_from_it(t
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(join, f"tcp://127.0.0.1:{port}", "CartPole-v1")
             heard = await driver.play("driver", script)
-    assert heard["hello"]["offers"][0]["env"] == SAVED["hello"]["offers"][0]["env"]
+    own, saved = (each["hello"]["offers"][0]["env"] for each in (heard, SAVED))
+    assert own == {**dict.fromkeys(own), **saved}  # a setting that is new since then is not set
     assert heard["report"]["outcomes"][0]["total_reward"] == 1
     assert not (tmp_path / "sprung").exists()
 
