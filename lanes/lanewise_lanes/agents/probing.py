@@ -21,6 +21,7 @@ from lanewise_lanes.wire.tree import parts_of
 
 _ROWS_TRIED, _MOST_ROUNDS, _FUNCTION_CALLS = 32, 8, 16
 _SLOWEST_CALL_SECONDS, _SLOWEST_FIRST_CALL_SECONDS = 0.05, 1.0  # a first call may warm up
+_LARGE_ROWS_DRAWN = 3  # and then repeated, as drawing a batch of images takes longer than a call
 _FIRST_NUMBER = 2**30  # of the made-up episodes, which is beyond any plan
 
 
@@ -127,8 +128,12 @@ class Prober:
         return table
 
     def _observations(self, shift: float) -> Any:
-        made = columns.allocate(self._space, self._like.size)
-        return self._fill(made, self._space, self._like.observations, shift)
+        like = self._like
+        count = min(like.size, _LARGE_ROWS_DRAWN) if like.has_large_rows else like.size
+        made = self._fill(
+            columns.allocate(self._space, count), self._space, like.observations, shift
+        )
+        return columns.take(made, np.arange(like.size) % count)
 
     def _fill(self, column: Any, space: Space, real: Any, shift: float) -> Any:
         """Draw a column's values. `shift` moves their mean, which an agent may subtract."""

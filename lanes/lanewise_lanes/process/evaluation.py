@@ -356,7 +356,7 @@ class EvaluationLoop:
         return message["type"]
 
     def _take_grants(self, message: Grants) -> None:
-        self._stepper.queue += message["grants"]
+        self._stepper.enqueue(message["grants"])
         self._reporter.is_unanswered = False
         self._probe.orders = message.get("probe", ())
         self._review.obey(message)

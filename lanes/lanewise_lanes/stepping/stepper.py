@@ -16,6 +16,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Mapping
+from operator import itemgetter
 from typing import Any, Callable
 
 import numpy as np
@@ -91,6 +92,10 @@ class Stepper:
         """Let this many slots be used. Each is built when it is first needed."""
         self.slots.resize(slots)
         self.groups.share_out(slots, takes_turns)
+
+    def enqueue(self, grants: list[Grant]) -> None:
+        """Take these episodes. One that is tried again goes before the later ones that wait."""
+        self.queue = sorted(self.queue + grants, key=itemgetter("episode"))
 
     def assign(self) -> list[Attempt]:
         """Give granted episodes a row and a slot, building environments as needed."""

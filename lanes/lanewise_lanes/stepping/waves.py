@@ -14,7 +14,7 @@ from lanewise_lanes.simulators.waves import WaveSimulator
 from lanewise_lanes.stepping.groups import Attempt, Group
 from lanewise_lanes.stepping.stepper import Stepper
 from lanewise_lanes.system.progress import Phase
-from lanewise_lanes.wire.messages import Failure, Outcome, Reply
+from lanewise_lanes.wire.messages import Failure, Grant, Outcome, Reply
 from lanewise_lanes.wrappers.assembly import Assembly
 
 
@@ -50,6 +50,9 @@ class WholeWaveStepper(WaveStepper):
         super().__init__(job, assembly, *others)
         self._check = assembly.wave_check
         self._held: tuple[list[Outcome], list[Failure]] = [], []
+
+    def enqueue(self, grants: list[Grant]) -> None:
+        self.queue += grants  # in the order of their slots
 
     def reset(self, assigned: list[Attempt], options: Mapping[int, Any]) -> None:
         if assigned:
