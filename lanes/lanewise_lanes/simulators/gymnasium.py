@@ -7,6 +7,7 @@ import random
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import chain, repeat
+from operator import length_hint
 from typing import Any, Callable
 
 import numpy as np
@@ -68,6 +69,7 @@ class GymnasiumSlice(OneByOne, Renders):
         self._envs: dict[int, Any] = {}
         self._action_spaces: dict[int, Any] = {}  # as each was built
         self._steps: dict[int, Iterator[Call]] = {}  # the function for each step to come
+        self._uncounted: dict[int, Iterator[Call]] = {}  # what is left of `_bare_steps`
         self._is_plain = False
         self._monitor: str | None = None
         self._doubt: str | None = None
@@ -107,7 +109,7 @@ class GymnasiumSlice(OneByOne, Renders):
         if self.generators is None:
             seed_globals(seed)
         if self._is_plain:  # all the rest is for what it is known not to do
-            self._steps[slot] = _bare_steps(env) if self.generators else repeat(env.step)
+            self._steps[slot] = self._bare_steps(slot, env)
             return env.reset(seed=seed, options=options)  # type: ignore[no-any-return]
         focus(env)
         if hasattr(bare := getattr(env, "unwrapped", env), EPISODE):
@@ -130,11 +132,31 @@ class GymnasiumSlice(OneByOne, Renders):
         self._steps[slot] = repeat(step)
         return observation, info
 
+    def _bare_steps(self, slot: int, env: Any) -> Iterator[Call]:
+        """Return an episode's steps. All but the last pass over `TimeLimit`, which only counts."""
+        if type(env).__name__ != "TimeLimit":
+            return repeat(env.step)
+
+        def last(action: Any) -> StepResult:
+            self._count_steps(slot)
+            return env.step(action)  # type: ignore[no-any-return]
+
+        self._uncounted[slot] = repeat(env.env.step, env._max_episode_steps - 1)
+        return chain(self._uncounted[slot], [last])
+
+    def _count_steps(self, slot: int) -> None:
+        """Tell `TimeLimit` of the steps that passed over it, and leave the rest to it."""
+        if (left := self._uncounted.pop(slot, None)) is not None:
+            env = self._envs[slot]
+            env._elapsed_steps = env._max_episode_steps - 1 - length_hint(left)
+            self._steps[slot] = repeat(env.step)
+
     def step_calls(self, slots: list[int], actions: list[Any]) -> tuple[Iterable[Call], list[Any]]:
         return map(next, map(self._steps.__getitem__, slots)), actions
 
     def replace_step(self, slot: int, call: Call) -> None:
         """Have the slot's steps make this call instead, until it is reset."""
+        self._count_steps(slot)
         self._steps[slot] = repeat(call)
 
     def remark(self, last: Steps, index: int, total_reward: float, steps: int) -> str | None:
@@ -159,6 +181,7 @@ class GymnasiumSlice(OneByOne, Renders):
     def close(self, slot: int) -> None:
         env = self._envs.pop(slot, None)  # none if building it again has failed
         self._steps.pop(slot, None)
+        self._uncounted.pop(slot, None)
         if self.traits.can_rebuild and hasattr(env, "close"):
             release(env)
             env.close()
@@ -180,6 +203,7 @@ class GymnasiumSlice(OneByOne, Renders):
 
     def _holder(self, slot: int, name: str) -> Any:
         """Return the outermost layer that has the attribute, else the bare environment."""
+        self._count_steps(slot)  # since the user may look at the count, or change the limit
         own = [layer for layer in layers(self._envs[slot]) if not isinstance(layer, OldEnv)]
         return next((layer for layer in own if hasattr(layer, name)), own[-1])
 
@@ -207,22 +231,6 @@ def _skip_checkers(env: Any) -> None:
         if type(layer).__name__ in _CHECKERS:
             layer.step = inner
         inner = layer.step
-
-
-def _bare_steps(env: Any) -> Iterator[Call]:
-    """Return an episode's steps, of which only the last that it may take goes through `TimeLimit`.
-
-    That wrapper only counts the others. A pool cannot do this, as its caller may look at the count.
-    """
-    if type(env).__name__ != "TimeLimit":
-        return repeat(env.step)
-
-    def last(action: Any) -> StepResult:
-        env._elapsed_steps = others
-        return env.step(action)  # type: ignore[no-any-return]
-
-    others = env._max_episode_steps - 1
-    return chain(repeat(env.env.step, others), repeat(last))
 
 
 def _check_is_unchanged(built: Any, now: Any) -> None:

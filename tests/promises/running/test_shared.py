@@ -53,3 +53,30 @@ async def test_every_pixel_reaches_the_agent_even_when_a_lane_is_killed(runtime,
     assert list(map(outcome, results[0].episodes)) == expected
     assert answers(results[0]) == answers(results[1])
     assert len(list(tmp_path.glob("*/3-0"))) == 2
+
+
+class Stumbles(VideoWriter):
+    """Raises in the second step of one seed, and shows another's images as lists."""
+
+    def reset(self, *, seed=None, options=None):
+        self.seed, self.steps = seed, 0
+        return super().reset(seed=seed, options=options)
+
+    def step(self, action):
+        seen, *rest = super().step(action)
+        self.steps += 1
+        if (self.seed, self.steps) == (2, 2):
+            raise ValueError("it stumbled")
+        return {**seen, "image": seen["image"].tolist()} if self.seed == 5 else seen, *rest
+
+
+@pytest.mark.parametrize("placement", ["lane", "driver"])
+async def test_an_episode_that_fails_or_is_unlike_moves_no_image_of_another(runtime, placement):
+    settings = {"slots": 8, "batch_size": 4, "lanes": 1, "placement": placement}
+    result = await runtime.evaluate(envs.Walk, Looks, seeds="0-15", wrapper=[Stumbles], **settings)
+    assert [record.seed for record in result.episodes if record.fault] == [2]
+    for record in filter(lambda each: not each.fault, result.episodes):
+        plain = plain_loop(
+            VideoWriter(envs.Walk()), lambda seen: glance(seen["image"]), record.seed
+        )
+        assert outcome(record) == plain

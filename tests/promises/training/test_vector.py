@@ -70,6 +70,21 @@ def test_it_works_under_gymnasiums_wrappers_and_reaches_attributes():
         assert ours.unwrapped.np_random_seed == (4, 5, 6)
 
 
+@pytest.mark.parametrize("limit", [1, 7])
+def test_the_time_limit_counts_as_in_gymnasium_also_when_it_is_read_or_changed(limit):
+    theirs = gymnasium.make_vec("CartPole-v1", 2, "sync", max_episode_steps=limit)
+    own = {"env_arg": {"max_episode_steps": limit}, "lanes": 1}
+    with closing(lanewise.VectorEnv("CartPole-v1", 2, **own)) as ours:
+        assert_same(ours.reset(seed=0), theirs.reset(seed=0))
+        for step in range(60):
+            assert_same(*(each.step(np.array([step % 2, 1])) for each in (ours, theirs)))
+            if step in (10, 22, 23):
+                assert ours.get_attr("_elapsed_steps") == theirs.get_attr("_elapsed_steps")
+            if step == 33:
+                for each in (ours, theirs):
+                    each.set_attr("_max_episode_steps", 4)
+
+
 @needs("stable_baselines3")
 def test_vec_env_matches_dummy_vec_env():
     from stable_baselines3.common.monitor import Monitor
