@@ -220,9 +220,8 @@ class PoolStepper(Stepper):
                 if index not in ended:  # some environments end on None
                     self._fail(slots.item(index), known(error, "bad_observation"))
         group.steps[rows], group.totals[rows] = counts, totals
-        if (self._is_game or steps.info_keys()) and (
-            self.controls["infos"] or self.controls["debug"]
-        ):
+        has_infos = self._is_game or steps.info_keys()
+        if has_infos and (self.controls["infos"] or self.controls["debug"]):
             self.infos.update((row, self._info(steps, i)) for i, row in enumerate(slots.tolist()))
         if self._is_game and not is_step:
             self.table.rewards[rows] = 0.0

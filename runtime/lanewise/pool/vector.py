@@ -101,8 +101,9 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         lanes.repeatable = None
         if all(map(_is_plain, commands)) and are_plain(actions, self.num_envs, pool._actions):
             lanes.repeatable, self._form = commands, form
-            self._seen = [each.part.observations for each in commands]
-            self._rewards = [each.part.numbers[REWARD].view(np.float64) for each in commands]
+            self._seen = [each.part.observations.data for each in commands]
+            self._seen_form = step.observations.shape, step.observations.dtype
+            self._rewards = [each.part.numbers[REWARD].data for each in commands]
         observations = _with_tuples(step.observations)
         return observations, step.rewards, step.terminated, step.truncated, self._infos(step)
 
@@ -137,12 +138,13 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
 
     def _plain_step(self, commands: list[Command]) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         """Return a repeated step, whose replies have refilled the arrays of the one before."""
-        terminated, truncated = bytearray(self.num_envs), bytearray(self.num_envs)
+        count, join = self.num_envs, bytearray().join  # several times as quick as NumPy's own
+        terminated, truncated = np.zeros(count, bool), np.zeros(count, bool)
         for command in commands:
             for row, flags in command.flags.items():
                 terminated[command.slots[row]], truncated[command.slots[row]], _ = flags
-        ends = np.frombuffer(terminated, bool), np.frombuffer(truncated, bool)
-        return np.concatenate(self._seen), np.concatenate(self._rewards), *ends, {}
+        seen = np.ndarray(*self._seen_form, join(self._seen))
+        return seen, np.ndarray(count, np.float64, join(self._rewards)), terminated, truncated, {}
 
     def _infos(self, step: Step) -> dict[str, Any]:
         infos: dict[str, Any] = {}
