@@ -55,7 +55,7 @@ from lanewise_lanes.wrappers.video import VideoWriter
 
 # The time between polls for a message, with a slot free and with none. Each is a system call.
 _POLL_SECONDS = 0.001, 0.02
-_ANSWER_MS = 1
+_ANSWER_MS = 20
 
 
 class EvaluationLoop:
@@ -334,8 +334,8 @@ class EvaluationLoop:
     def _wait(self, channel: Channel) -> None:
         self._stopwatch.switch(WAITING)
         self._tick()
-        # Most answers come at once, and waiting for the driver as well costs several times as much.
-        is_ready = not channel.unsent and channel.wait(_ANSWER_MS)
+        # A quick agent answers at once, and listening to the driver too would slow each round.
+        is_ready = self._outside.shares_core and not channel.unsent and channel.wait(_ANSWER_MS)
         if not is_ready and self._link.wait(self._tick, channel):
             self._receive()
         self._stopwatch.switch(TRANSPORT)
