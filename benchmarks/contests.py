@@ -13,7 +13,7 @@ PAIRS = {(MANY_LANES, IN_LANES), (NATIVE, "EnvPool")}  # ratios wanted beside th
 
 
 def best_count(measure, most, also=()):
-    """From 16 environments, double or else halve for as long as that helps."""
+    """From 16 environments, double or else halve for as long as that helps. Then try `also`."""
     rate, best = cache(measure), min(16, most)
     for factor in (2, 0.5):
         while 2 <= (count := int(best * factor)) <= most and rate(count) > rate(best):
@@ -50,14 +50,15 @@ def stepping(name, scale, wanted_peers):
     for peer, measure in others.items():
         if wanted_peers == "none" or (wanted_peers == "quick" and peer in peers.SLOW_TO_START):
             continue
-        count = best_count(partial(measure, trial), most, also=[1] * (peer == "rlmesh"))
+        also = {"rlmesh": [1], "EnvPool": [most]}.get(peer, [])  # which climbing may not reach
+        count = best_count(partial(measure, trial), most, also)
         contenders[f"{peer} ({count})"] = partial(measure, workload, count)
     return "Steps a second", in_turn(contenders)
 
 
 def card_games(scale, wanted_peers):
     loop = partial(weiss.plain_loop, games := max(2, round(1024 * scale)))
-    count = best_count(loop, min(games, 256))
+    count = best_count(loop, most := min(games, 256), also=[most])
     return "Games a second", in_turn(
         {
             f"A plain loop ({count})": partial(loop, count),
