@@ -323,8 +323,8 @@ class EvaluationLoop:
         for part in in_parts(report):
             self._link.send(part)
         # An agent that merges lanes' rows would wait for those of episodes that have ended.
-        if self._agent is not self._outside or self._outside.shares_core:
-            self._reporter.is_unanswered = bool(tickets) and not self._keeps_rows
+        is_quick = self._agent is not self._outside or self._outside.shares_core
+        self._reporter.is_unanswered = is_quick and bool(tickets) and not self._keeps_rows
         if report["sync"]:  # closing an environment may crash, so the driver must have it first
             while self._receive() != "synced":
                 pass
