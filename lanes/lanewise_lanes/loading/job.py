@@ -108,7 +108,7 @@ class Job:
     success: SuccessRule
     opponent_info: tuple[str, ...] = ()  # the keys of `info` that the opponent is shown
     any_row: bool | None = None  # None: as the lane's agent says
-    row_state: bool = False  # of the lane's own agent
+    row_state: bool = False  # of the agent, wherever it runs
     plugins: tuple[Plugin, ...] = field(default_factory=installed)  # so that no lane has to look
     env_key: str | None = None  # equal for the tasks of a run that can share environments
     is_trial: bool = False  # build one environment in loading, to refuse what cannot apply to it

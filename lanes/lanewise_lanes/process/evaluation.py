@@ -175,6 +175,7 @@ class EvaluationLoop:
             self._stepper.slots.take_over(kept.slots)
         self._stepper.resize(self._sizer.slots)
         self._reporter = Reporter(self._stepper, self._file_writers, progress, self._stopwatch)
+        self._reporter.is_awaited = job.row_state and runner is None
         self._pictures = PictureTaker(picture_path(self._progress_path), self._stepper, assembly)
         self._link.send(
             {

@@ -34,6 +34,7 @@ class Reporter:
         stopwatch: Stopwatch,
     ) -> None:
         self.is_unanswered = False
+        self.is_awaited = False  # the agent is not called again until it hears of each ending
         self._stepper = stepper
         self._file_writers = file_writers
         self._progress = progress
@@ -53,7 +54,7 @@ class Reporter:
             now < self._deadline
             and count < _TRUST * min(self._reported, stepper.slots.count - 1)
             and (count < len(stepper.queue) or self.is_in_vain)
-            and not (self._file_writers or stepper.slots.spent)
+            and not (self._file_writers or stepper.slots.spent or self.is_awaited)
         )
 
     @property

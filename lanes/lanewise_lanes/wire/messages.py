@@ -206,7 +206,7 @@ class Exit(TypedDict):
 
 class _ReadyOptions(TypedDict, total=False):
     any_row: bool
-    row_state: bool  # of the lane's own agent
+    row_state: bool
     team: int  # the number of seats, if the agent plays them all
     wave: int  # its size, if the simulator can only play whole waves
     metrics: list[str]  # the simulator's own

@@ -378,7 +378,7 @@ def _advice(task: TaskRun, lanes: LaneSource) -> str | None:
         slots=task.request.ready["slots"],
         any_row=bool(task.totals.entry.any_row),
         could_run_in_lanes=is_movable and task.agent is not None,
-        row_state=bool(task.request.ready.get("row_state") or (traits and traits.row_state)),
+        row_state=bool(task.request.ready.get("row_state")),
         has_own_batch_size=bool(traits and traits.batch_size),
         can_be_copied=partial(_can_be_copied, task.task),
     )

@@ -23,10 +23,11 @@ def make_job(task: Task, agent: Placed, opponent: Placed, contents: Contents) ->
     settings = task.settings
     batch_size = settings.batch_size
     traits = agent.traits if isinstance(agent, ReachedAgent) else None
+    row_state = bool(traits and traits.row_state)
     if not isinstance(agent, bytes):
         declared = traits.batch_size if traits else None
         batch_size = batch_size or declared or settings.wave or DEFAULT_BATCH_SIZE
-        refuse_shared_rows(bool(traits and traits.row_state), settings.wave, batch_size)
+        refuse_shared_rows(row_state, settings.wave, batch_size)
     roles = ENV_ROLES
     if isinstance(agent, bytes):
         roles += AGENT_ROLES
@@ -35,7 +36,7 @@ def make_job(task: Task, agent: Placed, opponent: Placed, contents: Contents) ->
     if isinstance(opponent, ReachedAgent):
         check_opponent(opponent.traits.horizon, opponent.traits.row_state)
     any_row = traits.any_row if traits and settings.any_row is None else settings.any_row
-    refuse_moving_rows(bool(traits and traits.row_state), any_row)
+    refuse_moving_rows(row_state, any_row)
     sent = settings.values_for(Use.SENT)
     del sent["options"]  # they may hold the user's objects, so they go in the recipe
     sent["env_attr"] = settings.env_attr  # which a remote lane takes from its own flags
@@ -62,6 +63,7 @@ def make_job(task: Task, agent: Placed, opponent: Placed, contents: Contents) ->
         subfolder=task_subfolder(task.name, task.place),
         success=settings.success_rule,
         any_row=any_row,
+        row_state=row_state,
         trace=bool(settings.trace),
         journal=contents.journal,
         values=task.needs.values.pickles,

@@ -155,6 +155,18 @@ async def test_with_row_state_a_row_is_one_episodes_and_steps_in_every_call(
     assert (rewards(result), result.summary["warnings"]) == ([6, 10, 15] * 10, [])
 
 
+@pytest.mark.parametrize("slots", [None, 3])
+async def test_an_agent_with_row_state_hears_of_every_ending_at_once(runtime, slots):
+    """It waits for the row of each episode that it knows, so a lane may hold no outcome back."""
+
+    def lasts_for_its_seed():
+        return Scripted(lambda seed, step, action: (1, step == 1 + seed, {}))
+
+    settings = {"seeds": "0-15", "batch_size": 16, "placement": "driver", "slots": slots}
+    result = await runtime.evaluate(lasts_for_its_seed, CountsByRow(), **settings)
+    assert rewards(result) == list(range(1, 17))
+
+
 @placements
 async def test_row_state_outlasts_crashes_and_failed_calls(runtime, tmp_path, placement):
     class Stumbles(CountsByRow):

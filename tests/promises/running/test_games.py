@@ -90,3 +90,15 @@ async def test_with_itself_as_opponent_the_agent_plays_each_seat_apart(runtime, 
     assert [(r.seed, r.seat, r.total_reward, r.success, r.game) for r in result.episodes] == [
         (seed, None, 10 ** games.nim_by_hand(seed), None, None) for seed in range(20)
     ]
+
+
+@pytest.mark.parametrize("placement", ["driver", "lane"])
+async def test_a_team_cannot_keep_its_state_by_row(runtime, placement):
+    class ByRow:
+        row_state = True
+
+        def act(self, batch):
+            return [0] * len(batch)
+
+    with pytest.raises(lanewise.InputError, match="take turns in one row"):
+        await runtime.evaluate(games.Nim, ByRow(), opponent="self", placement=placement)

@@ -59,6 +59,7 @@ class Farewell(TypedDict):
 
 class _PlayerOptions(TypedDict, total=False):
     info: list[str]  # the keys that it is shown
+    row_state: bool
 
 
 class PlayerInDriver(_PlayerOptions):

@@ -43,12 +43,11 @@ def terms_of(task: Task, job: Job) -> Message:
     def in_driver(per_observation: bool, horizon: int | None, info: Sequence[str]) -> Message:
         return {"per_observation": per_observation, "horizon": horizon, "info": list(info)}
 
+    agent = in_driver(job.per_observation, job.horizon, job.settings["info"])
     return {
         "task": task.name,
         "settings": as_data({**settings, **settled}, "remote lanes"),
-        "agent": None
-        if job.agent is not None
-        else in_driver(job.per_observation, job.horizon, job.settings["info"]),
+        "agent": {**agent, "row_state": job.row_state} if job.agent is None else None,
         "opponent": in_driver(opponent.per_observation, None, job.opponent_info)
         if isinstance(opponent, OpponentInDriver)
         else None,
@@ -116,6 +115,5 @@ class OwnOffer:
 def _placed(player: Player | None, in_driver: PlayerInDriver | None) -> Placed:
     if in_driver is None:
         return player.lane_copy if player else None
-    return ReachedAgent(
-        [], AgentTraits("", None, None, in_driver["horizon"], in_driver["per_observation"])
-    )
+    traits = AgentTraits("", None, None, in_driver["horizon"], in_driver["per_observation"])
+    return ReachedAgent([], replace(traits, row_state=in_driver.get("row_state", False)))
