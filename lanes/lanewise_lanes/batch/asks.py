@@ -3,12 +3,13 @@
     lane                                                        agent's thread
     [batch size, the table's space]                          -> once: it fixes the layout
     [group, batches, alone, rows, numbers, leaves, masks, infos] ->
-                                                             <- [group, actions, reply, shares core]
+                                                             <- [group, actions, reply, hints]
 
 Only live rows are sent, and `rows` is nil if all are. `numbers` and each leaf of the observations
 are raw bytes. A large leaf stays in shared memory, and a list with its handle stands in for it. An
-answer has either the `actions` of all rows, or a whole `reply`. An agent that shares the lanes'
-cores gains nothing from a second ask in flight, so the lane may then ask for all its rows at once.
+answer has either the `actions` of all rows, or a whole `reply`. The first hint is whether the agent
+shares the lanes' cores. It then gains nothing from a second ask in flight, so the lane may ask for
+all its rows at once. The second is the id of its thread, if the lane should give that its core.
 """
 
 from __future__ import annotations
@@ -90,10 +91,10 @@ class AskReader:
         return group, batches, alone, part
 
 
-def pack_answer(group: int, asked: list[int], reply: Reply, shares_core: bool) -> list[Any]:
+def pack_answer(group: int, asked: list[int], reply: Reply, hints: list[Any]) -> list[Any]:
     if len(reply) == 1 and "actions" in reply[0] and reply[0]["rows"] == asked:
-        return [group, pack_actions(reply[0]["actions"]), None, shares_core]
-    return [group, None, reply, shares_core]
+        return [group, pack_actions(reply[0]["actions"]), None, hints]
+    return [group, None, reply, hints]
 
 
 def read_answer(answer: list[Any], table: Table) -> Reply:

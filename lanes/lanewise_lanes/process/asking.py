@@ -11,6 +11,7 @@ from lanewise_lanes.batch.shared import SharedWriter
 from lanewise_lanes.batch.table import Table
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.stepping.groups import Group
+from lanewise_lanes.system import affinity
 from lanewise_lanes.system.progress import Phase, Progress
 from lanewise_lanes.system.stopwatch import AGENT, TRANSPORT, Stopwatch
 from lanewise_lanes.wire.channel import Channel
@@ -59,6 +60,7 @@ class AgentOutside:
     ) -> None:
         self.answers: deque[tuple[int, Reply]] = deque()  # with each, its group's number
         self.shares_core = False  # the agent is quick, and runs on the core of a lane that waits
+        self._thread = 0  # of the agent, if it should be woken on this lane's core
         self._path = path
         self._shared = shared
         self._stopwatch = stopwatch
@@ -91,7 +93,7 @@ class AgentOutside:
         channel = self._channel
         assert channel is not None
         self._wait(channel)
-        for *answer, self.shares_core in channel.receive():
+        for *answer, (self.shares_core, self._thread) in channel.receive():
             self.answers.append((answer[0], read_answer(answer, self._asked.pop(answer[0]))))
 
     def forget(self, tickets: list[int]) -> None:
@@ -107,6 +109,8 @@ class AgentOutside:
         if not self._has_layout:
             self._has_layout = True
             channel.send(layout_of(table))
+        if self._thread:
+            affinity.bind(self._thread)
         try:
             channel.send(pack_ask(group, table, alone, self._shared))
         except WireError as error:

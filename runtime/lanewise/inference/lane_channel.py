@@ -28,7 +28,7 @@ class LaneChannel:
     """Reads one lane's asks. Once it is watched, only the loop's own thread may use it."""
 
     def __init__(self, connected: socket.socket, shared: SharedReader) -> None:
-        self.shares_core: Callable[[], bool] = bool  # each answer tells the lane
+        self.hints: list[Any] = [False, 0]  # each answer has them as they then are
         self._channel = Channel(connected)
         self._shared = shared
         self._reader: AskReader | None = None
@@ -57,7 +57,7 @@ class LaneChannel:
 
     def _answer(self, group: int, asked: list[int], reply: Reply) -> None:
         if self._loop is not None:
-            self._channel.send(pack_answer(group, asked, reply, self.shares_core()))
+            self._channel.send(pack_answer(group, asked, reply, self.hints))
             if self._channel.unsent:  # a lane that does not read must hold up no other
                 self._loop.add_writer(self._channel.descriptor, self._flush)
 

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+import threading
 from collections import deque
 from collections.abc import Callable
 from functools import partial
 from time import monotonic
+from typing import Any
 
 from lanewise.inference.agent_thread import Abandoned
 from lanewise.inference.batching import ActionRequest, CallQueue, RequestPart
@@ -15,11 +17,14 @@ from lanewise.inference.interface import TaskInfo
 from lanewise.inference.lane_channel import LaneChannel
 from lanewise.inference.local import LocalAgent, Session
 from lanewise.store.timings import Timings
+from lanewise_lanes.system import affinity
 from lanewise_lanes.wire.messages import Reply
 
 # Sharing a call among lanes takes about a tenth of this, so a quicker agent is just called again.
 _WORTH_SHARING_SECONDS = 300e-6
 _SHORT_WAIT_SECONDS = 1e-3  # for a lane whose core the agent takes meanwhile
+# A busier agent would often be moved in the middle of a call, and leaves cores free anyway.
+_MOSTLY_IDLE, _WINDOW_SECONDS = 0.4, 0.02
 
 
 class LocalFeed(Feed):
@@ -36,6 +41,10 @@ class LocalFeed(Feed):
         self._has_own_core = has_own_core
         self._whole: deque[ActionRequest] = deque()  # those that need no merging
         self._call_seconds = math.inf  # the least of late
+        self._hints: list[Any] = [False, 0]  # for every lane; see `batch/asks.py`
+        self._cores = affinity.free_cores()
+        self._may_be_bound = False
+        self._window_start, self._busy_seconds = monotonic(), 0.0
 
     async def run(self, task_info: TaskInfo, any_row: bool) -> None:
         self._queue = self._new_queue(task_info, any_row)
@@ -45,6 +54,8 @@ class LocalFeed(Feed):
             await self._serve_on(thread)
 
     def _on_request(self, request: ActionRequest) -> None:
+        if self._may_be_bound:  # or any thread that the agent starts would inherit the one core
+            affinity.bind(0, self._cores)
         if self._call_seconds < _WORTH_SHARING_SECONDS and self._queue.may_leave_early:
             self._whole.append(request)
         else:
@@ -86,16 +97,20 @@ class LocalFeed(Feed):
         # A call may seem slow because another process had the core, and never seems quick.
         self._call_seconds = min(seconds / calls, 1.1 * self._call_seconds)
         self._on_calls(0, calls, seconds, live_rows)
-
-    def _shares_core(self) -> bool:
-        return not self._has_own_core and self._call_seconds < _SHORT_WAIT_SECONDS
+        self._hints[0] = not self._has_own_core and self._call_seconds < _SHORT_WAIT_SECONDS
+        self._busy_seconds += seconds
+        if (span := monotonic() - self._window_start) > _WINDOW_SECONDS:
+            visits = self._hints[0] and self._cores and self._busy_seconds < _MOSTLY_IDLE * span
+            self._hints[1] = threading.get_native_id() if visits else 0
+            self._may_be_bound |= bool(visits)
+            self._window_start, self._busy_seconds = self._window_start + span, 0.0
 
     def _on_end(self, tickets: list[int]) -> None:
         self._queue.end(tickets)
         self._session.forget(tickets)
 
     def _on_attach(self, lane: int, channel: LaneChannel) -> None:
-        channel.shares_core = self._shares_core
+        channel.hints = self._hints
         super()._on_attach(lane, channel)
 
     def _on_detach(self, lane: int) -> None:
@@ -105,4 +120,6 @@ class LocalFeed(Feed):
 
     def _on_close(self) -> None:
         super()._on_close()
+        if self._may_be_bound:
+            affinity.bind(0, self._cores)
         self._local.thread.works.remove(self._on_turn)
