@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -57,8 +58,8 @@ class Steps:
         self.observations = observations
         self.infos = infos
         self.rewards = np.zeros(len(slots)) if rewards is None else rewards  # float64
-        self.terminated = np.zeros(len(slots), bool) if terminated is None else terminated
-        self.truncated = np.zeros(len(slots), bool) if truncated is None else truncated
+        self.terminated = _all_false(len(slots)) if terminated is None else terminated
+        self.truncated = _all_false(len(slots)) if truncated is None else truncated
         self.success: Any = None  # flags, if a rule has replaced what `info` says
         self.faults: dict[int, KnownFault] = {}
         self._keys: Any = infos if type(infos) is dict else None
@@ -160,6 +161,11 @@ class Steps:
             info.pop(WINNER_KEY, None)
         elif (info.get(WINNER_KEY) or 0) < 0:
             info[WINNER_KEY] = None
+
+
+@lru_cache(1024)
+def _all_false(count: int) -> Any:
+    return np.frombuffer(bytes(count), bool)  # which nothing can write to
 
 
 def join(parts: Sequence[Steps], faults: Mapping[int, KnownFault]) -> Steps:

@@ -127,10 +127,11 @@ class Sizer:
             self._is_starting or len(self._wishes) == _WINDOWS
         ):
             return False
-        wish = min(self._wishes)
+        wish, for_all = min(self._wishes), self.episodes_left + self._usual - 1
         if self.agent_is_outside and self._usual <= self.slots >= self.episodes_left / 2:
-            # A nearly empty batch takes it as long as a full one, so the last ones start together.
-            wish = max(wish, self.episodes_left + self._usual - 1)
+            wish = for_all  # a nearly empty batch takes it as long as a full one
+        elif self.episodes_left:
+            wish = min(wish, for_all)  # a table with an empty batch is slower than a full one
         wanted = self._whole(min(wish, self._most))
         count = self._whole(min(wanted, self._in_time()))
         if count < self.episodes_left <= min(wanted, _NEARLY * count):

@@ -295,8 +295,11 @@ class Stepper:
         group.steps[rows], group.totals[rows] = counts, totals
 
     def _ended_in(self, steps: Steps, counts: Any) -> list[int]:
+        has_limit = self._step_limit < sys.maxsize
+        if not (has_limit or 1 in steps.terminated.tobytes() + steps.truncated.tobytes()):
+            return []
         is_over = steps.terminated | steps.truncated
-        if self._step_limit < sys.maxsize:
+        if has_limit:
             is_over |= counts >= self._step_limit
         return is_over.nonzero()[0].tolist()  # type: ignore[no-any-return]
 
