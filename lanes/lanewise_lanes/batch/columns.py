@@ -9,7 +9,6 @@ from __future__ import annotations
 import copy
 import math
 import operator
-import weakref
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, Callable
@@ -225,18 +224,13 @@ def fits(column: Any, values: Any) -> bool:
     return all(key in given and fits(part, given[key]) for key, part in parts_of(column))
 
 
-def tracked_view(column: Any, refs: list[weakref.ref[Any]]) -> Any:
-    """Return the same data in new containers and arrays, which an agent may rearrange freely.
-
-    A weak reference to each array is added to `refs`. It lives as long as any view of the array.
-    """
+def tracked_view(column: Any, arrays: list[Any]) -> Any:
+    """Return the same data in new arrays, and add those to `arrays`. Each view refers to one."""
     if type(column) is np.ndarray:
-        refs.append(weakref.ref(array := np.asarray(column.data)))
-        return array
+        arrays.append(np.asarray(column.data))
+        return arrays[-1]
     return (
-        column[:]
-        if type(column) is list
-        else map_leaves(column, lambda leaf: tracked_view(leaf, refs))
+        column if type(column) is list else map_leaves(column, partial(tracked_view, arrays=arrays))
     )
 
 

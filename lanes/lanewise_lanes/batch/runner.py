@@ -12,7 +12,7 @@ import numpy as np
 
 from lanewise_lanes.batch.batch import AttemptState, Batch, Shown
 from lanewise_lanes.batch.choices import Choice, choose, parts_of
-from lanewise_lanes.batch.columns import aligned_copy, take, tracked_view
+from lanewise_lanes.batch.columns import aligned_copy, take
 from lanewise_lanes.batch.table import Table
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.system.faults import USER_ERRORS, BadValue, as_input_error, cause, cause_of
@@ -96,25 +96,18 @@ class AgentRunner:
             return reply
         if not is_full:
             table.pad()
-        lent: list[weakref.ref[Any]] = []
-        reply = self._act_on_batches(table, batches, before_call, lent)
-        for each in lent:
-            if type(kept := each()) is Shown:  # the agent has kept a batch
-                kept.outlive_round()
-            elif kept is not None:  # or an array
-                table.give_up_observations()
-                break
+        shown = Shown(self._task, table, self.state)
+        reply, kept = self._act_on_batches(table, batches, before_call, shown), weakref.ref(shown)
+        del shown
+        if (batch := kept()) is not None:  # the agent has kept one
+            batch.outlive_round()
+        table.take_back_observations()
         return reply
 
     def _act_on_batches(
-        self,
-        table: Table,
-        batches: Sequence[int],
-        before_call: BeforeCall,
-        lent: list[weakref.ref[Any]],
+        self, table: Table, batches: Sequence[int], before_call: BeforeCall, shown: Shown
     ) -> Reply:
-        lent.append(weakref.ref(shown := Shown(self._task, table, self.state)))
-        seen = tracked_view(table.observations, lent)
+        seen = table.lend_observations()
         is_plain, spans = type(seen) is np.ndarray and table.is_aligned, table.spans
         act = self._act_on_batch or self._agent.act
         others: Reply = []

@@ -33,9 +33,9 @@ class Steps:
     """
 
     __slots__ = (
-        "_keys",
         "faults",
         "infos",
+        "keys",
         "observations",
         "rewards",
         "slots",
@@ -62,7 +62,7 @@ class Steps:
         self.truncated = _all_false(len(slots)) if truncated is None else truncated
         self.success: Any = None  # flags, if a rule has replaced what `info` says
         self.faults: dict[int, KnownFault] = {}
-        self._keys: Any = infos if type(infos) is dict else None
+        self.keys: Any = infos if type(infos) is dict else None  # see `info_keys`
 
     def __len__(self) -> int:
         return len(self.slots)
@@ -94,9 +94,9 @@ class Steps:
 
     def info_keys(self) -> Any:
         """Return the keys that any row's `info` has."""
-        if self._keys is None:
-            self._keys = set().union(*self.infos)
-        return self._keys
+        if self.keys is None:
+            self.keys = set().union(*self.infos)
+        return self.keys
 
     def column(self, key: str) -> Any:
         """Return a key of `info` as a column, or None if no row has it."""

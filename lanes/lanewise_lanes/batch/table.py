@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from sys import getrefcount
 from typing import Any, Final
 
 import numpy as np
@@ -83,6 +84,8 @@ class Table:
     def lay_out(self, space: Space, new_array: columns.NewArray = columns.aligned_zeros) -> None:
         self.space, self._new_array = space, new_array
         self._views: list[columns.Mapped] = []
+        self._lent_from: Any = None
+        self._lent_arrays: list[Any]
         self.observations = self._buffer = columns.allocate(space, len(self), new_array)
         self.write = columns.writer(self.observations)
         arrays = [leaf for leaf in leaves(self.observations) if type(leaf) is np.ndarray]
@@ -131,8 +134,18 @@ class Table:
             return self.every_batch
         return self.tickets.reshape(-1, self.size).any(1).nonzero()[0].tolist()  # type: ignore[no-any-return]
 
-    def give_up_observations(self) -> None:
-        """Move to new arrays, so that the observations which an agent has kept never change."""
+    def lend_observations(self) -> Any:
+        """Return the observations in arrays of their own. Only views of those may be passed on."""
+        if self._lent_from is not self.observations:
+            self._lent_from, self._lent_arrays = self.observations, []
+            self._lent = columns.tracked_view(self.observations, self._lent_arrays)
+            self._unkept = sum(map(getrefcount, self._lent_arrays))
+        return self._lent
+
+    def take_back_observations(self) -> None:
+        """If the agent has kept a view, move to new arrays, so that what it has never changes."""
+        if sum(map(getrefcount, self._lent_arrays)) == self._unkept:
+            return
         for mapped in self._views:
             mapped.keep()
         kept, is_filled_in_place = self.observations, self.observations is self._buffer

@@ -56,6 +56,7 @@ class OneByOne(Simulator):
 
     may_rebuild = False
     _may_wait = False  # results need not be copied, or checked, until all slots have stepped
+    _action_form: Any = None
     _after_building: State = MappingProxyType({})  # from `BUILD_SEED`
 
     @cached_property
@@ -92,8 +93,11 @@ class OneByOne(Simulator):
 
     def step(self, slots: Any, actions: Any) -> Steps:
         generators, own = self.generators, slots.tolist()
-        calls, arguments = self.step_calls(own, columns.as_list(actions))
-        collect = self._collect_at_end if self._may_wait else self._collect
+        if self._may_wait:
+            collect, rows = self._collect_at_end, self._lend_actions(actions)
+        else:
+            collect, rows = self._collect, columns.as_list(actions)
+        calls, arguments = self.step_calls(own, rows)
         if generators is None:
             return collect(slots, calls, arguments)
         if generators.splits_steps(len(own)):
@@ -134,6 +138,16 @@ class OneByOne(Simulator):
         else:
             self.rebuilds = self.may_rebuild = False
 
+    def _lend_actions(self, actions: Any) -> list[Any]:
+        """Return the rows, for environments that keep none. Making a view of each is slow."""
+        if type(actions) is not np.ndarray or actions.ndim == 1:
+            return columns.as_list(actions)
+        if (form := (actions.shape, actions.dtype)) != self._action_form:
+            self._action_form, self._actions = form, np.empty(*form)
+            self._action_rows = list(self._actions)
+        self._actions[...] = actions
+        return self._action_rows
+
     def _collect_at_end(self, slots: Any, calls: Iterable[Call], arguments: Any) -> Steps:
         """Step environments that share nothing, and then copy each column in one call."""
         own, header = slots.tolist(), self.progress.header
@@ -149,7 +163,7 @@ class OneByOne(Simulator):
             seen, rewards, terminated, truncated, infos = zip(*results)
             if self.generators is None and any(infos):  # as in `_collect`
                 infos = tuple(self._own_info(info, True, False) for info in infos)
-            return Steps(
+            steps = Steps(
                 slots,
                 self._stack.filled_with(seen),
                 list(infos),
@@ -159,6 +173,9 @@ class OneByOne(Simulator):
             )
         except (TypeError, ValueError):  # one has failed
             return self._collect(slots, repeat(unless_failed), results)
+        if self.generators is not None:  # in a pool, a row may hold a reset
+            steps.keys = infos[0]
+        return steps
 
     def _collect(
         self, slots: Any, calls: Iterable[Call], arguments: Any, is_step: bool = True
