@@ -7,8 +7,10 @@ from __future__ import annotations
 
 import math
 import time
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Callable
 
 import numpy as np
@@ -17,7 +19,7 @@ from lanewise_lanes.batch import columns
 from lanewise_lanes.batch.digest import value_bytes
 from lanewise_lanes.batch.table import Part, Table
 from lanewise_lanes.wire.messages import Reply, Space
-from lanewise_lanes.wire.tree import parts_of
+from lanewise_lanes.wire.tree import map_leaves, parts_of
 
 _ROWS_TRIED, _MOST_ROUNDS, _FUNCTION_CALLS = 32, 8, 16
 _SLOWEST_CALL_SECONDS, _SLOWEST_FIRST_CALL_SECONDS = 0.05, 1.0  # a first call may warm up
@@ -48,6 +50,7 @@ class Prober:
         self._act = act
         self._like = like
         self._space = space
+        self._tables: dict[bool, Table] = defaultdict(partial(Table, like.size, space))
         self._rng = np.random.default_rng(0)
         self._quickest = math.inf
         self._calls = 0
@@ -82,7 +85,7 @@ class Prober:
             verdict.is_random = True
             return
         if not has_row_state:
-            self._call(self._new_episodes(other, start + size))
+            self._call(self._new_episodes(other, start + size, is_other=True))
         if second != self._call(_next_step(table, later)):
             # The other episodes are to blame only if it goes well without them.
             self._call(table := self._new_episodes(own, start))
@@ -90,8 +93,9 @@ class Prober:
             verdict.is_random = not verdict.keeps_rows
         elif size > 1:
             kept = list(range(is_odd, size, 2))
-            columns.put(other, kept, columns.take(own, kept))
-            beside = self._call(self._new_episodes(other, start))
+            table = self._new_episodes(other, start)
+            columns.put(table.observations, kept, columns.take(own, kept))
+            beside = self._call(table)
             alone = with_one_row(self._new_episodes(own, start), kept[-1], self._space)
             is_same_alone = self._call(alone) == [first[kept[-1]]]
             verdict.mixes_rows = not is_same_alone or any(first[row] != beside[row] for row in kept)
@@ -112,9 +116,9 @@ class Prober:
             return [whole[row * size : (row + 1) * size] for row in range(len(actions))]
         return list(map(value_bytes, actions))
 
-    def _new_episodes(self, observations: Any, first_number: int) -> Table:
+    def _new_episodes(self, observations: Any, first_number: int, is_other: bool = False) -> Table:
         like, source = self._like, self._like.rows[0]
-        table = Table(like.size, self._space)
+        table = self._tables[is_other]
         columns.put(table.observations, range(like.size), observations)
         rows = np.arange(like.size)
         tickets, numbers = -1 - len(self.tickets) - rows, first_number + rows
@@ -133,7 +137,12 @@ class Prober:
         made = self._fill(
             columns.allocate(self._space, count), self._space, like.observations, shift
         )
-        return columns.take(made, np.arange(like.size) % count)
+        rows = [row % count for row in range(like.size)]
+
+        def repeated(leaf: Any) -> Any:
+            return columns.take(leaf, rows) if type(leaf) is list else columns.Picked(leaf, rows)
+
+        return map_leaves(made, repeated)
 
     def _fill(self, column: Any, space: Space, real: Any, shift: float) -> Any:
         """Draw a column's values. `shift` moves their mean, which an agent may subtract."""
@@ -149,13 +158,17 @@ class Prober:
             with np.errstate(all="ignore"):
                 within = low + (high - low) / (1 + np.exp(-normal))
                 column[:] = np.where(high - low < 1e3, within, np.clip(normal, low, high))
+        elif kind == "Box" and column.dtype == np.uint8:  # an image, for which floats are slow
+            drawn = rng.integers(256, size=column.shape, dtype=np.uint8)
+            count: Any = np.asarray(space["high"], np.uint16) - space["low"] + 1
+            column[:] = space["low"] + (drawn * count >> 8)
         elif kind == "Box":
             low = np.maximum(np.asarray(space["low"], float), -255)
             high = np.minimum(np.asarray(space["high"], float), low + 510)
             drawn = low + rng.random(column.shape, np.float32) * (high - low + 1)
             column[:] = np.clip(np.floor(drawn), space["low"], space["high"])
         else:
-            count: Any = space.get("n", space.get("nvec", 2))
+            count = space.get("n", space.get("nvec", 2))
             column[:] = space.get("start", 0) + rng.integers(count, size=column.shape)
         return column
 

@@ -53,6 +53,16 @@ class Picked:
     def __getitem__(self, index: int) -> Any:
         return self.array[self.rows[index]]
 
+    def mapped_as(self, rows: list[int], size: int) -> Mapped | None:
+        """Return a view of `size` rows in which these are `rows`, if the array has one."""
+        start = self.rows[0] - rows[0]
+        if not self.whole or start % size or [row - start for row in self.rows] != rows:
+            return None
+        if start < 0 or start + size > len(self.array) or self.array[:start].nbytes % _ALIGNMENT:
+            return None
+        whole = self.whole()
+        return Mapped(whole.array[start : start + size], whole.keep)
+
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Any:
     """Return zeros at a fixed alignment, since some BLAS kernels' sums depend on alignment."""
@@ -164,7 +174,7 @@ def take(column: Any, rows: Any) -> Any:
     if isinstance(column, dict):
         return {key: take(part, rows) for key, part in column.items()}
     if isinstance(column, Picked):
-        return Picked(column.array, [column.rows[row] for row in rows])
+        return Picked(column.array, [column.rows[row] for row in rows], column.whole)
     return tuple(take(part, rows) for part in column)
 
 
@@ -255,21 +265,12 @@ def put(column: Any, rows: Any, values: Any) -> None:
         map_leaves(column, lambda leaf, own: put(leaf, rows, own), values)
 
 
-def take_over(column: Any, values: Any, views: list[Mapped]) -> Any:
-    """Return `column` with `values` in all its rows. A large array is used as it is, not copied.
-
-    Arrays that are still in a lane's memory are added to `views`.
-    """
-    if has_parts(column):
-        return map_leaves(column, partial(take_over, views=views), values)
-    if type(values) is Picked and values.whole is not None:
-        views.append(mapped := values.whole())
-        return mapped.array
+def is_usable_whole(values: Any) -> bool:
+    """Return whether an agent may be given this column as it is, to spare a large copy."""
     is_large = type(values) is np.ndarray and values.nbytes >= _LARGE_BYTES
-    if is_large and values.flags.writeable and values.dtype.kind in "biu":  # floats need aligning
-        return values
-    put(column, range(len(column)), values)
-    return column
+    return (
+        is_large and values.flags.writeable and values.dtype.kind in "biu"
+    )  # floats need aligning
 
 
 def join(parts: Sequence[Any], buffer: Any) -> Any:
@@ -304,7 +305,5 @@ def repeat(column: Any, source: int, rows: Any) -> None:
     """Copy one row into others."""
     if isinstance(column, np.ndarray):
         column[rows] = column[source]
-    elif isinstance(column, list):
-        put(column, rows, [plain(column[source], copy.deepcopy)] * len(rows))
     else:
-        map_leaves(column, lambda leaf: repeat(leaf, source, rows))
+        put(column, rows, [plain(column[source], copy.deepcopy)] * len(rows))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from sys import getrefcount
 from typing import Any, Final
 
@@ -11,11 +12,12 @@ import numpy as np
 
 from lanewise_lanes.batch import columns
 from lanewise_lanes.batch.masks import flat_mask
+from lanewise_lanes.batch.padding import Padding
 from lanewise_lanes.batch.steps import ABSENT
 from lanewise_lanes.batch.tensors import OnDevice
 from lanewise_lanes.system.faults import USER_ERRORS, BadValue
 from lanewise_lanes.wire.messages import Grant, Rows, Space
-from lanewise_lanes.wire.tree import leaves
+from lanewise_lanes.wire.tree import has_parts, leaves, map_leaves
 
 # What each row has beside its observation. All are int64; the reward is the bits of a float.
 TICKET, EPISODE, SEED, SEAT, STEP, REWARD = range(NUMBERS := 6)
@@ -88,6 +90,7 @@ class Table:
         self._lent_arrays: list[Any]
         self.observations = self._buffer = columns.allocate(space, len(self), new_array)
         self.write = columns.writer(self.observations)
+        self.padding = Padding(self.observations, space)
         arrays = [leaf for leaf in leaves(self.observations) if type(leaf) is np.ndarray]
         self.has_large_rows = sum(each[:1].nbytes for each in arrays) >= columns.LARGE_ROW_BYTES
         self.is_aligned = all(columns.is_aligned(array[self.size :]) for array in arrays)
@@ -166,6 +169,8 @@ class Table:
     def vacate(self, row: int) -> None:
         self.numbers[:, row], self._rows = _EMPTY_ROW, None
         self.infos.pop(row, None)
+        if self.padding.images:
+            self.padding.spoil(row)
 
     def _clear(self) -> None:
         self.numbers.T[:], self.infos, self._rows = _EMPTY_ROW, {}, None
@@ -239,32 +244,51 @@ class Table:
             by_batch = is_empty.reshape(-1, self.size)
             by_batch[by_batch.all(1)] = False
         empty = is_empty.nonzero()[0]
-        columns.repeat(self.observations, source, empty)
+        self.padding.fill(self.observations, source, empty)
         if self.masks is not None:
             columns.repeat(self.masks, source, empty)
 
     def load(self, parts: Sequence[Part], copy: bool = False) -> None:
         """Replace the contents with `parts`, which share no row. It may keep their arrays."""
         self._views.clear()
-        if len(parts) == 1 and len(parts[0].rows) == len(self.every_row) and not copy:
-            whole = parts[0]
-            if whole.rows == self.every_row:
-                self.observations = columns.take_over(self._buffer, whole.observations, self._views)
-                self.numbers[:], self.masks = whole.numbers, whole.masks
-                self.infos, self._rows = dict(enumerate(whole.infos or ())), self.every_row
-                return
+        is_alone = len(parts) == 1 and not copy
+        if is_alone and (whole := parts[0]).rows == self.every_row:
+            self.observations = self._take_over(self._buffer, whole.observations, self.every_row)
+            self.numbers[:], self.masks = whole.numbers, whole.masks
+            self.infos, self._rows = dict(enumerate(whole.infos or ())), self.every_row
+            return
         self._clear()
         self.masks, self.observations = None, self._buffer
         for part in parts:
             rows = np.array(part.rows)
             self.numbers[:, rows] = part.numbers
-            columns.put(self._buffer, rows, part.observations)
+            if is_alone and self.padding.images:
+                self.observations = self._take_over(self._buffer, part.observations, part.rows)
+            else:
+                columns.put(self._buffer, rows, part.observations)
             if part.masks is not None:
                 if self.masks is None:
                     self.masks = np.ones((len(self), *part.masks.shape[1:]), bool)
                 self.masks[rows] = part.masks
             if part.infos:
                 self.infos.update(zip(part.rows, part.infos))
+
+    def _take_over(self, column: Any, values: Any, rows: list[int]) -> Any:
+        """Return `column` with `values` in these rows, or a large array that already has them."""
+        if has_parts(column):
+            return map_leaves(column, partial(self._take_over, rows=rows), values)
+        is_full = rows is self.every_row
+        if type(values) is columns.Picked:
+            # A lane pads its own images.
+            if (is_full or id(column) in self.padding.images) and (
+                mapped := values.mapped_as(rows, len(column))
+            ):
+                self._views.append(mapped)
+                return mapped.array
+        elif is_full and columns.is_usable_whole(values):
+            return values
+        columns.put(column, range(len(column)) if is_full else rows, values)
+        return column
 
 
 def merge(parts: list[Part], buffer: Any) -> Rows:

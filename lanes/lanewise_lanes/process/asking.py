@@ -109,6 +109,8 @@ class AgentOutside:
         if not self._has_layout:
             self._has_layout = True
             channel.send(layout_of(table))
+        if table.padding.images and table.rows is not table.every_row:
+            table.pad()  # so that the agent can be shown the lane's own memory
         if self._thread:
             affinity.bind(self._thread)
         try:

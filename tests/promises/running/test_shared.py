@@ -1,5 +1,6 @@
 """Large observations, which reach the driver through shared memory."""
 
+import time
 import zlib
 
 import gymnasium
@@ -80,3 +81,51 @@ async def test_an_episode_that_fails_or_is_unlike_moves_no_image_of_another(runt
             VideoWriter(envs.Walk()), lambda seen: glance(seen["image"]), record.seed
         )
         assert outcome(record) == plain
+
+
+class Fades(gymnasium.Env):
+    """Shows its seed in an image and in a map of depths. Its last observation is blank."""
+
+    image, depths = spaces.Box(0, 255, (64, 64, 3), np.uint8), spaces.Box(1, 99, (64, 64))
+    observation_space = spaces.Dict(image=image, depths=depths)
+    action_space = spaces.Discrete(100)
+
+    def reset(self, *, seed=None, options=None):
+        self.seed, self.left = seed, 2 + 7 * seed % 11
+        return self.seen(), {}
+
+    def step(self, action):
+        self.left -= 1
+        return self.seen(), float(action), not self.left, False, {}
+
+    def seen(self):
+        value = (1 + self.seed) * bool(self.left)
+        return {k: np.full(s.shape, value, s.dtype) for k, s in self.observation_space.items()}
+
+
+class Fussy:
+    """Refuses a blank row, spoils the depths, and acts on the first image of each episode."""
+
+    def __init__(self, seconds):
+        self.seconds = seconds
+
+    def act(self, batch):
+        time.sleep(self.seconds)  # as a slow agent, it gets several lanes' rows in one call
+        image, depths = batch.observations["image"], batch.observations["depths"]
+        assert image.min() >= 1
+        assert depths.min() >= 1
+        depths[:] = 0
+        rows = zip(image, batch.memory, strict=True)
+        return [memory.setdefault("first", row).max() for row, memory in rows]
+
+
+@pytest.mark.parametrize(("placement", "seconds"), [("lane", 0), ("driver", 0), ("driver", 0.002)])
+@pytest.mark.parametrize("any_row", [False, True])
+async def test_padding_never_shows_a_last_or_blank_or_spoiled_observation(
+    runtime, placement, seconds, any_row
+):
+    settings = {"slots": 16, "batch_size": 4, "placement": placement, "any_row": any_row}
+    result = await runtime.evaluate(Fades, Fussy(seconds), seeds="0-40", retries=0, **settings)
+    assert [(record.total_reward, record.attempts) for record in result.episodes] == [
+        ((1 + seed) * (2 + 7 * seed % 11), 1) for seed in range(41)
+    ]
