@@ -34,6 +34,7 @@ _FREE_SECONDS, _NEARLY = 3.0, 1.5
 # are built only if that takes less time than those costs would, over the rest of the task.
 _EXTRA_BYTES, _LONGEST_ROUND_SECONDS = 1 << 28, 0.03
 _RESERVE_BYTES = 1 << 27
+_TAIL_SHARE = 0.1  # of the time left, which is saved if the last episodes start together
 
 
 def most_slots(usual: int) -> int:
@@ -128,12 +129,12 @@ class Sizer:
         ):
             return False
         wish, for_all = min(self._wishes), self.episodes_left + self._usual - 1
-        if self.agent_is_outside and self._usual <= self.slots >= self.episodes_left / 2:
+        if is_last := self.agent_is_outside and self._usual <= self.slots >= self.episodes_left / 2:
             wish = for_all  # a nearly empty batch takes it as long as a full one
         elif self.episodes_left:
             wish = min(wish, for_all)  # a table with an empty batch is slower than a full one
         wanted = self._whole(min(wish, self._most))
-        count = self._whole(min(wanted, self._in_time()))
+        count = self._whole(min(wanted, self._in_time(_TAIL_SHARE * is_last)))
         if count < self.episodes_left <= min(wanted, _NEARLY * count):
             count = self.episodes_left  # the last few would take as many rounds again
         if count > self.slots:  # last, as finding the free memory costs as much as many steps
@@ -179,12 +180,13 @@ class Sizer:
         stepping = spent[SIMULATOR] + spent[AGENT] + spent[TRANSPORT]
         return self.episodes_left * stepping / (self.episodes_ended + self.slots / 2)
 
-    def _in_time(self) -> float:
-        """Return how many slots there is the time to build."""
+    def _in_time(self, saved_share: float) -> float:
+        """Return how many slots there is the time to build, if they save at least this share."""
         if self._is_batched:  # its first reset may be slow, but says nothing of one more slot
             return math.inf
         is_extra = self.slots >= self._usual
-        ahead = min(self._lost_shares) * self._seconds_left() if is_extra else _FREE_SECONDS
+        share = max(min(self._lost_shares), saved_share)
+        ahead = share * self._seconds_left() if is_extra else _FREE_SECONDS
         return (self.costs.lost_seconds + ahead) / self.costs.seconds_each()
 
     def _in_memory(self) -> float:
