@@ -255,6 +255,7 @@ class EvaluationLoop:
     def _start_episodes(self) -> None:
         stepper, is_first = self._stepper, not self._sent_built
         self._stopwatch.switch(RESETS)
+        self._review.before_starts()
         started, assigned = time.perf_counter(), stepper.assign()
         if assigned and is_first:
             self._sent_built = True

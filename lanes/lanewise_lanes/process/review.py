@@ -41,6 +41,10 @@ class Review:
             self._check.change_to_fresh()
             self._stepper.slots.close_used()
 
+    def before_starts(self) -> None:
+        if self._check is not None and self._check.unchecked:
+            self._after_episodes([])
+
     def at_the_end(self, seconds: float) -> None:
         slots, was_fresh = self._stepper.slots, self._simulator.fresh
         if self._check is not None and not self._stepper.playing and slots.used & slots.built:
@@ -52,6 +56,8 @@ class Review:
         if self._check is not None:
             for outcome in outcomes:
                 self._check.after_episode(outcome)
+            if self._stepper.queue:
+                self._check.before_reuse()
         self._tell(was_fresh)
 
     def _tell(self, was_fresh: bool) -> None:

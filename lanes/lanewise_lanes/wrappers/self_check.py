@@ -2,7 +2,8 @@
 
 A lane's first episode is on a new environment, and its actions are kept. When episodes end, those
 actions are played again in a slot that has just been used: at first in every such slot, before it
-plays anything else, and later less and less often. A sound environment costs no further build.
+plays anything else, and later less and less often. After the first, replays wait until some slot is
+to be used again, as perhaps none is. A sound environment costs no further build.
 One that is known to be sound gets two short replays, if they fit a hundredth of the lane's time.
 
 If anything differs, new environments tell why:
@@ -74,9 +75,10 @@ class _Replays:
     def __init__(self, steps: int, seconds: float) -> None:
         self._steps, self._seconds = steps, seconds
         self._started, self._spent = time.thread_time(), 0.0
+        self._latest = 0.0  # of the seconds spent, the last replay's
 
     def has_time(self, lanes: int) -> bool:
-        return self._spent < max(self._seconds / lanes, self._share)
+        return self._spent + self._latest / 2 < max(self._seconds / lanes, self._share)
 
     def fits_share(self, episode: _Episode) -> bool:
         """Return whether this replay would stay within the share, without the time that is free."""
@@ -91,7 +93,8 @@ class _Replays:
     def run(self, check: Callable[[int, int, float], bool], slot: int) -> bool:
         started = _Clock()
         has_run = check(slot, self._steps, self._seconds)
-        self._spent += started.seconds
+        self._latest = started.seconds
+        self._spent += self._latest
         return has_run
 
 
@@ -122,7 +125,8 @@ class WithSelfCheck(SliceWrapper):
         self._is_batched = inner.traits.is_batched
         self.lanes = 1  # that check the same simulator
         self.finding: str | None = None
-        self._is_settled = False
+        self.unchecked: list[int] = []  # free slots
+        self._is_settled = self._has_replayed = self._reuses = False
         self._first: _Episode | None = None
         self._slot: int | None = None  # that plays it, while it is being kept
         self._resets: dict[int, int] = {}  # by slot, since it was built
@@ -183,16 +187,32 @@ class WithSelfCheck(SliceWrapper):
         slot = outcome["env_index"]
         if self._may_be_fresh and not self.was_new(slot):
             outcome["on_used_env"] = True
-        self._endings += 1
         if slot == self._slot:
             self._slot, self._is_whole_due = None, True
         if self._is_whole_due:
+            self._endings += 1
             if self._may_run(self._whole):
                 self._is_whole_due = not self._whole.run(self._check, slot)
-        elif self.inner.fresh or self.inner.rebuilds or self._is_trusted:
-            return
+        elif not self._is_trusted:
+            self.unchecked.append(slot)
+        if self._reuses or not self._has_replayed:  # the first may refuse the task
+            self._catch_up()
+
+    def before_reuse(self) -> None:
+        """Make the checks that have waited, and let none wait from now on."""
+        self._reuses = True
+        self._catch_up()
+
+    def _catch_up(self) -> None:
+        slots, self.unchecked = self.unchecked, []
+        for slot in slots:
+            self._endings += 1
+            if not (self.inner.fresh or self.inner.rebuilds):
+                self._check_if_due(slot)
+
+    def _check_if_due(self, slot: int) -> None:
         # Some leaks show late in an episode, and only after a different one.
-        elif self._endings >= self._next_whole and self._has_time_for(self._whole):
+        if self._endings >= self._next_whole and self._has_time_for(self._whole):
             self._next_whole = 2 * self._endings
             self._whole.run(self._check, slot)
         elif self._endings >= self._next_short and self._has_time_for(self._short):
@@ -230,7 +250,7 @@ class WithSelfCheck(SliceWrapper):
         first = self._first
         if first is None or self._is_settled or not (self._is_asked or _is_quick(first)):
             return False
-        seconds = math.inf if self._is_asked else seconds
+        seconds, self._has_replayed = math.inf if self._is_asked else seconds, True
         if (step := self._difference(slot, first.grant, most, seconds)) is not None:
             self._is_settled = True
             self.finding = self._explain(slot, first.grant, step)

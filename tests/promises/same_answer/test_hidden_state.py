@@ -324,6 +324,19 @@ class LevelsUp(envs.Walk):
         return observation, reward, is_over, *rest
 
 
+async def test_a_lane_that_uses_no_slot_twice_makes_few_replays():
+    resets = []
+
+    class Counted(envs.Walk):
+        def reset(self, **given):
+            resets.append(given["seed"])
+            return super().reset(**given)
+
+    async with lanewise.Runtime(in_process=True) as own:
+        await own.evaluate(Counted, agents.steer, seeds=range(30), slots=30, placement="lane")
+    assert 30 < len(resets) <= 33
+
+
 def normalised():
     return gymnasium.wrappers.NormalizeObservation(
         gymnasium.make("CartPole-v1", max_episode_steps=15)
