@@ -160,6 +160,17 @@ def test_the_first_two_episodes_are_played_out_before_a_task_is_abandoned():
     assert {0, 1} <= ended
 
 
+def test_a_lane_with_free_slots_gets_half_of_what_another_has_beyond_its_own():
+    scheduler = scheduler_for(16, lanes=[4, 4])
+    first = scheduler.deal()[0]
+    for grant in first[:4]:
+        scheduler.finish(report(grant["ticket"]))
+    assert scheduler.recalls() == {}
+    for grant in first[4:6]:
+        scheduler.finish(report(grant["ticket"]))
+    assert scheduler.recalls() == {1: 3}
+
+
 def test_an_idle_lane_gets_the_episodes_that_another_has_not_started():
     scheduler = scheduler_for(8, lanes=[4])
     queued = scheduler.deal()[0][4:]

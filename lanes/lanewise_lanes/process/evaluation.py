@@ -111,7 +111,7 @@ class EvaluationLoop:
             # A failed reset frees a slot, so there may be more to start without waiting.
             is_hungry = spent or (free and not self._reporter.is_in_vain)
             has_endings = bool(is_hungry and (stepper.outcomes or stepper.failures))
-            if has_endings or self._owes_size:
+            if has_endings or self._owes_size or self._reporter.recalled:
                 self._report()
             for group in stepper.groups.all:
                 if group.attempts and not group.asked:
@@ -367,8 +367,7 @@ class EvaluationLoop:
         self._sizer.episodes_left = message.get("left", 0)
         if (most := message.get("most_slots")) and not self._sent_built:
             self._stepper.resize(self._sizer.limit_to(most))
-        if count := message.get("give_back"):
-            self._link.send(self._reporter.give_back(count))
+        self._reporter.recalled += message.get("give_back", 0)
         for writer in self._file_writers:
             writer.run_folder = message["folder"] or ""
             if isinstance(writer, VideoWriter):

@@ -35,6 +35,7 @@ class Reporter:
     ) -> None:
         self.is_unanswered = False
         self.is_awaited = False  # the agent is not called again until it hears of each ending
+        self.recalled = 0  # how many queued episodes the next report gives back
         self._stepper = stepper
         self._file_writers = file_writers
         self._progress = progress
@@ -62,20 +63,6 @@ class Reporter:
         """Whether a report is unlikely to bring episodes, as the last has brought none."""
         return self.is_unanswered and bool(self._stepper.playing)
 
-    def give_back(self, count: int) -> Report:
-        """Take the last `count` episodes out of the queue, and return a report of just that."""
-        queue = self._stepper.queue
-        returned, queue[-count:] = [grant["ticket"] for grant in queue[-count:]], []
-        return {
-            "type": "report",
-            "outcomes": [],
-            "failures": [],
-            "sync": False,
-            "calls": 0,
-            "live_rows": 0,
-            "returned": returned,
-        }
-
     def take(self) -> Report:
         """Finish the files of the attempts that ended, and return a report of those attempts."""
         stepper = self._stepper
@@ -90,6 +77,9 @@ class Reporter:
             "slots": stepper.slots.count,
             "building": stepper.slots.building_seconds,
         }
+        if count := self.recalled:
+            report["returned"] = [grant["ticket"] for grant in stepper.queue[-count:]]
+            stepper.queue[-count:], self.recalled = [], 0
         endings: list[Outcome | Failure] = [*stepper.outcomes, *stepper.failures]
         for writer in self._file_writers:
             for each in endings:

@@ -145,11 +145,16 @@ class Scheduler:
         return self._any_waits() or any(lane.queued for lane in self._lanes.values())
 
     def recalls(self) -> dict[int, int]:
-        """Return how many queued episodes to ask back from each lane, to give to idle lanes."""
-        wanted = sum(lane.slots for lane in self._lanes.values() if lane.quota and not lane.tickets)
+        """Return how many queued episodes to ask back from each lane, for lanes with free slots."""
+        hungry = [own for own in self._lanes.values() if own.quota and len(own.tickets) < own.slots]
+        if not hungry or self._any_waits():
+            return {}
+        wanted = sum(lane.slots for lane in hungry)
+        least = min(len(lane.tickets) for lane in hungry)
         recalls: dict[int, int] = {}
-        for number, lane in self._lanes.items() if wanted and not self._any_waits() else ():
-            if count := min(lane.queued, wanted):
+        for number, lane in self._lanes.items():
+            # Half of the difference, so that the two end together.
+            if count := min(lane.queued, wanted, max(len(lane.tickets) - least, 0) // 2):
                 wanted -= count
                 if not lane.is_asked:
                     recalls[number], lane.is_asked = count, True
