@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lanewise_lanes.batch.batch import Batch
 from lanewise_lanes.batch.masks import choices_in, first_legal, parts_of
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.system.faults import BadValue
 from lanewise_lanes.wire.messages import Space
 from lanewise_lanes.wire.spaces import describe, rebuild
+
+if TYPE_CHECKING:
+    from lanewise_lanes.batch.batch import Batch
 
 
 class FirstLegal:

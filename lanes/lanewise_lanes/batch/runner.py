@@ -15,8 +15,9 @@ from lanewise_lanes.batch.choices import Choice, choose, parts_of
 from lanewise_lanes.batch.columns import aligned_copy, take
 from lanewise_lanes.batch.table import Table
 from lanewise_lanes.errors import InputError
-from lanewise_lanes.system.faults import USER_ERRORS, BadValue, as_input_error, cause, cause_of
+from lanewise_lanes.system.faults import USER_ERRORS, BadValue, as_input_error, cause_of
 from lanewise_lanes.wire.messages import Cause, Refused, Reply, Space
+from lanewise_lanes.wire.rules import is_per_observation
 from lanewise_lanes.wire.spaces import describe
 from lanewise_lanes.wire.tree import map_leaves
 from lanewise_lanes.wire.values import NUMERIC_KINDS, plain, to_numpy
@@ -25,34 +26,9 @@ WaitFor = Callable[[Awaitable[Any]], Any]
 BeforeCall = Callable[[int], object]
 
 
-def refuse_moving_rows(row_state: bool, any_row: bool | None) -> None:
-    if row_state and any_row:
-        raise InputError(
-            "an agent that has row_state, or reads batch.first and not batch.memory, needs fixed "
-            "rows; leave any_row and --any-row out"
-        )
-
-
-def refuse_shared_rows(row_state: bool, wave: int | None, batch_size: int) -> None:
-    if row_state and (wave or 0) > batch_size:
-        raise InputError(
-            f"the agent keeps its state by row, in batches of {batch_size}, so it cannot play a "
-            f"wave of {wave}; give --wave {batch_size}"
-        )
-
-
-def is_per_observation(agent: Any) -> bool:
-    return not callable(getattr(agent, "act", None))
-
-
 def refuse(rows: list[int], why: Cause) -> Refused:
     """Return a refusal of `rows`. An episode is blamed only if it was alone in the failed call."""
     return {"rows": list(rows), "cause": why, "blame": "batch" if len(rows) > 1 else "episode"}
-
-
-def timeout_cause(seconds: float, detail: str = "") -> Cause:
-    message = f"the agent gave no answer within {seconds:g} s (see --agent-timeout)"
-    return cause("agent_timeout", "agent", message, detail=detail)
 
 
 class AgentRunner:

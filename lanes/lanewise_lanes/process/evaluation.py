@@ -10,7 +10,7 @@ from lanewise_lanes.adapters.chain import AdapterChain
 from lanewise_lanes.agents import loading
 from lanewise_lanes.agents.guards import runner_for
 from lanewise_lanes.agents.inspection import has_row_state
-from lanewise_lanes.batch.runner import AgentRunner, refuse_moving_rows, refuse_shared_rows
+from lanewise_lanes.batch.runner import AgentRunner
 from lanewise_lanes.batch.shared import SharedWriter
 from lanewise_lanes.batch.table import Table
 from lanewise_lanes.errors import Halt, InputError
@@ -47,7 +47,7 @@ from lanewise_lanes.system.threads import set_torch_grad
 from lanewise_lanes.wire.channel import Channel, channel_path
 from lanewise_lanes.wire.link import JobEnded, Link
 from lanewise_lanes.wire.messages import FromLane, Grants, Reply, Space, ToLane, in_parts
-from lanewise_lanes.wire.rules import seat_tickets
+from lanewise_lanes.wire.rules import refuse_moving_rows, refuse_shared_rows, seat_tickets
 from lanewise_lanes.wire.spaces import describe
 from lanewise_lanes.wrappers.assembly import AsyncRunner, assemble, load_simulator
 from lanewise_lanes.wrappers.probe import WithProbe

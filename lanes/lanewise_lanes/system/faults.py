@@ -147,3 +147,8 @@ def _is_users(frame: traceback.FrameSummary) -> bool:
         return False
     folder, file = os.path.split(frame.filename)
     return file != "contextlib.py" and os.path.basename(folder) not in ("asyncio", "importlib")
+
+
+def timeout_cause(seconds: float, detail: str = "") -> Cause:
+    message = f"the agent gave no answer within {seconds:g} s (see --agent-timeout)"
+    return cause("agent_timeout", "agent", message, detail=detail)

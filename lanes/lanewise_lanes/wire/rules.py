@@ -51,3 +51,23 @@ def check_opponent(horizon: int | None, row_state: bool) -> None:
         )
     if horizon is not None:
         raise InputError("an --opponent takes one turn at a time; give one with no horizon")
+
+
+def refuse_moving_rows(row_state: bool, any_row: bool | None) -> None:
+    if row_state and any_row:
+        raise InputError(
+            "an agent that has row_state, or reads batch.first and not batch.memory, needs fixed "
+            "rows; leave any_row and --any-row out"
+        )
+
+
+def refuse_shared_rows(row_state: bool, wave: int | None, batch_size: int) -> None:
+    if row_state and (wave or 0) > batch_size:
+        raise InputError(
+            f"the agent keeps its state by row, in batches of {batch_size}, so it cannot play a "
+            f"wave of {wave}; give --wave {batch_size}"
+        )
+
+
+def is_per_observation(agent: Any) -> bool:
+    return not callable(getattr(agent, "act", None))

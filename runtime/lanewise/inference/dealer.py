@@ -20,7 +20,7 @@ from lanewise.concurrency import in_background
 from lanewise.inference.remote import SERVER_GONE, Dropped, unreadable
 from lanewise.net.keys import CurveKeys
 from lanewise.net.sockets import connected, disconnection
-from lanewise_lanes.batch.runner import timeout_cause
+from lanewise_lanes.system.faults import timeout_cause
 from lanewise_lanes.wire.codec import WireError
 from lanewise_lanes.wire.messages import Cause
 

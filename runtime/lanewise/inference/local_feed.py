@@ -15,7 +15,8 @@ from lanewise.inference.batching import ActionRequest, CallQueue, RequestPart
 from lanewise.inference.feed import Feed
 from lanewise.inference.interface import TaskInfo
 from lanewise.inference.lane_channel import LaneChannel
-from lanewise.inference.local import LocalAgent, Session
+from lanewise.inference.local import LocalAgent
+from lanewise.inference.session import Session, open_session
 from lanewise.store.timings import Timings
 from lanewise_lanes.system import affinity
 from lanewise_lanes.wire.messages import Reply
@@ -48,7 +49,7 @@ class LocalFeed(Feed):
 
     async def run(self, task_info: TaskInfo, any_row: bool) -> None:
         self._queue = self._new_queue(task_info, any_row)
-        async with self._local.session(task_info, self._warn) as self._session:
+        async with open_session(self._local, task_info, self._warn) as self._session:
             thread = self._local.thread
             thread.call_soon_threadsafe(partial(thread.works.append, self._on_turn))
             await self._serve_on(thread)

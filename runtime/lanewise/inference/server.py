@@ -25,7 +25,8 @@ from lanewise.experiment.opened import OpenedFiles
 from lanewise.experiment.snapshot import Snapshot
 from lanewise.inference import protocol
 from lanewise.inference.interface import AgentTraits, TaskInfo
-from lanewise.inference.local import LocalAgent, Session, shared_agent
+from lanewise.inference.local import LocalAgent, shared_agent
+from lanewise.inference.session import Session, open_session
 from lanewise.net.listening import listen
 from lanewise.net.messages import Message, type_of
 from lanewise.settings import ServerSettings
@@ -164,7 +165,7 @@ class _Server:
             for each in (session.scope, session.put, session.calls):
                 stack.enter_context(each)
             try:
-                opening = self._local.session(session.task_info, warnings.append)
+                opening = open_session(self._local, session.task_info, warnings.append)
                 session.calling = calling = await stack.enter_async_context(opening)
             except Exception as error:  # from the agent, or from Gymnasium about a bad space
                 self._refuse(client, hello, "setup_error", str(error))

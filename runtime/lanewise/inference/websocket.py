@@ -19,11 +19,11 @@ from lanewise.inference.interface import AgentTraits, ForeignTraits, TaskInfo
 from lanewise.inference.protocol import foreign_cause
 from lanewise.inference.remote import SERVER_GONE, Dropped, RemoteServer, unreadable
 from lanewise.settings import Settings
-from lanewise_lanes.batch.runner import refuse, timeout_cause
+from lanewise_lanes.batch.runner import refuse
 from lanewise_lanes.batch.table import Part, merge
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.loading.job import ANY_HORIZON
-from lanewise_lanes.system.faults import KnownFault
+from lanewise_lanes.system.faults import KnownFault, timeout_cause
 from lanewise_lanes.wire.codec import HEADER_BYTES, WireError
 from lanewise_lanes.wire.messages import Reply, Rows
 

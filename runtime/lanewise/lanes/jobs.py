@@ -10,10 +10,9 @@ from lanewise.experiment.snapshot import Contents
 from lanewise.inference.placement import ReachedAgent
 from lanewise.plan.task import Task
 from lanewise.settings.kinds import Use
-from lanewise_lanes.batch.runner import refuse_moving_rows, refuse_shared_rows
 from lanewise_lanes.loading.job import DEFAULT_BATCH_SIZE, Job, OpponentInDriver
 from lanewise_lanes.loading.sources import base_path
-from lanewise_lanes.wire.rules import check_opponent
+from lanewise_lanes.wire.rules import check_opponent, refuse_moving_rows, refuse_shared_rows
 
 Placed = bytes | ReachedAgent | None
 

@@ -12,9 +12,8 @@ from lanewise.concurrency import until_silent
 from lanewise.lanes.interface import FILMING, Death
 from lanewise.lanes.processes import LocalLane, ProcessLane
 from lanewise.settings import Settings
-from lanewise_lanes.batch.runner import timeout_cause
 from lanewise_lanes.errors import RunError
-from lanewise_lanes.system.faults import cause, of_the_opponent
+from lanewise_lanes.system.faults import cause, of_the_opponent, timeout_cause
 from lanewise_lanes.system.lane_files import INTERRUPTED
 from lanewise_lanes.system.progress import Phase, ProgressReading
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 from dataclasses import dataclass, fields, replace
+from functools import cache, partial
 from typing import Any, NoReturn
 
 import msgspec
@@ -66,7 +67,7 @@ _NO_RECORD = "its fields do not make a record"
 _encode = json.JSONEncoder(allow_nan=False, default=vars).encode
 _encode_quickly = msgspec.json.Encoder().encode
 _decode = json.JSONDecoder(parse_constant=_refuse_constant).decode
-_decode_exactly = msgspec.json.Decoder(Record).decode
+_decoder = cache(partial(msgspec.json.Decoder, Record))  # which a new run never needs
 
 
 def to_line(record: Record) -> str:
@@ -114,7 +115,7 @@ def as_row(record: Record) -> dict[str, Any]:
 def from_line(line: bytes) -> Record:
     """Parse a record, ignoring unknown fields. Raise ValueError, saying what is wrong."""
     try:
-        record = _decode_exactly(line)
+        record = _decoder().decode(line)
         vars(record).setdefault("game", None)
         vars(record).setdefault("condition", None)
     except (ValueError, RecursionError):
