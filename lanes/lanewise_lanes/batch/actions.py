@@ -18,8 +18,6 @@ from lanewise_lanes.wire.messages import Space
 from lanewise_lanes.wire.spaces import STACKED_KINDS
 from lanewise_lanes.wire.tree import map_leaves
 
-_FEW = 64  # Python compares this many numbers in less time than NumPy takes to start
-
 
 def check_all(space: Space, actions: Any) -> tuple[Any, dict[int, BadValue]]:
     """Return the good actions, as an array or a list, and the others' errors by index."""
@@ -47,11 +45,10 @@ def _check_quickly(space: Space, actions: Any) -> Any:
     if actions.dtype.kind != "i" or not (kind == "Discrete" or space["shape"]):
         return None
     whole = actions.astype(np.int64, copy=False)
-    if kind == "Discrete" and 0 < len(whole) <= _FEW:
-        values, start = whole.tolist(), space["start"]
-        return whole if start <= min(values) and max(values) < start + space["n"] else None
-    offsets = whole if kind == "Discrete" and not space["start"] else whole - space.get("start", 0)
-    offsets = offsets.view(np.uint64)  # so a negative one is too large
+    if kind == "Discrete" and len(whole):  # these two take half the time of `min` and `max`
+        least, most = whole.item(whole.argmin()), whole.item(whole.argmax())
+        return whole if space["start"] <= least and most < space["start"] + space["n"] else None
+    offsets = (whole - space.get("start", 0)).view(np.uint64)  # so a negative one is too large
     if 1 in (offsets >= space.get("n", space.get("nvec", 2))).tobytes():
         return None
     return whole if kind == "Discrete" else whole.astype(space["dtype"])
