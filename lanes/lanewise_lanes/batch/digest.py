@@ -26,7 +26,7 @@ class Digests:
         self._hashes: dict[int, Any] = {}
         self._starts: dict[int, int] = {}  # of the attempts under way, the first step that is held
         self._rows = np.arange(rows)
-        self._words: Any = None  # by row and step
+        self._words: Any = None  # by step and row, so that a step writes to few lines of the cache
         self._now = self._room = 0
         self._is_holding = False
 
@@ -56,11 +56,11 @@ class Digests:
                 self._hash(row)
                 self._starts[row] += 1
         words = self._actions if actions.dtype.kind == "f" else self._whole_actions
-        words[rows, self._now] = actions
+        words[self._now, rows] = actions
 
     def add_rewards(self, rows: Any, rewards: Any) -> None:
         if self._is_holding:
-            self._rewards[rows, self._now] = rewards
+            self._rewards[self._now, rows] = rewards
             self._now += 1
         else:
             for row, reward in zip(self._rows[rows].tolist(), rewards.astype("<f8")):
@@ -78,24 +78,27 @@ class Digests:
     def _hash(self, row: int) -> Any:
         """Return the row's hash, with the steps that were held added to it."""
         if (start := self._starts[row]) < self._now:
-            self._hashes[row].update(self._words[row, start : self._now])
+            self._hashes[row].update(self._steps[start : self._now, row].tobytes())
             self._starts[row] = self._now
         return self._hashes[row]
 
     def _hash_all(self) -> None:
-        for row, start in self._starts.items():
-            if start < self._now:
-                self._hashes[row].update(self._words[row, start : self._now])
+        if now := self._now:
+            by_row = self._steps[:now].T.copy()
+            for row, start in self._starts.items():
+                self._hashes[row].update(by_row[row, start:])
         self._starts, self._now = dict.fromkeys(self._starts, 0), 0
 
     def _make_room(self, shape: tuple[int, ...]) -> None:
         self._hash_all()
         if self._words is None:
-            rows, numbers = len(self._rows), math.prod(shape)
+            # With spare rows, since a power of two would put all steps in one set of the cache.
+            rows, numbers = len(self._rows) + 4, math.prod(shape)
             self._room = min(_HELD_STEPS, 1 + _HELD_BYTES // (8 * (numbers + 1) * rows))
-            self._words = np.empty((rows, self._room, numbers + 1), "<f8")
+            self._words = np.empty((self._room, rows, numbers + 1), "<f8")
+            self._steps = self._words.view(f"V{8 * (numbers + 1)}")[..., 0]  # each as one item
             self._rewards = self._words[..., -1]
-            self._actions = self._words[..., :-1].reshape(rows, self._room, *shape)  # still a view
+            self._actions = self._words[..., :-1].reshape(self._room, rows, *shape)  # still a view
             self._whole_actions = self._actions.view("<i8")
 
 
