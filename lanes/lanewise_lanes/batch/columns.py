@@ -268,9 +268,8 @@ def put(column: Any, rows: Any, values: Any) -> None:
 def is_usable_whole(values: Any) -> bool:
     """Return whether an agent may be given this column as it is, to spare a large copy."""
     is_large = type(values) is np.ndarray and values.nbytes >= _LARGE_BYTES
-    return (
-        is_large and values.flags.writeable and values.dtype.kind in "biu"
-    )  # floats need aligning
+    # Floats need aligning.
+    return is_large and values.flags.writeable and values.dtype.kind in "biu"
 
 
 def join(parts: Sequence[Any], buffer: Any) -> Any:

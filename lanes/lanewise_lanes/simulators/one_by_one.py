@@ -143,9 +143,9 @@ class OneByOne(Simulator):
         if type(actions) is not np.ndarray or actions.ndim == 1:
             return columns.as_list(actions)
         if (form := (actions.shape, actions.dtype)) != self._action_form:
-            self._action_form, self._actions = form, np.empty(*form)
-            self._action_rows = list(self._actions)
-        self._actions[...] = actions
+            self._action_form, self._lent_actions = form, np.empty(*form)
+            self._action_rows = list(self._lent_actions)
+        self._lent_actions[...] = actions
         return self._action_rows
 
     def _collect_at_end(self, slots: Any, calls: Iterable[Call], arguments: Any) -> Steps:

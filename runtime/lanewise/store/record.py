@@ -115,7 +115,7 @@ def as_row(record: Record) -> dict[str, Any]:
 def from_line(line: bytes) -> Record:
     """Parse a record, ignoring unknown fields. Raise ValueError, saying what is wrong."""
     try:
-        record = _decoder().decode(line)
+        record: Record = _decoder().decode(line)
         vars(record).setdefault("game", None)
         vars(record).setdefault("condition", None)
     except (ValueError, RecursionError):
