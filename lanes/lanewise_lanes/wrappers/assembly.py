@@ -14,6 +14,7 @@ from lanewise_lanes.simulators.interface import BaseSlice, Simulator
 from lanewise_lanes.simulators.loading import load_slice
 from lanewise_lanes.simulators.waves import WaveSimulator
 from lanewise_lanes.system import garbage
+from lanewise_lanes.system.generators import BUILD_SEED
 from lanewise_lanes.system.progress import Phase, Progress
 from lanewise_lanes.value_classes import value_class
 from lanewise_lanes.wire.conditions import alterations_in
@@ -133,6 +134,8 @@ def assemble(
         slice_ = WithDisturbances(slice_, job.settings, is_game)
     if job.is_trial and simulator.traits.action_space is None:  # so none has been built yet
         with simulator.progress.aside(Phase.BUILDING):
+            if isinstance(simulator, WaveSimulator):  # whose slots are built all at once
+                simulator.prepare(BUILD_SEED)
             slice_.build(0)
             slice_.close(0)
     parts = scores, team, tuple(writers), remarks

@@ -160,3 +160,26 @@ def test_a_pool_refuses_a_simulator_that_plays_waves():
     with pytest.raises(lanewise.InputError, match="cannot be in a pool"):  # noqa: SIM117
         with lanewise.Pool("vector:CartPole-v1", size=4, in_process=True):
             pass
+
+
+@pytest.mark.parametrize("fresh_env", [None, False])
+@pytest.mark.parametrize("change", [{"observation_noise": 0.5}, {"action_delay": 10}])
+async def test_a_wave_can_be_disturbed(runtime, change, fresh_env):
+    def balance(seen):
+        return int(seen[2] + seen[3] > 0)
+
+    play = partial(
+        runtime.evaluate, "vector:CartPole-v1", balance, episodes=16, wave=8, max_steps=60
+    )
+    one, two = [await play(lanes=lanes, fresh_env=fresh_env, **change) for lanes in (1, 2)]
+    assert answers(one) == answers(two)
+    steps = [sum(record.steps for record in each.episodes) for each in (one, await play())]
+    assert steps[0] < steps[1]
+
+
+async def test_a_disturbance_that_cannot_apply_to_a_wave_leaves_no_folder(runtime, tmp_path):
+    with pytest.raises(lanewise.InputError, match="--action-noise is added to floating-point"):
+        await runtime.evaluate(
+            "vector:CartPole-v1", "random", wave=8, action_noise=0.1, out=tmp_path / "run"
+        )
+    assert not (tmp_path / "run").exists()
