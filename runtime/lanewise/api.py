@@ -19,6 +19,7 @@ from concurrent.futures import wait
 from contextlib import (
     AbstractAsyncContextManager,
     AsyncExitStack,
+    ExitStack,
     asynccontextmanager,
     closing,
     contextmanager,
@@ -28,10 +29,9 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import anyio
-from anyio.from_thread import start_blocking_portal
 from typing_extensions import Unpack
 
-from lanewise.concurrency import Wakeup, task_group
+from lanewise.concurrency import Wakeup, open_portal, task_group
 from lanewise.driver.recorder import Recorder
 from lanewise.driver.run import Play, Run
 from lanewise.experiment.snapshot import Snapshot
@@ -429,8 +429,8 @@ async def run_on_new_lanes(run: Run) -> None:
 
 def block_on(work: Callable[[], Awaitable[T]], tick: Callable[[], None] = lambda: None) -> T:
     """Run `work` on an event loop in another thread. Ctrl-C cancels it and lets it clean up."""
-    with start_blocking_portal(backend_options={"use_uvloop": True}) as portal:
-        future = portal.start_task_soon(work)
+    with ExitStack() as stack:
+        future = open_portal(stack, use_uvloop=True).start_task_soon(work)
         while not wait([future], timeout=0.2).done:
             tick()
         return future.result()

@@ -8,13 +8,16 @@ from __future__ import annotations
 import asyncio
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import ExitStack, asynccontextmanager, contextmanager
 from functools import partial
 from traceback import clear_frames
 from typing import Any, TypeVar
 
 import anyio
 from anyio.abc import TaskGroup
+from anyio.from_thread import BlockingPortal, start_blocking_portal
+
+from lanewise import signals
 
 if sys.version_info < (3, 11):
     from exceptiongroup import BaseExceptionGroup
@@ -78,6 +81,12 @@ async def in_background(
             tasks.start_soon(function)
         yield
         tasks.cancel_scope.cancel()
+
+
+def open_portal(stack: ExitStack, use_uvloop: bool = False) -> BlockingPortal:
+    """Start an event loop in another thread, which runs until `stack` is closed."""
+    with signals.held():  # interrupted as it starts, AnyIO would wait for the thread for ever
+        return stack.enter_context(start_blocking_portal("asyncio", {"use_uvloop": use_uvloop}))
 
 
 class Wakeup:

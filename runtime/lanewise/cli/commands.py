@@ -8,6 +8,8 @@ from importlib import import_module
 
 import click
 
+from lanewise import signals
+
 _MODULES = {
     "run": "running",
     "tournament": "tournaments",
@@ -41,7 +43,9 @@ class _Commands(click.Group):
             self.add_command(load(), cmd_name)
         else:  # an unknown name loads them all, from which click suggests the nearest
             for name in [cmd_name] if cmd_name in _MODULES else _MODULES:
-                self.add_command(getattr(import_module(f"lanewise.cli.{_MODULES[name]}"), name))
+                with signals.held():
+                    module = import_module(f"lanewise.cli.{_MODULES[name]}")
+                self.add_command(getattr(module, name))
         return super().get_command(ctx, cmd_name)
 
 

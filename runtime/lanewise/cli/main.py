@@ -10,8 +10,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 
-from lanewise.lanes.spawning import head_start
-from lanewise_lanes.system.threads import thread_variables
+from lanewise import signals
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -23,20 +22,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
     try:
         with ExitStack() as stack:
-            if argv is None:
-                _prepare_descriptors()
-                if arguments[:1] == ["run"]:
-                    gc.disable()  # until the imports are over, which make no garbage
-                    if "numpy" not in sys.modules:
-                        # Or its threads would spin on the lane's core. `--threads` comes later.
-                        os.environ.update(thread_variables(1))
-                    stack.enter_context(head_start())
-            if any(each.startswith("--junit") for each in arguments):
-                from lanewise.cli.junit import void_earlier
+            with signals.held():
+                if argv is None:
+                    _prepare_descriptors()
+                    if arguments[:1] == ["run"]:
+                        _start_a_lane(stack)
+                if any(each.startswith("--junit") for each in arguments):
+                    from lanewise.cli.junit import void_earlier
 
-                void_earlier(arguments)
-            from lanewise.cli.commands import commands
-            from lanewise.cli.terminal import Invocation
+                    void_earlier(arguments)
+                from lanewise.cli.commands import commands
+                from lanewise.cli.terminal import Invocation
 
             commands.main(
                 arguments, "lanewise", obj=Invocation(arguments, owns_process=argv is None)
@@ -47,6 +43,17 @@ def main(argv: Sequence[str] | None = None) -> int:
         return end.code or 0
     except KeyboardInterrupt:  # while the commands are imported, before one handles signals
         return 128 + signal.SIGINT
+
+
+def _start_a_lane(stack: ExitStack) -> None:
+    gc.disable()  # until the imports are over, which make no garbage
+    from lanewise.lanes.spawning import head_start
+    from lanewise_lanes.system.threads import thread_variables
+
+    if "numpy" not in sys.modules:
+        # Or its threads would spin on the lane's core. `--threads` comes later.
+        os.environ.update(thread_variables(1))
+    stack.enter_context(head_start())
 
 
 def _prepare_descriptors() -> None:

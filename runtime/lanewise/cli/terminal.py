@@ -9,6 +9,7 @@ import logging
 import os
 import signal
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from types import FrameType
@@ -24,6 +25,8 @@ from lanewise_lanes.value_classes import value_class
 
 SOME_ERRORS, BAD_INPUT, CHECK_FAILED, UNFINISHED = 1, 2, 3, 4
 
+_stopped_by = 0  # the signal that has come
+
 
 @value_class
 class Invocation:
@@ -34,10 +37,7 @@ class Invocation:
 
 
 class Interrupted(KeyboardInterrupt):
-    """Raised when a signal stops the command. `status` is the exit status for that signal."""
-
-    def __init__(self, signal_number: int) -> None:
-        self.status = 128 + signal_number
+    """Raised when a signal stops the command."""
 
 
 class _Output(io.FileIO):
@@ -82,8 +82,8 @@ def say(text: str) -> None:
 
 def status_of(error: LanewiseError | KeyboardInterrupt) -> int:
     """Return the exit status for an error or an interruption. An error is printed too."""
-    if isinstance(error, KeyboardInterrupt):
-        return error.status if isinstance(error, Interrupted) else 128 + signal.SIGINT
+    if _stopped_by or isinstance(error, KeyboardInterrupt):
+        return 128 + (_stopped_by or signal.SIGINT)
     say(f"error: {_secrets().hide(str(error))}")
     return BAD_INPUT if isinstance(error, InputError) else UNFINISHED
 
@@ -100,6 +100,10 @@ def command() -> Iterator[TextIO]:
             yield results
         except (LanewiseError, KeyboardInterrupt) as error:
             sys.exit(status_of(error))
+        except Exception:
+            if not _stopped_by:
+                raise
+            sys.exit(128 + _stopped_by)  # the code that it broke into raised an error of its own
         finally:
             results.flush()
 
@@ -127,6 +131,7 @@ def _own_process() -> Iterator[TextIO]:
     os.dup2(2, 1)
     sys.stdout, sys.stderr = _stream(1), _stream(2)
     del sys.argv[1:]  # an agent's own parser must not see our flags
+    sys.unraisablehook = _interrupt_again
     _on_signals(_interrupt)
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as nohup sets it
         signal.signal(signal.SIGHUP, _interrupt)
@@ -168,9 +173,20 @@ def _on_signals(handler: object) -> None:
 
 
 def _interrupt(number: int, _: FrameType | None) -> None:
+    global _stopped_by
+    _stopped_by = number
     _on_signals(_exit_at_once)
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # a closing terminal and its shell each send one
-    raise Interrupted(number)
+    raise Interrupted
+
+
+def _interrupt_again(lost: sys.UnraisableHookArgs) -> None:
+    """Send a signal again that broke into a finaliser, where Python drops any exception."""
+    if isinstance(lost.exc_value, Interrupted):
+        signal.signal(_stopped_by, _interrupt)
+        threading.Timer(0.01, os.kill, [os.getpid(), _stopped_by]).start()
+    else:
+        sys.__unraisablehook__(lost)
 
 
 def _exit_at_once(number: int, _: FrameType | None) -> None:

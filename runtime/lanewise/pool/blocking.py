@@ -6,9 +6,9 @@ import weakref
 from contextlib import ExitStack
 from typing import Any
 
-from anyio.from_thread import start_blocking_portal
 from typing_extensions import Unpack
 
+from lanewise.concurrency import open_portal
 from lanewise.data.trajectories import TrajectoryBatch
 from lanewise.lanes.local import LocalLanes
 from lanewise.pool.collecting import collect
@@ -27,7 +27,7 @@ class Pool(PoolCore):
     def __init__(self, env: Any, **settings: Unpack[PoolKeywords]) -> None:
         self._plan(env, settings)
         with ExitStack() as owned:
-            portal = owned.enter_context(start_blocking_portal())
+            portal = open_portal(owned)
             local = portal.call(LocalLanes, self.lanes)
             owned.callback(portal.call, local.close)
             self._open(portal, local, owned)

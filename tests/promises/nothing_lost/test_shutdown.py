@@ -93,6 +93,43 @@ def hold():
     assert not survivors(pids)
 
 
+BREAKS_IN = {
+    "generated code": "exec('press()')",
+    "a finaliser": "type('Litter', (), {'__del__': press})()",
+    "a class's making": "type('C', (), {'part': type('Part', (), {'__set_name__': press})()})",
+}
+
+
+@pytest.mark.parametrize(
+    ("module", "where"),
+    [
+        ("click", "generated code"),
+        ("lanewise.api", "a finaliser"),
+        ("lanewise.lanes.spawning", "a class's making"),
+        ("lanewise.calls.sweeps", "a finaliser"),  # once the command is under way
+        ("lanewise.calls.sweeps", "a class's making"),
+        ("uvloop", "generated code"),  # which the event loop's thread imports as it starts
+    ],
+)
+def test_ctrl_c_ends_the_driver_quietly_wherever_it_is(cli, doorbell, module, where):
+    (cli.folder / "script.py").write_text(f"""
+import signal, sys, threading
+from lanewise.cli.main import main
+def press(*_):
+    signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+    for _ in range(100): pass
+class Finder:
+    def find_spec(name, *_):
+        if name == {module!r}:
+            sys.meta_path.remove(Finder)
+            {BREAKS_IN[where]}
+sys.meta_path.insert(0, Finder)
+sys.exit(main())
+""")
+    driver = cli.python("-m", "script", *hang_at_60(cli, doorbell).split(), "--agent", "random")
+    assert "Traceback" not in finish(driver, 130).stderr
+
+
 def test_a_second_ctrl_c_ends_at_once(cli, doorbell):
     os.mkfifo(cli.folder / "go")
     (cli.folder / "sim.py").write_text(f"""

@@ -15,12 +15,12 @@ from typing import Any
 
 import anyio
 import numpy as np
-from anyio.from_thread import start_blocking_portal
 from stable_baselines3.common import callbacks
 from stable_baselines3.common.vec_env import DummyVecEnv
 from typing_extensions import Unpack
 
 from lanewise.api import Runtime
+from lanewise.concurrency import open_portal
 from lanewise.integrations.sb3.copies import Copier
 from lanewise.integrations.sb3.environments import for_lanes, seen_by_policy
 from lanewise.lanes.cores import usable_cores
@@ -118,7 +118,7 @@ class EvalCallback(callbacks.EvalCallback):
             log = logging.getLogger("lanewise")
             log.addFilter(is_news := lambda record: not record.getMessage().startswith(remarks))
             owned.callback(log.removeFilter, is_news)
-            self._portal = portal = owned.enter_context(start_blocking_portal())
+            self._portal = portal = open_portal(owned)
             runtime = portal.wrap_async_context_manager(Runtime(**self._runtime_settings))
             self._runtime = owned.enter_context(runtime)
             self._turn = portal.call(anyio.Lock)
