@@ -79,6 +79,9 @@ class GymnasiumSlice(OneByOne, Renders):
         self._action_spaces[slot] = env.action_space
         if self.traits.action_space is None:
             self._learn_from(env)
+            recipe = self._recipe  # a pool's caller, or an alteration, may change one of them
+            if self._is_plain and recipe.is_seeded and not (recipe.alterations or self.fresh):
+                self._build = first_answer("twins_of", list(layers(env))) or self._build
         if self.traits.is_known_sound:
             _skip_checkers(env)
 
