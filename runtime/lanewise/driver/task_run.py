@@ -397,7 +397,7 @@ class TaskRun:
                 "most_slots": gate.most_slots.get(number, 0),
             }
             self.lanes[number].send(message)
-        if self.is_over:
+        if self.is_over or len(scheduler.aside) == scheduler.unfinished:
             request.changed.wake()
 
     def _settle(self, outcomes: Sequence[Outcome], failures: Sequence[Failure]) -> None:
