@@ -111,7 +111,7 @@ class EvaluationLoop:
             # A failed reset frees a slot, so there may be more to start without waiting.
             is_hungry = spent or (free and not self._reporter.is_in_vain)
             has_endings = bool(is_hungry and (stepper.outcomes or stepper.failures))
-            if has_endings or self._owes_size or self._reporter.recalled:
+            if has_endings or self._owes_size or self._reporter.returned is not None:
                 self._report()
             for group in stepper.groups.all:
                 if group.attempts and not group.asked:
@@ -254,6 +254,8 @@ class EvaluationLoop:
 
     def _start_episodes(self) -> None:
         stepper, is_first = self._stepper, not self._sent_built
+        while self._reporter.is_unanswered and self._link.has_message():
+            self._receive()  # another lane may want these episodes
         self._stopwatch.switch(RESETS)
         self._review.before_starts()
         started, assigned = time.perf_counter(), stepper.assign()
@@ -264,6 +266,8 @@ class EvaluationLoop:
             self._stopwatch.switch(RESETS)
             self._sizer.start_window()
             stepper.slots.building_seconds = 0.0
+        if not stepper.queue:  # so the next report may bring some of another lane's
+            self._reporter.is_unanswered = False
         options = {}
         for attempt in assigned if self._options else ():
             index = attempt.grant["episode"] // self._seats % len(self._options)
@@ -367,7 +371,8 @@ class EvaluationLoop:
         self._sizer.episodes_left = message.get("left", 0)
         if (most := message.get("most_slots")) and not self._sent_built:
             self._stepper.resize(self._sizer.limit_to(most))
-        self._reporter.recalled += message.get("give_back", 0)
+        if count := message.get("give_back"):
+            self._reporter.give_back(count, message.get("least_work"))
         for writer in self._file_writers:
             writer.run_folder = message["folder"] or ""
             if isinstance(writer, VideoWriter):

@@ -11,11 +11,13 @@ from lanewise_lanes.stepping.stepper import Stepper
 from lanewise_lanes.system.progress import Phase, Progress
 from lanewise_lanes.system.stopwatch import Stopwatch
 from lanewise_lanes.wire.messages import Failure, Outcome, Report
+from lanewise_lanes.wire.rules import worth_moving
 from lanewise_lanes.wrappers.recording import EpisodeFileWriter
 
 _SHORT_EPISODE_SECONDS, _HOLD_SECONDS = 1.0, 0.2
 _TRUST = 4
-_seconds_of = itemgetter("seconds")
+_MOST_HEADWAY = 0.9  # of an episode, since it may be longer than the others
+_seconds_of, _steps_of = itemgetter("seconds"), itemgetter("steps")
 
 
 class Reporter:
@@ -35,12 +37,12 @@ class Reporter:
     ) -> None:
         self.is_unanswered = False
         self.is_awaited = False  # the agent is not called again until it hears of each ending
-        self.recalled = 0  # how many queued episodes the next report gives back
+        self.returned: list[int] | None = None  # the tickets that the next report gives back
         self._stepper = stepper
         self._file_writers = file_writers
         self._progress = progress
         self._stopwatch = stopwatch
-        self._reported = self._seen = 0
+        self._reported = self._reported_steps = self._seen = 0
         self._deadline = math.inf
 
     def may_hold(self) -> bool:
@@ -63,6 +65,25 @@ class Reporter:
         """Whether a report is unlikely to bring episodes, as the last has brought none."""
         return self.is_unanswered and bool(self._stepper.playing)
 
+    def give_back(self, most: int, least_work: float | None) -> None:
+        """Take episodes out of the queue for another lane, whose share of the work is smaller."""
+        queue, count = self._stepper.queue, most
+        if least_work is not None:  # the driver went by this lane's last report
+            work = len(queue) + len(self._stepper.playing) - self._headway()
+            count = min(most, worth_moving(work, least_work))
+        kept = max(len(queue) - count, 0)
+        self.returned = [*(self.returned or ()), *(grant["ticket"] for grant in queue[kept:])]
+        del queue[kept:]
+
+    def _headway(self) -> float:
+        """Return about how many whole episodes the steps of those under way come to."""
+        stepper = self._stepper
+        if not (steps := self._reported_steps + sum(map(_steps_of, stepper.outcomes))):
+            return 0.0
+        taken = sum(sum(group.table.steps.tolist()) for group in stepper.groups.all)
+        ended = self._reported + len(stepper.outcomes)
+        return float(min(taken * ended / steps, _MOST_HEADWAY * len(stepper.playing)))
+
     def take(self) -> Report:
         """Finish the files of the attempts that ended, and return a report of those attempts."""
         stepper = self._stepper
@@ -76,10 +97,10 @@ class Reporter:
             "live_rows": 0,
             "slots": stepper.slots.count,
             "building": stepper.slots.building_seconds,
+            "headway": self._headway(),
         }
-        if count := self.recalled:
-            report["returned"] = [grant["ticket"] for grant in stepper.queue[-count:]]
-            stepper.queue[-count:], self.recalled = [], 0
+        if self.returned is not None:
+            report["returned"], self.returned = self.returned, None
         endings: list[Outcome | Failure] = [*stepper.outcomes, *stepper.failures]
         for writer in self._file_writers:
             for each in endings:
@@ -87,6 +108,7 @@ class Reporter:
                 writer.finish(each["env_index"], each)
         self._stopwatch.add_to(report)
         self._reported += len(stepper.outcomes)
+        self._reported_steps += sum(map(_steps_of, stepper.outcomes))
         stepper.outcomes, stepper.failures, stepper.slots.building_seconds = [], [], 0.0
         self._deadline, self._seen = math.inf, 0
         return report

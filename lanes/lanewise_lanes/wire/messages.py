@@ -162,7 +162,8 @@ class _GrantsOptions(TypedDict, total=False):
     fresh: bool  # true once a lane has found that used environments play differently
     check: bool  # false once the self-check may have ended one of the task's lanes
     give_back: int  # this many episodes that the lane has not started, for another lane
-    lanes: int  # how many share the machine; a relay drops this field, and the next
+    lanes: int  # how many share the machine; a relay drops this field, and the next two
+    least_work: float | None  # in episodes, what the lane that is to get those has yet to play
     left: int  # how many of the task's unfinished episodes there are for each lane
     most_slots: int  # after a lane was killed, perhaps for lack of memory
 
@@ -245,6 +246,7 @@ class Ask(TypedDict):
 
 class _ReportOptions(TypedDict, total=False):
     slots: int  # how many the lane now uses, if it chooses that itself
+    headway: float  # about how many whole episodes the steps of those under way come to
     is_part: bool  # it only holds some endings of the next report, which has very many
     first_slot_bytes: int
     call_times: list[list[int]]  # the bins of `CallTimes` and their counts

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from lanewise_lanes.errors import InputError
@@ -25,6 +26,11 @@ class SuccessRule:
     def needs_the_end(self) -> bool:
         """Whether only the last step can succeed: a total starts above a negative threshold."""
         return self.at_last and self.reward is not None and self.reward < 0
+
+
+def worth_moving(work: float, other_work: float) -> int:
+    """Return how many episodes a lane should give another, so that the two end together."""
+    return max(math.ceil((work - other_work - 1) / 2), 0)
 
 
 def groups_for(slots: int, batch_size: int) -> int:

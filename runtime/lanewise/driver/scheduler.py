@@ -23,6 +23,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import count
+from operator import attrgetter
 
 from lanewise.driver.backlog import Backlog
 from lanewise.driver.records import EpisodeKey, abandoned_record, done_record, error_record
@@ -30,7 +31,7 @@ from lanewise.driver.registry import PlanRegistry
 from lanewise.settings import Settings
 from lanewise.store.record import Record
 from lanewise_lanes.wire.messages import Cause, Failure, Grant, Outcome
-from lanewise_lanes.wire.rules import groups_for
+from lanewise_lanes.wire.rules import groups_for, worth_moving
 
 KILLS = 10
 _KILLS_BEFORE_ALONE = 3
@@ -61,6 +62,8 @@ class _Lane:
     rows: dict[int, int] = field(default_factory=lambda: defaultdict(int))  # attempts in each
     pace: float = 4 * _QUEUE_SECONDS  # about how long its longer episodes take
     is_asked: bool = False  # it was asked to give episodes back, and has not reported since
+    has_reported: bool = False  # since it was last found to run low
+    headway: float = 0.0  # as in its last report
 
     @property
     def depth(self) -> int:
@@ -71,6 +74,16 @@ class _Lane:
     def queued(self) -> int:
         """How many of its episodes have no slot yet."""
         return max(len(self.tickets) - self.slots, 0)
+
+    @property
+    def work(self) -> float:
+        """About how many whole episodes it has yet to play."""
+        return max(len(self.tickets) - self.headway, 0.0)
+
+    @property
+    def runs_low(self) -> bool:
+        """Whether it has a free slot, or has just said that its queue is empty."""
+        return bool(self.quota) and len(self.tickets) < self.slots + self.has_reported
 
 
 class Scheduler:
@@ -144,20 +157,24 @@ class Scheduler:
         """Whether an episode waits, here or in a lane's queue, that an idle lane could take."""
         return self._any_waits() or any(lane.queued for lane in self._lanes.values())
 
-    def recalls(self) -> dict[int, int]:
-        """Return how many queued episodes to ask back from each lane, for lanes with free slots."""
-        hungry = [own for own in self._lanes.values() if own.quota and len(own.tickets) < own.slots]
+    def recalls(self) -> dict[int, tuple[int, float | None]]:
+        """Return how many queued episodes to ask back from each lane, for lanes that run low.
+
+        With each count comes the work of the lane that has least.
+        """
+        hungry = [lane for lane in self._lanes.values() if lane.runs_low]
+        for lane in hungry:
+            lane.has_reported = False
         if not hungry or self._any_waits():
             return {}
-        wanted = sum(lane.slots for lane in hungry)
-        least = min(len(lane.tickets) for lane in hungry)
-        recalls: dict[int, int] = {}
+        wanted, least = sum(lane.slots for lane in hungry), min(hungry, key=attrgetter("work"))
+        recalls: dict[int, tuple[int, float | None]] = {}
         for number, lane in self._lanes.items():
-            # Half of the difference, so that the two end together.
-            if count := min(lane.queued, wanted, max(len(lane.tickets) - least, 0) // 2):
+            even = max(len(lane.tickets) - len(least.tickets), 0) // 2
+            if count := min(lane.queued, wanted, even, worth_moving(lane.work, least.work)):
                 wanted -= count
                 if not lane.is_asked:
-                    recalls[number], lane.is_asked = count, True
+                    recalls[number], lane.is_asked = (count, least.work), True
         return recalls
 
     def take_back(self, lane: int, tickets: Sequence[int], slots: int | None = None) -> None:
@@ -168,8 +185,10 @@ class Scheduler:
                 self._backlog.add(self._release(ticket)[0])
                 own.quota += 1
 
-    def note_pace(self, lane: int, outcomes: Sequence[Outcome]) -> None:
-        if outcomes and (own := self._lanes.get(lane)):
+    def note_pace(self, lane: int, outcomes: Sequence[Outcome], headway: float = 0.0) -> None:
+        if (own := self._lanes.get(lane)) is not None:
+            own.headway, own.has_reported = headway, bool(outcomes)
+        if outcomes and own:
             own.pace = max(own.pace / 4, 1e-6, *[outcome["seconds"] for outcome in outcomes])
 
     def episode_of(self, ticket: int) -> int | None:
@@ -198,6 +217,7 @@ class Scheduler:
             for n, lane in self._lanes.items()
             if len(lane.tickets) < lane.depth * lane.slots
         ]
+        with_room.sort(key=lambda each: len(each[1].tickets))  # so none gets back what it gave
         rounds = [(False, max(share, 1)), (False, share + bool(odd)), (True, share + bool(odd))]
         for queues, fair in rounds[: 2 if self.shares_rows else 3]:
             for number, lane in with_room:

@@ -302,7 +302,7 @@ class TaskRun:
                 hook(self, number, message)
             if self.is_playing:
                 self.scheduler.take_back(number, message.get("returned", ()), message.get("slots"))
-                self.scheduler.note_pace(number, message["outcomes"])
+                self.scheduler.note_pace(number, message["outcomes"], message.get("headway", 0.0))
                 self._settle(message["outcomes"], message["failures"])
                 self._deal()
             if message["sync"]:
@@ -383,10 +383,12 @@ class TaskRun:
             condition = self.condition_of(grant["episode"], grant["seed"])
             grant["condition"] = {k: v for k, v in condition.items() if k in self.in_grants}
         for number in (dealt.keys() | recalls.keys()) & self.lanes.keys():
+            give_back, least_work = recalls.get(number, (0, None))
             message: Grants = {
                 "type": "grants",
                 "grants": dealt.get(number, []),
-                "give_back": recalls.get(number, 0),
+                "give_back": give_back,
+                "least_work": least_work,
                 "folder": request.run_folder,
                 "film": self.terms.film,
                 "fresh": self.terms.fresh,

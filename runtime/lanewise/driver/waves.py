@@ -68,14 +68,14 @@ class WaveScheduler(Scheduler):
     def has_work(self) -> bool:
         return self._any_waits() or any(len(self._attempts_on(lane)) > 1 for lane in self._lanes)
 
-    def recalls(self) -> dict[int, int]:
+    def recalls(self) -> dict[int, tuple[int, float | None]]:
         idle = sum(bool(lane.quota and not lane.tickets) for lane in self._lanes.values())
-        recalls = {}
+        recalls: dict[int, tuple[int, float | None]] = {}
         for number, lane in self._lanes.items() if idle and not self._any_waits() else ():
             if idle and len(self._attempts_on(number)) > 1:
                 idle -= 1
                 if not lane.is_asked:
-                    recalls[number], lane.is_asked = self._size, True
+                    recalls[number], lane.is_asked = (self._size, None), True
         return recalls
 
     def take_back(self, lane: int, tickets: Sequence[int], slots: int | None = None) -> None:

@@ -118,6 +118,7 @@ class MessageChecker:
         require(min(report["calls"], report["live_rows"]) >= 0, "it has impossible counts")
         require(all(0 <= each < 1e12 for each in report.get("time", ())), "it has impossible times")
         require(0 <= report.get("building", 0) < 1e12, "it has impossible times")
+        require(0 <= report.get("headway", 0) < 1e12, "it has impossible counts")
         bins = report.get("call_times", ())
         are_bins = all(
             len(each) == 2 and abs(each[0]) < 2000 and 0 < each[1] < 2**40 for each in bins
