@@ -138,8 +138,8 @@ class EvaluationLoop:
                 # A short episode's outcome may wait a little, to share a report with others.
                 is_due = stepper.outcomes and not self._reporter.may_hold()
                 if has_grown or is_due or stepper.failures or stopwatch.is_full:
-                    # A batched simulator is faster if its new slots' episodes start together.
-                    self._report(waits=has_grown and self._loaded.simulator.traits.is_batched)
+                    # It is faster if the new slots' episodes start together.
+                    self._report(waits=has_grown and len(stepper.queue) < len(free))
 
     # Loading the job, and leaving it.
 
@@ -170,7 +170,8 @@ class EvaluationLoop:
         self._review = Review(assembly, self._stepper, self._warn)
         costs = kept.costs if kept else BuildCosts()
         self._sizer = Sizer(traits, slots, chooses_slots, costs, self._stopwatch)
-        self._sizer.agent_is_outside = runner is None
+        outside = self._outside
+        self._sizer.agent_is_slow = lambda: runner is None and not outside.shares_core
         if kept:
             self._stepper.slots.take_over(kept.slots)
         self._stepper.resize(self._sizer.slots)

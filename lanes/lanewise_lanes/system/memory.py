@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 import mmap
 import resource
-from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 _ROOT = Path("/")
@@ -30,20 +30,24 @@ def address_space() -> int:
 
 def available(root: Path = _ROOT) -> float:
     """Return the bytes that the machine, and every cgroup above this process, have to spare."""
-    spare = [math.inf]
+    spare = math.inf
     with suppress(OSError, KeyError):
-        spare.append(_table(root / "proc/meminfo")["MemAvailable:"] * 1024)
+        spare = _table(root / "proc/meminfo")["MemAvailable:"] * 1024
+    lowest = 0.0  # of all the limits; not known until one level has been read in full
     for folder, is_version_1 in cgroups("memory", root):
-        limits, used, cache = _VERSION_1 if is_version_1 else _VERSION_2
+        limits, used, dropped = _VERSION_1 if is_version_1 else _VERSION_2
         with suppress(OSError, ValueError):  # no such level here
             size = int((folder / used).read_text())
+            limit = min(_limit(folder / name) for name in limits)
+            if min(limit, lowest) - size >= spare:
+                continue  # the kernel takes a millisecond to add up the statistics
             stat = _table(folder / "memory.stat")
             # That key holds the limit of the cgroups above, which a container cannot see.
             above = stat.get("hierarchical_memory_limit", math.inf)
-            limit = min(above, *(_limit(folder / name) for name in limits))
-            held = size - sum(stat.get(key, 0) for key in cache)
-            spare.append(max(limit - held, 0))  # `memory.high` can be passed
-    return min(spare)
+            lowest = lowest or above
+            held = size - sum(stat.get(key, 0) for key in dropped)
+            spare = min(spare, max(min(limit, above) - held, 0))  # `memory.high` can be passed
+    return spare
 
 
 def address_space_left() -> float:
@@ -56,15 +60,18 @@ def shown(size: float) -> str:
     return f"{size / 2**20:,.0f} MiB" if math.isfinite(size) else "an unknown amount"
 
 
-def cgroups(controller: str, root: Path = _ROOT) -> Iterator[tuple[Path, bool]]:
-    """Yield the folder of each cgroup that may limit this process, and whether it is version 1."""
+@cache
+def cgroups(controller: str, root: Path = _ROOT) -> list[tuple[Path, bool]]:
+    """Return the folder of each cgroup that may limit this process, and if it is version 1."""
+    found = []
     memberships = root / "proc/self/cgroup"
     for line in memberships.read_text().splitlines() if memberships.exists() else ():
         _, controllers, group = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
             own = Path(group.lstrip("/"))
             for level in (own, *own.parents):
-                yield root / "sys/fs/cgroup" / controllers / level, bool(controllers)
+                found.append((root / "sys/fs/cgroup" / controllers / level, bool(controllers)))
+    return found
 
 
 def _limit(path: Path) -> float:

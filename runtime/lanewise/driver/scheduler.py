@@ -110,7 +110,7 @@ class Scheduler:
         self._backlog = Backlog(rows, self._is_waiting, self._planned, only or ())
         self._probes = _probes_of(self._planned)  # empty once one of them is done
         self._held: list[Record] = []
-        self.aside: list[tuple[int, int, Outcome]] = []  # each with its episode and lane
+        self.aside: list[Record] = []
         self._errors = 0
         self._lanes: dict[int, _Lane] = {}
         self._tickets = count(1)
@@ -242,22 +242,23 @@ class Scheduler:
             return None
         episode, lane = self._release(outcome["ticket"])
         self._granted.add(episode)  # so that it does not wait
-        self.aside.append((episode, lane, outcome))
-        record = self._done(episode, lane, outcome, is_final=False)
+        self.aside.append(record := self._done(episode, lane, outcome, is_final=False))
         return None if self._probes else record
 
     def confirm(self) -> list[Record]:
         """Return the records of the outcomes that were set aside."""
         aside, self.aside = self.aside, []
-        self._granted.difference_update(episode for episode, _, _ in aside)
-        return [self._done(*each) for each in aside]
+        for record in aside:
+            self._granted.remove(record.episode)
+            self._count(record.episode)
+        return aside
 
     def doubt(self) -> None:
         """Drop the outcomes that were set aside. Their episodes wait again, and lose no retry."""
         aside, self.aside = self.aside, []
-        for episode, _, _ in aside:
-            self._granted.remove(episode)
-            self._backlog.add(episode)
+        for record in aside:
+            self._granted.remove(record.episode)
+            self._backlog.add(record.episode)
 
     def fail(self, failure: Failure) -> Record | None:
         """Return an error record, or None if the episode is tried again or the ticket is old."""
@@ -376,11 +377,14 @@ class Scheduler:
         return episode, number
 
     def _end(self, episode: int) -> EpisodeKey:
-        """Count the episode in the registry, which refuses to do so twice, and return its key."""
+        return self._key(episode, self._count(episode))
+
+    def _count(self, episode: int) -> str:
+        """Count the episode in the registry, which refuses to do so twice. Return its record id."""
         record_id = self._registry.end(episode)
         self._histories.pop(episode, None)
         self.unfinished -= 1
-        return self._key(episode, record_id)
+        return record_id
 
     def _key(self, episode: int, record_id: str) -> EpisodeKey:
         seats = self._settings.seats
