@@ -168,7 +168,23 @@ def test_a_lane_with_free_slots_gets_half_of_what_another_has_beyond_its_own():
     assert scheduler.recalls() == {}
     for grant in first[4:6]:
         scheduler.finish(report(grant["ticket"]))
-    assert scheduler.recalls() == {1: 3}
+    assert scheduler.recalls() == {1: (3, 2)}
+
+
+def test_a_lane_whose_queue_is_empty_asks_once_and_only_for_what_evens_out_the_work():
+    def recalls_with(headway):
+        scheduler = scheduler_for(16, lanes=[4, 4])
+        ended = [report(grant["ticket"]) for grant in scheduler.deal()[0][:4]]
+        scheduler.note_pace(1, [], headway)
+        scheduler.note_pace(0, ended)
+        list(map(scheduler.finish, ended))
+        first = scheduler.recalls()
+        scheduler.take_back(1, [])
+        assert scheduler.recalls() == {}
+        return first
+
+    assert recalls_with(0.0) == {1: (2, 4)}
+    assert recalls_with(3.5) == {}  # its four under way are nearly over
 
 
 def test_an_idle_lane_gets_the_episodes_that_another_has_not_started():
@@ -176,7 +192,7 @@ def test_an_idle_lane_gets_the_episodes_that_another_has_not_started():
     queued = scheduler.deal()[0][4:]
     assert scheduler.recalls() == {}
     scheduler.join(1, 4)
-    assert (scheduler.deal(), scheduler.recalls(), scheduler.recalls()) == ({}, {0: 4}, {})
+    assert (scheduler.deal(), scheduler.recalls(), scheduler.recalls()) == ({}, {0: (4, 0)}, {})
     scheduler.take_back(1, [queued[0]["ticket"]])  # which is not that lane's to give
     assert scheduler.deal() == {}
     scheduler.take_back(0, [grant["ticket"] for grant in queued])
