@@ -1,13 +1,13 @@
-"""A dataclass that is quick to define, for the values that every start has to import.
+"""Dataclasses that are quick to define, for the classes that every start has to import.
 
-`dataclass(frozen=True)` compiles six methods for each class, which came to a sixth of the driver's
-imports. This compiles only `__init__`, and leaves it to mypy to see that no field is assigned. A
-class that users' code gets hold of is a real frozen dataclass.
+`dataclass` compiles up to six methods for each class, which came to a sixth of the driver's
+imports. These compile none, and leave it to mypy to see that a value's fields are never assigned.
+A class that users' code gets hold of, or that is made at every step, is a real dataclass.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, fields
+from dataclasses import MISSING, dataclass, field, fields
 from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
@@ -19,6 +19,25 @@ else:  # which Python 3.9 lacks
 
 
 T = TypeVar("T")
+
+
+def _fill(value: Any, /, *given: Any, **named: Any) -> None:
+    own = type(value).__dataclass_fields__
+    if len(given) > len(own):
+        raise TypeError(f"{type(value).__name__} has only {len(own)} fields")
+    for name, each in zip(own, given):
+        setattr(value, name, each)
+    for name, each in list(own.items())[len(given) :]:
+        if (found := named.pop(name, each.default)) is not MISSING:
+            setattr(value, name, found)
+        elif each.default_factory is not MISSING:
+            setattr(value, name, each.default_factory())
+        elif each.init:
+            raise TypeError(f"{type(value).__name__} needs {name}")
+    if named:
+        raise TypeError(f"{type(value).__name__} has no further field {', '.join(named)}")
+    if hasattr(value, "__post_init__"):
+        value.__post_init__()
 
 
 def _compared(value: Any) -> tuple[Any, ...]:
@@ -41,7 +60,18 @@ def _shown(value: Any) -> str:
 @dataclass_transform(frozen_default=True, field_specifiers=(field,))
 def value_class(kind: type[T]) -> type[T]:
     """Make a dataclass that is compared, hashed and shown by its fields, and is never changed."""
-    for name, method in {"__eq__": _equals, "__hash__": _hash, "__repr__": _shown}.items():
+    return _with_methods(kind, _hash)
+
+
+@dataclass_transform(field_specifiers=(field,))
+def state_class(kind: type[T]) -> type[T]:
+    """Make a dataclass that is compared and shown by its fields, which may change."""
+    return _with_methods(kind, None)
+
+
+def _with_methods(kind: type[T], hashed: Any) -> type[T]:
+    methods = {"__init__": _fill, "__eq__": _equals, "__hash__": hashed, "__repr__": _shown}
+    for name, method in methods.items():
         if name not in vars(kind):
             setattr(kind, name, method)
-    return dataclass(eq=False, repr=False)(kind)
+    return dataclass(init=False, eq=False, repr=False)(kind)

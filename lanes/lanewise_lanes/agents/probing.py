@@ -9,7 +9,6 @@ import math
 import time
 from collections import defaultdict
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, Callable
 
@@ -18,6 +17,7 @@ import numpy as np
 from lanewise_lanes.batch import columns
 from lanewise_lanes.batch.digest import value_bytes
 from lanewise_lanes.batch.table import Part, Table
+from lanewise_lanes.value_classes import state_class
 from lanewise_lanes.wire.messages import Reply, Space
 from lanewise_lanes.wire.tree import map_leaves, parts_of
 
@@ -27,7 +27,7 @@ _LARGE_ROWS_DRAWN = 3  # and then repeated, as drawing a batch of images takes l
 _FIRST_NUMBER = 2**30  # of the made-up episodes, which is beyond any plan
 
 
-@dataclass
+@state_class
 class HiddenState:
     is_random: bool = False  # it answers one batch in different ways
     mixes_rows: bool = False

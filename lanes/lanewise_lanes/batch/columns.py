@@ -10,13 +10,13 @@ import copy
 import math
 import operator
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Callable
 
 import numpy as np
 
 from lanewise_lanes.system.faults import BadValue
-from lanewise_lanes.value_classes import value_class
 from lanewise_lanes.wire.messages import Space
 from lanewise_lanes.wire.spaces import STACKED_KINDS
 from lanewise_lanes.wire.tree import has_parts, map_leaves, parts_of
@@ -31,7 +31,7 @@ _COUNTING = np.arange(1 << 16).tobytes()
 NewArray = Callable[[tuple[int, ...], Any], Any]
 
 
-@value_class
+@dataclass(eq=False, repr=False)
 class Mapped:
     """A copy-on-write view of a lane's array. It is valid until the lane steps again."""
 
@@ -39,7 +39,7 @@ class Mapped:
     keep: Callable[[], object]  # makes it stay valid after that
 
 
-@value_class
+@dataclass(eq=False, repr=False)
 class Picked:
     """Some rows of a large array, which are not copied until they reach their destination."""
 

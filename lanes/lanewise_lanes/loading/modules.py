@@ -20,7 +20,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import reduce
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import module_from_spec, spec_from_file_location
@@ -34,6 +34,7 @@ from lanewise_lanes.loading.sources import added_paths, base_path, is_own, locat
 from lanewise_lanes.system import garbage
 from lanewise_lanes.system.faults import USER_ERRORS, as_input_error
 from lanewise_lanes.system.threads import running_users_code, runs_users_code
+from lanewise_lanes.value_classes import state_class
 
 Sources = Mapping[str, bytes]  # by path
 Values = Mapping[str, Mapping[str, bytes]]  # pickled, by a module's path and a dotted name in it
@@ -41,7 +42,7 @@ Values = Mapping[str, Mapping[str, bytes]]  # pickled, by a module's path and a 
 _THE_SCRIPT = ("__main__", "__mp_main__")  # importing multiprocessing adds the second name
 
 
-@dataclass
+@state_class
 class _Loaded:
     """One of the user's modules, with the source that it was loaded from."""
 

@@ -21,7 +21,7 @@ import struct
 import time
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Callable
 
 import numpy as np
@@ -36,6 +36,7 @@ from lanewise_lanes.system import garbage
 from lanewise_lanes.system.faults import USER_ERRORS
 from lanewise_lanes.system.generators import State
 from lanewise_lanes.system.progress import Phase
+from lanewise_lanes.value_classes import state_class
 from lanewise_lanes.wire.messages import FRESH, Grant, Outcome, cannot_repeat
 
 _MOST_STEPS, _FEW_STEPS = 1000, 32
@@ -56,7 +57,7 @@ _FOLLOWS_COUNT = (
 _UNLESS_ALIKE = " If all episodes are meant to start alike, give --fresh-env."
 
 
-@dataclass
+@state_class
 class _Episode:
     """What a new environment was given, and checksums of what it gave."""
 

@@ -21,7 +21,7 @@ from __future__ import annotations
 import heapq
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from itertools import count
 from operator import attrgetter
 
@@ -30,6 +30,7 @@ from lanewise.driver.records import EpisodeKey, abandoned_record, done_record, e
 from lanewise.driver.registry import PlanRegistry
 from lanewise.settings import Settings
 from lanewise.store.record import Record
+from lanewise_lanes.value_classes import state_class
 from lanewise_lanes.wire.messages import Cause, Failure, Grant, Outcome
 from lanewise_lanes.wire.rules import groups_for, worth_moving
 
@@ -43,7 +44,7 @@ _FIRST_PROBES, _SPREAD_PROBES, _ERRORS_BEFORE_PROBING = 32, 8, 3
 _QUEUE_SECONDS, _MOST_QUEUED = 0.4, 256
 
 
-@dataclass
+@state_class
 class _History:
     """What an episode's failed attempts have left behind."""
 
@@ -52,7 +53,7 @@ class _History:
     alone: bool = False
 
 
-@dataclass
+@state_class
 class _Lane:
     """The scheduler's view of one lane."""
 

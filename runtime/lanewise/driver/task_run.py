@@ -15,7 +15,7 @@ All else, such as stopping, checking, warning and timing, is done by a `Listener
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import lru_cache
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
@@ -34,6 +34,7 @@ from lanewise.store.timings import Timings
 from lanewise_lanes.errors import InputError, RunError
 from lanewise_lanes.system import memory
 from lanewise_lanes.system.faults import in_full
+from lanewise_lanes.value_classes import state_class
 from lanewise_lanes.wire.messages import (
     OPPONENTS_GROUP,
     Cause,
@@ -96,7 +97,7 @@ class Listener:
 _HOOKS = [name for name in vars(Listener) if not name.startswith("_")]
 
 
-@dataclass
+@state_class
 class Terms:
     """How lanes are to play. A listener may change it, and it goes out with the next grants."""
 

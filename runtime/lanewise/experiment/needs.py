@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from lanewise.experiment.agents import Agent, AgentKind
@@ -24,7 +24,7 @@ from lanewise_lanes.loading.job import AgentRecipe
 from lanewise_lanes.loading.modules import source_of
 from lanewise_lanes.loading.sources import entry_point_module, follow_imports, imports_in
 from lanewise_lanes.system.faults import as_input_error
-from lanewise_lanes.value_classes import value_class
+from lanewise_lanes.value_classes import state_class, value_class
 from lanewise_lanes.wire.tree import leaves
 
 # The prefixes of the roles that belong to each part of a task.
@@ -60,7 +60,7 @@ class Data:
     can_be_copied: bool = True  # as it reaches the user's code as an argument
 
 
-@dataclass
+@state_class
 class Needs:
     """What a task or a served agent names. A `Snapshot` reads it.
 

@@ -12,7 +12,7 @@ import os
 import pickle
 import sys
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import reduce
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
@@ -25,6 +25,7 @@ from lanewise.store.upgrade import module_in_digests
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.loading.job import PICKLE_PROTOCOL, AgentRecipe, EnvRecipe, from_frames
 from lanewise_lanes.loading.sources import entry_point_module, is_own
+from lanewise_lanes.value_classes import state_class
 from lanewise_lanes.wire.codec import encode
 from lanewise_lanes.wire.spaces import describe
 from lanewise_lanes.wire.tree import is_container, leaves
@@ -34,7 +35,7 @@ _MOST_PARTS, _MOST_DEPTH = 1_000_000, 100
 _ATOMS = (type(None), bool, int, float, complex, range, slice, type(...))
 
 
-@dataclass
+@state_class
 class Fingerprint:
     """The digest of a Python object, and the modules and texts that it refers to."""
 

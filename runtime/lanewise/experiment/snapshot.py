@@ -10,7 +10,7 @@ import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,7 @@ from lanewise_lanes.loading.inputs import Input, listing
 from lanewise_lanes.loading.packages import installed_versions
 from lanewise_lanes.loading.sources import follow_imports, imports_in, is_own
 from lanewise_lanes.system.files import file_sha256
+from lanewise_lanes.value_classes import state_class
 
 log = logging.getLogger("lanewise")
 
@@ -33,7 +34,7 @@ _USED_THE_COPY = (
 )
 
 
-@dataclass
+@state_class
 class Contents:
     """The digests and copies of what a task depends on."""
 

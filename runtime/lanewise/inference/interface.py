@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from contextlib import AbstractAsyncContextManager
 from dataclasses import field
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
-from lanewise_lanes.batch.table import Part
 from lanewise_lanes.value_classes import value_class
 from lanewise_lanes.wire.messages import Reply, Space
+
+if TYPE_CHECKING:
+    from lanewise_lanes.batch.table import Part
 
 
 @value_class

@@ -326,7 +326,9 @@ def _as_grid(given: Any, prefix: str = "") -> dict[str, list[Any]]:
 
 
 def _as_sample(given: Any) -> dict[str, Any]:
-    from lanewise.settings.ranges import checked_sample  # most runs sample nothing
+    if type(given) is dict and not given:  # as most runs have it
+        return {}
+    from lanewise.settings.ranges import checked_sample
 
     return checked_sample(given)
 
