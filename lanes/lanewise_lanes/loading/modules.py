@@ -77,6 +77,7 @@ _values: list[Values] = []  # likewise
 _unset: list[tuple[ModuleType, str, bytes]] = []  # values that wait for an import to finish
 _unclaimed: set[str] = set()  # files that no module of the user's imported: a pickle did, say
 _programs: dict[str, ModuleType] = {}  # the embedding program's modules, while ours stand in
+_settled: dict[str, ModuleType] = {}  # the thousands that are known not to be the user's
 _inserted: defaultdict[str, list[str]] = defaultdict(list)  # into sys.path, by each folder's code
 _folders: list[str | None] = []  # of the named files, the current one last; None for no file
 
@@ -414,15 +415,18 @@ def _is_ours(module: object) -> bool:
 
 def programs_among(modules: Mapping[str, ModuleType]) -> dict[str, ModuleType]:
     """Return those of the user's modules that the embedding program imported, by name."""
-    return {
-        name: module
-        for name, module in list(modules.items())
-        if isinstance(file := getattr(module, "__dict__", {}).get("__file__"), str)
-        and not file.startswith(sources.INSTALLED)  # thousands are, so this is asked first
-        and top_of(name) not in sources.OURS  # which lie elsewhere in an editable install
-        and (file.endswith(".py") and name not in _THE_SCRIPT)
-        and (is_own(file, name) and not _is_ours(module))
-    }
+    found = {}
+    for name, module in [
+        each for each in list(modules.items()) if _settled.get(each[0]) is not each[1]
+    ]:
+        if not isinstance(file := getattr(module, "__dict__", {}).get("__file__"), str):
+            continue
+        if file.startswith(sources.INSTALLED) or top_of(name) in sources.OURS:
+            _settled[name] = module
+        elif file.endswith(".py") and name not in _THE_SCRIPT:
+            if is_own(file, name) and not _is_ours(module):
+                found[name] = module
+    return found
 
 
 def _modules_under(tops: Iterable[str]) -> dict[str, ModuleType]:

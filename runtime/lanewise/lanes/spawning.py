@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from lanewise.plan.launch import Launch
 
 _LONGEST_FOLDER = 60  # an ipc address holds about 100 bytes
+_EARLY = "gymnasium", "gymnasium.envs.classic_control"  # the latter's runs are the shortest
 
 _made_early: list[Spawner] = []
 
@@ -75,9 +76,7 @@ class Spawner:
 
         from lanewise.plan.launch import Launch
 
-        self._early.append(
-            self._start(Launch(None, thread_variables(1), None), True, ("gymnasium",))
-        )
+        self._early.append(self._start(Launch(None, thread_variables(1), None), True, _EARLY))
 
     def close(self) -> None:
         self._end_early()
