@@ -26,7 +26,7 @@ UNSTACKED: Space = {"kind": "Other"}
 LARGE_ROW_BYTES = 4096  # from here on, it pays to spare an observation a copy
 _ALIGNMENT = 64
 _LARGE_BYTES = 1 << 16
-_COUNTING = np.arange(1 << 16).tobytes()
+_COUNTING = np.arange(1 << 13).tobytes()
 
 NewArray = Callable[[tuple[int, ...], Any], Any]
 

@@ -423,10 +423,9 @@ def programs_among(modules: Mapping[str, ModuleType]) -> dict[str, ModuleType]:
             continue
         if file.startswith(sources.INSTALLED) or top_of(name) in sources.OURS:
             _settled[name] = module
-        elif file.endswith(".py") and name not in _THE_SCRIPT:
-            if is_own(file, name) and not _is_ours(module):
-                found[name] = module
-    return found
+        elif file.endswith(".py") and name not in _THE_SCRIPT and is_own(file, name):
+            found[name] = module
+    return {name: module for name, module in found.items() if not _is_ours(module)}
 
 
 def _modules_under(tops: Iterable[str]) -> dict[str, ModuleType]:

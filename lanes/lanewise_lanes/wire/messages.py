@@ -24,10 +24,9 @@ A lane may send a Notice or InfoKeys at any time. After Broken or Halted it only
 A ticket is a number that the scheduler gives to one attempt and never gives again.
 """
 
-from __future__ import annotations
-
+# Annotations are real types here: TypedDict would compile each one that is text, at every start.
 from collections.abc import Iterator
-from typing import Any, Literal, TypedDict, Union, final
+from typing import Any, Literal, Optional, TypedDict, Union, final
 
 from lanewise_lanes.wire.traces import ProbeOrder, SentTrace
 
@@ -104,11 +103,11 @@ class _OutcomeOptions(TypedDict, total=False):
 class Outcome(Ending, _OutcomeOptions):
     terminated: bool
     truncated: bool
-    success: bool | None
-    steps_to_success: int | None
+    success: Optional[bool]
+    steps_to_success: Optional[int]
     metrics: dict[str, Any]
     digest: str
-    score: GameScore | None
+    score: Optional[GameScore]
 
 
 class Failure(Ending):
@@ -128,7 +127,7 @@ class Rows(TypedDict):
     rewards: list[float]
     observations: Any
     masks: Any
-    infos: list[dict[str, Any]] | None
+    infos: Optional[list[dict[str, Any]]]
 
 
 @final
@@ -163,7 +162,7 @@ class _GrantsOptions(TypedDict, total=False):
     check: bool  # false once the self-check may have ended one of the task's lanes
     give_back: int  # this many episodes that the lane has not started, for another lane
     lanes: int  # how many share the machine; a relay drops this field, and the next two
-    least_work: float | None  # in episodes, what the lane that is to get those has yet to play
+    least_work: Optional[float]  # in episodes, what the lane that is to get those has yet to play
     left: int  # how many of the task's unfinished episodes there are for each lane
     most_slots: int  # after a lane was killed, perhaps for lack of memory
 
@@ -171,7 +170,7 @@ class _GrantsOptions(TypedDict, total=False):
 class Grants(_GrantsOptions):
     type: Literal["grants"]
     grants: list[Grant]
-    folder: str | None  # the run folder
+    folder: Optional[str]  # the run folder
 
 
 class Answer(TypedDict):

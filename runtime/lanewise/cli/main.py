@@ -20,6 +20,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     `argv`, it prints to `sys.stdout` and `sys.stderr`, and restores whatever it changes.
     """
     arguments = list(sys.argv[1:] if argv is None else argv)
+    # Importing threadpoolctl sets this, and lanes must have one environment whether it is or not.
+    os.environ.setdefault("KMP_DUPLICATE_LIB_OK", "True")
     try:
         with ExitStack() as stack:
             with signals.held():

@@ -16,7 +16,6 @@ from types import FrameType
 from typing import Any, TextIO
 
 import click
-from threadpoolctl import threadpool_limits
 
 from lanewise.settings.secrets import Secrets, masked, masked_arguments
 from lanewise_lanes.errors import InputError, LanewiseError
@@ -118,6 +117,8 @@ def use_threads(count: int) -> None:
     """Set the thread count of the libraries that are loaded, and of those that will be."""
     variables = threads.thread_variables(count)
     if not (threads.is_command and variables.items() <= os.environ.items()):  # as they loaded
+        from threadpoolctl import threadpool_limits
+
         os.environ.update(variables)
         click.get_current_context().with_resource(threadpool_limits(count))
 

@@ -72,8 +72,6 @@ class Spawner:
 
     def start_early(self) -> None:
         """Start one lane as the default settings would, to import what most tasks need."""
-        import threadpoolctl  # noqa: F401  # it sets a variable, which the lane has to inherit
-
         from lanewise.plan.launch import Launch
 
         self._early.append(self._start(Launch(None, thread_variables(1), None), True, _EARLY))

@@ -13,7 +13,7 @@ NO_BOUNDS = "none"  # as --bounds, so that --reference is not taken for them
 ENDS = ("low", "high")  # of a mean's interval
 
 _COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
-_RULE = re.compile(
+_RULE = (  # compiled on use, as most runs have no gate
     r"\s*(?:(?P<figure>low|high|median|p(?:100|\d\d?(?:\.\d+)?))\(\s*)?"
     r"(?P<measure>success|total_reward|errors|metrics\.[^<>=]*[^<>=\s])(?(figure)\s*\))"
     r"\s*(?P<sign>>=|<=|>|<)\s*(?P<bound>[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)(?P<percent>%?)\s*"
@@ -46,12 +46,12 @@ class Requirement(NamedTuple):
 def requirements(rules: Iterable[str]) -> list[Requirement]:
     return [
         Requirement(own[0], own["measure"], own["figure"], _COMPARISONS[own["sign"]], _bound(own))
-        for own in filter(None, map(_RULE.fullmatch, rules))
+        for own in filter(None, (re.fullmatch(_RULE, rule) for rule in rules))
     ]
 
 
 def is_rule(rule: Any) -> bool:
-    if not (isinstance(rule, str) and (found := _RULE.fullmatch(rule))):
+    if not (isinstance(rule, str) and (found := re.fullmatch(_RULE, rule))):
         return False
     if found["measure"] == "success":
         return 0 <= _bound(found) <= 1 and found["figure"] in (None, *ENDS)

@@ -27,7 +27,7 @@ from lanewise_lanes.errors import InputError, LanewiseError
 
 MASK = "<secret>"
 
-_HARMLESS_VARIABLES = re.compile(
+_HARMLESS_VARIABLES = (
     r"MUJOCO_GL|MUJOCO_EGL_DEVICE_ID|PYOPENGL_PLATFORM|EGL_PLATFORM|DISPLAY|SDL_(VIDEO|AUDIO)DRIVER"
     r"|CUDA_VISIBLE_DEVICES|JAX_PLATFORMS|XLA_FLAGS|[A-Z]+_NUM_THREADS"
     r"|PATH|LD_LIBRARY_PATH|LD_PRELOAD|PYTHONPATH|PYTHONHASHSEED"
@@ -217,7 +217,7 @@ def _changed(value: Any, change: Change, key: Any = "") -> Any:
         return value
     if key == "env_var":
         return {
-            name: text if _HARMLESS_VARIABLES.fullmatch(name) else change(str(text), name)
+            name: text if re.fullmatch(_HARMLESS_VARIABLES, name) else change(str(text), name)
             for name, text in value.items()
         }
     return {
