@@ -16,7 +16,7 @@ import lanewise
 from benchmarks import ours
 from benchmarks.limit import limit
 from benchmarks.workloads import WORKLOADS
-from lanewise.api import block_on
+from lanewise.concurrency import block_on
 from lanewise.lanes.cores import usable_cores
 
 HOPPER = WORKLOADS["Hopper"]

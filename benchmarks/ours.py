@@ -6,7 +6,7 @@ import sys
 from functools import partial
 
 import lanewise
-from lanewise.api import block_on
+from lanewise.concurrency import block_on
 from lanewise.lanes.cores import usable_cores
 
 

@@ -21,7 +21,7 @@ from threadpoolctl import threadpool_limits
 import lanewise
 from benchmarks.limit import on_each_core
 from benchmarks.workloads import Balance, Network
-from lanewise.api import block_on
+from lanewise.concurrency import block_on
 from lanewise.lanes.cores import usable_cores
 from lanewise_lanes.system.threads import thread_variables
 

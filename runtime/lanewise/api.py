@@ -15,11 +15,9 @@ from collections.abc import (
     Mapping,
     Sequence,
 )
-from concurrent.futures import wait
 from contextlib import (
     AbstractAsyncContextManager,
     AsyncExitStack,
-    ExitStack,
     asynccontextmanager,
     closing,
     contextmanager,
@@ -31,9 +29,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import anyio
 from typing_extensions import Unpack
 
-from lanewise.concurrency import Wakeup, open_portal, task_group
+from lanewise.concurrency import Wakeup, block_on, task_group
 from lanewise.driver.recorder import Recorder
-from lanewise.driver.run import Play, Run
+from lanewise.driver.run import Play, Run, run_on_new_lanes
 from lanewise.experiment.snapshot import Snapshot
 from lanewise.inference.local import LocalAgent
 from lanewise.lanes.source import LaneSource, open_lanes
@@ -420,20 +418,6 @@ async def sweep_on_new_lanes(
 async def on_one_new_lane(work: Callable[[Play], Awaitable[T]]) -> T:
     async with Runtime(1) as runtime:
         return await work(runtime._run)
-
-
-async def run_on_new_lanes(run: Run) -> None:
-    async with Runtime(**run.settings.values_for(Use.RUNTIME)) as runtime:
-        await runtime._run(run)
-
-
-def block_on(work: Callable[[], Awaitable[T]], tick: Callable[[], None] = lambda: None) -> T:
-    """Run `work` on an event loop in another thread. Ctrl-C cancels it and lets it clean up."""
-    with ExitStack() as stack:
-        future = open_portal(stack, use_uvloop=True).start_task_soon(work)
-        while not wait([future], timeout=0.2).done:
-            tick()
-        return future.result()
 
 
 def _checked(on_record: OnRecord | None) -> OnRecord | None:

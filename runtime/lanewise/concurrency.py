@@ -8,6 +8,7 @@ from __future__ import annotations
 import asyncio
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
+from concurrent.futures import wait
 from contextlib import ExitStack, asynccontextmanager, contextmanager
 from functools import partial
 from traceback import clear_frames
@@ -87,6 +88,15 @@ def open_portal(stack: ExitStack, use_uvloop: bool = False) -> BlockingPortal:
     """Start an event loop in another thread, which runs until `stack` is closed."""
     with signals.held():  # interrupted as it starts, AnyIO would wait for the thread for ever
         return stack.enter_context(start_blocking_portal("asyncio", {"use_uvloop": use_uvloop}))
+
+
+def block_on(work: Callable[[], Awaitable[T]], tick: Callable[[], None] = lambda: None) -> T:
+    """Run `work` on an event loop in another thread. Ctrl-C cancels it and lets it clean up."""
+    with ExitStack() as stack:
+        future = open_portal(stack, use_uvloop=True).start_task_soon(work)
+        while not wait([future], timeout=0.2).done:
+            tick()
+        return future.result()
 
 
 class Wakeup:

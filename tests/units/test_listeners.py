@@ -2,9 +2,8 @@
 
 import anyio
 
-from lanewise.api import run_on_new_lanes
 from lanewise.driver.recorder import Recorder
-from lanewise.driver.run import Run
+from lanewise.driver.run import Run, run_on_new_lanes
 from lanewise.driver.task_run import Listener
 from lanewise.plan.suite import make_tasks
 from lanewise.store.schema import Stop

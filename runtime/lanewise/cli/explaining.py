@@ -9,11 +9,12 @@ from typing import Any
 
 import click
 
-from lanewise.api import block_on, on_one_new_lane
+from lanewise.api import on_one_new_lane
 from lanewise.calls.explaining.explanation import Explaining
 from lanewise.cli import terminal
 from lanewise.cli.flags import flags_of, json_flag
 from lanewise.cli.replaying import secret_flags
+from lanewise.concurrency import block_on
 from lanewise.settings import Settings
 from lanewise.settings.kinds import Use
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import click
 
-from lanewise.api import block_on
 from lanewise.cli import terminal
 from lanewise.cli.flags import flags_of
+from lanewise.concurrency import block_on
 from lanewise.experiment.snapshot import Snapshot
 from lanewise.lanes.cores import default_lanes
 from lanewise.net.keys import read_client_keys

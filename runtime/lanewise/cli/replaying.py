@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from lanewise.api import block_on, on_one_new_lane
+from lanewise.api import on_one_new_lane
 from lanewise.calls.verification import (
     MOST_SAMPLED,
     SAMPLE,
@@ -21,6 +21,7 @@ from lanewise.calls.verification import (
 )
 from lanewise.cli import terminal
 from lanewise.cli.flags import F, flags_of, folder_argument, task_flag
+from lanewise.concurrency import block_on
 from lanewise.pool.replaying import play_replay
 from lanewise.pool.replays import holds_replays
 from lanewise.settings import Settings

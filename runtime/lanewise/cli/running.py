@@ -14,13 +14,13 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 import click
 
-from lanewise.api import block_on, run_on_new_lanes, sweep_on_new_lanes
 from lanewise.cli import terminal
 from lanewise.cli.flags import flags_of, json_flag, junit_flag
 from lanewise.cli.progress import progress
 from lanewise.cli.tables import print_standings, print_summary, print_table
+from lanewise.concurrency import block_on
 from lanewise.driver.recorder import Recorder
-from lanewise.driver.run import Run
+from lanewise.driver.run import Run, run_on_new_lanes
 from lanewise.plan.suite import is_suite, make_tasks, run_name
 from lanewise.plan.sweep import sweep_of
 from lanewise.plan.task import Task
@@ -184,6 +184,8 @@ def _play_search(tasks: list[Task], name: str, output: _Printing) -> int:
 
 
 def _play_sweep(sweep: SweepRun, output: _Printing) -> int:
+    from lanewise.api import sweep_on_new_lanes
+
     terminal.use_threads(sweep.settings.threads)
     files = output.files(sweep.out)
     sweep.choose_folder()

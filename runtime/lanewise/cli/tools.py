@@ -11,10 +11,10 @@ from typing import Any
 
 import click
 
-from lanewise.api import block_on
 from lanewise.cli import terminal
 from lanewise.cli.flags import flags_of, json_flag
 from lanewise.cli.tables import print_findings
+from lanewise.concurrency import block_on
 from lanewise.inference import server
 from lanewise.net.keys import make_keys
 from lanewise.settings import ServerSettings

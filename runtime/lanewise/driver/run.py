@@ -28,7 +28,7 @@ from lanewise.experiment.snapshot import Contents, Snapshot
 from lanewise.inference.local import LocalAgent
 from lanewise.inference.placement import AgentsInDriver
 from lanewise.lanes.cores import default_lanes
-from lanewise.lanes.source import LaneSource
+from lanewise.lanes.source import LaneSource, open_lanes
 from lanewise.plan.launch import inheriting
 from lanewise.plan.task import Task
 from lanewise.statistics.totals import TaskTotals
@@ -342,6 +342,11 @@ class Run:
         if without_success:
             recorder.folder.keep_videos_of_errors(without_success)
         recorder.folder.write_summary(self.summary)
+
+
+async def run_on_new_lanes(run: Run) -> None:
+    async with open_lanes(run.settings) as lanes:
+        await run.play(lanes, {})
 
 
 def _include(contents: Contents, label: str, other: Contents) -> None:

@@ -104,7 +104,7 @@ BREAKS_IN = {
     ("module", "where"),
     [
         ("click", "generated code"),
-        ("lanewise.api", "a finaliser"),
+        ("lanewise.driver.run", "a finaliser"),
         ("lanewise.lanes.spawning", "a class's making"),
         ("lanewise.calls.sweeps", "a finaliser"),  # once the command is under way
         ("lanewise.calls.sweeps", "a class's making"),
