@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 import anyio
@@ -33,7 +33,7 @@ from lanewise.lanes.interface import LaneRequest
 from lanewise.lanes.jobs import make_job
 from lanewise.lanes.source import LaneSource
 from lanewise.plan.task import Task, task_entry
-from lanewise.store.schema import Entry
+from lanewise.store.schema import Entry, parse
 from lanewise.store.timings import Timings
 from lanewise_lanes.errors import InputError
 from lanewise_lanes.wire.conditions import DISTURBANCES, alterations_in
@@ -85,7 +85,7 @@ async def with_lanes_and_agents(
             job = make_job(task, agent, other, contents)
             request.job = replace(job, env_key=run.env_key, is_trial=is_trial)
             request.changed.wake()
-            await anyio.to_thread.run_sync(package_versions)  # for run.json, while a lane loads
+            await anyio.to_thread.run_sync(_prepare_for_run_file)  # while a lane loads
             entry = task_entry(task, contents, await request.wait_until_ready())
             if run.agent and not entry.agent_id:  # the user's comes before a server's
                 entry.agent_id = run.agent.traits.identity
@@ -101,6 +101,13 @@ async def with_lanes_and_agents(
         raise InputError(f"task {task.name!r}: {error}") from None
     finally:
         run.unload()
+
+
+@cache
+def _prepare_for_run_file() -> None:
+    """Do what is slow about a process's first `run.json`."""
+    package_versions()
+    parse({"name": "", "episodes": 1}, Entry)
 
 
 async def _serve(feed: Feed, request: LaneRequest, is_opponent: bool) -> None:

@@ -10,9 +10,10 @@ NOWHERE = """
     lanewise_lanes.pool
 """
 NOT_IN_THE_DRIVER = """
-    gymnasium lanewise.api lanewise.calls lanewise.data lanewise.inference.feed lanewise.lanes.remote
-    lanewise.net lanewise.pool lanewise.reports lanewise.scoring lanewise.statistics.summary
-    lanewise_lanes.agents.guards lanewise_lanes.stepping difflib threadpoolctl
+    gymnasium lanewise.api lanewise.calls lanewise.data lanewise.inference.feed
+    lanewise.lanes.remote lanewise.net lanewise.pool lanewise.reports lanewise.scoring
+    lanewise.statistics.summary lanewise_lanes.agents.guards lanewise_lanes.stepping
+    difflib threadpoolctl
 """
 NOT_IN_A_LANE = "anyio asyncio click lanewise msgspec"
 
