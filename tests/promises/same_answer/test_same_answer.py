@@ -114,7 +114,7 @@ async def test_an_ended_episode_gains_nothing_from_its_neighbour(runtime):
 
 async def test_fresh_environments_give_equal_records_on_any_lane_count(runtime):
     reused, one, two = [
-        await runtime.evaluate(envs.Remembers, "random", fresh_env=fresh, lanes=lanes)
+        await runtime.evaluate(envs.Remembers, "random", fresh_env=fresh, lanes=lanes, slots=4)
         for fresh, lanes in [(False, 1), (True, 1), (True, 2)]
     ]
     assert answers(one) == answers(two) != answers(reused)
