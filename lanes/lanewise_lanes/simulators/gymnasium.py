@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import chain, repeat
 from operator import length_hint
+from types import FunctionType
 from typing import Any, Callable
 
 import numpy as np
@@ -15,6 +16,7 @@ import numpy as np
 from lanewise_lanes.batch.steps import MASK_KEY, Info, Steps
 from lanewise_lanes.loading.entry_points import first_answer, hooks
 from lanewise_lanes.loading.job import EnvRecipe
+from lanewise_lanes.loading.sources import top_of
 from lanewise_lanes.simulators.gymnasium_names import (
     builder,
     find_function,
@@ -221,7 +223,18 @@ def _is_known_sound(env: Any) -> bool:
     entry_point = getattr(getattr(bare, "spec", None), "entry_point", None)
     sound = (*_KNOWN_SOUND, *hooks("sound_module"))
     is_known = isinstance(entry_point, str) and entry_point.startswith(sound)
-    return is_known and {type(each).__name__ for each in wrappers} <= {"TimeLimit", *_CHECKERS}
+    has_no_others = {type(each).__name__ for each in wrappers} <= {"TimeLimit", *_CHECKERS}
+    return is_known and has_no_others and not any(map(_is_patched, layers(env)))
+
+
+def _is_patched(layer: Any) -> bool:
+    """Return whether a method of its class has been replaced by another package's."""
+    for kind in type(layer).__mro__:
+        for member in vars(kind).values():
+            origin = member.__globals__.get("__name__") if type(member) is FunctionType else None
+            if origin and top_of(origin) != top_of(kind.__module__):
+                return True
+    return False
 
 
 def _skip_checkers(env: Any) -> None:

@@ -55,7 +55,7 @@ class OneByOne(Simulator):
     """
 
     may_rebuild = False
-    _may_wait = False  # results need not be copied, or checked, until all slots have stepped
+    _is_trusted = False  # its results need no checks
     _action_form: Any = None
     _after_building: State = MappingProxyType({})  # from `BUILD_SEED`
 
@@ -88,13 +88,13 @@ class OneByOne(Simulator):
     def reset(self, slots: Any, grants: Sequence[Grant], options: Sequence[Any]) -> Steps:
         arguments = zip(slots.tolist(), grants, options)
         steps = self._collect(slots, repeat(self._start), arguments, is_step=False)
-        self._may_wait = self.traits.is_known_sound and self._stack.holds_small_arrays
+        self._is_trusted = self.traits.is_known_sound and self._stack.holds_small_arrays
         return steps
 
     def step(self, slots: Any, actions: Any) -> Steps:
         generators, own = self.generators, slots.tolist()
-        if self._may_wait:
-            collect, rows = self._collect_at_end, self._lend_actions(actions)
+        if self._is_trusted:
+            collect, rows = self._collect_unchecked, self._lend_actions(actions)
         else:
             collect, rows = self._collect, columns.as_list(actions)
         calls, arguments = self.step_calls(own, rows)
@@ -118,7 +118,7 @@ class OneByOne(Simulator):
             self.generators.begin(slot, seed)
             if self.rebuilds:
                 self._rebuild(slot, seed)
-            call = self.generators.call_or_repeat if self._may_wait else self.generators.call
+            call = self.generators.call_or_repeat if self._is_trusted else self.generators.call
             result = call(slot, self.reset_one, *arguments)
         return result if len(result) == 5 else (result[0], 0.0, False, False, result[1])
 
@@ -148,34 +148,33 @@ class OneByOne(Simulator):
         self._lent_actions[...] = actions
         return self._action_rows
 
-    def _collect_at_end(self, slots: Any, calls: Iterable[Call], arguments: Any) -> Steps:
-        """Step environments that share nothing, and then copy each column in one call."""
-        own, header = slots.tolist(), self.progress.header
-        results: list[Any] = []
+    def _collect_unchecked(self, slots: Any, calls: Iterable[Call], arguments: Any) -> Steps:
+        """Step environments that are known to give small arrays of one kind, and plain rewards."""
+        own, header, stack = slots.tolist(), self.progress.header, self._stack
+        infos: list[Info] = []
+        rewards, ended, errors = [], [], {}
         was = self.progress.narrow(own[0])
-        for header[INDEX], call, argument in zip(own, calls, arguments):
+        for header[INDEX], call, argument, row in zip(own, calls, arguments, stack.direct[0]):
             try:
-                results.append(call(argument))
+                row[...], reward, terminated, truncated, info = call(argument)
+                if terminated or truncated:
+                    ended.append((len(infos), terminated, truncated))
             except USER_ERRORS as error:
-                results.append(error)
+                errors[len(infos)], reward, info = _explained(error, "step_error"), 0.0, _NO_INFO
+            rewards.append(reward)
+            infos.append(info)
         self.progress.note(*was)
-        try:
-            seen, rewards, terminated, truncated, infos = zip(*results)
-            if self.generators is None and any(infos):  # as in `_collect`
-                infos = tuple(self._own_info(info, True, False) for info in infos)
-            steps = Steps(
-                slots,
-                self._stack.filled_with(seen),
-                list(infos),
-                np.fromiter(rewards, np.float64, len(own)),
-                np.array(terminated, bool) if any(terminated) else None,
-                np.array(truncated, bool) if any(truncated) else None,
-            )
-        except (TypeError, ValueError):  # one has failed
-            return self._collect(slots, repeat(unless_failed), results)
+        if self.generators is None and any(infos):  # as in `_collect`
+            infos = [self._own_info(info, True, False) for info in infos]
+        count = len(own)
+        steps = Steps(slots, stack.own[:count], infos, np.fromiter(rewards, np.float64, count))
+        if ended:
+            steps.terminated, steps.truncated = np.zeros(count, bool), np.zeros(count, bool)
+            for index, terminated, truncated in ended:
+                steps.terminated[index], steps.truncated[index] = terminated, truncated
         if self.generators is not None:  # in a pool, a row may hold a reset
             steps.keys = infos[0]
-        return steps
+        return steps.failing(errors, "") if errors else steps
 
     def _collect(
         self, slots: Any, calls: Iterable[Call], arguments: Any, is_step: bool = True
@@ -243,24 +242,24 @@ class _Stack:
 
     def __init__(self, size: int) -> None:
         self._size = size
-        self._own: Any = None
+        self.own: Any = None
         self._column: Any = None  # that this call fills
-        self._direct: tuple[Any, Any, Any] = _NOT_DIRECT
+        self.direct: tuple[Any, Any, Any] = _NOT_DIRECT
         self._is_laid_out = self.holds_small_arrays = False
         self._unlike: dict[int, Any] = {}
         self._lent: tuple[Any, Any, Any] = None, None, None
         self._rows: list[int] | None = None  # of a column that is borrowed
 
     def borrow(self, slots: Any, column: Any, rows: Any) -> None:
-        if self._own is not None and columns.is_like(column, self._own, self._size):
-            self._lent = slots, map_leaves(self._own, lambda _, lent: lent, column), rows.tolist()
+        if self.own is not None and columns.is_like(column, self.own, self._size):
+            self._lent = slots, map_leaves(self.own, lambda _, lent: lent, column), rows.tolist()
 
     def start(self, slots: Any) -> tuple[Any, Any, Any]:
         """Return the rows that observations of this shape and dtype can go straight into."""
         self._unlike.clear()
         (lent_for, column, rows), self._lent = self._lent, (None, None, None)
-        self._column, self._rows = (column, rows) if slots is lent_for else (self._own, None)
-        return self._direct if self._rows is None else _NOT_DIRECT
+        self._column, self._rows = (column, rows) if slots is lent_for else (self.own, None)
+        return self.direct if self._rows is None else _NOT_DIRECT
 
     def keep(self, index: int, value: Any) -> None:
         if not self._is_laid_out:
@@ -276,11 +275,6 @@ class _Stack:
                 self._unlike[index] = value if type(value) is int else _own(value)
                 return
             own[row] = part
-
-    def filled_with(self, arrays: Sequence[Any]) -> Any:
-        """Return the column's first rows, with these arrays in them, which are of its dtype."""
-        self._bytes[: len(arrays) * self._row_bytes] = b"".join(map(np.ndarray.tobytes, arrays))
-        return self._own[: len(arrays)]
 
     def forget(self, index: int) -> None:
         self._unlike.pop(index, None)
@@ -302,11 +296,10 @@ class _Stack:
         self._is_laid_out = True
         parts = list(first.values()) if type(first) is dict else [first]
         if parts and all(map(_is_stackable, parts)):
-            self._own = map_leaves(first, lambda p: np.empty((self._size, *p.shape), p.dtype))
-        self._column = own = self._own
+            self.own = map_leaves(first, lambda p: np.empty((self._size, *p.shape), p.dtype))
+        self._column = own = self.own
         if type(own) is np.ndarray:  # a view of each row is quicker to write than `own[i]`
-            self._direct = list(own), first.shape, own.dtype
-            self._bytes, self._row_bytes = own.reshape(-1).view(np.uint8).data, first.nbytes
+            self.direct = list(own), first.shape, own.dtype
             self.holds_small_arrays = first.nbytes < columns.LARGE_ROW_BYTES
 
 

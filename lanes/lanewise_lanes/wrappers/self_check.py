@@ -4,7 +4,7 @@ A lane's first episode is on a new environment, and its actions are kept. When e
 actions are played again in a slot that has just been used: at first in every such slot, before it
 plays anything else, and later less and less often. After the first, replays wait until some slot is
 to be used again, as perhaps none is. A sound environment costs no further build.
-One that is known to be sound gets two short replays, if they fit a hundredth of the lane's time.
+One that is known to be sound gets two short replays, if they fit a five-hundredth of its time.
 
 If anything differs, new environments tell why:
 
@@ -44,6 +44,7 @@ _MOST_STEPS, _FEW_STEPS = 1000, 32
 _SLOWEST_STEP_SECONDS, _SLOWEST_RESET_SECONDS = 0.01, 1.0
 _WHOLE_SECONDS, _SHORT_SECONDS = 0.5, 0.1  # for each kind of replay, in all lanes together
 _SHARE = 0.01  # of the lane's time, which each kind may take if that is more
+_TRUSTED_SHARE = 0.002
 _OWN_SECONDS = 30e-6  # that a replay adds to each step
 _EVERY_ENDING_UNTIL, _GROWTH = 64, 1.25
 _OTHER_SEEDS, _MOST_RESETS = 8, 200
@@ -79,17 +80,17 @@ class _Replays:
         self._latest = 0.0  # of the seconds spent, the last replay's
 
     def has_time(self, lanes: int) -> bool:
-        return self._spent + self._latest / 2 < max(self._seconds / lanes, self._share)
+        return self._spent + self._latest / 2 < max(self._seconds / lanes, _SHARE * self._elapsed)
 
     def fits_share(self, episode: _Episode) -> bool:
         """Return whether this replay would stay within the share, without the time that is free."""
         steps = min(self._steps, len(episode.actions))
         seconds = episode.reset_seconds + (steps and steps * (episode.step_seconds + _OWN_SECONDS))
-        return self._spent + seconds < self._share
+        return self._spent + seconds < _TRUSTED_SHARE * self._elapsed
 
     @property
-    def _share(self) -> float:
-        return _SHARE * (time.thread_time() - self._started)
+    def _elapsed(self) -> float:
+        return time.thread_time() - self._started
 
     def run(self, check: Callable[[int, int, float], bool], slot: int) -> bool:
         started = _Clock()
