@@ -18,6 +18,8 @@ from lanewise_lanes.wire.messages import Space
 from lanewise_lanes.wire.spaces import STACKED_KINDS
 from lanewise_lanes.wire.tree import map_leaves
 
+_FEW_ACTIONS = 32
+
 
 def check_all(space: Space, actions: Any) -> tuple[Any, dict[int, BadValue]]:
     """Return the good actions, as an array or a list, and the others' errors by index."""
@@ -45,8 +47,11 @@ def _check_quickly(space: Space, actions: Any) -> Any:
     if actions.dtype.kind != "i" or not (kind == "Discrete" or space["shape"]):
         return None
     whole = actions.astype(np.int64, copy=False)
-    if kind == "Discrete" and len(whole):  # these two take half the time of `min` and `max`
-        least, most = whole.item(whole.argmin()), whole.item(whole.argmax())
+    if kind == "Discrete" and len(whole):
+        if len(whole) <= _FEW_ACTIONS:
+            least, most = min(listed := whole.tolist()), max(listed)
+        else:  # these two take half the time of `min` and `max`
+            least, most = whole.item(whole.argmin()), whole.item(whole.argmax())
         return whole if space["start"] <= least and most < space["start"] + space["n"] else None
     offsets = (whole - space.get("start", 0)).view(np.uint64)  # so a negative one is too large
     if 1 in (offsets >= space.get("n", space.get("nvec", 2))).tobytes():

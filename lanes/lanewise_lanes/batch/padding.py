@@ -26,7 +26,9 @@ class Padding:
 
     def fill(self, shown: Any, source: int, rows: Any) -> None:
         """Copy one row into others, in those of the `shown` columns that are the table's own."""
-        for own, leaf in zip(self._leaves, leaves(shown)):
+        for own, leaf in zip(
+            self._leaves, (shown,) if type(shown) is np.ndarray else leaves(shown)
+        ):
             if leaf is own and (is_padded := self.images.get(id(own))) is not None:
                 columns.repeat(own, source, rows[~is_padded[rows]])
                 is_padded[rows] = True

@@ -66,6 +66,18 @@ class Part:
         )
 
 
+class _Gaps:
+    """Where a table that is not full has its live rows and its empty ones."""
+
+    def __init__(self, tickets: Any, size: int) -> None:
+        is_live = tickets != 0
+        has_live = is_live.reshape(-1, size).any(1)
+        self.batches: list[int] = has_live.nonzero()[0].tolist()
+        self.live = columns.as_span(is_live.nonzero()[0])
+        # The agent is not called for an empty batch.
+        self.empty = (has_live.repeat(size) > is_live).nonzero()[0]
+
+
 class Table:
     """The columns of `batches` batches of `size` rows, end to end.
 
@@ -114,18 +126,26 @@ class Table:
         self.tickets, self.episodes, self.seeds, self.seats, self.steps = self.numbers[:REWARD]
         self.rewards = self.numbers[REWARD].view(np.float64)
         self._rows: list[int] | None = None
+        self._gaps: _Gaps | None = None  # found on use, until `rows` changes
 
     @property
     def rows(self) -> list[int]:
         """The live rows, in order. It is `every_row` itself if the table is full."""
         if self._rows is None:
-            live = self._live = self.tickets.nonzero()[0]
+            live = self.tickets.nonzero()[0]
             self._rows = self.every_row if len(live) == len(self.every_row) else live.tolist()
+            self._gaps = None
         return self._rows
 
     def index_of_rows(self) -> Any:
         """Return the live rows as an array or, if they follow one another, as a slice."""
-        return slice(len(self)) if self.rows is self.every_row else columns.as_span(self._live)
+        return slice(len(self)) if self.rows is self.every_row else self._find_gaps().live
+
+    def _find_gaps(self) -> _Gaps:
+        """Call this after reading `rows`."""
+        if self._gaps is None:
+            self._gaps = _Gaps(self.tickets, self.size)
+        return self._gaps
 
     def rows_in(self, batch: int) -> list[int]:
         span = self.spans[batch]
@@ -135,7 +155,7 @@ class Table:
         """Return the numbers of the batches that have a live row."""
         if self.rows is self.every_row or self.batches == 1:
             return self.every_batch
-        return self.tickets.reshape(-1, self.size).any(1).nonzero()[0].tolist()  # type: ignore[no-any-return]
+        return self._find_gaps().batches
 
     def lend_observations(self) -> Any:
         """Return the observations in arrays of their own. Only views of those may be passed on."""
@@ -239,11 +259,7 @@ class Table:
 
     def pad(self) -> None:
         """Give rows with no episode a valid observation and mask, whatever an agent wrote there."""
-        source, is_empty = self.rows[0], self.tickets == 0
-        if self.batches > 1:  # the agent is not called for an empty batch
-            by_batch = is_empty.reshape(-1, self.size)
-            by_batch[by_batch.all(1)] = False
-        empty = is_empty.nonzero()[0]
+        source, empty = self.rows[0], self._find_gaps().empty
         self.padding.fill(self.observations, source, empty)
         if self.masks is not None:
             columns.repeat(self.masks, source, empty)
@@ -256,6 +272,7 @@ class Table:
             self.observations = self._take_over(self._buffer, whole.observations, self.every_row)
             self.numbers[:], self.masks = whole.numbers, whole.masks
             self.infos, self._rows = dict(enumerate(whole.infos or ())), self.every_row
+            self._gaps = None
             return
         self._clear()
         self.masks, self.observations = None, self._buffer

@@ -164,7 +164,7 @@ class OneByOne(Simulator):
             rewards.append(reward)
             infos.append(info)
         self.progress.note(*was)
-        if self.generators is None and any(infos):  # as in `_collect`
+        if (has_infos := any(infos)) and self.generators is None:  # as in `_collect`
             infos = [self._own_info(info, True, False) for info in infos]
         count = len(own)
         steps = Steps(slots, stack.own[:count], infos, np.fromiter(rewards, np.float64, count))
@@ -172,7 +172,7 @@ class OneByOne(Simulator):
             steps.terminated, steps.truncated = np.zeros(count, bool), np.zeros(count, bool)
             for index, terminated, truncated in ended:
                 steps.terminated[index], steps.truncated[index] = terminated, truncated
-        if self.generators is not None:  # in a pool, a row may hold a reset
+        if self.generators is not None or not has_infos:  # in a pool, a row may hold a reset
             steps.keys = infos[0]
         return steps.failing(errors, "") if errors else steps
 
