@@ -13,7 +13,9 @@ MIB = 1 << 20
 
 @pytest.fixture
 def slots_after(monkeypatch):
-    def play(seconds, step, call=0.0, wait=0.0, build=0.0, size=MIB, spare=1 << 40, chooses=True):
+    def play(
+        seconds, step, call=0.0, wait=0.0, build=0.0, size=MIB, spare=1 << 40, chooses=True, left=0
+    ):
         lane = SimpleNamespace(now=0.0, built=0)
         for module in (sizing, stopwatch):
             monkeypatch.setattr(module, "perf_counter", lambda: lane.now)
@@ -21,6 +23,7 @@ def slots_after(monkeypatch):
         monkeypatch.setattr(memory, "available", lambda: spare - lane.built * size)
         watch, slice_ = stopwatch.Stopwatch(), SimpleNamespace(is_batched=False, capacity=256)
         sizer = sizing.Sizer(slice_, 16, chooses, sizing.BuildCosts(), watch)
+        sizer.episodes_left = left
         while lane.now < seconds:
             if new := sizer.slots - lane.built:
                 lane.built += new
@@ -51,6 +54,12 @@ def test_a_slow_agent_gets_a_full_batch_and_no_more(slots_after):
 
 def test_two_rounds_are_enough_to_go_to_a_full_batch(slots_after):
     assert slots_after(0.1, step=1e-3, call=0.05, build=0.01) == 16
+
+
+def test_the_third_round_adds_the_further_slots_that_the_rest_of_the_task_pays_for(slots_after):
+    three_rounds = {"seconds": 0.018, "step": 150e-6, "build": 1e-3}
+    assert slots_after(**three_rounds, left=1000) > 32
+    assert slots_after(**three_rounds, left=40) == 16
 
 
 def test_slow_builds_are_made_only_as_they_pay(slots_after):

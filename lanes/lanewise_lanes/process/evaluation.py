@@ -54,7 +54,7 @@ from lanewise_lanes.wrappers.probe import WithProbe
 from lanewise_lanes.wrappers.video import VideoWriter
 
 # The time between polls for a message, with a slot free and with none. Each is a system call.
-_POLL_SECONDS = 0.001, 0.02
+_POLL_SECONDS = 0.001, 0.05
 _ANSWER_MS = 20
 
 

@@ -17,6 +17,7 @@ import pytest
 from gymnasium import spaces
 
 import lanewise
+from lanewise.driver.scheduler import Scheduler
 from tests.kit import agents, envs
 from tests.kit.needs import needs
 from tests.kit.oracle import answers, outcome, plain_loop
@@ -619,6 +620,42 @@ def cart_pole_of_any_length():
 async def test_gymnasiums_own_class_is_checked_if_a_factory_builds_it(runtime):
     result = await runtime.evaluate(cart_pole_of_any_length, "random", episodes=200, slots=16)
     assert only_task(result)["repeats"] == "no"
+
+
+def test_gymnasiums_own_class_is_checked_if_a_module_has_patched_it(cli):
+    (cli.folder / "patches.py").write_text("""
+import functools, numpy as np
+from gymnasium.envs.classic_control import CartPoleEnv
+reset = CartPoleEnv.reset
+@functools.wraps(reset)
+def with_any_length(self, **given):
+    self.length = np.random.default_rng().uniform(0.4, 0.6)
+    return reset(self, **given)
+CartPoleEnv.reset = with_any_length
+""")
+    cli.in_own_process("run --env patches:CartPole-v1 --agent random --episodes 8 --out run")
+    assert only_task(lanewise.load(cli.folder / "run"))["repeats"] == "no"
+
+
+async def test_a_task_ends_without_waiting_out_the_hold_on_its_outcomes(
+    runtime, monkeypatch, tmp_path
+):
+    class FirstEndsLast(envs.Walk):
+        def step(self, action):
+            self.length = 10**9 if self.seed == 0 and not (tmp_path / "go").exists() else 1
+            return super().step(action)
+
+    def set_aside(scheduler, outcome, inner=Scheduler.set_aside):
+        record = inner(scheduler, outcome)
+        if scheduler.unfinished == len(scheduler.aside) + 1:
+            (tmp_path / "go").touch()
+        return record
+
+    monkeypatch.setattr(Scheduler, "set_aside", set_aside)
+    for name in ("_HOLD_SECONDS", "_LONGEST_HOLD_SECONDS"):
+        monkeypatch.setattr(f"lanewise.driver.self_check.{name}", 10**6)
+    plan = {"seeds": "0-3", "lanes": 1, "slots": 2, "max_steps": 10**9}
+    assert len((await runtime.evaluate(FirstEndsLast, "random", **plan)).episodes) == 4
 
 
 @pytest.mark.parametrize(
