@@ -156,6 +156,7 @@ class Trace:
         self._count += len(events)
         try:
             self._file.write(self._separator + ",\n".join(events))
+            self._file.flush()  # or a short trace would fail only at the end, unseen
         except OSError as error:
             return self._end_early(f"it cannot be written: {error.strerror}")
         self._separator = ",\n"

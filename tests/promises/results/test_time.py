@@ -73,8 +73,8 @@ async def test_a_trace_that_is_full_ends_whole_and_the_run_goes_on(runtime, tmp_
 async def test_a_trace_that_cannot_be_written_is_bad_input_and_costs_no_record(runtime, tmp_path):
     with pytest.raises(lanewise.InputError, match="give another --trace"):
         await runtime.evaluate(envs.Walk, "random", trace=tmp_path)
-    result = await runtime.evaluate(envs.Walk, "random", trace="/dev/full")
-    assert len(result.episodes) == 100
+    result = await runtime.evaluate(envs.Walk, "random", trace="/dev/full", episodes=1)
+    assert len(result.episodes) == 1
     assert "No space left" in result.summary["warnings"][0]
 
 
