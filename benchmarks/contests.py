@@ -7,9 +7,16 @@ from benchmarks import commands, jax_loops, ours, peers, weiss
 from benchmarks.limit import limit, on_each_core
 from benchmarks.workloads import WORKLOADS, Accelerator, Workload
 
-LIMIT, IN_LANES = "The limit", "Lanewise, `lane`"
+LIMIT, UNPROFILED = "The limit", "The limit, with MuJoCo's profiler off"
+IN_LANES, IN_DRIVER = "Lanewise, `lane`", "Lanewise, `driver`"
 MANY_LANES, NATIVE = "Lanewise, 16 lanes", "Lanewise, `envpool:`"
-PAIRS = {(MANY_LANES, IN_LANES), (NATIVE, "EnvPool")}  # ratios wanted beside those to the limit
+# The ratios that are wanted beside those to the limit.
+PAIRS = {
+    (MANY_LANES, IN_LANES),
+    (NATIVE, "EnvPool"),
+    (IN_LANES, UNPROFILED),
+    (IN_DRIVER, UNPROFILED),
+}
 
 
 def best_count(measure, most, also=()):
@@ -30,10 +37,12 @@ def stepping(name, scale, wanted_peers):
     workload = replace(workload, episodes=max(2, round(workload.episodes * scale)))
     lanewise = partial(ours.steps_a_second, workload)
     contenders = {LIMIT: partial(limit, workload)}
+    if name in ("Hopper", "Cheetah"):  # as Lanewise has it
+        contenders[UNPROFILED] = partial(limit, workload, profiles=False)
     is_accelerated = isinstance(workload.policy, Accelerator)
     if not is_accelerated:
         contenders[IN_LANES] = partial(lanewise, placement="lane")
-    contenders["Lanewise, `driver`"] = partial(lanewise, placement="driver")
+    contenders[IN_DRIVER] = partial(lanewise, placement="driver")
     if is_accelerated:
         contenders["Lanewise, over TCP"] = partial(ours.over_tcp, workload)
     if is_accelerated or name == "Hopper":

@@ -11,14 +11,15 @@ from gymnasium.vector.utils import create_empty_array
 from benchmarks.workloads import Accelerator
 from lanewise.lanes.cores import usable_cores
 from lanewise_lanes.batch.seeds import derived_seed
+from lanewise_lanes.integrations.mujoco.profiler import stop_profiler
 
 ENVIRONMENTS = 16
 
 
-def limit(workload):
-    """Steps a second. An accelerator's wait is taken out."""
+def limit(workload, profiles=True):
+    """Steps a second. An accelerator's wait is taken out, and MuJoCo's profiler may be."""
     policy = Accelerator(0) if isinstance(workload.policy, Accelerator) else workload.policy
-    return on_each_core(partial(_loop, workload.make, policy), workload.episodes)
+    return on_each_core(partial(_loop, workload.make, policy, profiles), workload.episodes)
 
 
 def on_each_core(loop, episodes):
@@ -32,8 +33,10 @@ def on_each_core(loop, episodes):
     return sum(counts) / max(seconds)
 
 
-def _loop(make, policy, seeds, built):
+def _loop(make, policy, profiles, seeds, built):
     envs = dict(enumerate(make() for _ in seeds[:ENVIRONMENTS]))
+    if not profiles:
+        stop_profiler(envs[0].unwrapped)
     batch = create_empty_array(envs[0].observation_space, ENVIRONMENTS)
 
     def write_parts(row, observation):

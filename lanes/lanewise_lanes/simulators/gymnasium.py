@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import random
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -29,6 +30,7 @@ from lanewise_lanes.simulators.one_by_one import Call, OneByOne, StepResult
 from lanewise_lanes.simulators.rendering import focus, focused, prefer_headless_gl, release
 from lanewise_lanes.simulators.step_limit import facts_for
 from lanewise_lanes.system.faults import BadValue
+from lanewise_lanes.system.watchdog import MARK
 from lanewise_lanes.wire.messages import Grant
 from lanewise_lanes.wire.spaces import describe
 
@@ -73,6 +75,7 @@ class GymnasiumSlice(OneByOne, Renders):
         self._steps: dict[int, Iterator[Call]] = {}  # the function for each step to come
         self._uncounted: dict[int, Iterator[Call]] = {}  # what is left of `_bare_steps`
         self._is_plain = False
+        self._start_profiler: Callable[[], None] | None = None  # once all are closed
         self._monitor: str | None = None
         self._doubt: str | None = None
 
@@ -86,6 +89,10 @@ class GymnasiumSlice(OneByOne, Renders):
                 self._build = first_answer("twins_of", list(layers(env))) or self._build
         if self.traits.is_known_sound:
             _skip_checkers(env)
+            # A pool's caller may read the times, and so may a program with a lane in its thread.
+            if self._recipe.is_seeded and MARK in os.environ:
+                undo = first_answer("stop_profiler", env.unwrapped)
+                self._start_profiler = self._start_profiler or undo
 
     def _learn_from(self, env: Any) -> None:
         classes = {base.__name__ for layer in layers(env) for base in type(layer).__mro__}
@@ -187,6 +194,8 @@ class GymnasiumSlice(OneByOne, Renders):
         env = self._envs.pop(slot, None)  # none if building it again has failed
         self._steps.pop(slot, None)
         self._uncounted.pop(slot, None)
+        if self._start_profiler and not self._envs:
+            self._start_profiler()
         if self.traits.can_rebuild and hasattr(env, "close"):
             release(env)
             env.close()
