@@ -24,6 +24,11 @@ def pytest_xdist_auto_num_workers():
     return usable_cores() + 1
 
 
+def pytest_collection_modifyitems(items):
+    """Tests that ask for more time start first, so that no worker ends alone on one."""
+    items.sort(key=lambda item: item.get_closest_marker("timeout") is None)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _one_thread():
     """As in the lanes. Lanewise leaves an embedding program's threads alone."""

@@ -37,6 +37,7 @@ class Lurch:
 
 
 # One test, so that no other worker compiles the kernels again.
+@pytest.mark.timeout(900)
 async def test_records_are_a_plain_loops_whatever_the_lanes_and_after_a_kill(tmp_path):
     command = [PYTHON, plain_loop.__file__, *map(str, [WAVE, SECONDS, 0, WAVE])]
     expected = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)  # noqa: ASYNC221

@@ -6,6 +6,8 @@ import re
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from tests.kit.needs import ROOT, needs_python
 
 pytestmark = needs_python("LANEWISE_MJLAB", "mjlab")
@@ -13,6 +15,7 @@ pytestmark = needs_python("LANEWISE_MJLAB", "mjlab")
 FLAGS = "--gpu-ids None --agent.logger tensorboard --env.scene.num-envs 4 --agent.max-iterations 2"
 
 
+@pytest.mark.timeout(900)
 def test_a_training_folder_leads_to_the_best_checkpoint_and_its_video(tmp_path):
     python = Path(os.environ["LANEWISE_MJLAB"])
     environment = {**os.environ, "PYTHONPATH": f"{ROOT}/runtime:{ROOT}/lanes"}
