@@ -12,6 +12,8 @@ import sys
 from functools import cache, partial
 from typing import Any, Callable
 
+from lanewise_lanes.integrations.mujoco.twins import is_gymnasiums
+
 
 def stop_profiler(bare: Any) -> Callable[[], None] | None:
     """Stop it for the whole process, and return a function that starts it again.
@@ -19,8 +21,7 @@ def stop_profiler(bare: Any) -> Callable[[], None] | None:
     Call this after each build, since some releases start it with every new `MjData`.
     """
     mujoco = sys.modules.get("mujoco")
-    is_gymnasiums = type(bare).__module__.startswith("gymnasium.envs.mujoco.")
-    if not (mujoco and is_gymnasiums) or mujoco.get_mjcb_time():  # which would be the user's own
+    if not (mujoco and is_gymnasiums(bare)) or mujoco.get_mjcb_time():  # the user's own clock
         return None
     clock = _clock_in(mujoco._functions.__file__)
     was, clock.value = clock.value, None

@@ -9,11 +9,17 @@ import sys
 from typing import Any, Callable
 
 
+def is_gymnasiums(bare: Any) -> bool:
+    """Say whether this is one of Gymnasium's own MuJoCo environments, and no subclass of one."""
+    return type(bare).__module__.startswith("gymnasium.envs.mujoco.")
+
+
 def twins_of(layers: list[Any]) -> Callable[[], Any] | None:
     """Return a function that makes more of this new environment, given from the outside in."""
     mujoco, bare = sys.modules.get("mujoco"), layers[-1]
-    is_gymnasiums = type(bare).__module__.startswith("gymnasium.envs.mujoco.")
-    if not (mujoco and is_gymnasiums and type(getattr(bare, "model", None)) is mujoco.MjModel):
+    if not (
+        mujoco and is_gymnasiums(bare) and type(getattr(bare, "model", None)) is mujoco.MjModel
+    ):
         return None
     unused, *wrappers = map(_like, reversed(layers))
 
