@@ -17,11 +17,13 @@ def checkpoint(name):
     return path
 
 
-async def score_alone(runtime, name, **settings):
+async def score_alone(runtime, name, may_fall=False, **settings):
     """The task's name and mean reward. No guard may fire on a checkpoint that is run rightly."""
     result = await runtime.evaluate(agent=checkpoint(name), **settings)
-    # Whether a robot falls in one of these few episodes depends on the processor's last bits.
-    assert [each for each in result.summary["warnings"] if "dominate the spread" not in each] == []
+    warnings = result.summary["warnings"]
+    if may_fall:  # whether it does in these few episodes depends on the processor's last bits
+        warnings = [each for each in warnings if "dominate the spread" not in each]
+    assert warnings == []
     ((task, summary),) = result.summary["tasks"].items()
     return task, summary["total_reward"]
 
@@ -54,9 +56,10 @@ async def test_a_checkpoint_alone_scores_as_published(runtime, name, env, episod
     ],
 )
 async def test_a_checkpoint_from_mujoco_py_scores_as_published(runtime, name, mean, std):
-    _, reward = await score_alone(runtime, name, episodes=16)
-    # Two early falls would take the mean of 16 out of range, and leave the median.
-    assert reward["median"] == pytest.approx(mean, abs=max(3 * std / 4, 0.05 * mean))
+    _, reward = await score_alone(runtime, name, may_fall=True, episodes=16)
+    published = pytest.approx(mean, abs=max(3 * std / 4, 0.05 * mean))
+    assert reward["mean"] == published
+    assert reward["median"] == published
 
 
 @needs_python("LANEWISE_METAWORLD", "gymnasium_robotics")
